@@ -1,0 +1,3 @@
+from fieldhealth.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""The names that `import fieldhealth as fh` gives."""
+
+from fieldhealth.checks import (
+    Average,
+    Cardinality,
+    Email,
+    Max,
+    Min,
+    Monitor,
+    Null,
+    Regex,
+    Sql,
+    StringLength,
+    Unique,
+    Uuid,
+)
+from fieldhealth.errors import (
+    ConfigError,
+    DataFailed,
+    FieldhealthError,
+    Problem,
+    ScanError,
+    SourceError,
+    StoreError,
+)
+from fieldhealth.project import Project
+from fieldhealth.report import Report
+from fieldhealth.results import Result
+from fieldhealth.scanning import scan
+from fieldhealth.sources import Source
+from fieldhealth.store import Store
+from fieldhealth.windows import Schedule, Window
+
+__all__ = [
+    "Average",
+    "Cardinality",
+    "ConfigError",
+    "DataFailed",
+    "Email",
+    "FieldhealthError",
+    "Max",
+    "Min",
+    "Monitor",
+    "Null",
+    "Problem",
+    "Project",
+    "Regex",
+    "Report",
+    "Result",
+    "ScanError",
+    "Schedule",
+    "Source",
+    "SourceError",
+    "Sql",
+    "Store",
+    "StoreError",
+    "StringLength",
+    "Unique",
+    "Uuid",
+    "Window",
+    "scan",
+]

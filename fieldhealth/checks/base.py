@@ -1,0 +1,102 @@
+"""What every monitor has, whatever its test."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from fieldhealth.checks.options import Options
+from fieldhealth.errors import Code, Problem
+from fieldhealth.groups import Key
+from fieldhealth.metrics import Metric, Rows
+from fieldhealth.thresholds import Threshold
+
+Dimension = Literal[
+    "accuracy", "completeness", "consistency", "granularity", "timeliness", "uniqueness", "validity", "others"
+]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One number that a monitor reports for each group, and how it is judged and worded."""
+
+    name: str
+    metric: Metric
+    threshold: Threshold
+    phrase: str
+    present: Metric | None = None
+    noise: Metric | None = None
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [metric for metric in (Rows(), self.metric, self.present, self.noise) if metric]
+
+
+class Monitor(Options):
+    test: str
+    name: str | None = Field(
+        default=None, min_length=1, max_length=200, description="By default test:column."
+    )
+    description: str | None = Field(default=None, description="What the monitor is for.")
+    dimension: Dimension = Field(
+        default="others", description="The quality dimension that it counts towards."
+    )
+    enabled: bool = Field(default=True, description="A monitor that is not enabled is kept, but not run.")
+    groups: Sequence[Any] | None = Field(default=None, min_length=1, description="The only groups to watch.")
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """The tested column, or columns."""
+
+    @abstractmethod
+    def measures(self) -> list[Measure]: ...
+
+    def definition(self) -> list[Any]:
+        """The test's own settings that change what is measured. Changing one starts a new series."""
+        return [self.test, self.subject]
+
+    @property
+    def title(self) -> str:
+        by = f":by:{','.join(self.grouping)}" if self.grouping else ""
+        return self.name or f"{self.test}:{self.subject}{by}"
+
+    @property
+    def listed(self) -> list[Key]:
+        """`groups` as keys. A group is written as its value, a list of values or a mapping by column."""
+        return [self._key(group) for group in self.groups or ()]
+
+    def _key(self, group: Any) -> Key:
+        if isinstance(group, dict) and group.keys() == set(self.grouping):
+            return tuple(group[column] for column in self.grouping)
+        return tuple(group) if isinstance(group, list | tuple) else (group,)
+
+    def under(self, defaults: Options) -> Self:
+        """This monitor, with a table's settings where it has none of its own."""
+        inherited = (defaults.model_fields_set & Options.model_fields.keys()) - self.model_fields_set
+        settings = {key: getattr(defaults, key) for key in inherited}
+        return self.model_copy(update=settings | {"timezone": self.timezone or defaults.timezone})
+
+    def conflicts(self) -> Iterator[Problem]:
+        """What is wrong once the table's defaults are filled in."""
+        if not self.schedule and any(measure.threshold.depth for measure in self.measures()):
+            hint = "Give it or its table a schedule, such as daily or external, or give fh.scan a store."
+            yield Problem(Code.CONFLICT, f"{self.title} compares scans, so it needs a schedule", hint)
+        if self.groups and not self.grouping:
+            yield Problem(Code.CONFLICT, "groups needs group_by", "Name the column to group by.", ("groups",))
+        elif any(
+            len(key) != len(self.grouping) or any(isinstance(part, dict | list) for part in key)
+            for key in self.listed
+        ):
+            hint = f"Give each group one value for each of: {', '.join(self.grouping)}."
+            yield Problem(Code.CONFLICT, "groups does not fit group_by", hint, ("groups",))
+
+
+class ColumnMonitor(Monitor):
+    column: str = Field(kw_only=False, description="The column to test.")
+
+    @property
+    def subject(self) -> str:
+        return self.column

@@ -1,0 +1,33 @@
+"""The test that compares a distinct count with the scans before it."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fieldhealth.checks.base import ColumnMonitor, Dimension, Measure
+from fieldhealth.checks.bounds import Percent, amount
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.metrics import Distinct
+from fieldhealth.thresholds import Rolling
+
+
+class Cardinality(ColumnMonitor):
+    """Counts distinct non-null values, and holds the count near the mean of the scans before it."""
+
+    test: Literal["cardinality"] = "cardinality"
+    dimension: Dimension = "consistency"
+    window: int = Field(default=5, ge=1, le=1_000, description="How many earlier scans make the mean.")
+    tolerance: Percent | None = Field(
+        default=None, description="The band's half-width, such as 10% of the mean."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_width(self) -> Self:
+        if self.window == 1 and not self.tolerance:
+            hint = "Add a tolerance, or use a window of 2 or more."
+            raise ConfigError.of(Code.BOUND, "one scan has no spread to set the band by", hint, ("window",))
+        return self
+
+    def measures(self) -> list[Measure]:
+        threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None)
+        return [Measure("distinct_count", Distinct(self.column), threshold, "the distinct count")]

@@ -1,0 +1,150 @@
+"""Tests that count the rows that break a rule."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fieldhealth import matching
+from fieldhealth.checks.base import ColumnMonitor, Dimension, Measure, Monitor
+from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, RowRule, Veto
+from fieldhealth.patterns import Match
+from fieldhealth.thresholds import Fixed
+
+_LETTER = r"\p{L}\p{M}"
+_ATOM = rf"[{_LETTER}0-9!#$%&'*+/=?^_`{{|}}~-]+"
+_ALNUM = rf"[{_LETTER}0-9]"
+_HYPHENATED = rf"(?:-+{_ALNUM}+)*"
+_NOT_ALL_DIGITS = rf"(?:[0-9]*[{_LETTER}]{_ALNUM}*|[0-9]+-+{_ALNUM}+)"
+EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@(?:{_ALNUM}+{_HYPHENATED}\.)+{_NOT_ALL_DIGITS}{_HYPHENATED}"
+# The limits stand apart: counted repeats of "any letter" would make the pattern huge and slow.
+EMAIL_TOO_LONG = Veto(r"^[^@]{65}|@(?:.*\.)?[^.]{64}|^.{255}", shortest=65)
+UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+
+
+class CountingTest(Monitor):
+    """With no bound, no row may fail. A percentage is of all rows scanned, nulls included."""
+
+    noun: ClassVar[str] = "invalid"
+    phrase: ClassVar[str]
+
+    min: CountOrPercent | None = Field(
+        default=None, description="The fewest failing rows: a count, or such as 1%."
+    )
+    max: CountOrPercent | None = Field(
+        default=None, description="The most failing rows: a count, or such as 5%."
+    )
+
+    @abstractmethod
+    def failing(self) -> RowRule: ...
+
+    @model_validator(mode="after")
+    def _bounds_agree(self) -> Self:
+        if self.min and self.max and isinstance(self.min, str) != isinstance(self.max, str):
+            message = f"min {self.min} and max {self.max} mix a count with a percentage"
+            raise ConfigError.of(Code.BOUND, message, "Use one kind, or two monitors.", ("min",))
+        check_order(self.min, self.max)
+        return self
+
+    def measures(self) -> list[Measure]:
+        share = isinstance(self.min, str) or isinstance(self.max, str)
+        bounds = (None, 0) if self.min is None and self.max is None else (self.min, self.max)
+        lower, upper = (None if bound is None else amount(bound) for bound in bounds)
+        threshold = Fixed("percentage" if share else "absolute", lower, upper)
+        name = f"{self.noun}_{'percent' if share else 'count'}"
+        return [Measure(name, Failing(self.failing()), threshold, self.phrase)]
+
+
+class Null(CountingTest, ColumnMonitor):
+    """Counts nulls. A float NaN is null; an empty string is not."""
+
+    test: Literal["null"] = "null"
+    dimension: Dimension = "completeness"
+    noun = "null"
+    phrase = "is null"
+
+    def failing(self) -> RowRule:
+        return IsNull(self.column)
+
+
+class Unique(CountingTest):
+    """Counts surplus rows: x, x, x, y, y, z gives 3. A key with a null part is skipped."""
+
+    test: Literal["unique"] = "unique"
+    dimension: Dimension = "uniqueness"
+    column: str | None = Field(default=None, kw_only=False, description="The column to test.")
+    columns: Sequence[str] | None = Field(
+        default=None, min_length=1, description="The parts of a composite key."
+    )
+    noun = "duplicate"
+    phrase = "is a duplicate"
+
+    @model_validator(mode="after")
+    def _one_key(self) -> Self:
+        if (self.column is None) == (self.columns is None):
+            hint = "Write column: id, or columns: [a, b] for a composite key."
+            raise ConfigError.of(Code.MISSING_KEY, "unique needs either column or columns", hint)
+        return self
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(self.columns or [str(self.column)])
+
+    @property
+    def subject(self) -> str:
+        return ",".join(self.parts)
+
+    def failing(self) -> RowRule:
+        return Duplicate(self.parts)
+
+
+class Email(CountingTest, ColumnMonitor):
+    """Counts values that are no email address. Nulls are left to the null test; nothing is looked up."""
+
+    test: Literal["email"] = "email"
+    dimension: Dimension = "validity"
+    phrase = "is not an email address"
+
+    def failing(self) -> RowRule:
+        return Mismatch(self.column, EMAIL, veto=EMAIL_TOO_LONG)
+
+
+class Uuid(CountingTest, ColumnMonitor):
+    """Counts values that are not 8-4-4-4-12 hex digits. Nulls are left to the null test."""
+
+    test: Literal["uuid"] = "uuid"
+    dimension: Dimension = "validity"
+    phrase = "is not a UUID"
+
+    def failing(self) -> RowRule:
+        return Mismatch(self.column, UUID)
+
+
+class Regex(CountingTest, ColumnMonitor):
+    """Counts values that do not match a pattern. Nulls are left to the null test."""
+
+    test: Literal["regex"] = "regex"
+    dimension: Dimension = "accuracy"
+    pattern: str = Field(kw_only=False, description="A regular expression, or a SQL LIKE pattern.")
+    match: Match = Field(
+        default="whole", description="Match the whole value, search anywhere in it, or use LIKE."
+    )
+    phrase = "does not match the pattern"
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        try:
+            matching.verify(self.pattern, self.match)
+        except ConfigError as error:
+            [problem] = error.problems
+            raise ConfigError.of(problem.code, problem.message, problem.hint, ("pattern",)) from None
+        return self
+
+    def definition(self) -> list[Any]:
+        return [*super().definition(), self.pattern, self.match]
+
+    def failing(self) -> RowRule:
+        return Mismatch(self.column, self.pattern, self.match)

@@ -1,0 +1,118 @@
+"""The settings that may stand on a table, as its monitors' default, or on a monitor."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fieldhealth.errors import Code, ConfigError, Problem
+from fieldhealth.models import Model, text_or
+from fieldhealth.text import quoted
+from fieldhealth.windows import NAMED_PERIODS, Duration, Period, Schedule, ZoneName
+
+Level = Literal["info", "warning", "critical"]
+_RANKS = {level: index for index, level in enumerate(get_args(Level))}
+
+
+def rank(level: str) -> int:
+    if level not in _RANKS:
+        raise ConfigError.of(Code.VALUE, f"{quoted(level)} is no level", "Give info, warning or critical.")
+    return _RANKS[level]
+
+
+class Sql(Model):
+    sql: str = Field(kw_only=False, description="An expression that gives a date or a timestamp.")
+
+
+def _schedule(value: Any) -> Any:
+    if value == "external" or isinstance(value, Schedule):
+        return value
+    if isinstance(value, dict):
+        return Schedule(**value)
+    if isinstance(value, str) and value in NAMED_PERIODS:
+        return Schedule(every=NAMED_PERIODS[value])
+    hint = "Write hourly, daily, weekly, monthly, external, or a mapping such as {every: 6h}."
+    raise ConfigError.of(Code.VALUE, f"{quoted(value)} is no schedule", hint)
+
+
+# What a caller may pass is wider than what the model keeps.
+if TYPE_CHECKING:
+    Columns = str | Sequence[str]
+    Timestamp = str | Sql | dict[str, str]
+    When = str | Schedule | dict[str, Any]
+    Span = str | timedelta
+else:
+    Columns = Annotated[
+        tuple[str, ...],
+        Field(min_length=1),
+        BeforeValidator(
+            lambda value: value if isinstance(value, list | tuple) else [value],
+            json_schema_input_type=str | list[str],
+        ),
+    ]
+    Timestamp = text_or(Sql)
+    When = Annotated[
+        Literal["external"] | Schedule,
+        BeforeValidator(_schedule, json_schema_input_type=Literal[*NAMED_PERIODS, "external"] | Schedule),
+    ]
+    Span = Duration
+
+
+class Options(Model):
+    timestamp: Timestamp | None = Field(
+        default=None, description="The column, or {sql: ...}, that dates a row."
+    )
+    timezone: ZoneName | None = Field(
+        default=None, description="The zone of windows and of naive timestamps."
+    )
+    schedule: When | None = Field(
+        default=None, description="A calendar period or external; on demand if left out."
+    )
+    delay: Span | None = Field(
+        default=None, description="How long after a window's end its rows are all there."
+    )
+    lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
+    where: str | None = Field(default=None, description="A SQL filter on the rows.")
+    group_by: Columns | None = Field(
+        default=None, description="Judge each value of these columns on its own."
+    )
+    level: Level = Field(default="warning", description="How serious a failure is.")
+    allow_empty: bool = Field(default=False, description="Whether no_data leaves the run healthy.")
+    min_rows: int = Field(default=0, ge=0, description="With fewer rows, a window or group is not judged.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _none_takes_a_default_back(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {
+            key: field.default
+            for key, field in Options.model_fields.items()
+            if key in settings and (settings[key] is None or str(settings[key]) == "none")
+        }
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone or "UTC")
+
+    @property
+    def period(self) -> Period | None:
+        return self.schedule.every if isinstance(self.schedule, Schedule) else None
+
+    @property
+    def span(self) -> str | None:
+        """The lookback, where it applies."""
+        return str(self.lookback) if self.lookback and self.timestamp and not self.period else None
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        return tuple(self.group_by or ())
+
+    def idle(self, heirs: Sequence["Options"]) -> Iterator[Problem]:
+        """Settings written here that do nothing, either here or for any monitor that inherits them."""
+        if self.lookback and not any(heir.span for heir in heirs):
+            hint = "It needs a timestamp, and a schedule that is external or left out."
+            yield Problem(Code.CONFLICT, "lookback has no effect here", hint, ("lookback",))
+        if self.delay not in (None, "0s") and not any(heir.period for heir in heirs):
+            hint = "It needs a calendar schedule, such as schedule: daily."
+            yield Problem(Code.CONFLICT, "delay has no effect here", hint, ("delay",))

@@ -1,0 +1,86 @@
+"""A small project on generated orders, with faults planted in its last days."""
+
+import shutil
+import uuid
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fieldhealth.errors import Code, ConfigError, cause
+from fieldhealth.project import Project
+from fieldhealth.report import Report
+
+DAYS = 14
+ROWS_A_DAY = 2_000
+
+_HERE = Path(__file__).parent
+# The wheel holds the checkout's checks/ as ready_made/.
+_MONITORS = (
+    _HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.parent / "checks"
+) / "orders.yaml"
+
+
+def run_demo(folder: Path) -> tuple[Project, Report]:
+    """Make the project and scan each of its days. A demo that is already there is kept, and scanned again."""
+    file, data = folder / "fieldhealth.yaml", folder / "data" / "orders.parquet"
+    today = datetime.now(UTC).date()
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            if not (folder / ".demo").exists():
+                raise ConfigError.of(
+                    Code.CONFLICT, f"{folder} already holds other files", "Name a new folder."
+                )
+            project = Project.load(file)
+            return project, project.run(at="latest")
+        data.parent.mkdir(parents=True)
+        orders(today).write_parquet(data)
+        shutil.copyfile(_MONITORS, file)
+        (folder / ".demo").touch()
+    except OSError as error:
+        raise ConfigError.of(Code.NO_FILE, f"cannot make the demo in {folder}", f"{cause(error)}.") from error
+    project = Project.load(file)
+    reports = [project.run(at=today - timedelta(days)) for days in reversed(range(DAYS))]
+    return project, reports[-1]
+
+
+def orders(today: date) -> pl.DataFrame:
+    rng, size = np.random.default_rng(0), DAYS * ROWS_A_DAY
+
+    def pick(*values: str) -> pl.Series:
+        return pl.Series(values).gather(rng.integers(len(values), size=size))
+
+    def sometimes(share: float) -> pl.Expr:
+        return pl.lit(pl.Series(rng.random(size) < share))
+
+    def spoil(column: str, where: pl.Expr, value: pl.Expr | None) -> pl.Expr:
+        return pl.when(where).then(value).otherwise(column).alias(column)
+
+    start = datetime.combine(today - timedelta(DAYS), time())
+    row, region, amount = pl.int_range(size), pl.col("region"), pl.col("amount")
+    days_ago = DAYS - row // ROWS_A_DAY
+    healthy = pl.select(
+        order_id=row + 100_000,
+        created_at=pl.lit(start) + pl.duration(seconds=row * 86_400 // ROWS_A_DAY),
+        payment_id=pl.Series([str(uuid.UUID(bytes=rng.bytes(16), version=4)) for _ in range(size)]),
+        email=pl.when(sometimes(0.99)).then(
+            pl.format("customer{}@example.com", pl.Series(rng.integers(9_000, size=size)))
+        ),
+        sku=pl.format("SKU-{}", pl.Series(rng.integers(10_000, 10_400, size))),
+        region=pick("africa", "americas", "asia", "europe", "oceania"),
+        city=pick("Accra", "Bogotá", "Hanoi", "Kraków", "Wellington", "京都"),
+        status=pick("new", "paid", "shipped", "returned"),
+        amount=pl.Series(rng.lognormal(3.6, 0.6, size).round(2)),
+        quantity=pl.Series(rng.integers(1, 9, size)),
+    )
+    return healthy.with_columns(
+        # A one-day slip that mends itself.
+        spoil("sku", (days_ago == 5) & sometimes(0.02), pl.col("sku").str.to_lowercase()),
+        # For three days now, one region's sign-up form has lost addresses.
+        spoil("email", (days_ago <= 3) & (region == "europe") & sometimes(0.2), None),
+        # Yesterday: a load ran twice, one region sent cents, and a status changed its spelling.
+        spoil("order_id", (days_ago == 1) & (row % ROWS_A_DAY >= ROWS_A_DAY - 25), pl.col("order_id") - 25),
+        spoil("amount", (days_ago == 1) & (region == "asia"), amount * 100),
+        spoil("status", (days_ago == 1) & sometimes(0.1), pl.lit("PAID")),
+    )

@@ -1,0 +1,113 @@
+"""Everything that can go wrong, each with a stable code, its place and the way out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from enum import StrEnum
+from typing import Self
+
+Keys = tuple[str | int, ...]
+
+
+class Code(StrEnum):
+    NO_FILE = "FH-CFG-001"
+    YAML = "FH-CFG-002"
+    DUPLICATE = "FH-CFG-003"
+    UNKNOWN_KEY = "FH-CFG-004"
+    MISSING_KEY = "FH-CFG-005"
+    VALUE = "FH-CFG-006"
+    UNKNOWN_TEST = "FH-CFG-007"
+    BOUND = "FH-CFG-008"
+    PATTERN = "FH-CFG-009"
+    CONFLICT = "FH-CFG-010"
+    SUBSTITUTION = "FH-CFG-011"
+    NO_COLUMN = "FH-CFG-012"
+    COLUMN_TYPE = "FH-CFG-013"
+    NOTHING_TO_DO = "FH-CFG-014"
+    NOT_FOUND = "FH-CFG-015"
+    LIMIT = "FH-CFG-016"
+    NO_SOURCE = "FH-SRC-001"
+    FORMAT = "FH-SRC-002"
+    UNREADABLE = "FH-SRC-003"
+    RAGGED = "FH-SRC-004"
+    CHANGED = "FH-SRC-005"
+    SQL = "FH-SQL-001"
+    STORE = "FH-STO-001"
+    STORE_FORMAT = "FH-STO-002"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing to mend. `keys` leads to the setting at fault, and `place` is its file and line.
+
+    Only `hint` may show a value from a row, and it is never stored.
+    """
+
+    code: Code
+    message: str
+    hint: str = ""
+    keys: Keys = ()
+    place: str = ""
+
+    def redacted(self, redact: Callable[[str], str]) -> "Problem":
+        return replace(self, message=redact(self.message), hint=redact(self.hint))
+
+    def __str__(self) -> str:
+        text = f"{self.code} {self.message}. {self.hint}".rstrip()
+        return f"{self.place}: {text}" if self.place else text
+
+
+class FieldhealthError(Exception):
+    """The base of every exception that fieldhealth raises."""
+
+
+class ProblemError(FieldhealthError):
+    """One or more problems, a line each."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    @classmethod
+    def of(cls, code: Code, message: str, hint: str = "", keys: Keys = ()) -> Self:
+        return cls(Problem(code, message, hint, keys))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class ConfigError(ProblemError, ValueError):
+    """A project, a monitor or an option is wrong."""
+
+
+class SourceError(ProblemError):
+    """A table cannot be read or queried."""
+
+
+class StoreError(ProblemError):
+    """The store cannot be opened, read or written."""
+
+
+class ScanError(FieldhealthError):
+    """Raised by `Report.raise_for_failures` when a monitor could not run."""
+
+
+class DataFailed(FieldhealthError):
+    """Raised by `Report.raise_for_failures` when the data is bad."""
+
+
+def suggest(word: str, known: Iterable[str], plural: str) -> str:
+    """A hint for a name that was not found: the closest known one, else the first few."""
+    names = list(known)
+    folded = {name.lower(): name for name in names}
+    if close := get_close_matches(word.lower(), folded, n=1):
+        return f'Did you mean "{folded[close[0]]}"?'
+    if not names:
+        return f"There are no {plural}."
+    return f"The {plural} are: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
+
+
+def cause(error: BaseException) -> str:
+    """The first line of a library's message; the rest is advice on that library's own options."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,65 @@
+"""The slices of a table that a grouped monitor reports on."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from fieldhealth.text import plain
+
+Key = tuple[Any, ...]
+
+_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass
+class Groups:
+    """One key for each result. The key `()` stands for the whole table."""
+
+    columns: tuple[str, ...]
+    keys: list[Key]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def label(self, index: int) -> dict[str, Any] | None:
+        return dict(zip(self.columns, self.keys[index], strict=False)) or None
+
+    @cached_property
+    def identities(self) -> list[str]:
+        return [identity(self.columns, key) for key in self.keys]
+
+    def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
+        """The groups with these identities, and the position of each among these: -1 if it is not here."""
+        here = {name: index for index, name in enumerate(self.identities)}
+        positions = [here.get(name, -1) for name in wanted]
+        keys = [key if at < 0 else self.keys[at] for at, key in zip(positions, wanted.values(), strict=True)]
+        picked = Groups(self.columns, keys)
+        picked.identities = list(wanted)
+        return picked, positions
+
+
+WHOLE = Groups((), [()])
+
+
+def identity(columns: Sequence[str], key: Key) -> str:
+    """What makes a group the same from scan to scan: its values as text, and null apart from "null".
+
+    Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
+    on a day with an "A7".
+    """
+    return _dump(dict(zip(columns, map(_spelling, key), strict=False)))
+
+
+def _spelling(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, (float, Decimal)):
+        digits = plain(Decimal(str(value)) if value else 0)
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
+    return plain(value)

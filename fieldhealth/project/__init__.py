@@ -1,0 +1,6 @@
+"""A project: tables and their monitors, from a YAML file."""
+
+from fieldhealth.project.project import Project
+from fieldhealth.project.schema import json_schema
+
+__all__ = ["Project", "json_schema"]

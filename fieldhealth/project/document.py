@@ -1,0 +1,165 @@
+"""Read YAML 1.2 into plain values, and remember the line of each.
+
+PyYAML's parser is quick, but its loaders follow YAML 1.1, where `no` is false and `06:00` is 360. They also
+let a second key overwrite the first, and have no limits. So the values are built here, from its events.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fieldhealth.errors import Code, ConfigError, Keys, Problem, cause
+from fieldhealth.text import quoted
+
+MAX_BYTES = 5_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000  # With each alias counted as what it stands for.
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# A number with a leading zero stays text: in a list of groups, 007 is not 7.
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,59})")
+_DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,59})\.[0-9]{1,60}")
+
+
+@dataclass
+class Document:
+    path: Path
+    name: str
+    value: Any = None
+    lines: dict[Keys, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def place(self, keys: Keys) -> str:
+        """The file and line of a value, or of the nearest thing around it that has one."""
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return f"{self.name}:{self.lines.get(keys, 1)}"
+
+    def report(self, problem: Problem, *keys: str | int) -> None:
+        self.problems.append(replace(problem, keys=(), place=self.place((*keys, *problem.keys))))
+
+
+def read(path: Path, name: str, typed: bool = True) -> Document:
+    """Raises if the file cannot be parsed; lesser faults are left in `problems`. Untyped, all values are text."""
+    document = Document(path, name)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError(
+                Problem(Code.LIMIT, f"it is over {MAX_BYTES:,} bytes", "Split it with include.", (), name)
+            )
+        _Builder(document, data, typed).build()
+    except OSError as error:
+        hint = "Run in the project's folder, or name the file with -c. fieldhealth demo makes an example."
+        raise ConfigError.of(
+            Code.NO_FILE, f"cannot read {name}: {error.strerror or cause(error)}", hint
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = (
+            "Indent with spaces, and put 'single quotes' around a value that has any of { } [ ] , : # % * \\."
+        )
+        message = f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}"
+        raise ConfigError(Problem(Code.YAML, message, hint, (), f"{name}:{line}")) from None
+    except yaml.reader.ReaderError as error:
+        place = f"{name}:{len((data[: error.position] + b'.').splitlines())}"
+        message = f"not valid text: {error.reason}"
+        raise ConfigError(
+            Problem(Code.YAML, message, "Save it with the encoding UTF-8.", (), place)
+        ) from None
+    return document
+
+
+class _Builder:
+    def __init__(self, document: Document, data: bytes, typed: bool) -> None:
+        self.document, self.typed, self.values = document, typed, 0
+        self.events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.anchors: dict[str | None, tuple[Any, int, int]] = {}
+        self.deepest = 0
+
+    def build(self) -> None:
+        seen = False
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self.node(event, ())
+                if seen and value is not None:
+                    raise self.error(
+                        event, Code.YAML, "a second document starts here", "Remove the --- before it."
+                    )
+                if value is not None:
+                    self.document.value, seen = value, True
+
+    def error(self, event: Any, code: Code, message: str, hint: str) -> ConfigError:
+        return ConfigError(
+            Problem(code, message, hint, (), f"{self.document.name}:{event.start_mark.line + 1}")
+        )
+
+    def node(self, event: Any, keys: Keys) -> Any:
+        self.document.lines.setdefault(keys, event.start_mark.line + 1)
+        values_before, deepest_before, self.deepest = self.values, self.deepest, len(keys)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                hint = "Put quotes around a value that starts with *."
+                raise self.error(event, Code.YAML, f"the alias *{event.anchor} has no anchor before it", hint)
+            value, size, depth = self.anchors[event.anchor]
+            self.count(event, size, len(keys) + depth)
+        else:
+            self.count(event, 1, len(keys))
+            value = self.content(event, keys)
+            if event.anchor:
+                self.anchors[event.anchor] = value, self.values - values_before, self.deepest - len(keys)
+        self.deepest = max(self.deepest, deepest_before)
+        return value
+
+    def count(self, event: Any, size: int, depth: int) -> None:
+        self.values, self.deepest = self.values + size, depth
+        if self.values > MAX_VALUES or depth > MAX_DEPTH:
+            message = f"the file has over {MAX_VALUES:,} values, or nests more than {MAX_DEPTH} deep"
+            raise self.error(event, Code.LIMIT, message, "An alias counts as what it stands for.")
+
+    def content(self, event: Any, keys: Keys) -> Any:
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            hint = "Put quotes around a value that starts with !."
+            raise self.error(event, Code.YAML, f"the tag {quoted(event.tag)} has no meaning here", hint)
+        if isinstance(event, yaml.ScalarEvent):
+            return event.value if event.style or event.tag or not self.typed else _scalar(event.value)
+        if isinstance(event, yaml.MappingStartEvent):
+            return self.mapping(keys)
+        items: list[Any] = []
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            items.append(self.node(event, (*keys, len(items))))
+        return items
+
+    def mapping(self, keys: Keys) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self.error(
+                    event, Code.YAML, "a key must be text", "Put quotes around a value with { }."
+                )
+            key = event.value
+            self.document.lines[(*keys, key)] = event.start_mark.line + 1  # type: ignore[union-attr]
+            value = self.node(next(self.events), (*keys, key))
+            sources = value if isinstance(value, list) else [value]
+            if key == "<<" and all(isinstance(source, dict) for source in sources):
+                for source in sources:
+                    merged = source | merged
+            elif key in own:
+                self.document.report(
+                    Problem(Code.DUPLICATE, f"the key {quoted(key)} comes twice", "Keep one."), *keys, key
+                )
+            else:
+                own[key] = value
+        return merged | own
+
+
+def _scalar(text: str) -> Any:
+    if text.lower() in _WORDS and text in (text.lower(), text.upper(), text.title()):
+        return _WORDS[text.lower()]
+    return int(text) if _INTEGER.fullmatch(text) else Decimal(text) if _DECIMAL.fullmatch(text) else text

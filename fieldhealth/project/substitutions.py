@@ -1,0 +1,77 @@
+"""Fill in ${NAME} in values, and take what was filled in back out of messages."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
+from fieldhealth.project import document
+from fieldhealth.text import quoted
+
+SHORTEST_SECRET = 6  # Hiding a shorter value, such as "eu" or "5", would garble the rest of a message.
+
+_NAME = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+class Substitutions:
+    def __init__(self, folder: Path, env: str | None) -> None:
+        self.env = env
+        self.values = dict(os.environ) | (
+            _from_file(folder / "substitutions", env) if env is not None else {}
+        )
+        self.used: dict[str, str] = {}
+
+    def fill(self, value: Any, missing: Callable[[Problem], None], keys: Keys = ()) -> Any:
+        """A copy with the names filled in. It works on parsed values, so none can change the structure."""
+        if isinstance(value, dict):
+            return {key: self.fill(item, missing, (*keys, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, missing, (*keys, index)) for index, item in enumerate(value)]
+
+        def look_up(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            if found[2] not in self.values:
+                where = (
+                    f"substitutions/{self.env}.yaml" if self.env else "substitutions/<env>.yaml with --env"
+                )
+                hint = f"Set it in the environment, or in {where}."
+                missing(Problem(Code.SUBSTITUTION, f"{found[0]} has no value", hint, keys))
+                return found[0]
+            self.used[self.values[found[2]]] = found[0]
+            return self.values[found[2]]
+
+        return _NAME.sub(look_up, value) if isinstance(value, str) and "$" in value else value
+
+    def redact(self, text: str) -> str:
+        """Any value may be a secret. A long one may stand in a message cut short, so its start is enough."""
+        for value in sorted(self.used, key=len, reverse=True):
+            if len(value) >= SHORTEST_SECRET:
+                text = text.replace(value, self.used[value])
+                for cut in range(min(len(value), 300), SHORTEST_SECRET - 1, -1):
+                    text = text.replace(f"{value[:cut]}...", self.used[value])
+        return text
+
+
+def _from_file(folder: Path, env: str) -> dict[str, str]:
+    if not re.fullmatch(r"\w[\w.-]*", env):
+        raise ConfigError.of(
+            Code.VALUE, f"{quoted(env)} cannot name an environment", "Use a word, such as prod."
+        )
+    if not folder.is_dir():
+        return {}
+    name = f"substitutions/{env}.yaml"
+    if not (folder / f"{env}.yaml").exists():
+        hint = suggest(env, sorted(path.stem for path in folder.glob("*.yaml")), "environments")
+        raise ConfigError.of(Code.NO_FILE, f"there is no {name}", hint)
+    found = document.read(folder / f"{env}.yaml", name, typed=False)
+    values = found.value or {}
+    if not isinstance(values, dict) or not all(isinstance(value, str) for value in values.values()):
+        found.report(
+            Problem(Code.VALUE, "substitutions must be plain values", "Write NAME: value on each line.")
+        )
+    if found.problems:
+        raise ConfigError(*found.problems)
+    return values

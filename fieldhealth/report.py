@@ -1,0 +1,116 @@
+"""What a run returns."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from functools import cached_property
+
+import polars as pl
+
+from fieldhealth import display
+from fieldhealth.checks import Level, rank
+from fieldhealth.errors import DataFailed, ScanError
+from fieldhealth.results import Reading, Result, Status
+from fieldhealth.text import plain, printable, to_json
+from fieldhealth.windows import Window
+
+_TIME = pl.Datetime("us", "UTC")
+_TYPES: dict[str, pl.DataType | type[pl.DataType]] = {
+    "window": pl.Struct({"start": _TIME, "end": _TIME}),
+    **dict.fromkeys(("value", "lower", "upper"), pl.Float64),
+    **dict.fromkeys(("rows", "failing", "incident"), pl.Int64),
+}
+
+
+class Report:
+    """The results of a run. Print it, iterate over its results, or act on `ok`."""
+
+    def __init__(
+        self, readings: Sequence[Reading], notes: Sequence[str] = (), fail_on: Level = "info"
+    ) -> None:
+        self.readings, self.notes, self.fail_on = list(readings), list(notes), fail_on
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [result for reading in self.readings for result in reading.results()]
+
+    @property
+    def status(self) -> str:
+        """`error` or `failed` if anything was, at any level; else `passed` if anything was."""
+        if self._broken:
+            return "error"
+        if self._failing("info"):
+            return "failed"
+        best = max((reading.status.max() for reading in self.readings), default=Status.no_data)
+        return Status(best).name
+
+    @property
+    def exit_code(self) -> int:
+        """0 if healthy or learning, 1 if the data failed, 2 if something could not run."""
+        return 2 if self._broken else 1 if self._failing(self.fail_on) else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def raise_for_failures(self, fail_on: Level | None = None) -> None:
+        """Raise `ScanError` if a monitor could not run, else `DataFailed` for a failure at `fail_on` or above."""
+        for error, readings in (
+            (ScanError, self._broken),
+            (DataFailed, self._failing(fail_on or self.fail_on)),
+        ):
+            if readings:
+                lines = (
+                    printable(f"{heading}: {line.monitor}: {line.message}")
+                    for heading, lines in display.sections(readings).items()
+                    for line in lines
+                    if line.status <= Status.no_data
+                )
+                raise error("\n".join([display.summary(self.readings), *lines]))
+
+    def to_polars(self) -> pl.DataFrame:
+        """One row a result. `group` is JSON text; `value` is a float, and `value_text` has all its digits."""
+        columns = {item.name: [getattr(result, item.name) for result in self] for item in fields(Result)}
+        columns["value_text"] = [None if value is None else plain(value) for value in columns["value"]]
+        columns["group"] = [group and to_json(group) for group in columns["group"]]
+        for name in ("value", "lower", "upper"):
+            columns[name] = [None if number is None else float(number) for number in columns[name]]
+        windows: dict[Window | None, int] = {}
+        positions = [windows.setdefault(window, len(windows)) for window in columns["window"]]
+        spans = pl.Series([window and vars(window) for window in windows], dtype=_TYPES["window"])
+        schema = {name: _TYPES.get(name, pl.String) for name in columns}
+        return pl.DataFrame({**columns, "window": spans.gather(positions)}, schema)
+
+    def to_json(self) -> str:
+        """What `fieldhealth run --format json` prints."""
+        results = ",".join(f"\n  {to_json(result.to_dict())}" for result in self)
+        return f'{{"status": "{self.status}", "notes": {to_json(self.notes)}, "results": [{results}]}}'
+
+    @property
+    def _broken(self) -> list[Reading]:
+        return [reading for reading in self.readings if reading.problem]
+
+    def _failing(self, level: Level) -> list[Reading]:
+        floor = rank(level)
+        return [
+            reading
+            for reading in self.readings
+            if rank(reading.monitor.level) >= floor and reading.fails.any()
+        ]
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        text = io.StringIO()
+        Console(file=text, color_system=None, force_jupyter=False).print(display.terminal(self.readings))
+        lines = [*text.getvalue().splitlines(), *(f"note: {printable(note)}" for note in self.notes)]
+        return "\n".join(line.rstrip() for line in lines)
+
+    def _repr_html_(self) -> str:
+        return display.notebook(self.readings, self.notes)

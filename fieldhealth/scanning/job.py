@@ -1,0 +1,117 @@
+"""What to scan, and the identities under which its results are kept."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from fieldhealth.checks import Level, Monitor, Sql
+from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.groups import identity
+from fieldhealth.sources import Source, Table, Wanted, read_files, read_frame
+from fieldhealth.text import quoted
+from fieldhealth.windows import Moment
+
+MAX_MONITORS = 20_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """One table, and its monitors with their defaults filled in.
+
+    `data` is a `Source`, a frame, or the `Problem` that keeps the source from being known. `places` has the
+    file and line of each monitor by its name, and of the table itself under "".
+    """
+
+    table: str
+    monitors: Sequence[Monitor]
+    data: Any
+    folder: Path = field(default_factory=Path)
+    places: Mapping[str, str] = field(default_factory=dict)
+    batch: bool = False  # The data is one window's rows already, and is scanned whole.
+    whole: bool = True  # No monitor of the table was left out.
+
+    def read(self, wanted: Wanted, day: datetime) -> Table:
+        if isinstance(self.data, Problem):
+            raise SourceError(self.data)
+        if isinstance(self.data, Source):
+            return read_files(self.table, self.data.on(day), self.folder, wanted)
+        return read_frame(self.table, self.data, wanted)
+
+    @property
+    def dated(self) -> bool:
+        return isinstance(self.data, Source) and self.data.dated
+
+
+@dataclass(frozen=True)
+class Roster:
+    """All the monitors of a project, run or not: the series of each name in each table."""
+
+    file: Path
+    series: Mapping[str, Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message."""
+
+    at: Moment | None = None
+    window: tuple[Moment, Moment] | None = None
+    dry_run: bool = False
+    fail_on: Level = "info"
+    roster: Roster | None = None
+    others: Sequence[Job] = ()
+    redact: Callable[[str], str] = str
+    progress: Callable[[str, int], None] = lambda table, rows: None
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+def as_data(data: Any) -> Any:
+    """A path becomes a source; a frame stays as it is."""
+    return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
+
+
+def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
+    """What is wrong with a table's monitors as a set. A problem's keys start at the monitor's position."""
+    if len(monitors) > MAX_MONITORS:
+        yield Problem(
+            Code.LIMIT, f"a table has more than {MAX_MONITORS:,} monitors", "Split it into several."
+        )
+        return
+    seen = set()
+    for index, monitor in enumerate(monitors):
+        if monitor.title in seen:
+            message = f"two monitors have the name {quoted(monitor.title)}"
+            yield Problem(Code.DUPLICATE, message, "Give one of them a name of its own with name:.", (index,))
+        seen.add(monitor.title)
+        for problem in monitor.conflicts():
+            yield Problem(problem.code, problem.message, problem.hint, (index, *problem.keys))
+
+
+def series_of(table: str, monitor: Monitor) -> str:
+    """History follows what is measured: not a monitor's name, bounds or level, nor the table's path."""
+    return _digest(*_rows(table, monitor), monitor.where, monitor.grouping, monitor.definition())
+
+
+def slice_of(table: str, monitor: Monitor) -> str:
+    listed = sorted(identity(monitor.grouping, key) for key in monitor.listed)
+    return _digest(*_rows(table, monitor), monitor.where, monitor.grouping, listed)
+
+
+def clock_of(table: str, monitor: Monitor) -> str:
+    return _digest(*_rows(table, monitor), monitor.delay if monitor.period else None)
+
+
+def _rows(table: str, monitor: Monitor) -> tuple[Any, ...]:
+    if not (monitor.period or monitor.span):
+        return (table,)
+    stamp = [monitor.timestamp.sql] if isinstance(monitor.timestamp, Sql) else monitor.timestamp
+    return table, stamp, monitor.period, monitor.span, monitor.timezone or "UTC"
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]

@@ -1,0 +1,96 @@
+"""Turn a monitor's numbers into statuses, for all its groups at once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fieldhealth.checks import Measure
+from fieldhealth.engines import Measured
+from fieldhealth.groups import WHOLE, Groups, identity
+from fieldhealth.metrics import Failing, Metric, Rows
+from fieldhealth.results import Reading, Status
+from fieldhealth.scanning.plan import Task
+from fieldhealth.store import Filing, Ledger
+from fieldhealth.thresholds import Values
+
+
+def judge(table: str, filed: Sequence[tuple[Task, Filing]], ledger: Ledger | None) -> Iterator[list[Reading]]:
+    """The readings of each task. Without a ledger there is no history."""
+    lineups: dict[tuple[int, str], tuple[Groups, Any]] = {}
+    for task, filing in filed:
+        measured = task.measured
+        if task.problem or not measured or not measured.values[Rows()].any():
+            yield [
+                _unmeasured(table, task, measure) for measure in task.measures[: 1 if task.problem else None]
+            ]
+            continue
+        if (key := (id(measured), filing.slice)) not in lineups:
+            peers = [other for _, other in filed if other.slice == filing.slice]
+            lineups[key] = _line_up(task, measured.groups, peers, ledger)
+        groups, positions = lineups[key]
+        numbers = {metric: _at(measured, metric, positions) for metric in task.metrics}
+        yield [_judged(table, task, measure, groups, numbers, filing, ledger) for measure in task.measures]
+
+
+def _line_up(task: Task, found: Groups, filings: list[Filing], ledger: Ledger | None) -> tuple[Groups, Any]:
+    """The groups to report on, and where each is among those found: None if they are the same."""
+    if task.monitor.groups:
+        wanted = {identity(found.columns, key): key for key in task.monitor.listed}
+    elif ledger and found.columns and (vanished := ledger.vanished(filings, found)):
+        wanted = dict(zip(found.identities, found.keys, strict=True)) | vanished
+    else:
+        return found, None
+    groups, positions = found.pick(wanted)
+    return groups, np.array(positions)
+
+
+def _at(measured: Measured, metric: Metric, positions: Any) -> Values:
+    values = measured.values[metric]
+    # The position of a group that was not found is -1, which picks the zero.
+    return values if positions is None else np.append(values, np.zeros(1, values.dtype))[positions]
+
+
+def _judged(
+    table: str,
+    task: Task,
+    measure: Measure,
+    groups: Groups,
+    numbers: dict[Metric, Values],
+    filing: Filing,
+    ledger: Ledger | None,
+) -> Reading:
+    monitor, threshold, rows, values = (
+        task.monitor,
+        measure.threshold,
+        numbers[Rows()],
+        numbers[measure.metric],
+    )
+    failing = values if isinstance(measure.metric, Failing) else None
+    if threshold.mode == "percentage":
+        values = values * 100 / np.maximum(rows, 1)  # One division of whole numbers: 7 of 100 is exactly 7.
+    if ledger and threshold.depth:
+        history = ledger.history(filing, measure.name, groups, threshold.depth)
+    else:
+        history = np.full((len(groups), threshold.depth), np.nan)
+    band = threshold.band(history)
+    holds = band.holds(values, numbers[measure.noise] if measure.noise else None)
+    status = np.where(holds, np.int8(Status.passed), np.int8(Status.failed))
+    status[band.learning(len(groups))] = Status.learning
+    nothing = numbers[measure.present or Rows()] == 0
+    too_few = (rows > 0) & (rows < monitor.min_rows)
+    status[nothing | too_few] = Status.no_data
+    fails = status == Status.failed
+    if not monitor.allow_empty and (monitor.groups or not monitor.grouping):
+        fails |= nothing & ~too_few
+    return Reading(table, monitor, measure, filing.window, groups, status, fails, values, rows, failing, band)
+
+
+def _unmeasured(table: str, task: Task, measure: Measure) -> Reading:
+    status = np.array([Status.error if task.problem else Status.no_data], np.int8)
+    fails = np.array([not (task.problem or task.monitor.allow_empty or task.excused)])
+    zero = np.zeros(1, np.int64)
+    reading = Reading(table, task.monitor, measure, task.slot.window, WHOLE, status, fails, zero, zero)
+    reading.band = measure.threshold.band(np.full((1, measure.threshold.depth), np.nan))
+    reading.problem, reading.why_empty = task.problem, task.why_empty or "no row passes the where filter"
+    return reading

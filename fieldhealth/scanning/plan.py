@@ -1,0 +1,194 @@
+"""One plan for a table: which window each monitor is about, and which monitors share a pass over the rows."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, TypeVar
+
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.checks import Measure, Monitor
+from fieldhealth.engines import Measured, RowReader, Selection, measure, sql_frame
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError
+from fieldhealth.metrics import Metric, inputs
+from fieldhealth.scanning.job import Job, Request
+from fieldhealth.scanning.timing import Slot, slot
+from fieldhealth.sources import Table, Wanted
+from fieldhealth.text import count
+from fieldhealth.windows import Window
+
+T = TypeVar("T")
+
+
+@dataclass
+class Task:
+    """A monitor on its way through a scan. It ends with a problem, a reason for having no rows, or numbers."""
+
+    monitor: Monitor
+    measures: list[Measure]
+    slot: Slot
+    problem: Problem | None = None
+    why_empty: str = ""
+    excused: bool = False
+    measured: Measured | None = None
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return [metric for measure in self.measures for metric in measure.metrics]
+
+    @property
+    def selection(self) -> Selection:
+        monitor = self.monitor
+        window = self.slot.window if monitor.timestamp else None
+        return Selection(monitor.timestamp if window else None, window, monitor.where, monitor.zone)
+
+
+class Plan:
+    """Making a plan checks each monitor against the table; `execute` then reads the rows."""
+
+    def __init__(self, job: Job, request: Request, types_only: bool = False) -> None:
+        self.job, self.request, self.types_only = job, request, types_only
+        self.notes: dict[str, None] = {}
+        self.passes: dict[RowReader, list[Task]] = {}
+        self._done: dict[Hashable, Any] = {}
+        self.tasks = [
+            Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors
+        ]
+        for task in self.tasks:
+            with self._guarding([task]):
+                self._bind(task)
+
+    def execute(self) -> None:
+        for reader, tasks in self.passes.items():
+            with self._guarding(tasks):
+                self._run(reader, tasks)
+
+    def _bind(self, task: Task) -> None:
+        if self.request.at == "latest":
+            task.slot = self._slot(task.monitor, self._newest)
+        table = self._table(task.slot.day)
+        for metric in task.metrics:
+            for name, need in inputs(metric):
+                table.column(name, need)
+        for name in task.monitor.grouping:
+            table.column(name, "group")
+        reader = self._reader(
+            table, replace(task.selection, timestamp=None, window=None) if self.job.batch else task.selection
+        )
+        if isinstance(reader.stamp_type, pl.Date) and (task.monitor.period or "").endswith("h"):
+            message = f"the timestamp holds dates, which cannot be cut into windows of {task.monitor.period}"
+            raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
+        self.passes.setdefault(reader, []).append(task)
+
+    def _run(self, reader: RowReader, tasks: Sequence[Task]) -> None:
+        wanted: dict[tuple[str, ...], dict[Metric, None]] = {}
+        for task in tasks:
+            wanted.setdefault(task.monitor.grouping, {}).update(dict.fromkeys(task.metrics))
+        try:
+            found = measure(reader, wanted, lambda rows: self.request.progress(self.job.table, rows))
+        except ProblemError as error:
+            if len(tasks) == 1 or error.problems[0].code == Code.SQL:
+                raise
+            # A damaged column or too many groups is the fault of some monitors only: halve to find them.
+            for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
+                with self._guarding(half):
+                    self._run(reader, half)
+            return
+        for task in tasks:
+            task.measured = measured = found[task.monitor.grouping]
+            if not measured.in_window:
+                task.why_empty = (
+                    "no rows in the window" if reader.selection.window else "the table has no rows"
+                )
+                task.excused = reader.blind
+        if measured.undated:
+            self.notes[f"{count(measured.undated, 'row')} with a null timestamp fell in no window"] = None
+
+    @contextmanager
+    def _guarding(self, tasks: Sequence[Task]) -> Iterator[None]:
+        """One broken monitor never sinks the others."""
+        try:
+            yield
+        except ProblemError as error:
+            problem, redact = error.problems[0], self.request.redact
+            for task in tasks:
+                if problem.code == Code.NO_SOURCE and self.job.dated:
+                    task.why_empty = redact(problem.message)
+                else:
+                    of_source = problem.code.startswith("FH-SRC") or problem is self.job.data
+                    place = problem.place or self.job.places.get("" if of_source else task.monitor.title, "")
+                    task.problem = replace(problem.redacted(redact), place=place)
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Remember a failure too, so that a broken file is not read again for each monitor."""
+        if key not in self._done:
+            try:
+                self._done[key] = make()
+            except ProblemError as error:
+                self._done[key] = error
+        made: T = self._done[key]
+        if isinstance(made, ProblemError):
+            raise made.with_traceback(None)
+        return made
+
+    def _slot(self, monitor: Monitor, newest: Callable[[Monitor, datetime], datetime | None] | None) -> Slot:
+        key = (monitor.timestamp, monitor.period, monitor.span, monitor.delay, monitor.timezone, newest)
+        return self._once(key, lambda: slot(monitor, self.request, newest))
+
+    def _newest(self, monitor: Monitor, limit: datetime) -> datetime | None:
+        if self.job.dated:
+            days = (day.replace(tzinfo=monitor.zone) for day in self.job.data.deliveries(self.job.folder))
+            return max((day for day in days if day < limit), default=None)
+        if not monitor.timestamp or not (monitor.period or monitor.span):
+            return None
+        ever = Window(limit - timedelta(days=365_000), limit)
+        selection = Selection(monitor.timestamp, ever, None, monitor.zone)
+        return self._reader(self._table(limit), selection).newest()
+
+    def _reader(self, table: Table, selection: Selection) -> RowReader:
+        return self._once((id(table), selection), lambda: RowReader(table, selection, self._catalog))
+
+    def _table(self, day: datetime) -> Table:
+        def read() -> Table:
+            table = self.job.read(Wanted(self._columns(), self.types_only), day)
+            self.notes.update(dict.fromkeys(table.notes))
+            return table
+
+        return self._once(self.job.data.on(day).path if self.job.dated else "table", read)
+
+    def _columns(self) -> set[str] | None:
+        names: set[str] = set()
+        for task in self.tasks:
+            names.update(name for metric in task.metrics for name, _ in inputs(metric))
+            names.update(task.monitor.grouping)
+            selection = task.selection
+            if isinstance(selection.timestamp, str):
+                names.add(selection.timestamp)
+            for what, text in selection.expressions.items():
+                with suppress(ProblemError):  # It is reported when the monitor is bound.
+                    if (mentioned := sql.expression(text, what).columns) is None:
+                        return None
+                    names |= mentioned
+        return names
+
+    def _catalog(self, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
+        day = self.tasks[0].slot.day
+        return self._once(
+            mentions, lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only)
+        )
+
+
+def tables_named(
+    mentions: sql.Mentions, jobs: Sequence[Job], day: datetime, types_only: bool = False
+) -> dict[str, pl.DataFrame]:
+    """The tables that a piece of SQL names, with the columns that it names. Of two alike, the later counts."""
+    by_name = {job.table.lower(): job for job in jobs}
+    frames = {}
+    for name in {name.lower() for name in mentions.tables} & by_name.keys():
+        table = by_name[name].read(Wanted(mentions.columns, types_only), day)
+        with table.reading():
+            frames[name] = sql_frame(table, table.schema.to_frame() if types_only else table.frame, mentions)
+    return frames

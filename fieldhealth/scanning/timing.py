@@ -1,0 +1,53 @@
+"""Which window a run is about, and the time that its results are filed under."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fieldhealth.checks import Monitor
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.scanning.job import Request
+from fieldhealth.windows import Window, before, last_whole, parse_moment, pin, split_duration, window_of
+
+
+@dataclass(frozen=True)
+class Slot:
+    at: datetime
+    window: Window | None
+
+    @property
+    def day(self) -> datetime:
+        """What fills {date} in a path."""
+        return self.window.start if self.window else self.at
+
+
+def slot(
+    monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime], datetime | None] | None
+) -> Slot:
+    """With `newest`, which finds the last time with data before a limit, the window is the one that has it."""
+    zone = monitor.zone
+    if request.window:
+        start, end = (parse_moment(edge, zone) for edge in request.window)
+        if start >= end or request.at is not None:
+            hint = "Give window=(start, end) with the start first, and no at."
+            raise ConfigError.of(Code.CONFLICT, "the window is empty, or at is given too", hint)
+        return Slot(end, Window(start, end))
+    at = pin(request.now, zone) if request.at in (None, "latest") else parse_moment(request.at, zone)
+    if monitor.period:
+        window = last_whole(before(at, str(monitor.delay or "0"), zone), monitor.period, zone)
+        if newest and (found := newest(monitor, window.end)):
+            window = window_of(found, monitor.period, zone)
+        return Slot(window.end, window)
+    if newest and (found := newest(monitor, at)):
+        if not monitor.span:
+            return Slot(pin(found, zone), None)
+        at = min(at, _just_after(found, monitor))
+    return Slot(at, Window(before(at, monitor.span, zone), at) if monitor.span else None)
+
+
+def _just_after(moment: datetime, monitor: Monitor) -> datetime:
+    """The end of the day, hour or second that holds `moment`, as suits the unit of the lookback."""
+    _, unit = split_duration(str(monitor.span))
+    if unit in ("s", "m"):
+        return pin(moment.replace(microsecond=0) + timedelta(seconds=1), monitor.zone)
+    return window_of(moment, "1h" if unit == "h" else "1d", monitor.zone).end

@@ -1,0 +1,126 @@
+"""A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from fieldhealth.errors import Code, ConfigError, SourceError, cause, suggest
+from fieldhealth.metrics import Need
+from fieldhealth.text import quoted
+
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to load; None for all. With `types_only`, a text file is typed from its first rows."""
+
+    names: Collection[str] | None
+    types_only: bool = False
+
+    def among(self, names: Sequence[str]) -> list[int]:
+        """Their positions. If none is there, the first column stands in, so that the rows can be counted."""
+        folded = set(map(fold, self.names or ()))
+        found = [index for index, name in enumerate(names) if self.names is None or fold(name) in folded]
+        return found or [0][: len(names)]
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    dtype: pl.DataType
+
+
+@dataclass
+class Table:
+    """`frame` has the column `names[7]` as `c7`, and as `t7` its text as written, if a file gave it a type."""
+
+    name: str
+    names: list[str]
+    frame: pl.DataFrame | pl.LazyFrame
+    notes: list[str] = field(default_factory=list)
+    path: str = ""
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        return self.frame.collect_schema()
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            positions.setdefault(fold(name), []).append(index)
+        return positions
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._positions
+
+    def column(self, name: str, need: Need = "any") -> Column:
+        """By its exact name, else by the one name that differs only in case or surrounding spaces."""
+        alike = self._positions.get(fold(name), [])
+        found = [index for index in alike if self.names[index] == name] or alike
+        if not found:
+            hint = suggest(name, self.names, "columns")
+            raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
+        if len(found) > 1:
+            message = f"{quoted(name)} could be {' or '.join(quoted(self.names[index]) for index in found)}"
+            raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
+        key = f"t{found[0]}" if need == "text" and f"t{found[0]}" in self.schema else f"c{found[0]}"
+        column = Column(key, self.schema[key])
+        if wanted := _unmet(need, column.dtype):
+            raise self.wrong_type(name, wanted, self._no_number(key) if is_text(column.dtype) else "")
+        return column
+
+    def wrong_type(self, name: str, wanted: str, hint: str) -> ConfigError:
+        dtype = self.column(name).dtype
+        held = "text" if is_text(dtype) else str(dtype.base_type())
+        message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
+        return ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
+
+    def _no_number(self, key: str) -> str:
+        text = pl.col(key).cast(pl.String).str.strip_chars()
+        reasons = {
+            "is no number": text.cast(pl.Float64, strict=False).is_null(),
+            "has a leading zero or too many digits": text.str.contains(r"^[+-]?(0[0-9]+|[0-9]{20,})$"),
+            "is stored as text": pl.lit(True),
+        }
+        with self.reading():
+            for reason, odd in reasons.items():
+                values = self.frame.lazy().filter(odd & text.is_not_null()).select(key).head(1).collect()
+                if values.height:
+                    return f"The value {quoted(values.item())} {reason}."
+        return ""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except POLARS_ERRORS as error:
+            raise unreadable(self.path or self.name, error) from error
+
+
+def unreadable(what: str, error: BaseException) -> SourceError:
+    return SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{cause(error)}.")
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def _unmet(need: Need, dtype: pl.DataType) -> str | None:
+    if dtype == pl.Null:
+        return None
+    if need == "number" and not dtype.is_numeric():
+        return "numbers"
+    if need == "text" and not is_text(dtype):
+        return "text"
+    if need == "group" and dtype.is_nested():
+        return "single values to group by"
+    return "values that can be compared" if need in ("key", "group") and dtype == pl.Object else None

@@ -1,0 +1,136 @@
+"""Users' SQL: one read-only statement, run by a DuckDB that can reach nothing but the frames it is given."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from fieldhealth.errors import Code, SourceError, cause
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """What a statement names. `columns` is None if it can use columns without naming them, as `*` does."""
+
+    columns: frozenset[str] | None
+    tables: frozenset[str]
+    subquery: bool
+
+
+# Gives the tables that a statement names, with the columns that it names.
+Catalog = Callable[[Mentions], dict[str, pl.DataFrame]]
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    import duckdb
+
+    try:
+        yield
+    except duckdb.Error as error:
+        advice = [
+            line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))
+        ]
+        raise SourceError.of(Code.SQL, f"{what} failed", " ".join([f"{cause(error)}.", *advice])) from error
+
+
+def connect(zone: str = "UTC") -> "DuckDBPyConnection":
+    import duckdb
+
+    connection = duckdb.connect(config=_SETTINGS)
+    connection.execute("SET GLOBAL TimeZone = ?", [zone])
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return connection
+
+
+@lru_cache(maxsize=1024)
+def expression(text: str, what: str) -> Mentions:
+    """Check that `text` is a single expression, so that it stays one between parentheses."""
+    import duckdb
+
+    with explained(what):
+        duckdb.SQLExpression(text)
+    return select(f"SELECT {enclosed(text)}", what)
+
+
+def enclosed(text: str) -> str:
+    return f"(\n{text}\n)"  # The line ends close a trailing comment.
+
+
+def select(text: str, what: str) -> Mentions:
+    """Check that `text` is a single SELECT."""
+    with explained(what), connect() as connection:
+        kinds = [statement.type.name for statement in connection.extract_statements(text)]
+        [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
+    if kinds != ["SELECT"]:
+        raise SourceError.of(Code.SQL, f"{what} is not a single SELECT", "SQL can only read.")
+    nodes: list[dict[str, Any]] = []
+    json.loads(serialized, object_hook=lambda node: nodes.append(node))
+    every = any(
+        node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+        or node.get("ref_type") == "NATURAL"
+        or node.get("column_name_alias")
+        or node.get("type") in ("SHOW_REF", "PIVOT")
+        for node in nodes
+    )
+    names = {
+        name for node in nodes for key in ("column_names", "using_columns") for name in node.get(key, ())
+    }
+    tables = {node["table_name"] for node in nodes if node.get("type") == "BASE_TABLE"}
+    subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
+    return Mentions(None if every else frozenset(names), frozenset(tables), subquery)
+
+
+def query(text: str, catalog: Catalog) -> list[dict[str, Any]]:
+    frames = catalog(select(text, "the query"))
+    with explained("the query"), connect() as connection:
+        register(connection, frames)
+        relation = connection.sql(text)
+        # A relation makes repeated names distinct when it is selected from.
+        relation = relation if len(set(relation.columns)) == len(relation.columns) else relation.select("*")
+        return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def register(connection: "DuckDBPyConnection", frames: Mapping[str, pl.DataFrame]) -> None:
+    for number, (name, frame) in enumerate(frames.items()):
+        # DuckDB imports neither 128-bit integers nor columns of the null type.
+        sent = {f"c{index}": _importable(column) for index, column in enumerate(frame)}
+        connection.register(f"__frame{number}", _Stream(pl.DataFrame(sent)))
+        columns = ", ".join(
+            f"{'NULL' if column.dtype == pl.Null else key} AS {identifier(column.name or key)}"
+            for key, column in zip(sent, frame, strict=True)
+        )
+        connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS SELECT {columns} FROM __frame{number}")
+
+
+def _importable(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.Int128, pl.UInt128):
+        return column.cast(pl.Decimal(38, 0))
+    if column.dtype in (pl.Null, pl.Float16):
+        return column.cast(pl.Float32)
+    return column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
+
+
+class _Stream:
+    """DuckDB would import pyarrow for a Polars frame, but reads any other Arrow stream by itself."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.__arrow_c_stream__ = frame.__arrow_c_stream__

@@ -1,0 +1,77 @@
+"""Open the store's file: make it, bring its format up to date, and run one transaction on it."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from fieldhealth.errors import Code, StoreError, cause
+
+APPLICATION_ID = 0x46484C54  # "FHLT"
+WAIT_SECONDS = 60
+# The script at index n takes a store from format n to format n + 1.
+MIGRATIONS = [Path(__file__).with_name("schema.sql")]
+
+
+@contextmanager
+def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, bool]]:
+    """Yield a connection, and whether the store is new. Reading a store that does not exist makes none.
+
+    The connection is closed each time, which folds the log back in: the one file is then all there is to copy.
+    """
+    try:
+        if write:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        target = path if write or (path.exists() and path.stat().st_size) else ":memory:"
+        with closing(sqlite3.connect(target, timeout=WAIT_SECONDS, isolation_level=None)) as connection:
+            if _format(connection, path) == 0:
+                _use_wal(connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            # A plain BEGIN that reads and then writes fails at once if another process wrote in between.
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            found = _format(connection, path)
+            _migrate(connection, found)
+            yield connection, found == 0
+            connection.execute("COMMIT" if write else "ROLLBACK")
+    except (sqlite3.Error, OSError) as error:
+        hint = f"{cause(error).capitalize()}. It must be a fieldhealth store on a local disk that can be written."
+        raise StoreError.of(Code.STORE, f"cannot use the store {path}", hint) from error
+
+
+def _format(connection: sqlite3.Connection, path: Path) -> int:
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and tables:
+        raise StoreError.of(Code.STORE_FORMAT, f"{path} is another program's database", "Name another file.")
+    if version > len(MIGRATIONS):
+        message = f"the store {path} has format {version}, newer than this release's {len(MIGRATIONS)}"
+        raise StoreError.of(Code.STORE_FORMAT, message, "Upgrade fieldhealth.")
+    return int(version)
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait for the lock that this needs, so two first runs would trip over each other.
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
+
+
+def _migrate(connection: sqlite3.Connection, found: int) -> None:
+    for version, script in enumerate(MIGRATIONS[found:], found + 1):
+        statement = ""
+        for line in script.read_text(encoding="utf-8").splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):  # executescript would end the transaction.
+                connection.execute(statement)
+                statement = ""
+        connection.execute(f"PRAGMA user_version = {version}")
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -1,0 +1,101 @@
+-- Times are ISO 8601 text. A point is the time that a scan is filed under, in microseconds since 1970.
+-- A number column has no type: it holds an integer, a float, or as text a number that is too long for either.
+
+CREATE TABLE scans (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    started_at TEXT NOT NULL,
+    seconds REAL NOT NULL,
+    status TEXT NOT NULL,
+    backfill INTEGER NOT NULL
+);
+
+CREATE TABLE monitors (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    name TEXT NOT NULL,
+    project TEXT, -- The project file, relative to the store; null for a script's monitor or a retired one.
+    series TEXT NOT NULL,
+    UNIQUE (table_name, name)
+);
+
+CREATE TABLE groups (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    identity TEXT NOT NULL,
+    label TEXT, -- JSON
+    UNIQUE (table_name, identity)
+);
+INSERT INTO groups VALUES (0, '', '{}', NULL); -- The whole table.
+
+-- One measure of one monitor in one scan. series, slice and clock are digests, so that no filter is stored.
+CREATE TABLE readings (
+    id INTEGER PRIMARY KEY,
+    scan_id INTEGER NOT NULL REFERENCES scans,
+    monitor_id INTEGER NOT NULL REFERENCES monitors,
+    series TEXT NOT NULL,
+    slice TEXT NOT NULL,
+    clock TEXT NOT NULL,
+    point INTEGER NOT NULL,
+    broken INTEGER NOT NULL,
+    at TEXT NOT NULL,
+    window_start TEXT,
+    window_end TEXT,
+    test TEXT NOT NULL,
+    column_name TEXT NOT NULL,
+    metric TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    level TEXT NOT NULL,
+    dimension TEXT NOT NULL
+);
+CREATE INDEX readings_by_series ON readings (series, point);
+CREATE INDEX readings_by_clock ON readings (clock, point);
+CREATE INDEX readings_by_monitor ON readings (monitor_id, point);
+
+CREATE TABLE results (
+    reading_id INTEGER NOT NULL REFERENCES readings,
+    group_id INTEGER NOT NULL REFERENCES groups,
+    status TEXT NOT NULL,
+    value,
+    lower,
+    upper,
+    row_count INTEGER,
+    failing INTEGER,
+    incident_id INTEGER REFERENCES incidents,
+    message TEXT, -- Null for a result that passed or is learning.
+    PRIMARY KEY (reading_id, group_id)
+) WITHOUT ROWID;
+
+CREATE TABLE incidents (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    monitor_id INTEGER REFERENCES monitors, -- Null when the table as a whole has no rows.
+    group_id INTEGER NOT NULL REFERENCES groups,
+    status TEXT NOT NULL,
+    level TEXT NOT NULL,
+    cause TEXT NOT NULL, -- failed or no_data
+    message TEXT NOT NULL,
+    occurrences INTEGER NOT NULL,
+    series TEXT NOT NULL, -- The clock, for a table's incident.
+    first_point INTEGER NOT NULL,
+    last_point INTEGER NOT NULL,
+    normal_lower REAL, -- The band before the fault, where bands move.
+    normal_upper REAL,
+    level_shift INTEGER NOT NULL DEFAULT 0,
+    opened_at TEXT NOT NULL,
+    last_seen_at TEXT NOT NULL,
+    resolved_at TEXT,
+    resolution TEXT
+);
+CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id)
+    WHERE status != 'resolved';
+
+CREATE TABLE incident_events (
+    id INTEGER PRIMARY KEY,
+    incident_id INTEGER NOT NULL REFERENCES incidents,
+    time TEXT NOT NULL,
+    author TEXT NOT NULL,
+    event TEXT NOT NULL,
+    detail TEXT NOT NULL
+);
+CREATE INDEX events_by_incident ON incident_events (incident_id);

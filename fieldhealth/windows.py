@@ -1,0 +1,152 @@
+"""Time: durations, schedules, and the half-open windows that they cut."""
+
+import re
+from bisect import bisect_right
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from fieldhealth.errors import Code, ConfigError, suggest
+from fieldhealth.models import Model
+from fieldhealth.text import quoted
+
+Period = Literal["1h", "3h", "6h", "12h", "1d", "1w", "1mo"]
+Moment = datetime | date | str
+
+TICK = timedelta(microseconds=1)
+NAMED_PERIODS: dict[str, Period] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
+_CENTURY = 36_525 * 86_400
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggest(name, sorted(available_timezones()), "zones")
+        hint = hint if hint.startswith("Did") else "Use a name such as Europe/Berlin or UTC."
+        raise ConfigError.of(Code.VALUE, f"unknown time zone {quoted(name)}", hint) from None
+    return name
+
+
+def split_duration(text: str) -> tuple[int, str]:
+    found = re.fullmatch(r"([0-9]{1,10}) ?(mo|[smhdw])", "0s" if text == "0" else text.strip().lower())
+    if not found or int(found[1]) * _SECONDS[found[2]] > _CENTURY:
+        hint = "Write a whole number and one of s, m, h, d, w or mo, such as 90m or 7d, up to 100 years."
+        raise ConfigError.of(Code.VALUE, f"{quoted(text)} is no duration", hint)
+    return int(found[1]), found[2]
+
+
+ZoneName = Annotated[str, AfterValidator(_zone)]
+Duration = Annotated[
+    str,
+    AfterValidator(lambda text: "{}{}".format(*split_duration(text))),
+    BeforeValidator(
+        lambda value: f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value,
+        json_schema_input_type=str | Literal[0],
+    ),
+]
+
+
+class Schedule(Model):
+    """A calendar period. `at` and `on` say when a scan is due; they do not move the window."""
+
+    every: Period = Field(description="The length of a window.")
+    at: str | None = Field(default=None, description="The time of day at which a scan is due, such as 06:00.")
+    on: int | str | None = Field(
+        default=None, description="A weekday for 1w; a day of the month or last for 1mo."
+    )
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.at is not None and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", self.at):
+            raise ConfigError.of(Code.VALUE, f"{quoted(self.at)} is no time of day", "Write 06:00.", ("at",))
+        days = {
+            "1w": [*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS)],
+            "1mo": [*map(str, range(1, 32)), "last"],
+        }
+        if self.on is not None and str(self.on).lower() not in days.get(self.every, ()):
+            hint = "Give a weekday's name with every: 1w, and 1 to 31 or last with every: 1mo."
+            raise ConfigError.of(Code.VALUE, f"on: {self.on} does not fit every: {self.every}", hint, ("on",))
+        return self
+
+
+@dataclass(frozen=True)
+class Window:
+    """From `start` up to, but without, `end`."""
+
+    start: datetime
+    end: datetime
+
+    def to_dict(self) -> dict[str, str]:
+        return {"start": self.start.isoformat(), "end": self.end.isoformat()}
+
+
+def pin(moment: datetime, zone: ZoneInfo) -> datetime:
+    """The moment at its fixed offset in `zone`, which is also the zone of a naive one.
+
+    Python compares and subtracts datetimes of one zone by their wall clock, which is wrong across a clock
+    change. With a fixed offset it goes by the instant.
+    """
+    local = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC).astimezone(zone)
+    return local.replace(tzinfo=timezone(local.utcoffset() or timedelta()), fold=0)
+
+
+def wall(moment: datetime, zone: ZoneInfo) -> datetime:
+    """The naive time at which `moment` cuts a column of local times.
+
+    It is read an instant early, so that a repeated local time counts as its first occurrence and a skipped
+    one still falls in a window.
+    """
+    return (moment - TICK).astimezone(zone).replace(tzinfo=None, fold=0) + TICK
+
+
+def parse_moment(value: Any, zone: ZoneInfo) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value.strip())
+        if 1000 <= moment.year < 9000:
+            return pin(moment, zone)
+    except (ValueError, AttributeError):
+        pass
+    hint = "Write 2026-03-01, 2026-03-01T06:00 or 2026-03-01T06:00+01:00."
+    raise ConfigError.of(Code.VALUE, f"{quoted(value)} is no date or time", hint)
+
+
+def before(moment: datetime, duration: str, zone: ZoneInfo) -> datetime:
+    """Days, weeks and months go by the calendar; shorter units by the clock."""
+    number, unit = split_duration(duration)
+    if unit in ("s", "m", "h"):
+        return pin(moment - timedelta(seconds=number * _SECONDS[unit]), zone)
+    return pin(_shift(pin(moment, zone).replace(tzinfo=None), -number, unit), zone)
+
+
+def window_of(moment: datetime, period: Period, zone: ZoneInfo) -> Window:
+    """The calendar period that holds `moment`."""
+    number, unit = split_duration(period)
+    local = moment.astimezone(zone)
+    day = local.date() - timedelta({"w": local.weekday(), "mo": local.day - 1}.get(unit, 0))
+    first = datetime.combine(day, time(local.hour // number * number if unit == "h" else 0))
+    marks = [_shift(first, step * number, unit) for step in range(-2, 4)]
+    edges = {pin(mark, zone) for mark in marks}
+    if period == "1h":  # An hour that the clock goes through twice is two windows.
+        edges |= {max(pin(mark, zone), pin(mark.replace(fold=1), zone)) for mark in marks}
+    ordered = sorted(edges)
+    after = bisect_right(ordered, moment)
+    return Window(ordered[after - 1], ordered[after])
+
+
+def last_whole(moment: datetime, period: Period, zone: ZoneInfo) -> Window:
+    """The last calendar period that had ended by `moment`."""
+    return window_of(window_of(moment, period, zone).start - TICK, period, zone)
+
+
+def _shift(local: datetime, number: int, unit: str) -> datetime:
+    if unit != "mo":
+        return local + timedelta(seconds=number * _SECONDS[unit])
+    year, month = divmod(local.year * 12 + local.month - 1 + number, 12)
+    return local.replace(year=year, month=month + 1, day=min(local.day, monthrange(year, month + 1)[1]))
