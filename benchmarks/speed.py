@@ -67,9 +67,7 @@ def write(rows: int, path: Path) -> None:
 
 def peak_gigabytes(path: Path, ours: bool) -> float:
     project(path).run() if ours else by_hand(pl.scan_parquet(path))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e9 / 1024
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def apart(function: Callable, *arguments: object) -> object:
@@ -115,10 +113,7 @@ def main(rows: int, rounds: int, folder: Path) -> None:
     print("\nOther doors, against the plain query through the same door")
     pandas = frame.to_pandas()
     loaded = project(large)
-    show(
-        "pandas",
-        *race(lambda: loaded.run(data=pandas), lambda: by_hand(pl.from_pandas(pandas).lazy()), rounds),
-    )
+    show("pandas", *race(lambda: loaded.run(data=pandas), lambda: by_hand(pl.from_pandas(pandas).lazy()), rounds))
     arrow = frame.to_arrow()
     show("Arrow", *race(lambda: loaded.run(data=arrow), lambda: by_hand(pl.DataFrame(arrow).lazy()), rounds))
     text = folder / "tenth.csv"
@@ -133,9 +128,7 @@ def main(rows: int, rounds: int, folder: Path) -> None:
 
 def python(arguments: list) -> Callable:
     def call() -> None:
-        done = subprocess.run(
-            [sys.executable, *arguments], cwd=MONITORS.parent, capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, *arguments], cwd=MONITORS.parent, capture_output=True, text=True)
         assert done.returncode < 2 and "Traceback" not in done.stderr, done.stderr
 
     return call

@@ -14,15 +14,7 @@ from fieldhealth.checks import (
     Unique,
     Uuid,
 )
-from fieldhealth.errors import (
-    ConfigError,
-    DataFailed,
-    FieldhealthError,
-    Problem,
-    ScanError,
-    SourceError,
-    StoreError,
-)
+from fieldhealth.errors import ConfigError, DataFailed, FieldhealthError, Problem, ScanError, SourceError, StoreError
 from fieldhealth.project import Project
 from fieldhealth.report import Report
 from fieldhealth.results import Result

@@ -17,9 +17,7 @@ ROWS_A_DAY = 2_000
 
 _HERE = Path(__file__).parent
 # The wheel holds the checkout's checks/ as ready_made/.
-_MONITORS = (
-    _HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.parent / "checks"
-) / "orders.yaml"
+_MONITORS = (_HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.parent / "checks") / "orders.yaml"
 
 
 def run_demo(folder: Path) -> tuple[Project, Report]:
@@ -29,9 +27,7 @@ def run_demo(folder: Path) -> tuple[Project, Report]:
     try:
         if folder.exists() and any(folder.iterdir()):
             if not (folder / ".demo").exists():
-                raise ConfigError.of(
-                    Code.CONFLICT, f"{folder} already holds other files", "Name a new folder."
-                )
+                raise ConfigError.of(Code.CONFLICT, f"{folder} already holds other files", "Name a new folder.")
             project = Project.load(file)
             return project, project.run(at="latest")
         data.parent.mkdir(parents=True)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fieldhealth.results import Reading, Result, Status
+from fieldhealth.results import LEARNING, STATUSES, Reading
 from fieldhealth.text import count, figure, plain, printable
+from fieldhealth.thresholds import Values
 from fieldhealth.windows import Window
 
 if TYPE_CHECKING:
@@ -22,29 +23,24 @@ _WEB_COLOURS = {"error": "#b83dba", "failed": "#d93025", "no_data": "#b07500", "
 
 @dataclass(frozen=True)
 class Line:
-    status: Status
+    status: str
     monitor: str
     message: str
 
 
 def sections(readings: Iterable[Reading]) -> dict[str, list[Line]]:
     """The lines under each heading, which is a table and a window."""
-    found: dict[str, list[Line]] = {}
+    headed: dict[str, list[Reading]] = {}
     for reading in readings:
         heading = f"{reading.table}, {window_text(reading.window)}" if reading.window else reading.table
-        found.setdefault(heading, []).extend(_lines(reading))
-    ordered = {
-        heading: sorted(_merged(lines), key=lambda line: line.status) for heading, lines in found.items()
-    }
-    return dict(sorted(ordered.items(), key=lambda section: section[1][0].status))
+        headed.setdefault(heading, []).append(reading)
+    found = {heading: sorted(_section(members), key=_urgency) for heading, members in headed.items()}
+    return dict(sorted(found.items(), key=lambda section: _urgency(section[1][0])))
 
 
 def summary(readings: Sequence[Reading]) -> str:
-    totals = sum(
-        (np.bincount(reading.status, minlength=len(Status)) for reading in readings),
-        np.zeros(len(Status), int),
-    )
-    return ", ".join(f"{totals[status]:,} {status.name}" for status in Status if totals[status])
+    totals = np.bincount(np.concatenate([reading.status for reading in readings]))
+    return ", ".join(f"{total:,} {name}" for name, total in zip(STATUSES, totals, strict=False) if total)
 
 
 def group_text(group: dict[str, Any] | None) -> str:
@@ -59,74 +55,56 @@ def window_text(window: Window) -> str:
     if start.time() == end.time() == time():
         last = end.date() - timedelta(1)
         return str(last) if last == start.date() else f"{start.date()} to {last}"
-    return (
-        f"{start:%Y-%m-%d %H:%M} to {end:%H:%M}"
-        if start.date() == end.date()
-        else f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
-    )
+    return f"{start:%Y-%m-%d %H:%M} to {end:{'%H:%M' if start.date() == end.date() else '%Y-%m-%d %H:%M'}}"
+
+
+def _urgency(line: Line) -> int:
+    return STATUSES.index(line.status)
+
+
+def _section(readings: Sequence[Reading]) -> Iterator[Line]:
+    """A table that is empty or cannot be read says so once, not once for each monitor."""
+    shared: dict[tuple[str, str], dict[str, None]] = {}
+    for reading in readings:
+        for line in _lines(reading):
+            if reading.groups.columns or reading.judged[0]:
+                yield line
+            else:
+                shared.setdefault((line.status, line.message), {})[line.monitor] = None
+    for (status, message), names in shared.items():
+        yield Line(status, next(iter(names)) if len(names) == 1 else count(len(names), "monitor"), message)
 
 
 def _lines(reading: Reading) -> Iterator[Line]:
-    title = reading.monitor.title
-    if len(reading.groups) == 1:
-        yield from map(_line, reading.results())
-        return
-    for status in Status:
-        indices = np.flatnonzero(reading.status == status)
-        listed = _worst_first(reading, indices)[:GROUPS_SHOWN] if status <= Status.no_data else indices[:0]
-        yield from map(_line, reading.results(listed.tolist()))
-        if rest := len(indices) - len(listed):
-            text = count(rest, "more group" if len(listed) else "group")
-            yield Line(
-                status, title, f"{text}, {_spread(reading, indices)}" if status > Status.no_data else text
-            )
+    for code in np.unique(reading.status).tolist():
+        status, title, indices = STATUSES[code], reading.monitor.title, np.flatnonzero(reading.status == code)
+        if code >= LEARNING:
+            groups = f" in {count(len(indices), 'group')}" if reading.groups.columns else ""
+            yield Line(status, title, f"{_spread(reading, indices)}{groups}")
+            continue
+        for result in reading.results(_worst_first(reading, indices)[:GROUPS_SHOWN].tolist()):
+            group = f"{group_text(result.group)}: " if result.group else ""
+            incident = f" (incident {result.incident})" if result.incident else ""
+            yield Line(status, title, f"{group}{result.message}{incident}")
+        if len(indices) > GROUPS_SHOWN:
+            yield Line(status, title, f"and {count(len(indices) - GROUPS_SHOWN, 'more group')}")
 
 
-def _line(result: Result) -> Line:
-    message = f"{group_text(result.group)}: {result.message}" if result.group else result.message
-    if result.incident:
-        message += f" (incident {result.incident})"
-    return Line(Status[result.status], result.monitor, message)
-
-
-def _merged(lines: list[Line]) -> list[Line]:
-    """A table that is empty or cannot be read says so once, not once for each monitor."""
-    alike: dict[tuple[Status, str], dict[str, None]] = {}
-    for line in lines:
-        whole = line.status in (Status.error, Status.no_data) and not line.message[0].isdigit()
-        alike.setdefault((line.status, line.message if whole else f"{line.monitor}\0{line.message}"), {})[
-            line.monitor
-        ] = None
-    return [
-        Line(
-            status,
-            next(iter(names)) if len(names) == 1 else count(len(names), "monitor"),
-            key.rpartition("\0")[2],
-        )
-        for (status, key), names in alike.items()
-    ]
-
-
-def _worst_first(reading: Reading, indices: Any) -> Any:
-    if not len(indices):
-        return indices
-    values = reading.values.astype(float)
-    lower, upper = (
-        np.nan if edge is None else np.asarray(edge, float)
-        for edge in (reading.band.lower, reading.band.upper)
-    )
-    beyond = np.where(reading.judged, np.fmax(lower - values, values - upper), reading.fails)
+def _worst_first(reading: Reading, indices: Values) -> Values:
+    values, edges = reading.values.astype(float), (reading.band.lower, reading.band.upper)
+    lower, upper = (np.asarray(np.nan if edge is None else edge, float) for edge in edges)
+    with np.errstate(all="ignore"):
+        beyond = np.where(reading.judged, np.fmax(lower - values, values - upper), reading.fails)
     return indices[np.argsort(-beyond[indices], kind="stable")]
 
 
-def _spread(reading: Reading, indices: Any) -> str:
-    values = reading.values[indices]
+def _spread(reading: Reading, indices: Values) -> str:
+    values, measure = reading.values[indices], reading.measure
     ends = reading.results([indices[values.argmin()], indices[values.argmax()]])
-    unit = "%" if reading.measure.threshold.mode == "percentage" else ""
-    shown = dict.fromkeys(
-        f"{figure(end.value, (end.lower, end.upper))}{unit}" for end in ends if end.value is not None
-    )
-    return f"{reading.measure.name} {' to '.join(shown)}"
+    shown = (f"{figure(end.value or 0, (end.lower, end.upper))}{measure.unit}" for end in ends)
+    name = measure.name.removesuffix("_count").removesuffix("_percent").replace("_", " ")
+    numbers = " to ".join(dict.fromkeys(shown))
+    return f"{name} {numbers}" if name == measure.name.replace("_", " ") else f"{numbers} {name}"
 
 
 def terminal(readings: Sequence[Reading]) -> "RenderableType":
@@ -138,10 +116,10 @@ def terminal(readings: Sequence[Reading]) -> "RenderableType":
     for heading, lines in sections(readings).items():
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
         table.add_column(no_wrap=True)
-        table.add_column(max_width=26, overflow="fold")
+        table.add_column(max_width=30, overflow="fold")
         table.add_column(overflow="fold")
         for line in lines:
-            status = Text(line.status.name, COLOURS[line.status.name])
+            status = Text(line.status, COLOURS[line.status])
             table.add_row(status, Text(printable(line.monitor)), Text(printable(line.message)))
         parts += [Text(printable(heading), "bold"), table, Text()]
     return Group(*parts, Text(summary(readings), "bold"))
@@ -153,12 +131,10 @@ def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:
     for heading, lines in sections(readings).items():
         rows.append(f'<tr><th colspan="3" {left}>{escape(heading)}</th></tr>')
         for line in lines:
-            status = (
-                f'<b style="color:{_WEB_COLOURS.get(line.status.name, "inherit")}">{line.status.name}</b>'
-            )
+            status = f'<b style="color:{_WEB_COLOURS.get(line.status, "inherit")}">{line.status}</b>'
             cells = (status, f"<code>{escape(line.monitor)}</code>", escape(line.message))
             rows.append(f"<tr>{''.join(f'<td {left}>{cell}</td>' for cell in cells)}</tr>")
+    body = f"<p><b>{summary(readings)}</b></p><table>{''.join(rows)}</table>"
     footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
     # Without these classes, a notebook would typeset what stands between two dollar signs.
-    classes = "tex2jax_ignore mathjax_ignore"
-    return f'<div class="{classes}"><p><b>{summary(readings)}</b></p><table>{"".join(rows)}</table>{footer}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}{footer}</div>'

@@ -2,20 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from fieldhealth.checks import rank
-from fieldhealth.results import Reading, Result, Status
+from fieldhealth.results import Reading, Result
 from fieldhealth.store import Filing, Ledger
 
 AUTHOR = "fieldhealth"
 
 
-@dataclass(frozen=True)
-class _Unresolved:
+class _Unresolved(NamedTuple):
     id: int
     cause: str
     series: str
@@ -29,36 +25,28 @@ class Tracker:
     """Applies one scan to its table's incidents."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.connection = ledger, ledger.connection
-        self.unresolved: dict[int | None, dict[int, _Unresolved]] = {}
-        for monitor_id, group_id, *rest in self.connection.execute(
-            """SELECT monitor_id, group_id, id, cause, series, last_point, normal_lower, normal_upper, level_shift
-               FROM incidents WHERE status != 'resolved' AND table_name = ?""",
-            [ledger.table],
-        ):
-            self.unresolved.setdefault(monitor_id, {})[group_id] = _Unresolved(*rest)
+        self.ledger = ledger
+        self.unresolved = _unresolved(ledger, ledger.table)
 
     def monitor(self, monitor_id: int, filing: Filing, readings: Sequence[Reading]) -> None:
         """A monitor has one incident for each group, however many of its measures fail."""
-        unresolved = self.unresolved.get(monitor_id, {})
-        if not unresolved and not any(reading.fails.any() for reading in readings):
+        unresolved, first = self.unresolved.get(monitor_id, {}), readings[0]
+        failures = [reading.fails.nonzero()[0].tolist() for reading in readings]
+        if not unresolved and not any(failures):
             return
-        first = readings[0]
         ids = self.ledger.group_ids(first.groups, create=True)
         failed: dict[int, int] = {}
-        for reading in readings:
-            indices = np.flatnonzero(reading.fails).tolist()
+        for reading, indices in zip(readings, failures, strict=True):
+            moving = reading.measure.threshold.depth > 0
             for index, result in zip(indices, reading.results(indices), strict=True):
                 if index not in failed:
-                    moving = reading.measure.threshold.depth > 0
                     failed[index] = self._fail(monitor_id, ids[index], filing, result, moving)
                 reading.incidents[index] = failed[index]
-        judged = first.judged
-        for index, group_id in enumerate(ids):
-            if group_id in unresolved and index not in failed and judged[index]:
-                self._recover(unresolved[group_id], filing, first, index)
-        if first.groups.columns and 0 in unresolved and unresolved[0].cause == "no_data" and judged.any():
-            self._resolve(unresolved[0].id, "recovered", "there are rows again")
+        fine = [at for at, group in enumerate(ids) if group in unresolved and at not in failed and first.judged[at]]
+        for index, result in zip(fine, first.results(fine), strict=True):
+            self._recover(unresolved[ids[index]], filing, result)
+        if first.groups.columns and 0 in unresolved and unresolved[0].cause == "no_data":
+            _resolve(self.ledger, unresolved[0].id, "recovered", "there are rows again")
 
     def table(self, empty: Sequence[tuple[Filing, Reading]], clocks_with_rows: set[str], whole: bool) -> None:
         """All the monitors that found no rows share one incident, at their highest level."""
@@ -68,103 +56,99 @@ class Tracker:
             incident = self._fail(None, 0, filing, next(reading.results()), moving=False)
             for _, reading in empty:
                 reading.incidents[0] = incident
-        elif unresolved and (unresolved.series in clocks_with_rows or (whole and clocks_with_rows)):
-            self._resolve(unresolved.id, "recovered", "there are rows again")
+        elif unresolved and (whole or unresolved.series in clocks_with_rows):
+            _resolve(self.ledger, unresolved.id, "recovered", "there are rows again")
 
-    def reconcile(self, project: str, series: Mapping[str, Mapping[str, str]], retire: bool) -> None:
-        """Follow the monitors that a project has renamed, and retire those that it no longer has.
-
-        `series` has the series of each monitor of each table. A rename is unambiguous if exactly one name
-        went, and exactly one came, for the same series.
-        """
-        stored = self.connection.execute(
-            "SELECT id, table_name, name, series, project FROM monitors"
-        ).fetchall()
-        gone = [row for row in stored if row[4] == project and row[2] not in series.get(row[1], ())]
-        if not gone:
-            return
-        known = {(table, name) for _, table, name, *_ in stored}
-        departures = Counter(digest for _, _, _, digest, _ in gone)
-        for monitor_id, table, old_name, digest, _ in gone:
-            heirs = [
-                name
-                for name, same in series.get(table, {}).items()
-                if same == digest and (table, name) not in known
-            ]
-            query = (
-                "SELECT id FROM incidents WHERE status != 'resolved' AND table_name = ? AND monitor_id = ?"
-            )
-            incidents = [number for (number,) in self.connection.execute(query, [table, monitor_id])]
-            if len(heirs) == 1 and departures[digest] == 1:
-                self.connection.execute("UPDATE monitors SET name = ? WHERE id = ?", [heirs[0], monitor_id])
-                for incident in incidents:
-                    self._log(incident, "renamed", f"the monitor was {old_name}")
-            elif retire:
-                self.connection.execute("UPDATE monitors SET project = NULL WHERE id = ?", [monitor_id])
-                if table not in series:
-                    query = "SELECT id FROM incidents WHERE status != 'resolved' AND table_name = ? AND monitor_id IS NULL"
-                    incidents += [number for (number,) in self.connection.execute(query, [table])]
-                for incident in incidents:
-                    self._resolve(incident, "retired", "the monitor has left the project")
-
-    def _fail(
-        self, monitor_id: int | None, group_id: int, filing: Filing, result: Result, moving: bool
-    ) -> int:
-        known = self.unresolved.get(monitor_id, {}).get(group_id)
+    def _fail(self, monitor_id: int | None, group_id: int, filing: Filing, result: Result, moving: bool) -> int:
+        known, ledger = self.unresolved.get(monitor_id, {}).get(group_id), self.ledger
         series = filing.series if monitor_id else filing.clock
         normal: tuple[Any, Any] = (None, None)
         if known and known.series == series and known.normal_lower is not None:
             normal = (known.normal_lower, known.normal_upper)
         elif moving and result.status == "failed":
             normal = (result.lower, result.upper)
-        state = (result.level, result.status, result.message, series, filing.point, *normal, self.ledger.time)
+        state = (result.level, result.status, result.message, series, filing.point, *normal, ledger.time)
         if not known:
-            cursor = self.connection.execute(
-                """INSERT INTO incidents (level, cause, message, series, last_point, normal_lower, normal_upper,
-                       last_seen_at, table_name, monitor_id, group_id, first_point, opened_at, status, occurrences)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?5, ?8, 'open', 1)""",
-                (*state, self.ledger.table, monitor_id, group_id),
+            cursor = ledger.connection.execute(
+                """INSERT INTO incidents (
+                       level, cause, message, series, last_point, normal_lower, normal_upper, last_seen_at,
+                       table_name, monitor_id, group_id, first_point, opened_at, status, occurrences)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?5, ?8, 'open', 1)""",
+                (*state, ledger.table, monitor_id, group_id),
             )
-            self._log(cursor.lastrowid or 0, "opened", result.message)
-            return cursor.lastrowid or 0
+            assert cursor.lastrowid
+            _log(ledger, cursor.lastrowid, "opened", result.message)
+            return cursor.lastrowid
         again = known.last_point != filing.point
-        self.connection.execute(
-            """UPDATE incidents SET level = ?, cause = ?, message = ?, series = ?, last_point = ?, normal_lower = ?,
-                   normal_upper = ?, last_seen_at = iif(?9, ?8, last_seen_at), occurrences = occurrences + ?9,
-                   first_point = min(first_point, ?5)
+        ledger.connection.execute(
+            """UPDATE incidents SET level = ?1, cause = ?2, message = ?3, series = ?4, last_point = ?5,
+                   first_point = min(first_point, ?5), normal_lower = ?6, normal_upper = ?7,
+                   last_seen_at = iif(?9, ?8, last_seen_at), occurrences = occurrences + ?9
                WHERE id = ?10""",
             (*state, again, known.id),
         )
         if again:
-            self._log(known.id, "repeated", result.message)
+            _log(ledger, known.id, "repeated", result.message)
         return known.id
 
-    def _recover(self, incident: _Unresolved, filing: Filing, reading: Reading, index: int) -> None:
-        if reading.status[index] == Status.learning and incident.cause == "failed":
+    def _recover(self, incident: _Unresolved, filing: Filing, result: Result) -> None:
+        if result.status == "learning" and incident.cause == "failed":
             return
-        [result] = reading.results([index])
-        lower, upper = incident.normal_lower, incident.normal_upper
+        lower, upper, value = incident.normal_lower, incident.normal_upper, result.value or 0
         # A band that moves will follow a fault that lasts, so a pass alone proves no recovery.
-        if (
-            lower is None
-            or upper is None
-            or incident.series != filing.series
-            or lower <= reading.values[index] <= upper
-        ):
-            self._resolve(incident.id, "recovered", result.message)
+        if lower is None or upper is None or incident.series != filing.series or lower <= value <= upper:
+            _resolve(self.ledger, incident.id, "recovered", result.message)
         elif not incident.level_shift:
-            self.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
-            self._log(
-                incident.id, "level_shift", f"{result.message}, but it has not returned to its earlier level"
-            )
+            self.ledger.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
+            _log(self.ledger, incident.id, "level_shift", "it passes, but is not back at its earlier level")
 
-    def _resolve(self, incident: int, resolution: str, detail: str) -> None:
-        self.connection.execute(
-            "UPDATE incidents SET status = 'resolved', resolved_at = ?, resolution = ? WHERE id = ?",
-            [self.ledger.time, resolution, incident],
-        )
-        self._log(incident, "resolved", f"{resolution}: {detail}")
 
-    def _log(self, incident: int, event: str, detail: str) -> None:
-        values = [incident, self.ledger.time, AUTHOR, event, detail]
-        self.connection.execute("INSERT INTO incident_events VALUES (NULL, ?, ?, ?, ?, ?)", values)
+def reconcile(ledger: Ledger, project: str, series: Mapping[str, Mapping[str, str]], retire: bool) -> None:
+    """Follow the monitors that a project has renamed, and retire those that it no longer has.
+
+    `series` has the series of each monitor of each table. A rename is unambiguous if exactly one name went,
+    and exactly one came, for the same series.
+    """
+    execute = ledger.connection.execute
+    owned = execute("SELECT id, table_name, name, series FROM monitors WHERE project = ?", [project])
+    gone = [row for row in owned if row[2] not in series.get(row[1], ())]
+    departures = Counter(digest for *_, digest in gone)
+    for table in {row[1] for row in gone}:
+        known = {name for (name,) in execute("SELECT name FROM monitors WHERE table_name = ?", [table])}
+        arrivals = [(name, digest) for name, digest in series.get(table, {}).items() if name not in known]
+        unresolved = _unresolved(ledger, table)
+        for monitor_id, _, old_name, digest in (row for row in gone if row[1] == table):
+            heirs = [name for name, same in arrivals if same == digest]
+            incidents = list(unresolved.get(monitor_id, {}).values())
+            if len(heirs) == 1 and departures[digest] == 1:
+                execute("UPDATE monitors SET name = ? WHERE id = ?", [heirs[0], monitor_id])
+                for incident in incidents:
+                    _log(ledger, incident.id, "renamed", f"the monitor was {old_name}")
+            elif retire:
+                execute("UPDATE monitors SET project = NULL WHERE id = ?", [monitor_id])
+                incidents += () if table in series else unresolved.pop(None, {}).values()
+                for incident in incidents:
+                    _resolve(ledger, incident.id, "retired", "the monitor has left the project")
+
+
+def _unresolved(ledger: Ledger, table: str) -> dict[int | None, dict[int, _Unresolved]]:
+    """By monitor, which is None for the table's own, and by group."""
+    found: dict[int | None, dict[int, _Unresolved]] = {}
+    columns = ", ".join(_Unresolved._fields)
+    query = f"SELECT monitor_id, group_id, {columns} FROM incidents WHERE status != 'resolved' AND table_name = ?"
+    for monitor_id, group_id, *rest in ledger.connection.execute(query, [table]):
+        found.setdefault(monitor_id, {})[group_id] = _Unresolved(*rest)
+    return found
+
+
+def _resolve(ledger: Ledger, incident: int, resolution: str, detail: str) -> None:
+    ledger.connection.execute(
+        "UPDATE incidents SET status = 'resolved', resolved_at = ?, resolution = ? WHERE id = ?",
+        [ledger.time, resolution, incident],
+    )
+    _log(ledger, incident, "resolved", f"{resolution}: {detail}")
+
+
+def _log(ledger: Ledger, incident: int, event: str, detail: str) -> None:
+    values = [incident, ledger.time, AUTHOR, event, detail]
+    ledger.connection.execute("INSERT INTO incident_events VALUES (NULL, ?, ?, ?, ?, ?)", values)

@@ -5,7 +5,7 @@ from typing import Literal, assert_never
 
 from fieldhealth.patterns import Match
 
-Need = Literal["any", "key", "group", "number", "text"]
+Need = Literal["any", "key", "group", "number", "text", "time"]
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,7 @@ _EXPECTED = {
 class Model(BaseModel):
     """Frozen, strict about keys, and wrong at once: a bad setting raises `ConfigError` on construction."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
     if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.
 
@@ -41,9 +36,7 @@ class Model(BaseModel):
                 given = dict(zip(positional, values, strict=False))
                 if len(values) > len(positional) or given.keys() & settings.keys():
                     by_position = ", ".join(positional) or "nothing"
-                    raise TypeError(
-                        f"{type(self).__name__} takes {by_position} by position, the rest by name"
-                    )
+                    raise TypeError(f"{type(self).__name__} takes {by_position} by position, the rest by name")
                 settings |= given
             try:
                 super().__init__(**settings)
@@ -59,9 +52,7 @@ def text_or(model: type[Model]) -> Any:
         if isinstance(value, dict):
             return model(**value)
         if value is None or isinstance(value, list | tuple | bool):
-            raise ConfigError.of(
-                Code.VALUE, f"{_describe(value)} does not fit here", "Give text or a mapping."
-            )
+            raise ConfigError.of(Code.VALUE, f"{_describe(value)} does not fit here", "Give text or a mapping.")
         return value if isinstance(value, model) else str(value)
 
     return Annotated[str | model, BeforeValidator(choose)]

@@ -224,9 +224,7 @@ class _Parser:
 
     def character(self) -> str:
         digit = "[0-9a-fA-F]"
-        if code := self.take(
-            rf"\\(?:x\{{({digit}{{1,6}})\}}|x({digit}{{2}})|u({digit}{{4}})|U({digit}{{8}}))"
-        ):
+        if code := self.take(rf"\\(?:x\{{({digit}{{1,6}})\}}|x({digit}{{2}})|u({digit}{{4}})|U({digit}{{8}}))"):
             number = int(code[code.lastindex or 0], 16)
             if number > 0x10FFFF or 0xD800 <= number <= 0xDFFF:
                 self.fail(f"{code[0]}, which is no character", "Write the character itself.")

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from functools import cached_property
 
 import polars as pl
@@ -10,7 +9,7 @@ import polars as pl
 from fieldhealth import display
 from fieldhealth.checks import Level, rank
 from fieldhealth.errors import DataFailed, ScanError
-from fieldhealth.results import Reading, Result, Status
+from fieldhealth.results import FIELDS, STATUSES, Reading, Result
 from fieldhealth.text import plain, printable, to_json
 from fieldhealth.windows import Window
 
@@ -25,9 +24,7 @@ _TYPES: dict[str, pl.DataType | type[pl.DataType]] = {
 class Report:
     """The results of a run. Print it, iterate over its results, or act on `ok`."""
 
-    def __init__(
-        self, readings: Sequence[Reading], notes: Sequence[str] = (), fail_on: Level = "info"
-    ) -> None:
+    def __init__(self, readings: Sequence[Reading], notes: Sequence[str] = (), fail_on: Level = "info") -> None:
         self.readings, self.notes, self.fail_on = list(readings), list(notes), fail_on
 
     @cached_property
@@ -41,8 +38,7 @@ class Report:
             return "error"
         if self._failing("info"):
             return "failed"
-        best = max((reading.status.max() for reading in self.readings), default=Status.no_data)
-        return Status(best).name
+        return STATUSES[max(int(reading.status.max()) for reading in self.readings)]
 
     @property
     def exit_code(self) -> int:
@@ -55,22 +51,19 @@ class Report:
 
     def raise_for_failures(self, fail_on: Level | None = None) -> None:
         """Raise `ScanError` if a monitor could not run, else `DataFailed` for a failure at `fail_on` or above."""
-        for error, readings in (
-            (ScanError, self._broken),
-            (DataFailed, self._failing(fail_on or self.fail_on)),
-        ):
+        for error, readings in ((ScanError, self._broken), (DataFailed, self._failing(fail_on or self.fail_on))):
             if readings:
                 lines = (
                     printable(f"{heading}: {line.monitor}: {line.message}")
                     for heading, lines in display.sections(readings).items()
                     for line in lines
-                    if line.status <= Status.no_data
+                    if line.status not in ("passed", "learning")
                 )
                 raise error("\n".join([display.summary(self.readings), *lines]))
 
     def to_polars(self) -> pl.DataFrame:
         """One row a result. `group` is JSON text; `value` is a float, and `value_text` has all its digits."""
-        columns = {item.name: [getattr(result, item.name) for result in self] for item in fields(Result)}
+        columns = {name: [getattr(result, name) for result in self] for name in FIELDS}
         columns["value_text"] = [None if value is None else plain(value) for value in columns["value"]]
         columns["group"] = [group and to_json(group) for group in columns["group"]]
         for name in ("value", "lower", "upper"):
@@ -92,11 +85,7 @@ class Report:
 
     def _failing(self, level: Level) -> list[Reading]:
         floor = rank(level)
-        return [
-            reading
-            for reading in self.readings
-            if rank(reading.monitor.level) >= floor and reading.fails.any()
-        ]
+        return [reading for reading in self.readings if rank(reading.monitor.level) >= floor and reading.fails.any()]
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.results)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +14,9 @@ from fieldhealth.text import Number, count, figure
 from fieldhealth.thresholds import Band, Edge, Flags, Values
 from fieldhealth.windows import Window
 
-
-class Status(IntEnum):
-    """In the order in which a person wants to hear of them."""
-
-    error = 0
-    failed = 1
-    no_data = 2
-    learning = 3
-    passed = 4
+# In the order in which a person wants to hear of them. Plain numbers, since NumPy is slow with an enum.
+STATUSES = ("error", "failed", "no_data", "learning", "passed")
+ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +42,30 @@ class Result:
     message: str
 
     def to_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in _FIELDS}
+        values = {name: getattr(self, name) for name in FIELDS}
         return values | {"window": self.window and self.window.to_dict()}
 
 
-_FIELDS = [item.name for item in fields(Result)]
-_STATUS_NAMES = [status.name for status in Status]
+FIELDS = [item.name for item in fields(Result)]
+
+
+class Numbers(NamedTuple):
+    """Some groups of a reading, in Python's own types."""
+
+    status: list[str]
+    value: list[Any]
+    lower: list[Any]
+    upper: list[Any]
+    rows: list[Any]
+    failing: list[Any]
 
 
 @dataclass
 class Reading:
-    """One measure of one monitor, for all its groups. `fails` marks the results that fail the run."""
+    """One measure of one monitor, for all its groups.
+
+    `judged` marks the groups that have a value, and `fails` those that fail the run.
+    """
 
     table: str
     monitor: Monitor
@@ -67,65 +73,57 @@ class Reading:
     window: Window | None
     groups: Groups
     status: NDArray[np.int8]
+    judged: Flags
     fails: Flags
     values: Values
     rows: Values
-    failing: Values | None = None
-    band: Band = field(default_factory=lambda: Band(None, None))
+    failing: Values | None
+    band: Band
     problem: Problem | None = None
-    why_empty: str = ""
+    why_empty: str = "no rows in this group"
     incidents: dict[int, int] = field(default_factory=dict)
 
-    @property
-    def judged(self) -> Flags:
-        return (self.status != Status.no_data) & (self.status != Status.error)
+    def numbers(self, chosen: list[int] | slice = slice(None)) -> Numbers:
+        status = [STATUSES[code] for code in self.status[chosen].tolist()]
+        judged = self.judged[chosen].tolist()
 
-    def numbers(self, chosen: NDArray[np.intp] | slice = slice(None)) -> list[list[Any]]:
-        """The status, value, lower, upper, rows and failing of each chosen group, as Python's own types."""
-        status, judged = self.status[chosen].tolist(), self.judged[chosen]
-        nothing = [None] * len(status)
+        def listed(values: Edge, only_judged: bool = False) -> list[Any]:
+            if not isinstance(values, np.ndarray):
+                return [values] * len(status)
+            found = _python(values[chosen])
+            if only_judged and not all(judged):
+                return [value if known else None for value, known in zip(found, judged, strict=True)]
+            return found
 
-        def listed(edge: Edge, known: Flags | None) -> list[Any]:
-            return _python(edge[chosen], known) if isinstance(edge, np.ndarray) else [edge] * len(status)
-
-        return [
-            [_STATUS_NAMES[code] for code in status],
-            listed(self.values, judged),
-            listed(self.band.lower, None),
-            listed(self.band.upper, None),
-            nothing if self.problem else listed(self.rows, None),
-            listed(self.failing, judged),
-        ]
+        edges = listed(self.band.lower), listed(self.band.upper)
+        rows = listed(None if self.problem else self.rows)
+        return Numbers(status, listed(self.values, True), *edges, rows, listed(self.failing, True))
 
     def results(self, indices: Sequence[int] | None = None) -> Iterator[Result]:
-        chosen = np.arange(len(self.groups)) if indices is None else np.array(indices, np.intp)
-        monitor, measure = self.monitor, self.measure
-        about = (
-            self.table,
-            monitor.title,
-            monitor.test,
-            monitor.subject,
-            measure.name,
-            measure.threshold.mode,
-        )
-        for index, *numbers in zip(chosen.tolist(), *self.numbers(chosen), strict=True):
-            where = (monitor.level, self.groups.label(index), self.window)
-            yield Result(*about, *where, *numbers, self.incidents.get(index), self.message(*numbers))  # type: ignore[call-arg]
+        monitor, measure, mode = self.monitor, self.measure, self.measure.threshold.mode
+        about = (self.table, monitor.title, monitor.test, monitor.subject, measure.name, mode, monitor.level)
+        numbers = self.numbers() if indices is None else self.numbers(list(indices))
+        chosen = range(len(numbers.status)) if indices is None else indices
+        for index, status, value, lower, upper, rows, failing in zip(chosen, *numbers, strict=True):
+            row = (status, value, lower, upper, rows, failing)
+            yield Result(
+                *about, self.groups.label(index), self.window, *row, self.incidents.get(index), self.message(*row)
+            )
 
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
-        subject, phrase, threshold = self.monitor.subject, self.measure.phrase, self.measure.threshold
         if self.problem:
             return str(self.problem)
+        subject, phrase, threshold = self.monitor.subject, self.measure.phrase, self.measure.threshold
         if status == "no_data":
             if not rows:
-                return self.why_empty or "no rows in this group"
+                return self.why_empty
             if rows < self.monitor.min_rows:
                 return f"only {count(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
-            return f"{subject} is null in all of {count(rows, 'row')}"
-        shown = "undefined (it holds both infinities)" if value is None else figure(value, (lower, upper))
+            return f"{subject} has no value in {count(rows, 'row')}"
+        shown = "undefined, as it holds both infinities" if value is None else figure(value, (lower, upper))
         if failing is None:
             found = f"{phrase} of {subject} is {shown}"
-        elif threshold.mode == "percentage":
+        elif self.measure.unit:
             found = f"{shown}% of {subject} {phrase} ({failing:,} of {count(rows, 'row')})"
         else:
             found = f"{subject} {phrase} in {failing:,} of {count(rows, 'row')}"
@@ -133,22 +131,20 @@ class Reading:
             return f"{found}; judged once there are {count(threshold.depth, 'earlier scan')}"
         if threshold.depth:
             return f"{found}; {figure(max(lower, 0), [value])} to {figure(upper, [value])} expected"
-        return f"{found}; {_allowed(lower, upper, '%' if threshold.mode == 'percentage' else '', failing)}"
+        if upper == 0 and failing is not None:
+            return f"{found}; none allowed"
+        return f"{found}; {_allowed(lower, upper, self.measure.unit)}"
 
 
-def _allowed(lower: Number | None, upper: Number | None, unit: str, failing: int | None) -> str:
-    low, high = (None if edge is None else f"{figure(edge, digits=17)}{unit}" for edge in (lower, upper))
-    if upper == 0 and failing is not None:
-        return "none allowed"
-    if high is None:
-        return f"at least {low} expected"
-    return f"at most {high} allowed" if low is None else f"{low} to {high} allowed"
+def _allowed(lower: Number | None, upper: Number | None, unit: str) -> str:
+    if upper is None:
+        return f"at least {lower:,}{unit} expected"
+    return f"at most {upper:,}{unit} allowed" if lower is None else f"{lower:,}{unit} to {upper:,}{unit} allowed"
 
 
-def _python(values: Values, known: Flags | None) -> list[Any]:
-    if values.dtype.kind == "f":
-        if values.itemsize < 8:
-            values = values.astype(str).astype(float)  # A 32-bit 0.1 is 0.1, not 0.10000000149.
-        known = ~np.isnan(values) if known is None else known & ~np.isnan(values)
-    listed: list[Any] = (values if known is None or known.all() else np.where(known, values, None)).tolist()  # type: ignore[call-overload]
-    return listed
+def _python(values: Values) -> list[Any]:
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    if values.itemsize < 8:
+        values = values.astype(str).astype(float)  # A 32-bit 0.1 is 0.1, not 0.10000000149.
+    return [None if value != value else value for value in values.tolist()]

@@ -14,7 +14,7 @@ from fieldhealth.errors import Code, SourceError, cause
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_SETTINGS: dict[str, Any] = {
+SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -24,7 +24,7 @@ _SETTINGS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Mentions:
-    """What a statement names. `columns` is None if it can use columns without naming them, as `*` does."""
+    """What a statement names: `tables` in lower case, and `columns`, or None if it can use any, as `*` does."""
 
     columns: frozenset[str] | None
     tables: frozenset[str]
@@ -42,16 +42,14 @@ def explained(what: str) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        advice = [
-            line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))
-        ]
+        advice = [line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))]
         raise SourceError.of(Code.SQL, f"{what} failed", " ".join([f"{cause(error)}.", *advice])) from error
 
 
 def connect(zone: str = "UTC") -> "DuckDBPyConnection":
     import duckdb
 
-    connection = duckdb.connect(config=_SETTINGS)
+    connection = duckdb.connect(config=SETTINGS)
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
@@ -87,10 +85,8 @@ def select(text: str, what: str) -> Mentions:
         or node.get("type") in ("SHOW_REF", "PIVOT")
         for node in nodes
     )
-    names = {
-        name for node in nodes for key in ("column_names", "using_columns") for name in node.get(key, ())
-    }
-    tables = {node["table_name"] for node in nodes if node.get("type") == "BASE_TABLE"}
+    names = {name for node in nodes for key in ("column_names", "using_columns") for name in node.get(key, ())}
+    tables = {node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"}
     subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
     return Mentions(None if every else frozenset(names), frozenset(tables), subquery)
 

@@ -26,19 +26,17 @@ class Band:
     lower: Edge
     upper: Edge
 
-    def learning(self, series: int) -> Flags:
-        return np.isnan(self.lower) if isinstance(self.lower, np.ndarray) else np.zeros(series, bool)
+    def learning(self) -> Flags:
+        unknown: Flags = np.isnan(np.asarray(self.lower, float))
+        return unknown
 
     def holds(self, values: Values, noise: Values | None = None) -> Flags:
         """Whole numbers and decimals are compared exactly, and floats at their own precision."""
-        inside: Flags = np.ones(len(values), bool)
         with np.errstate(over="ignore"):
             high, low = (values, values) if noise is None else (values + noise, values - noise)
-            if self.lower is not None:
-                inside &= high >= _comparable(self.lower, values, math.ceil)
-            if self.upper is not None:
-                inside &= low <= _comparable(self.upper, values, math.floor)
-        return inside
+            above = self.lower is None or high >= _comparable(self.lower, values, math.ceil)
+            below = self.upper is None or low <= _comparable(self.upper, values, math.floor)
+        return np.asarray(above & below)
 
 
 def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number], int]) -> Any:

@@ -17,6 +17,7 @@ from fieldhealth.text import quoted
 Period = Literal["1h", "3h", "6h", "12h", "1d", "1w", "1mo"]
 Moment = datetime | date | str
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
 NAMED_PERIODS: dict[str, Period] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -58,18 +59,13 @@ class Schedule(Model):
 
     every: Period = Field(description="The length of a window.")
     at: str | None = Field(default=None, description="The time of day at which a scan is due, such as 06:00.")
-    on: int | str | None = Field(
-        default=None, description="A weekday for 1w; a day of the month or last for 1mo."
-    )
+    on: int | str | None = Field(default=None, description="A weekday for 1w; a day of the month or last for 1mo.")
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
         if self.at is not None and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", self.at):
             raise ConfigError.of(Code.VALUE, f"{quoted(self.at)} is no time of day", "Write 06:00.", ("at",))
-        days = {
-            "1w": [*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS)],
-            "1mo": [*map(str, range(1, 32)), "last"],
-        }
+        days = {"1w": [*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS)], "1mo": [*map(str, range(1, 32)), "last"]}
         if self.on is not None and str(self.on).lower() not in days.get(self.every, ()):
             hint = "Give a weekday's name with every: 1w, and 1 to 31 or last with every: 1mo."
             raise ConfigError.of(Code.VALUE, f"on: {self.on} does not fit every: {self.every}", hint, ("on",))

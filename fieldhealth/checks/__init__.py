@@ -10,23 +10,3 @@ TESTS: dict[str, type[Monitor]] = {
     test.model_fields["test"].default: test
     for test in (Null, Unique, Email, Uuid, Regex, Average, Min, Max, StringLength, Cardinality)
 }
-
-__all__ = [
-    "TESTS",
-    "Average",
-    "Cardinality",
-    "Email",
-    "Level",
-    "Max",
-    "Measure",
-    "Min",
-    "Monitor",
-    "Null",
-    "Options",
-    "Regex",
-    "Sql",
-    "StringLength",
-    "Unique",
-    "Uuid",
-    "rank",
-]

@@ -30,19 +30,19 @@ class Measure:
     noise: Metric | None = None
 
     @property
+    def unit(self) -> str:
+        return "%" if self.threshold.mode == "percentage" else ""
+
+    @property
     def metrics(self) -> list[Metric]:
         return [metric for metric in (Rows(), self.metric, self.present, self.noise) if metric]
 
 
 class Monitor(Options):
     test: str
-    name: str | None = Field(
-        default=None, min_length=1, max_length=200, description="By default test:column."
-    )
+    name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")
     description: str | None = Field(default=None, description="What the monitor is for.")
-    dimension: Dimension = Field(
-        default="others", description="The quality dimension that it counts towards."
-    )
+    dimension: Dimension = Field(default="others", description="The quality dimension that it counts towards.")
     enabled: bool = Field(default=True, description="A monitor that is not enabled is kept, but not run.")
     groups: Sequence[Any] | None = Field(default=None, min_length=1, description="The only groups to watch.")
 
@@ -54,9 +54,9 @@ class Monitor(Options):
     @abstractmethod
     def measures(self) -> list[Measure]: ...
 
-    def definition(self) -> list[Any]:
+    def definition(self) -> tuple[Any, ...]:
         """The test's own settings that change what is measured. Changing one starts a new series."""
-        return [self.test, self.subject]
+        return self.test, self.subject
 
     @property
     def title(self) -> str:
@@ -87,8 +87,7 @@ class Monitor(Options):
         if self.groups and not self.grouping:
             yield Problem(Code.CONFLICT, "groups needs group_by", "Name the column to group by.", ("groups",))
         elif any(
-            len(key) != len(self.grouping) or any(isinstance(part, dict | list) for part in key)
-            for key in self.listed
+            len(key) != len(self.grouping) or any(isinstance(part, dict | list) for part in key) for key in self.listed
         ):
             hint = f"Give each group one value for each of: {', '.join(self.grouping)}."
             yield Problem(Code.CONFLICT, "groups does not fit group_by", hint, ("groups",))

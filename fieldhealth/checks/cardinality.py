@@ -17,9 +17,7 @@ class Cardinality(ColumnMonitor):
     test: Literal["cardinality"] = "cardinality"
     dimension: Dimension = "consistency"
     window: int = Field(default=5, ge=1, le=1_000, description="How many earlier scans make the mean.")
-    tolerance: Percent | None = Field(
-        default=None, description="The band's half-width, such as 10% of the mean."
-    )
+    tolerance: Percent | None = Field(default=None, description="The band's half-width, such as 10% of the mean.")
 
     @model_validator(mode="after")
     def _has_a_width(self) -> Self:

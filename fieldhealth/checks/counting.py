@@ -31,12 +31,8 @@ class CountingTest(Monitor):
     noun: ClassVar[str] = "invalid"
     phrase: ClassVar[str]
 
-    min: CountOrPercent | None = Field(
-        default=None, description="The fewest failing rows: a count, or such as 1%."
-    )
-    max: CountOrPercent | None = Field(
-        default=None, description="The most failing rows: a count, or such as 5%."
-    )
+    min: CountOrPercent | None = Field(default=None, description="The fewest failing rows: a count, or such as 1%.")
+    max: CountOrPercent | None = Field(default=None, description="The most failing rows: a count, or such as 5%.")
 
     @abstractmethod
     def failing(self) -> RowRule: ...
@@ -76,9 +72,7 @@ class Unique(CountingTest):
     test: Literal["unique"] = "unique"
     dimension: Dimension = "uniqueness"
     column: str | None = Field(default=None, kw_only=False, description="The column to test.")
-    columns: Sequence[str] | None = Field(
-        default=None, min_length=1, description="The parts of a composite key."
-    )
+    columns: Sequence[str] | None = Field(default=None, min_length=1, description="The parts of a composite key.")
     noun = "duplicate"
     phrase = "is a duplicate"
 
@@ -129,9 +123,7 @@ class Regex(CountingTest, ColumnMonitor):
     test: Literal["regex"] = "regex"
     dimension: Dimension = "accuracy"
     pattern: str = Field(kw_only=False, description="A regular expression, or a SQL LIKE pattern.")
-    match: Match = Field(
-        default="whole", description="Match the whole value, search anywhere in it, or use LIKE."
-    )
+    match: Match = Field(default="whole", description="Match the whole value, search anywhere in it, or use LIKE.")
     phrase = "does not match the pattern"
 
     @model_validator(mode="after")
@@ -143,8 +135,8 @@ class Regex(CountingTest, ColumnMonitor):
             raise ConfigError.of(problem.code, problem.message, problem.hint, ("pattern",)) from None
         return self
 
-    def definition(self) -> list[Any]:
-        return [*super().definition(), self.pattern, self.match]
+    def definition(self) -> tuple[Any, ...]:
+        return *super().definition(), self.pattern, self.match
 
     def failing(self) -> RowRule:
         return Mismatch(self.column, self.pattern, self.match)

@@ -13,6 +13,7 @@ from fieldhealth.text import quoted
 from fieldhealth.windows import NAMED_PERIODS, Duration, Period, Schedule, ZoneName
 
 Level = Literal["info", "warning", "critical"]
+SQL_NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter"}
 _RANKS = {level: index for index, level in enumerate(get_args(Level))}
 
 
@@ -48,8 +49,7 @@ else:
         tuple[str, ...],
         Field(min_length=1),
         BeforeValidator(
-            lambda value: value if isinstance(value, list | tuple) else [value],
-            json_schema_input_type=str | list[str],
+            lambda value: value if isinstance(value, list | tuple) else [value], json_schema_input_type=str | list[str]
         ),
     ]
     Timestamp = text_or(Sql)
@@ -61,23 +61,13 @@ else:
 
 
 class Options(Model):
-    timestamp: Timestamp | None = Field(
-        default=None, description="The column, or {sql: ...}, that dates a row."
-    )
-    timezone: ZoneName | None = Field(
-        default=None, description="The zone of windows and of naive timestamps."
-    )
-    schedule: When | None = Field(
-        default=None, description="A calendar period or external; on demand if left out."
-    )
-    delay: Span | None = Field(
-        default=None, description="How long after a window's end its rows are all there."
-    )
+    timestamp: Timestamp | None = Field(default=None, description="The column, or {sql: ...}, that dates a row.")
+    timezone: ZoneName | None = Field(default=None, description="The zone of windows and of naive timestamps.")
+    schedule: When | None = Field(default=None, description="A calendar period or external; on demand if left out.")
+    delay: Span | None = Field(default=None, description="How long after a window's end its rows are all there.")
     lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
     where: str | None = Field(default=None, description="A SQL filter on the rows.")
-    group_by: Columns | None = Field(
-        default=None, description="Judge each value of these columns on its own."
-    )
+    group_by: Columns | None = Field(default=None, description="Judge each value of these columns on its own.")
     level: Level = Field(default="warning", description="How serious a failure is.")
     allow_empty: bool = Field(default=False, description="Whether no_data leaves the run healthy.")
     min_rows: int = Field(default=0, ge=0, description="With fewer rows, a window or group is not judged.")
@@ -107,6 +97,12 @@ class Options(Model):
     @property
     def grouping(self) -> tuple[str, ...]:
         return tuple(self.group_by or ())
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """The SQL in these settings, by what an error calls it."""
+        given = {"timestamp": getattr(self.timestamp, "sql", None), "where": self.where}
+        return {SQL_NAMES[key]: text for key, text in given.items() if text is not None}
 
     def idle(self, heirs: Sequence["Options"]) -> Iterator[Problem]:
         """Settings written here that do nothing, either here or for any monitor that inherits them."""

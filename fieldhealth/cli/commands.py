@@ -30,16 +30,10 @@ incidents = typer.Typer(help="List incidents, or show one.", **_SETTINGS)
 
 DEFAULT_FILE = Path("fieldhealth.yaml")
 Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
-Env = Annotated[
-    str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and a store of its own.")
-]
-StorePath = Annotated[
-    Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")
-]
+Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and a store of its own.")]
+StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
 As = Annotated[Format, Option("--format", help="How to print the answer.")]
-Tables = Annotated[
-    list[str] | None, Argument(metavar="[TABLE]...", help="By default, all.", show_default=False)
-]
+Tables = Annotated[list[str] | None, Argument(metavar="[TABLE]...", help="By default, all.", show_default=False)]
 OneTable = Annotated[str | None, Argument(metavar="[TABLE]", help="By default, all.", show_default=False)]
 
 
@@ -52,9 +46,7 @@ def _version(asked: bool) -> None:
 
 
 @app.callback()
-def _(
-    version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False,
-) -> None:
+def _(version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
     """Learn that a column has gone bad before anyone downstream does.
 
     Exit codes: 0 healthy or learning, 1 the data failed, 2 something could not run.
@@ -63,8 +55,7 @@ def _(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, Argument(help="Where to put it.")] = Path("fieldhealth-demo"),
-    format: As = "table",
+    folder: Annotated[Path, Argument(help="Where to put it.")] = Path("fieldhealth-demo"), format: As = "table"
 ) -> None:
     """Scan built-in data with planted faults."""
     from fieldhealth.demo import run_demo
@@ -91,25 +82,20 @@ def validate(
         project = _project(config, env, store)
         if problems := project.validate(offline=offline):
             raise ProblemError(*problems)
-        summary = f"{config} is valid: {count(len(project.tables), 'table')}, {count(sum(map(len, project.tables.values())), 'monitor')}"
+        size = sum(map(len, project.tables.values()))
+        summary = f"{config} is valid: {count(len(project.tables), 'table')}, {count(size, 'monitor')}"
         print(to_json({"status": "valid", "errors": []}) if format == "json" else summary)
 
 
 @app.command()
 def run(
     tables: Tables = None,
-    monitor: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")
-    ] = None,
+    monitor: Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")] = None,
     at: Annotated[
         str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")
     ] = None,
-    source: Annotated[
-        Path | None, Option(metavar="FILE", help="Read this in place of one table's source.")
-    ] = None,
-    fail_on: Annotated[
-        Literal["info", "warning", "critical"], Option(help="The lowest level that exits 1.")
-    ] = "info",
+    source: Annotated[Path | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
+    fail_on: Annotated[Literal["info", "warning", "critical"], Option(help="The lowest level that exits 1.")] = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store nothing.")] = False,
     config: Config = DEFAULT_FILE,
     env: Env = None,
@@ -135,11 +121,7 @@ def run(
 
 @app.command()
 def monitors(
-    tables: Tables = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
-    format: As = "table",
+    tables: Tables = None, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
 ) -> None:
     """List the monitors and their latest status."""
     with _handled():
@@ -150,9 +132,7 @@ def monitors(
 def history(
     table: OneTable = None,
     monitor: Annotated[str | None, Option(metavar="NAME", help="Only this monitor.")] = None,
-    limit: Annotated[
-        int | None, Option(min=1, help="At most this many; by default 50, and all in JSON.")
-    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="At most this many; by default 50, and all in JSON.")] = None,
     config: Config = DEFAULT_FILE,
     env: Env = None,
     store: StorePath = None,
@@ -237,8 +217,7 @@ def _handled(format: Format = "table") -> Iterator[None]:
             output.log(str(problem))
         if format == "json":
             errors = [
-                {key: getattr(each, key) for key in ("place", "code", "message", "hint")}
-                for each in error.problems
+                {key: getattr(each, key) for key in ("place", "code", "message", "hint")} for each in error.problems
             ]
             print(to_json({"status": "error", "errors": errors, "results": []}))
         raise typer.Exit(2) from None

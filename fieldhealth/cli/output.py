@@ -101,9 +101,7 @@ def history(found: Sequence[Row], format: Format) -> None:
 def incidents(found: Sequence[Row], format: Format) -> None:
     columns: dict[str, Callable[[Row], Any]] = {
         "id": lambda row: row["id"],
-        "status": lambda row: (
-            "level shift" if row["level_shift"] and not row["resolution"] else row["status"]
-        ),
+        "status": lambda row: "level shift" if row["level_shift"] and not row["resolution"] else row["status"],
         "level": lambda row: row["level"],
         "table": lambda row: row["table"],
         "monitor": _monitor,
@@ -133,9 +131,7 @@ def incident(found: Row, format: Format) -> None:
     _listing(found["events"], format, events, "")
 
 
-def _listing(
-    found: Sequence[Row], format: Format, columns: Mapping[str, Callable[[Row], Any]], empty: str
-) -> None:
+def _listing(found: Sequence[Row], format: Format, columns: Mapping[str, Callable[[Row], Any]], empty: str) -> None:
     if format == "json":
         print("[" + ",\n ".join(map(to_json, found)) + "]")
         return
@@ -159,9 +155,7 @@ def _listing(
         )
     for row in found:
         texts = {name: _cell(cell(row)) for name, cell in columns.items()}
-        table.add_row(
-            *(Text(text, COLOURS.get(text, "") if name == "status" else "") for name, text in texts.items())
-        )
+        table.add_row(*(Text(text, COLOURS.get(text, "") if name == "status" else "") for name, text in texts.items()))
     _print(table)
 
 
@@ -175,9 +169,7 @@ def _print(renderable: Any) -> None:
 
 
 def _cell(value: Any) -> str:
-    return (
-        "" if value is None else printable(to_json(value) if isinstance(value, dict | list) else plain(value))
-    )
+    return "" if value is None else printable(to_json(value) if isinstance(value, dict | list) else plain(value))
 
 
 def _time(text: str | None) -> str | None:
@@ -189,9 +181,7 @@ def _when(row: Row) -> str | None:
     from fieldhealth.windows import Window
 
     return (
-        window_text(Window(*map(datetime.fromisoformat, row["window"].values())))
-        if row["window"]
-        else _time(row["at"])
+        window_text(Window(*map(datetime.fromisoformat, row["window"].values()))) if row["window"] else _time(row["at"])
     )
 
 

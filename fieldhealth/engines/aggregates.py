@@ -1,6 +1,6 @@
-"""Compile metrics to Polars: what each batch adds up, how batches merge, and how the totals become numbers."""
+"""Compile metrics to Polars: what each batch adds up, how batches merge, and how totals become numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal, assert_never
 
@@ -12,9 +12,11 @@ from fieldhealth.sources import Column, Table
 from fieldhealth.thresholds import Values
 
 Finish = Callable[[pl.DataFrame], Values]
+Merge = Literal["count", "sum", "min", "max"]
 
-_SHRINK = 2.0**-40  # Scaling by a power of two is exact, and keeps a sum of huge floats finite.
-_SUM_ERROR = 1e-12  # Relative to the mean magnitude, and well above what adding in any order loses.
+_SHRINK = 2.0**-40  # Keeps a sum of huge floats finite, and is exact for all floats above 1e-296.
+# The error of a mean, relative to the mean magnitude: what adding loses, or what a short float never had.
+_ERROR: dict[object, float] = {pl.Float64: 1e-12, pl.Float32: 2.0**-24, pl.Float16: 2.0**-11}
 
 
 class Aggregates:
@@ -23,133 +25,133 @@ class Aggregates:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.keys: set[str] = set()
-        self.partial: dict[str, pl.Expr] = {}
-        self.merge: dict[str, pl.Expr] = {}
+        self.partial: dict[str, pl.Expr] = {"rows": pl.len().alias("rows")}
+        self.merges: dict[str, Merge] = {"rows": "count"}
         self.masks: dict[str, tuple[str, m.Mismatch]] = {}
         self.distinct: dict[str, tuple[str, ...]] = {}
 
     def compile(self, metric: m.Metric) -> Finish:
         columns = [self.table.column(name, need) for name, need in m.inputs(metric)]
         self.keys.update(column.key for column in columns)
-        rows = self._add("rows", lambda: pl.len().cast(pl.Int64))
         match metric:
             case m.Rows():
-                return _read(rows)
+                return _count("rows")
             case m.Present():
-                return _read(self._present(columns))
+                return _count(self._present(columns))
             case m.Distinct():
-                return _read(self._distinct(columns))
+                return _count(self._distinct(columns))
             case m.Failing(rule):
-                match rule:
-                    case m.IsNull():
-                        return _difference(rows, self._present(columns))
-                    case m.Duplicate():
-                        return _difference(self._present(columns), self._distinct(columns))
-                    case m.Mismatch():
-                        mask = repr(replace(rule, column=columns[0].key))
-                        self.masks[mask] = (columns[0].key, rule)
-                        return _read(self._add(mask, lambda: pl.col(mask).sum().cast(pl.Int64)))
-                assert_never(rule)
+                return self._failing(rule, columns)
             case m.Length(end=end):
-                return _read(self._extreme(f"length {columns[0].key}", _length(columns[0]), end))
+                return _exact(self._add(f"{end} length {columns[0].key}", _length(columns[0]), end))
             case m.Extreme(end=end):
-                return _read(self._extreme(columns[0].key, pl.col(columns[0].key), end))
+                return _exact(self._extreme(columns[0], end))
             case m.Mean():
-                return (
-                    self._float_mean(columns[0])
-                    if columns[0].dtype.is_float()
-                    else self._exact_mean(columns[0])
-                )
+                return (self._float_mean if columns[0].dtype.is_float() else self._exact_mean)(columns[0])
             case m.MeanNoise():
                 return self._noise(columns[0])
         assert_never(metric)
 
-    def _add(self, name: str, partial: Callable[[], pl.Expr], merge: str = "sum") -> str:
+    def merged(self) -> list[pl.Expr]:
+        """A batch counts in 32 bits, which a sum of batches could outgrow."""
+        return [
+            pl.col(name).cast(pl.Int64).sum() if how == "count" else getattr(pl.col(name), how)()
+            for name, how in self.merges.items()
+        ]
+
+    def _failing(self, rule: m.RowRule, columns: list[Column]) -> Finish:
+        match rule:
+            case m.IsNull():
+                return _count("rows", less=self._present(columns))
+            case m.Duplicate():
+                return _count(self._present(columns), less=self._distinct(columns))
+            case m.Mismatch():
+                mask = repr(replace(rule, column=columns[0].key))
+                self.masks[mask] = (columns[0].key, rule)
+                self.partial[mask], self.merges[mask] = pl.col(mask).sum(), "count"
+                return _count(mask)
+        assert_never(rule)
+
+    def _add(self, name: str, values: pl.Expr, how: Merge = "sum") -> str:
         if name not in self.partial:
-            self.partial[name], self.merge[name] = partial().alias(name), getattr(pl.col(name), merge)()
+            self.partial[name], self.merges[name] = getattr(values, how)().alias(name), how
         return name
 
-    def _extreme(self, name: str, values: pl.Expr, end: Literal["min", "max"]) -> str:
-        return self._add(f"{end} {name}", values.min if end == "min" else values.max, end)
+    def _extreme(self, column: Column, end: Merge) -> str:
+        return self._add(f"{end} {column.key}", pl.col(column.key), end)
 
     def _present(self, columns: list[Column]) -> str:
-        keys = sorted({column.key for column in columns})
-
-        def count() -> pl.Expr:
-            return (
-                pl.col(keys[0]).count()
-                if len(keys) == 1
-                else pl.all_horizontal(pl.col(keys).is_not_null()).sum()
-            )
-
-        return self._add(present_name(keys), lambda: count().cast(pl.Int64))
+        keys = _keys(columns)
+        if (name := present_name(keys)) not in self.partial:
+            count = pl.col(keys[0]).count() if len(keys) == 1 else _whole(keys).sum()
+            self.partial[name], self.merges[name] = count.alias(name), "count"
+        return name
 
     def _distinct(self, columns: list[Column]) -> str:
         self._present(columns)
-        keys = tuple(sorted({column.key for column in columns}))
-        self.distinct[name := f"distinct {' '.join(keys)}"] = keys
+        keys = _keys(columns)
+        values = pl.col(keys[0]).drop_nulls() if len(keys) == 1 else pl.struct(keys).filter(_whole(keys))
+        name = f"distinct {' '.join(keys)}"
+        self.partial[name], self.distinct[name] = values.n_unique().alias(name), keys
         return name
 
     def _exact_mean(self, column: Column) -> Finish:
-        """Whole numbers and decimals are added without rounding, and divided once."""
-        count, values = self._present([column]), pl.col(column.key).to_physical().cast(pl.Int128)
-        scale = 10**column.dtype.scale if isinstance(column.dtype, pl.Decimal) else 1
-        if column.dtype in (pl.Int128, pl.UInt128) or column.dtype.is_decimal():
-            wide = pl.col(column.key).to_physical()
-            unit = pl.lit(2**64, pl.UInt128 if column.dtype == pl.UInt128 else pl.Int128)
-            halves = {1: wide % unit, 2**64: wide // unit}
+        """Whole numbers and decimals are added without rounding or wrapping, and divided once."""
+        values, dtype = pl.col(column.key), column.dtype
+        if dtype in (pl.Int128, pl.UInt128) or dtype.is_decimal():
+            unit = pl.lit(2**64, pl.UInt128 if dtype == pl.UInt128 else pl.Int128)
+            parts = {1: values.to_physical() % unit, 2**64: values.to_physical() // unit}
         else:
-            small = column.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16)
-            halves = {1: pl.col(column.key).cast(pl.Int64) if small else values}
-        sums = {
-            weight: self._add(f"sum {column.key} {weight}", lambda half=half: half.sum().cast(pl.Int128))
-            for weight, half in halves.items()
-        }
+            parts = {1: values.cast(pl.Int128 if dtype in (pl.Int64, pl.UInt64, pl.UInt32) else pl.Int64)}
+        sums = {weight: self._add(f"sum {column.key} {weight}", part) for weight, part in parts.items()}
+        size, scale = self._size(column), 10 ** getattr(dtype, "scale", 0)
 
         def finish(totals: pl.DataFrame) -> Values:
-            total = sum(
-                np.array(totals[name].fill_null(0).to_list(), object) * weight
-                for weight, name in sums.items()
-            )
-            return np.array(total / (np.maximum(totals[count].to_numpy(), 1).astype(object) * scale), float)
+            total = sum(np.array(totals[name].to_list(), object) * weight for weight, name in sums.items())
+            return np.array(total / (size(totals).astype(object) * scale), float)
 
         return finish
 
     def _float_mean(self, column: Column) -> Finish:
-        values, count = pl.col(column.key).cast(pl.Float64), self._present([column])
-        total = self._add(f"sum {column.key}", values.sum)
-        shrunk = self._add(f"shrunk {column.key}", (values * _SHRINK).sum)
-        least, most = (self._extreme(column.key, pl.col(column.key), end) for end in _ENDS)
+        total = _exact(self._add(f"sum {column.key}", pl.col(column.key).cast(pl.Float64) * _SHRINK))
+        least, most = _exact(self._extreme(column, "min")), _exact(self._extreme(column, "max"))
+        size = self._size(column)
 
         def finish(totals: pl.DataFrame) -> Values:
-            plain, size = totals[total].to_numpy(), np.maximum(totals[count].to_numpy(), 1)
             with np.errstate(over="ignore"):
-                mean = np.where(np.isfinite(plain), plain / size, totals[shrunk].to_numpy() / size / _SHRINK)
-            return np.clip(mean, _read(least)(totals), _read(most)(totals))
+                mean = total(totals) / size(totals) / _SHRINK
+            bounded: Values = np.minimum(np.maximum(mean, least(totals)), most(totals))
+            return bounded
 
         return finish
 
     def _noise(self, column: Column) -> Finish:
         if not column.dtype.is_float():
             return lambda totals: np.zeros(totals.height)
-        count = self._present([column])
-        magnitude = self._add(
-            f"magnitude {column.key}", (pl.col(column.key).cast(pl.Float64).abs() * _SHRINK).sum
-        )
-        error = {pl.Float64: _SUM_ERROR, pl.Float32: 2.0**-24, pl.Float16: 2.0**-11}[type(column.dtype)]
+        size, error = self._size(column), _ERROR[type(column.dtype)]
+        magnitude = self._add(f"sum magnitude {column.key}", pl.col(column.key).cast(pl.Float64).abs() * _SHRINK)
 
         def finish(totals: pl.DataFrame) -> Values:
-            noise = totals[magnitude].to_numpy() / np.maximum(totals[count].to_numpy(), 1) * (error / _SHRINK)
+            noise = totals[magnitude].to_numpy() / size(totals) * (error / _SHRINK)
             return np.where(np.isfinite(noise), noise, 0)
 
         return finish
 
+    def _size(self, column: Column) -> Finish:
+        count = _count(self._present([column]))
+        return lambda totals: np.maximum(count(totals), 1)
 
-_ENDS: tuple[Literal["min", "max"], ...] = ("min", "max")
 
-
-def present_name(keys: tuple[str, ...] | list[str]) -> str:
+def present_name(keys: Sequence[str]) -> str:
     return f"present {' '.join(keys)}"
+
+
+def _keys(columns: list[Column]) -> tuple[str, ...]:
+    return tuple(sorted({column.key for column in columns}))
+
+
+def _whole(keys: Sequence[str]) -> pl.Expr:
+    return pl.all_horizontal(pl.col(keys).is_not_null())
 
 
 def _length(column: Column) -> pl.Expr:
@@ -158,17 +160,23 @@ def _length(column: Column) -> pl.Expr:
     return values.cat.len_chars() if coded else values.cast(pl.String).str.len_chars()
 
 
-def _read(name: str) -> Finish:
+def _count(name: str, less: str | None = None) -> Finish:
     def finish(totals: pl.DataFrame) -> Values:
-        values = totals[name]
-        if values.has_nulls():
-            values = values.fill_null(0)
-        if values.dtype in (pl.Int128, pl.UInt128) or values.dtype.is_decimal():
-            return np.array(values.to_list(), object)
-        return values.to_numpy()
+        counts = totals.get_column(name).to_numpy().astype(np.int64)
+        return counts - totals.get_column(less).to_numpy() if less else counts
 
     return finish
 
 
-def _difference(whole: str, part: str) -> Finish:
-    return lambda totals: _read(whole)(totals) - _read(part)(totals)
+def _exact(name: str) -> Finish:
+    """The values with all their digits, and 0 for none."""
+
+    def finish(totals: pl.DataFrame) -> Values:
+        values = totals.get_column(name)
+        if values.has_nulls():
+            values = values.fill_null(0)
+        if isinstance(values.dtype, pl.Int128 | pl.UInt128 | pl.Decimal):
+            return np.array(values.to_list(), object)
+        return values.to_numpy()
+
+    return finish

@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fieldhealth.engines.pile import Pile
 from fieldhealth.errors import Code, SourceError
 
 FEW_SHARE = 0.5  # With a smaller share of distinct values in a batch, its distinct values are kept.
-DENSE_SPAN = 8  # Whole numbers go in a bitmap if their range is at most this many times their number.
+# Whole numbers go in a bitmap if their range is within this size, or this many times their number.
+BITMAP_BYTES = 1 << 25
+DENSE_SPAN = 8
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
 Reread = Callable[[list[str], Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataFrame]]
@@ -28,7 +29,7 @@ class Key:
         return list(dict.fromkeys(self.groups + self.columns))
 
     def rows(self, batch: pl.DataFrame) -> pl.DataFrame:
-        rows = batch[self.names]
+        rows = pl.DataFrame([batch.get_column(name) for name in self.names])
         return rows.drop_nulls(self.columns) if any(rows[key].has_nulls() for key in self.columns) else rows
 
     def tally(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -39,11 +40,11 @@ class Key:
 
     def surplus(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """The rows of each group less its distinct rows, as `n`."""
-        distinct, tallies = Pile(pl.DataFrame.unique), []
+        distinct, tallies = Pile(), []
         for part in parts:
-            distinct.add(part.unique())
+            distinct.add(_unique(part), _unique)
             tallies.append(self.tally(part))
-        signed = pl.concat([*tallies, self.tally(distinct.total()).with_columns(-pl.col("n"))])
+        signed = pl.concat([*tallies, self.tally(distinct.total(_unique)).with_columns(-pl.col("n"))])
         return signed.group_by(self.groups).sum() if self.groups else signed.sum()
 
 
@@ -62,15 +63,10 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
     rows = key.rows(first)
     dtypes = rows.dtypes
     if any(dtype.is_nested() or dtype == pl.Null for dtype in dtypes):
-        return _Few(key)
+        return Few(key)
     if rows.height and hash_rows(rows).approx_n_unique() < FEW_SHARE * rows.height:  # type: ignore[operator]
-        return _Few(key)
-    if (
-        len(dtypes) == 1
-        and not key.groups
-        and dtypes[0].is_integer()
-        and dtypes[0] not in (pl.Int128, pl.UInt128)
-    ):
+        return Few(key)
+    if len(dtypes) == 1 and not key.groups and dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128):
         return _Integers(key)
     wide = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
     return _Sieve(key, reread if wide else None)
@@ -80,48 +76,69 @@ def hash_rows(rows: pl.DataFrame) -> pl.Series:
     return rows.hash_rows()
 
 
-class _Few:
+def _unique(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.lazy().unique().collect(engine="streaming")
+
+
+class Few:
     """Keeps the distinct values themselves."""
 
     counts_surplus = False
 
     def __init__(self, key: Key) -> None:
-        self.key, self.pile = key, Pile(pl.DataFrame.unique)
+        self.key, self.pile = key, Pile()
 
     def take(self, batch: pl.DataFrame) -> pl.DataFrame:
-        return self.key.rows(batch).unique()
+        return _unique(self.key.rows(batch))
 
     def add(self, taken: pl.DataFrame) -> None:
-        self.pile.add(taken)
+        self.pile.add(taken, _unique)
 
     def finish(self) -> pl.DataFrame:
-        return self.key.tally(self.pile.total())
+        return self.key.tally(self.pile.total(_unique))
 
 
 class _Integers:
-    """Marks whole numbers in a bitmap, where their range is dense."""
+    """Marks whole numbers in a bitmap. A batch that would stretch it too far is kept as it is."""
 
     counts_surplus = False
 
     def __init__(self, key: Key) -> None:
-        self.key, self.parts = key, list[pl.Series]()
+        self.key, self.rows, self.sparse = key, 0, list[pl.Series]()
+        self.seen, self.first = np.zeros(0, bool), 0
 
-    def take(self, batch: pl.DataFrame) -> pl.Series:
-        return self.key.rows(batch).to_series()
+    def take(self, batch: pl.DataFrame) -> tuple[pl.Series, Any, Any]:
+        values = self.key.rows(batch).to_series()
+        return values, values.min(), values.max()
 
-    def add(self, taken: pl.Series) -> None:
-        self.parts.append(taken)
+    def add(self, taken: tuple[pl.Series, Any, Any]) -> None:
+        values, least, most = taken
+        self.rows += len(values)
+        if len(values) and self._cover(least, most + 1):
+            numbers = values.to_numpy()
+            places = np.subtract(numbers, numbers.dtype.type(least), dtype=np.int64, casting="unsafe")
+            self.seen[least - self.first :][places] = True
+        elif len(values):
+            self.sparse.append(values)
+
+    def _cover(self, start: int, end: int) -> bool:
+        """Grow the bitmap to hold this range, with room to spare on the side where it grew."""
+        old, first = self.seen, self.first if len(self.seen) else start
+        if first <= start and end <= first + len(old):
+            return True
+        low, high = min(start, first), max(end, first + len(old))
+        if high - low > max(DENSE_SPAN * self.rows, BITMAP_BYTES):
+            return False
+        self.first = low - len(old) * (low < first)
+        self.seen = np.zeros(high + len(old) * (end == high) - self.first, bool)
+        self.seen[first - self.first :][: len(old)] = old
+        return True
 
     def finish(self) -> pl.DataFrame:
-        values = pl.concat(self.parts)
-        least, most = values.min(), values.max()
-        if not (isinstance(least, int) and isinstance(most, int) and most - least < DENSE_SPAN * len(values)):
-            return pl.DataFrame({"n": [values.n_unique()]})
-        seen = np.zeros(most - least + 1, bool)
-        for part in self.parts:
-            numbers = part.to_numpy()
-            seen[np.subtract(numbers, numbers.dtype.type(least), dtype=np.int64, casting="unsafe")] = True
-        return pl.DataFrame({"n": [int(np.count_nonzero(seen))]})
+        if not self.sparse:
+            return pl.DataFrame({"n": [int(np.count_nonzero(self.seen))]})
+        marked = pl.Series(np.flatnonzero(self.seen)).cast(pl.Int128) + pl.Series([self.first], dtype=pl.Int128)
+        return pl.DataFrame({"n": [pl.concat([*self.sparse, marked.cast(self.sparse[0].dtype)]).n_unique()]})
 
 
 class _Sieve:
@@ -135,31 +152,26 @@ class _Sieve:
 
     def __init__(self, key: Key, reread: Reread | None) -> None:
         self.key, self.reread = key, reread
-        self.parts: list[tuple[pl.DataFrame, NDArray[np.uint32]]] = []
+        self.parts: list[pl.DataFrame] = []
 
-    def take(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
+    def take(self, batch: pl.DataFrame) -> pl.DataFrame:
         rows = self.key.rows(batch)
-        hashes = hash_rows(rows)
-        return hashes.to_frame() if self.reread else rows, hashes.to_numpy().astype(np.uint32)
+        hashes = hash_rows(rows).alias("hash")
+        short = pl.Series("short", hashes.to_numpy().astype(np.uint32))
+        return pl.DataFrame([hashes, short]) if self.reread else rows.hstack([short])
 
-    def add(self, taken: tuple[pl.DataFrame, NDArray[np.uint32]]) -> None:
+    def add(self, taken: pl.DataFrame) -> None:
         self.parts.append(taken)
 
     def finish(self) -> pl.DataFrame:
-        suspects = self._suspects()
-        if not self.reread:
-            return self.key.surplus([pl.concat(suspects)])
-        hashes = pl.concat(suspects).to_series()
-        return self._compare_again(hashes.filter(hashes.is_duplicated()), self.reread)
-
-    def _suspects(self) -> list[pl.DataFrame]:
-        ordered = np.concatenate([hashes for _, hashes in self.parts])
+        ordered = np.concatenate([part["short"].to_numpy() for part in self.parts])
         ordered.sort()
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        shift = 32 - min((64 * len(repeated)).bit_length() + 1, 26)
-        sieve = np.zeros(1 << (32 - shift), bool)
-        sieve[repeated >> shift] = True
-        return [rows[np.flatnonzero(sieve.take(hashes >> shift))] for rows, hashes in self.parts]
+        repeated = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode()
+        suspects = pl.concat(self.parts).lazy().filter(pl.col("short").is_in(repeated)).drop("short").collect()
+        del ordered, self.parts[:]
+        if not self.reread:
+            return self.key.surplus([suspects])
+        return self._compare_again(suspects["hash"].filter(suspects["hash"].is_duplicated()), self.reread)
 
     def _compare_again(self, repeated: pl.Series, reread: Reread) -> pl.DataFrame:
         if repeated.is_empty():
@@ -174,8 +186,6 @@ class _Sieve:
 
         surplus = self.key.surplus(reread(self.key.names, pick))
         if sum(found) != len(repeated):
-            hint = (
-                "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
-            )
+            hint = "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
             raise SourceError.of(Code.CHANGED, "the rows changed during the scan", hint)
         return surplus

@@ -6,21 +6,24 @@ import polars as pl
 
 SLACK_ROWS = 2_000_000
 
+Merge = Callable[[pl.DataFrame], pl.DataFrame]
+
 
 class Pile:
-    def __init__(self, merge: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
-        self.merge = merge
+    """`merge` is passed to each call, not kept: a bound method would make a cycle, and delay freeing the rows."""
+
+    def __init__(self) -> None:
         self.parts: list[pl.DataFrame] = []
         self.room = SLACK_ROWS
 
-    def add(self, part: pl.DataFrame) -> None:
+    def add(self, part: pl.DataFrame, merge: Merge) -> None:
         """`part` must be merged in itself."""
         self.parts.append(part)
         self.room -= part.height
         if self.room < 0:
-            self.room = max(SLACK_ROWS, 2 * self.total().height)
+            self.room = max(SLACK_ROWS, 2 * self.total(merge).height)
 
-    def total(self) -> pl.DataFrame:
+    def total(self, merge: Merge) -> pl.DataFrame:
         if len(self.parts) > 1:
-            self.parts = [self.merge(pl.concat(self.parts))]
+            self.parts = [merge(pl.concat(self.parts))]
         return self.parts[0]

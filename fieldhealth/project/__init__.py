@@ -2,5 +2,3 @@
 
 from fieldhealth.project.project import Project
 from fieldhealth.project.schema import json_schema
-
-__all__ = ["Project", "json_schema"]

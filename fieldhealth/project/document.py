@@ -56,22 +56,16 @@ def read(path: Path, name: str, typed: bool = True) -> Document:
         _Builder(document, data, typed).build()
     except OSError as error:
         hint = "Run in the project's folder, or name the file with -c. fieldhealth demo makes an example."
-        raise ConfigError.of(
-            Code.NO_FILE, f"cannot read {name}: {error.strerror or cause(error)}", hint
-        ) from None
+        raise ConfigError.of(Code.NO_FILE, f"cannot read {name}: {error.strerror or cause(error)}", hint) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = (
-            "Indent with spaces, and put 'single quotes' around a value that has any of { } [ ] , : # % * \\."
-        )
+        hint = "Indent with spaces, and put 'single quotes' around a value that has any of { } [ ] , : # % * \\."
         message = f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}"
         raise ConfigError(Problem(Code.YAML, message, hint, (), f"{name}:{line}")) from None
     except yaml.reader.ReaderError as error:
         place = f"{name}:{len((data[: error.position] + b'.').splitlines())}"
         message = f"not valid text: {error.reason}"
-        raise ConfigError(
-            Problem(Code.YAML, message, "Save it with the encoding UTF-8.", (), place)
-        ) from None
+        raise ConfigError(Problem(Code.YAML, message, "Save it with the encoding UTF-8.", (), place)) from None
     return document
 
 
@@ -88,16 +82,12 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 value = self.node(event, ())
                 if seen and value is not None:
-                    raise self.error(
-                        event, Code.YAML, "a second document starts here", "Remove the --- before it."
-                    )
+                    raise self.error(event, Code.YAML, "a second document starts here", "Remove the --- before it.")
                 if value is not None:
                     self.document.value, seen = value, True
 
     def error(self, event: Any, code: Code, message: str, hint: str) -> ConfigError:
-        return ConfigError(
-            Problem(code, message, hint, (), f"{self.document.name}:{event.start_mark.line + 1}")
-        )
+        return ConfigError(Problem(code, message, hint, (), f"{self.document.name}:{event.start_mark.line + 1}"))
 
     def node(self, event: Any, keys: Keys) -> Any:
         self.document.lines.setdefault(keys, event.start_mark.line + 1)
@@ -140,9 +130,7 @@ class _Builder:
         merged: dict[str, Any] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
-                raise self.error(
-                    event, Code.YAML, "a key must be text", "Put quotes around a value with { }."
-                )
+                raise self.error(event, Code.YAML, "a key must be text", "Put quotes around a value with { }.")
             key = event.value
             self.document.lines[(*keys, key)] = event.start_mark.line + 1  # type: ignore[union-attr]
             value = self.node(next(self.events), (*keys, key))

@@ -9,11 +9,10 @@ from typing import Any, Self
 
 from fieldhealth import sql
 from fieldhealth.checks import Level, Monitor
-from fieldhealth.engines import Selection
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.project.loader import Loader
 from fieldhealth.report import Report
-from fieldhealth.scanning import Job, Plan, Request, Roster, as_data, run, series_of, tables_named
+from fieldhealth.scanning import Job, Plan, Request, Roster, as_data, identities, run, tables_named
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
 from fieldhealth.text import quoted
@@ -29,7 +28,7 @@ class Project:
         self.path, self.store = path, store
         self._jobs, self._notes, self._redact = loaded.jobs, loaded.notes, loaded.substitutions.redact
         series = {
-            job.table: {each.title: series_of(job.table, each) for each in job.monitors}
+            job.table: {each.title: identities(job.table, each)[-1] for each in job.monitors}
             for job in loaded.jobs.values()
         }
         self._roster = Roster(path, series)
@@ -84,7 +83,7 @@ class Project:
 
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
-        problems = []
+        problems: list[Problem] = []
         for job in self._select((), []):
             if offline:
                 problems += self._syntax(job)
@@ -132,9 +131,7 @@ class Project:
         for name in tables:
             if name not in self._jobs:
                 raise ConfigError.of(
-                    Code.NOT_FOUND,
-                    f"no table {quoted(name)} in the project",
-                    suggest(name, self._jobs, "tables"),
+                    Code.NOT_FOUND, f"no table {quoted(name)} in the project", suggest(name, self._jobs, "tables")
                 )
         return [self._jobs[name] for name in dict.fromkeys(tables or self._jobs)]
 
@@ -143,27 +140,19 @@ class Project:
         known = [monitor.title for job in jobs for monitor in job.monitors]
         for name in names:
             if name not in known:
-                raise ConfigError.of(
-                    Code.NOT_FOUND, f"no monitor {quoted(name)}", suggest(name, known, "monitors")
-                )
+                raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(name)}", suggest(name, known, "monitors"))
         chosen = [
             replace(job, monitors=monitors, whole=not names)
             for job in jobs
-            if (
-                monitors := [
-                    each for each in job.monitors if each.enabled and (not names or each.title in names)
-                ]
-            )
+            if (monitors := [each for each in job.monitors if each.enabled and (not names or each.title in names)])
         ]
         if not chosen:
-            raise ConfigError.of(
-                Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one."
-            )
+            raise ConfigError.of(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
         return chosen
 
     def _syntax(self, job: Job) -> Iterable[Problem]:
         for monitor in job.monitors:
-            for what, text in Selection(monitor.timestamp, None, monitor.where).expressions.items():
+            for what, text in monitor.expressions.items():
                 try:
                     sql.expression(text, what)
                 except ProblemError as error:

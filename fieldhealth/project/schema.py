@@ -12,9 +12,7 @@ from fieldhealth.windows import ZoneName
 
 _Paths = Annotated[
     list[str],
-    BeforeValidator(
-        lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
-    ),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
 ]
 
 
@@ -38,10 +36,8 @@ class ProjectFile(IncludedFile):
 
 
 def json_schema() -> dict[str, Any]:
-    _, schema = models_json_schema(
-        [(model, "validation") for model in (ProjectFile, TableSettings, *TESTS.values())]
-    )
-    models = schema["$defs"]
+    classes: list[type[Model]] = [ProjectFile, TableSettings, *TESTS.values()]
+    models = models_json_schema([(model, "validation") for model in classes])[1]["$defs"]
     for model in models.values():
         for key, setting in model["properties"].items():
             # Any value may be a substitution, and a default that a table can give may be taken back.
@@ -49,28 +45,18 @@ def json_schema() -> dict[str, Any]:
             also += [{"const": "none"}] if key in Options.model_fields else []
             about = {word: setting.pop(word) for word in ("description", "default") if word in setting}
             model["properties"][key] = about | {"anyOf": [setting, *also]}
-    branches = []
+    branches, known = [], []
     for name, test in TESTS.items():
-        names = {
-            "enum": list(
-                dict.fromkeys([name, name.upper(), name.title(), *([None] if name == "null" else [])])
-            )
-        }
-        models[test.__name__]["properties"]["test"] = names
-        branches.append({"if": {"properties": {"test": names}}, "then": {"$ref": f"#/$defs/{test.__name__}"}})
-    known = [name for branch in branches for name in branch["if"]["properties"]["test"]["enum"]]
-    monitor = {
-        "type": "object",
-        "required": ["test"],
-        "properties": {"test": {"enum": known}},
-        "allOf": branches,
-    }
+        spellings = [name, name.upper(), name.title(), *([None] if name == "null" else [])]
+        models[test.__name__]["properties"]["test"] = this = {"enum": spellings}
+        branches.append({"if": {"properties": {"test": this}}, "then": {"$ref": f"#/$defs/{test.__name__}"}})
+        known += spellings
+    monitor = {"type": "object", "required": ["test"], "properties": {"test": {"enum": known}}, "allOf": branches}
     table, project = models["TableSettings"], models.pop("ProjectFile")
-    table["properties"]["monitors"] |= {"anyOf": [{"type": "array", "minItems": 1, "items": monitor}]}
     table["required"].append("monitors")
-    project["properties"]["tables"] |= {
-        "anyOf": [{"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}]
-    }
+    table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
+    tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}
+    project["properties"]["tables"]["anyOf"] = [tables]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **project,

@@ -18,9 +18,7 @@ _NAME = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 class Substitutions:
     def __init__(self, folder: Path, env: str | None) -> None:
         self.env = env
-        self.values = dict(os.environ) | (
-            _from_file(folder / "substitutions", env) if env is not None else {}
-        )
+        self.values = dict(os.environ) | (_from_file(folder / "substitutions", env) if env is not None else {})
         self.used: dict[str, str] = {}
 
     def fill(self, value: Any, missing: Callable[[Problem], None], keys: Keys = ()) -> Any:
@@ -34,9 +32,7 @@ class Substitutions:
             if found[1]:
                 return found[0][1:]
             if found[2] not in self.values:
-                where = (
-                    f"substitutions/{self.env}.yaml" if self.env else "substitutions/<env>.yaml with --env"
-                )
+                where = f"substitutions/{self.env}.yaml" if self.env else "substitutions/<env>.yaml with --env"
                 hint = f"Set it in the environment, or in {where}."
                 missing(Problem(Code.SUBSTITUTION, f"{found[0]} has no value", hint, keys))
                 return found[0]
@@ -57,9 +53,7 @@ class Substitutions:
 
 def _from_file(folder: Path, env: str) -> dict[str, str]:
     if not re.fullmatch(r"\w[\w.-]*", env):
-        raise ConfigError.of(
-            Code.VALUE, f"{quoted(env)} cannot name an environment", "Use a word, such as prod."
-        )
+        raise ConfigError.of(Code.VALUE, f"{quoted(env)} cannot name an environment", "Use a word, such as prod.")
     if not folder.is_dir():
         return {}
     name = f"substitutions/{env}.yaml"
@@ -69,9 +63,7 @@ def _from_file(folder: Path, env: str) -> dict[str, str]:
     found = document.read(folder / f"{env}.yaml", name, typed=False)
     values = found.value or {}
     if not isinstance(values, dict) or not all(isinstance(value, str) for value in values.values()):
-        found.report(
-            Problem(Code.VALUE, "substitutions must be plain values", "Write NAME: value on each line.")
-        )
+        found.report(Problem(Code.VALUE, "substitutions must be plain values", "Write NAME: value on each line."))
     if found.problems:
         raise ConfigError(*found.problems)
     return values

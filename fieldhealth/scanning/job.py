@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,7 @@ def as_data(data: Any) -> Any:
 def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
     """What is wrong with a table's monitors as a set. A problem's keys start at the monitor's position."""
     if len(monitors) > MAX_MONITORS:
-        yield Problem(
-            Code.LIMIT, f"a table has more than {MAX_MONITORS:,} monitors", "Split it into several."
-        )
+        yield Problem(Code.LIMIT, f"a table has more than {MAX_MONITORS:,} monitors", "Split it into several.")
         return
     seen = set()
     for index, monitor in enumerate(monitors):
@@ -92,26 +91,22 @@ def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
             yield Problem(problem.code, problem.message, problem.hint, (index, *problem.keys))
 
 
-def series_of(table: str, monitor: Monitor) -> str:
-    """History follows what is measured: not a monitor's name, bounds or level, nor the table's path."""
-    return _digest(*_rows(table, monitor), monitor.where, monitor.grouping, monitor.definition())
+def identities(table: str, monitor: Monitor) -> tuple[str, str, str]:
+    """The clock, slice and series of a monitor's filings.
+
+    History follows what is measured: not a monitor's name, bounds or level, nor the table's path.
+    """
+    rows: tuple[Any, ...] = (table,)
+    period, span = monitor.period, monitor.span
+    if period or span:
+        stamp = (monitor.timestamp.sql,) if isinstance(monitor.timestamp, Sql) else monitor.timestamp
+        rows = (table, stamp, period, span, monitor.timezone or "UTC")
+    sliced = (*rows, monitor.where, monitor.grouping)
+    listed = tuple(sorted(identity(monitor.grouping, key) for key in monitor.listed))
+    delay = monitor.delay if period and monitor.delay != "0s" else None
+    return _digest(*rows, delay), _digest(*sliced, listed), _digest(*sliced, monitor.definition())
 
 
-def slice_of(table: str, monitor: Monitor) -> str:
-    listed = sorted(identity(monitor.grouping, key) for key in monitor.listed)
-    return _digest(*_rows(table, monitor), monitor.where, monitor.grouping, listed)
-
-
-def clock_of(table: str, monitor: Monitor) -> str:
-    return _digest(*_rows(table, monitor), monitor.delay if monitor.period else None)
-
-
-def _rows(table: str, monitor: Monitor) -> tuple[Any, ...]:
-    if not (monitor.period or monitor.span):
-        return (table,)
-    stamp = [monitor.timestamp.sql] if isinstance(monitor.timestamp, Sql) else monitor.timestamp
-    return table, stamp, monitor.period, monitor.span, monitor.timezone or "UTC"
-
-
+@lru_cache(maxsize=4 * MAX_MONITORS)
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]

@@ -9,9 +9,9 @@ from fieldhealth.checks import Measure
 from fieldhealth.engines import Measured
 from fieldhealth.groups import WHOLE, Groups, identity
 from fieldhealth.metrics import Failing, Metric, Rows
-from fieldhealth.results import Reading, Status
+from fieldhealth.results import ERROR, FAILED, LEARNING, NO_DATA, PASSED, Reading
 from fieldhealth.scanning.plan import Task
-from fieldhealth.store import Filing, Ledger
+from fieldhealth.store import Filing, Ledger, past
 from fieldhealth.thresholds import Values
 
 
@@ -20,10 +20,8 @@ def judge(table: str, filed: Sequence[tuple[Task, Filing]], ledger: Ledger | Non
     lineups: dict[tuple[int, str], tuple[Groups, Any]] = {}
     for task, filing in filed:
         measured = task.measured
-        if task.problem or not measured or not measured.values[Rows()].any():
-            yield [
-                _unmeasured(table, task, measure) for measure in task.measures[: 1 if task.problem else None]
-            ]
+        if task.problem or not measured or not measured.rows:
+            yield [_unmeasured(table, task, measure) for measure in task.measures[: 1 if task.problem else None]]
             continue
         if (key := (id(measured), filing.slice)) not in lineups:
             peers = [other for _, other in filed if other.slice == filing.slice]
@@ -37,7 +35,7 @@ def _line_up(task: Task, found: Groups, filings: list[Filing], ledger: Ledger | 
     """The groups to report on, and where each is among those found: None if they are the same."""
     if task.monitor.groups:
         wanted = {identity(found.columns, key): key for key in task.monitor.listed}
-    elif ledger and found.columns and (vanished := ledger.vanished(filings, found)):
+    elif ledger and found.columns and (vanished := past.vanished(ledger, filings, found)):
         wanted = dict(zip(found.identities, found.keys, strict=True)) | vanished
     else:
         return found, None
@@ -60,37 +58,35 @@ def _judged(
     filing: Filing,
     ledger: Ledger | None,
 ) -> Reading:
-    monitor, threshold, rows, values = (
-        task.monitor,
-        measure.threshold,
-        numbers[Rows()],
-        numbers[measure.metric],
-    )
+    monitor, threshold, rows, values = (task.monitor, measure.threshold, numbers[Rows()], numbers[measure.metric])
     failing = values if isinstance(measure.metric, Failing) else None
-    if threshold.mode == "percentage":
+    if measure.unit == "%":
         values = values * 100 / np.maximum(rows, 1)  # One division of whole numbers: 7 of 100 is exactly 7.
     if ledger and threshold.depth:
-        history = ledger.history(filing, measure.name, groups, threshold.depth)
+        band = threshold.band(past.history(ledger, filing, measure.name, groups, threshold.depth))
     else:
-        history = np.full((len(groups), threshold.depth), np.nan)
-    band = threshold.band(history)
+        band = threshold.band(_no_history(len(groups), measure))
     holds = band.holds(values, numbers[measure.noise] if measure.noise else None)
-    status = np.where(holds, np.int8(Status.passed), np.int8(Status.failed))
-    status[band.learning(len(groups))] = Status.learning
+    status = np.where(holds, np.int8(PASSED), np.int8(FAILED))
+    if threshold.depth:
+        status[band.learning()] = LEARNING
     nothing = numbers[measure.present or Rows()] == 0
     too_few = (rows > 0) & (rows < monitor.min_rows)
-    status[nothing | too_few] = Status.no_data
-    fails = status == Status.failed
+    status[missing := nothing | too_few] = NO_DATA
+    fails = status == FAILED
     if not monitor.allow_empty and (monitor.groups or not monitor.grouping):
         fails |= nothing & ~too_few
-    return Reading(table, monitor, measure, filing.window, groups, status, fails, values, rows, failing, band)
+    return Reading(table, monitor, measure, filing.window, groups, status, ~missing, fails, values, rows, failing, band)
 
 
 def _unmeasured(table: str, task: Task, measure: Measure) -> Reading:
-    status = np.array([Status.error if task.problem else Status.no_data], np.int8)
+    status, zero = np.array([ERROR if task.problem else NO_DATA], np.int8), np.zeros(1, np.int64)
     fails = np.array([not (task.problem or task.monitor.allow_empty or task.excused)])
-    zero = np.zeros(1, np.int64)
-    reading = Reading(table, task.monitor, measure, task.slot.window, WHOLE, status, fails, zero, zero)
-    reading.band = measure.threshold.band(np.full((1, measure.threshold.depth), np.nan))
-    reading.problem, reading.why_empty = task.problem, task.why_empty or "no row passes the where filter"
-    return reading
+    band = measure.threshold.band(_no_history(1, measure))
+    why_empty = task.why_empty or "no row passes the where filter"
+    about = (table, task.monitor, measure, task.slot.window, WHOLE)
+    return Reading(*about, status, np.zeros(1, bool), fails, zero, zero, None, band, task.problem, why_empty)
+
+
+def _no_history(series: int, measure: Measure) -> Values:
+    return np.full((series, measure.threshold.depth), np.nan)

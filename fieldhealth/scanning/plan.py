@@ -1,10 +1,9 @@
 """One plan for a table: which window each monitor is about, and which monitors share a pass over the rows."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any, TypeVar
 
 import polars as pl
@@ -35,15 +34,11 @@ class Task:
     excused: bool = False
     measured: Measured | None = None
 
-    @cached_property
-    def metrics(self) -> list[Metric]:
-        return [metric for measure in self.measures for metric in measure.metrics]
-
-    @property
-    def selection(self) -> Selection:
-        monitor = self.monitor
-        window = self.slot.window if monitor.timestamp else None
-        return Selection(monitor.timestamp if window else None, window, monitor.where, monitor.zone)
+    def __post_init__(self) -> None:
+        self.title = self.monitor.title
+        self.metrics = [metric for measure in self.measures for metric in measure.metrics]
+        self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
+        self.inputs.update(dict.fromkeys((name, "group") for name in self.monitor.grouping))
 
 
 class Plan:
@@ -53,10 +48,8 @@ class Plan:
         self.job, self.request, self.types_only = job, request, types_only
         self.notes: dict[str, None] = {}
         self.passes: dict[RowReader, list[Task]] = {}
-        self._done: dict[Hashable, Any] = {}
-        self.tasks = [
-            Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors
-        ]
+        self._done: dict[object, Any] = {}
+        self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
         for task in self.tasks:
             with self._guarding([task]):
                 self._bind(task)
@@ -65,19 +58,19 @@ class Plan:
         for reader, tasks in self.passes.items():
             with self._guarding(tasks):
                 self._run(reader, tasks)
+        # The readers refer back to the plan; without this, their rows would wait for the garbage collector.
+        self.passes.clear()
+        self._done.clear()
 
     def _bind(self, task: Task) -> None:
         if self.request.at == "latest":
             task.slot = self._slot(task.monitor, self._newest)
         table = self._table(task.slot.day)
-        for metric in task.metrics:
-            for name, need in inputs(metric):
-                table.column(name, need)
-        for name in task.monitor.grouping:
-            table.column(name, "group")
-        reader = self._reader(
-            table, replace(task.selection, timestamp=None, window=None) if self.job.batch else task.selection
-        )
+        for name, need in task.inputs:
+            table.column(name, need)
+        monitor, window = task.monitor, task.slot.window
+        span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
+        reader = self._reader(table, Selection(span, monitor.where, monitor.zone))
         if isinstance(reader.stamp_type, pl.Date) and (task.monitor.period or "").endswith("h"):
             message = f"the timestamp holds dates, which cannot be cut into windows of {task.monitor.period}"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
@@ -100,9 +93,7 @@ class Plan:
         for task in tasks:
             task.measured = measured = found[task.monitor.grouping]
             if not measured.in_window:
-                task.why_empty = (
-                    "no rows in the window" if reader.selection.window else "the table has no rows"
-                )
+                task.why_empty = "no rows in the window" if reader.window else "the table has no rows"
                 task.excused = reader.blind
         if measured.undated:
             self.notes[f"{count(measured.undated, 'row')} with a null timestamp fell in no window"] = None
@@ -119,10 +110,10 @@ class Plan:
                     task.why_empty = redact(problem.message)
                 else:
                     of_source = problem.code.startswith("FH-SRC") or problem is self.job.data
-                    place = problem.place or self.job.places.get("" if of_source else task.monitor.title, "")
+                    place = problem.place or self.job.places.get("" if of_source else task.title, "")
                     task.problem = replace(problem.redacted(redact), place=place)
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def _once(self, key: object, make: Callable[[], T]) -> T:
         """Remember a failure too, so that a broken file is not read again for each monitor."""
         if key not in self._done:
             try:
@@ -145,7 +136,7 @@ class Plan:
         if not monitor.timestamp or not (monitor.period or monitor.span):
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
-        selection = Selection(monitor.timestamp, ever, None, monitor.zone)
+        selection = Selection((monitor.timestamp, ever), None, monitor.zone)
         return self._reader(self._table(limit), selection).newest()
 
     def _reader(self, table: Table, selection: Selection) -> RowReader:
@@ -162,12 +153,10 @@ class Plan:
     def _columns(self) -> set[str] | None:
         names: set[str] = set()
         for task in self.tasks:
-            names.update(name for metric in task.metrics for name, _ in inputs(metric))
-            names.update(task.monitor.grouping)
-            selection = task.selection
-            if isinstance(selection.timestamp, str):
-                names.add(selection.timestamp)
-            for what, text in selection.expressions.items():
+            names.update(name for name, _ in task.inputs)
+            if isinstance(task.monitor.timestamp, str) and task.slot.window:
+                names.add(task.monitor.timestamp)
+            for what, text in task.monitor.expressions.items():
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
                     if (mentioned := sql.expression(text, what).columns) is None:
                         return None
@@ -187,7 +176,7 @@ def tables_named(
     """The tables that a piece of SQL names, with the columns that it names. Of two alike, the later counts."""
     by_name = {job.table.lower(): job for job in jobs}
     frames = {}
-    for name in {name.lower() for name in mentions.tables} & by_name.keys():
+    for name in mentions.tables & by_name.keys():
         table = by_name[name].read(Wanted(mentions.columns, types_only), day)
         with table.reading():
             frames[name] = sql_frame(table, table.schema.to_frame() if types_only else table.frame, mentions)

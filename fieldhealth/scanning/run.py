@@ -4,18 +4,17 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from fieldhealth.checks import Level, Monitor, Options, rank
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.incidents import Tracker
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request, as_data, clashes, clock_of, series_of, slice_of
+from fieldhealth.scanning.job import Job, Request, as_data, clashes, identities
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan, Task
-from fieldhealth.store import Filing, Ledger, Store
+from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.record import record
+from fieldhealth.store import Filing, Ledger, Store, transaction
 from fieldhealth.windows import Moment
 
 
@@ -39,9 +38,7 @@ def scan(
         hint = 'Give a list such as [fh.Null("email"), fh.Unique("id")].'
         raise ConfigError.of(Code.VALUE, f"an object of type {type(odd[0]).__name__} is no monitor", hint)
     if store is not None and not table:
-        raise ConfigError.of(
-            Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".'
-        )
+        raise ConfigError.of(Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".')
     if store is not None:
         given = [monitor.under(Options(schedule="external")) for monitor in given]
     if problems := [*clashes(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
@@ -65,66 +62,23 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
 
 
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
-    started, clock = datetime.now(UTC), time.perf_counter()
+    started = time.perf_counter()
     request.progress(job.table, 0)
     plan = Plan(job, request)
     plan.execute()
     notes += (f"{job.table}: {note}" for note in plan.notes)
-    filed = [(task, _filing(job.table, task)) for task in plan.tasks]
+    filed = [
+        (task, Filing(task.slot.at, task.slot.window, *identities(job.table, task.monitor))) for task in plan.tasks
+    ]
     if store is None:
         return [reading for found in judge(job.table, filed, None) for reading in found]
     # Judging is in the transaction too, so that two runs at once each see a whole history.
-    with store.ledger(job.table, datetime.now(UTC), write=not request.dry_run) as (ledger, new):
-        judged = list(judge(job.table, filed, ledger))
-        readings = [reading for found in judged for reading in found]
-        if not request.dry_run:
-            owner = (
-                request.roster and Path(os.path.relpath(request.roster.file, store.path.parent)).as_posix()
-            )
-            backfill = _track(job, request, ledger, filed, judged, owner)
-            scan_id = ledger.add_scan(started, time.perf_counter() - clock, Report(readings).status, backfill)
-            ids = ledger.monitor_ids()
-            for (task, filing), found in zip(filed, judged, strict=True):
-                ledger.put(scan_id, ids[task.monitor.title], filing, found)
-            if backfill:
-                notes.append(
-                    f"{job.table}: a later window was scanned before, so this backfill touched no incident"
-                )
+    with transaction(store.path, write=not request.dry_run) as (connection, new):
+        ledger = Ledger(connection, job.table, datetime.now(UTC))
+        outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, ledger), strict=True)]
+        seconds = time.perf_counter() - started
+        if not request.dry_run and record(ledger, job, outcomes, request.roster, store.path, seconds):
+            notes.append(f"{job.table}: a backfill, as a later window was scanned before; no incident was touched")
     if new:
         notes.append(f"made a new store at {store.path}")
-    return readings
-
-
-def _filing(table: str, task: Task) -> Filing:
-    identities = (identify(table, task.monitor) for identify in (clock_of, slice_of, series_of))
-    return Filing(task.slot.at, task.slot.window, *identities)
-
-
-def _track(
-    job: Job,
-    request: Request,
-    ledger: Ledger,
-    filed: Sequence[tuple[Task, Filing]],
-    judged: Sequence[list[Reading]],
-    owner: str | None,
-) -> bool:
-    """Bring the monitors and incidents up to date, and say whether any monitor's scan was a backfill."""
-    ids = ledger.monitor_ids()
-    late = [ledger.is_backfill(filing, ids.get(task.monitor.title)) for task, filing in filed]
-    tracker = Tracker(ledger)
-    if request.roster and owner:
-        tracker.reconcile(owner, request.roster.series, retire=not all(late))
-    ledger.enrol({task.monitor.title: filing.series for task, filing in filed}, owner)
-    ids = ledger.monitor_ids()
-    empty, clocks_with_rows, whole = [], set(), job.whole
-    for (task, filing), readings, backfill in zip(filed, judged, late, strict=True):
-        if backfill or task.problem:
-            whole = False
-        elif task.why_empty:
-            whole = False
-            empty += [(filing, reading) for reading in readings if reading.fails[0]]
-        else:
-            clocks_with_rows.add(filing.clock)
-            tracker.monitor(ids[task.monitor.title], filing, readings)
-    tracker.table(empty, clocks_with_rows, whole)
-    return any(late)
+    return [reading for _, _, found in outcomes for reading in found]

@@ -21,9 +21,7 @@ class Slot:
         return self.window.start if self.window else self.at
 
 
-def slot(
-    monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime], datetime | None] | None
-) -> Slot:
+def slot(monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime], datetime | None] | None) -> Slot:
     """With `newest`, which finds the last time with data before a limit, the window is the one that has it."""
     zone = monitor.zone
     if request.window:

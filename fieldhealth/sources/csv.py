@@ -47,9 +47,7 @@ class _File:
             return index
         found = [at for at, name in enumerate(self.names) if fold(name) == fold(names[index])]
         if len(found) != 1:
-            message = (
-                f"{self.path.name} has {'no' if not found else 'more than one'} column {quoted(names[index])}"
-            )
+            message = f"{self.path.name} has {'no' if not found else 'more than one'} column {quoted(names[index])}"
             raise SourceError.of(Code.UNREADABLE, message, "All files of a table need the tested columns.")
         return found[0]
 
@@ -57,9 +55,7 @@ class _File:
         try:
             rows = self._rows(used, head, notes)
             if words is None:
-                seen = {
-                    word for column in rows for word in column.filter(column.is_in(MISSING_WORDS)).unique()
-                }
+                seen = {word for column in rows for word in column.filter(column.is_in(MISSING_WORDS)).unique()}
                 words = sorted(seen if head else self._meant_as_missing(seen, rows))
                 if words and not head:
                     notes.append(f"{', '.join(words)} in {self.path.name} counts as missing")
@@ -101,9 +97,7 @@ class _File:
     def _check_each_row(self) -> None:
         for line, row in _records(self.path):
             if len(row) != len(self.names) and (any(row) or len(row) > len(self.names)):
-                message = (
-                    f"line {line} of {self.path.name} has {count(len(row), 'field')}, not {len(self.names)}"
-                )
+                message = f"line {line} of {self.path.name} has {count(len(row), 'field')}, not {len(self.names)}"
                 hint = "Mend the row; a value with a comma needs quotes, and the header must come first."
                 raise SourceError.of(Code.RAGGED, message, hint)
 
@@ -121,10 +115,7 @@ def _among_numbers(text: pl.DataFrame) -> set[str]:
     words: set[str] = set()
     for column in text:
         missing = column.is_in(MISSING_WORDS)
-        if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (
-            pl.String,
-            pl.Null,
-        ):
+        if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (pl.String, pl.Null):
             words.update(column.filter(missing).unique())
     return words
 
@@ -153,8 +144,6 @@ def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
         raise SourceError.of(Code.FORMAT, f"the encoding of {path.name} is not UTF-8", _SAVE_AS) from error
     except csv.Error as error:
         message = f"line {line} of {path.name} has a stray quote or carriage return"
-        raise SourceError.of(
-            Code.RAGGED, message, "Quote the value, and end lines with LF or CRLF."
-        ) from error
+        raise SourceError.of(Code.RAGGED, message, "Quote the value, and end lines with LF or CRLF.") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise unreadable(path.name, error) from error

@@ -19,9 +19,7 @@ def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
         if pandas and isinstance(data, pandas.DataFrame):
             return read_pandas(name, data, wanted)
         if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
-            columns = {
-                f"c{index}": pl.Series(data.column(index)) for index in wanted.among(data.column_names)
-            }
+            columns = {f"c{index}": pl.Series(data.column(index)) for index in wanted.among(data.column_names)}
             return Table(name, data.column_names, pl.DataFrame(columns))
         if hasattr(data, "__arrow_c_stream__"):
             return read_polars(name, pl.DataFrame(data), wanted)

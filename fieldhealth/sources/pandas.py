@@ -11,15 +11,7 @@ import polars as pl
 from fieldhealth.sources.table import POLARS_ERRORS, Table, Wanted
 from fieldhealth.text import plain
 
-_CANNOT = (
-    *POLARS_ERRORS,
-    TypeError,
-    ValueError,
-    OverflowError,
-    ImportError,
-    NotImplementedError,
-    RuntimeError,
-)
+_CANNOT = (*POLARS_ERRORS, TypeError, ValueError, OverflowError, ImportError, NotImplementedError, RuntimeError)
 
 
 def read_pandas(name: str, frame: Any, wanted: Wanted) -> Table:
@@ -53,7 +45,7 @@ def _typed(column: Any) -> pl.Series:
     column = pd.Series(column.array, dtype=column.dtype, copy=False)
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.StringDtype | pd.ArrowDtype):
         with suppress(*_CANNOT):
-            return pl.from_pandas(column)
+            return pl.Series(pl.from_pandas(column))
     objects = column.astype(object).to_numpy(copy=True)
     objects[pd.isna(objects)] = None
     return _from_objects(objects.tolist())

@@ -1,15 +1,18 @@
 """A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 
 from fieldhealth.errors import Code, ConfigError, SourceError, cause, suggest
 from fieldhealth.metrics import Need
 from fieldhealth.text import quoted
+
+Slices = list[tuple[int, int | None]]
 
 POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
@@ -47,6 +50,10 @@ class Table:
     frame: pl.DataFrame | pl.LazyFrame
     notes: list[str] = field(default_factory=list)
     path: str = ""
+    signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    # How to cut a lazy frame into batches of about so many rows, if the source knows better than to stream it.
+    slices: Callable[[int], Slices] = lambda rows: []
+    _found: dict[tuple[str, Need], Column] = field(default_factory=dict)
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -64,6 +71,11 @@ class Table:
 
     def column(self, name: str, need: Need = "any") -> Column:
         """By its exact name, else by the one name that differs only in case or surrounding spaces."""
+        if (name, need) not in self._found:
+            self._found[name, need] = self._find(name, need)
+        return self._found[name, need]
+
+    def _find(self, name: str, need: Need) -> Column:
         alike = self._positions.get(fold(name), [])
         found = [index for index in alike if self.names[index] == name] or alike
         if not found:
@@ -75,14 +87,13 @@ class Table:
         key = f"t{found[0]}" if need == "text" and f"t{found[0]}" in self.schema else f"c{found[0]}"
         column = Column(key, self.schema[key])
         if wanted := _unmet(need, column.dtype):
-            raise self.wrong_type(name, wanted, self._no_number(key) if is_text(column.dtype) else "")
+            held = "text" if is_text(column.dtype) else str(column.dtype.base_type())
+            message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
+            hint = self._no_number(key) if need == "number" and held == "text" else ""
+            if need == "time":
+                hint = f"Convert it in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
+            raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
-
-    def wrong_type(self, name: str, wanted: str, hint: str) -> ConfigError:
-        dtype = self.column(name).dtype
-        held = "text" if is_text(dtype) else str(dtype.base_type())
-        message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
-        return ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
 
     def _no_number(self, key: str) -> str:
         text = pl.col(key).cast(pl.String).str.strip_chars()
@@ -100,10 +111,25 @@ class Table:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """A file may be opened more than once, so the numbers only hold if it stayed the same throughout."""
         try:
             yield
+            changed = [file for file, before in self.signatures.items() if signature(file) != before]
         except POLARS_ERRORS as error:
             raise unreadable(self.path or self.name, error) from error
+        if changed:
+            hint = "Scan it when it is not being written."
+            raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
+
+
+def signature(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:
+    spoiled = [column.fill_nan(None) for column in rows if column.dtype.is_float() and column.is_nan().any()]
+    return rows.with_columns(spoiled) if spoiled else rows
 
 
 def unreadable(what: str, error: BaseException) -> SourceError:
@@ -121,6 +147,8 @@ def _unmet(need: Need, dtype: pl.DataType) -> str | None:
         return "numbers"
     if need == "text" and not is_text(dtype):
         return "text"
+    if need == "time" and not isinstance(dtype, pl.Date | pl.Datetime):
+        return "dates or timestamps"
     if need == "group" and dtype.is_nested():
         return "single values to group by"
     return "values that can be compared" if need in ("key", "group") and dtype == pl.Object else None

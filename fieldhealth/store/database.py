@@ -32,7 +32,7 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             found = _format(connection, path)
             _migrate(connection, found)
-            yield connection, found == 0
+            yield connection, write and found == 0
             connection.execute("COMMIT" if write else "ROLLBACK")
     except (sqlite3.Error, OSError) as error:
         hint = f"{cause(error).capitalize()}. It must be a fieldhealth store on a local disk that can be written."

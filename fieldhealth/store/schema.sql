@@ -4,7 +4,7 @@
 CREATE TABLE scans (
     id INTEGER PRIMARY KEY,
     table_name TEXT NOT NULL,
-    started_at TEXT NOT NULL,
+    stored_at TEXT NOT NULL,
     seconds REAL NOT NULL,
     status TEXT NOT NULL,
     backfill INTEGER NOT NULL
@@ -33,11 +33,11 @@ CREATE TABLE readings (
     id INTEGER PRIMARY KEY,
     scan_id INTEGER NOT NULL REFERENCES scans,
     monitor_id INTEGER NOT NULL REFERENCES monitors,
+    broken INTEGER NOT NULL,
     series TEXT NOT NULL,
     slice TEXT NOT NULL,
     clock TEXT NOT NULL,
     point INTEGER NOT NULL,
-    broken INTEGER NOT NULL,
     at TEXT NOT NULL,
     window_start TEXT,
     window_end TEXT,
@@ -50,7 +50,7 @@ CREATE TABLE readings (
 );
 CREATE INDEX readings_by_series ON readings (series, point);
 CREATE INDEX readings_by_clock ON readings (clock, point);
-CREATE INDEX readings_by_monitor ON readings (monitor_id, point);
+CREATE INDEX readings_by_point ON readings (point);
 
 CREATE TABLE results (
     reading_id INTEGER NOT NULL REFERENCES readings,

@@ -1,0 +1,52 @@
+"""Evaluate a user's SQL expression for each row of a batch."""
+
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.sources import Table, nan_to_null
+
+
+class Expression:
+    """Building one checks it against the table's columns. `what` is what an error calls it."""
+
+    def __init__(self, table: Table, text: str, what: str, zone: str, catalog: sql.Catalog, test: str = "") -> None:
+        self.table, self.what, self.catalog = table, what, catalog
+        self.mentions = sql.expression(text, what)
+        self.keys = set(_keys(table, self.mentions).values())
+        self._value = f"{sql.enclosed(text)} {test}"
+        self._connection = sql.connect(zone)
+        self.dtype = self.of(table.schema.to_frame()).dtype
+
+    def of(self, rows: pl.DataFrame) -> pl.Series:
+        batch = sql_frame(self.table, rows, self.mentions).with_row_index("__row")
+        others = self.catalog(self.mentions)
+        source = f"__batch AS {sql.identifier(self.table.name)}"
+        with sql.explained(self.what), self._connection.cursor() as cursor:
+            sql.register(cursor, others | {"__batch": batch})
+            if rows.is_empty():
+                # An aggregate or a window function would see one batch only; in a WHERE it is an error.
+                cursor.sql(f"SELECT 1 FROM {source} WHERE ({self._value}) IS NULL")
+            order = "ORDER BY __row" if self.mentions.subquery else ""
+            # A statement reports its error as it is; while it streams, the error arrives in Arrow's words.
+            cursor.execute(f"CREATE TEMP TABLE __value AS SELECT {self._value} FROM {source} {order}")
+            return pl.DataFrame(cursor.table("__value")).to_series()
+
+
+def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame, mentions: sql.Mentions) -> pl.DataFrame:
+    """The columns that SQL names, under those names."""
+    keys = _keys(table, mentions)
+    found = nan_to_null(rows.lazy().select(set(keys.values())).collect())
+    return pl.DataFrame({name: found[key] for name, key in keys.items()})
+
+
+def _keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
+    if mentions.columns is None:
+        return {name: table.column(name).key for name in table.names}
+    keys: dict[str, str] = {}
+    for name in filter(table.__contains__, sorted(mentions.columns)):
+        key = table.column(name).key
+        if keys.setdefault(name.lower(), key) != key:
+            message = f"the SQL names columns of {table.name} that differ only in case"
+            raise ConfigError.of(Code.NO_COLUMN, message, "SQL cannot tell them apart; rename one.")
+    return keys or {"__any": table.schema.names()[0]}  # A frame needs a column to have rows.

@@ -1,0 +1,84 @@
+"""What a scan needs to know about the scans before it."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from fieldhealth.groups import Groups, Key
+from fieldhealth.store.ledger import Filing, Ledger, point_of
+from fieldhealth.text import from_json
+from fieldhealth.thresholds import Values
+
+REMEMBERED_SCANS = 5  # A vanished group is reported for this many scans, or while it has an incident.
+HISTORY_SCANS = 1_000  # How far back to look for the earlier values of a group that is seldom there.
+
+_NEWEST = "SELECT point FROM readings WHERE {} AND NOT broken AND point <= ?1 ORDER BY point DESC LIMIT 1"
+_OWN = "series = ?2 AND monitor_id = (SELECT id FROM monitors WHERE table_name = ?3 AND name = ?4)"
+_NEWEST_POINT = f"SELECT coalesce(({_NEWEST.format(_OWN)}), ({_NEWEST.format('clock = ?5')}))"
+
+
+def is_backfill(ledger: Ledger, filing: Filing, monitor: str) -> bool:
+    """Whether a later window was scanned: by this monitor or, if it is new, by any on the same clock.
+
+    A scan dated in the future does not count against one that is not. One mistyped date would otherwise
+    turn every real run into a backfill, and no incident would open again.
+    """
+    until = point_of(ledger.now) if filing.at <= ledger.now else 2**62
+    keys = (until, filing.series, ledger.table, monitor, filing.clock)
+    [newest] = ledger.connection.execute(_NEWEST_POINT, keys).fetchone()
+    return newest is not None and newest > filing.point
+
+
+def vanished(ledger: Ledger, filings: Sequence[Filing], present: Groups) -> dict[str, Key]:
+    """The groups of a slice that are not present, but were lately or have an unresolved incident."""
+    missing = ledger.connection.execute(
+        """SELECT identity, label FROM groups WHERE id > 0 AND id IN (
+               SELECT group_id FROM results WHERE row_count > 0 AND reading_id IN (
+                   SELECT max(id) FROM readings
+                   WHERE clock = :clock AND slice = :slice AND point < :point AND NOT broken
+                   GROUP BY point ORDER BY point DESC LIMIT :scans)
+               UNION
+               SELECT group_id FROM incidents
+               WHERE status != 'resolved' AND table_name = :table AND first_point <= :point
+                   AND series IN (SELECT value FROM json_each(:series))
+               EXCEPT SELECT value FROM json_each(:present))""",
+        {
+            "clock": filings[0].clock,
+            "slice": filings[0].slice,
+            "point": filings[0].point,
+            "scans": REMEMBERED_SCANS,
+            "table": ledger.table,
+            "series": json.dumps([filing.series for filing in filings]),
+            "present": json.dumps(ledger.group_ids(present)),
+        },
+    )
+    return {identity: tuple(from_json(label).values()) for identity, label in missing}
+
+
+def history(ledger: Ledger, filing: Filing, metric: str, groups: Groups, depth: int) -> Values:
+    """The last `depth` values of each group before this scan: oldest first, NaN where there are fewer."""
+    ids = ledger.group_ids(groups)
+    found: dict[int, list[float]] = {number: [] for number in ids}
+    lacking = found.keys() - {-1}
+    earlier = ledger.connection.execute(
+        """SELECT json_group_array(id) FROM readings
+           WHERE series = ? AND metric = ? AND point < ? AND NOT broken
+           GROUP BY point ORDER BY point DESC LIMIT ?""",
+        [filing.series, metric, filing.point, max(HISTORY_SCANS, depth)],
+    )
+    while lacking and (readings := earlier.fetchone()):
+        # Monitors that measure the same thing share their history; at one point, the last written counts.
+        values = ledger.connection.execute(
+            """SELECT group_id, value FROM results
+               WHERE reading_id IN (SELECT value FROM json_each(?)) AND value IS NOT NULL
+                   AND group_id IN (SELECT value FROM json_each(?)) ORDER BY reading_id""",
+            [readings[0], json.dumps(list(lacking))],
+        )
+        for number, value in dict(values).items():
+            found[number].append(value)
+            if len(found[number]) == depth:
+                lacking.remove(number)
+    earlier.close()
+    rows = [found[number] + [np.nan] * (depth - len(found[number])) for number in ids]
+    return np.array(rows, float)[:, ::-1]
