@@ -1,6 +1,7 @@
 """Everything that can go wrong, each with a stable code, its place and the way out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from enum import StrEnum
@@ -49,12 +50,17 @@ class Problem:
     keys: Keys = ()
     place: str = ""
 
-    def redacted(self, redact: Callable[[str], str]) -> "Problem":
-        return replace(self, message=redact(self.message), hint=redact(self.hint))
+    def redacted(self, redact: "Redact") -> "Problem":
+        # DuckDB quotes single words of a statement.
+        return replace(self, message=redact(self.message, False), hint=redact(self.hint, self.code == Code.SQL))
 
     def __str__(self) -> str:
         text = f"{self.code} {self.message}. {self.hint}".rstrip()
         return f"{self.place}: {text}" if self.place else text
+
+
+# Takes secrets out of a text; if the flag is set, their single words too.
+Redact = Callable[[str, bool], str]
 
 
 class FieldhealthError(Exception):
@@ -96,11 +102,21 @@ class DataFailed(FieldhealthError):
     """Raised by `Report.raise_for_failures` when the data is bad."""
 
 
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Blame what goes wrong inside on one setting."""
+    try:
+        yield
+    except ProblemError as error:
+        raise type(error)(*(replace(problem, keys=(key,)) for problem in error.problems)) from error.__cause__
+
+
 def suggest(word: str, known: Iterable[str], plural: str) -> str:
     """A hint for a name that was not found: the closest known one, else the first few."""
     names = list(known)
     folded = {name.lower(): name for name in names}
-    if close := get_close_matches(word.lower(), folded, n=1):
+    jumbled = [name for name in folded if sorted(name) == sorted(word.lower())]
+    if close := get_close_matches(word.lower(), folded, n=1, cutoff=0.7) or jumbled:
         return f'Did you mean "{folded[close[0]]}"?'
     if not names:
         return f"There are no {plural}."

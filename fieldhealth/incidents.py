@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fieldhealth.checks import rank
 from fieldhealth.results import Reading, Result
@@ -10,11 +13,15 @@ from fieldhealth.store import Filing, Ledger
 
 AUTHOR = "fieldhealth"
 
+Edges = tuple[Any, Any]
+
 
 class _Unresolved(NamedTuple):
     id: int
+    level: str
     cause: str
     series: str
+    first_point: int
     last_point: int
     normal_lower: float | None
     normal_upper: float | None
@@ -37,37 +44,38 @@ class Tracker:
         ids = self.ledger.group_ids(first.groups, create=True)
         failed: dict[int, int] = {}
         for reading, indices in zip(readings, failures, strict=True):
-            moving = reading.measure.threshold.depth > 0
             for index, result in zip(indices, reading.results(indices), strict=True):
                 if index not in failed:
-                    failed[index] = self._fail(monitor_id, ids[index], filing, result, moving)
+                    failed[index] = self._fail(monitor_id, ids[index], filing, result, _normal(reading, index, result))
                 reading.incidents[index] = failed[index]
         fine = [at for at, group in enumerate(ids) if group in unresolved and at not in failed and first.judged[at]]
         for index, result in zip(fine, first.results(fine), strict=True):
             self._recover(unresolved[ids[index]], filing, result)
         if first.groups.columns and 0 in unresolved and unresolved[0].cause == "no_data":
             _resolve(self.ledger, unresolved[0].id, "recovered", "there are rows again")
+        if first.monitor.groups and first.groups.columns:
+            for group_id in unresolved.keys() - {0, *ids}:
+                _resolve(self.ledger, unresolved[group_id].id, "retired", "the group is no longer watched")
 
     def table(self, empty: Sequence[tuple[Filing, Reading]], clocks_with_rows: set[str], whole: bool) -> None:
         """All the monitors that found no rows share one incident, at their highest level."""
         unresolved = self.unresolved.get(None, {}).get(0)
         if empty:
             filing, reading = max(empty, key=lambda pair: (rank(pair[1].monitor.level), pair[0].point))
-            incident = self._fail(None, 0, filing, next(reading.results()), moving=False)
+            incident = self._fail(None, 0, filing, next(reading.results()), (None, None))
             for _, reading in empty:
                 reading.incidents[0] = incident
         elif unresolved and (whole or unresolved.series in clocks_with_rows):
             _resolve(self.ledger, unresolved.id, "recovered", "there are rows again")
 
-    def _fail(self, monitor_id: int | None, group_id: int, filing: Filing, result: Result, moving: bool) -> int:
+    def _fail(self, monitor_id: int | None, group_id: int, filing: Filing, result: Result, normal: Edges) -> int:
         known, ledger = self.unresolved.get(monitor_id, {}).get(group_id), self.ledger
         series = filing.series if monitor_id else filing.clock
-        normal: tuple[Any, Any] = (None, None)
         if known and known.series == series and known.normal_lower is not None:
             normal = (known.normal_lower, known.normal_upper)
-        elif moving and result.status == "failed":
-            normal = (result.lower, result.upper)
-        state = (result.level, result.status, result.message, series, filing.point, *normal, ledger.time)
+        # A run of some monitors only does not lower the level of the incident that all of them share.
+        level = max(result.level, known.level, key=rank) if known and not monitor_id else result.level
+        state = (level, result.status, result.message, series, filing.point, *normal, ledger.time)
         if not known:
             cursor = ledger.connection.execute(
                 """INSERT INTO incidents (
@@ -96,11 +104,20 @@ class Tracker:
             return
         lower, upper, value = incident.normal_lower, incident.normal_upper, result.value or 0
         # A band that moves will follow a fault that lasts, so a pass alone proves no recovery.
-        if lower is None or upper is None or incident.series != filing.series or lower <= value <= upper:
+        back = lower is None or upper is None or incident.series != filing.series or lower <= value <= upper
+        if back or incident.first_point == filing.point:  # Or a rerun has taken back its only failure.
             _resolve(self.ledger, incident.id, "recovered", result.message)
         elif not incident.level_shift:
             self.ledger.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
             _log(self.ledger, incident.id, "level_shift", "it passes, but is not back at its earlier level")
+
+
+def _normal(reading: Reading, index: int, result: Result) -> Edges:
+    """The band to come back to, if the band moves."""
+    if not reading.normal or result.status != "failed":
+        return None, None
+    lower, upper = (float(np.asarray(edge)[index]) for edge in (reading.normal.lower, reading.normal.upper))
+    return (result.lower, result.upper) if np.isnan(lower) else (lower, upper)
 
 
 def reconcile(ledger: Ledger, project: str, series: Mapping[str, Mapping[str, str]], retire: bool) -> None:
@@ -110,8 +127,15 @@ def reconcile(ledger: Ledger, project: str, series: Mapping[str, Mapping[str, st
     and exactly one came, for the same series.
     """
     execute = ledger.connection.execute
-    owned = execute("SELECT id, table_name, name, series FROM monitors WHERE project = ?", [project])
-    gone = [row for row in owned if row[2] not in series.get(row[1], ())]
+    monitors = execute("SELECT id, table_name, name, series, project FROM monitors WHERE project IS NOT NULL")
+    file_name = PurePosixPath(project).name
+    gone = [
+        (number, table, name, digest)
+        for number, table, name, digest, owner in monitors
+        if name not in series.get(table, ())
+        # The same table in a file of the same name is the same project, checked out somewhere else.
+        and (owner == project or (table in series and PurePosixPath(owner).name == file_name))
+    ]
     departures = Counter(digest for *_, digest in gone)
     for table in {row[1] for row in gone}:
         known = {name for (name,) in execute("SELECT name FROM monitors WHERE table_name = ?", [table])}

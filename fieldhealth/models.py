@@ -1,6 +1,6 @@
 """The base of every settings model, and pydantic's findings put in the product's words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -10,7 +10,8 @@ from fieldhealth.errors import Code, ConfigError, Problem, suggest
 from fieldhealth.text import quoted
 
 _EXPECTED = {
-    "string_type": "text",
+    "string_type": "text; a word such as null or true needs quotes",
+    "too_short": "a list of one or more",
     "dict_type": "a mapping of keys to values",
     "model_type": "a mapping of keys to values",
     "list_type": "a list",
@@ -45,6 +46,18 @@ class Model(BaseModel):
                 raise ConfigError(*found) from None
 
 
+def listed(value: Any) -> Any:
+    """One value stands for a list of one."""
+    return value if isinstance(value, list | tuple | set | range) else [value]
+
+
+# What a caller may pass is wider than what the model keeps.
+if TYPE_CHECKING:
+    Texts = str | Sequence[str]
+else:
+    Texts = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+
+
 def text_or(model: type[Model]) -> Any:
     """The type of a setting that is text or a mapping. A union would report each fault once for each."""
 
@@ -59,6 +72,8 @@ def text_or(model: type[Model]) -> Any:
 
 
 def _describe(value: Any) -> str:
+    if isinstance(value, list | tuple) and not value:
+        return "empty"
     return {type(None): "an empty value", dict: "a mapping", list: "a list"}.get(type(value)) or quoted(value)
 
 

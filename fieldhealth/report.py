@@ -9,7 +9,7 @@ import polars as pl
 from fieldhealth import display
 from fieldhealth.checks import Level, rank
 from fieldhealth.errors import DataFailed, ScanError
-from fieldhealth.results import FIELDS, STATUSES, Reading, Result
+from fieldhealth.results import FIELDS, STATUSES, Reading, Result, Status
 from fieldhealth.text import plain, printable, to_json
 from fieldhealth.windows import Window
 
@@ -32,7 +32,7 @@ class Report:
         return [result for reading in self.readings for result in reading.results()]
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """`error` or `failed` if anything was, at any level; else `passed` if anything was."""
         if self._broken:
             return "error"

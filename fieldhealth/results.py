@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,10 @@ from fieldhealth.text import Number, count, figure
 from fieldhealth.thresholds import Band, Edge, Flags, Values
 from fieldhealth.windows import Window
 
+Status = Literal["error", "failed", "no_data", "learning", "passed"]
+
 # In the order in which a person wants to hear of them. Plain numbers, since NumPy is slow with an enum.
-STATUSES = ("error", "failed", "no_data", "learning", "passed")
+STATUSES: tuple[Status, ...] = get_args(Status)
 ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
 
 
@@ -32,7 +34,7 @@ class Result:
     level: str
     group: dict[str, Any] | None
     window: Window | None
-    status: str
+    status: Status
     value: Number | None
     lower: Number | None
     upper: Number | None
@@ -52,7 +54,7 @@ FIELDS = [item.name for item in fields(Result)]
 class Numbers(NamedTuple):
     """Some groups of a reading, in Python's own types."""
 
-    status: list[str]
+    status: list[Status]
     value: list[Any]
     lower: list[Any]
     upper: list[Any]
@@ -64,7 +66,8 @@ class Numbers(NamedTuple):
 class Reading:
     """One measure of one monitor, for all its groups.
 
-    `judged` marks the groups that have a value, and `fails` those that fail the run.
+    `judged` marks the groups that have a value, and `fails` those that fail the run. Where a band that moves
+    has failed, `normal` is the band that earlier failures did not widen.
     """
 
     table: str
@@ -79,6 +82,7 @@ class Reading:
     rows: Values
     failing: Values | None
     band: Band
+    normal: Band | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     incidents: dict[int, int] = field(default_factory=dict)

@@ -56,13 +56,13 @@ def connect(zone: str = "UTC") -> "DuckDBPyConnection":
 
 
 @lru_cache(maxsize=1024)
-def expression(text: str, what: str) -> Mentions:
-    """Check that `text` is a single expression, so that it stays one between parentheses."""
+def expression(text: str, what: str, table: str) -> Mentions:
+    """Check that `text` is a single expression over `table`, so that it stays one between parentheses."""
     import duckdb
 
     with explained(what):
         duckdb.SQLExpression(text)
-    return select(f"SELECT {enclosed(text)}", what)
+    return select(f"SELECT {enclosed(text)} FROM (SELECT 1) AS {identifier(table)}", what)
 
 
 def enclosed(text: str) -> str:
@@ -86,6 +86,12 @@ def select(text: str, what: str) -> Mentions:
         for node in nodes
     )
     names = {name for node in nodes for key in ("column_names", "using_columns") for name in node.get(key, ())}
+    names |= {node["schema"] for node in nodes if node.get("class") == "FUNCTION" and node.get("schema")}  # s.upper()
+    # A table's name on its own is its whole row.
+    sources = {
+        (node["alias"] or node.get("table_name", "")).lower() for node in nodes if "sample" in node and "alias" in node
+    }
+    every |= any(node["column_names"][-1].lower() in sources for node in nodes if node.get("class") == "COLUMN_REF")
     tables = {node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"}
     subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
     return Mentions(None if every else frozenset(names), frozenset(tables), subquery)

@@ -43,7 +43,8 @@ def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number]
     if isinstance(edge, np.ndarray):
         return edge
     if values.dtype.kind == "f":
-        return values.dtype.type(edge)
+        near = values.dtype.type(edge)
+        return near if np.isfinite(near) else np.float64(edge)
     return Decimal(str(edge)) if values.dtype.kind == "O" else inward(edge)
 
 

@@ -43,13 +43,13 @@ def split_duration(text: str) -> tuple[int, str]:
     return int(found[1]), found[2]
 
 
-ZoneName = Annotated[str, AfterValidator(_zone)]
+ZoneName = Annotated[str, AfterValidator(_zone), BeforeValidator(lambda zone: getattr(zone, "key", zone))]
 Duration = Annotated[
     str,
     AfterValidator(lambda text: "{}{}".format(*split_duration(text))),
     BeforeValidator(
         lambda value: f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value,
-        json_schema_input_type=str | Literal[0],
+        json_schema_input_type=Annotated[str, Field(pattern="^[0-9]+ ?(mo|[smhdw])$")] | Literal[0],
     ),
 ]
 

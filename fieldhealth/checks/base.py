@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fieldhealth.checks.options import Options
 from fieldhealth.errors import Code, Problem
 from fieldhealth.groups import Key
 from fieldhealth.metrics import Metric, Rows
+from fieldhealth.models import listed
 from fieldhealth.thresholds import Threshold
 
 Dimension = Literal[
@@ -44,7 +45,9 @@ class Monitor(Options):
     description: str | None = Field(default=None, description="What the monitor is for.")
     dimension: Dimension = Field(default="others", description="The quality dimension that it counts towards.")
     enabled: bool = Field(default=True, description="A monitor that is not enabled is kept, but not run.")
-    groups: Sequence[Any] | None = Field(default=None, min_length=1, description="The only groups to watch.")
+    groups: Annotated[Sequence[Any], BeforeValidator(listed, json_schema_input_type=Any)] | None = Field(
+        default=None, min_length=1, description="The only groups to watch."
+    )
 
     @property
     @abstractmethod
@@ -76,8 +79,7 @@ class Monitor(Options):
     def under(self, defaults: Options) -> Self:
         """This monitor, with a table's settings where it has none of its own."""
         inherited = (defaults.model_fields_set & Options.model_fields.keys()) - self.model_fields_set
-        settings = {key: getattr(defaults, key) for key in inherited}
-        return self.model_copy(update=settings | {"timezone": self.timezone or defaults.timezone})
+        return self.model_copy(update={key: getattr(defaults, key) for key in inherited})
 
     def conflicts(self) -> Iterator[Problem]:
         """What is wrong once the table's defaults are filled in."""

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import Field, NonNegativeInt, PlainValidator
 
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.text import Number, quoted
@@ -58,9 +58,12 @@ def check_order(lower: Number | str | None, upper: Number | str | None) -> None:
         raise ConfigError.of(Code.BOUND, message, "Swap them.", ("min",))
 
 
+_PercentText = Annotated[str, Field(pattern="^[0-9.]+ ?%$")]
 if TYPE_CHECKING:
     Limit = Number
 else:
     Limit = Annotated[Any, PlainValidator(number, json_schema_input_type=float)]
-CountOrPercent = Annotated[int | str, PlainValidator(count_or_percent, json_schema_input_type=int | str)]
-Percent = Annotated[str, PlainValidator(percent, json_schema_input_type=str)]
+CountOrPercent = Annotated[
+    int | str, PlainValidator(count_or_percent, json_schema_input_type=NonNegativeInt | _PercentText)
+]
+Percent = Annotated[str, PlainValidator(percent, json_schema_input_type=_PercentText)]

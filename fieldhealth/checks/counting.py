@@ -1,7 +1,6 @@
 """Tests that count the rows that break a rule."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -9,8 +8,9 @@ from pydantic import Field, model_validator
 from fieldhealth import matching
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Measure, Monitor
 from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.errors import Code, ConfigError, about
 from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, RowRule, Veto
+from fieldhealth.models import Texts
 from fieldhealth.patterns import Match
 from fieldhealth.thresholds import Fixed
 
@@ -72,9 +72,16 @@ class Unique(CountingTest):
     test: Literal["unique"] = "unique"
     dimension: Dimension = "uniqueness"
     column: str | None = Field(default=None, kw_only=False, description="The column to test.")
-    columns: Sequence[str] | None = Field(default=None, min_length=1, description="The parts of a composite key.")
+    columns: Texts | None = Field(default=None, min_length=1, description="The parts of a composite key.")
     noun = "duplicate"
     phrase = "is a duplicate"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_is_a_composite_key(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(settings.get("column"), list | tuple) and "columns" not in settings:
+            return settings | {"column": None, "columns": settings["column"]}
+        return settings
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
@@ -128,11 +135,8 @@ class Regex(CountingTest, ColumnMonitor):
 
     @model_validator(mode="after")
     def _compiles(self) -> Self:
-        try:
+        with about("pattern"):
             matching.verify(self.pattern, self.match)
-        except ConfigError as error:
-            [problem] = error.problems
-            raise ConfigError.of(problem.code, problem.message, problem.hint, ("pattern",)) from None
         return self
 
     def definition(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.errors import Code, ConfigError, Problem
-from fieldhealth.models import Model, text_or
+from fieldhealth.models import Model, Texts, text_or
 from fieldhealth.text import quoted
 from fieldhealth.windows import NAMED_PERIODS, Duration, Period, Schedule, ZoneName
 
@@ -40,34 +40,29 @@ def _schedule(value: Any) -> Any:
 
 # What a caller may pass is wider than what the model keeps.
 if TYPE_CHECKING:
-    Columns = str | Sequence[str]
     Timestamp = str | Sql | dict[str, str]
     When = str | Schedule | dict[str, Any]
     Span = str | timedelta
+    Zone = str | ZoneInfo
 else:
-    Columns = Annotated[
-        tuple[str, ...],
-        Field(min_length=1),
-        BeforeValidator(
-            lambda value: value if isinstance(value, list | tuple) else [value], json_schema_input_type=str | list[str]
-        ),
-    ]
     Timestamp = text_or(Sql)
     When = Annotated[
         Literal["external"] | Schedule,
         BeforeValidator(_schedule, json_schema_input_type=Literal[*NAMED_PERIODS, "external"] | Schedule),
     ]
-    Span = Duration
+    Span, Zone = Duration, ZoneName
 
 
 class Options(Model):
     timestamp: Timestamp | None = Field(default=None, description="The column, or {sql: ...}, that dates a row.")
-    timezone: ZoneName | None = Field(default=None, description="The zone of windows and of naive timestamps.")
+    timezone: Zone | None = Field(default=None, description="The zone of windows and of naive timestamps.")
     schedule: When | None = Field(default=None, description="A calendar period or external; on demand if left out.")
     delay: Span | None = Field(default=None, description="How long after a window's end its rows are all there.")
     lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
     where: str | None = Field(default=None, description="A SQL filter on the rows.")
-    group_by: Columns | None = Field(default=None, description="Judge each value of these columns on its own.")
+    group_by: Texts | None = Field(
+        default=None, min_length=1, description="Judge each value of these columns on its own."
+    )
     level: Level = Field(default="warning", description="How serious a failure is.")
     allow_empty: bool = Field(default=False, description="Whether no_data leaves the run healthy.")
     min_rows: int = Field(default=0, ge=0, description="With fewer rows, a window or group is not judged.")
@@ -83,7 +78,7 @@ class Options(Model):
 
     @property
     def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.timezone or "UTC")
+        return ZoneInfo(str(self.timezone or "UTC"))
 
     @property
     def period(self) -> Period | None:
@@ -100,12 +95,14 @@ class Options(Model):
 
     @property
     def expressions(self) -> dict[str, str]:
-        """The SQL in these settings, by what an error calls it."""
+        """The SQL in these settings, by its key."""
         given = {"timestamp": getattr(self.timestamp, "sql", None), "where": self.where}
-        return {SQL_NAMES[key]: text for key, text in given.items() if text is not None}
+        return {key: text for key, text in given.items() if text is not None}
 
     def idle(self, heirs: Sequence["Options"]) -> Iterator[Problem]:
         """Settings written here that do nothing, either here or for any monitor that inherits them."""
+        if self.lookback and str(self.lookback).startswith("0"):
+            yield Problem(Code.VALUE, "a lookback of 0 holds no rows", "Give a span, or none.", ("lookback",))
         if self.lookback and not any(heir.span for heir in heirs):
             hint = "It needs a timestamp, and a schedule that is external or left out."
             yield Problem(Code.CONFLICT, "lookback has no effect here", hint, ("lookback",))

@@ -1,6 +1,9 @@
 """The commands and their options."""
 
 import json
+import os
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +14,8 @@ from typer import Argument, Option
 
 from fieldhealth.cli import output
 from fieldhealth.cli.output import Format
-from fieldhealth.errors import ProblemError
-from fieldhealth.text import count, to_json
+from fieldhealth.errors import ProblemError, suggest
+from fieldhealth.text import count, quoted, to_json
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
@@ -30,11 +33,11 @@ incidents = typer.Typer(help="List incidents, or show one.", **_SETTINGS)
 
 DEFAULT_FILE = Path("fieldhealth.yaml")
 Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
-Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and a store of its own.")]
+Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")]
 StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
 As = Annotated[Format, Option("--format", help="How to print the answer.")]
-Tables = Annotated[list[str] | None, Argument(metavar="[TABLE]...", help="By default, all.", show_default=False)]
-OneTable = Annotated[str | None, Argument(metavar="[TABLE]", help="By default, all.", show_default=False)]
+Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
+OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 
 
 def _version(asked: bool) -> None:
@@ -66,7 +69,8 @@ def demo(
             output.report(report, format)
             print("\nUnresolved incidents:")
         output.incidents(project.store.incidents(), format)
-        output.log(f"\nLook around with: cd {output.shell(folder)} && fieldhealth incidents show 1")
+        output.log("")
+        output.log(f"Look around with: cd {shlex.quote(str(folder))} && fieldhealth incidents show 1")
 
 
 @app.command()
@@ -79,7 +83,9 @@ def validate(
 ) -> None:
     """Check the project against its tables."""
     with _handled(format):
-        project = _project(config, env, store)
+        project = _project(config, env, store, strict=False)
+        for note in project.notes:
+            output.log(f"note: {note}")
         if problems := project.validate(offline=offline):
             raise ProblemError(*problems)
         size = sum(map(len, project.tables.values()))
@@ -115,8 +121,8 @@ def run(
                 dry_run=dry_run,
                 progress=progress,
             )
-        with output.exiting(report.exit_code):
-            output.report(report, format)
+    with _handled(exit_code=report.exit_code):
+        output.report(report, format)
 
 
 @app.command()
@@ -141,7 +147,7 @@ def history(
     """List stored results, the newest first."""
     with _handled():
         shown = limit or (50 if format == "table" else None)
-        rows = _store(config, env, store).history(table, monitor, shown and shown + 1)
+        rows = _store(config, env, store, table=table, monitor=monitor).history(table, monitor, shown and shown + 1)
         output.history(rows[:shown], format)
         if shown and len(rows) > shown:
             output.log("There are older results: raise --limit, or name a table or --monitor.")
@@ -161,7 +167,7 @@ def list_incidents(
 ) -> None:
     """List the unresolved incidents."""
     with _handled():
-        output.incidents(_store(config, env, store).incidents(table, all=all), format)
+        output.incidents(_store(config, env, store, table=table).incidents(table, all=all), format)
 
 
 @incidents.command()
@@ -179,7 +185,7 @@ def sql(
 ) -> None:
     """Query scans, results, incidents and tables."""
     with _handled():
-        asked = _store(config, env, store) if store and not config.exists() else _project(config, env, store)
+        asked = _store(config, env, store) if store and not os.path.exists(config) else _project(config, env, store)
         output.rows(asked.sql(query), format)
 
 
@@ -188,47 +194,55 @@ def schema() -> None:
     """Print the project file's JSON Schema."""
     from fieldhealth.project import json_schema
 
-    print(json.dumps(json_schema(), indent=2))
+    with _handled():
+        print(json.dumps(json_schema(), indent=2))
 
 
-def _project(config: Path, env: str | None, store: Path | None) -> "Project":
+def _project(config: Path, env: str | None, store: Path | None, strict: bool = True) -> "Project":
     from fieldhealth.project import Project
 
-    return Project.load(config, env=env, store=store)
+    return Project.load(config, env=env, store=store, strict=strict)
 
 
-def _store(config: Path, env: str | None, store: Path | None) -> "Store":
+def _store(config: Path, env: str | None, store: Path | None, **names: str | None) -> "Store":
     """A script's store has no project file, and needs none."""
     from fieldhealth.store import Store
 
     found = Store(store) if store else _project(config, env, store).store
     if not found.path.exists():
         output.log(f"note: there is no store at {found.path} yet")
+        return found
+    for kind, name in names.items():  # An empty listing looks healthy, so say when it is only a typo.
+        if name and name not in (known := sorted({row[kind] for row in found.names()})):
+            output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
     return found
 
 
 @contextmanager
-def _handled(format: Format = "table") -> Iterator[None]:
+def _handled(format: Format = "table", exit_code: int = 0) -> Iterator[None]:
     """Exit 1 says that the data failed, so nothing else may end with it: not even a fault of our own."""
     try:
         yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        output.abandon()
     except ProblemError as error:
         for problem in error.problems:
             output.log(str(problem))
         if format == "json":
-            errors = [
-                {key: getattr(each, key) for key in ("place", "code", "message", "hint")} for each in error.problems
-            ]
+            keys = ("place", "code", "message", "hint")
+            errors = [{key: getattr(problem, key) for key in keys} for problem in error.problems]
             print(to_json({"status": "error", "errors": errors, "results": []}))
-        raise typer.Exit(2) from None
-    except typer.Exit:
-        raise
-    except BrokenPipeError:
-        with output.exiting(0):
-            raise
+        exit_code = 2
+    except OSError as error:
+        output.log(f"{error.filename or 'the output'}: {error.strerror or error}")
+        output.abandon()
+        exit_code = 2
     except Exception:
         import traceback
 
         traceback.print_exc()
         output.log("This is a fault in fieldhealth, not in your data.")
-        raise typer.Exit(2) from None
+        exit_code = 2
+    if exit_code:
+        raise typer.Exit(exit_code)

@@ -1,16 +1,13 @@
 """Data goes to standard output; progress and notes go to standard error."""
 
 import os
-import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-
-import typer
 
 from fieldhealth.text import count, figure, plain, printable, to_json
 
@@ -22,23 +19,14 @@ Row = dict[str, Any]
 
 
 def log(text: str) -> None:
-    sys.stdout.flush()
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
-
-
-def shell(path: Path) -> str:
-    return shlex.quote(str(path))
-
-
-@contextmanager
-def exiting(code: int) -> Iterator[None]:
-    """Exit with `code`, even if the reader of a pipe has gone, as `head` does."""
-    try:
-        yield
+    with suppress(OSError):
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    raise typer.Exit(code)
+    print(printable(text), file=sys.stderr)
+
+
+def abandon() -> None:
+    """Give up on standard output, so that Python does not try to flush it again on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
@@ -71,8 +59,22 @@ def report(found: "Report", format: Format) -> None:
 
 
 def rows(found: Sequence[Row], format: Format) -> None:
-    columns = {key: (lambda row, key=key: row[key]) for key in (found[0] if found else ())}
-    _listing(found, format, columns, "No rows.")
+    """A table if it fits the screen, else each row as a list of its values."""
+    if format == "json" or not found:
+        _listing(found, format, {}, "No rows.")
+        return
+    header, *lines = [list(map(_cell, row)) for row in (found[0], *(row.values() for row in found))]
+    widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
+    if sum(widths) + 2 * len(widths) - 2 <= shutil.get_terminal_size().columns or len(widths) == 1:
+        pads = [str.rjust if isinstance(value, int | float | Decimal) else str.ljust for value in found[0].values()]
+        for line in (header, *lines):
+            print("  ".join(pad(text, width) for pad, text, width in zip(pads, line, widths, strict=True)).rstrip())
+        return
+    width = max(map(len, header))
+    records = (
+        "\n".join(f"{key:>{width}}  {text}".rstrip() for key, text in zip(header, line, strict=True)) for line in lines
+    )
+    print("\n\n".join(records))
 
 
 def monitors(found: Sequence[Row], format: Format) -> None:
@@ -82,7 +84,7 @@ def monitors(found: Sequence[Row], format: Format) -> None:
         "level": lambda row: row["level"],
         "schedule": lambda row: row["schedule"] or "on demand",
         "status": lambda row: row["status"] or "not run" if row["enabled"] else "disabled",
-        "as of": lambda row: _time(row["at"]),
+        "last scan": _when,
     }
     _listing(found, format, columns, "No monitors.")
 
@@ -147,12 +149,7 @@ def _listing(found: Sequence[Row], format: Format, columns: Mapping[str, Callabl
     for name, cell in columns.items():
         numeric = name == "value" or isinstance(cell(found[0]), int | float | Decimal)
         short = max(len(_cell(cell(row))) for row in found) <= 16
-        table.add_column(
-            Text(printable(name)),
-            justify="right" if numeric else "left",
-            overflow="fold",
-            no_wrap=short and len(columns) <= 6,
-        )
+        table.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold", no_wrap=short)
     for row in found:
         texts = {name: _cell(cell(row)) for name, cell in columns.items()}
         table.add_row(*(Text(text, COLOURS.get(text, "") if name == "status" else "") for name, text in texts.items()))

@@ -12,14 +12,15 @@ class Expression:
 
     def __init__(self, table: Table, text: str, what: str, zone: str, catalog: sql.Catalog, test: str = "") -> None:
         self.table, self.what, self.catalog = table, what, catalog
-        self.mentions = sql.expression(text, what)
+        self.mentions = sql.expression(text, what, table.name)
         self.keys = set(_keys(table, self.mentions).values())
         self._value = f"{sql.enclosed(text)} {test}"
         self._connection = sql.connect(zone)
         self.dtype = self.of(table.schema.to_frame()).dtype
 
     def of(self, rows: pl.DataFrame) -> pl.Series:
-        batch = sql_frame(self.table, rows, self.mentions).with_row_index("__row")
+        batch = sql_frame(self.table, rows, self.mentions)
+        batch = batch.with_row_index("__row") if self.mentions.subquery else batch
         others = self.catalog(self.mentions)
         source = f"__batch AS {sql.identifier(self.table.name)}"
         with sql.explained(self.what), self._connection.cursor() as cursor:
@@ -30,7 +31,9 @@ class Expression:
             order = "ORDER BY __row" if self.mentions.subquery else ""
             # A statement reports its error as it is; while it streams, the error arrives in Arrow's words.
             cursor.execute(f"CREATE TEMP TABLE __value AS SELECT {self._value} FROM {source} {order}")
-            return pl.DataFrame(cursor.table("__value")).to_series()
+            values = pl.DataFrame(cursor.table("__value"))
+        # COLUMNS(...) gives a verdict for each column, and a filter needs them all.
+        return values.to_series() if values.width == 1 else values.select(pl.all_horizontal(pl.all())).to_series()
 
 
 def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame, mentions: sql.Mentions) -> pl.DataFrame:
@@ -42,7 +45,7 @@ def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame, mentions: sql.Men
 
 def _keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
     if mentions.columns is None:
-        return {name: table.column(name).key for name in table.names}
+        return {name: table.column(name).key for name in dict.fromkeys(table.names)}
     keys: dict[str, str] = {}
     for name in filter(table.__contains__, sorted(mentions.columns)):
         key = table.column(name).key

@@ -1,6 +1,7 @@
 """The running totals of one grouping during a pass."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -69,7 +70,7 @@ class Grouping:
         keys: list[tuple[Any, ...]] = [()]
         if self.by:
             totals = totals.sort(self.by, nulls_last=True)
-            keys = list(zip(*(totals[key].to_list() for key in self.keys), strict=True))
+            keys = list(zip(*(_labels(totals[key]) for key in self.keys), strict=True))
         values = {metric: finish(totals) for metric, finish in self.finishers.items()}
         return Groups(self.columns, keys), values
 
@@ -84,3 +85,15 @@ class Grouping:
             hint = "Group by a coarser column, or narrow the rows with where."
             raise ConfigError.of(Code.LIMIT, message, hint)
         return totals
+
+
+def _labels(keys: pl.Series) -> list[Any]:
+    """As Python values, or as text where those would be out of range, or too coarse to tell the keys apart."""
+    if keys.dtype in (pl.Float32, pl.Float16):
+        keys = keys.cast(pl.String).cast(pl.Float64)
+    if not keys.dtype.is_temporal():
+        return keys.to_list()
+    with suppress(ValueError, OverflowError, pl.exceptions.PanicException):
+        if len(set(labels := keys.to_list())) == keys.n_unique():
+            return labels
+    return keys.dt.to_string("iso").to_list()

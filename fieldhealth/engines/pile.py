@@ -25,5 +25,5 @@ class Pile:
 
     def total(self, merge: Merge) -> pl.DataFrame:
         if len(self.parts) > 1:
-            self.parts = [merge(pl.concat(self.parts))]
+            self.parts = [merge(pl.concat(self.parts, how="vertical_relaxed"))]
         return self.parts[0]

@@ -12,7 +12,7 @@ from fieldhealth.checks import Sql
 from fieldhealth.checks.options import SQL_NAMES, Timestamp
 from fieldhealth.engines import stamps
 from fieldhealth.engines.expressions import Expression
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.errors import Code, ConfigError, about
 from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.windows import Window, pin
 
@@ -48,16 +48,19 @@ class RowReader:
         self._where: Expression | None = None
         self.stamp_type: pl.DataType = pl.Null()
         if isinstance(timestamp, str):
-            column = table.column(timestamp, "time")
+            with about("timestamp"):
+                column = table.column(timestamp, "time")
             self._stamp, self.stamp_type = column.key, column.dtype
         elif isinstance(timestamp, Sql):
-            self._stamp = Expression(table, timestamp.sql, SQL_NAMES["timestamp"], self.zone.key, catalog)
+            with about("timestamp"):
+                self._stamp = Expression(table, timestamp.sql, SQL_NAMES["timestamp"], self.zone.key, catalog)
             self.stamp_type = self._stamp.dtype
             if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
                 message = f"{self._stamp.what} gives {self.stamp_type}, not a date or timestamp"
-                raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in created::timestamp.")
+                raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in created::timestamp.", ("timestamp",))
         if selection.where is not None:
-            self._where = Expression(table, selection.where, SQL_NAMES["where"], self.zone.key, catalog, "IS TRUE")
+            with about("where"):
+                self._where = Expression(table, selection.where, SQL_NAMES["where"], self.zone.key, catalog, "IS TRUE")
 
     @property
     def blind(self) -> bool:

@@ -32,6 +32,7 @@ class Document:
     value: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    unresolved: set[Keys] = field(default_factory=set)
 
     def place(self, keys: Keys) -> str:
         """The file and line of a value, or of the nearest thing around it that has one."""
@@ -40,7 +41,13 @@ class Document:
         return f"{self.name}:{self.lines.get(keys, 1)}"
 
     def report(self, problem: Problem, *keys: str | int) -> None:
-        self.problems.append(replace(problem, keys=(), place=self.place((*keys, *problem.keys))))
+        """A value with an unresolved name in it has that one fault, whatever else it looks like."""
+        keys = (*keys, *problem.keys)
+        if problem.code == Code.SUBSTITUTION:
+            self.unresolved.add(keys)
+        elif keys in self.unresolved:
+            return
+        self.problems.append(replace(problem, keys=(), place=self.place(keys)))
 
 
 def read(path: Path, name: str, typed: bool = True) -> Document:

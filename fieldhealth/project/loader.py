@@ -14,35 +14,39 @@ from fieldhealth.project.document import Document
 from fieldhealth.project.schema import IncludedFile, ProjectFile, TableSettings
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.scanning import Job, as_data, clashes
-from fieldhealth.sources import expand
+from fieldhealth.sources import Source, expand
 from fieldhealth.text import quoted
 
 M = TypeVar("M", bound=Model)
 
+# Without one of these, the rest of a monitor would show faults that only follow from its absence.
+_TIED = {"min", "max", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
+_NO_SOURCE = Source("?")
+
 
 class Loader:
+    """`jobs` has what is sound even if there are `problems`, so that it can be checked against the tables."""
+
     def __init__(self, path: Path, env: str | None) -> None:
-        self.substitutions = Substitutions(path.parent, env)
+        self.path, self.env, self.substitutions = path, env, Substitutions(path.parent, env)
         self.jobs: dict[str, Job] = {}
         self.notes: list[str] = []
         self._places: dict[str, str] = {}
         self._unknown_sources: dict[tuple[Path, str | int], Problem] = {}
         main = document.read(path.absolute(), str(path))
         self.settings = self._file(ProjectFile, main)
-        documents, problems = [main], list[Problem]()
         self._tables(main, self.settings)
+        problems = main.problems
         for included in self._included(main):
             try:
-                documents.append(found := document.read(included, os.path.relpath(included)))
+                found = document.read(included, os.path.relpath(included))
                 self._tables(found, self._file(IncludedFile, found))
+                problems += found.problems
             except ConfigError as error:
                 problems += error.problems
-        if not (self._places or problems or any(found.problems for found in documents)):
+        if not (self._places or problems):
             main.report(Problem(Code.NOTHING_TO_DO, "the project has no tables", "Add one under tables:."))
-        for found in documents:
-            problems += sorted(dict.fromkeys(found.problems), key=lambda problem: int(problem.place.rpartition(":")[2]))
-        if problems:
-            raise ConfigError(*(problem.redacted(self.substitutions.redact) for problem in problems))
+        self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
 
     def _file(self, model: type[M], found: Document) -> M:
         def missing(problem: Problem) -> None:
@@ -58,14 +62,15 @@ class Loader:
     def _included(self, main: Document) -> list[Path]:
         paths: dict[Path, Path] = {}
         for index, pattern in enumerate(self.settings.include):
-            folder = main.path.parent
-            names = expand(pattern, folder)
-            if not names and glob.escape(pattern) == pattern:
-                hint = "Paths start at the project file's folder."
+            files = list(
+                filter(os.path.isfile, (main.path.parent / name for name in expand(pattern, main.path.parent)))
+            )
+            if not files and glob.escape(pattern) == pattern:
+                hint = "Give a file, or a glob such as checks/*.yaml, from the project file's folder."
                 main.report(Problem(Code.NO_FILE, f"there is no file {pattern} to include", hint), "include", index)
-            elif not names:
-                self.notes.append(f"include: {pattern} matches no file")
-            paths |= {(folder / name).resolve(): folder / name for name in names}
+            elif not files:
+                self.notes.append(self.substitutions.redact(f"include: {pattern} matches no file"))
+            paths |= {file.resolve(): file for file in files}
         paths.pop(main.path.resolve(), None)
         return list(paths.values())
 
@@ -76,39 +81,46 @@ class Loader:
                 message = f"the table {name} is already at {self._places[name.lower()]}"
                 found.report(Problem(Code.DUPLICATE, message, "Keep its monitors in one place."), *keys)
             self._places.setdefault(name.lower(), found.place(keys))
-            self.jobs[name] = self._table(name, value, found)
+            self._table(name, value, found)
 
-    def _table(self, name: str, value: Any, found: Document) -> Job:
-        keys, sound = ("tables", name), len(found.problems)
-        table = _salvage(TableSettings, value, found, keys, {"source": "?"})
-        if not table.monitors and len(found.problems) == sound:
+    def _table(self, name: str, value: Any, found: Document) -> None:
+        keys, before = ("tables", name), len(found.problems)
+        table = _salvage(TableSettings, value, found, keys, {"source": _NO_SOURCE})
+        sound = len(found.problems) == before
+        if sound and not table.monitors:
             hint = "Add one under monitors:, such as - {test: null, column: id}."
             found.report(Problem(Code.NOTHING_TO_DO, f"the table {name} has no monitors", hint), *keys, "monitors")
-        defaults_sound = len(found.problems) == sound
-        defaults = table.model_copy(update={"timezone": table.timezone or self.settings.timezone})
+        paths: list[Keys] = [(*keys, "monitors", index) for index in range(len(table.monitors or ()))]
         own = {
-            index: monitor
-            for index, item in enumerate(table.monitors or ())
-            if (monitor := _monitor(item, found, (*keys, "monitors", index)))
+            at: each
+            for at, item in zip(paths, table.monitors or (), strict=True)
+            if (each := _monitor(item, found, at))
         }
-        monitors, positions = [monitor.under(defaults) for monitor in own.values()], list(own)
+        paths, monitors = list(own), [self._complete(monitor, table) for monitor in own.values()]
         for problem in clashes(monitors):
-            if defaults_sound or problem.code != Code.CONFLICT:  # Else it may only follow from the first fault.
-                at = (positions[int(problem.keys[0])], *problem.keys[1:]) if problem.keys else ()
-                found.report(replace(problem, keys=at), *keys, "monitors")
-        if len(found.problems) == sound:
-            heirs: list[tuple[Options, list[Options], Keys]] = [(table, [table, *monitors], keys)]
-            heirs += [
-                (own[at], [monitor], (*keys, "monitors", at)) for at, monitor in zip(positions, monitors, strict=True)
-            ]
-            for options, users, at_keys in heirs:
+            if sound or problem.code != Code.CONFLICT:  # Else it may only follow from the first fault.
+                found.report(
+                    replace(problem, keys=problem.keys[1:]), *(paths[int(problem.keys[0])] if problem.keys else keys)
+                )
+        if len(found.problems) == before:
+            heirs: list[tuple[Keys, Options, list[Options]]] = [(keys, table, [table, *monitors])]
+            heirs += [(at, own[at], [monitor]) for at, monitor in zip(paths, monitors, strict=True)]
+            for at, options, users in heirs:
                 for problem in options.idle(users):
-                    found.report(problem, *at_keys)
-        places = {
-            monitor.title: found.place((*keys, "monitors", at)) for at, monitor in zip(positions, monitors, strict=True)
-        }
-        data = self._unknown_sources.get((found.path, name)) or as_data(table.source)
-        return Job(name, monitors, data, found.path.parent, places | {"": found.place((*keys, "source"))})
+                    found.report(problem, *at)
+        by_name = {monitor.title: at for at, monitor in zip(paths, monitors, strict=True)}
+
+        def place(monitor: str, key: str) -> str:
+            inherited = (*by_name[monitor], key) not in found.lines and (*keys, key) in found.lines
+            return found.place((*(keys if inherited else by_name[monitor]), key))
+
+        if table.source is not _NO_SOURCE:
+            data = self._unknown_sources.get((found.path, name)) or as_data(table.source)
+            self.jobs[name] = Job(name, monitors, data, found.path.parent, place)
+
+    def _complete(self, monitor: Monitor, table: TableSettings) -> Monitor:
+        monitor = monitor.under(table)
+        return monitor.model_copy(update={"timezone": monitor.timezone or self.settings.timezone})
 
 
 def _monitor(value: Any, found: Document, keys: Keys) -> Monitor | None:
@@ -122,17 +134,27 @@ def _monitor(value: Any, found: Document, keys: Keys) -> Monitor | None:
         problem = Problem(Code.UNKNOWN_TEST, f"unknown test {quoted(value['test'])}", suggest(test, TESTS, "tests"))
         found.report(problem, *keys, "test")
         return None
-    return _build(TESTS[test], value | {"test": test}, found, keys)[0]
+    monitor, rest = _build(TESTS[test], value | {"test": test}, found, keys)
+    if monitor or rest.keys() == value.keys():
+        return monitor
+    # pydantic checks keys against each other only once each is sound, so try again without those at fault.
+    tied, aside = _TIED & (value.keys() - rest.keys()), replace(found, problems=[])
+    monitor, _ = _build(TESTS[test], rest, aside, keys)
+    found.problems += [
+        each for each in aside.problems if each.code == Code.PATTERN or not (tied or each.code == Code.MISSING_KEY)
+    ]
+    return None if tied else monitor
 
 
-def _build(model: type[M], value: dict[str, Any], found: Document, keys: Keys) -> tuple[M | None, set[str | int]]:
-    """The model, or None and the keys at fault."""
+def _build(model: type[M], value: dict[str, Any], found: Document, keys: Keys) -> tuple[M | None, dict[str, Any]]:
+    """The model if it is sound, and the settings without the keys at fault."""
     try:
-        return model(**value), set()
+        return model(**value), value
     except ConfigError as error:
         for problem in error.problems:
             found.report(problem, *keys)
-        return None, {problem.keys[0] for problem in error.problems if problem.keys}
+        faulty = {problem.keys[0] for problem in error.problems if problem.keys}
+        return None, {key: item for key, item in value.items() if key not in faulty}
 
 
 def _salvage(model: type[M], value: Any, found: Document, keys: Keys, stand_ins: dict[str, Any]) -> M:
@@ -141,5 +163,5 @@ def _salvage(model: type[M], value: Any, found: Document, keys: Keys, stand_ins:
         hint = f"Its keys are: {', '.join(model.model_fields)}."
         found.report(Problem(Code.VALUE, f"{keys[-1] if keys else 'the file'} must be a mapping", hint), *keys)
         return model(**stand_ins)
-    built, faulty = _build(model, value, found, keys)
-    return built or model(**stand_ins | {key: item for key, item in value.items() if key not in faulty})
+    built, rest = _build(model, value, found, keys)
+    return built or model(**stand_ins | rest)

@@ -1,19 +1,17 @@
 """The shape of a project file, as models and as a JSON Schema for editors."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
 from fieldhealth.checks import TESTS, Options
-from fieldhealth.models import Model
+from fieldhealth.checks.ranges import RangeTest
+from fieldhealth.models import Model, Texts
 from fieldhealth.sources import SourceSetting
 from fieldhealth.windows import ZoneName
 
-_Paths = Annotated[
-    list[str],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
-]
+_RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTest)]
 
 
 class TableSettings(Options):
@@ -31,8 +29,8 @@ class ProjectFile(IncludedFile):
     """A fieldhealth project. Relative paths start at the file that holds them."""
 
     timezone: ZoneName = Field(default="UTC", description="The zone of windows and of naive timestamps.")
-    store: str | None = Field(default=None, min_length=1, description="By default .fieldhealth/store.db.")
-    include: _Paths = Field(default=[], description="More files with tables; globs work.")
+    store: str = Field(default=".fieldhealth/store.db", min_length=1, description="The store's file.")
+    include: Texts = Field(default=(), description="More files with tables; globs work.")
 
 
 def json_schema() -> dict[str, Any]:
@@ -43,16 +41,19 @@ def json_schema() -> dict[str, Any]:
             # Any value may be a substitution, and a default that a table can give may be taken back.
             also: list[dict[str, Any]] = [{"type": "string", "pattern": r"\$\{\w+\}"}]
             also += [{"const": "none"}] if key in Options.model_fields else []
+            also += [{"type": "number"}] if key in ("column", "name", "group_by", "timestamp") else []
             about = {word: setting.pop(word) for word in ("description", "default") if word in setting}
             model["properties"][key] = about | {"anyOf": [setting, *also]}
     branches, known = [], []
     for name, test in TESTS.items():
-        spellings = [name, name.upper(), name.title(), *([None] if name == "null" else [])]
-        models[test.__name__]["properties"]["test"] = this = {"enum": spellings}
+        spellings = [name, name.upper(), name.title(), name.capitalize(), *([None] if name == "null" else [])]
+        models[test.__name__]["properties"]["test"] = this = {"enum": list(dict.fromkeys(spellings))}
         branches.append({"if": {"properties": {"test": this}}, "then": {"$ref": f"#/$defs/{test.__name__}"}})
-        known += spellings
+        known += this["enum"]
     monitor = {"type": "object", "required": ["test"], "properties": {"test": {"enum": known}}, "allOf": branches}
     table, project = models["TableSettings"], models.pop("ProjectFile")
+    for name, keys in {"Unique": ("column", "columns"), **dict.fromkeys(_RANGED, ("min", "max"))}.items():
+        models[name]["anyOf"] = [{"required": [key]} for key in keys]
     table["required"].append("monitors")
     table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
     tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}

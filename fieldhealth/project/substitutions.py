@@ -8,7 +8,7 @@ from typing import Any
 
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
 from fieldhealth.project import document
-from fieldhealth.text import quoted
+from fieldhealth.text import printable, quoted
 
 SHORTEST_SECRET = 6  # Hiding a shorter value, such as "eu" or "5", would garble the rest of a message.
 
@@ -41,23 +41,23 @@ class Substitutions:
 
         return _NAME.sub(look_up, value) if isinstance(value, str) and "$" in value else value
 
-    def redact(self, text: str) -> str:
-        """Any value may be a secret. A long one may stand in a message cut short, so its start is enough."""
+    def redact(self, text: str, words: bool = False) -> str:
+        """Any value may be a secret. A message may also have cut one short, or quote one of its words."""
         for value in sorted(self.used, key=len, reverse=True):
-            if len(value) >= SHORTEST_SECRET:
-                text = text.replace(value, self.used[value])
-                for cut in range(min(len(value), 300), SHORTEST_SECRET - 1, -1):
-                    text = text.replace(f"{value[:cut]}...", self.used[value])
+            starts = (f"{value[:cut]}..." for cut in range(SHORTEST_SECRET, min(len(value), 300)))
+            pieces = re.split(r"""[\s'"(),=]+""", value) if words else ()
+            for piece in (value, printable(value), *starts, *pieces):
+                text = text.replace(piece, self.used[value]) if len(piece) >= SHORTEST_SECRET else text
         return text
 
 
 def _from_file(folder: Path, env: str) -> dict[str, str]:
     if not re.fullmatch(r"\w[\w.-]*", env):
         raise ConfigError.of(Code.VALUE, f"{quoted(env)} cannot name an environment", "Use a word, such as prod.")
-    if not folder.is_dir():
+    if not os.path.isdir(folder):
         return {}
     name = f"substitutions/{env}.yaml"
-    if not (folder / f"{env}.yaml").exists():
+    if not os.path.exists(folder / f"{env}.yaml"):
         hint = suggest(env, sorted(path.stem for path in folder.glob("*.yaml")), "environments")
         raise ConfigError.of(Code.NO_FILE, f"there is no {name}", hint)
     found = document.read(folder / f"{env}.yaml", name, typed=False)

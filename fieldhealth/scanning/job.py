@@ -11,28 +11,30 @@ from pathlib import Path
 from typing import Any
 
 from fieldhealth.checks import Level, Monitor, Sql
-from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.errors import Code, Problem, Redact, SourceError
 from fieldhealth.groups import identity
-from fieldhealth.sources import Source, Table, Wanted, read_files, read_frame
+from fieldhealth.sources import Source, Table, Wanted, read_files, read_frame, settled
 from fieldhealth.text import quoted
-from fieldhealth.windows import Moment
+from fieldhealth.windows import Moment, Window
 
 MAX_MONITORS = 20_000
+
+Span = tuple[Moment, Moment] | Window
 
 
 @dataclass(frozen=True)
 class Job:
     """One table, and its monitors with their defaults filled in.
 
-    `data` is a `Source`, a frame, or the `Problem` that keeps the source from being known. `places` has the
-    file and line of each monitor by its name, and of the table itself under "".
+    `data` is a `Source`, a frame, or the `Problem` that keeps the source from being known. `place` gives the
+    file and line of a setting, by its monitor's name and its key.
     """
 
     table: str
     monitors: Sequence[Monitor]
     data: Any
     folder: Path = field(default_factory=Path)
-    places: Mapping[str, str] = field(default_factory=dict)
+    place: Callable[[str, str], str] = lambda monitor, key: ""
     batch: bool = False  # The data is one window's rows already, and is scanned whole.
     whole: bool = True  # No monitor of the table was left out.
 
@@ -61,19 +63,19 @@ class Request:
     """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message."""
 
     at: Moment | None = None
-    window: tuple[Moment, Moment] | None = None
+    window: Span | None = None
     dry_run: bool = False
     fail_on: Level = "info"
     roster: Roster | None = None
     others: Sequence[Job] = ()
-    redact: Callable[[str], str] = str
+    redact: Redact = lambda text, words: text
     progress: Callable[[str, int], None] = lambda table, rows: None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 def as_data(data: Any) -> Any:
-    """A path becomes a source; a frame stays as it is."""
-    return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
+    """A path becomes a source."""
+    return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else settled(data)
 
 
 def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
@@ -100,7 +102,7 @@ def identities(table: str, monitor: Monitor) -> tuple[str, str, str]:
     period, span = monitor.period, monitor.span
     if period or span:
         stamp = (monitor.timestamp.sql,) if isinstance(monitor.timestamp, Sql) else monitor.timestamp
-        rows = (table, stamp, period, span, monitor.timezone or "UTC")
+        rows = (table, stamp, period, span, str(monitor.timezone or "UTC"))
     sliced = (*rows, monitor.where, monitor.grouping)
     listed = tuple(sorted(identity(monitor.grouping, key) for key in monitor.listed))
     delay = monitor.delay if period and monitor.delay != "0s" else None

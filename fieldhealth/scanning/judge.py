@@ -76,7 +76,11 @@ def _judged(
     fails = status == FAILED
     if not monitor.allow_empty and (monitor.groups or not monitor.grouping):
         fails |= nothing & ~too_few
-    return Reading(table, monitor, measure, filing.window, groups, status, ~missing, fails, values, rows, failing, band)
+    normal = None
+    if ledger and threshold.depth and fails.any():
+        normal = threshold.band(past.history(ledger, filing, measure.name, groups, threshold.depth, sound=True))
+    about = (table, monitor, measure, filing.window, groups)
+    return Reading(*about, status, ~missing, fails, values, rows, failing, band, normal)
 
 
 def _unmeasured(table: str, task: Task, measure: Measure) -> Reading:
@@ -85,7 +89,7 @@ def _unmeasured(table: str, task: Task, measure: Measure) -> Reading:
     band = measure.threshold.band(_no_history(1, measure))
     why_empty = task.why_empty or "no row passes the where filter"
     about = (table, task.monitor, measure, task.slot.window, WHOLE)
-    return Reading(*about, status, np.zeros(1, bool), fails, zero, zero, None, band, task.problem, why_empty)
+    return Reading(*about, status, np.zeros(1, bool), fails, zero, zero, None, band, None, task.problem, why_empty)
 
 
 def _no_history(series: int, measure: Measure) -> Values:

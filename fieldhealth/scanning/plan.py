@@ -10,12 +10,13 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
+from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.engines import Measured, RowReader, Selection, measure, sql_frame
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.metrics import Metric, inputs
 from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.timing import Slot, slot
-from fieldhealth.sources import Table, Wanted
+from fieldhealth.scanning.timing import Slot, going_back, slot
+from fieldhealth.sources import Source, Table, Wanted
 from fieldhealth.text import count
 from fieldhealth.windows import Window
 
@@ -38,7 +39,6 @@ class Task:
         self.title = self.monitor.title
         self.metrics = [metric for measure in self.measures for metric in measure.metrics]
         self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
-        self.inputs.update(dict.fromkeys((name, "group") for name in self.monitor.grouping))
 
 
 class Plan:
@@ -65,9 +65,21 @@ class Plan:
     def _bind(self, task: Task) -> None:
         if self.request.at == "latest":
             task.slot = self._slot(task.monitor, self._newest)
-        table = self._table(task.slot.day)
+        try:
+            table = self._table(task.slot.day)
+        except SourceError as error:
+            if not (self.job.dated and error.problems[0].code == Code.NO_SOURCE):
+                raise
+            task.why_empty = self.request.redact(error.problems[0].message, False)
+            return
         for name, need in task.inputs:
             table.column(name, need)
+        with about("group_by"):
+            for name in task.monitor.grouping:
+                table.column(name, "group")
+        if self.types_only and isinstance(task.monitor.timestamp, str):
+            with about("timestamp"):
+                table.column(task.monitor.timestamp, "time")
         monitor, window = task.monitor, task.slot.window
         span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
         reader = self._reader(table, Selection(span, monitor.where, monitor.zone))
@@ -104,14 +116,10 @@ class Plan:
         try:
             yield
         except ProblemError as error:
-            problem, redact = error.problems[0], self.request.redact
+            problem = error.problems[0].redacted(self.request.redact)
             for task in tasks:
-                if problem.code == Code.NO_SOURCE and self.job.dated:
-                    task.why_empty = redact(problem.message)
-                else:
-                    of_source = problem.code.startswith("FH-SRC") or problem is self.job.data
-                    place = problem.place or self.job.places.get("" if of_source else task.title, "")
-                    task.problem = replace(problem.redacted(redact), place=place)
+                place = problem.place or self.job.place(task.title, _blamed(problem))
+                task.problem = replace(problem, place=place)
 
     def _once(self, key: object, make: Callable[[], T]) -> T:
         """Remember a failure too, so that a broken file is not read again for each monitor."""
@@ -131,8 +139,8 @@ class Plan:
 
     def _newest(self, monitor: Monitor, limit: datetime) -> datetime | None:
         if self.job.dated:
-            days = (day.replace(tzinfo=monitor.zone) for day in self.job.data.deliveries(self.job.folder))
-            return max((day for day in days if day < limit), default=None)
+            source: Source = self.job.data
+            return source.newest(going_back(monitor, limit, hourly="%H" in source.path), self.job.folder)
         if not monitor.timestamp or not (monitor.period or monitor.span):
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
@@ -153,12 +161,12 @@ class Plan:
     def _columns(self) -> set[str] | None:
         names: set[str] = set()
         for task in self.tasks:
-            names.update(name for name, _ in task.inputs)
-            if isinstance(task.monitor.timestamp, str) and task.slot.window:
+            names.update((name for name, _ in task.inputs), task.monitor.grouping)
+            if isinstance(task.monitor.timestamp, str) and (task.slot.window or self.types_only):
                 names.add(task.monitor.timestamp)
-            for what, text in task.monitor.expressions.items():
+            for key, text in task.monitor.expressions.items():
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
-                    if (mentioned := sql.expression(text, what).columns) is None:
+                    if (mentioned := sql.expression(text, SQL_NAMES[key], self.job.table).columns) is None:
                         return None
                     names |= mentioned
         return names
@@ -168,6 +176,10 @@ class Plan:
         return self._once(
             mentions, lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only)
         )
+
+
+def _blamed(problem: Problem) -> str:
+    return str(problem.keys[0]) if problem.keys else "source" if problem.code.startswith("FH-SRC") else "column"
 
 
 def tables_named(

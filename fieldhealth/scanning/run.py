@@ -10,7 +10,7 @@ from fieldhealth.checks import Level, Monitor, Options, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request, as_data, clashes, identities
+from fieldhealth.scanning.job import Job, Request, Span, as_data, clashes, identities
 from fieldhealth.scanning.judge import judge
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.record import record
@@ -25,13 +25,14 @@ def scan(
     table: str | None = None,
     store: str | os.PathLike[str] | None = None,
     at: Moment | None = None,
-    window: tuple[Moment, Moment] | None = None,
+    window: Span | None = None,
     fail_on: Level = "info",
 ) -> Report:
     """Test a Polars, pandas or Arrow table, or the files at a path. Bad data is a result, not an exception.
 
     Nothing is kept unless `store` names a file. The scan is then one of `table`, known by `at`, as under
-    `schedule: external`: a retry with the same `at` replaces its results.
+    `schedule: external`: a retry with the same `at` replaces its results. `window` takes the place of the one
+    that `at` would select.
     """
     given = [monitors] if isinstance(monitors, Monitor) else list(monitors)
     if odd := [item for item in given if not isinstance(item, Monitor)]:
@@ -58,7 +59,7 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
             readings += _scan_table(job, request, store, notes)
     if request.dry_run:
         notes.append("a dry run: nothing was stored")
-    return Report(readings, [request.redact(note) for note in notes], request.fail_on)
+    return Report(readings, [request.redact(note, False) for note in notes], request.fail_on)
 
 
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:

@@ -1,13 +1,15 @@
 """Which window a run is about, and the time that its results are filed under."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 
 from fieldhealth.checks import Monitor
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.scanning.job import Request
-from fieldhealth.windows import Window, before, last_whole, parse_moment, pin, split_duration, window_of
+from fieldhealth.windows import TICK, Window, before, last_whole, parse_moment, pin, split_duration, window_of
+
+MAX_STEPS_BACK = 200_000
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,12 @@ def slot(monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime
     """With `newest`, which finds the last time with data before a limit, the window is the one that has it."""
     zone = monitor.zone
     if request.window:
-        start, end = (parse_moment(edge, zone) for edge in request.window)
-        if start >= end or request.at is not None:
+        given = astuple(request.window) if isinstance(request.window, Window) else request.window
+        edges = [parse_moment(edge, zone) for edge in given] if isinstance(given, tuple | list) else []
+        if len(edges) != 2 or edges[0] >= edges[1] or request.at is not None:
             hint = "Give window=(start, end) with the start first, and no at."
-            raise ConfigError.of(Code.CONFLICT, "the window is empty, or at is given too", hint)
+            raise ConfigError.of(Code.CONFLICT, "the window is not a span of time, or at is given too", hint)
+        start, end = edges
         return Slot(end, Window(start, end))
     at = pin(request.now, zone) if request.at in (None, "latest") else parse_moment(request.at, zone)
     if monitor.period:
@@ -41,6 +45,15 @@ def slot(monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime
             return Slot(pin(found, zone), None)
         at = min(at, _just_after(found, monitor))
     return Slot(at, Window(before(at, monitor.span, zone), at) if monitor.span else None)
+
+
+def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[datetime]:
+    """The times that could fill {date} in a path, from the last before `limit`."""
+    for _ in range(MAX_STEPS_BACK):
+        limit = window_of(limit - TICK, monitor.period or ("1h" if hourly else "1d"), monitor.zone).start
+        if limit.year < 1900:
+            return
+        yield limit
 
 
 def _just_after(moment: datetime, monitor: Monitor) -> datetime:

@@ -1,6 +1,6 @@
 """Turn a path or a frame into a `Table`, touching only the columns in use."""
 
 from fieldhealth.sources.files import read_files
-from fieldhealth.sources.frames import read_frame
+from fieldhealth.sources.frames import read_frame, settled
 from fieldhealth.sources.source import Source, SourceSetting, expand
 from fieldhealth.sources.table import Column, Table, Wanted, nan_to_null

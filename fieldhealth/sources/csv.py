@@ -2,148 +2,145 @@
 
 import csv
 import gzip
-import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from fieldhealth.errors import Code, SourceError
-from fieldhealth.sources.table import POLARS_ERRORS, Table, Wanted, fold, unreadable
-from fieldhealth.sources.text_types import MISSING_WORDS, typed
+from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.sources.table import Table, Wanted, fold, reading
+from fieldhealth.sources.text_types import MISSING_WORDS, typed, words_among_numbers
 from fieldhealth.text import count, quoted
 
 HEAD_ROWS = 10_000
 _SAVE_AS = "Save it as comma-separated UTF-8, with the header on the first line."
+_FIELD = r'(?:"(?:[^"]|"")*"|[^",\r\n]*)'
 
 
 def read_csv(name: str, paths: list[Path], null_values: Sequence[str] | None, wanted: Wanted) -> Table:
-    files = [_File(path, _header(path)) for path in paths]
-    names = files[0].names
-    notes: list[str] = []
+    files = [_File(path, wanted.types_only) for path in paths]
+    table = Table(name, files[0].names, pl.DataFrame())
+    places = {index: [file.position(table, index) for file in files] for index in wanted.among(table.names)}
+    places = {index: found for index, found in places.items() if index not in table.faults}
     parts = []
-    for file in files:
-        positions = {f"t{index}": file.position(names, index) for index in wanted.among(names)}
-        text = file.text(set(positions.values()), null_values, wanted.types_only, notes)
-        parts.append(text.select(pl.col(f"t{index}").alias(key) for key, index in positions.items()))
+    for number, file in enumerate(files if places else ()):
+        with reading(file.path.name):
+            text = file.text({f"t{found[number]}" for found in places.values()}, null_values, table.notes)
+        parts.append(pl.DataFrame({f"t{index}": text[f"t{found[number]}"] for index, found in places.items()}))
     columns = {}
-    for text_column in pl.concat(parts):
-        values = typed(text_column)
-        columns[f"c{text_column.name[1:]}"] = values
+    for text_column in pl.concat(parts) if parts else ():
+        columns[f"c{text_column.name[1:]}"] = values = typed(text_column)
         if values.dtype != pl.String:
             columns[text_column.name] = text_column
-    return Table(name, names, pl.DataFrame(columns), notes)
+    table.frame = pl.DataFrame(columns)
+    return table
 
 
-@dataclass
 class _File:
-    path: Path
-    names: list[str]
+    """With `head`, only the first rows are read, for their types."""
 
-    def position(self, names: list[str], index: int) -> int:
-        """Where this file has the column that the first file has at `index`."""
-        if self.names == names:
-            return index
-        found = [at for at, name in enumerate(self.names) if fold(name) == fold(names[index])]
+    def __init__(self, path: Path, head: bool) -> None:
+        self.path, self.limit = path, HEAD_ROWS if head else None
+        with reading(path.name):
+            self.names = next((row for _, row in self._records() if row), [])
+        if not self.names:
+            raise SourceError.of(Code.UNREADABLE, f"{path.name} is empty", "It needs at least a header.")
+        if "\0" in "".join(self.names):
+            raise SourceError.of(Code.FORMAT, f"the encoding of {path.name} is not UTF-8", _SAVE_AS)
+        if len(self.names) == 1 and (other := set(self.names[0]) & set(";\t|")):
+            raise SourceError.of(Code.FORMAT, f"{path.name} has the delimiter {quoted(min(other))}", _SAVE_AS)
+        self.keys = [f"t{index}" for index in range(len(self.names))]
+
+    def position(self, table: Table, index: int) -> int:
+        """Where this file has the table's column `index`. If that is not clear, the column is at fault."""
+        name = table.names[index]
+        found = (
+            [index]
+            if self.names == table.names
+            else [at for at, own in enumerate(self.names) if fold(own) == fold(name)]
+        )
         if len(found) != 1:
-            message = f"{self.path.name} has {'no' if not found else 'more than one'} column {quoted(names[index])}"
-            raise SourceError.of(Code.UNREADABLE, message, "All files of a table need the tested columns.")
-        return found[0]
+            message = f"{self.path.name} has {'more than one' if found else 'no'} column {quoted(name)}"
+            table.faults[index] = Problem(Code.UNREADABLE, message, "All files of a table need the tested columns.")
+        return found[0] if found else -1
 
-    def text(self, used: set[int], words: Sequence[str] | None, head: bool, notes: list[str]) -> pl.DataFrame:
-        try:
-            rows = self._rows(used, head, notes)
-            if words is None:
-                seen = {word for column in rows for word in column.filter(column.is_in(MISSING_WORDS)).unique()}
-                words = sorted(seen if head else self._meant_as_missing(seen, rows))
-                if words and not head:
-                    notes.append(f"{', '.join(words)} in {self.path.name} counts as missing")
-        except POLARS_ERRORS as error:
-            self._check_each_row()
-            raise unreadable(self.path.name, error) from error
+    def text(self, used: set[str], words: Sequence[str] | None, notes: list[str]) -> pl.DataFrame:
+        cells, has_empty_rows = self._cells()
+        if has_empty_rows:
+            filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
+            if len(self.names) == 1:  # An empty line between values is a null, and so is "".
+                filled = pl.first().is_not_null().cast(pl.Int8).cum_max(reverse=True) > 0
+            rows = cells.select(*used, filled=filled).collect()
+            if empty := rows["filled"].not_().sum():
+                notes.append(f"skipped {count(int(empty), 'empty row')} in {self.path.name}")
+            rows = rows.filter("filled").drop("filled")
+        else:
+            rows = cells.select(used).collect()
+        if words is None:
+            found = rows.select(pl.all().filter(pl.all().is_in(MISSING_WORDS)).unique().implode())
+            words = sorted({word for column in found.row(0) for word in column})
+            if words and not self.limit and (words := _meant_as_missing(set(words), rows, cells)):
+                notes.append(f"{', '.join(words)} in {self.path.name} counts as missing")
         return rows.select(pl.when(~pl.all().is_in(["", *words])).then(pl.all()).name.keep())
 
-    def _scan(self) -> pl.LazyFrame:
-        keys = [f"t{index}" for index in range(len(self.names))]
-        return pl.scan_csv(self.path, infer_schema=False, new_columns=keys, glob=False)
+    def _cells(self) -> tuple[pl.LazyFrame, bool]:
+        """All the cells as text, and whether some row may be empty.
 
-    def _rows(self, used: set[int], head: bool, notes: list[str]) -> pl.DataFrame:
-        # All columns are parsed, because Polars only notices a long row when it reads them all.
-        cells = pl.col("t0").is_not_null() if len(self.names) == 1 else pl.all().str.len_bytes() > 0
-        scan = self._scan().head(HEAD_ROWS) if head else self._scan()
-        rows = scan.select(
-            *(f"t{index}" for index in used),
-            filled=pl.any_horizontal(cells).fill_null(False),
-            padded=pl.last().is_null(),
-        ).collect()
-        if len(self.names) > 1 and not head and rows["padded"].any() and not self._lines_are_even():
-            self._check_each_row()
-        filled = rows["filled"]
-        if len(self.names) == 1:  # An empty line between values is a null.
-            filled = filled.cast(pl.Int8).cum_max(reverse=True).cast(pl.Boolean)
-        if empty := len(filled) - int(filled.sum()):
-            notes.append(f"skipped {count(empty, 'empty row')} in {self.path.name}")
-            rows = rows.filter(filled)
-        return rows.drop("filled", "padded")
+        Polars pads a short row, overlooks a long one and misreads a stray quote. So it gets only a file in which
+        every record is in order; Python's reader takes the others, or names the line at fault.
+        """
+        with suppress(pl.exceptions.PolarsError):
+            lines = pl.scan_lines(self.path, glob=False, name="line", n_rows=self.limit)
+            lines = lines.select(pl.col("line").str.strip_prefix("\ufeff"))
+            odd = pl.col("line").str.count_matches('"', literal=True).cum_sum().shift(fill_value=0) % 2
+            joined = lines.group_by((1 - odd).cum_sum().alias("record")).agg(pl.col("line").str.join("\n"))
+            blank = pl.col("line").str.contains('^(?:""|,)*$')
+            sound = pl.col("line").str.contains(f"^(?:{_FIELD}(?:,{_FIELD}){{{len(self.names) - 1}}})?$")
+            for records in (lines, joined):  # A quoted value may span lines.
+                in_order, has_empty_rows = records.select(sound.all(), empty=blank.any()).collect().row(0)
+                if in_order:
+                    cells = pl.scan_csv(self.path, infer_schema=False, new_columns=self.keys, glob=False)
+                    return cells.slice(0, self.limit), has_empty_rows
+        rows = islice(self._checked_rows(), self.limit)
+        parts = iter(lambda: list(islice(rows, 50_000)), [])
+        schema = dict.fromkeys(self.keys, pl.String)
+        frames = [pl.DataFrame(part, schema, orient="row") for part in parts]
+        return pl.concat([pl.DataFrame(schema=schema), *frames]).lazy(), True
 
-    def _lines_are_even(self) -> bool:
-        """A quick proof that no row is short, which Polars would pad without a word."""
-        line = pl.first().str.replace_all('"[^"]*"', "q")
-        even = (line.str.count_matches(",", literal=True) == len(self.names) - 1) | (line == "")
-        sound = even & ~line.str.contains('"', literal=True)
-        return bool(pl.scan_lines(self.path, glob=False).select(sound.all()).collect().item())
-
-    def _check_each_row(self) -> None:
-        for line, row in _records(self.path):
-            if len(row) != len(self.names) and (any(row) or len(row) > len(self.names)):
+    def _checked_rows(self) -> Iterator[Sequence[str | None]]:
+        records = self._records()
+        next(row for _, row in records if row)
+        for line, row in records:
+            if len(row) != len(self.names) and any(row):
                 message = f"line {line} of {self.path.name} has {count(len(row), 'field')}, not {len(self.names)}"
                 hint = "Mend the row; a value with a comma needs quotes, and the header must come first."
                 raise SourceError.of(Code.RAGGED, message, hint)
+            yield row if len(row) == len(self.names) else [None] * len(self.names)
 
-    def _meant_as_missing(self, seen: set[str], loaded: pl.DataFrame) -> set[str]:
-        """The words that some column of the file, tested or not, has among numbers or dates."""
-        meant = _among_numbers(loaded) & seen
-        if meant != seen and loaded.width < len(self.names):
-            others = self._scan().drop(loaded.columns)
-            holds = others.select(pl.all().is_in(seen - meant).any()).collect()
-            meant |= _among_numbers(others.select(key.name for key in holds if key.item()).collect()) & seen
-        return meant
-
-
-def _among_numbers(text: pl.DataFrame) -> set[str]:
-    words: set[str] = set()
-    for column in text:
-        missing = column.is_in(MISSING_WORDS)
-        if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (pl.String, pl.Null):
-            words.update(column.filter(missing).unique())
-    return words
-
-
-def _header(path: Path) -> list[str]:
-    names = next((row for _, row in _records(path) if row), None)
-    if names is None:
-        raise SourceError.of(Code.UNREADABLE, f"{path.name} is empty", "It needs at least a header.")
-    if len(names) == 1 and (other := set(names[0]) & set(";\t|")):
-        raise SourceError.of(Code.FORMAT, f"{path.name} has the delimiter {quoted(min(other))}", _SAVE_AS)
-    return names
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row with the line on which it starts."""
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+        line, name = 1, self.path.name
+        try:
+            opener = gzip.open if name.lower().endswith(".gz") else open
+            with opener(self.path, "rt", encoding="utf-8-sig", newline="\n") as file:
+                reader = csv.reader(file, strict=True)
+                for row in reader:
+                    yield line, row
+                    line = reader.line_num + 1
+        except UnicodeDecodeError as error:
+            raise SourceError.of(Code.FORMAT, f"the encoding of {name} is not UTF-8", _SAVE_AS) from error
+        except csv.Error as error:
+            message = f"line {line} of {name} has a stray quote or carriage return"
+            raise SourceError.of(Code.RAGGED, message, "Quote the value, and end lines with LF or CRLF.") from error
 
 
-def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the line on which it starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    line = 1
-    try:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig", newline="\n") as file:
-            reader = csv.reader(file, strict=True)
-            for row in reader:
-                yield line, row
-                line = reader.line_num + 1
-    except UnicodeDecodeError as error:
-        raise SourceError.of(Code.FORMAT, f"the encoding of {path.name} is not UTF-8", _SAVE_AS) from error
-    except csv.Error as error:
-        message = f"line {line} of {path.name} has a stray quote or carriage return"
-        raise SourceError.of(Code.RAGGED, message, "Quote the value, and end lines with LF or CRLF.") from error
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise unreadable(path.name, error) from error
+def _meant_as_missing(seen: set[str], loaded: pl.DataFrame, cells: pl.LazyFrame) -> list[str]:
+    """Those of the words that some column of the file, tested or not, has among numbers or dates."""
+    meant = words_among_numbers(loaded) & seen
+    if meant != seen:
+        holds = cells.drop(loaded.columns).select(pl.all().is_in(seen - meant).any()).collect()
+        meant |= words_among_numbers(cells.select(key.name for key in holds if key.item()).collect()) & seen
+    return sorted(meant)

@@ -6,12 +6,12 @@ from fieldhealth.errors import Code, SourceError
 from fieldhealth.sources.csv import read_csv
 from fieldhealth.sources.parquet import read_parquet
 from fieldhealth.sources.source import ENDINGS, Source
-from fieldhealth.sources.table import POLARS_ERRORS, Table, Wanted, signature, unreadable
+from fieldhealth.sources.table import Table, Wanted, reading, signature
 from fieldhealth.text import count
 
 
 def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table:
-    try:
+    with reading(source.path):
         files, others = source.files(folder)
         if not files:
             hint = f"Paths start at {folder.resolve()}; in a folder, files end in {', '.join(ENDINGS)}."
@@ -25,8 +25,6 @@ def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table
         else:
             hint = "Name files of one kind, or write source: {path: ..., format: csv} (or parquet)."
             raise SourceError.of(Code.FORMAT, f"cannot tell whether {source.path} is Parquet or CSV", hint)
-    except (*POLARS_ERRORS, ValueError) as error:
-        raise unreadable(source.path, error) from error
     table.path, table.signatures = source.path, signatures
     if others:
         table.notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")

@@ -1,38 +1,54 @@
 """Tables that are already in the caller's hands: Polars, pandas and Arrow."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 
 from fieldhealth.errors import Code, SourceError
+from fieldhealth.sources.objects import from_objects
 from fieldhealth.sources.pandas import read_pandas
-from fieldhealth.sources.table import POLARS_ERRORS, Table, Wanted, unreadable
+from fieldhealth.sources.table import READ_ERRORS, Table, Wanted, convert_each, reading
+
+
+def is_a(data: Any, library: str, *kinds: str) -> bool:
+    """An object of a library that has not been imported cannot exist, so none is imported here."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
+
+
+def settled(data: Any) -> Any:
+    """The data in a form that can be read more than once, as a subquery does. A stream cannot."""
+    with reading("the data"):
+        if is_a(data, "pyarrow", "RecordBatchReader"):
+            return data.read_all()
+        known = type(data).__module__.startswith(("polars", "pyarrow")) or is_a(data, "pandas", "DataFrame", "Series")
+        return pl.DataFrame(data) if hasattr(data, "__arrow_c_stream__") and not known else data
 
 
 def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
-    # A frame of a library that has not been imported cannot exist, so neither is imported here.
-    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
-    try:
+    with reading(name):
         if isinstance(data, pl.DataFrame | pl.LazyFrame):
             return read_polars(name, data, wanted)
-        if pandas and isinstance(data, pandas.DataFrame):
+        if is_a(data, "pandas", "DataFrame"):
             return read_pandas(name, data, wanted)
-        if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
-            columns = {f"c{index}": pl.Series(data.column(index)) for index in wanted.among(data.column_names)}
-            return Table(name, data.column_names, pl.DataFrame(columns))
-        if hasattr(data, "__arrow_c_stream__"):
-            return read_polars(name, pl.DataFrame(data), wanted)
-    except POLARS_ERRORS as error:
-        raise unreadable(name, error) from error
+        if is_a(data, "pyarrow", "Table", "RecordBatch"):
+            return convert_each(name, data.column_names, wanted, lambda index: _from_arrow(data.column(index)))
     hint = "Give a Polars, pandas or Arrow table, or the path of a Parquet or CSV file."
     raise SourceError.of(Code.FORMAT, f"cannot scan an object of type {type(data).__name__}", hint)
 
 
 def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: Wanted) -> Table:
-    names = frame.collect_schema().names()
-    used = wanted.among(names)
     if isinstance(frame, pl.DataFrame):
-        return Table(name, names, pl.DataFrame({f"c{index}": frame.to_series(index) for index in used}))
+        return convert_each(name, frame.columns, wanted, frame.to_series)
+    names = frame.collect_schema().names()
     # By position, because Polars takes a name such as ^x$ or * for a pattern.
-    return Table(name, names, frame.select(pl.nth(index).alias(f"c{index}") for index in used))
+    return Table(name, names, frame.select(pl.nth(index).alias(f"c{index}") for index in wanted.among(names)))
+
+
+def _from_arrow(column: Any) -> pl.Series:
+    if not is_a(column.type, "pyarrow", "BaseExtensionType"):
+        with suppress(*READ_ERRORS):
+            return pl.Series(column)
+    return from_objects(column.to_pylist())

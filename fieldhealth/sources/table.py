@@ -8,13 +8,14 @@ from pathlib import Path
 
 import polars as pl
 
-from fieldhealth.errors import Code, ConfigError, SourceError, cause, suggest
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, cause, suggest
 from fieldhealth.metrics import Need
 from fieldhealth.text import quoted
 
 Slices = list[tuple[int, int | None]]
 
-POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+# Reading runs other people's code, down to a function in a lazy frame, so it can raise anything.
+READ_ERRORS = (Exception, pl.exceptions.PanicException)
 
 
 def fold(name: str) -> str:
@@ -49,6 +50,7 @@ class Table:
     names: list[str]
     frame: pl.DataFrame | pl.LazyFrame
     notes: list[str] = field(default_factory=list)
+    faults: dict[int, Problem] = field(default_factory=dict)
     path: str = ""
     signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
     # How to cut a lazy frame into batches of about so many rows, if the source knows better than to stream it.
@@ -84,6 +86,8 @@ class Table:
         if len(found) > 1:
             message = f"{quoted(name)} could be {' or '.join(quoted(self.names[index]) for index in found)}"
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
+        if found[0] in self.faults:
+            raise SourceError(self.faults[found[0]])
         key = f"t{found[0]}" if need == "text" and f"t{found[0]}" in self.schema else f"c{found[0]}"
         column = Column(key, self.schema[key])
         if wanted := _unmet(need, column.dtype):
@@ -112,14 +116,33 @@ class Table:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """A file may be opened more than once, so the numbers only hold if it stayed the same throughout."""
-        try:
+        with reading(self.path or self.name):
             yield
-            changed = [file for file, before in self.signatures.items() if signature(file) != before]
-        except POLARS_ERRORS as error:
-            raise unreadable(self.path or self.name, error) from error
-        if changed:
-            hint = "Scan it when it is not being written."
-            raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
+            if changed := [file for file, before in self.signatures.items() if signature(file) != before]:
+                hint = "Scan it when it is not being written."
+                raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ProblemError:
+        raise
+    except READ_ERRORS as error:
+        raise SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{cause(error)}.") from error
+
+
+def convert_each(name: str, names: list[str], wanted: Wanted, convert: Callable[[int], pl.Series]) -> Table:
+    """A column that cannot be converted is the fault of its own monitors alone."""
+    columns, faults = {}, {}
+    for index in wanted.among(names):
+        try:
+            with reading(f"the column {quoted(names[index])} of {name}"):
+                columns[f"c{index}"] = convert(index)
+        except SourceError as error:
+            faults[index] = error.problems[0]
+    return Table(name, names, pl.DataFrame(columns), faults=faults)
 
 
 def signature(file: Path) -> tuple[int, int]:
@@ -130,10 +153,6 @@ def signature(file: Path) -> tuple[int, int]:
 def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:
     spoiled = [column.fill_nan(None) for column in rows if column.dtype.is_float() and column.is_nan().any()]
     return rows.with_columns(spoiled) if spoiled else rows
-
-
-def unreadable(what: str, error: BaseException) -> SourceError:
-    return SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{cause(error)}.")
 
 
 def is_text(dtype: pl.DataType) -> bool:

@@ -16,13 +16,25 @@ def typed(text: pl.Series) -> pl.Series:
         return pl.Series([None] * len(text), dtype=pl.Null)
     start = text.head(100).str.strip_chars()
     for parse in (_numbers, _dates):
-        if parse(start) is not None and (values := parse(text.str.strip_chars())) is not None:
+        if (parse(start) is not None or start.str.to_lowercase().eq("nan").all()) and (
+            values := parse(text.str.strip_chars())
+        ) is not None:
             return values
     return text
 
 
 def _whole(values: pl.Series, text: pl.Series) -> bool:
     return values.null_count() == text.null_count()
+
+
+def words_among_numbers(text: pl.DataFrame) -> set[str]:
+    """The words for missing that a column has, whose every other value is a number or date."""
+    words: set[str] = set()
+    for column in text:
+        missing = column.is_in(MISSING_WORDS)
+        if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (pl.String, pl.Null):
+            words.update(column.filter(missing).unique())
+    return words
 
 
 def _numbers(text: pl.Series) -> pl.Series | None:
@@ -32,14 +44,21 @@ def _numbers(text: pl.Series) -> pl.Series | None:
         return integers
     if not _whole(floats := text.cast(pl.Float64, strict=False), text):
         return None
+    if floats.is_nan().any():
+        return None if floats.is_nan().all() else _numbers(text.set(floats.is_nan().fill_null(False), None))
     # Up to 15 characters, a float has all of a number's digits.
     long = text.filter(text.str.len_bytes() > 15)
     integral = long.filter(long.str.contains(r"^[+-]?[0-9]+$"))
     if integral.cast(pl.Int64, strict=False).has_nulls():
         unsigned = text.cast(pl.UInt64, strict=False)
         return unsigned if _whole(unsigned, text) else None
-    exact = None if (long.cast(pl.Float64).cast(pl.String) == long).all() else _decimals(text)
-    return floats if exact is None else exact
+    huge = (integral.cast(pl.Int64).abs() > 2**53).any()
+    # Floats are written with their shortest digits or with 17. Any other long number is a decimal.
+    unusual = long.filter(long.cast(pl.Float64).cast(pl.String) != long)
+    if not huge and all(f"{float(number):.17g}" == number for number in unusual):
+        return floats
+    decimals = _decimals(text)
+    return floats if decimals is None and not huge else decimals
 
 
 def _decimals(text: pl.Series) -> pl.Series | None:
@@ -62,7 +81,7 @@ def _dates(text: pl.Series) -> pl.Series | None:
 
 
 def _timestamps(text: pl.Series, formats: list[str]) -> pl.Series | None:
-    fine = text.str.contains(r"\.[0-9]{6}0*[1-9]").any()
+    fine = text.str.contains(r"\.[0-9]{6}0*[1-9]").any() and text.str.contains("^(1[7-9]|2[01])").all()  # or it wraps
     values = None
     for format in formats:
         parsed = text.str.to_datetime(format, time_unit="ns" if fine else "us", strict=False)

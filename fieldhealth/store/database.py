@@ -1,5 +1,6 @@
 """Open the store's file: make it, bring its format up to date, and run one transaction on it."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -21,10 +22,9 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
     The connection is closed each time, which folds the log back in: the one file is then all there is to copy.
     """
     try:
-        if write:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        target = path if write or (path.exists() and path.stat().st_size) else ":memory:"
-        with closing(sqlite3.connect(target, timeout=WAIT_SECONDS, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(_address(path, write), timeout=WAIT_SECONDS, isolation_level=None, uri=True)
+        ) as connection:
             if _format(connection, path) == 0:
                 _use_wal(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
@@ -37,6 +37,19 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
     except (sqlite3.Error, OSError) as error:
         hint = f"{cause(error).capitalize()}. It must be a fieldhealth store on a local disk that can be written."
         raise StoreError.of(Code.STORE, f"cannot use the store {path}", hint) from error
+
+
+def _address(path: Path, write: bool) -> str:
+    if not (path.exists() and path.stat().st_size):
+        if not write:
+            return ":memory:"
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+        # Opened as usual, it would leave read-only files beside it that lock every later writer out.
+        if write:
+            raise PermissionError("it or its folder is read-only")
+        return f"{path.as_uri()}?{'mode=ro' if Path(f'{path}-wal').exists() else 'immutable=1'}"
+    return path.as_uri()
 
 
 def _format(connection: sqlite3.Connection, path: Path) -> int:

@@ -108,10 +108,18 @@ class Ledger:
                 filing, readings = found[monitor_id]
                 if (series, point) == (filing.series, filing.point):
                     kept.add(monitor_id) if readings[0].problem and not broken else replaced.append([number])
+                    self._keep_incidents(number, readings)
         if replaced:
             self.connection.executemany("DELETE FROM results WHERE reading_id = ?", replaced)
             self.connection.executemany("DELETE FROM readings WHERE id = ?", replaced)
         return kept
+
+    def _keep_incidents(self, old_id: int, readings: Sequence[Reading]) -> None:
+        """A backfill touches no incident, so a result that fails again stays with the one it had."""
+        for reading in (reading for reading in readings if not reading.incidents and reading.fails.any()):
+            query = "SELECT group_id, incident_id FROM results WHERE reading_id = ? AND incident_id IS NOT NULL"
+            old, ids = dict(self.connection.execute(query, [old_id])), self.group_ids(reading.groups)
+            reading.incidents = {at: old[ids[at]] for at in reading.fails.nonzero()[0].tolist() if ids[at] in old}
 
     def _put_results(self, reading_id: int, reading: Reading) -> None:
         numbers = reading.numbers()

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from fieldhealth import sql
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.store import views
 from fieldhealth.store.database import transaction
+from fieldhealth.store.ledger import point_of
 from fieldhealth.store.views import INCIDENTS, RESULTS, VIEWS, Row
 
 _LARGEST = 2**63 - 1
@@ -49,16 +51,22 @@ class Store:
 
     def latest(self) -> list[Row]:
         """For each monitor, the time and the status of its newest scan."""
+        newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         return self._rows(
-            """SELECT m.table_name AS "table", m.name AS monitor, r.at,
+            f"""SELECT m.table_name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end,
                       CASE WHEN max(r.broken) THEN 'error' WHEN max(x.status = 'failed') THEN 'failed'
                            WHEN max(x.status = 'no_data' AND x.incident_id IS NOT NULL) THEN 'no_data'
                            WHEN max(x.status = 'passed') THEN 'passed' ELSE min(x.status) END AS status
                FROM monitors AS m
                CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                   AND r.point = (SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id)
-               CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id"""
+                   AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
+               CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id""",
+            now=point_of(datetime.now(UTC)),
         )
+
+    def names(self) -> list[Row]:
+        """The table and name of each monitor that has ever run."""
+        return self._rows('SELECT table_name AS "table", name AS monitor FROM monitors')
 
     def sql(self, query: str, others: sql.Catalog = lambda mentions: {}) -> list[Row]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results` and `incidents`."""

@@ -56,8 +56,11 @@ def vanished(ledger: Ledger, filings: Sequence[Filing], present: Groups) -> dict
     return {identity: tuple(from_json(label).values()) for identity, label in missing}
 
 
-def history(ledger: Ledger, filing: Filing, metric: str, groups: Groups, depth: int) -> Values:
-    """The last `depth` values of each group before this scan: oldest first, NaN where there are fewer."""
+def history(ledger: Ledger, filing: Filing, metric: str, groups: Groups, depth: int, sound: bool = False) -> Values:
+    """The last `depth` values of each group before this scan: oldest first, NaN where there are fewer.
+
+    With `sound`, the values that failed are left out.
+    """
     ids = ledger.group_ids(groups)
     found: dict[int, list[float]] = {number: [] for number in ids}
     lacking = found.keys() - {-1}
@@ -71,9 +74,9 @@ def history(ledger: Ledger, filing: Filing, metric: str, groups: Groups, depth: 
         # Monitors that measure the same thing share their history; at one point, the last written counts.
         values = ledger.connection.execute(
             """SELECT group_id, value FROM results
-               WHERE reading_id IN (SELECT value FROM json_each(?)) AND value IS NOT NULL
+               WHERE reading_id IN (SELECT value FROM json_each(?)) AND value IS NOT NULL AND status != ?
                    AND group_id IN (SELECT value FROM json_each(?)) ORDER BY reading_id""",
-            [readings[0], json.dumps(list(lacking))],
+            [readings[0], "failed" if sound else "", json.dumps(list(lacking))],
         )
         for number, value in dict(values).items():
             found[number].append(value)

@@ -1,0 +1,105 @@
+import json
+import textwrap
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+import fieldhealth as fh
+from fieldhealth import matching, shapes
+from fieldhealth.cli.commands import app
+from fieldhealth.engines import distinct, grouping, pile, selection
+from fieldhealth.sources import parquet
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture
+def tiny_batches(monkeypatch):
+    """Send a handful of rows down the paths that millions take."""
+    monkeypatch.setattr(selection, "BATCH_ROWS", 6)
+    monkeypatch.setattr(pile, "SLACK_ROWS", 8)
+    monkeypatch.setattr(grouping, "STREAMING_ROWS", 3)
+    monkeypatch.setattr(distinct, "BITMAP_BYTES", 16)
+    monkeypatch.setattr(matching, "SHORTCUT_ROWS", 1)
+    monkeypatch.setattr(shapes, "BLOCK_BYTES", 80)
+    monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
+
+
+def _as_file(frame):
+    frame.write_parquet("scan.parquet", row_group_size=5)
+    return "scan.parquet"
+
+
+DOORS = {
+    "polars": lambda frame: frame,
+    "lazy": pl.DataFrame.lazy,
+    "arrow": pl.DataFrame.to_arrow,
+    "pandas": lambda frame: frame.to_pandas(use_pyarrow_extension_array=True),
+    "parquet": _as_file,
+}
+
+
+@pytest.fixture(params=DOORS)
+def scan(request):
+    """Scan literal data through each door in turn."""
+    return lambda data, *monitors, **options: fh.scan(DOORS[request.param](pl.DataFrame(data)), monitors, **options)
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(textwrap.dedent(text).lstrip("\n").encode())
+
+
+@pytest.fixture(name="write")
+def _write():
+    return write
+
+
+class OneTable:
+    """A project with the table t, whose monitors and data a test changes between runs."""
+
+    def define(self, *monitors, **table):
+        settings = {"source": "t.parquet", **table, "monitors": list(monitors)}
+        write("fieldhealth.yaml", json.dumps({"tables": {"t": settings}}))
+        return self
+
+    def fill(self, **columns):
+        pl.DataFrame(columns).write_parquet("t.parquet")
+        return self
+
+    def run(self, at=None, **options):
+        return fh.Project.load().run(at=at, **options)
+
+    def day(self, day, **columns):
+        return self.fill(**columns).run(f"2026-03-{day:02}")
+
+    @property
+    def store(self):
+        return fh.Store(".fieldhealth/store.db")
+
+
+@pytest.fixture
+def table():
+    return OneTable()
+
+
+@pytest.fixture
+def cli():
+    def invoke(*arguments):
+        done = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+        assert "Traceback" not in done.output
+        return done
+
+    return invoke

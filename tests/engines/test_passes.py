@@ -1,0 +1,118 @@
+import gc
+import os
+import weakref
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.io.plugins import register_io_source
+
+import fieldhealth as fh
+from fieldhealth.engines import compute, distinct, grouping
+
+DATA = pl.DataFrame({"a": [1, 2, None, 2], "b": ["x", "y", "y", "z"], "unused": [0, 0, 0, 0]})
+
+
+def watched(frames):
+    """A lazy frame that notes the columns of each read, and gives the next of `frames` for as long as there is one."""
+    reads = []
+
+    def source(columns, predicate, rows, batch_size):
+        frame = frames[min(len(reads), len(frames) - 1)]
+        reads.append(sorted(columns or frame.columns))
+        yield frame.select(columns or frame.columns)
+
+    return register_io_source(source, schema=frames[0].schema), reads
+
+
+def test_monitors_on_the_same_rows_share_one_read_of_the_needed_columns():
+    frame, reads = watched([DATA])
+    monitors = [fh.Null("a"), fh.Unique("a"), fh.Max("a", max=5, group_by="b"), fh.Regex("b", "[xy]")]
+    assert [result.value for result in fh.scan(frame, monitors)] == [1, 1, 1, 2, 2, 1]
+    assert reads == [["a", "b"]]
+
+
+def test_equal_metrics_are_computed_once(monkeypatch):
+    made, matcher = [], compute.matcher
+    monkeypatch.setattr(compute, "matcher", lambda *arguments: made.append(1) or matcher(*arguments))
+    report = fh.scan(DATA, [fh.Regex("b", "x"), fh.Regex("B", "x", max="90%"), fh.Regex("b", "x", group_by="a")])
+    assert [result.failing for result in report] == [3, 3, 0, 2, 1]
+    assert len(made) == 1
+
+
+def damage(path, column, row_group):
+    import pyarrow.parquet
+
+    chunk = pyarrow.parquet.ParquetFile(path).metadata.row_group(row_group).column(column)
+    with Path(path).open("r+b") as file:
+        file.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
+        file.write(b"\xff" * chunk.total_compressed_size)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_row_groups_outside_the_window_are_not_read(zone):
+    stamps = pl.Series([datetime(2026, 3, day, 12) for day in (1, 1, 2, 2)]).dt.replace_time_zone(zone)
+    pl.DataFrame({"x": [1, 2, 3, 4], "ts": stamps}).write_parquet("t.parquet", row_group_size=2)
+    damage("t.parquet", column=0, row_group=0)
+    monitor = fh.Min("x", min=0, timestamp="ts", schedule="daily", timezone="Europe/Berlin")
+    assert fh.scan("t.parquet", monitor, at="2026-03-03").results[0].value == 3
+    assert fh.scan("t.parquet", monitor, at="2026-03-02").status == "error"
+
+
+def test_a_damaged_column_sinks_only_its_own_monitors():
+    DATA.write_parquet("t.parquet")
+    damage("t.parquet", column=1, row_group=0)
+    report = fh.scan("t.parquet", [fh.Max("a", max=5), fh.Unique("b"), fh.Min("a", min=0), fh.Null("unused")])
+    assert [result.status for result in report] == ["passed", "error", "passed", "passed"]
+    assert "cannot read t.parquet" in report.results[1].message
+
+
+def test_too_many_groups_sink_only_that_grouping(monkeypatch):
+    monkeypatch.setattr(grouping, "MAX_GROUPS", 2)
+    grouped, whole = fh.scan(DATA, [fh.Null("a", group_by="b"), fh.Null("b")])
+    assert (grouped.status, whole.status) == ("error", "passed")
+    assert "more than 2 groups" in grouped.message
+
+
+def test_rows_that_differ_on_the_second_read_are_an_error(tiny_batches):
+    first = pl.DataFrame({"s": [*"abcdefghijkla"]})
+    frame, reads = watched([first, first.head(12)])
+    [result] = fh.scan(frame, fh.Unique("s"))
+    assert (result.status, len(reads)) == ("error", 2)
+    assert "changed during the scan" in result.message
+
+
+def test_text_with_no_repeats_is_read_once(tiny_batches):
+    frame, reads = watched([pl.DataFrame({"s": [*"abcdefghijkl"]})])
+    assert fh.scan(frame, fh.Unique("s")).ok
+    assert len(reads) == 1
+
+
+def test_a_file_that_changes_during_the_scan_is_an_error(table):
+    table.define({"test": "null", "column": "x"}).fill(x=[1])
+    [result] = table.run(progress=lambda name, rows: rows and os.utime("t.parquet", (0, 0)))
+    assert "t.parquet changed during the scan" in result.message
+
+
+def test_a_scan_frees_its_rows_without_the_garbage_collector(tiny_batches, monkeypatch):
+    counters, counter = [], distinct.counter
+
+    def noting(*arguments):
+        made = counter(*arguments)
+        counters.append(weakref.ref(made))
+        return made
+
+    monkeypatch.setattr(distinct, "counter", noting)
+    gc.disable()
+    try:
+        fh.scan(pl.DataFrame({"s": [*"abcdefghijkla"]}), fh.Unique("s"))
+        assert [alive() for alive in counters] == [None]
+    finally:
+        gc.enable()
+
+
+def test_totals_merge_as_they_pile_up(tiny_batches):
+    data = pl.select(g=pl.int_range(120) % 6, x=pl.int_range(120))
+    report = fh.scan(data, [fh.Null("x", group_by="g"), fh.Max("x", min=0, group_by="g")])
+    assert [(result.rows, result.value) for result in report] == [(20, 0)] * 6 + [(20, 114 + g) for g in range(6)]

@@ -1,0 +1,168 @@
+import gzip
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+import fieldhealth as fh
+
+
+def scan(content, *monitors, name="t.csv", **options):
+    data = content.encode() if isinstance(content, str) else content
+    Path(name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    return fh.scan(name, monitors, **options)
+
+
+def values(content, *monitors, **options):
+    return [result.value for result in scan(content, *monitors, **options)]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t[1].CSV"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "size,town\n2,Évora\n4.5,\n5.5,Porto\n",
+        "\ufeffsize,town\r\n2,Évora\r\n4.5,\r\n5.5,Porto",
+        '"Size"," town "\n"2","Évora"\n"4.5",""\n"5.5","Porto"\n',
+        "\nsize,town\n2,Évora\n\n4.5,\n,\n 5.5 ,Porto\n\n",
+    ],
+)
+def test_ways_to_save_the_same_rows(content, name):
+    report = scan(
+        content, fh.Null("town", max=1), fh.Average("size", min=0), fh.Regex("town", "Évora|Porto"), name=name
+    )
+    assert [(result.value, result.rows) for result in report] == [(1, 3), (4, 3), (0, 3)]
+
+
+def test_skipped_rows_are_counted():
+    assert scan("a,b\n1,2\n\n,\n", fh.Null("a")).notes == ["data: skipped 2 empty rows in t.csv"]
+
+
+def test_in_one_column_an_empty_line_between_values_is_a_null():
+    [result] = scan("a\nx\n\ny\n\n", fh.Null("a"))
+    assert (result.value, result.rows) == (1, 3)
+
+
+def test_quoted_commas_and_newlines_and_a_leading_hash_are_data():
+    assert values('a,b\n#1,"x,\n\ny"\n2,\n', fh.StringLength("b", min=0), fh.Null("b")) == [5, 5, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 of t.csv has 3 fields, not 2"),
+        ('a,b,c\n"1\n1",2,3\n4,5\n', "line 4 of t.csv has 2 fields, not 3"),
+        pytest.param("a,b\n" + "1,2\n" * 200_000 + "1,2,3\n", "line 200002", id="late"),
+        ('a,b\n1,"open\n2,3\n', "line 2 of t.csv has a stray quote"),
+        ('a,b\n1,"say "hi" now"\n', "line 2 of t.csv has a stray quote"),
+        ("a,b\r1,2\r", "carriage return"),
+        ("Report\na,b\n1,2\n", "the header must come first"),
+        ("a;b\n1;2\n", 'the delimiter ";"'),
+        ("a,b\n1,é\n".encode("cp1252"), "encoding"),
+        pytest.param(b"a,b\n" + b"1,2\n" * 200_000 + b"1,\xe9\n", "encoding", id="late encoding"),
+        ("a,b\n1,2\n".encode("utf-16"), "encoding"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "encoding"),
+        ("a,a\n1,2\n", 'could be "a" or "a"'),
+        ("", "is empty"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_an_error(content, says):
+    [result] = scan(content, fh.Null("a"))
+    assert result.status == "error"
+    assert says in result.message
+
+
+def test_a_cut_off_archive_is_an_error():
+    Path("t.csv.gz").write_bytes(gzip.compress("".join(f"{n},1\n" for n in range(50_000)).encode())[:-5_000])
+    assert "cannot read t.csv.gz" in fh.scan("t.csv.gz", fh.Null("0")).results[0].message
+
+
+def test_a_header_alone_is_no_data():
+    assert {result.status for result in scan("a,b\n", fh.Null("a"), fh.Min("b", min=0, where="a > 1"))} == {"no_data"}
+
+
+def test_text_tests_see_the_text_and_the_others_the_type():
+    content = "zip,n\n00501,1.50\n501,1.5\n"
+    monitors = fh.Regex("zip", r"\d{5}"), fh.Unique("zip"), fh.StringLength("n", min=0), fh.Unique("n")
+    assert values(content, *monitors) == [1, 0, 3, 4, 1]
+    assert scan(content, fh.Null("zip", group_by="n", where="n > 1")).results[0].group == {"n": 1.5}
+    assert '"00501" has a leading zero' in scan(content, fh.Max("zip", min=0)).results[0].message
+
+
+@pytest.mark.parametrize(
+    ("last", "largest"),
+    [
+        ("7.25", 7.25),
+        ("9007199254740993", 9007199254740993),
+        ("18446744073709551615", 18446744073709551615),
+        ("12345678901234567.89", Decimal("12345678901234567.89")),
+        ("1.2000000000000002", 1.2000000000000002),
+        ("1e3", 1000),
+    ],
+)
+def test_the_whole_file_decides_a_columns_type(last, largest):
+    assert values("x\n" + "1\n" * 20_000 + last, fh.Max("x", min=0)) == [largest]
+
+
+@pytest.mark.parametrize("last", ["seven", "123456789012345678901234567890"])
+def test_a_late_value_that_is_no_number_is_shown(last):
+    assert last in scan("x\n" + "1\n" * 20_000 + last, fh.Max("x", min=0)).results[0].message
+
+
+@pytest.mark.parametrize("word", ["NA", "N/A", "NULL", "NaN"])
+@pytest.mark.parametrize("other", ["12", "2026-03-01"])
+def test_a_word_among_numbers_or_dates_is_missing_in_every_column(word, other):
+    report = scan(f"tag,untested\n{word},{other}\nx,{word}\n", fh.Null("tag"))
+    assert (report.results[0].value, report.notes) == (1, [f"data: {word} in t.csv counts as missing"])
+
+
+def test_elsewhere_the_word_is_text():
+    assert values("country,size,note\nNA,1,NA\nDE,NULL,NA\n", fh.Null("country"), fh.Null("size"), fh.Null("note")) == [
+        0,
+        1,
+        0,
+    ]
+
+
+def test_null_values_overrides_the_rule(write, table):
+    write("t.csv", "country,size\nNA,1\n-,NA\n")
+    table.define(
+        {"test": "null", "column": "country"},
+        {"test": "null", "column": "size"},
+        source={"path": "t.csv", "null_values": ["-"]},
+    )
+    assert [result.value for result in table.run()] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ["2026-03-01", "2026-03-02"],
+        ["2026-03-01 23:59:59.999", "2026-03-02"],
+        ["2026-03-01T10:00", "2026-03-02T00:00:00"],
+        ["2026-03-02T00:30:00+01:00", "2026-03-02 00:00Z"],
+    ],
+)
+def test_iso_dates_and_times(stamps):
+    monitor = fh.Max("x", min=0, timestamp="ts", schedule="daily")
+    assert values(f"ts,x\n{stamps[0]},1\n{stamps[1]},2\n", monitor, at="2026-03-02") == [1]
+
+
+@pytest.mark.parametrize("content", ['id,size"\n1,\n2,\n3,15"\n4,x\n', 'id,size"\n1,\n2,\n3,5" x\n4,"y"\n'])
+def test_a_bare_quote_inside_a_value_is_data(content):
+    [result] = scan(content, fh.Null('size"'))
+    assert (result.value, result.rows) == (2, 4)
+
+
+def test_a_far_timestamp_with_fine_digits_does_not_wrap():
+    content = "ts\n2026-03-01 10:00:00.1234567\n9999-12-31 23:59:59.9999999\n"
+    assert scan(content, fh.Null("ts", where="year(ts) = 9999")).results[0].rows == 1
+
+
+@pytest.mark.parametrize("other", ["nan", "1e3", "0.5"])
+def test_long_whole_numbers_stay_distinct_beside_floats(other):
+    assert values(f"x\n9007199254740993\n9007199254740992\n{other}\n", fh.Unique("x")) == [0]
+
+
+def test_a_float_written_with_17_digits_is_that_float_and_nan_alone_is_a_name():
+    assert scan("x,who\n0.10000000000000001,Nan\n", fh.Max("x", max=0.1), fh.Null("who")).ok

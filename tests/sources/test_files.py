@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import fieldhealth as fh
+
+
+def save(path, **columns):
+    pl.DataFrame(columns).write_parquet(path, mkdir=True)
+
+
+@pytest.mark.parametrize("source", ["lake", "lake/", "lake/*", "lake/*/*.parquet", "lake/**/*.parquet", "lake/**"])
+def test_hive_folders_give_columns(source, write):
+    save("lake/day=2026-03-01/part.parquet", x=[1, 2])
+    save("lake/day=2026-03-02/part.parquet", x=[7])
+    write("lake/_SUCCESS", "")
+    write("lake/day=2026-03-02/.part.parquet.crc", "")
+    monitors = fh.Null("x"), fh.Max("x", min=0, timestamp="day", schedule="daily")
+    assert [(result.rows, result.value) for result in fh.scan(source, monitors, at="2026-03-02")] == [(3, 0), (2, 2)]
+
+
+@pytest.mark.parametrize("source", ["lake", "lake/**/*.parquet"])
+def test_unfinished_work_is_left_out(source):
+    save("lake/part.parquet", x=[1])
+    save("lake/_temporary/0/part.parquet", x=[1])
+    assert fh.scan(source, fh.Unique("x")).ok
+
+
+def test_other_files_in_a_folder_are_named(write):
+    save("lake/a.parquet", x=[1])
+    write("lake/notes.txt", "")
+    assert fh.scan("lake", fh.Null("x")).notes == ["data: left out 1 file of another kind, such as notes.txt"]
+
+
+def test_csv_files_are_matched_by_column_name_and_typed_together(write):
+    write("a.csv", "id,x\n1,2\n")
+    write("b.csv", "X,id\n2.5,2\n")
+    assert fh.scan("*.csv", fh.Max("x", min=0)).results[0].value == 2.5
+    write("c.csv", "id\n3\n")
+    lacking, sound = fh.scan("*.csv", [fh.Max("x", min=0), fh.Max("id", min=0)])
+    assert ('c.csv has no column "x"' in lacking.message, sound.value) == (True, 3)
+
+
+def test_a_parquet_file_that_lacks_the_column_is_not_skipped():
+    save("a.parquet", x=[1], y=[1])
+    save("b.parquet", y=[1])
+    assert [result.status for result in fh.scan("*.parquet", [fh.Null("x"), fh.Null("y")])] == ["error", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ("nope.parquet", "no data at nope.parquet"),
+        ("nope/*.csv", "no data at nope/*.csv"),
+        ("junk.parquet", "cannot read junk.parquet"),
+        ("junk.dat", "format: csv"),
+        ("delta", "Delta table"),
+        ("delta/*.parquet", "Delta table"),
+    ],
+)
+def test_a_source_that_cannot_be_read_is_an_error(write, source, says):
+    write("junk.parquet", "junk")
+    write("junk.dat", "x\n1\n")
+    save("delta/part.parquet", x=[1])
+    Path("delta/_delta_log").mkdir()
+    report = fh.scan(source, fh.Null("x"))
+    assert report.exit_code == 2
+    assert says in report.results[0].message
+
+
+def test_format_names_what_the_ending_does_not(write):
+    write("export.dat", "x\n1\n")
+    assert fh.scan(fh.Source("export.dat", format="csv"), fh.Null("x")).ok
+
+
+def test_a_folders_name_never_replaces_a_column_of_the_file():
+    save("lake/x=1/g=a b/part.parquet", x=[5, None])
+    save("lake/x=2/g=c/part.parquet", x=[6])
+    assert {result.group["g"]: result.value for result in fh.scan("lake", fh.Null("x", group_by="g"))} == {
+        "a b": 1,
+        "c": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("folders", "groups"),
+    [
+        (["007", "7"], ["007", "7"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["2", "__HIVE_DEFAULT_PARTITION__"], [2, None]),
+    ],
+)
+def test_partitions_that_differ_stay_apart(folders, groups):
+    for name in folders:
+        save(f"lake/g={name}/part.parquet", x=[1])
+    assert [result.group["g"] for result in fh.scan("lake", fh.Null("x", group_by="g"))] == groups

@@ -1,0 +1,65 @@
+"""The manual's examples run, and its references are complete."""
+
+import re
+import shlex
+from pathlib import Path
+
+import jsonschema
+import pytest
+import typer
+
+import fieldhealth as fh
+from fieldhealth.checks import TESTS
+from fieldhealth.cli.commands import app
+from fieldhealth.demo import run_demo
+from fieldhealth.errors import Code
+from fieldhealth.project import document, json_schema
+from fieldhealth.project.schema import ProjectFile, TableSettings
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_examples_run_in_the_demo(page, cli):
+    run_demo(Path())
+    names = {"__name__": "example"}
+    for code in blocks(page, "python"):
+        exec(code, names)
+    for command in re.findall("^fieldhealth (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        assert cli(*shlex.split(command)).exit_code == 0
+    for text in blocks(page, "yaml"):
+        Path("example.yaml").write_text(text)
+        jsonschema.validate(document.read(Path("example.yaml"), page).value, json_schema())
+        report = fh.Project.load("example.yaml").run(at="latest")
+        assert report.exit_code < 2 and "no_data" not in str(report), report
+
+
+def test_every_command_and_option_is_in_the_manual():
+    def words(command, name):
+        for param in command.params:
+            yield from (option for option in param.opts if option.startswith("--") and option != "--version")
+        for child, inner in getattr(command, "commands", {}).items():
+            yield f"{name} {child}"
+            yield from words(inner, f"{name} {child}")
+
+    assert [
+        word for word in words(typer.main.get_command(app), "fieldhealth") if word not in PAGES["command-line.md"]
+    ] == []
+
+
+def test_every_key_test_and_code_is_in_the_manual():
+    keys = {key for model in (ProjectFile, TableSettings, fh.Source, *TESTS.values()) for key in model.model_fields}
+    manual = PAGES["project-file.md"] + PAGES["tests.md"]
+    assert [word for word in (*keys, *TESTS) if f"`{word}`" not in manual] == []
+    assert re.findall(r"^\| (FH-\S+)", PAGES["errors.md"], re.MULTILINE) == list(Code)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    assert [link for link in re.findall(r"\]\(([^)#]+)", PAGES[page]) if not (folder / link).exists()] == []
