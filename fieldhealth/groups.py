@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from fieldhealth.text import plain
+from fieldhealth.text import plain, to_json
 
 Key = tuple[Any, ...]
 
@@ -27,6 +27,14 @@ class Groups:
 
     def label(self, index: int) -> dict[str, Any] | None:
         return dict(zip(self.columns, self.keys[index], strict=False)) or None
+
+    @cached_property
+    def labels(self) -> list[dict[str, Any] | None]:
+        return list(map(self.label, range(len(self))))
+
+    @cached_property
+    def json(self) -> list[str | None]:
+        return [None if label is None else to_json(label) for label in self.labels]
 
     @cached_property
     def identities(self) -> list[str]:

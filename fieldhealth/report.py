@@ -2,16 +2,17 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import repeat
+from typing import Any
 
 import polars as pl
 
 from fieldhealth import display
 from fieldhealth.checks import Level, rank
 from fieldhealth.errors import DataFailed, ScanError
-from fieldhealth.results import FIELDS, STATUSES, Reading, Result, Status
+from fieldhealth.results import FIELDS, PER_GROUP, STATUSES, Reading, Result, Status
 from fieldhealth.text import plain, printable, to_json
-from fieldhealth.windows import Window
 
 _TIME = pl.Datetime("us", "UTC")
 _TYPES: dict[str, pl.DataType | type[pl.DataType]] = {
@@ -19,6 +20,14 @@ _TYPES: dict[str, pl.DataType | type[pl.DataType]] = {
     **dict.fromkeys(("value", "lower", "upper"), pl.Float64),
     **dict.fromkeys(("rows", "failing", "incident"), pl.Int64),
 }
+_JSON_LINE = "\n  {{" + ", ".join(f'"{name}": {{}}' for name in FIELDS) + "}}"
+
+
+def _series(name: str, values: Any) -> pl.Expr:
+    """A column, or one value for all rows."""
+    dtype = _TYPES.get(name, pl.String)
+    listed = name in PER_GROUP or name == "value_text"
+    return pl.lit(pl.Series(name, values, dtype)) if listed else pl.lit(pl.Series(name, [values], dtype)).first()
 
 
 class Report:
@@ -63,21 +72,31 @@ class Report:
 
     def to_polars(self) -> pl.DataFrame:
         """One row a result. `group` is JSON text; `value` is a float, and `value_text` has all its digits."""
-        columns = {name: [getattr(result, name) for result in self] for name in FIELDS}
-        columns["value_text"] = [None if value is None else plain(value) for value in columns["value"]]
-        columns["group"] = [group and to_json(group) for group in columns["group"]]
-        for name in ("value", "lower", "upper"):
-            columns[name] = [None if number is None else float(number) for number in columns[name]]
-        windows: dict[Window | None, int] = {}
-        positions = [windows.setdefault(window, len(windows)) for window in columns["window"]]
-        spans = pl.Series([window and vars(window) for window in windows], dtype=_TYPES["window"])
-        schema = {name: _TYPES.get(name, pl.String) for name in columns}
-        return pl.DataFrame({**columns, "window": spans.gather(positions)}, schema)
+        frames = []
+        for reading in self.readings:
+            columns = reading.columns() | {"group": reading.groups.json}
+            columns["value_text"] = [None if value is None else plain(value) for value in columns["value"]]
+            columns["window"] = reading.window and vars(reading.window)
+            for name in ("value", "lower", "upper"):
+                columns[name] = [None if number is None else float(number) for number in columns[name]]
+            frames.append(pl.select(_series(name, values) for name, values in columns.items()))
+        return pl.concat(frames)
 
     def to_json(self) -> str:
         """What `fieldhealth run --format json` prints."""
-        results = ",".join(f"\n  {to_json(result.to_dict())}" for result in self)
-        return f'{{"status": "{self.status}", "notes": {to_json(self.notes)}, "results": [{results}]}}'
+        lines: list[str] = []
+        for reading in self.readings:
+            columns = reading.columns()
+            columns["window"] = reading.window and reading.window.to_dict()
+            groups, text = reading.groups.json, lru_cache(maxsize=None, typed=True)(to_json)
+            cells = [
+                [group or "null" for group in groups] if name == "group"
+                else map(text, values) if name in PER_GROUP
+                else repeat(to_json(values))
+                for name, values in columns.items()
+            ]  # fmt: skip
+            lines += map(_JSON_LINE.format, *cells)
+        return f'{{"status": "{self.status}", "notes": {to_json(self.notes)}, "results": [{",".join(lines)}]}}'
 
     @property
     def _broken(self) -> list[Reading]:

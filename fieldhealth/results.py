@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
+from itertools import repeat
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -21,7 +23,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
     """One number of one monitor in one group. The fields are those of `fieldhealth run --format json`."""
 
@@ -43,10 +45,6 @@ class Result:
     incident: int | None
     message: str
 
-    def to_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in FIELDS}
-        return values | {"window": self.window and self.window.to_dict()}
-
 
 FIELDS = [item.name for item in fields(Result)]
 
@@ -60,6 +58,9 @@ class Numbers(NamedTuple):
     upper: list[Any]
     rows: list[Any]
     failing: list[Any]
+
+
+PER_GROUP = {"group", *Numbers._fields, "incident", "message"}
 
 
 @dataclass
@@ -103,16 +104,20 @@ class Reading:
         rows = listed(None if self.problem else self.rows)
         return Numbers(status, listed(self.values, True), *edges, rows, listed(self.failing, True))
 
-    def results(self, indices: Sequence[int] | None = None) -> Iterator[Result]:
-        monitor, measure, mode = self.monitor, self.measure, self.measure.threshold.mode
-        about = (self.table, monitor.title, monitor.test, monitor.subject, measure.name, mode, monitor.level)
+    def columns(self, indices: Sequence[int] | None = None) -> dict[str, Any]:
+        """The fields of some results, or all: a list for those in `PER_GROUP`, else the one value they share."""
+        monitor, measure = self.monitor, self.measure
         numbers = self.numbers() if indices is None else self.numbers(list(indices))
-        chosen = range(len(numbers.status)) if indices is None else indices
-        for index, status, value, lower, upper, rows, failing in zip(chosen, *numbers, strict=True):
-            row = (status, value, lower, upper, rows, failing)
-            yield Result(
-                *about, self.groups.label(index), self.window, *row, self.incidents.get(index), self.message(*row)
-            )
+        chosen = range(len(self.groups)) if indices is None else indices
+        about = (self.table, monitor.title, monitor.test, monitor.subject, measure.name, measure.threshold.mode)
+        labels = self.groups.labels if indices is None else list(map(self.groups.label, indices))
+        messages = list(map(cache(self.message), *numbers))  # Groups often have the same numbers.
+        own = (labels, self.window, *numbers, list(map(self.incidents.get, chosen)), messages)
+        return dict(zip(FIELDS, (*about, monitor.level, *own), strict=True))
+
+    def results(self, indices: Sequence[int] | None = None) -> Iterator[Result]:
+        columns = self.columns(indices).items()
+        return map(Result, *(values if name in PER_GROUP else repeat(values) for name, values in columns))
 
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
         if self.problem:

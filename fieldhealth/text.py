@@ -36,12 +36,12 @@ def figure(number: Number, apart_from: Iterable[Number | None] = (), digits: int
     if not math.isfinite(number):
         return str(number)
     if 1 <= abs(number) < 1e15:
-        digits = max(digits, len(str(int(abs(number)))))
-    edges = [float(edge) for edge in apart_from if edge is not None]
-    for precision in range(digits, 18):
-        shown = float(f"{number:.{precision}g}")
-        if all((shown < edge, shown > edge) == (number < edge, number > edge) for edge in edges):
-            break
+        digits = max(digits, len(str(int(abs(number)))) + 2)
+    shown = float(f"{number:.{digits}g}")
+    for edge in [float(edge) for edge in apart_from if edge is not None]:
+        while digits < 17 and (shown < edge, shown > edge) != (number < edge, number > edge):
+            digits += 1
+            shown = float(f"{number:.{digits}g}")
     return f"{shown:,}".removesuffix(".0")
 
 

@@ -29,7 +29,7 @@ def own_folder(tmp_path, monkeypatch):
 def tiny_batches(monkeypatch):
     """Send a handful of rows down the paths that millions take."""
     monkeypatch.setattr(selection, "BATCH_ROWS", 6)
-    monkeypatch.setattr(pile, "SLACK_ROWS", 8)
+    monkeypatch.setattr(pile, "SLACK_BYTES", 150)
     monkeypatch.setattr(grouping, "STREAMING_ROWS", 3)
     monkeypatch.setattr(distinct, "BITMAP_BYTES", 16)
     monkeypatch.setattr(matching, "SHORTCUT_ROWS", 1)

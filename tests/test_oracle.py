@@ -5,6 +5,7 @@ import re
 import string
 import unicodedata
 from collections import defaultdict
+from datetime import date
 from fractions import Fraction
 
 import polars as pl
@@ -89,9 +90,10 @@ COLUMNS = {
     "email": (spoiled(st.builds("{}@{}".format, _DOTTED, _DOTTED)), pl.String),
     "uuid": (spoiled(st.uuids().map(str) | st.just("ABCDEF01-2345-6789-abcd-ef0123456789")), pl.String),
     "code": (spoiled(st.from_regex(r"[A-C]-[0-2]", fullmatch=True)), pl.String),
+    "day": (st.dates(date(2026, 1, 1), date(2026, 2, 1)), pl.Date),
     "kind": (st.sampled_from(["a", "null", "é9"]), pl.Categorical),
 }
-NUMBERS, TEXTS = list(COLUMNS)[:5], list(COLUMNS)[5:]
+NUMBERS, TEXTS = list(COLUMNS)[:5], ["email", "uuid", "code", "kind"]
 ROWS = st.lists(
     st.fixed_dictionaries({name: values | values | st.none() for name, (values, _) in COLUMNS.items()}),
     min_size=1,
@@ -145,9 +147,10 @@ def test_many_batches(tiny_batches, monkeypatch, door, few_share, rows, by):
     check(rows, door, by)
 
 
-@pytest.mark.parametrize("door", ["memory", "lazy"])
+@pytest.mark.parametrize(("door", "sift_share"), [("memory", 1), ("lazy", 1), ("lazy", 0)])
 @given(TABLES, st.sampled_from(GROUPINGS), st.sampled_from([1, 3]), st.sampled_from([1, 2**32]))
-def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, door, rows, by, kinds, shift):
+def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, door, sift_share, rows, by, kinds, shift):
+    monkeypatch.setattr(distinct, "SIFT_SHARE", sift_share)
     monkeypatch.setattr(distinct, "FEW_SHARE", 0)
     monkeypatch.setattr(distinct, "hash_rows", lambda rows: rows.hash_rows() % kinds * shift)
     check(rows, door, by)

@@ -14,6 +14,7 @@ FEW_SHARE = 0.5  # With a smaller share of distinct values in a batch, its disti
 # Whole numbers go in a bitmap if their range is within this size, or this many times their number.
 BITMAP_BYTES = 1 << 25
 DENSE_SPAN = 8
+SIFT_SHARE = 0.1  # If more of the hashes repeat, comparing all rows is cheaper than sifting them.
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
 Reread = Callable[[list[str], Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataFrame]]
@@ -42,7 +43,7 @@ class Key:
         """The rows of each group less its distinct rows, as `n`."""
         distinct, tallies = Pile(), []
         for part in parts:
-            distinct.add(_unique(part), _unique)
+            distinct.add(part, _unique, merged=False)
             tallies.append(self.tally(part))
         signed = pl.concat([*tallies, self.tally(distinct.total(_unique)).with_columns(-pl.col("n"))])
         return signed.group_by(self.groups).sum() if self.groups else signed.sum()
@@ -66,7 +67,8 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
         return Few(key)
     if rows.height and hash_rows(rows).approx_n_unique() < FEW_SHARE * rows.height:  # type: ignore[operator]
         return Few(key)
-    if len(dtypes) == 1 and not key.groups and dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128):
+    whole = dtypes[0].is_temporal() or (dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128))
+    if whole and len(dtypes) == 1 and not key.groups:
         return _Integers(key)
     wide = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
     return _Sieve(key, reread if wide else None)
@@ -108,7 +110,7 @@ class _Integers:
         self.seen, self.first = np.zeros(0, bool), 0
 
     def take(self, batch: pl.DataFrame) -> tuple[pl.Series, Any, Any]:
-        values = self.key.rows(batch).to_series()
+        values = self.key.rows(batch).to_series().to_physical()
         return values, values.min(), values.max()
 
     def add(self, taken: tuple[pl.Series, Any, Any]) -> None:
@@ -166,26 +168,30 @@ class _Sieve:
     def finish(self) -> pl.DataFrame:
         ordered = np.concatenate([part["short"].to_numpy() for part in self.parts])
         ordered.sort()
-        repeated = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode()
-        suspects = pl.concat(self.parts).lazy().filter(pl.col("short").is_in(repeated)).drop("short").collect()
+        rows, repeated = len(ordered), pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
+        kept = pl.concat(self.parts).lazy()
         del ordered, self.parts[:]
+        if len(repeated) > SIFT_SHARE * rows:
+            return self._compare_again(None, rows) if self.reread else self.key.surplus([kept.drop("short").collect()])
+        suspects = kept.filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
         if not self.reread:
             return self.key.surplus([suspects])
-        return self._compare_again(suspects["hash"].filter(suspects["hash"].is_duplicated()), self.reread)
+        twins = suspects["hash"].filter(suspects["hash"].is_duplicated())
+        return self._compare_again(twins.unique().implode(), len(twins)) if len(twins) else pl.DataFrame()
 
-    def _compare_again(self, repeated: pl.Series, reread: Reread) -> pl.DataFrame:
-        if repeated.is_empty():
-            return pl.DataFrame()
-        wanted, found = repeated.unique().implode(), []
+    def _compare_again(self, hashes: pl.Series | None, expected: int) -> pl.DataFrame:
+        """Read the rows with these hashes again, or all of them."""
+        assert self.reread
+        found = []
 
         def pick(batch: pl.DataFrame) -> pl.DataFrame:
             rows = self.key.rows(batch)
-            rows = rows.filter(hash_rows(rows).is_in(wanted))
+            rows = rows if hashes is None else rows.filter(hash_rows(rows).is_in(hashes))
             found.append(rows.height)
             return rows
 
-        surplus = self.key.surplus(reread(self.key.names, pick))
-        if sum(found) != len(repeated):
+        surplus = self.key.surplus(self.reread(self.key.names, pick))
+        if sum(found) != expected:
             hint = "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
             raise SourceError.of(Code.CHANGED, "the rows changed during the scan", hint)
         return surplus

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-SLACK_ROWS = 2_000_000
+SLACK_BYTES = 200_000_000
 
 Merge = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -14,16 +14,18 @@ class Pile:
 
     def __init__(self) -> None:
         self.parts: list[pl.DataFrame] = []
-        self.room = SLACK_ROWS
+        self.room: float = SLACK_BYTES
+        self.merged = True
 
-    def add(self, part: pl.DataFrame, merge: Merge) -> None:
-        """`part` must be merged in itself."""
+    def add(self, part: pl.DataFrame, merge: Merge, merged: bool = True) -> None:
+        """`merged` says that merging the part on its own would not change it."""
+        self.merged = merged and not self.parts
         self.parts.append(part)
-        self.room -= part.height
+        self.room -= part.estimated_size()
         if self.room < 0:
-            self.room = max(SLACK_ROWS, 2 * self.total(merge).height)
+            self.room = max(SLACK_BYTES, 2 * self.total(merge).estimated_size())
 
     def total(self, merge: Merge) -> pl.DataFrame:
-        if len(self.parts) > 1:
-            self.parts = [merge(pl.concat(self.parts, how="vertical_relaxed"))]
+        if not self.merged:
+            self.parts, self.merged = [merge(pl.concat(self.parts, how="vertical_relaxed"))], True
         return self.parts[0]

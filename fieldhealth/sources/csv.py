@@ -113,7 +113,7 @@ class _File:
         records = self._records()
         next(row for _, row in records if row)
         for line, row in records:
-            if len(row) != len(self.names) and any(row):
+            if len(row) != len(self.names) and "".join(row).strip():
                 message = f"line {line} of {self.path.name} has {count(len(row), 'field')}, not {len(self.names)}"
                 hint = "Mend the row; a value with a comma needs quotes, and the header must come first."
                 raise SourceError.of(Code.RAGGED, message, hint)

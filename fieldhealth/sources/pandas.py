@@ -24,6 +24,7 @@ def read_pandas(name: str, frame: Any, wanted: Wanted) -> Table:
 
 def _typed(column: Any) -> pl.Series:
     import pandas as pd
+    from pandas.api.types import infer_dtype
 
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories, codes = _typed(column.array.categories), pl.Series(column.array.codes)
@@ -32,7 +33,7 @@ def _typed(column: Any) -> pl.Series:
     if isinstance(column.dtype, pd.Float32Dtype):  # As objects, which it would be without pyarrow, it widens.
         return pl.Series(column.to_numpy("float32", na_value=float("nan")), nan_to_null=True)
     column = pd.Series(column.array, dtype=column.dtype, copy=False)
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.StringDtype | pd.ArrowDtype):
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.ArrowDtype) or infer_dtype(column) == "string":
         with suppress(*READ_ERRORS):
             return pl.Series(pl.from_pandas(column))
     objects = column.astype(object).to_numpy(copy=True)

@@ -3,14 +3,18 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from fieldhealth.errors import Code, StoreError, cause
 
 APPLICATION_ID = 0x46484C54  # "FHLT"
 WAIT_SECONDS = 60
+ROWS_A_STATEMENT = 100
 # The script at index n takes a store from format n to format n + 1.
 MIGRATIONS = [Path(__file__).with_name("schema.sql")]
 
@@ -37,6 +41,26 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
     except (sqlite3.Error, OSError) as error:
         hint = f"{cause(error).capitalize()}. It must be a fieldhealth store on a local disk that can be written."
         raise StoreError.of(Code.STORE, f"cannot use the store {path}", hint) from error
+
+
+def insert_columns(connection: sqlite3.Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+    """A column of one value stands for that value in every row.
+
+    Binding is what costs: so a statement takes many rows, and binds once what they all share.
+    """
+    shared = {name: values[0] for name, values in columns.items() if values.count(values[0]) == len(values)}
+    own = {name: values for name, values in columns.items() if name not in shared}
+    rows = max(map(len, columns.values()))
+    for start in range(0, rows, ROWS_A_STATEMENT):
+        statement = _insert(table, tuple(shared), tuple(own), min(ROWS_A_STATEMENT, rows - start))
+        cut = (values[start : start + ROWS_A_STATEMENT] for values in own.values())
+        connection.execute(statement, [*shared.values(), *chain.from_iterable(zip(*cut, strict=True))])
+
+
+@lru_cache(maxsize=256)
+def _insert(table: str, shared: tuple[str, ...], own: tuple[str, ...], rows: int) -> str:
+    marks = ", ".join([*(f"?{number}" for number in range(1, len(shared) + 1)), *"?" * len(own)])
+    return f"INSERT INTO {table} ({', '.join(shared + own)}) VALUES {', '.join([f'({marks})'] * rows)}"
 
 
 def _address(path: Path, write: bool) -> str:

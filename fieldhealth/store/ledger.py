@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count
 from typing import Any
 
 from fieldhealth.groups import Groups
 from fieldhealth.results import Reading
-from fieldhealth.text import plain, to_json
+from fieldhealth.store.database import insert_columns
+from fieldhealth.text import plain
 from fieldhealth.windows import EPOCH, TICK, Window
 
 
@@ -71,7 +72,7 @@ class Ledger:
             new = [index for index, number in enumerate(ids) if number < 0]
             for index, number in zip(new, self._free_ids("groups"), strict=False):
                 ids[index] = number
-            rows = ((ids[i], self.table, groups.identities[i], to_json(groups.label(i))) for i in new)
+            rows = ((ids[i], self.table, groups.identities[i], groups.json[i]) for i in new)
             self.connection.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", rows)
             # Other sets of groups may have looked for the new ones in vain.
             self._group_ids = {key: pair for key, pair in self._group_ids.items() if -1 not in pair[1]}
@@ -123,26 +124,20 @@ class Ledger:
 
     def _put_results(self, reading_id: int, reading: Reading) -> None:
         numbers = reading.numbers()
-        columns: dict[str, Any] = {"group_id": self.group_ids(reading.groups, create=True), "status": numbers.status}
-        columns["value"] = map(_storable, numbers.value) if reading.values.dtype.kind in "Ou" else numbers.value
-        columns["row_count"] = numbers.rows
-        # A column that would be all null is left out: Python's driver is slow to bind None.
+        ids = self.group_ids(reading.groups, create=True)
+        columns: dict[str, Sequence[Any]] = {"reading_id": [reading_id], "group_id": ids, "row_count": numbers.rows}
+        columns["status"], columns["failing"] = numbers.status, numbers.failing
+        columns["value"] = list(map(_storable, numbers.value)) if reading.values.dtype.kind in "Ou" else numbers.value
         for name, edges in (("lower", numbers.lower), ("upper", numbers.upper)):
-            if getattr(reading.band, name) is not None:
-                columns[name] = edges if reading.measure.threshold.depth else repeat(_storable(edges[0]))
-        if reading.failing is not None:
-            columns["failing"] = numbers.failing
+            columns[name] = edges if reading.measure.threshold.depth else [_storable(edges[0])]
         if reading.incidents:
-            columns["incident_id"] = map(reading.incidents.get, count())
+            columns["incident_id"] = list(map(reading.incidents.get, range(len(ids))))
         if reading.problem:  # Its hint can show a row value, so that is not kept.
             columns["message"] = [f"{reading.problem.code} {reading.problem.message}"]
         elif "failed" in numbers.status or "no_data" in numbers.status:
             rows = zip(*numbers, strict=True)
-            columns["message"] = (reading.message(*row) if row[0] in ("failed", "no_data") else None for row in rows)
-        self.connection.executemany(
-            f"INSERT INTO results (reading_id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})",
-            zip(repeat(reading_id), *columns.values(), strict=False),
-        )
+            columns["message"] = [reading.message(*row) if row[0] in ("failed", "no_data") else None for row in rows]
+        insert_columns(self.connection, "results", columns)
 
     def _free_ids(self, table: str) -> Iterator[int]:
         [last] = self.connection.execute(f"SELECT max(id) FROM {table}").fetchone()
