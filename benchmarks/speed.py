@@ -25,6 +25,7 @@ from workload import DAYS, FIRST_DAY, MONITORS, by_hand, orders
 import fieldhealth as fh
 
 SMALL_ROWS = 10_000
+SETTLE_SECONDS = 2  # Polars hands freed memory back in the background, which would be billed to the other side.
 
 
 def project(source: Path, by: str | None = None, daily: bool = False) -> fh.Project:
@@ -45,6 +46,8 @@ def race(ours: Callable[[], fh.Report], theirs: Callable[[], object], rounds: in
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(rounds):
         for side, call in zip(times, (ours, theirs), strict=True):
+            if side and side[-1] > SETTLE_SECONDS / 2:
+                time.sleep(SETTLE_SECONDS)
             start = time.perf_counter()
             call()
             side.append(time.perf_counter() - start)

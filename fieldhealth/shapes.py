@@ -17,15 +17,21 @@ MAX_WIDTH = 256
 MAX_RANGES = 4
 BLOCK_BYTES = 1 << 17  # Keeps NumPy's temporary arrays in the processor's cache.
 
+_CASE = 0x20
+
+Bytes = NDArray[np.uint8]
 ASCII = [chr(code) for code in range(128)]
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Each range is the lowest byte allowed at each position, and how far above it, tiled over a block."""
+    """Each range has three arrays, tiled over a block: bits to set, the lowest byte allowed, and how far above it.
+
+    Setting a bit folds upper case onto lower, so that one range does for both.
+    """
 
     width: int
-    ranges: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]]
+    ranges: list[tuple[Bytes | None, Bytes, Bytes]]
 
     def misfits(self, values: pl.Series) -> NDArray[np.intp]:
         """The positions of the values that it does not accept, nulls among them."""
@@ -38,11 +44,14 @@ class Shape:
         # Each stray moves up by the number of odd values that were taken out before it.
         return np.concatenate([odd, strays + np.searchsorted(odd - np.arange(len(odd)), strays, "right")])
 
-    def _strays(self, data: NDArray[np.uint8]) -> NDArray[np.intp]:
-        step, found = len(self.ranges[0][0]), []
+    def _strays(self, data: Bytes) -> NDArray[np.intp]:
+        step, found = len(self.ranges[0][1]), []
         for start in range(0, len(data), step):
-            block = data[start : start + step]
-            first, *others = (block - low[: len(block)] > span[: len(block)] for low, span in self.ranges)
+            block, size = data[start : start + step], min(step, len(data) - start)
+            first, *others = (
+                (block if bits is None else block | bits[:size]) - low[:size] > span[:size]
+                for bits, low, span in self.ranges
+            )
             for outside in others:
                 first &= outside
             found.append(start + first.nonzero()[0])
@@ -61,8 +70,10 @@ def shape_of(tree: Node) -> Shape | None:
         return None
     ranges, copies = [], max(BLOCK_BYTES // len(row), 1)
     for layer in range(max(map(len, allowed))):
-        low, high = np.array([runs[layer % len(runs)] for runs in allowed], np.uint8).T
-        ranges.append((np.tile(low, copies), np.tile(high - low, copies)))
+        bits, low, high = np.array([runs[layer % len(runs)] for runs in allowed], np.uint8).T
+        ranges.append(
+            (np.tile(bits, copies) if bits.any() else None, np.tile(low, copies), np.tile(high - low, copies))
+        )
     return Shape(len(row), ranges)
 
 
@@ -82,7 +93,11 @@ def _in_a_row(node: Node) -> list[Node] | None:
 
 
 @lru_cache(maxsize=1024)
-def _ascii_ranges(char: Char) -> list[tuple[int, int]]:
+def _ascii_ranges(char: Char) -> list[tuple[int, int, int]]:
     inside = pl.Series(ASCII).str.contains(char.regex).to_numpy()
-    edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
-    return [(int(first), int(after) - 1) for first, after in edges.reshape(-1, 2)]
+    edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2).tolist()
+    runs = [(first, after - 1) for first, after in edges]
+    folded = [(low, high) for low, high in runs if low >= 0x60 and (low - _CASE, high - _CASE) in runs]
+    return [
+        (_CASE * ((low, high) in folded), low, high) for low, high in runs if (low + _CASE, high + _CASE) not in folded
+    ]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -14,7 +14,7 @@ from fieldhealth.errors import Code, SourceError, cause
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-SETTINGS: dict[str, Any] = {
+_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -46,10 +46,22 @@ def explained(what: str) -> Iterator[None]:
         raise SourceError.of(Code.SQL, f"{what} failed", " ".join([f"{cause(error)}.", *advice])) from error
 
 
+def own_cursor() -> "DuckDBPyConnection":
+    """For the product's own statements, never a user's: it can read files."""
+    return _own_database().cursor()
+
+
+@cache
+def _own_database() -> "DuckDBPyConnection":
+    import duckdb
+
+    return duckdb.connect(config=_SETTINGS | {"threads": 1})
+
+
 def connect(zone: str = "UTC") -> "DuckDBPyConnection":
     import duckdb
 
-    connection = duckdb.connect(config=SETTINGS)
+    connection = duckdb.connect(config=_SETTINGS)
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection

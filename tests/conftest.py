@@ -28,7 +28,7 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_batches(monkeypatch):
     """Send a handful of rows down the paths that millions take."""
-    monkeypatch.setattr(selection, "BATCH_ROWS", 6)
+    monkeypatch.setattr(selection, "BATCH_ROWS", 4)
     monkeypatch.setattr(pile, "SLACK_BYTES", 150)
     monkeypatch.setattr(grouping, "STREAMING_ROWS", 3)
     monkeypatch.setattr(distinct, "BITMAP_BYTES", 16)

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth import matching
+from fieldhealth import matching, patterns, shapes
 from fieldhealth.engines import distinct
 from fieldhealth.sources import parquet
 
@@ -144,6 +144,7 @@ def test_one_batch(by, rows):
 def test_many_batches(tiny_batches, monkeypatch, door, few_share, rows, by):
     monkeypatch.setattr(distinct, "FEW_SHARE", few_share)
     monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
+    monkeypatch.setattr(parquet, "CODED_BYTES_A_ROW", 25)
     check(rows, door, by)
 
 
@@ -160,6 +161,13 @@ def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, door, sift_
 @given(st.lists(COLUMNS["uuid"][0] | st.none(), min_size=1, max_size=20))
 def test_each_route_finds_the_same_rows(tiny_batches, route, values):
     rule, column = fh.Uuid("s").failing(), pl.Series("s", values, pl.String)
-    shape = [matching.shape_of(matching.patterns.parse(rule.pattern))] * (route == "_by_shape")
+    shape = [shapes.shape_of(patterns.parse(rule.pattern))] * (route == "_by_shape")
     found = column.to_frame().with_columns(found=getattr(matching, route)(column, rule, *shape).fill_null(False))
     assert found["found"].to_list() == [value is not None and not is_uuid(value) for value in values]
+
+
+@pytest.mark.parametrize("char", ["[0-9a-fA-F]", "(?i:[k-z])", "[@-Z`-z]", r"[ -@]", r"\w", "[A-Fa-e]", "[^a]"])
+def test_a_shape_accepts_exactly_the_ascii_that_its_pattern_does(char):
+    values = [f"-{letter}" for letter in shapes.ASCII]
+    misfits = shapes.shape_of(patterns.parse(f"-{char}")).misfits(pl.Series(values))
+    assert sorted(misfits) == [at for at, value in enumerate(values) if not re.fullmatch(f"-{char}", value)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Literal, assert_never
 
 import numpy as np
@@ -11,7 +12,8 @@ from fieldhealth import metrics as m
 from fieldhealth.sources import Column, Table
 from fieldhealth.thresholds import Values
 
-Finish = Callable[[pl.DataFrame], Values]
+Totals = dict[str, Values]
+Finish = Callable[[Totals], Values]
 Merge = Literal["count", "sum", "min", "max"]
 
 _SHRINK = 2.0**-40  # Keeps a sum of huge floats finite, and is exact for all floats above 1e-296.
@@ -43,9 +45,9 @@ class Aggregates:
             case m.Failing(rule):
                 return self._failing(rule, columns)
             case m.Length(end=end):
-                return _exact(self._add(f"{end} length {columns[0].key}", _length(columns[0]), end))
+                return itemgetter(self._add(f"{end} length {columns[0].key}", _length(columns[0]), end))
             case m.Extreme(end=end):
-                return _exact(self._extreme(columns[0], end))
+                return itemgetter(self._extreme(columns[0], end))
             case m.Mean():
                 return (self._float_mean if columns[0].dtype.is_float() else self._exact_mean)(columns[0])
             case m.MeanNoise():
@@ -106,18 +108,18 @@ class Aggregates:
         sums = {weight: self._add(f"sum {column.key} {weight}", part) for weight, part in parts.items()}
         size, scale = self._size(column), 10 ** getattr(dtype, "scale", 0)
 
-        def finish(totals: pl.DataFrame) -> Values:
-            total = sum(np.array(totals[name].to_list(), object) * weight for weight, name in sums.items())
+        def finish(totals: Totals) -> Values:
+            total = sum(totals[name].astype(object) * weight for weight, name in sums.items())
             return np.array(total / (size(totals).astype(object) * scale), float)
 
         return finish
 
     def _float_mean(self, column: Column) -> Finish:
-        total = _exact(self._add(f"sum {column.key}", pl.col(column.key).cast(pl.Float64) * _SHRINK))
-        least, most = _exact(self._extreme(column, "min")), _exact(self._extreme(column, "max"))
+        total = itemgetter(self._add(f"sum {column.key}", pl.col(column.key).cast(pl.Float64) * _SHRINK))
+        least, most = itemgetter(self._extreme(column, "min")), itemgetter(self._extreme(column, "max"))
         size = self._size(column)
 
-        def finish(totals: pl.DataFrame) -> Values:
+        def finish(totals: Totals) -> Values:
             with np.errstate(over="ignore"):
                 mean = total(totals) / size(totals) / _SHRINK
             bounded: Values = np.minimum(np.maximum(mean, least(totals)), most(totals))
@@ -127,12 +129,12 @@ class Aggregates:
 
     def _noise(self, column: Column) -> Finish:
         if not column.dtype.is_float():
-            return lambda totals: np.zeros(totals.height)
+            return lambda totals: np.zeros(len(totals["rows"]))
         size, error = self._size(column), _ERROR[type(column.dtype)]
         magnitude = self._add(f"sum magnitude {column.key}", pl.col(column.key).cast(pl.Float64).abs() * _SHRINK)
 
-        def finish(totals: pl.DataFrame) -> Values:
-            noise = totals[magnitude].to_numpy() / size(totals) * (error / _SHRINK)
+        def finish(totals: Totals) -> Values:
+            noise = totals[magnitude] / size(totals) * (error / _SHRINK)
             return np.where(np.isfinite(noise), noise, 0)
 
         return finish
@@ -161,22 +163,14 @@ def _length(column: Column) -> pl.Expr:
 
 
 def _count(name: str, less: str | None = None) -> Finish:
-    def finish(totals: pl.DataFrame) -> Values:
-        counts = totals.get_column(name).to_numpy().astype(np.int64)
-        return counts - totals.get_column(less).to_numpy() if less else counts
-
-    return finish
+    return lambda totals: np.subtract(totals[name], totals[less] if less else 0, dtype=np.int64)
 
 
-def _exact(name: str) -> Finish:
-    """The values with all their digits, and 0 for none."""
-
-    def finish(totals: pl.DataFrame) -> Values:
-        values = totals.get_column(name)
-        if values.has_nulls():
-            values = values.fill_null(0)
-        if isinstance(values.dtype, pl.Int128 | pl.UInt128 | pl.Decimal):
-            return np.array(values.to_list(), object)
-        return values.to_numpy()
-
-    return finish
+def to_arrays(totals: pl.DataFrame) -> Totals:
+    """Each aggregate with all its digits, and 0 where it has no value."""
+    arrays = {}
+    for column in totals:
+        values = column.fill_null(0) if column.has_nulls() else column
+        wide = isinstance(values.dtype, pl.Int128 | pl.UInt128 | pl.Decimal)
+        arrays[values.name] = np.array(values.to_list(), object) if wide else values.to_numpy()
+    return arrays

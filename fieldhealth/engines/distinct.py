@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.engines.pile import Pile
+from fieldhealth.engines.threads import side_by_side
 from fieldhealth.errors import Code, SourceError
 
 FEW_SHARE = 0.5  # With a smaller share of distinct values in a batch, its distinct values are kept.
 # Whole numbers go in a bitmap if their range is within this size, or this many times their number.
 BITMAP_BYTES = 1 << 25
 DENSE_SPAN = 8
+SORT_THREADS = 4
 SIFT_SHARE = 0.1  # If more of the hashes repeat, comparing all rows is cheaper than sifting them.
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
@@ -76,6 +78,18 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
 
 def hash_rows(rows: pl.DataFrame) -> pl.Series:
     return rows.hash_rows()
+
+
+def _repeats(hashes: pl.Series) -> pl.Series:
+    """Each hash as often as it repeats. NumPy sorts on one core, so each thread takes a range of them."""
+
+    def within(low: int) -> pl.Series:
+        ordered = hashes.filter(hashes.is_between(low, min(low + step, 2**32) - 1)).to_numpy(writable=True)
+        ordered.sort()
+        return pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
+
+    step = 2**32 // min(pl.thread_pool_size(), SORT_THREADS) + 1
+    return pl.concat(side_by_side(within, range(0, 2**32, step)))
 
 
 def _unique(rows: pl.DataFrame) -> pl.DataFrame:
@@ -166,11 +180,8 @@ class _Sieve:
         self.parts.append(taken)
 
     def finish(self) -> pl.DataFrame:
-        ordered = np.concatenate([part["short"].to_numpy() for part in self.parts])
-        ordered.sort()
-        rows, repeated = len(ordered), pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
-        kept = pl.concat(self.parts).lazy()
-        del ordered, self.parts[:]
+        parts, self.parts = pl.concat(self.parts), []
+        rows, kept, repeated = parts.height, parts.lazy(), _repeats(parts["short"])
         if len(repeated) > SIFT_SHARE * rows:
             return self._compare_again(None, rows) if self.reread else self.key.surplus([kept.drop("short").collect()])
         suspects = kept.filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()

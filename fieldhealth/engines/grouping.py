@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from fieldhealth.engines import distinct
-from fieldhealth.engines.aggregates import Aggregates, present_name
+from fieldhealth.engines.aggregates import Aggregates, present_name, to_arrays
 from fieldhealth.engines.pile import Pile
 from fieldhealth.engines.threads import side_by_side
 from fieldhealth.errors import Code, ConfigError
@@ -71,8 +71,8 @@ class Grouping:
         if self.by:
             totals = totals.sort(self.by, nulls_last=True)
             keys = list(zip(*(_labels(totals[key]) for key in self.keys), strict=True))
-        values = {metric: finish(totals) for metric, finish in self.finishers.items()}
-        return Groups(self.columns, keys), values
+        arrays = to_arrays(totals.drop(self.by) if self.by else totals)
+        return Groups(self.columns, keys), {metric: finish(arrays) for metric, finish in self.finishers.items()}
 
     def _merge(self, parts: pl.DataFrame) -> pl.DataFrame:
         return self._aggregate(parts.lazy(), parts.height, self.aggregates.merged())

@@ -41,8 +41,11 @@ class RowReader:
     """Building one checks the selection against the table, and reads no row."""
 
     def __init__(self, table: Table, selection: Selection, catalog: sql.Catalog) -> None:
-        self.table, self.zone = table, selection.zone
         timestamp = selection.span[0] if selection.span else None
+        # A window on a column leaves it to Polars to skip row groups.
+        with table.reading():
+            self.table = table = table if isinstance(timestamp, str) else table.whole(table, BATCH_ROWS)
+        self.zone = selection.zone
         self.window = selection.span[1] if selection.span else None
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
@@ -76,10 +79,10 @@ class RowReader:
         frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
         if any(part.mentions.subquery for part in expressions):
             yield frame  # In batches, the subquery would run for each.
-        elif isinstance(frame, pl.DataFrame):
-            yield from frame.iter_slices(BATCH_ROWS) if frame.height > BATCH_ROWS else [frame]
-        elif not isinstance(self._stamp, str) and (slices := self.table.slices(BATCH_ROWS)):
-            yield from (frame.slice(offset, length) for offset, length in slices)
+        elif isinstance(frame, pl.DataFrame):  # Its slices take no memory, so they can be larger.
+            yield from frame.iter_slices(2 * BATCH_ROWS) if frame.height > 2 * BATCH_ROWS else [frame]
+        elif self.table.slices:
+            yield from (frame.slice(offset, length) for offset, length in self.table.slices)
         else:
             batches = frame.collect_batches(chunk_size=BATCH_ROWS, maintain_order=False)
             yield next(batches, frame.clear())

@@ -1,8 +1,9 @@
 """Parquet files: one, a glob, or hive folders."""
 
 import glob
-from contextlib import suppress
-from functools import cache, partial
+from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ from fieldhealth.sources.text_types import typed
 SMALL_BYTES = 1 << 20  # So little is read in one piece: starting a stream would take longer.
 LARGE_BYTES = 64 << 20
 FEW_FILES = 8
+CODED_BYTES_A_ROW = 1.5  # Text that takes less room than this must have a small dictionary.
 LARGEST_ROW_GROUP = 2_000_000
 
 
@@ -23,9 +25,9 @@ def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Tab
     frame = _scan(files)
     table = read_polars(name, frame, wanted)
     if size <= SMALL_BYTES and len(files) == 1:
-        table.slices = lambda rows: [(0, None)] if frame.select(pl.len()).collect().item() <= rows else []
+        table.whole = partial(_small, frame)
     elif size >= LARGE_BYTES and len(files) <= FEW_FILES:
-        table.slices = cache(lambda rows: _row_groups(files, rows))
+        table.whole = partial(_large, files)
     return table
 
 
@@ -55,25 +57,44 @@ def _partition(values: list[str | None]) -> pl.Series:
     return column if column.dtype.is_integer() or column.dtype.is_temporal() else text
 
 
-def _row_groups(files: list[Path], rows: int) -> Slices:
-    """Slices of about `rows` rows that end where row groups do.
+def _small(frame: pl.LazyFrame, table: Table, rows: int) -> Table:
+    return replace(table, slices=[(0, None)]) if frame.select(pl.len()).collect().item() <= rows else table
 
-    When Polars streams a file to a slower consumer, it decodes far ahead: three times the memory of reading
-    each slice when its turn comes. It does not say where row groups end, but DuckDB does. The slices cover
-    every row whatever it says.
+
+def _large(files: list[Path], table: Table, rows: int) -> Table:
+    """Read by the row group, and keep text of few values in the dictionary that the file has for it.
+
+    When Polars streams a file to a slower consumer, it decodes far ahead: twice the memory of reading each slice
+    when its turn comes. It does not show a file's layout, but DuckDB does. No number depends on what it says.
     """
     import duckdb
 
-    sizes: list[int] = []
-    with suppress(duckdb.Error), duckdb.connect(config=sql.SETTINGS) as connection:
-        query = "SELECT DISTINCT row_group_id, row_group_num_rows FROM parquet_metadata(?) ORDER BY 1"
-        for file in files:
-            sizes += [size for _, size in connection.execute(query, [glob.escape(str(file.absolute()))]).fetchall()]
-    if max(sizes, default=LARGEST_ROW_GROUP + 1) > LARGEST_ROW_GROUP:
+    query = "SELECT row_group_id, row_group_num_rows, path_in_schema, total_uncompressed_size FROM parquet_metadata(?)"
+    sizes: dict[tuple[Path, int], int] = {}
+    weights: Counter[str] = Counter()
+    try:
+        with sql.own_cursor() as cursor:
+            for file in files:
+                for number, size, name, weight in cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall():
+                    sizes[file, number] = size
+                    weights[name] += weight
+    except duckdb.Error:
+        return table
+    limit = CODED_BYTES_A_ROW * sum(sizes.values())
+    few = [f"c{index}" for index, name in enumerate(table.names) if 0 < weights[name] < limit]
+    coded = [
+        pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in few if table.schema.get(key) == pl.String
+    ]
+    return replace(table, frame=table.frame.with_columns(coded), slices=_slices(list(sizes.values()), rows))
+
+
+def _slices(row_groups: list[int], rows: int) -> Slices:
+    """Of about `rows` rows each, and ending where row groups do. The last is open, so all rows are covered."""
+    if not row_groups or max(row_groups) > LARGEST_ROW_GROUP:
         return []
     slices: Slices = []
     start = length = 0
-    for size in sizes[:-1]:
+    for size in row_groups[:-1]:
         length += size
         if length >= 0.8 * rows:
             slices.append((start, length))

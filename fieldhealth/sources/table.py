@@ -1,5 +1,6 @@
 """A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -53,9 +54,10 @@ class Table:
     faults: dict[int, Problem] = field(default_factory=dict)
     path: str = ""
     signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
-    # How to cut a lazy frame into batches of about so many rows, if the source knows better than to stream it.
-    slices: Callable[[int], Slices] = lambda rows: []
-    _found: dict[tuple[str, Need], Column] = field(default_factory=dict)
+    slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
+    # The same table, as it is best read from end to end in batches of about so many rows.
+    whole: Callable[["Table", int], "Table"] = lambda table, rows: table
+    _found: dict[tuple[str, Need], Column] = field(default_factory=dict, init=False)
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -151,7 +153,8 @@ def signature(file: Path) -> tuple[int, int]:
 
 
 def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:
-    spoiled = [column.fill_nan(None) for column in rows if column.dtype.is_float() and column.is_nan().any()]
+    floats = [rows.get_column(key) for key, dtype in zip(rows.columns, rows.dtypes, strict=True) if dtype.is_float()]
+    spoiled = [column.fill_nan(None) for column in floats if math.isnan(column.sum())]
     return rows.with_columns(spoiled) if spoiled else rows
 
 
