@@ -95,7 +95,7 @@ def _worst_first(reading: Reading, indices: Values) -> Values:
     lower, upper = (np.asarray(np.nan if edge is None else edge, float) for edge in edges)
     with np.errstate(all="ignore"):
         beyond = np.where(reading.judged, np.fmax(lower - values, values - upper), reading.fails)
-    return indices[np.argsort(-beyond[indices], kind="stable")]
+    return np.asarray(indices[np.argsort(-beyond[indices], kind="stable")])
 
 
 def _spread(reading: Reading, indices: Values) -> str:

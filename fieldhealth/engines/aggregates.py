@@ -135,7 +135,7 @@ class Aggregates:
 
         def finish(totals: Totals) -> Values:
             noise = totals[magnitude] / size(totals) * (error / _SHRINK)
-            return np.where(np.isfinite(noise), noise, 0)
+            return np.asarray(np.where(np.isfinite(noise), noise, 0))
 
         return finish
 
