@@ -126,4 +126,4 @@ def suggest(word: str, known: Iterable[str], plural: str) -> str:
 def cause(error: BaseException) -> str:
     """The first line of a library's message; the rest is advice on that library's own options."""
     lines = str(error).strip().splitlines()
-    return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+    return lines[0].partition(", hint:")[0][:300].rstrip(". ") if lines else type(error).__name__

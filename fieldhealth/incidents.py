@@ -51,11 +51,12 @@ class Tracker:
         fine = [at for at, group in enumerate(ids) if group in unresolved and at not in failed and first.judged[at]]
         for index, result in zip(fine, first.results(fine), strict=True):
             self._recover(unresolved[ids[index]], filing, result)
-        if first.groups.columns and 0 in unresolved and unresolved[0].cause == "no_data":
-            _resolve(self.ledger, unresolved[0].id, "recovered", "there are rows again")
-        if first.monitor.groups and first.groups.columns:
-            for group_id in unresolved.keys() - {0, *ids}:
-                _resolve(self.ledger, unresolved[group_id].id, "retired", "the group is no longer watched")
+        judged = dict(zip(ids, first.judged.tolist(), strict=True))
+        for group_id, incident in unresolved.items():
+            if group_id == 0 and 0 not in judged and incident.series == filing.series:
+                _resolve(self.ledger, incident.id, "recovered", "there are rows again")
+            elif not _watched(incident, judged.get(group_id), first, filing):
+                _resolve(self.ledger, incident.id, "retired", "the group is no longer watched")
 
     def table(self, empty: Sequence[tuple[Filing, Reading]], clocks_with_rows: set[str], whole: bool) -> None:
         """All the monitors that found no rows share one incident, at their highest level."""
@@ -110,6 +111,14 @@ class Tracker:
         elif not incident.level_shift:
             self.ledger.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
             _log(self.ledger, incident.id, "level_shift", "it passes, but is not back at its earlier level")
+
+
+def _watched(incident: _Unresolved, judged: bool | None, reading: Reading, filing: Filing) -> bool:
+    """Whether a later scan could still resolve the incident. `judged` is None if its group has no result."""
+    if judged is None:
+        return not reading.monitor.groups and incident.series == filing.series
+    # Only a listed group has to have data.
+    return judged or incident.cause != "no_data" or bool(reading.monitor.groups) or not reading.groups.columns
 
 
 def _normal(reading: Reading, index: int, result: Result) -> Edges:

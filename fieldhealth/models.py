@@ -28,6 +28,9 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        return ((key, value) for key, value in self if key in self.model_fields_set)
+
     if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.
 
         def __init__(self, /, *values: Any, **settings: Any) -> None:

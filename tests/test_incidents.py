@@ -210,3 +210,13 @@ def test_an_older_window_that_fails_again_stays_with_its_incident(table):
     for day in (1, 2, 1):
         table.day(day, x=BAD)
     assert (states(table), len(table.store.incident(1)["results"])) == ([("null:x", "open", 2)], 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({}, {"group_by": "g"}), ({"group_by": "g"}, {}), ({"group_by": "g", "groups": ["z"]}, {"group_by": "g"})],
+)
+def test_an_incident_that_no_scan_could_resolve_is_retired(table, before, after):
+    table.define(NULLS | {"name": "n"} | before, schedule="external").day(1, g=["a", "a"], x=BAD)
+    table.define(NULLS | {"name": "n"} | after, schedule="external").day(2, g=["a", "a"], x=GOOD)
+    assert [row["resolution"] for row in table.store.incidents(all=True)] == ["retired"]

@@ -16,6 +16,7 @@ from fieldhealth.text import count, quoted
 
 HEAD_ROWS = 10_000
 _SAVE_AS = "Save it as comma-separated UTF-8, with the header on the first line."
+_BARE = pl.all().str.strip_chars(" ")
 _FIELD = r'(?:"(?:[^"]|"")*"|[^",\r\n]*)'
 
 
@@ -44,13 +45,15 @@ class _File:
     def __init__(self, path: Path, head: bool) -> None:
         self.path, self.limit = path, HEAD_ROWS if head else None
         with reading(path.name):
-            self.names = next((row for _, row in self._records() if row), [])
+            self.line, self.names = next(((line, row) for line, row in self._records() if any(row)), (0, []))
         if not self.names:
             raise SourceError.of(Code.UNREADABLE, f"{path.name} is empty", "It needs at least a header.")
         if "\0" in "".join(self.names):
             raise SourceError.of(Code.FORMAT, f"the encoding of {path.name} is not UTF-8", _SAVE_AS)
         if len(self.names) == 1 and (other := set(self.names[0]) & set(";\t|")):
             raise SourceError.of(Code.FORMAT, f"{path.name} has the delimiter {quoted(min(other))}", _SAVE_AS)
+        if len(self.names) > 1 and not any(self.names[1:]):
+            raise SourceError.of(Code.FORMAT, f"{path.name} starts with a title, not a header", _SAVE_AS)
         self.keys = [f"t{index}" for index in range(len(self.names))]
 
     def position(self, table: Table, index: int) -> int:
@@ -79,11 +82,12 @@ class _File:
         else:
             rows = cells.select(used).collect()
         if words is None:
-            found = rows.select(pl.all().filter(pl.all().is_in(MISSING_WORDS)).unique().implode())
+            found = rows.select(_BARE.filter(_BARE.is_in(MISSING_WORDS)).unique().implode())
             words = sorted({word for column in found.row(0) for word in column})
             if words and not self.limit and (words := _meant_as_missing(set(words), rows, cells)):
                 notes.append(f"{', '.join(words)} in {self.path.name} counts as missing")
-        return rows.select(pl.when(~pl.all().is_in(["", *words])).then(pl.all()).name.keep())
+        present = (pl.all() != "") & ~(pl.all().is_in(words) | _BARE.is_in(words)) if words else pl.all() != ""
+        return rows.select(pl.when(present).then(pl.all()).name.keep())
 
     def _cells(self) -> tuple[pl.LazyFrame, bool]:
         """All the cells as text, and whether some row may be empty.
@@ -98,7 +102,7 @@ class _File:
             joined = lines.group_by((1 - odd).cum_sum().alias("record")).agg(pl.col("line").str.join("\n"))
             blank = pl.col("line").str.contains('^(?:""|,)*$')
             sound = pl.col("line").str.contains(f"^(?:{_FIELD}(?:,{_FIELD}){{{len(self.names) - 1}}})?$")
-            for records in (lines, joined):  # A quoted value may span lines.
+            for records in (lines, joined) if self.line == 1 else ():  # A quoted value may span lines.
                 in_order, has_empty_rows = records.select(sound.all(), empty=blank.any()).collect().row(0)
                 if in_order:
                     cells = pl.scan_csv(self.path, infer_schema=False, new_columns=self.keys, glob=False)
@@ -111,7 +115,7 @@ class _File:
 
     def _checked_rows(self) -> Iterator[Sequence[str | None]]:
         records = self._records()
-        next(row for _, row in records if row)
+        next(line for line, _ in records if line == self.line)
         for line, row in records:
             if len(row) != len(self.names) and "".join(row).strip():
                 message = f"line {line} of {self.path.name} has {count(len(row), 'field')}, not {len(self.names)}"
@@ -141,6 +145,6 @@ def _meant_as_missing(seen: set[str], loaded: pl.DataFrame, cells: pl.LazyFrame)
     """Those of the words that some column of the file, tested or not, has among numbers or dates."""
     meant = words_among_numbers(loaded) & seen
     if meant != seen:
-        holds = cells.drop(loaded.columns).select(pl.all().is_in(seen - meant).any()).collect()
+        holds = cells.drop(loaded.columns).select(_BARE.is_in(seen - meant).any()).collect()
         meant |= words_among_numbers(cells.select(key.name for key in holds if key.item()).collect()) & seen
     return sorted(meant)

@@ -48,7 +48,7 @@ def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: Wanted) -
 
 
 def _from_arrow(column: Any) -> pl.Series:
-    if not is_a(column.type, "pyarrow", "BaseExtensionType"):
+    if not is_a(column.type, "pyarrow", "BaseExtensionType", "Decimal256Type"):
         with suppress(*READ_ERRORS):
             return pl.Series(column)
     return from_objects(column.to_pylist())

@@ -16,13 +16,19 @@ def from_objects(values: list[Any]) -> pl.Series:
     """Values of one plain type keep it, and so do numbers of several. Anything else is text: none is lost."""
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, np.number | np.bool_) for kind in kinds):
-        values = [value.item() if isinstance(value, np.number | np.bool_) else value for value in values]
+        values = list(map(_python, values))
         kinds = set(map(type, values)) - {type(None)}
     with suppress(*READ_ERRORS):
         if (column := _typed(values, kinds)) is not None and column.null_count() == values.count(None):
             return column
     texts = [None if value is None else plain(value).encode(errors="backslashreplace").decode() for value in values]
     return pl.Series(texts, dtype=pl.String)
+
+
+def _python(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return float(str(value))  # A 32-bit 0.1 is 0.1.
+    return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
 def _typed(values: list[Any], kinds: set[type]) -> pl.Series | None:
@@ -36,7 +42,7 @@ def _typed(values: list[Any], kinds: set[type]) -> pl.Series | None:
         exact = [None if value is None else Decimal(str(value)) for value in values]
         places = max(-int(value.as_tuple().exponent) for value in exact if value is not None)
         return pl.Series(exact, dtype=pl.Decimal(38, max(places, 0)))
-    if all(issubclass(kind, datetime) for kind in kinds):
+    if all(issubclass(kind, datetime) for kind in kinds) and not any(getattr(each, "nanosecond", 0) for each in values):
         naive = {value.tzinfo is None for value in values if value is not None}
         return pl.Series(values, dtype=pl.Datetime("us", None if True in naive else "UTC")) if len(naive) == 1 else None
     return pl.Series(values) if len(kinds) == 1 and kinds <= {str, bytes, bool, date, time, timedelta} else None

@@ -32,6 +32,8 @@ def _typed(column: Any) -> pl.Series:
         return categories.gather(codes.replace(-1, None))
     if isinstance(column.dtype, pd.Float32Dtype):  # As objects, which it would be without pyarrow, it widens.
         return pl.Series(column.to_numpy("float32", na_value=float("nan")), nan_to_null=True)
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = pd.Series(column.array.to_dense())
     column = pd.Series(column.array, dtype=column.dtype, copy=False)
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.ArrowDtype) or infer_dtype(column) == "string":
         with suppress(*READ_ERRORS):

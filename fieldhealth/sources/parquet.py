@@ -5,14 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
 import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.sources.frames import read_polars
+from fieldhealth.sources.hive import scan_partitioned
 from fieldhealth.sources.table import Slices, Table, Wanted
-from fieldhealth.sources.text_types import typed
 
 SMALL_BYTES = 1 << 20  # So little is read in one piece: starting a stream would take longer.
 LARGE_BYTES = 64 << 20
@@ -22,8 +21,10 @@ LARGEST_ROW_GROUP = 2_000_000
 
 
 def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Table:
-    frame = _scan(files)
+    frame = scan_partitioned(files)
     table = read_polars(name, frame, wanted)
+    if pl.Binary in table.schema.values():
+        _spell_uuids(table, files[0])
     if size <= SMALL_BYTES and len(files) == 1:
         table.whole = partial(_small, frame)
     elif size >= LARGE_BYTES and len(files) <= FEW_FILES:
@@ -31,30 +32,15 @@ def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Tab
     return table
 
 
-def _scan(files: list[Path]) -> pl.LazyFrame:
-    """Folders named key=value give columns, but never replace one that the files have."""
-    scan = partial(pl.scan_parquet, files, glob=False, extra_columns="ignore")
-    folders = [dict(unquote(part).split("=", 1) for part in file.parent.parts if "=" in part) for file in files]
-    partitions = {key: _partition([folder.get(key) for folder in folders]) for key in folders[0]}
-    own = scan(hive_partitioning=False)
-    if not partitions:
-        return own
-    if not (both := partitions.keys() & own.collect_schema().names()):
-        return scan(hive_partitioning=True, hive_schema={key: values.dtype for key, values in partitions.items()})
-    paths = [file.as_posix() for file in files]
-    added = {
-        key: pl.col("__file").replace_strict(paths, values) for key, values in partitions.items() if key not in both
-    }
-    return scan(hive_partitioning=False, include_file_paths="__file").with_columns(**added).drop("__file")
-
-
-def _partition(values: list[str | None]) -> pl.Series:
-    """Typed as a CSV column is, so that 007 stays apart from 7. A fraction stays text: 1.10 is not 1.1."""
-    text = pl.Series(
-        [None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for value in values], dtype=pl.String
-    )
-    column = typed(text)
-    return column if column.dtype.is_integer() or column.dtype.is_temporal() else text
+def _spell_uuids(table: Table, file: Path) -> None:
+    """Polars gives Parquet's UUID type as plain bytes; DuckDB can tell the two apart."""
+    with sql.own_cursor() as cursor:
+        query = "SELECT name FROM parquet_schema(?) WHERE logical_type ILIKE 'uuid%'"
+        names = {name for (name,) in cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall()}
+    keys = [f"c{index}" for index, name in enumerate(table.names) if name in names and f"c{index}" in table.schema]
+    digits = pl.col(keys).bin.encode("hex")
+    table.frame = table.frame.with_columns(digits.str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-"))
+    del table.schema
 
 
 def _small(frame: pl.LazyFrame, table: Table, rows: int) -> Table:

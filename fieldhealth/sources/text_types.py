@@ -31,6 +31,7 @@ def words_among_numbers(text: pl.DataFrame) -> set[str]:
     """The words for missing that a column has, whose every other value is a number or date."""
     words: set[str] = set()
     for column in text:
+        column = column.str.strip_chars()
         missing = column.is_in(MISSING_WORDS)
         if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (pl.String, pl.Null):
             words.update(column.filter(missing).unique())
@@ -46,6 +47,9 @@ def _numbers(text: pl.Series) -> pl.Series | None:
         return None
     if floats.is_nan().any():
         return None if floats.is_nan().all() else _numbers(text.set(floats.is_nan().fill_null(False), None))
+    edge = text.filter(floats.is_infinite() | (floats == 0))
+    if edge.str.contains("[1-9].*[eE]").any():  # A code such as 12E345 is beyond a float.
+        return None
     # Up to 15 characters, a float has all of a number's digits.
     long = text.filter(text.str.len_bytes() > 15)
     integral = long.filter(long.str.contains(r"^[+-]?[0-9]+$"))
@@ -58,7 +62,7 @@ def _numbers(text: pl.Series) -> pl.Series | None:
     if not huge and all(f"{float(number):.17g}" == number for number in unusual):
         return floats
     decimals = _decimals(text)
-    return floats if decimals is None and not huge else decimals
+    return floats if decimals is None and not huge and unusual.str.contains("[eE]").all() else decimals
 
 
 def _decimals(text: pl.Series) -> pl.Series | None:

@@ -57,6 +57,7 @@ def test_quoted_commas_and_newlines_and_a_leading_hash_are_data():
         ('a,b\n1,"say "hi" now"\n', "line 2 of t.csv has a stray quote"),
         ("a,b\r1,2\r", "carriage return"),
         ("Report\na,b\n1,2\n", "the header must come first"),
+        ("Report,,\na,b,c\n1,2,3\n", "starts with a title"),
         ("a;b\n1;2\n", 'the delimiter ";"'),
         ("a,b\n1,é\n".encode("cp1252"), "encoding"),
         pytest.param(b"a,b\n" + b"1,2\n" * 200_000 + b"1,\xe9\n", "encoding", id="late encoding"),
@@ -166,3 +167,18 @@ def test_long_whole_numbers_stay_distinct_beside_floats(other):
 
 def test_a_float_written_with_17_digits_is_that_float_and_nan_alone_is_a_name():
     assert scan("x,who\n0.10000000000000001,Nan\n", fh.Max("x", max=0.1), fh.Null("who")).ok
+
+
+@pytest.mark.parametrize(
+    "texts", [["12E345", "13E999"], ["1e-400", "2e-400"], ["0.1234567890123456789", "0.1234567890123456788", "1e3"]]
+)
+def test_numbers_that_a_float_would_merge_stay_distinct(texts):
+    assert values("\n".join(["x", *texts]), fh.Unique("x")) == [0]
+
+
+def test_a_word_for_missing_may_follow_a_space():
+    assert values("a, b\n1, 2\n2, NA\n", fh.Null("b"), fh.Max("b", min=0)) == [1, 2]
+
+
+def test_an_empty_row_above_the_header_is_not_the_header():
+    assert values(",\na,b\n1,\n", fh.Null("b")) == [1]

@@ -1,9 +1,12 @@
+import uuid
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import fieldhealth as fh
+from fieldhealth import sql
 
 
 def save(path, **columns):
@@ -95,3 +98,33 @@ def test_partitions_that_differ_stay_apart(folders, groups):
     for name in folders:
         save(f"lake/g={name}/part.parquet", x=[1])
     assert [result.group["g"] for result in fh.scan("lake", fh.Null("x", group_by="g"))] == groups
+
+
+@pytest.mark.parametrize(
+    ("folders", "groups"),
+    [
+        (["my%20key=a", "my%20key=b%2Fc"], ["a", "b/c"]),
+        (["my key=1", "my key=2/other=1", "plain"], [1, 2, None]),
+        (["my key=0/my key=a=b", "my key=0/my key=b*"], ["a=b", "b*"]),
+        (["my key=1", "my key=nan"], ["1", "nan"]),
+    ],
+)
+def test_uneven_hive_layouts(folders, groups):
+    for name in folders:
+        save(f"lake/{name}/part.parquet", x=[1])
+    assert [result.group["my key"] for result in fh.scan("lake", fh.Null("x", group_by="my key"))] == groups
+
+
+def test_folders_outside_the_window_are_not_opened(write):
+    save("lake/day=2026-03-01/part.parquet", x=[1])
+    write("lake/day=2026-03-02/part.parquet", "junk")
+    assert fh.scan("lake", fh.Null("x", timestamp="day", schedule="daily"), at="2026-03-02").ok
+
+
+def test_parquets_uuid_type_is_text():
+    key = uuid.uuid4()
+    columns = {"id": pa.array([key.bytes], pa.uuid()), "raw": pa.array([key.bytes], pa.binary(16))}
+    with sql.own_cursor() as cursor:
+        cursor.from_arrow(pa.table(columns)).write_parquet("t.parquet")
+    typed, raw = fh.scan("t.parquet", [fh.Uuid("id", group_by="id"), fh.Uuid("raw")])
+    assert (typed.status, typed.group, raw.status) == ("passed", {"id": str(key)}, "error")

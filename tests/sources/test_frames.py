@@ -151,3 +151,11 @@ def test_a_column_that_raises_sinks_only_its_own_monitors():
     lazy = pl.LazyFrame({"ok": [1], "bad": ["x"]}).with_columns(pl.col("bad").map_batches(lambda _: 1 / 0, pl.Int64))
     for data in (lazy, pd.DataFrame({"ok": [1], "bad": [Decimal("sNaN")]})):
         assert [result.status for result in fh.scan(data, [fh.Null("ok"), fh.Null("bad")])] == ["passed", "error"]
+
+
+def test_pandas_values_keep_their_own_precision():
+    short = pd.DataFrame(
+        {"o": pd.Series([np.float32(0.1)], dtype=object), "s": pd.Series([0.1], dtype="Sparse[float32]")}
+    )
+    assert fh.scan(short, [fh.Max("o", max=0.1), fh.Max("s", max=0.1)]).ok
+    assert fh.scan(pd.DataFrame({"t": pd.Series([pd.Timestamp(1), pd.Timestamp(2)], dtype=object)}), fh.Unique("t")).ok
