@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PlainValidator
@@ -24,6 +25,7 @@ def number(value: Any) -> Number:
     return float(exact) if Decimal(repr(float(exact))) == exact else exact
 
 
+@lru_cache(maxsize=1024, typed=True)
 def amount(bound: Number | str) -> Number:
     return number(bound.removesuffix("%")) if isinstance(bound, str) else bound
 

@@ -70,12 +70,14 @@ def _judged(
     status = np.where(holds, np.int8(PASSED), np.int8(FAILED))
     if threshold.depth:
         status[band.learning()] = LEARNING
-    nothing = numbers[measure.present or Rows()] == 0
-    too_few = (rows > 0) & (rows < monitor.min_rows)
-    status[missing := nothing | too_few] = NO_DATA
+    missing = lacking = numbers[measure.present or Rows()] == 0
+    if monitor.min_rows:
+        too_few = (rows > 0) & (rows < monitor.min_rows)
+        missing, lacking = missing | too_few, lacking & ~too_few
+    status[missing] = NO_DATA
     fails = status == FAILED
     if not monitor.allow_empty and (monitor.groups or not monitor.grouping):
-        fails |= nothing & ~too_few
+        fails |= lacking
     normal = None
     if ledger and threshold.depth and fails.any():
         normal = threshold.band(past.history(ledger, filing, measure.name, groups, threshold.depth, sound=True))

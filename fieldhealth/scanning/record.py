@@ -18,7 +18,7 @@ def record(
     ledger: Ledger, job: Job, outcomes: Sequence[Outcome], roster: Roster | None, store: Path, seconds: float
 ) -> bool:
     """Say whether the scan was a backfill, for any of its monitors."""
-    late = {task.title for task, filing, _ in outcomes if past.is_backfill(ledger, filing, task.title)}
+    late = past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
     project = None
     if roster:
         project = Path(os.path.relpath(roster.file, store.parent)).as_posix()

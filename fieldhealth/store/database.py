@@ -29,7 +29,7 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
         with closing(
             sqlite3.connect(_address(path, write), timeout=WAIT_SECONDS, isolation_level=None, uri=True)
         ) as connection:
-            if _format(connection, path) == 0:
+            if _is_empty(path):
                 _use_wal(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
             # A plain BEGIN that reads and then writes fails at once if another process wrote in between.
@@ -63,8 +63,12 @@ def _insert(table: str, shared: tuple[str, ...], own: tuple[str, ...], rows: int
     return f"INSERT INTO {table} ({', '.join(shared + own)}) VALUES {', '.join([f'({marks})'] * rows)}"
 
 
+def _is_empty(path: Path) -> bool:
+    return not (path.exists() and path.stat().st_size)
+
+
 def _address(path: Path, write: bool) -> str:
-    if not (path.exists() and path.stat().st_size):
+    if _is_empty(path):
         if not write:
             return ":memory:"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,10 +81,10 @@ def _address(path: Path, write: bool) -> str:
 
 
 def _format(connection: sqlite3.Connection, path: Path) -> int:
-    application, version, tables = connection.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if application != APPLICATION_ID and tables:
+    [application], [version] = (
+        connection.execute(f"PRAGMA {key}").fetchone() for key in ("application_id", "user_version")
+    )
+    if application != APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_schema").fetchall():
         raise StoreError.of(Code.STORE_FORMAT, f"{path} is another program's database", "Name another file.")
     if version > len(MIGRATIONS):
         message = f"the store {path} has format {version}, newer than this release's {len(MIGRATIONS)}"

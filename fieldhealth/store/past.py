@@ -1,7 +1,7 @@
 """What a scan needs to know about the scans before it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,19 +15,24 @@ HISTORY_SCANS = 1_000  # How far back to look for the earlier values of a group 
 
 _NEWEST = "SELECT point FROM readings WHERE {} AND NOT broken AND point <= ?1 ORDER BY point DESC LIMIT 1"
 _OWN = "series = ?2 AND monitor_id = (SELECT id FROM monitors WHERE table_name = ?3 AND name = ?4)"
-_NEWEST_POINT = f"SELECT coalesce(({_NEWEST.format(_OWN)}), ({_NEWEST.format('clock = ?5')}))"
+_NEWEST_POINT = f"SELECT coalesce(({_NEWEST.format(_OWN)}), ({_NEWEST.format('clock = ?5')}), ?6)"
 
 
-def is_backfill(ledger: Ledger, filing: Filing, monitor: str) -> bool:
-    """Whether a later window was scanned: by this monitor or, if it is new, by any on the same clock.
+def backfills(ledger: Ledger, filings: Mapping[str, Filing]) -> set[str]:
+    """The monitors for which a later window was scanned: by itself or, if it is new, by any on the same clock.
 
     A scan dated in the future does not count against one that is not. One mistyped date would otherwise
     turn every real run into a backfill, and no incident would open again.
     """
-    until = point_of(ledger.now) if filing.at <= ledger.now else 2**62
-    keys = (until, filing.series, ledger.table, monitor, filing.clock)
-    [newest] = ledger.connection.execute(_NEWEST_POINT, keys).fetchone()
-    return newest is not None and newest > filing.point
+
+    def newest(monitor: str, filing: Filing) -> int:
+        until = point_of(ledger.now) if filing.at <= ledger.now else 2**62
+        keys = (until, filing.series, ledger.table, monitor, filing.clock, filing.point)
+        return int(ledger.connection.execute(_NEWEST_POINT, keys).fetchone()[0])
+
+    [last] = ledger.connection.execute("SELECT max(point) FROM readings").fetchone()
+    behind = {name: filing for name, filing in filings.items() if last is not None and last > filing.point}
+    return {name for name, filing in behind.items() if newest(name, filing) > filing.point}
 
 
 def vanished(ledger: Ledger, filings: Sequence[Filing], present: Groups) -> dict[str, Key]:
