@@ -12,8 +12,20 @@ from fieldhealth.checks import Level, Monitor
 from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.project.loader import Loader
+from fieldhealth.project.schema import DEFAULT_STORE
 from fieldhealth.report import Report
-from fieldhealth.scanning import Job, Plan, Request, Roster, Span, as_data, identities, run, tables_named
+from fieldhealth.scanning import (
+    NOTHING_ENABLED,
+    Job,
+    Plan,
+    Request,
+    Roster,
+    WindowSetting,
+    as_data,
+    identities,
+    run,
+    tables_named,
+)
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
 from fieldhealth.text import quoted
@@ -29,7 +41,7 @@ class Project:
         self.path, self.notes = loaded.path.absolute(), loaded.notes
         self._jobs, self._problems, self._redact = loaded.jobs, loaded.problems, loaded.substitutions.redact
         named = Path(os.path.expanduser(loaded.settings.store))
-        if loaded.env and named == Path(type(loaded.settings).model_fields["store"].default):
+        if loaded.env and named == Path(DEFAULT_STORE):
             named = named.with_name(f"{loaded.env}.db")
         self.store = Store(store or self.path.parent / named)
         series = {
@@ -66,7 +78,7 @@ class Project:
         *tables: str,
         monitor: str | Iterable[str] = (),
         at: Moment | None = None,
-        window: Span | None = None,
+        window: WindowSetting | None = None,
         data: Any = None,
         source: FilePath | None = None,
         fail_on: Level = "info",
@@ -96,7 +108,7 @@ class Project:
         problems = list(self._problems)
         jobs = self._select((), [])
         if not (jobs or problems):
-            problems.append(Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Enable one."))
+            problems.append(NOTHING_ENABLED)
         for job in jobs:
             problems += self._syntax(job) if offline else self._against_table(job)
         return _in_order(problems)

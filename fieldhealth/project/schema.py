@@ -11,6 +11,7 @@ from fieldhealth.models import Model, Texts
 from fieldhealth.sources import SourceSetting
 from fieldhealth.windows import ZoneName
 
+DEFAULT_STORE = ".fieldhealth/store.db"
 _RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTest)]
 
 
@@ -29,7 +30,7 @@ class ProjectFile(IncludedFile):
     """A fieldhealth project. Relative paths start at the file that holds them."""
 
     timezone: ZoneName = Field(default="UTC", description="The zone of windows and of naive timestamps.")
-    store: str = Field(default=".fieldhealth/store.db", min_length=1, description="The store's file.")
+    store: str = Field(default=DEFAULT_STORE, min_length=1, description="The store's file.")
     include: Texts = Field(default=(), description="More files with tables; globs work.")
 
 

@@ -18,8 +18,9 @@ from fieldhealth.text import quoted
 from fieldhealth.windows import Moment, Window
 
 MAX_MONITORS = 20_000
+NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
 
-Span = tuple[Moment, Moment] | Window
+WindowSetting = tuple[Moment, Moment] | Window
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Request:
     """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message."""
 
     at: Moment | None = None
-    window: Span | None = None
+    window: WindowSetting | None = None
     dry_run: bool = False
     fail_on: Level = "info"
     roster: Roster | None = None

@@ -10,7 +10,7 @@ from fieldhealth.checks import Level, Monitor, Options, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request, Span, as_data, clashes, identities
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes, identities
 from fieldhealth.scanning.judge import judge
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.record import record
@@ -25,7 +25,7 @@ def scan(
     table: str | None = None,
     store: str | os.PathLike[str] | None = None,
     at: Moment | None = None,
-    window: Span | None = None,
+    window: WindowSetting | None = None,
     fail_on: Level = "info",
 ) -> Report:
     """Test a Polars, pandas or Arrow table, or the files at a path. Bad data is a result, not an exception.
@@ -51,12 +51,11 @@ def scan(
 def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
     rank(request.fail_on)
     if not any(job.monitors for job in jobs):
-        raise ConfigError.of(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
+        raise ConfigError(NOTHING_ENABLED)
     readings: list[Reading] = []
     notes: list[str] = []
     for job in jobs:
-        if job.monitors:
-            readings += _scan_table(job, request, store, notes)
+        readings += _scan_table(job, request, store, notes)
     if request.dry_run:
         notes.append("a dry run: nothing was stored")
     return Report(readings, [request.redact(note, False) for note in notes], request.fail_on)

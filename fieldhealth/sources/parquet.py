@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -24,7 +25,7 @@ def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Tab
     frame = scan_partitioned(files)
     table = read_polars(name, frame, wanted)
     if pl.Binary in table.schema.values():
-        _spell_uuids(table, files[0])
+        table = _with_uuids_as_text(table, files[0])
     if size <= SMALL_BYTES and len(files) == 1:
         table.whole = partial(_small, frame)
     elif size >= LARGE_BYTES and len(files) <= FEW_FILES:
@@ -32,15 +33,19 @@ def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Tab
     return table
 
 
-def _spell_uuids(table: Table, file: Path) -> None:
-    """Polars gives Parquet's UUID type as plain bytes; DuckDB can tell the two apart."""
+def _from_footer(query: str, file: Path) -> list[tuple[Any, ...]]:
+    """Polars does not show a file's layout or logical types, but DuckDB does."""
     with sql.own_cursor() as cursor:
-        query = "SELECT name FROM parquet_schema(?) WHERE logical_type ILIKE 'uuid%'"
-        names = {name for (name,) in cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall()}
+        return cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall()
+
+
+def _with_uuids_as_text(table: Table, file: Path) -> Table:
+    """Polars gives Parquet's UUID type as plain bytes."""
+    query = "SELECT name FROM parquet_schema(?) WHERE logical_type ILIKE 'uuid%'"
+    names = {name for (name,) in _from_footer(query, file)}
     keys = [f"c{index}" for index, name in enumerate(table.names) if name in names and f"c{index}" in table.schema]
-    digits = pl.col(keys).bin.encode("hex")
-    table.frame = table.frame.with_columns(digits.str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-"))
-    del table.schema
+    text = pl.col(keys).bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    return replace(table, frame=table.frame.with_columns(text))
 
 
 def _small(frame: pl.LazyFrame, table: Table, rows: int) -> Table:
@@ -51,7 +56,7 @@ def _large(files: list[Path], table: Table, rows: int) -> Table:
     """Read by the row group, and keep text of few values in the dictionary that the file has for it.
 
     When Polars streams a file to a slower consumer, it decodes far ahead: twice the memory of reading each slice
-    when its turn comes. It does not show a file's layout, but DuckDB does. No number depends on what it says.
+    when its turn comes. No number depends on what the footer says.
     """
     import duckdb
 
@@ -59,11 +64,10 @@ def _large(files: list[Path], table: Table, rows: int) -> Table:
     sizes: dict[tuple[Path, int], int] = {}
     weights: Counter[str] = Counter()
     try:
-        with sql.own_cursor() as cursor:
-            for file in files:
-                for number, size, name, weight in cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall():
-                    sizes[file, number] = size
-                    weights[name] += weight
+        for file in files:
+            for number, size, name, weight in _from_footer(query, file):
+                sizes[file, number] = size
+                weights[name] += weight
     except duckdb.Error:
         return table
     limit = CODED_BYTES_A_ROW * sum(sizes.values())

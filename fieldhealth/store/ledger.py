@@ -108,8 +108,11 @@ class Ledger:
             if monitor_id in found:
                 filing, readings = found[monitor_id]
                 if (series, point) == (filing.series, filing.point):
-                    kept.add(monitor_id) if readings[0].problem and not broken else replaced.append([number])
-                    self._keep_incidents(number, readings)
+                    if readings[0].problem and not broken:
+                        kept.add(monitor_id)
+                    else:
+                        replaced.append([number])
+                        self._keep_incidents(number, readings)
         if replaced:
             self.connection.executemany("DELETE FROM results WHERE reading_id = ?", replaced)
             self.connection.executemany("DELETE FROM readings WHERE id = ?", replaced)
