@@ -15,6 +15,7 @@ test: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/learning.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -15,3 +15,4 @@ tables:
       - {test: min, column: amount, min: 0}
       - {test: max, column: quantity, max: 20}
       - {test: cardinality, column: status}
+      - {test: volume, auto: true}

@@ -13,6 +13,7 @@ from fieldhealth.checks import (
     StringLength,
     Unique,
     Uuid,
+    Volume,
 )
 from fieldhealth.errors import ConfigError, DataFailed, FieldhealthError, Problem, ScanError, SourceError, StoreError
 from fieldhealth.project import Project
@@ -49,6 +50,7 @@ __all__ = [
     "StringLength",
     "Unique",
     "Uuid",
+    "Volume",
     "Window",
     "scan",
 ]

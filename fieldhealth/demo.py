@@ -1,7 +1,6 @@
 """A small project on generated orders, with faults planted in its last days."""
 
 import shutil
-import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from fieldhealth.errors import Code, ConfigError, cause
 from fieldhealth.project import Project
 from fieldhealth.report import Report
 
-DAYS = 14
-ROWS_A_DAY = 2_000
+DAYS, DAYS_SCANNED = 56, 7
+ROWS_ON_A_WEEKDAY, ROWS_AT_THE_WEEKEND = 1_800, 1_000
 
 _HERE = Path(__file__).parent
 # The wheel holds the checkout's checks/ as ready_made/.
@@ -21,7 +20,7 @@ _MONITORS = (_HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.
 
 
 def run_demo(folder: Path) -> tuple[Project, Report]:
-    """Make the project and scan each of its days. A demo that is already there is kept, and scanned again."""
+    """Make the project and scan its last days. A demo that is already there is kept, and scanned again."""
     file, data = folder / "fieldhealth.yaml", folder / "data" / "orders.parquet"
     today = datetime.now(UTC).date()
     try:
@@ -37,12 +36,16 @@ def run_demo(folder: Path) -> tuple[Project, Report]:
     except OSError as error:
         raise ConfigError.of(Code.NO_FILE, f"cannot make the demo in {folder}", f"{cause(error)}.") from error
     project = Project.load(file)
-    reports = [project.run(at=today - timedelta(days)) for days in reversed(range(DAYS))]
+    reports = [project.run(at=today - timedelta(days)) for days in reversed(range(DAYS_SCANNED))]
     return project, reports[-1]
 
 
 def orders(today: date) -> pl.DataFrame:
-    rng, size = np.random.default_rng(0), DAYS * ROWS_A_DAY
+    rng, days = np.random.default_rng(0), np.arange(-DAYS, 0)
+    busy = np.is_busday(np.datetime64(today) + days)
+    busy[-1] ^= True  # Yesterday has a number of orders that is normal, but not on that day of the week.
+    sizes = rng.poisson(np.where(busy, ROWS_ON_A_WEEKDAY, ROWS_AT_THE_WEEKEND))
+    size = sizes.sum()
 
     def pick(*values: str) -> pl.Series:
         return pl.Series(values).gather(rng.integers(len(values), size=size))
@@ -53,13 +56,15 @@ def orders(today: date) -> pl.DataFrame:
     def spoil(column: str, where: pl.Expr, value: pl.Expr | None) -> pl.Expr:
         return pl.when(where).then(value).otherwise(column).alias(column)
 
-    start = datetime.combine(today - timedelta(DAYS), time())
+    seconds = np.sort(days.repeat(sizes) * 86_400 + rng.integers(86_400, size=size))
     row, region, amount = pl.int_range(size), pl.col("region"), pl.col("amount")
-    days_ago = DAYS - row // ROWS_A_DAY
+    days_ago = pl.lit(pl.Series(-days.repeat(sizes)))
     healthy = pl.select(
         order_id=row + 100_000,
-        created_at=pl.lit(start) + pl.duration(seconds=row * 86_400 // ROWS_A_DAY),
-        payment_id=pl.Series([str(uuid.UUID(bytes=rng.bytes(16), version=4)) for _ in range(size)]),
+        created_at=pl.lit(datetime.combine(today, time())) + pl.duration(seconds=pl.lit(pl.Series(seconds))),
+        payment_id=pl.Series(np.frombuffer(rng.bytes(16 * size).hex().encode(), "S32"))
+        .cast(pl.String)
+        .str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-"),
         email=pl.when(sometimes(0.99)).then(
             pl.format("customer{}@example.com", pl.Series(rng.integers(9_000, size=size)))
         ),
@@ -76,7 +81,7 @@ def orders(today: date) -> pl.DataFrame:
         # For three days now, one region's sign-up form has lost addresses.
         spoil("email", (days_ago <= 3) & (region == "europe") & sometimes(0.2), None),
         # Yesterday: a load ran twice, one region sent cents, and a status changed its spelling.
-        spoil("order_id", (days_ago == 1) & (row % ROWS_A_DAY >= ROWS_A_DAY - 25), pl.col("order_id") - 25),
+        spoil("order_id", row >= size - 25, pl.col("order_id") - 25),
         spoil("amount", (days_ago == 1) & (region == "asia"), amount * 100),
         spoil("status", (days_ago == 1) & sometimes(0.1), pl.lit("PAID")),
     )

@@ -102,8 +102,10 @@ def _spread(reading: Reading, indices: Values) -> str:
     values, measure = reading.values[indices], reading.measure
     ends = reading.results([indices[values.argmin()], indices[values.argmax()]])
     shown = (f"{figure(end.value or 0, (end.lower, end.upper))}{measure.unit}" for end in ends)
-    name = measure.name.removesuffix("_count").removesuffix("_percent").replace("_", " ")
+    name = measure.noun.replace("_", " ")
     numbers = " to ".join(dict.fromkeys(shown))
+    if reading.monitor.subject is None:
+        return f"{numbers} row{'' if numbers == '1' else 's'}"
     return f"{name} {numbers}" if name == measure.name.replace("_", " ") else f"{numbers} {name}"
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from fieldhealth.checks import rank
 from fieldhealth.results import Reading, Result
 from fieldhealth.store import Filing, Ledger
-
-AUTHOR = "fieldhealth"
+from fieldhealth.store.triage import Desk
 
 Edges = tuple[Any, Any]
 
@@ -23,6 +22,7 @@ class _Unresolved(NamedTuple):
     series: str
     first_point: int
     last_point: int
+    metric: str
     normal_lower: float | None
     normal_upper: float | None
     level_shift: bool
@@ -32,7 +32,7 @@ class Tracker:
     """Applies one scan to its table's incidents."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+        self.ledger, self.desk = ledger, Desk(ledger.connection, ledger.time)
         self.unresolved = _unresolved(ledger, ledger.table)
 
     def monitor(self, monitor_id: int, filing: Filing, readings: Sequence[Reading]) -> None:
@@ -41,7 +41,7 @@ class Tracker:
         failures = [reading.fails.nonzero()[0].tolist() for reading in readings]
         if not unresolved and not any(failures):
             return
-        ids = self.ledger.group_ids(first.groups, create=True)
+        ids = self.ledger.group_ids(first.groups)
         failed: dict[int, int] = {}
         for reading, indices in zip(readings, failures, strict=True):
             for index, result in zip(indices, reading.results(indices), strict=True):
@@ -49,14 +49,16 @@ class Tracker:
                     failed[index] = self._fail(monitor_id, ids[index], filing, result, _normal(reading, index, result))
                 reading.incidents[index] = failed[index]
         fine = [at for at, group in enumerate(ids) if group in unresolved and at not in failed and first.judged[at]]
-        for index, result in zip(fine, first.results(fine), strict=True):
-            self._recover(unresolved[ids[index]], filing, result)
+        by_metric = {reading.measure.name: reading for reading in readings}
+        for index in fine:
+            incident = unresolved[ids[index]]
+            self._recover(incident, filing, by_metric.get(incident.metric, first), index)
         judged = dict(zip(ids, first.judged.tolist(), strict=True))
         for group_id, incident in unresolved.items():
             if group_id == 0 and 0 not in judged and incident.series == filing.series:
-                _resolve(self.ledger, incident.id, "recovered", "there are rows again")
+                self.desk.resolve(incident.id, "recovered", "there are rows again")
             elif not _watched(incident, judged.get(group_id), first, filing):
-                _resolve(self.ledger, incident.id, "retired", "the group is no longer watched")
+                self.desk.resolve(incident.id, "retired", "the group is no longer watched")
 
     def table(self, empty: Sequence[tuple[Filing, Reading]], clocks_with_rows: set[str], whole: bool) -> None:
         """All the monitors that found no rows share one incident, at their highest level."""
@@ -67,50 +69,56 @@ class Tracker:
             for _, reading in empty:
                 reading.incidents[0] = incident
         elif unresolved and (whole or unresolved.series in clocks_with_rows):
-            _resolve(self.ledger, unresolved.id, "recovered", "there are rows again")
+            self.desk.resolve(unresolved.id, "recovered", "there are rows again")
 
     def _fail(self, monitor_id: int | None, group_id: int, filing: Filing, result: Result, normal: Edges) -> int:
         known, ledger = self.unresolved.get(monitor_id, {}).get(group_id), self.ledger
         series = filing.series if monitor_id else filing.clock
+        before = (result.metric, *normal)
         if known and known.series == series and known.normal_lower is not None:
-            normal = (known.normal_lower, known.normal_upper)
+            before = (known.metric, known.normal_lower, known.normal_upper)
         # A run of some monitors only does not lower the level of the incident that all of them share.
         level = max(result.level, known.level, key=rank) if known and not monitor_id else result.level
-        state = (level, result.status, result.message, series, filing.point, *normal, ledger.time)
+        state = (level, result.status, result.message, series, filing.point, *before, ledger.time)
         if not known:
             cursor = ledger.connection.execute(
                 """INSERT INTO incidents (
-                       level, cause, message, series, last_point, normal_lower, normal_upper, last_seen_at,
+                       level, cause, message, series, last_point, metric, normal_lower, normal_upper, last_seen_at,
                        table_name, monitor_id, group_id, first_point, opened_at, status, occurrences)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?5, ?8, 'open', 1)""",
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?5, ?9, 'open', 1)""",
                 (*state, ledger.table, monitor_id, group_id),
             )
             assert cursor.lastrowid
-            _log(ledger, cursor.lastrowid, "opened", result.message)
+            self.desk.log(cursor.lastrowid, "opened", result.message)
             return cursor.lastrowid
         again = known.last_point != filing.point
         ledger.connection.execute(
             """UPDATE incidents SET level = ?1, cause = ?2, message = ?3, series = ?4, last_point = ?5,
-                   first_point = min(first_point, ?5), normal_lower = ?6, normal_upper = ?7,
-                   last_seen_at = iif(?9, ?8, last_seen_at), occurrences = occurrences + ?9
-               WHERE id = ?10""",
+                   first_point = min(first_point, ?5), metric = ?6, normal_lower = ?7, normal_upper = ?8,
+                   last_seen_at = iif(?10, ?9, last_seen_at), occurrences = occurrences + ?10
+               WHERE id = ?11""",
             (*state, again, known.id),
         )
         if again:
-            _log(ledger, known.id, "repeated", result.message)
+            self.desk.log(known.id, "repeated", result.message)
         return known.id
 
-    def _recover(self, incident: _Unresolved, filing: Filing, result: Result) -> None:
+    def _recover(self, incident: _Unresolved, filing: Filing, reading: Reading, index: int) -> None:
+        [result] = reading.results([index])
         if result.status == "learning" and incident.cause == "failed":
             return
         lower, upper, value = incident.normal_lower, incident.normal_upper, result.value or 0
         # A band that moves will follow a fault that lasts, so a pass alone proves no recovery.
         back = lower is None or upper is None or incident.series != filing.series or lower <= value <= upper
-        if back or incident.first_point == filing.point:  # Or a rerun has taken back its only failure.
-            _resolve(self.ledger, incident.id, "recovered", result.message)
+        if course := reading.course:
+            back |= course.returned[index] or (
+                course.followed[index] < incident.first_point and not incident.level_shift
+            )
+        if back or not course or incident.first_point == filing.point:  # Or a rerun has taken back its only failure.
+            self.desk.resolve(incident.id, "recovered", result.message)
         elif not incident.level_shift:
             self.ledger.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
-            _log(self.ledger, incident.id, "level_shift", "it passes, but is not back at its earlier level")
+            self.desk.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")
 
 
 def _watched(incident: _Unresolved, judged: bool | None, reading: Reading, filing: Filing) -> bool:
@@ -123,9 +131,10 @@ def _watched(incident: _Unresolved, judged: bool | None, reading: Reading, filin
 
 def _normal(reading: Reading, index: int, result: Result) -> Edges:
     """The band to come back to, if the band moves."""
-    if not reading.normal or result.status != "failed":
+    if not reading.course or result.status != "failed":
         return None, None
-    lower, upper = (float(np.asarray(edge)[index]) for edge in (reading.normal.lower, reading.normal.upper))
+    normal = reading.course.normal
+    lower, upper = (float(np.asarray(edge)[index]) for edge in (normal.lower, normal.upper))
     return (result.lower, result.upper) if np.isnan(lower) else (lower, upper)
 
 
@@ -135,7 +144,7 @@ def reconcile(ledger: Ledger, project: str, series: Mapping[str, Mapping[str, st
     `series` has the series of each monitor of each table. A rename is unambiguous if exactly one name went,
     and exactly one came, for the same series.
     """
-    execute = ledger.connection.execute
+    execute, desk = ledger.connection.execute, Desk(ledger.connection, ledger.time)
     monitors = execute("SELECT id, table_name, name, series, project FROM monitors WHERE project IS NOT NULL")
     file_name = PurePosixPath(project).name
     gone = [
@@ -156,12 +165,12 @@ def reconcile(ledger: Ledger, project: str, series: Mapping[str, Mapping[str, st
             if len(heirs) == 1 and departures[digest] == 1:
                 execute("UPDATE monitors SET name = ? WHERE id = ?", [heirs[0], monitor_id])
                 for incident in incidents:
-                    _log(ledger, incident.id, "renamed", f"the monitor was {old_name}")
+                    desk.log(incident.id, "renamed", f"the monitor was {old_name}")
             elif retire:
                 execute("UPDATE monitors SET project = NULL WHERE id = ?", [monitor_id])
                 incidents += () if table in series else unresolved.pop(None, {}).values()
                 for incident in incidents:
-                    _resolve(ledger, incident.id, "retired", "the monitor has left the project")
+                    desk.resolve(incident.id, "retired", "the monitor has left the project")
 
 
 def _unresolved(ledger: Ledger, table: str) -> dict[int | None, dict[int, _Unresolved]]:
@@ -172,16 +181,3 @@ def _unresolved(ledger: Ledger, table: str) -> dict[int | None, dict[int, _Unres
     for monitor_id, group_id, *rest in ledger.connection.execute(query, [table]):
         found.setdefault(monitor_id, {})[group_id] = _Unresolved(*rest)
     return found
-
-
-def _resolve(ledger: Ledger, incident: int, resolution: str, detail: str) -> None:
-    ledger.connection.execute(
-        "UPDATE incidents SET status = 'resolved', resolved_at = ?, resolution = ? WHERE id = ?",
-        [ledger.time, resolution, incident],
-    )
-    _log(ledger, incident, "resolved", f"{resolution}: {detail}")
-
-
-def _log(ledger: Ledger, incident: int, event: str, detail: str) -> None:
-    values = [incident, ledger.time, AUTHOR, event, detail]
-    ledger.connection.execute("INSERT INTO incident_events VALUES (NULL, ?, ?, ?, ?, ?)", values)

@@ -89,7 +89,12 @@ class Length:
     end: Literal["min", "max"]
 
 
-Metric = Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length
+@dataclass(frozen=True)
+class MeanLength:
+    column: str
+
+
+Metric = Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
 
 
 def inputs(metric: Metric | RowRule) -> list[tuple[str, Need]]:
@@ -107,6 +112,6 @@ def inputs(metric: Metric | RowRule) -> list[tuple[str, Need]]:
             return [(column, "any")]
         case Mean(column) | MeanNoise(column) | Extreme(column):
             return [(column, "number")]
-        case Mismatch(column) | Length(column):
+        case Mismatch(column) | Length(column) | MeanLength(column):
             return [(column, "text")]
     assert_never(metric)

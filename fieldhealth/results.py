@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, cached_property
 from itertools import repeat
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -13,8 +13,8 @@ from fieldhealth.checks import Measure, Monitor
 from fieldhealth.errors import Problem
 from fieldhealth.groups import Groups
 from fieldhealth.text import Number, count, figure
-from fieldhealth.thresholds import Band, Edge, Flags, Values
-from fieldhealth.windows import Window
+from fieldhealth.thresholds import Band, Edge, Fixed, Flags, Values
+from fieldhealth.windows import WEEKDAYS, Window
 
 Status = Literal["error", "failed", "no_data", "learning", "passed"]
 
@@ -30,7 +30,7 @@ class Result:
     table: str
     monitor: str
     test: str
-    column: str
+    column: str | None
     metric: str
     mode: str
     level: str
@@ -63,12 +63,23 @@ class Numbers(NamedTuple):
 PER_GROUP = {"group", *Numbers._fields, "incident", "message"}
 
 
+class Course(NamedTuple):
+    """What tells a recovery from a band that went after the fault, for each group.
+
+    `normal` is the band to come back to, for a group that has failed. `followed` is the point at which the band
+    last went after a change, and `returned` marks a value that is back from it.
+    """
+
+    normal: Band
+    followed: Values
+    returned: Flags
+
+
 @dataclass
 class Reading:
     """One measure of one monitor, for all its groups.
 
-    `judged` marks the groups that have a value, and `fails` those that fail the run. Where a band that moves
-    has failed, `normal` is the band that earlier failures did not widen.
+    `judged` marks the groups that have a value, and `fails` those that fail the run.
     """
 
     table: str
@@ -83,10 +94,19 @@ class Reading:
     rows: Values
     failing: Values | None
     band: Band
-    normal: Band | None = None
+    noise: Values | None = None
+    course: Course | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     incidents: dict[int, int] = field(default_factory=dict)
+
+    def hold(self, band: Band) -> None:
+        """Judge the groups that have a value."""
+        verdicts = np.where(band.holds(self.values, self.noise), np.int8(PASSED), np.int8(FAILED))
+        if not isinstance(band, Fixed):
+            verdicts[band.learning()] = LEARNING
+        self.band, self.status = band, np.where(self.judged, verdicts, self.status)
+        self.fails = self.fails | (self.status == FAILED)
 
     def numbers(self, chosen: list[int] | slice = slice(None)) -> Numbers:
         status = [STATUSES[code] for code in self.status[chosen].tolist()]
@@ -119,6 +139,15 @@ class Reading:
         columns = self.columns(indices).items()
         return map(Result, *(values if name in PER_GROUP else repeat(values) for name, values in columns))
 
+    @cached_property
+    def occasion(self) -> str:
+        """What an auto band knows about the window."""
+        period = self.monitor.period or ""
+        if self.measure.threshold.mode != "auto" or not self.window or not period.endswith(("d", "h")):
+            return ""
+        hour = f" at {self.window.start:%H:%M}" if period.endswith("h") else ""
+        return f" on a {WEEKDAYS[self.window.start.weekday()].title()}{hour}"
+
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
         if self.problem:
             return str(self.problem)
@@ -130,19 +159,29 @@ class Reading:
                 return f"only {count(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
             return f"{subject} has no value in {count(rows, 'row')}"
         shown = "undefined, as it holds both infinities" if value is None else figure(value, (lower, upper))
-        if failing is None:
+        if subject is None:
+            found = count(rows, "row")
+        elif failing is None:
             found = f"{phrase} of {subject} is {shown}"
         elif self.measure.unit:
             found = f"{shown}% of {subject} {phrase} ({failing:,} of {count(rows, 'row')})"
         else:
             found = f"{subject} {phrase} in {failing:,} of {count(rows, 'row')}"
-        if status == "learning":
-            return f"{found}; judged once there are {count(threshold.depth, 'earlier scan')}"
-        if threshold.depth:
-            return f"{found}; {figure(max(lower, 0), [value])} to {figure(upper, [value])} expected"
+        if not isinstance(threshold, Fixed):
+            if status == "learning":
+                return f"{found}; judged once there are {count(threshold.least, 'earlier scan')}"
+            lower = max(lower, 0) if threshold.mode == "rolling" else lower
+            edges = dict.fromkeys(f"{figure(edge, [value], digits=3)}{self.measure.unit}" for edge in (lower, upper))
+            return f"{found}; {' to '.join(edges)} expected{self.occasion}"
         if upper == 0 and failing is not None:
             return f"{found}; none allowed"
         return f"{found}; {_allowed(lower, upper, self.measure.unit)}"
+
+
+def percent(failing: Values, rows: Values) -> Values:
+    """One division of whole numbers: 7 of 100 is exactly 7."""
+    share: Values = failing * 100 / np.maximum(rows, 1)
+    return share
 
 
 def _allowed(lower: Number | None, upper: Number | None, unit: str) -> str:

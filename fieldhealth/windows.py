@@ -20,7 +20,7 @@ Moment = datetime | date | str
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
 NAMED_PERIODS: dict[str, Period] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
 _CENTURY = 36_525 * 86_400
 
@@ -65,7 +65,7 @@ class Schedule(Model):
     def _possible(self) -> Self:
         if self.at is not None and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", self.at):
             raise ConfigError.of(Code.VALUE, f"{quoted(self.at)} is no time of day", "Write 06:00.", ("at",))
-        days = {"1w": [*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS)], "1mo": [*map(str, range(1, 32)), "last"]}
+        days = {"1w": [*WEEKDAYS, *(day[:3] for day in WEEKDAYS)], "1mo": [*map(str, range(1, 32)), "last"]}
         if self.on is not None and str(self.on).lower() not in days.get(self.every, ()):
             hint = "Give a weekday's name with every: 1w, and 1 to 31 or last with every: 1mo."
             raise ConfigError.of(Code.VALUE, f"on: {self.on} does not fit every: {self.every}", hint, ("on",))
@@ -91,6 +91,15 @@ def pin(moment: datetime, zone: ZoneInfo) -> datetime:
     """
     local = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC).astimezone(zone)
     return local.replace(tzinfo=timezone(local.utcoffset() or timedelta()), fold=0)
+
+
+def point_of(moment: datetime) -> int:
+    """The store's form of a time."""
+    return (moment - EPOCH) // TICK
+
+
+def moment_of(point: int, zone: ZoneInfo) -> datetime:
+    return pin(EPOCH + point * TICK, zone)
 
 
 def wall(moment: datetime, zone: ZoneInfo) -> datetime:

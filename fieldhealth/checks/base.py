@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.checks.options import Options
-from fieldhealth.errors import Code, Problem
+from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.groups import Key
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.models import listed
-from fieldhealth.thresholds import Threshold
+from fieldhealth.thresholds import Auto, Kind, Moving, Threshold
+
+# How many scans auto learns from: enough to have seen the turn of the month twice. None is for external.
+DEPTHS = {"1h": 1_536, "3h": 512, "6h": 256, "12h": 192, "1d": 192, "1w": 104, "1mo": 38, None: 672}
 
 Dimension = Literal[
     "accuracy", "completeness", "consistency", "granularity", "timeliness", "uniqueness", "validity", "others"
@@ -32,7 +35,12 @@ class Measure:
 
     @property
     def unit(self) -> str:
-        return "%" if self.threshold.mode == "percentage" else ""
+        return "%" if self.name.endswith("_percent") else ""
+
+    @property
+    def noun(self) -> str:
+        """The same for a count and its percentage, which share a history."""
+        return self.name.removesuffix("_count").removesuffix("_percent")
 
     @property
     def metrics(self) -> list[Metric]:
@@ -50,9 +58,9 @@ class Monitor(Options):
     )
 
     @property
-    @abstractmethod
-    def subject(self) -> str:
+    def subject(self) -> str | None:
         """The tested column, or columns."""
+        return None
 
     @abstractmethod
     def measures(self) -> list[Measure]: ...
@@ -64,7 +72,11 @@ class Monitor(Options):
     @property
     def title(self) -> str:
         by = f":by:{','.join(self.grouping)}" if self.grouping else ""
-        return self.name or f"{self.test}:{self.subject}{by}"
+        return self.name or f"{self.test}{'' if self.subject is None else f':{self.subject}'}{by}"
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.measures()[0].threshold, Moving)
 
     @property
     def listed(self) -> list[Key]:
@@ -83,7 +95,7 @@ class Monitor(Options):
 
     def conflicts(self) -> Iterator[Problem]:
         """What is wrong once the table's defaults are filled in."""
-        if not self.schedule and any(measure.threshold.depth for measure in self.measures()):
+        if not self.schedule and self.learns:
             hint = "Give it or its table a schedule, such as daily or external, or give fh.scan a store."
             yield Problem(Code.CONFLICT, f"{self.title} compares scans, so it needs a schedule", hint)
         if self.groups and not self.grouping:
@@ -93,6 +105,27 @@ class Monitor(Options):
         ):
             hint = f"Give each group one value for each of: {', '.join(self.grouping)}."
             yield Problem(Code.CONFLICT, "groups does not fit group_by", hint, ("groups",))
+
+
+class Learnable(Monitor):
+    """A test whose bounds are either given or learned."""
+
+    min: Any = None
+    max: Any = None
+    auto: bool = Field(default=False, description="Learn the bounds from the earlier scans.")
+    sensitivity: float = Field(default=0, ge=-5, le=5, description="Under auto: 5 halves the band, -5 doubles it.")
+
+    @model_validator(mode="after")
+    def _given_or_learned(self) -> Self:
+        if self.auto and (self.min is not None or self.max is not None):
+            hint = "Take one out, or use two monitors and give one a name."
+            raise ConfigError.of(Code.BOUND, "auto learns the bounds, so it takes no min or max", hint, ("auto",))
+        if self.sensitivity and not self.auto:
+            raise ConfigError.of(Code.CONFLICT, "sensitivity has no effect here", "Add auto: true.", ("sensitivity",))
+        return self
+
+    def learned(self, kind: Kind) -> Auto:
+        return Auto(kind, self.sensitivity, DEPTHS[self.period])
 
 
 class ColumnMonitor(Monitor):

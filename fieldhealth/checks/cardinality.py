@@ -10,6 +10,8 @@ from fieldhealth.errors import Code, ConfigError
 from fieldhealth.metrics import Distinct
 from fieldhealth.thresholds import Rolling
 
+GAPS = 100  # So many scans without a value are looked past.
+
 
 class Cardinality(ColumnMonitor):
     """Counts distinct non-null values, and holds the count near the mean of the scans before it."""
@@ -27,5 +29,5 @@ class Cardinality(ColumnMonitor):
         return self
 
     def measures(self) -> list[Measure]:
-        threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None)
+        threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None, self.window + GAPS)
         return [Measure("distinct_count", Distinct(self.column), threshold, "the distinct count")]

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from fieldhealth import matching
-from fieldhealth.checks.base import ColumnMonitor, Dimension, Measure, Monitor
+from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
 from fieldhealth.errors import Code, ConfigError, about
 from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, RowRule, Veto
 from fieldhealth.models import Texts
 from fieldhealth.patterns import Match
-from fieldhealth.thresholds import Fixed
+from fieldhealth.thresholds import RATE, Fixed
 
 _LETTER = r"\p{L}\p{M}"
 _ATOM = rf"[{_LETTER}0-9!#$%&'*+/=?^_`{{|}}~-]+"
@@ -25,7 +25,7 @@ EMAIL_TOO_LONG = Veto(r"^[^@]{65}|@(?:.*\.)?[^.]{64}|^.{255}", shortest=65)
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 
-class CountingTest(Monitor):
+class CountingTest(Learnable):
     """With no bound, no row may fail. A percentage is of all rows scanned, nulls included."""
 
     noun: ClassVar[str] = "invalid"
@@ -46,10 +46,10 @@ class CountingTest(Monitor):
         return self
 
     def measures(self) -> list[Measure]:
-        share = isinstance(self.min, str) or isinstance(self.max, str)
+        share = self.auto or isinstance(self.min, str) or isinstance(self.max, str)
         bounds = (None, 0) if self.min is None and self.max is None else (self.min, self.max)
         lower, upper = (None if bound is None else amount(bound) for bound in bounds)
-        threshold = Fixed("percentage" if share else "absolute", lower, upper)
+        threshold = self.learned(RATE) if self.auto else Fixed(lower, upper, "percentage" if share else "absolute")
         name = f"{self.noun}_{'percent' if share else 'count'}"
         return [Measure(name, Failing(self.failing()), threshold, self.phrase)]
 

@@ -59,6 +59,7 @@ class Options(Model):
     schedule: When | None = Field(default=None, description="A calendar period or external; on demand if left out.")
     delay: Span | None = Field(default=None, description="How long after a window's end its rows are all there.")
     lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
+    smart_training: bool = Field(default=True, description="Whether older rows fill the history that is lacking.")
     where: str | None = Field(default=None, description="A SQL filter on the rows.")
     group_by: Texts | None = Field(
         default=None, min_length=1, description="Judge each value of these columns on its own."

@@ -29,7 +29,7 @@ _SETTINGS: dict[str, Any] = {
     "context_settings": {"help_option_names": ["-h", "--help"]},
 }
 app = typer.Typer(**_SETTINGS)
-incidents = typer.Typer(help="List incidents, or show one.", **_SETTINGS)
+incidents = typer.Typer(help="List incidents, show one, or give feedback.", **_SETTINGS)
 
 DEFAULT_FILE = Path("fieldhealth.yaml")
 Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
@@ -37,6 +37,8 @@ Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.
 StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
 As = Annotated[Format, Option("--format", help="How to print the answer.")]
 Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
+Only = Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")]
+At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 
 
@@ -96,10 +98,8 @@ def validate(
 @app.command()
 def run(
     tables: Tables = None,
-    monitor: Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")] = None,
-    at: Annotated[
-        str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")
-    ] = None,
+    monitor: Only = None,
+    at: At = None,
     source: Annotated[Path | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
     fail_on: Annotated[Literal["info", "warning", "critical"], Option(help="The lowest level that exits 1.")] = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store nothing.")] = False,
@@ -123,6 +123,28 @@ def run(
             )
     with _handled(exit_code=report.exit_code):
         output.report(report, format)
+
+
+@app.command()
+def train(
+    tables: Tables = None,
+    monitor: Only = None,
+    at: At = None,
+    sensitivity: Annotated[
+        list[float] | None, Option(metavar="-5..5", help="Try this in place of each monitor's; may be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Store nothing.")] = False,
+    config: Config = DEFAULT_FILE,
+    env: Env = None,
+    store: StorePath = None,
+    format: As = "table",
+) -> None:
+    """Learn from older rows; show what would have fired."""
+    with _handled(format), output.progress() as progress:
+        options: dict[str, Any] = {"monitor": monitor or (), "sensitivity": sensitivity or (), "dry_run": dry_run}
+        found = _project(config, env, store).train(*tables or (), at=at, progress=progress, **options)
+    with _handled(exit_code=2 * any(row["error"] for row in found)):
+        output.training(found, format)
 
 
 @app.command()
@@ -177,6 +199,26 @@ def show(
     """Show an incident and what happened to it."""
     with _handled():
         output.incident(_store(config, env, store).incident(id), format)
+
+
+@incidents.command()
+def feedback(
+    id: int,
+    false_alarm: Annotated[bool, Option("--false-alarm", help="Make its values normal, and resolve it.")] = False,
+    confirmed: Annotated[bool, Option("--confirmed", help="Keep its values out of the baseline for good.")] = False,
+    config: Config = DEFAULT_FILE,
+    env: Env = None,
+    store: StorePath = None,
+    format: As = "table",
+) -> None:
+    """Tell a learned band whether it was right."""
+    if false_alarm == confirmed:
+        raise typer.BadParameter("give either --false-alarm or --confirmed")
+    with _handled():
+        found = _store(config, env, store)
+        outcome = found.feedback(id, "confirmed" if confirmed else "false_alarm")
+        verdict = "confirmed" if confirmed else "resolved as a false alarm"
+        print(to_json(found.incident(id)) if format == "json" else f"Incident {id} is {verdict}: {outcome}.")
 
 
 @app.command()

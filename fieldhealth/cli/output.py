@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Format = Literal["table", "json"]
 Row = dict[str, Any]
 
+FIRED_SHOWN = 20
+
 
 def log(text: str) -> None:
     with suppress(OSError):
@@ -98,6 +100,37 @@ def history(found: Sequence[Row], format: Format) -> None:
         "value": _value,
     }
     _listing(found, format, columns, "No results.")
+
+
+def training(found: Sequence[Row], format: Format) -> None:
+    if format == "json":
+        _listing(found, format, {}, "")
+        return
+    from fieldhealth.display import group_text
+
+    for row in found:
+        measure = f" {row['metric']}" if row["metric"].endswith("_length") else ""
+        setting = "" if row["sensitivity"] is None else f" at sensitivity {row['sensitivity']:g}"
+        print(printable(f"{row['table']}, {row['monitor']}{measure}{setting}: {_trained(row)}"))
+        for fired in row["fired"][-FIRED_SHOWN:]:
+            print(
+                printable("  " + "  ".join(filter(None, (_when(fired), group_text(fired["group"]), fired["message"]))))
+            )
+        if len(row["fired"]) > FIRED_SHOWN:
+            print(f"  and {len(row['fired']) - FIRED_SHOWN:,} earlier; --format json lists all")
+
+
+def _trained(row: Row) -> str:
+    if row["error"]:
+        return str(row["error"])
+    if not row["trainable"]:
+        return "it has no timestamp to cut older windows by, so it learns from its runs"
+    if not row["windows"]:
+        return "no window has a value; try --at latest"
+    windows = count(row["windows"], "window")
+    if not row["judged"]:
+        return f"still learning after {windows}"
+    return f"{len(row['fired']):,} of {count(row['judged'], 'result')} in {windows} would have fired"
 
 
 def incidents(found: Sequence[Row], format: Format) -> None:
@@ -192,4 +225,6 @@ def _value(row: Row) -> str | None:
     if row["value"] is None:
         return None
     end = f"{row['metric'][:3]} " if row["metric"].endswith("_length") else ""
-    return f"{end}{figure(row['value'], (row['lower'], row['upper']))}{'%' if row['mode'] == 'percentage' else ''}"
+    return (
+        f"{end}{figure(row['value'], (row['lower'], row['upper']))}{'%' if row['metric'].endswith('_percent') else ''}"
+    )

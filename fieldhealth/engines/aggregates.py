@@ -46,6 +46,10 @@ class Aggregates:
                 return self._failing(rule, columns)
             case m.Length(end=end):
                 return itemgetter(self._add(f"{end} length {columns[0].key}", _length(columns[0]), end))
+            case m.MeanLength():
+                total = self._add(f"sum length {columns[0].key}", _length(columns[0]).cast(pl.Int64))
+                size = self._size(columns[0])
+                return lambda totals: totals[total] / size(totals)
             case m.Extreme(end=end):
                 return itemgetter(self._extreme(columns[0], end))
             case m.Mean():

@@ -18,9 +18,14 @@ from fieldhealth.thresholds import Values
 
 @dataclass(frozen=True)
 class Measured:
-    """Each metric has one value for each group. `in_window` counts the rows before the where filter."""
+    """Each metric has one value for each group. `in_window` counts the rows before the where filter.
+
+    A window that was cut has one value for each group in each part, by part. `cells` then has the number of
+    the part and the position of the group for each.
+    """
 
     groups: Groups
+    cells: tuple[Values, Values] | None
     values: dict[Metric, Values]
     in_window: int
     undated: int
@@ -34,7 +39,7 @@ def measure(
     reader: RowReader, wanted: Mapping[tuple[str, ...], Collection[Metric]], advance: Callable[[int], None]
 ) -> dict[tuple[str, ...], Measured]:
     """Compute the metrics that are wanted for each grouping. `advance` hears the rows of each batch."""
-    groupings = [Grouping(reader.table, columns, metrics) for columns, metrics in wanted.items()]
+    groupings = [Grouping(reader.table, columns, metrics, bool(reader.cut)) for columns, metrics in wanted.items()]
     masks = {name: mask for grouping in groupings for name, mask in grouping.aggregates.masks.items()}
 
     def reread(keys: list[str], pick: Callable[[pl.DataFrame], pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -61,6 +66,7 @@ def measure(
         ahead[0] = first = ahead[0] if isinstance(ahead[0], pl.DataFrame) else ahead[0].collect()
         matchers = {name: matcher(first[key], rule) for name, (key, rule) in masks.items()}
         if len(ahead) > 1:
+            first = reader.batch(first).rows if reader.cut else first
             for grouping in groupings:
                 grouping.count_across(first, reread if isinstance(reader.table.frame, pl.LazyFrame) else None)
         for rows, nulls, partials in side_by_side(work, chain(ahead, chunks)):

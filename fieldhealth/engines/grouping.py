@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fieldhealth.engines import distinct
 from fieldhealth.engines.aggregates import Aggregates, present_name, to_arrays
 from fieldhealth.engines.pile import Pile
+from fieldhealth.engines.selection import PART
 from fieldhealth.engines.threads import side_by_side
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.groups import Groups
@@ -17,6 +19,7 @@ from fieldhealth.sources import Table
 from fieldhealth.thresholds import Values
 
 MAX_GROUPS = 1_000_000
+MAX_CELLS = 20_000_000  # Groups times windows, when many windows are measured at once.
 STREAMING_ROWS = 50_000  # Polars' streaming engine starts slower, and groups faster.
 
 # One batch's aggregates, and what each distinct counter took from it.
@@ -24,10 +27,11 @@ Partial = tuple[pl.DataFrame, list[Any]]
 
 
 class Grouping:
-    def __init__(self, table: Table, columns: tuple[str, ...], metrics: Collection[Metric]) -> None:
+    def __init__(self, table: Table, columns: tuple[str, ...], metrics: Collection[Metric], cut: bool) -> None:
         self.columns = columns
         self.keys = [table.column(name, "group").key for name in columns]
-        self.by = tuple(dict.fromkeys(self.keys))
+        self.by = tuple(dict.fromkeys([PART] * cut + self.keys))
+        self.cut = cut
         self.aggregates = Aggregates(table)
         self.aggregates.keys.update(self.by)
         self.finishers = {metric: self.aggregates.compile(metric) for metric in metrics}
@@ -56,7 +60,7 @@ class Grouping:
         for counter, part in zip(self.counters.values(), partial[1], strict=True):
             counter.add(part)
 
-    def finish(self) -> tuple[Groups, dict[Metric, Values]]:
+    def finish(self) -> tuple[Groups, tuple[Values, Values] | None, dict[Metric, Values]]:
         totals = self.partials.total(self._merge)
         counted = side_by_side(lambda counter: counter.finish(), self.counters.values())
         for (name, counter), counts in zip(self.counters.items(), counted, strict=True):
@@ -67,12 +71,14 @@ class Grouping:
             if counter.counts_surplus:
                 found = pl.col(present_name(self.aggregates.distinct[name])) - found
             totals = totals.with_columns(found.cast(pl.Int64).alias(name))
-        keys: list[tuple[Any, ...]] = [()]
-        if self.by:
-            totals = totals.sort(self.by, nulls_last=True)
-            keys = list(zip(*(_labels(totals[key]) for key in self.keys), strict=True))
+        totals = totals.sort(self.by, nulls_last=True) if self.by else totals
+        groups, cells = totals, None
+        if self.cut:
+            groups, positions = _each_once(totals, self.by[1:])
+            cells = totals[PART].to_numpy(), positions
+        keys = list(zip(*(_labels(groups[key]) for key in self.keys), strict=True)) if self.keys else [()]
         arrays = to_arrays(totals.drop(self.by) if self.by else totals)
-        return Groups(self.columns, keys), {metric: finish(arrays) for metric, finish in self.finishers.items()}
+        return Groups(self.columns, keys), cells, {metric: finish(arrays) for metric, finish in self.finishers.items()}
 
     def _merge(self, parts: pl.DataFrame) -> pl.DataFrame:
         return self._aggregate(parts.lazy(), parts.height, self.aggregates.merged())
@@ -80,11 +86,21 @@ class Grouping:
     def _aggregate(self, rows: pl.LazyFrame, height: int, aggregates: Iterable[pl.Expr]) -> pl.DataFrame:
         query = rows.group_by(self.by).agg(*aggregates) if self.by else rows.select(*aggregates)
         totals = query.collect(engine="streaming" if self.by and height > STREAMING_ROWS else "in-memory")
-        if totals.height > MAX_GROUPS:
-            message = f"grouping by {', '.join(self.columns)} makes more than {MAX_GROUPS:,} groups"
+        limit, what = (MAX_CELLS, "groups in all windows") if self.cut else (MAX_GROUPS, "groups")
+        if totals.height > limit:
+            message = f"grouping by {', '.join(self.columns)} makes more than {limit:,} {what}"
             hint = "Group by a coarser column, or narrow the rows with where."
             raise ConfigError.of(Code.LIMIT, message, hint)
         return totals
+
+
+def _each_once(totals: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, Values]:
+    """The groups in order, and the position among them of each row's."""
+    if not keys:
+        return totals, np.zeros(totals.height, int)
+    groups = totals.select(keys).unique().sort(keys, nulls_last=True).with_row_index()
+    joined = totals.select(keys).join(groups, keys, how="left", nulls_equal=True, maintain_order="left")
+    return groups, joined["index"].to_numpy()
 
 
 def _labels(keys: pl.Series) -> list[Any]:

@@ -17,17 +17,22 @@ from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.windows import Window, pin
 
 BATCH_ROWS = 250_000
+PART = "part"
 
 Chunk = pl.DataFrame | pl.LazyFrame
 
 
 @dataclass(frozen=True)
 class Selection:
-    """All records, or with `span` those whose timestamp is in a window; then those that pass `where`."""
+    """All records, or with `span` those whose timestamp is in a window; then those that pass `where`.
+
+    With `cuts`, the window is measured in parts, and each row has the number of its own in the column `PART`.
+    """
 
     span: tuple[Timestamp, Window] | None
     where: str | None
     zone: ZoneInfo
+    cuts: tuple[datetime, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class RowReader:
             if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
                 message = f"{self._stamp.what} gives {self.stamp_type}, not a date or timestamp"
                 raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in created::timestamp.", ("timestamp",))
+        self.cut = stamps.cutter(self.stamp_type, selection.cuts, self.zone) if selection.cuts else None
         if selection.where is not None:
             with about("where"):
                 self._where = Expression(table, selection.where, SQL_NAMES["where"], self.zone.key, catalog, "IS TRUE")
@@ -72,11 +78,14 @@ class RowReader:
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """At least one. Pass each to `batch`, from any thread."""
         expressions = [part for part in (self._stamp, self._where) if isinstance(part, Expression)]
-        frame, used = self.table.frame, set(keys).union(*(part.keys for part in expressions))
+        frame, used = self.table.frame, set(keys).union(*(part.keys for part in expressions)) - {PART}
         if isinstance(self._stamp, str):
             used.add(self._stamp)
             frame = frame.filter(self._inside(pl.col(self._stamp)) | pl.col(self._stamp).is_null())
-        frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
+        if not used:  # A frame needs a column to have rows.
+            frame = frame.select(pl.repeat(None, pl.len()))
+        else:
+            frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
         if any(part.mentions.subquery for part in expressions):
             yield frame  # In batches, the subquery would run for each.
         elif isinstance(frame, pl.DataFrame):  # Its slices take no memory, so they can be larger.
@@ -93,6 +102,8 @@ class RowReader:
         if self._stamp:
             found = self._stamps(rows)
             undated = found.null_count()
+            if self.cut:
+                rows = rows.with_columns(self.cut(found).alias(PART))
             if undated or isinstance(self._stamp, Expression):
                 rows = rows.filter(self._inside(pl.lit(found)))
         return Batch(rows.filter(self._where.of(rows)) if self._where else rows, rows.height, undated)

@@ -1,6 +1,7 @@
 """Cut a column of dates or timestamps at a window's edges."""
 
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -14,7 +15,8 @@ def inside(stamp: pl.Expr, dtype: pl.DataType, window: Window, zone: ZoneInfo) -
     """The column is compared as it is, with constants of its own type, so that row groups can be skipped."""
     if not isinstance(dtype, pl.Date | pl.Datetime):
         return stamp.is_not_null()
-    return (stamp >= _edge(window.start, dtype, zone)) & (stamp < _edge(window.end, dtype, zone))
+    start, end = (pl.lit(_edge(edge, dtype, zone), pl.Int64).cast(dtype) for edge in (window.start, window.end))
+    return (stamp >= start) & (stamp < end)
 
 
 def is_blind(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:
@@ -23,10 +25,16 @@ def is_blind(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:
     return naive and wall(window.start, zone) >= wall(window.end, zone)
 
 
-def _edge(moment: datetime, dtype: pl.Date | pl.Datetime, zone: ZoneInfo) -> pl.Expr:
+def cutter(dtype: pl.DataType, cuts: Sequence[datetime], zone: ZoneInfo) -> Callable[[pl.Series], pl.Series]:
+    """Gives the number of cuts that each timestamp has reached."""
+    edges = pl.Series([_edge(cut, dtype, zone) for cut in cuts], dtype=pl.Int64)
+    return lambda stamps: edges.search_sorted(stamps.to_physical().cast(pl.Int64), side="right")
+
+
+def _edge(moment: datetime, dtype: pl.DataType, zone: ZoneInfo) -> int:
     """Rounded up to what the column can hold, which keeps the meaning of both ends of a half-open window."""
-    if isinstance(dtype, pl.Date):
-        return pl.lit((wall(moment, zone) - TICK).date() + timedelta(1))
+    if not isinstance(dtype, pl.Datetime):
+        return ((wall(moment, zone) - TICK).date() - EPOCH.date()).days + 1
     instant = moment if dtype.time_zone else wall(moment, zone).replace(tzinfo=UTC)
     ticks = -((EPOCH - instant) // TICK * 1_000 // _NANOSECONDS[dtype.time_unit])
-    return pl.lit(min(max(ticks, -(2**63)), 2**63 - 1), pl.Int64).cast(dtype)
+    return min(max(ticks, -(2**63)), 2**63 - 1)

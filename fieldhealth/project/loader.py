@@ -20,7 +20,7 @@ from fieldhealth.text import quoted
 M = TypeVar("M", bound=Model)
 
 # Without one of these, the rest of a monitor would show faults that only follow from its absence.
-_TIED = {"min", "max", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
+_TIED = {"min", "max", "auto", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
 _NO_SOURCE = Source("?")
 
 

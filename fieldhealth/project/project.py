@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from fieldhealth import sql
-from fieldhealth.checks import Level, Monitor
+from fieldhealth.checks import Level, Monitor, Volume
 from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
+from fieldhealth.models import listed
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.schema import DEFAULT_STORE
 from fieldhealth.report import Report
@@ -25,6 +26,7 @@ from fieldhealth.scanning import (
     identities,
     run,
     tables_named,
+    train,
 )
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
@@ -102,6 +104,32 @@ class Project:
         report = run(jobs, replace(request, progress=progress) if progress else request, self.store)
         report.notes[:0] = self.notes
         return report
+
+    def train(
+        self,
+        *tables: str,
+        monitor: str | Iterable[str] = (),
+        at: Moment | None = None,
+        sensitivity: float | Iterable[float] = (),
+        dry_run: bool = False,
+        progress: Callable[[str, int], None] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Fill the history of auto and cardinality monitors from older rows, and list what would have `fired`.
+
+        `sensitivity` is tried in place of each monitor's own. No incident is touched.
+        """
+        self._refuse_faults()
+        tried = [Volume(auto=True, sensitivity=each).sensitivity for each in listed(sensitivity)]
+        request = replace(self._request, at=at, dry_run=dry_run, now=datetime.now(UTC))
+        request = replace(request, progress=progress) if progress else request
+        jobs = [
+            replace(job, monitors=monitors)
+            for job in self._select(tables, listed(monitor))
+            if (monitors := [each for each in job.monitors if each.learns])
+        ]
+        if not jobs:
+            raise ConfigError.of(Code.NOTHING_TO_DO, "there is no monitor to train", "Give one auto: true.")
+        return [row for job in jobs for row in train(job, request, self.store, tried)]
 
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""

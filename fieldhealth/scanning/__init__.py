@@ -2,4 +2,5 @@
 
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, Roster, WindowSetting, as_data, clashes, identities
 from fieldhealth.scanning.plan import Plan, tables_named
+from fieldhealth.scanning.preview import train
 from fieldhealth.scanning.run import run, scan

@@ -33,6 +33,7 @@ class Task:
     problem: Problem | None = None
     why_empty: str = ""
     excused: bool = False
+    cuts: tuple[datetime, ...] = ()  # Where its window is cut, if it measures many at once.
     measured: Measured | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +53,16 @@ class Plan:
         self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
         for task in self.tasks:
             with self._guarding([task]):
+                if request.at == "latest":
+                    task.slot = self._slot(task.monitor, self._newest)
                 self._bind(task)
+
+    def add(self, monitor: Monitor, edges: Sequence[datetime]) -> Task:
+        """One of the plan's monitors again, for the windows between these edges."""
+        task = Task(monitor, monitor.measures(), Slot(edges[-1], Window(edges[0], edges[-1])), cuts=tuple(edges[1:-1]))
+        with self._guarding([task]):
+            self._bind(task)
+        return task
 
     def execute(self) -> None:
         for reader, tasks in self.passes.items():
@@ -63,8 +73,6 @@ class Plan:
         self._done.clear()
 
     def _bind(self, task: Task) -> None:
-        if self.request.at == "latest":
-            task.slot = self._slot(task.monitor, self._newest)
         try:
             table = self._table(task.slot.day)
         except SourceError as error:
@@ -82,7 +90,7 @@ class Plan:
                 table.column(task.monitor.timestamp, "time")
         monitor, window = task.monitor, task.slot.window
         span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
-        reader = self._reader(table, Selection(span, monitor.where, monitor.zone))
+        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, task.cuts))
         if isinstance(reader.stamp_type, pl.Date) and (task.monitor.period or "").endswith("h"):
             message = f"the timestamp holds dates, which cannot be cut into windows of {task.monitor.period}"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")

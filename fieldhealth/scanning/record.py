@@ -29,10 +29,11 @@ def record(
     for task, filing, readings in outcomes:
         if task.title in late or task.problem:
             continue
-        if task.why_empty:
+        if not task.why_empty:
+            with_rows.append(filing.clock)
+        if task.why_empty and not readings[0].judged.any():
             empty += [(filing, reading) for reading in readings if reading.fails[0]]
         else:
-            with_rows.append(filing.clock)
             tracker.monitor(ids[task.title], filing, readings)
     tracker.table(empty, set(with_rows), whole=job.whole and len(with_rows) == len(outcomes))
     status = Report([reading for _, _, readings in outcomes for reading in readings]).status

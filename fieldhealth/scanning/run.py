@@ -10,11 +10,14 @@ from fieldhealth.checks import Level, Monitor, Options, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
+from fieldhealth.scanning import training
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes, identities
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.plan import Plan, Task
 from fieldhealth.scanning.record import record
-from fieldhealth.store import Filing, Ledger, Store, transaction
+from fieldhealth.scanning.training import Lesson
+from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
+from fieldhealth.text import count
 from fieldhealth.windows import Moment
 
 
@@ -61,24 +64,50 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
     return Report(readings, [request.redact(note, False) for note in notes], request.fail_on)
 
 
+def file_tasks(plan: Plan) -> list[tuple[Task, Filing]]:
+    table = plan.job.table
+    return [(task, Filing(task.slot.at, task.slot.window, *identities(table, task.monitor))) for task in plan.tasks]
+
+
+def plan_lessons(plan: Plan, filed: Sequence[tuple[Task, Filing]], store: Store, afresh: bool = False) -> list[Lesson]:
+    """Add to the plan the older windows that its monitors lack."""
+    pupils = [
+        (task, filing)
+        for task, filing in filed
+        if (afresh or task.monitor.smart_training) and not task.problem and training.can_learn(plan, task)
+    ]
+    if not pupils:
+        return []
+    with transaction(store.path, write=False) as (connection, _):
+        memory = Memory(Ledger(connection, plan.job.table, plan.request.now))
+        lessons = [training.lesson(memory, *pupil, afresh) for pupil in pupils]
+    training.prepare(plan, lessons)
+    return lessons
+
+
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
     started = time.perf_counter()
     request.progress(job.table, 0)
     plan = Plan(job, request)
+    filed = file_tasks(plan)
+    lessons = plan_lessons(plan, filed, store) if store else []
     plan.execute()
     notes += (f"{job.table}: {note}" for note in plan.notes)
-    filed = [
-        (task, Filing(task.slot.at, task.slot.window, *identities(job.table, task.monitor))) for task in plan.tasks
-    ]
+    notes += (f"{job.table}: {it.monitor.title} was not fully trained: {it.problem}" for it in lessons if it.problem)
     if store is None:
         return [reading for found in judge(job.table, filed, None) for reading in found]
     # Judging is in the transaction too, so that two runs at once each see a whole history.
     with transaction(store.path, write=not request.dry_run) as (connection, new):
-        ledger = Ledger(connection, job.table, datetime.now(UTC))
-        outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, ledger), strict=True)]
-        seconds = time.perf_counter() - started
-        if not request.dry_run and record(ledger, job, outcomes, request.roster, store.path, seconds):
-            notes.append(f"{job.table}: a backfill, as a later window was scanned before; no incident was touched")
+        memory = Memory(ledger := Ledger(connection, job.table, datetime.now(UTC)))
+        for lesson in lessons:
+            training.absorb(memory, lesson, request.now)
+        if trained := {point for added in memory.added.values() for point, entry in added.items() if entry.samples}:
+            notes.append(f"{job.table}: learned from {count(len(trained), 'earlier window')}")
+        outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, memory), strict=True)]
+        if not request.dry_run:
+            if record(ledger, job, outcomes, request.roster, store.path, time.perf_counter() - started):
+                notes.append(f"{job.table}: a backfill, as a later window was scanned before; no incident was touched")
+            memory.save()
     if new:
         notes.append(f"made a new store at {store.path}")
     return [reading for _, _, found in outcomes for reading in found]

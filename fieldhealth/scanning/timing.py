@@ -7,7 +7,18 @@ from datetime import datetime, timedelta
 from fieldhealth.checks import Monitor
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.scanning.job import Request
-from fieldhealth.windows import TICK, Window, before, last_whole, parse_moment, pin, split_duration, window_of
+from fieldhealth.windows import (
+    TICK,
+    Window,
+    before,
+    last_whole,
+    moment_of,
+    parse_moment,
+    pin,
+    point_of,
+    split_duration,
+    window_of,
+)
 
 MAX_STEPS_BACK = 200_000
 
@@ -54,6 +65,17 @@ def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[date
         if limit.year < 1900:
             return
         yield limit
+
+
+def start_before(monitor: Monitor, point: int) -> int | None:
+    """The start of the monitor's window that ends at this point."""
+    end, zone = moment_of(point, monitor.zone), monitor.zone
+    if end.year < 1900:
+        return None
+    start = (
+        window_of(end - TICK, monitor.period, zone).start if monitor.period else before(end, str(monitor.span), zone)
+    )
+    return point_of(start)
 
 
 def _just_after(moment: datetime, monitor: Monitor) -> datetime:

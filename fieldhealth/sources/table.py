@@ -144,6 +144,8 @@ def convert_each(name: str, names: list[str], wanted: Wanted, convert: Callable[
                 columns[f"c{index}"] = convert(index)
         except SourceError as error:
             faults[index] = error.problems[0]
+    if faults and not columns:
+        raise SourceError(*faults.values())  # Not even the rows can be counted.
     return Table(name, names, pl.DataFrame(columns), faults=faults)
 
 

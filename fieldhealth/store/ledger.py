@@ -14,7 +14,8 @@ from fieldhealth.groups import Groups
 from fieldhealth.results import Reading
 from fieldhealth.store.database import insert_columns
 from fieldhealth.text import plain
-from fieldhealth.windows import EPOCH, TICK, Window
+from fieldhealth.thresholds import Fixed
+from fieldhealth.windows import Window, point_of
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,12 @@ class Filing:
         return point_of(self.at)
 
 
-def point_of(moment: datetime) -> int:
-    return (moment - EPOCH) // TICK
-
-
 class Ledger:
     def __init__(self, connection: sqlite3.Connection, table: str, now: datetime) -> None:
         self.connection, self.table, self.now = connection, table, now
         self.time = now.astimezone(UTC).isoformat(timespec="seconds")
         self._group_ids: dict[int, tuple[Groups, list[int]]] = {}
+        self._new_groups: dict[str, tuple[int, str | None]] = {}
 
     def enrol(self, series: Mapping[str, str], project: str | None) -> dict[str, int]:
         """Note each monitor's series and project, and give the ids of all the table's monitors."""
@@ -56,27 +54,32 @@ class Ledger:
         query = "SELECT name, id FROM monitors WHERE table_name = ?"
         return dict(self.connection.execute(query, [self.table]))
 
-    def group_ids(self, groups: Groups, create: bool = False) -> list[int]:
-        """-1 for a group that the store does not know."""
+    def group_ids(self, groups: Groups) -> list[int]:
+        """A group that the store does not know gets a free id, which `save_groups` makes its own."""
         if not groups.columns:
             return [0]
         if id(groups) not in self._group_ids:
             found = self.connection.execute(
-                """SELECT coalesce(g.id, -1) FROM json_each(?) AS j
+                """SELECT g.id FROM json_each(?) AS j
                    LEFT JOIN groups AS g ON g.table_name = ? AND g.identity = j.value ORDER BY j.key""",
                 [json.dumps(groups.identities), self.table],
             )
-            self._group_ids[id(groups)] = groups, [number for (number,) in found]
-        ids = self._group_ids[id(groups)][1]
-        if create and -1 in ids:
-            new = [index for index, number in enumerate(ids) if number < 0]
-            for index, number in zip(new, self._free_ids("groups"), strict=False):
-                ids[index] = number
-            rows = ((ids[i], self.table, groups.identities[i], groups.json[i]) for i in new)
-            self.connection.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", rows)
-            # Other sets of groups may have looked for the new ones in vain.
-            self._group_ids = {key: pair for key, pair in self._group_ids.items() if -1 not in pair[1]}
-        return ids
+            ids = [number or self._new_group(groups, index) for index, (number,) in enumerate(found)]
+            self._group_ids[id(groups)] = groups, ids
+        return self._group_ids[id(groups)][1]
+
+    def _new_group(self, groups: Groups, index: int) -> int:
+        if (identity := groups.identities[index]) not in self._new_groups:
+            self._new_groups[identity] = next(self._free_group_ids), groups.json[index]
+        return self._new_groups[identity][0]
+
+    @cached_property
+    def _free_group_ids(self) -> Iterator[int]:
+        return self._free_ids("groups")
+
+    def save_groups(self) -> None:
+        rows = ((number, self.table, identity, label) for identity, (number, label) in self._new_groups.items())
+        self.connection.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", rows)
 
     def put(
         self, status: str, backfill: bool, seconds: float, found: Mapping[int, tuple[Filing, Sequence[Reading]]]
@@ -127,12 +130,12 @@ class Ledger:
 
     def _put_results(self, reading_id: int, reading: Reading) -> None:
         numbers = reading.numbers()
-        ids = self.group_ids(reading.groups, create=True)
+        ids = self.group_ids(reading.groups)
         columns: dict[str, Sequence[Any]] = {"reading_id": [reading_id], "group_id": ids, "row_count": numbers.rows}
         columns["status"], columns["failing"] = numbers.status, numbers.failing
         columns["value"] = list(map(_storable, numbers.value)) if reading.values.dtype.kind in "Ou" else numbers.value
         for name, edges in (("lower", numbers.lower), ("upper", numbers.upper)):
-            columns[name] = edges if reading.measure.threshold.depth else [_storable(edges[0])]
+            columns[name] = [_storable(edges[0])] if isinstance(reading.band, Fixed) else edges
         if reading.incidents:
             columns["incident_id"] = list(map(reading.incidents.get, range(len(ids))))
         if reading.problem:  # Its hint can show a row value, so that is not kept.

@@ -10,10 +10,10 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.store import views
+from fieldhealth.store import triage, views
 from fieldhealth.store.database import transaction
-from fieldhealth.store.ledger import point_of
 from fieldhealth.store.views import INCIDENTS, RESULTS, VIEWS, Row
+from fieldhealth.windows import point_of
 
 _LARGEST = 2**63 - 1
 
@@ -48,6 +48,15 @@ class Store:
                       AND r.point >= (SELECT first_point FROM incidents WHERE id = :id)
                       AND x.group_id = (SELECT group_id FROM incidents WHERE id = :id) ORDER BY r.point DESC, r.id"""
         return found[0] | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
+
+    def feedback(self, id: int, verdict: triage.Verdict, author: str | None = None) -> str:
+        """Teach the band: "false_alarm" makes the incident's values normal, "confirmed" keeps them out for good.
+
+        A false alarm is resolved. The answer says in a sentence what will happen from now on.
+        """
+        self.incident(id)
+        with transaction(self.path, write=True) as (connection, _):
+            return triage.feedback(triage.Desk.of(connection, author), id, verdict)
 
     def latest(self) -> list[Row]:
         """For each monitor, the time and the status of its newest scan."""

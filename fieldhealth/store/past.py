@@ -3,15 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from fieldhealth.groups import Groups, Key
-from fieldhealth.store.ledger import Filing, Ledger, point_of
+from fieldhealth.store.ledger import Filing, Ledger
 from fieldhealth.text import from_json
-from fieldhealth.thresholds import Values
+from fieldhealth.windows import point_of
 
 REMEMBERED_SCANS = 5  # A vanished group is reported for this many scans, or while it has an incident.
-HISTORY_SCANS = 1_000  # How far back to look for the earlier values of a group that is seldom there.
 
 _NEWEST = "SELECT point FROM readings WHERE {} AND NOT broken AND point <= ?1 ORDER BY point DESC LIMIT 1"
 _OWN = "series = ?2 AND monitor_id = (SELECT id FROM monitors WHERE table_name = ?3 AND name = ?4)"
@@ -59,34 +56,3 @@ def vanished(ledger: Ledger, filings: Sequence[Filing], present: Groups) -> dict
         },
     )
     return {identity: tuple(from_json(label).values()) for identity, label in missing}
-
-
-def history(ledger: Ledger, filing: Filing, metric: str, groups: Groups, depth: int, sound: bool = False) -> Values:
-    """The last `depth` values of each group before this scan: oldest first, NaN where there are fewer.
-
-    With `sound`, the values that failed are left out.
-    """
-    ids = ledger.group_ids(groups)
-    found: dict[int, list[float]] = {number: [] for number in ids}
-    lacking = found.keys() - {-1}
-    earlier = ledger.connection.execute(
-        """SELECT json_group_array(id) FROM readings
-           WHERE series = ? AND metric = ? AND point < ? AND NOT broken
-           GROUP BY point ORDER BY point DESC LIMIT ?""",
-        [filing.series, metric, filing.point, max(HISTORY_SCANS, depth)],
-    )
-    while lacking and (readings := earlier.fetchone()):
-        # Monitors that measure the same thing share their history; at one point, the last written counts.
-        values = ledger.connection.execute(
-            """SELECT group_id, value FROM results
-               WHERE reading_id IN (SELECT value FROM json_each(?)) AND value IS NOT NULL AND status != ?
-                   AND group_id IN (SELECT value FROM json_each(?)) ORDER BY reading_id""",
-            [readings[0], "failed" if sound else "", json.dumps(list(lacking))],
-        )
-        for number, value in dict(values).items():
-            found[number].append(value)
-            if len(found[number]) == depth:
-                lacking.remove(number)
-    earlier.close()
-    rows = [found[number] + [np.nan] * (depth - len(found[number])) for number in ids]
-    return np.array(rows, float)[:, ::-1]

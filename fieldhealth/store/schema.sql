@@ -42,7 +42,7 @@ CREATE TABLE readings (
     window_start TEXT,
     window_end TEXT,
     test TEXT NOT NULL,
-    column_name TEXT NOT NULL,
+    column_name TEXT,
     metric TEXT NOT NULL,
     mode TEXT NOT NULL,
     level TEXT NOT NULL,
@@ -66,6 +66,19 @@ CREATE TABLE results (
     PRIMARY KEY (reading_id, group_id)
 ) WITHOUT ROWID;
 
+-- What bands are learned from: one measure in one scan, for all the groups that had rows, whichever monitor asked.
+CREATE TABLE history (
+    series TEXT NOT NULL,
+    noun TEXT NOT NULL,
+    point INTEGER NOT NULL,
+    start INTEGER NOT NULL, -- Of the window, as a point.
+    local INTEGER NOT NULL, -- The time that seasons go by: seconds since 1970 on the table's clock.
+    trained INTEGER NOT NULL,
+    -- For each group, little-endian: its id (int64), value (float64) and rows (int64). Null before the first row.
+    samples BLOB
+);
+CREATE UNIQUE INDEX history_by_series ON history (series, noun, point);
+
 CREATE TABLE incidents (
     id INTEGER PRIMARY KEY,
     table_name TEXT NOT NULL,
@@ -79,9 +92,11 @@ CREATE TABLE incidents (
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
     last_point INTEGER NOT NULL,
-    normal_lower REAL, -- The band before the fault, where bands move.
+    metric TEXT NOT NULL, -- The one that failed first.
+    normal_lower REAL, -- Its band before the fault, where bands move.
     normal_upper REAL,
     level_shift INTEGER NOT NULL DEFAULT 0,
+    feedback TEXT, -- false_alarm or confirmed
     opened_at TEXT NOT NULL,
     last_seen_at TEXT NOT NULL,
     resolved_at TEXT,
@@ -89,6 +104,18 @@ CREATE TABLE incidents (
 );
 CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id)
     WHERE status != 'resolved';
+
+CREATE INDEX confirmed ON incidents (series) WHERE feedback = 'confirmed';
+
+-- The values that a person has called normal.
+CREATE TABLE accepted (
+    incident_id INTEGER NOT NULL REFERENCES incidents,
+    series TEXT NOT NULL,
+    metric TEXT NOT NULL,
+    group_id INTEGER NOT NULL REFERENCES groups,
+    value REAL NOT NULL
+);
+CREATE INDEX accepted_by_series ON accepted (series);
 
 CREATE TABLE incident_events (
     id INTEGER PRIMARY KEY,

@@ -3,11 +3,13 @@ import os
 import pty
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 import fieldhealth as fh
+from fieldhealth import demo
 
 NULLS = {"test": "null", "column": "x"}
 COMMAND = [sys.executable, "-m", "fieldhealth"]
@@ -108,13 +110,25 @@ def test_the_demo_finds_its_planted_faults_and_every_listing_fits_80_columns(cli
         ("unique:order_id", "open", 1),
         ("average:amount:by:region", "open", 1),
         ("cardinality:status", "open", 1),
+        ("volume", "open", 1),
     }
-    assert [row["status"] for row in as_json(cli, "monitors")].count("failed") == 4
-    assert len(as_json(cli, "history", "orders", "--monitor", "regex:sku")) == 14
+    assert [row["status"] for row in as_json(cli, "monitors")].count("failed") == 5
+    assert len(as_json(cli, "history", "orders", "--monitor", "regex:sku")) == 7
     assert len(as_json(cli, "incidents", "show", "2")["results"]) == 3
     for arguments in ("run --at latest", "monitors", "history", "incidents list", "incidents show 2"):
         lines = cli(*arguments.split()).stdout.splitlines()
         assert len(lines) > 4 and max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize("weekday", range(7))
+def test_the_demos_odd_volume_is_an_ordinary_number_that_the_first_run_finds(weekday):
+    today = date(2026, 3, 2 + weekday)
+    frame = demo.orders(today)
+    [result] = fh.scan(
+        frame, fh.Volume(auto=True, timestamp="created_at", schedule="daily"), table="t", store="s.db", at=today
+    )
+    earlier = frame["created_at"].dt.date().rle().struct.field("len")[:-1]
+    assert result.status == "failed" and 0.95 * earlier.min() < result.value < 1.05 * earlier.max()
 
 
 def test_a_fault_of_ours_does_not_look_like_bad_data(table, monkeypatch):

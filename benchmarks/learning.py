@@ -1,0 +1,75 @@
+"""Time learned bands through `Project`: judging many series, Smart Training, and one monitor on a small table.
+
+Run as `python benchmarks/learning.py`.
+"""
+
+import json
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import yaml
+from speed import race, show
+from workload import DAYS, FIRST_DAY, MONITORS, by_hand, orders
+
+import fieldhealth as fh
+
+ROUNDS = 3
+
+
+def project(source: Path, monitors: list[dict], **settings: str) -> fh.Project:
+    """On a new store."""
+    folder = Path(tempfile.mkdtemp(dir=source.parent))
+    table = {"source": str(source), "timestamp": "created_at", "schedule": "daily", **settings, "monitors": monitors}
+    (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {"orders": table}}))
+    return fh.Project.load(folder)
+
+
+def series(path: Path, groups: int, windows: int, step: str = "D") -> Path:
+    """One row for each group in each window."""
+    cells = np.arange(groups * windows)
+    times = np.datetime64(FIRST_DAY) + cells // groups * np.timedelta64(1, step)
+    values = 100 + 5 * np.random.default_rng(0).standard_t(4, len(cells))
+    pl.DataFrame({"created_at": times, "g": cells % groups, "x": values}).write_parquet(path)
+    return path
+
+
+def main(folder: Path) -> None:
+    large, table = folder / "large.parquet", orders(10_000_000)
+    table.write_parquet(large, row_group_size=250_000)
+    print(f"{'seconds':<34}{'ours':>8}{'plain':>8}  {'ratio':<16}target")
+    average, end = {"test": "average", "column": "x", "auto": True}, FIRST_DAY + timedelta(193)
+
+    many = project(series(folder / "many.parquet", 10_000, 193), [average], group_by="g")
+    show("judging 10,000 series", *race(lambda: many.run(at=end), lambda: by_hand(table.lazy()).shape, ROUNDS), 1)
+
+    fixed = next(iter(yaml.safe_load(MONITORS.read_text())["tables"].values()))["monitors"]
+    monitors = [
+        {key: value for key, value in each.items() if key not in ("min", "max")}
+        | ({} if each["test"] == "cardinality" else {"auto": True})
+        for each in fixed
+    ]
+    daily, last = pl.scan_parquet(large).with_columns(day=pl.col("created_at").dt.date()), FIRST_DAY + timedelta(DAYS)
+    for name in ("train", "run"):
+        times = race(
+            lambda name=name: getattr(project(large, monitors), name)(at=last),
+            lambda: by_hand(daily, "day").shape,
+            ROUNDS,
+        )
+        show(f"{DAYS} windows, first {name}", *times, 1 / 2)
+
+    for schedule, windows, step in (("daily", 193, "D"), ("hourly", 1_537, "h")):
+        path = series(folder / f"{schedule}.parquet", 50, windows, step)
+        auto, plain = (
+            project(path, [each], schedule=schedule) for each in (average, average | {"auto": False, "min": 0})
+        )
+        at = (np.datetime64(FIRST_DAY) + np.timedelta64(windows, step)).item()
+        ours, theirs = race(lambda auto=auto, at=at: auto.run(at=at), lambda plain=plain, at=at: plain.run(at=at), 21)
+        print(f"one {schedule} auto monitor adds {1000 * (ours - theirs):.0f} ms to a fixed bound's; target 50 ms")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

@@ -1,0 +1,9 @@
+"""Thresholds judge numbers: every series of a monitor at once, arrays in and arrays out."""
+
+from fieldhealth.thresholds.auto import Auto
+from fieldhealth.thresholds.bands import Band, Edge, Fixed, Flags, Values
+from fieldhealth.thresholds.history import Bands, History, Moving, replay
+from fieldhealth.thresholds.kinds import COUNT, EXTREME, LENGTH, MEAN, MEAN_LENGTH, RATE, Kind
+from fieldhealth.thresholds.rolling import Rolling
+
+Threshold = Fixed | Moving

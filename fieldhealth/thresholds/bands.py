@@ -1,0 +1,50 @@
+"""Bounds, and whether numbers are within them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldhealth.text import Number
+
+Values = NDArray[Any]
+Flags = NDArray[np.bool_]
+Edge = Number | Values | None
+
+
+@dataclass(frozen=True)
+class Band:
+    """Inclusive bounds: one number for all series, or an array that is NaN where a series is learning."""
+
+    lower: Edge
+    upper: Edge
+
+    def learning(self) -> Flags:
+        unknown: Flags = np.isnan(np.asarray(self.lower, float))
+        return unknown
+
+    def holds(self, values: Values, noise: Values | None = None) -> Flags:
+        """Whole numbers and decimals are compared exactly, and floats at their own precision."""
+        with np.errstate(over="ignore"):
+            high, low = (values, values) if noise is None else (values + noise, values - noise)
+            above = self.lower is None or high >= _comparable(self.lower, values, math.ceil)
+            below = self.upper is None or low <= _comparable(self.upper, values, math.floor)
+        return np.asarray(above & below)
+
+
+def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number], int]) -> Any:
+    if isinstance(edge, np.ndarray):
+        return np.where(np.isnan(edge), 0, edge) if values.dtype.kind == "O" else edge  # A decimal refuses NaN.
+    if values.dtype.kind == "f":
+        near = values.dtype.type(edge)
+        return near if np.isfinite(near) else np.float64(edge)
+    return Decimal(str(edge)) if values.dtype.kind == "O" else inward(edge)
+
+
+@dataclass(frozen=True)
+class Fixed(Band):
+    mode: str

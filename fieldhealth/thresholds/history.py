@@ -1,0 +1,68 @@
+"""What a threshold that moves is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldhealth.thresholds.bands import Flags, Values
+
+
+@dataclass(frozen=True)
+class History:
+    """A row for each scan, oldest first, and a column for each series.
+
+    `times` are on the table's own clock. A value is NaN where nothing was measured, and `faults` marks those
+    that a person has confirmed as faults.
+    """
+
+    times: Values
+    values: Values
+    rows: Values
+    faults: Flags
+
+    def part(self, scans: slice = slice(None), series: slice | Values = slice(None)) -> "History":
+        return History(self.times[scans], *(grid[scans, series] for grid in (self.values, self.rows, self.faults)))
+
+    @property
+    def sound(self) -> Values:
+        """The values that may be learned from."""
+        return np.where(self.faults | np.isinf(self.values), np.nan, self.values)
+
+
+class Bands(NamedTuple):
+    """A row for each scan judged. The edges are NaN while a series is learning.
+
+    `followed` is the position in the history of the last scan at which the band went after a change, or -1.
+    `returned` marks a value that is back at the level before that change.
+    """
+
+    lower: Values
+    upper: Values
+    followed: Values
+    returned: Flags
+
+
+class Moving(ABC):
+    """A threshold whose band comes from the `depth` scans before. It takes `least` values to judge at all."""
+
+    mode: str
+    depth: int
+    least: int
+
+    @abstractmethod
+    def bands(self, history: History, last: int = 1) -> Bands:
+        """For the last scans of the history, each from the scans before it."""
+
+    def normal(self, history: History, bands: Bands) -> Bands:
+        """What the newest scan has to come back to, if it has failed."""
+        return bands
+
+
+def replay(threshold: Moving, history: History) -> Bands:
+    """The band of every scan, as a run at the time would have found it."""
+    scans, reach = len(history.times), threshold.depth + 1
+    parts = [threshold.bands(history.part(slice(reach)), min(scans, reach))]
+    parts += (threshold.bands(history.part(slice(end - reach, end))) for end in range(reach + 1, scans + 1))
+    return Bands(*map(np.concatenate, zip(*parts, strict=True)))
