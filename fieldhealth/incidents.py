@@ -9,7 +9,7 @@ import numpy as np
 
 from fieldhealth.checks import rank
 from fieldhealth.results import Reading, Result
-from fieldhealth.store import Filing, Ledger
+from fieldhealth.store import Filing, Ledger, past
 from fieldhealth.store.triage import Desk
 
 Edges = tuple[Any, Any]
@@ -25,7 +25,7 @@ class _Unresolved(NamedTuple):
     metric: str
     normal_lower: float | None
     normal_upper: float | None
-    level_shift: bool
+    shifted_point: int | None
 
 
 class Tracker:
@@ -107,18 +107,28 @@ class Tracker:
         [result] = reading.results([index])
         if result.status == "learning" and incident.cause == "failed":
             return
-        lower, upper, value = incident.normal_lower, incident.normal_upper, result.value or 0
-        # A band that moves will follow a fault that lasts, so a pass alone proves no recovery.
-        back = lower is None or upper is None or incident.series != filing.series or lower <= value <= upper
-        if course := reading.course:
-            back |= course.returned[index] or (
-                course.followed[index] < incident.first_point and not incident.level_shift
-            )
-        if back or not course or incident.first_point == filing.point:  # Or a rerun has taken back its only failure.
+        if self._is_back(incident, filing, reading, index, result):
             self.desk.resolve(incident.id, "recovered", result.message)
-        elif not incident.level_shift:
-            self.ledger.connection.execute("UPDATE incidents SET level_shift = 1 WHERE id = ?", [incident.id])
+            return
+        self.ledger.connection.execute(
+            "UPDATE incidents SET shifted_point = ? WHERE id = ?", [filing.point, incident.id]
+        )
+        if incident.shifted_point is None:
             self.desk.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")
+
+    def _is_back(self, incident: _Unresolved, filing: Filing, reading: Reading, index: int, result: Result) -> bool:
+        """A band that moves will follow a fault that lasts, so a pass alone proves no recovery."""
+        course, lower, upper, value = reading.course, incident.normal_lower, incident.normal_upper, result.value
+        if not course or lower is None or upper is None or incident.series != filing.series:
+            return True
+        if incident.first_point == filing.point:  # A rerun has taken back its only failure.
+            return True
+        if course.returned[index] or (course.followed[index] < incident.first_point and incident.shifted_point is None):
+            return True
+        if result.mode == "auto":  # The band that it left was that of one time in the week.
+            group = self.ledger.group_ids(reading.groups)[index]
+            value = past.same_time_of_week(self.ledger, filing, result, group, incident.first_point)
+        return value is not None and lower <= value <= upper
 
 
 def _watched(incident: _Unresolved, judged: bool | None, reading: Reading, filing: Filing) -> bool:

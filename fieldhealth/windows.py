@@ -20,6 +20,7 @@ Moment = datetime | date | str
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
 NAMED_PERIODS: dict[str, Period] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
+HOURS = {"1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24, "1w": 168, "1mo": 730.5}  # Of a usual window.
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
 _CENTURY = 36_525 * 86_400

@@ -113,7 +113,9 @@ class Learnable(Monitor):
     min: Any = None
     max: Any = None
     auto: bool = Field(default=False, description="Learn the bounds from the earlier scans.")
-    sensitivity: float = Field(default=0, ge=-5, le=5, description="Under auto: 5 halves the band, -5 doubles it.")
+    sensitivity: float = Field(
+        default=0, allow_inf_nan=False, ge=-5, le=5, description="Under auto: 5 halves the band, -5 doubles it."
+    )
 
     @model_validator(mode="after")
     def _given_or_learned(self) -> Self:
@@ -125,7 +127,9 @@ class Learnable(Monitor):
         return self
 
     def learned(self, kind: Kind) -> Auto:
-        return Auto(kind, self.sensitivity, DEPTHS[self.period])
+        return Auto(
+            kind, self.sensitivity, DEPTHS[self.period], (self.period or self.span or "d").endswith(("s", "m", "h"))
+        )
 
 
 class ColumnMonitor(Monitor):

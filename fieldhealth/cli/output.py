@@ -123,7 +123,7 @@ def training(found: Sequence[Row], format: Format) -> None:
 def _trained(row: Row) -> str:
     if row["error"]:
         return str(row["error"])
-    if not row["trainable"]:
+    if not (row["trainable"] or row["windows"]):
         return "it has no timestamp to cut older windows by, so it learns from its runs"
     if not row["windows"]:
         return "no window has a value; try --at latest"

@@ -193,7 +193,7 @@ class Project:
 
     def _against_table(self, job: Job) -> Iterator[Problem]:
         request = replace(self._request, at="latest" if job.dated else None, now=datetime.now(UTC))
-        for task in Plan(job, request, types_only=True).tasks:
+        for task in Plan(job, request, types_only=True).bind().tasks:
             if task.problem:
                 yield task.problem
             elif task.why_empty:

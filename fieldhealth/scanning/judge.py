@@ -34,13 +34,15 @@ def judge(table: str, filed: Sequence[tuple[Task, Filing]], memory: Memory | Non
 
 
 def _readings(table: str, filed: Sequence[tuple[Task, Filing]], memory: Memory | None) -> Iterator[list[Reading]]:
-    lineups: dict[tuple[int, str], tuple[Groups, Any]] = {}
+    lineups: dict[object, tuple[Groups, Any]] = {}
     for task, filing in filed:
         measured, groups = task.measured, None
         if measured and (measured.rows or (task.measures[0].metric == Rows() and not task.excused)):
-            if (key := (id(measured), filing.slice)) not in lineups:
-                peers = [other for _, other in filed if other.slice == filing.slice]
-                lineups[key] = _line_up(task, measured.groups, peers, memory)
+            asks = memory and task.monitor.grouping and not task.monitor.groups
+            gone = past.vanished(memory, filing, task.measures[0], measured.groups) if memory and asks else []
+            if (key := (id(measured), filing.slice, *gone)) not in lineups:
+                extra = memory.ledger.groups(task.monitor.grouping, gone) if memory and gone else None
+                lineups[key] = _line_up(task, measured.groups, extra)
             groups, positions = lineups[key]
         if measured and groups:
             numbers = {metric: _at(measured, metric, positions) for metric in task.metrics}
@@ -49,12 +51,12 @@ def _readings(table: str, filed: Sequence[tuple[Task, Filing]], memory: Memory |
             yield [_unmeasured(table, task, measure) for measure in task.measures[: 1 if task.problem else None]]
 
 
-def _line_up(task: Task, found: Groups, filings: list[Filing], memory: Memory | None) -> tuple[Groups, Any]:
+def _line_up(task: Task, found: Groups, vanished: Groups | None) -> tuple[Groups, Any]:
     """The groups to report on, and where each is among those found: None if they are the same."""
     if task.monitor.groups:
         wanted = {identity(found.columns, key): key for key in task.monitor.listed}
-    elif memory and found.columns and (vanished := past.vanished(memory.ledger, filings, found)):
-        wanted = dict(zip(found.identities, found.keys, strict=True)) | vanished
+    elif vanished:
+        wanted = dict(zip(found.identities + vanished.identities, found.keys + vanished.keys, strict=True))
     else:
         return found, None
     groups, positions = found.pick(wanted)

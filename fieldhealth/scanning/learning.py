@@ -16,7 +16,7 @@ from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, Filing, Memory
 from fieldhealth.store.memory import SAMPLE
 from fieldhealth.thresholds import Band, Bands, History, Moving, Rolling, Values
-from fieldhealth.windows import point_of
+from fieldhealth.windows import HOURS, point_of
 
 TOGETHER = 2_000  # The detector takes as long for one series as for dozens, so it gets up to so many at once.
 NEAR = 0.15  # A value is like an accepted one within this share of that one's distance from the band's middle.
@@ -29,9 +29,12 @@ class Past(NamedTuple):
     history: History
     accepted: list[tuple[int, float]]
 
-    def edges(self, bands: Bands) -> tuple[Values, Values]:
-        """Stretched where a value is like one that a person has called normal."""
+    def edges(self, bands: Bands, monitor: Monitor, measure: Measure) -> tuple[Values, Values]:
+        """Stretched for rows in a window of odd length, and for a value like one that a person has called normal."""
         lower, upper = bands.lower.copy(), bands.upper.copy()
+        if measure.metric == Rows() and (usual := HOURS.get(monitor.period or "")):
+            spans = [[(entry.point - entry.start) / 3.6e9 / usual] for entry in self.entries[-len(lower) :]]
+            lower, upper = np.ceil(lower * np.minimum(spans, 1)), np.floor(upper * np.maximum(spans, 1))
         for at, normal in self.accepted:
             values = self.history.values[-len(lower) :, at]
             with np.errstate(invalid="ignore"):
@@ -76,7 +79,7 @@ def hold(memory: Memory, filed: Iterable[tuple[Filing, Reading]]) -> None:
         ends = np.cumsum([len(reading.groups) for reading, _ in members])
         parts = zip(*(np.split(field, ends[:-1], axis=1) for field in threshold.bands(history)), strict=True)
         for (reading, past), bands in zip(members, map(Bands._make, parts), strict=True):
-            lower, upper = past.edges(bands)
+            lower, upper = past.edges(bands, reading.monitor, reading.measure)
             reading.hold(Band(lower[0], upper[0]))
             normal = threshold.normal(past.history, bands) if reading.fails.any() else bands
             points = np.array([*(entry.point for entry in past.entries), -(2**63)])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import polars as pl
 
@@ -14,9 +14,10 @@ from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.engines import Measured, RowReader, Selection, measure, sql_frame
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.metrics import Metric, inputs
-from fieldhealth.scanning.job import Job, Request
+from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
+from fieldhealth.store import Filing
 from fieldhealth.text import count
 from fieldhealth.windows import Window
 
@@ -33,7 +34,7 @@ class Task:
     problem: Problem | None = None
     why_empty: str = ""
     excused: bool = False
-    cuts: tuple[datetime, ...] = ()  # Where its window is cut, if it measures many at once.
+    windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
     measured: Measured | None = None
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class Task:
 
 
 class Plan:
-    """Making a plan checks each monitor against the table; `execute` then reads the rows."""
+    """`bind` checks each monitor against the table; `execute` then reads the rows."""
 
     def __init__(self, job: Job, request: Request, types_only: bool = False) -> None:
         self.job, self.request, self.types_only = job, request, types_only
@@ -51,18 +52,31 @@ class Plan:
         self.passes: dict[RowReader, list[Task]] = {}
         self._done: dict[object, Any] = {}
         self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
-        for task in self.tasks:
+        for task in self.tasks if request.at == "latest" else ():
             with self._guarding([task]):
-                if request.at == "latest":
-                    task.slot = self._slot(task.monitor, self._newest)
-                self._bind(task)
+                task.slot = self._slot(task.monitor, self._newest)
 
-    def add(self, monitor: Monitor, edges: Sequence[datetime]) -> Task:
-        """One of the plan's monitors again, for the windows between these edges."""
-        task = Task(monitor, monitor.measures(), Slot(edges[-1], Window(edges[0], edges[-1])), cuts=tuple(edges[1:-1]))
-        with self._guarding([task]):
-            self._bind(task)
-        return task
+    def bind(self, tasks: Sequence[Task] | None = None) -> Self:
+        for task in self.tasks if tasks is None else tasks:
+            if not task.problem:
+                with self._guarding([task]):
+                    self._bind(task)
+        return self
+
+    def spread(self, monitors: Sequence[Monitor], windows: Sequence[Window]) -> list[list[Task]]:
+        """For each monitor, the tasks that measure these consecutive windows: one, unless each has its own files."""
+        found: list[list[Task]] = [[] for _ in monitors]
+        for parts in ([window] for window in windows) if self.job.dated else [windows]:
+            whole = Slot(parts[-1].end, Window(parts[0].start, parts[-1].end))
+            for tasks, monitor in zip(found, monitors, strict=True):
+                tasks.append(Task(monitor, monitor.measures(), whole, windows=parts))
+            self.bind([tasks[-1] for tasks in found])
+            if self.job.dated:
+                self.execute()  # Else all the files would be in memory at once.
+        return found
+
+    def filing(self, task: Task) -> Filing:
+        return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor))
 
     def execute(self) -> None:
         for reader, tasks in self.passes.items():
@@ -90,7 +104,8 @@ class Plan:
                 table.column(task.monitor.timestamp, "time")
         monitor, window = task.monitor, task.slot.window
         span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
-        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, task.cuts))
+        cuts = tuple(part.start for part in task.windows[1:])
+        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts))
         if isinstance(reader.stamp_type, pl.Date) and (task.monitor.period or "").endswith("h"):
             message = f"the timestamp holds dates, which cannot be cut into windows of {task.monitor.period}"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")

@@ -14,7 +14,6 @@ from fieldhealth.results import NO_DATA, Reading
 from fieldhealth.scanning import learning, training
 from fieldhealth.scanning.job import Job, Request
 from fieldhealth.scanning.plan import Plan
-from fieldhealth.scanning.run import file_tasks, plan_lessons
 from fieldhealth.store import Ledger, Memory, Store, transaction
 from fieldhealth.thresholds import Auto, Band, Moving, replay
 from fieldhealth.windows import Window, moment_of
@@ -26,20 +25,21 @@ def train(job: Job, request: Request, store: Store, sensitivities: Sequence[floa
     """One row for each measure whose band moves, at each sensitivity."""
     request.progress(job.table, 0)
     plan = Plan(job, request)
-    plan.passes.clear()  # The newest window is measured with the others.
-    filed = file_tasks(plan)
-    lessons = {lesson.monitor.title: lesson for lesson in plan_lessons(plan, filed, store, afresh=True)}
+    lessons = {lesson.task.title: lesson for lesson in training.plan_lessons(plan, plan.tasks, store, afresh=True)}
     plan.execute()
     pasts = {}
     with transaction(store.path, write=not request.dry_run) as (connection, _):
         memory = Memory(Ledger(connection, job.table, datetime.now(UTC)))
         for lesson in lessons.values():
             training.absorb(memory, lesson, request.now)
-        for title, lesson in lessons.items():
-            monitor = lesson.monitor
-            groups = Groups(monitor.grouping, monitor.listed) if monitor.groups else lesson.groups
-            for measure in monitor.measures() if groups and not lesson.problem else ():
-                pasts[title, measure] = groups, learning.recall(memory, lesson.filing, monitor, measure, groups)
+        for task in plan.tasks:
+            for measure in task.measures:
+                assert isinstance(measure.threshold, Moving)
+                monitor, filing = task.monitor, plan.filing(task)
+                entries = memory.entries(filing.series, measure, filing.point, measure.threshold.depth + 1)
+                groups = Groups(monitor.grouping, monitor.listed) or memory.groups(monitor.grouping, entries)
+                if groups and entries:
+                    pasts[task.title, measure] = groups, learning.recall(memory, filing, monitor, measure, groups)
         if not request.dry_run:
             memory.save()
     for task in plan.tasks:
@@ -63,7 +63,7 @@ def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]
 def _replayed(table: str, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Row:
     assert isinstance(measure.threshold, Moving)
     values, rows = past.history.values, past.history.rows.astype(int)
-    lower, upper = past.edges(replay(measure.threshold, past.history))
+    lower, upper = past.edges(replay(measure.threshold, past.history), monitor, measure)
     judged, fired = ~np.isnan(values + lower), []
     for scan in np.flatnonzero(((values < lower) | (values > upper)).any(1)):
         entry, band = past.entries[scan], Band(lower[scan], upper[scan])

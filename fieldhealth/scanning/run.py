@@ -11,12 +11,11 @@ from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
 from fieldhealth.scanning import training
-from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes, identities
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan, Task
+from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.record import record
-from fieldhealth.scanning.training import Lesson
-from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
+from fieldhealth.store import Ledger, Memory, Store, transaction
 from fieldhealth.text import count
 from fieldhealth.windows import Moment
 
@@ -64,36 +63,15 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
     return Report(readings, [request.redact(note, False) for note in notes], request.fail_on)
 
 
-def file_tasks(plan: Plan) -> list[tuple[Task, Filing]]:
-    table = plan.job.table
-    return [(task, Filing(task.slot.at, task.slot.window, *identities(table, task.monitor))) for task in plan.tasks]
-
-
-def plan_lessons(plan: Plan, filed: Sequence[tuple[Task, Filing]], store: Store, afresh: bool = False) -> list[Lesson]:
-    """Add to the plan the older windows that its monitors lack."""
-    pupils = [
-        (task, filing)
-        for task, filing in filed
-        if (afresh or task.monitor.smart_training) and not task.problem and training.can_learn(plan, task)
-    ]
-    if not pupils:
-        return []
-    with transaction(store.path, write=False) as (connection, _):
-        memory = Memory(Ledger(connection, plan.job.table, plan.request.now))
-        lessons = [training.lesson(memory, *pupil, afresh) for pupil in pupils]
-    training.prepare(plan, lessons)
-    return lessons
-
-
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
     started = time.perf_counter()
     request.progress(job.table, 0)
-    plan = Plan(job, request)
-    filed = file_tasks(plan)
-    lessons = plan_lessons(plan, filed, store) if store else []
+    plan = Plan(job, request).bind()
+    filed = [(task, plan.filing(task)) for task in plan.tasks]
+    lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
     plan.execute()
     notes += (f"{job.table}: {note}" for note in plan.notes)
-    notes += (f"{job.table}: {it.monitor.title} was not fully trained: {it.problem}" for it in lessons if it.problem)
+    notes += (f"{job.table}: {it.task.title} was not fully trained: {it.problem}" for it in lessons if it.problem)
     if store is None:
         return [reading for found in judge(job.table, filed, None) for reading in found]
     # Judging is in the transaction too, so that two runs at once each see a whole history.

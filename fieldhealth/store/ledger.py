@@ -13,7 +13,7 @@ from typing import Any
 from fieldhealth.groups import Groups
 from fieldhealth.results import Reading
 from fieldhealth.store.database import insert_columns
-from fieldhealth.text import plain
+from fieldhealth.text import from_json, plain
 from fieldhealth.thresholds import Fixed
 from fieldhealth.windows import Window, point_of
 
@@ -68,6 +68,15 @@ class Ledger:
             self._group_ids[id(groups)] = groups, ids
         return self._group_ids[id(groups)][1]
 
+    def groups(self, columns: tuple[str, ...], ids: list[int]) -> Groups:
+        query = "SELECT id, identity, label FROM groups WHERE id IN (SELECT value FROM json_each(?))"
+        known = {number: (identity, label) for identity, (number, label) in self._new_groups.items()}
+        known |= {row[0]: row[1:] for row in self.connection.execute(query, [json.dumps(ids)])}
+        found = Groups(columns, [tuple(from_json(known[number][1] or "{}").values()) for number in ids])
+        found.identities = [known[number][0] for number in ids]
+        self._group_ids[id(found)] = found, ids
+        return found
+
     def _new_group(self, groups: Groups, index: int) -> int:
         if (identity := groups.identities[index]) not in self._new_groups:
             self._new_groups[identity] = next(self._free_group_ids), groups.json[index]
@@ -90,14 +99,14 @@ class Ledger:
         kept, ids, rows = self._make_room(found), self._free_ids("readings"), []
         for monitor_id, (filing, readings) in found.items():
             window = filing.window.to_dict().values() if filing.window else (None, None)
-            place = (filing.series, filing.slice, filing.clock, filing.point, filing.at.isoformat(), *window)
+            place = (filing.series, filing.clock, filing.point, filing.at.isoformat(), *window)
             for reading in () if monitor_id in kept else readings:
                 monitor, measure, broken = reading.monitor, reading.measure, int(bool(reading.problem))
                 about = (monitor.test, monitor.subject, measure.name, measure.threshold.mode)
                 number = next(ids)
                 rows.append((number, scan[0], monitor_id, broken, *place, *about, monitor.level, monitor.dimension))
                 self._put_results(number, reading)
-        self.connection.executemany(f"INSERT INTO readings VALUES ({', '.join('?' * 17)})", rows)
+        self.connection.executemany(f"INSERT INTO readings VALUES ({', '.join('?' * 16)})", rows)
 
     def _make_room(self, found: Mapping[int, tuple[Filing, Sequence[Reading]]]) -> set[int]:
         """Delete what a rerun replaces. An error replaces nothing that was measured: give those monitors."""

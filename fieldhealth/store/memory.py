@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldhealth.checks import Measure
+from fieldhealth.groups import WHOLE, Groups
 from fieldhealth.metrics import Rows
 from fieldhealth.store.ledger import Ledger
 from fieldhealth.thresholds import History, Values
@@ -57,6 +58,10 @@ class Memory:
         entries = [found[point] for point in sorted(found) if point <= until][-scans:]
         return entries[next((at for at, entry in enumerate(entries) if entry.samples), -1) :]
 
+    def groups(self, columns: tuple[str, ...], entries: list[Entry]) -> Groups:
+        """Those that had rows in any of the entries."""
+        return self.ledger.groups(columns, ids_in(entries).tolist()) if columns else WHOLE
+
     def history(self, series: str, measure: Measure, entries: list[Entry], ids: list[int], min_rows: int) -> History:
         values, rows = np.full((len(entries), len(ids) + 1), np.nan), np.zeros((len(entries), len(ids) + 1))
         samples = np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
@@ -69,7 +74,8 @@ class Memory:
         else:
             values[rows < min_rows] = np.nan
         faults, points = np.zeros(values.shape, bool), [entry.point for entry in entries]
-        query = "SELECT group_id, first_point, last_point FROM incidents WHERE feedback = 'confirmed' AND series = ?"
+        query = """SELECT group_id, first_point, max(last_point, coalesce(shifted_point, last_point))
+                   FROM incidents WHERE feedback = 'confirmed' AND series = ?"""
         spans = np.array(self.ledger.connection.execute(query, [series]).fetchall(), int).reshape(-1, 3)
         for column, (_, first, last) in zip(_positions(ids, spans[:, 0]), spans, strict=True):
             faults[np.searchsorted(points, first) : np.searchsorted(points, last, side="right"), column] = True
@@ -82,6 +88,10 @@ class Memory:
         found = self.ledger.connection.execute(query, [series, measure.name]).fetchall()
         positions = _positions(ids, np.array([group for group, _ in found], int))
         return [(at, value) for at, (_, value) in zip(positions.tolist(), found, strict=True) if at >= 0]
+
+
+def ids_in(entries: list[Entry]) -> Values:
+    return np.unique(np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)["group"])
 
 
 def _positions(ids: list[int], wanted: Values) -> Values:

@@ -1,14 +1,20 @@
 """What a scan needs to know about the scans before it."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from datetime import timedelta
 
-from fieldhealth.groups import Groups, Key
+from fieldhealth.checks import Measure
+from fieldhealth.groups import Groups
+from fieldhealth.metrics import Rows
+from fieldhealth.results import Result
 from fieldhealth.store.ledger import Filing, Ledger
-from fieldhealth.text import from_json
-from fieldhealth.windows import point_of
+from fieldhealth.store.memory import Memory, ids_in
+from fieldhealth.text import Number
+from fieldhealth.thresholds import Moving
+from fieldhealth.windows import TICK, point_of
 
 REMEMBERED_SCANS = 5  # A vanished group is reported for this many scans, or while it has an incident.
+REMEMBERED_BY_VOLUME = timedelta(32)
 
 _NEWEST = "SELECT point FROM readings WHERE {} AND NOT broken AND point <= ?1 ORDER BY point DESC LIMIT 1"
 _OWN = "series = ?2 AND monitor_id = (SELECT id FROM monitors WHERE table_name = ?3 AND name = ?4)"
@@ -32,27 +38,33 @@ def backfills(ledger: Ledger, filings: Mapping[str, Filing]) -> set[str]:
     return {name for name, filing in behind.items() if newest(name, filing) > filing.point}
 
 
-def vanished(ledger: Ledger, filings: Sequence[Filing], present: Groups) -> dict[str, Key]:
-    """The groups of a slice that are not present, but were lately or have an unresolved incident."""
-    missing = ledger.connection.execute(
-        """SELECT identity, label FROM groups WHERE id > 0 AND id IN (
-               SELECT group_id FROM results WHERE row_count > 0 AND reading_id IN (
-                   SELECT max(id) FROM readings
-                   WHERE clock = :clock AND slice = :slice AND point < :point AND NOT broken
-                   GROUP BY point ORDER BY point DESC LIMIT :scans)
-               UNION
-               SELECT group_id FROM incidents
-               WHERE status != 'resolved' AND table_name = :table AND first_point <= :point
-                   AND series IN (SELECT value FROM json_each(:series))
-               EXCEPT SELECT value FROM json_each(:present))""",
-        {
-            "clock": filings[0].clock,
-            "slice": filings[0].slice,
-            "point": filings[0].point,
-            "scans": REMEMBERED_SCANS,
-            "table": ledger.table,
-            "series": json.dumps([filing.series for filing in filings]),
-            "present": json.dumps(ledger.group_ids(present)),
-        },
+def vanished(memory: Memory, filing: Filing, measure: Measure, present: Groups) -> list[int]:
+    """The groups that are not present, but were lately or have an unresolved incident.
+
+    A learned volume looks farther back, for the group that comes once a week or month.
+    """
+    learned = measure.metric == Rows() and isinstance(measure.threshold, Moving) and measure.threshold.depth
+    entries = memory.entries(filing.series, measure, filing.point - 1, learned or REMEMBERED_SCANS)
+    since = filing.point - REMEMBERED_BY_VOLUME // TICK
+    entries = entries[-REMEMBERED_SCANS:] + [
+        entry for entry in entries[:-REMEMBERED_SCANS] if learned and entry.point >= since
+    ]
+    query = """SELECT group_id FROM incidents
+               WHERE status != 'resolved' AND table_name = ? AND first_point <= ? AND series = ? AND group_id > 0"""
+    ledger = memory.ledger
+    troubled = [number for (number,) in ledger.connection.execute(query, [ledger.table, filing.point, filing.series])]
+    return sorted({*ids_in(entries).tolist(), *troubled}.difference(ledger.group_ids(present)))
+
+
+def same_time_of_week(ledger: Ledger, filing: Filing, result: Result, group: int, since: int) -> Number | None:
+    """The latest value that is whole weeks after a point, give or take a clock change. It may be the result's."""
+    week, slack = timedelta(7) // TICK, timedelta(hours=1) // TICK
+    point = since + (filing.point - since + slack) // week * week
+    if point + slack >= filing.point:
+        return result.value
+    found = ledger.connection.execute(
+        """SELECT CAST(x.value AS REAL) FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
+           WHERE r.series = ? AND r.metric = ? AND r.point <= ? AND x.group_id = ? ORDER BY r.point DESC LIMIT 1""",
+        [filing.series, result.metric, point + slack, group],
     )
-    return {identity: tuple(from_json(label).values()) for identity, label in missing}
+    return next((value for (value,) in found), None)

@@ -28,14 +28,13 @@ CREATE TABLE groups (
 );
 INSERT INTO groups VALUES (0, '', '{}', NULL); -- The whole table.
 
--- One measure of one monitor in one scan. series, slice and clock are digests, so that no filter is stored.
+-- One measure of one monitor in one scan. series and clock are digests, so that no filter is stored.
 CREATE TABLE readings (
     id INTEGER PRIMARY KEY,
     scan_id INTEGER NOT NULL REFERENCES scans,
     monitor_id INTEGER NOT NULL REFERENCES monitors,
     broken INTEGER NOT NULL,
     series TEXT NOT NULL,
-    slice TEXT NOT NULL,
     clock TEXT NOT NULL,
     point INTEGER NOT NULL,
     at TEXT NOT NULL,
@@ -91,11 +90,11 @@ CREATE TABLE incidents (
     occurrences INTEGER NOT NULL,
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
-    last_point INTEGER NOT NULL,
+    last_point INTEGER NOT NULL, -- Of a failure.
+    shifted_point INTEGER, -- Of the last scan that passed without being back at the earlier level.
     metric TEXT NOT NULL, -- The one that failed first.
     normal_lower REAL, -- Its band before the fault, where bands move.
     normal_upper REAL,
-    level_shift INTEGER NOT NULL DEFAULT 0,
     feedback TEXT, -- false_alarm or confirmed
     opened_at TEXT NOT NULL,
     last_seen_at TEXT NOT NULL,

@@ -23,7 +23,8 @@ RESULTS = """
     CROSS JOIN groups AS g ON g.id = x.group_id"""
 INCIDENTS = """
     SELECT i.id, i.table_name AS "table", m.name AS monitor, g.label AS "group", i.status, i.level,
-           i.occurrences, i.level_shift, i.feedback, i.opened_at, i.last_seen_at, i.resolved_at, i.resolution, i.message
+           i.occurrences, i.shifted_point IS NOT NULL AS level_shift, i.feedback,
+           i.opened_at, i.last_seen_at, i.resolved_at, i.resolution, i.message
     FROM incidents AS i LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
 VIEWS = {"scans": SCANS, "results": f"SELECT *, value AS value_text FROM ({RESULTS})", "incidents": INCIDENTS}
 

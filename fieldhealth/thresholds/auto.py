@@ -21,6 +21,7 @@ class Auto(Moving):
     kind: Kind
     sensitivity: float
     depth: int
+    by_hour: bool = False  # Its windows are shorter than a day.
     mode = "auto"
     least = LEAST
 
@@ -29,7 +30,7 @@ class Auto(Moving):
         if scans <= LEAST:
             nothing = np.full((last, count), np.nan)
             return Bands(nothing, nothing, np.full((last, count), -1), np.zeros((last, count), bool))
-        seasons, step = Seasons(history.times), max(CELLS // scans, 500)
+        seasons, step = Seasons(history.times, self.by_hour), max(CELLS // scans, 500)
         blocks = (history.part(series=slice(start, start + step)) for start in range(0, count, step))
         return Bands(*map(np.hstack, zip(*(self._bands(block, seasons, last) for block in blocks), strict=True)))
 

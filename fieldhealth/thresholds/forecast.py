@@ -1,5 +1,8 @@
 """A blend of simple forecasters, each weighted by how well it has done lately."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from fieldhealth.thresholds.bands import Flags, Values
@@ -23,13 +26,15 @@ ERROR_RATE = 0.04
 
 _RATES = np.array([[rate] for rate, _ in FORECASTERS])
 _MOVES = (_RATES > 0) * 1.0
+_STATE = ("offsets", "levels", "errors", "weights")
 _EACH = np.arange(len(FORECASTERS))
 
 
 class Forecast:
     """Call `predict` and then `learn` for each scan in turn. Arrays have a column for each series."""
 
-    def __init__(self, seasons: Seasons, level: Values, error: Values) -> None:
+    def __init__(self, seasons: Seasons, level: Values, error: Values, least: float) -> None:
+        self.least = least
         scans, shape = len(seasons.days), (len(FORECASTERS), len(level))
         alike = np.stack([earlier(getattr(seasons, name), 5) for _, name in FORECASTERS], axis=2)
         twice = (alike[:, 1] >= 0) & (alike[:, 2] < 0)  # With only two to go by, it is enough that both agree.
@@ -46,7 +51,7 @@ class Forecast:
     def predict(self, scan: int) -> tuple[Values, Values]:
         """The blend, and the variance of the forecasters around it."""
         offsets = self.offsets.reshape(-1, self.offsets.shape[2]).take(self.alike[scan], axis=0)
-        self.each = self.levels + _median_of_five(offsets) * self.paces[scan]
+        self.each = np.maximum(self.levels + _median_of_five(offsets) * self.paces[scan], self.least)
         centre = np.add.reduce(self.weights * self.each)
         return centre, np.add.reduce(self.weights * np.square(self.each - centre))
 
@@ -64,15 +69,20 @@ class Forecast:
         weights = inverse * inverse * inverse
         self.weights = np.where(reweigh, weights / np.add.reduce(weights), self.weights)
 
-    def shift(self, series: Values, by: Values) -> None:
-        """Those without a level of their own find the new one as their seasons come round."""
-        self.levels[:, series] += by * _MOVES
-        self.each[:, series] += by * _MOVES
-
     def follow(self, series: Values, centre: Values, by: Values, unit: Values) -> None:
-        """Those that are left behind by a lasting change lose their weight at once."""
-        self.shift(series, by)
-        self.errors[:, series] = np.maximum(self.errors[:, series], np.abs(centre + by - self.each[:, series]) / unit)
+        """Those without a level of their own lose their weight, until their seasons have come round."""
+        self.levels[:, series] += by * _MOVES
+        left_behind = np.abs(centre + by - self.each[:, series] - by * _MOVES) / unit
+        self.errors[:, series] = np.maximum(self.errors[:, series], left_behind)
+
+    def twin(self) -> Self:
+        twin = copy(self)
+        vars(twin).update({name: np.zeros(getattr(self, name).shape) for name in _STATE})
+        return twin
+
+    def take(self, other: Self, series: Values) -> None:
+        for name in _STATE if len(series) else ():
+            getattr(self, name)[..., series] = getattr(other, name)[..., series]
 
 
 def _median_of_five(values: Values) -> Values:

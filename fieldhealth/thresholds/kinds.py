@@ -25,25 +25,36 @@ class Kind:
     skew: float = 0  # How much farther a noisy series reaches away from zero than towards it.
     sampled: bool = True  # It is noisier when there are fewer rows.
     whole: bool = False
+    step: float = 0  # A miss this small is worth learning from, however narrow the band.
 
 
-RATE = Kind(
-    share=0.01,
-    chance=lambda rows: 0.4 / np.cbrt(rows),
-    scale=lambda percent: np.arcsin(np.sqrt(percent / 100)),
-    unscale=lambda angle: 100 * np.sin(np.clip(angle, 0, np.pi / 2)) ** 2,
-    sides=(1.8, 1),  # Fewer bad rows are seldom bad news.
-)
-COUNT = Kind(
-    share=0.02,
-    chance=lambda rows: np.full_like(rows, 0.6),
-    scale=np.sqrt,
-    unscale=lambda root: np.maximum(root, 0) ** 2,
-    sides=(1.25, 1.25),
-    sampled=False,
-    whole=True,
-)
-MEAN = Kind(share=0.03, skew=3)
-EXTREME = replace(MEAN, share=0.5, skew=5)
-MEAN_LENGTH = replace(MEAN, unscale=lambda length: np.maximum(length, 0))
-LENGTH = replace(MEAN_LENGTH, share=0.002, whole=True)  # A code that grows by one character has changed.
+def _few_rows(rows: Values) -> Values:
+    return np.asarray(0.4 / np.cbrt(rows))
+
+
+def _counting(rows: Values) -> Values:
+    return np.full_like(rows, 0.6)
+
+
+def _to_angle(percent: Values) -> Values:
+    return np.asarray(np.arcsin(np.sqrt(percent / 100)))
+
+
+def _to_percent(angle: Values) -> Values:
+    return np.asarray(100 * np.sin(np.clip(angle, 0, np.pi / 2)) ** 2)
+
+
+def _not_negative(values: Values) -> Values:
+    return np.asarray(np.maximum(values, 0))
+
+
+def _squared(root: Values) -> Values:
+    return _not_negative(root) ** 2
+
+
+RATE = Kind(0.01, _few_rows, _to_angle, _to_percent, sides=(1.8, 1))  # Fewer bad rows are seldom bad news.
+COUNT = Kind(0.02, _counting, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
+MEAN = Kind(0.03, skew=3)
+EXTREME = Kind(0.5, skew=5)
+MEAN_LENGTH = Kind(0.03, scale=np.positive, unscale=_not_negative, skew=3)
+LENGTH = replace(MEAN_LENGTH, share=0.002, whole=True, step=1.5)  # A code that grows by one character has changed.

@@ -6,18 +6,18 @@ import numpy as np
 
 from fieldhealth.thresholds.bands import Values
 
-NIGHT_HOURS = 18  # After a longer pause, a scan counts as that of its day, whatever its hour.
+NIGHT_HOURS = 18  # After a longer pause, a scan counts as that of its day, unless its window is some hours.
 
 
 class Seasons:
     """Each season gives every scan a number, which scans at the same place share."""
 
-    def __init__(self, times: Values) -> None:
+    def __init__(self, times: Values, by_hour: bool) -> None:
         self.days = times.astype("datetime64[D]")
         hours = (times - self.days) / np.timedelta64(1, "h")
         pauses = np.diff(times, prepend=times[:1] - np.timedelta64(1, "D")) / np.timedelta64(1, "h")
         self.pauses = np.maximum(pauses, 1 / 60)
-        self.hour = np.where(pauses > NIGHT_HOURS, 0, np.rint(hours)).astype(int)
+        self.hour = np.where((pauses > NIGHT_HOURS) & (not by_hour), 0, np.rint(hours)).astype(int)
         self.weekend = ~np.is_busday(self.days)
         self.none = np.arange(len(times))
         self.any = np.zeros(len(times), int)

@@ -33,7 +33,7 @@ class Widths:
         self.news = np.where(before < 0, 0, NEWS * np.nan_to_num(np.abs(values - values[before[:, 0]]), nan=np.inf))
         self.spread = spread / self.units[known.argmax(0), np.arange(len(spread))]
         self.tails, self.waiting, self.own = np.zeros((3, 2, len(spread)))
-        self.full: Values = self.own
+        self.full, self.kept = np.zeros((2, len(spread))), np.zeros((3, len(spread)))
 
     def predict(self, scan: int, centre: Values, doubt: Values, seen: Values) -> Values:
         unit, size, stretch = self.units[scan], np.abs(centre), self.sides
@@ -46,14 +46,21 @@ class Widths:
         self.own, self.full = np.sqrt(own) * stretch, full * stretch
         return np.asarray(self.full)
 
-    def learn(self, scan: int, miss: Values, present: Flags, passed: Flags, pace: Values) -> None:
-        """What a run of failures teaches waits until it is over, so that the band holds still meanwhile."""
-        unit, near = self.units[scan], present & (miss < GROSS * self.full)
-        waiting = np.maximum(self.waiting, near * np.minimum(np.minimum(miss, self.news[scan]), self.own) / unit)
+    def learn(self, scan: int, miss: Values, passed: Flags, failed: Flags, run: Values, pace: Values) -> None:
+        """What a failure teaches waits for the next scan, and is dropped if that fails too."""
+        unit, step = self.units[scan], self.kind.step
+        capped = np.minimum(miss, self.own + step) / unit
+        near = (passed | failed) & (miss < GROSS * self.full + step)
+        waiting = np.maximum(self.waiting, near * np.minimum(capped, self.news[scan] / unit))
         self.tails += passed * (TAIL_RISE * np.maximum(waiting - self.tails, 0) - TAIL_FADE * self.tails)
-        self.spread += passed * np.maximum(SPREAD_RATE, pace) * (np.abs(miss[0]) / unit - self.spread)
-        self.waiting = waiting * ~passed
+        self.spread += passed * np.maximum(SPREAD_RATE, pace) * (np.maximum(capped[0], capped[1]) - self.spread)
+        self.waiting = waiting * ~(passed | (failed & (run > 0)))
 
     def follow(self, scan: int, series: Values, scatter: Values) -> None:
         self.spread[series] = np.maximum(self.spread[series], scatter / self.units[scan, series])
-        self.waiting[:, series] = 0
+
+    def keep(self, series: Values) -> None:
+        self.kept[0, series], self.kept[1:, series] = self.spread[series], self.tails[:, series]
+
+    def restore(self, series: Values) -> None:
+        self.spread[series], self.tails[:, series] = self.kept[0, series], self.kept[1:, series]

@@ -90,7 +90,7 @@ def test_training_is_one_pass_and_is_not_repeated(table, monkeypatch):
     passes, measure = [], plan.measure
     monkeypatch.setattr(plan, "measure", lambda reader, *rest: passes.append(reader.window) or measure(reader, *rest))
     table.fill(**orders()).define(*EVERY_TEST, AVERAGE | {"group_by": "g"}, **DAILY)
-    for at, lengths in (("2026-04-01", [1, 192]), ("2026-04-02", [1]), ("2026-04-06", [1, 3])):
+    for at, lengths in (("2026-04-01", [1, 192]), ("2026-04-02", [1]), ("2026-04-06", [1, 4])):
         passes.clear()
         table.run(at)
         assert [(window.end - window.start).days for window in passes] == lengths
@@ -249,6 +249,58 @@ def test_a_pass_on_another_day_of_the_week_or_further_up_a_trend_is_a_recovery(t
         assert statuses(table, 39, 41) == "fp"
         assert table.store.incidents() == []
         table.store.path.unlink()
+
+
+def test_a_doubled_weekend_is_no_return_to_the_old_weekday(table):
+    week = [100] * 5 + [50] * 2
+    counted(table, week * 6 + [2 * size for size in week] * 7 + week * 2)
+    assert statuses(table, 42, 56) == "fffff" + "p" * 9
+    assert [incident["level_shift"] for incident in table.store.incidents()] == [True]
+    assert statuses(table, 90, 97) == "pfffffp"
+    assert table.store.incidents() == []
+
+
+def test_confirming_takes_back_a_change_that_was_followed(table):
+    daily(table, STEADY + [300] * 14)
+    assert statuses(table, 20, 33) == "fffff" + "p" * 8
+    table.store.feedback(1, "confirmed")
+    assert statuses(table, 33, 34) == "f"
+
+
+def test_the_first_run_misses_a_group_that_training_knew_though_it_comes_once_a_week(table):
+    rows = [(day(n), group) for n in range(43) for group in "ab" * 30 if group == "a" or (n % 7 == 0 and n < 42)]
+    table.define(VOLUME, group_by="g", **DAILY).fill(ts=[row[0] for row in rows], g=[row[1] for row in rows])
+    assert [(result.status, result.value) for result in table.run(day(43))] == [("passed", 30), ("failed", 0)]
+
+
+def test_train_keeps_what_a_pruned_source_no_longer_holds(table):
+    counted(table, [50] * 20)
+    fh.Project.load().train(at=day(20))
+    counted(table, [0] * 17 + [3, 50, 50])
+    [row] = fh.Project.load().train(at=day(20))
+    assert (row["windows"], row["fired"]) == (20, [])
+
+
+def test_empty_windows_between_two_runs_are_history(table):
+    counted(table, [50] * 20 + [0] * 6).run(day(20))
+    apart = bands(table.run(day(26)))
+    table.store.path.unlink()
+    assert apart == bands(table.run(day(26)))
+
+
+def test_a_lookback_of_hours_is_compared_with_its_own_hour_and_train_shows_its_runs(table):
+    hours = [datetime(2026, 1, 5) + timedelta(hours=n) for n in range(24 * 14) for _ in range(50 if n % 24 > 7 else 5)]
+    table.fill(ts=hours).define(VOLUME, timestamp="ts", schedule="external", lookback="1h")
+    assert {table.run(f"{day(number)}T10:00").status for number in range(9, 14)} == {"passed"}
+    assert fh.Project.load().train(at=day(14))[0]["windows"] > 200
+
+
+@pytest.mark.parametrize("at", ["2026-03-29T03:00", "2026-10-25T03:00"])
+def test_a_clock_change_is_no_change_of_volume(table, at):
+    end = datetime.fromisoformat(at) + timedelta(1)
+    table.fill(ts=pl.datetime_range(end - timedelta(20), end, "1m", time_zone="UTC", eager=True))
+    [result] = table.define(VOLUME, timestamp="ts", schedule={"every": "3h"}, timezone="Europe/Berlin").run(at)
+    assert result.value != 180 and result.status == "passed"
 
 
 def test_a_false_alarm_is_resolved_and_makes_its_value_normal_and_no_other(table, cli):

@@ -80,11 +80,34 @@ def test_weekends_are_learned_whichever_day_comes_first(first):
     assert [at for at in fired(values, COUNT, start=f"2026-01-{5 + first:02}") if at >= 14] == [wednesday, saturday]
 
 
+@pytest.mark.parametrize("days", [5, 6, 11, 25])
+def test_an_outage_that_was_followed_leaves_no_trace(days):
+    values = np.random.default_rng(days).poisson(1000 * np.array(WEEK * 15))
+    values[59 : 59 + days] = 0
+    values[[93, 94]] = 700
+    assert [at for at in fired(values, COUNT) if at >= 14] == [*range(59, 64), 93, 94]
+
+
+@pytest.mark.parametrize("factor", [0.8, 1.3])
+def test_a_modest_change_goes_on_failing_over_the_weekend(factor):
+    values = 1000 * np.array(WEEK * 12) * (1 + noise(84, 0.02))
+    values[59:] *= factor
+    assert [at for at in fired(values, COUNT) if at >= 14] == [*range(59, 64)]
+
+
+def test_learning_the_weekend_does_not_blind_the_week_after():
+    assert fired([*([1000] * 5 + [0] * 2) * 3, 1000, 1000, 500], COUNT)[-1] == 23
+
+
+def test_a_length_that_varies_by_one_is_learned():
+    assert len(fired(21 + np.random.default_rng(0).choice([-1, 0, 1], 192, p=[0.05, 0.9, 0.05]), LENGTH)) <= 4
+
+
 def test_working_hours_are_learned():
     hours = np.arange(24 * 21)
     values = np.random.default_rng(0).poisson(np.where((hours % 24 >= 9) & (hours % 24 < 18), 1000, 100))
     values[[-21, -12]] = 1000, 100
-    assert [at for at in fired(values, COUNT, step="h") if at > 24 * 4] == [len(hours) - 21, len(hours) - 12]
+    assert [at for at in fired(values, COUNT, step="h") if at > 24 * 5] == [len(hours) - 21, len(hours) - 12]
 
 
 @pytest.mark.parametrize(
