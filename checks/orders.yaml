@@ -4,6 +4,7 @@ tables:
     source: data/orders.parquet
     timestamp: created_at
     schedule: daily
+    key: order_id
     monitors:
       - {test: unique, column: order_id, level: critical}
       - {test: uuid, column: payment_id}

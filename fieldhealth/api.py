@@ -19,10 +19,12 @@ from fieldhealth.errors import ConfigError, DataFailed, FieldhealthError, Proble
 from fieldhealth.project import Project
 from fieldhealth.report import Report
 from fieldhealth.results import Result
-from fieldhealth.scanning import scan
+from fieldhealth.scanning import scan, split
+from fieldhealth.scheduler import Scheduler
+from fieldhealth.schedules import Schedule
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
-from fieldhealth.windows import Schedule, Window
+from fieldhealth.windows import Window
 
 __all__ = [
     "Average",
@@ -42,6 +44,7 @@ __all__ = [
     "Result",
     "ScanError",
     "Schedule",
+    "Scheduler",
     "Source",
     "SourceError",
     "Sql",
@@ -53,4 +56,5 @@ __all__ = [
     "Volume",
     "Window",
     "scan",
+    "split",
 ]

@@ -72,14 +72,17 @@ def orders(today: date) -> pl.DataFrame:
         region=pick("africa", "americas", "asia", "europe", "oceania"),
         city=pick("Accra", "Bogotá", "Hanoi", "Kraków", "Wellington", "京都"),
         status=pick("new", "paid", "shipped", "returned"),
+        app_version=pick("3.0", "3.1", "3.1", "3.2"),
         amount=pl.Series(rng.lognormal(3.6, 0.6, size).round(2)),
         quantity=pl.Series(rng.integers(1, 9, size)),
     )
     return healthy.with_columns(
         # A one-day slip that mends itself.
         spoil("sku", (days_ago == 5) & sometimes(0.02), pl.col("sku").str.to_lowercase()),
-        # For three days now, one region's sign-up form has lost addresses.
-        spoil("email", (days_ago <= 3) & (region == "europe") & sometimes(0.2), None),
+        # For three days now, one version of the app has lost addresses in one region.
+        spoil(
+            "email", (days_ago <= 3) & (region == "europe") & (pl.col("app_version") == "3.2") & sometimes(0.8), None
+        ),
         # Yesterday: a load ran twice, one region sent cents, and a status changed its spelling.
         spoil("order_id", row >= size - 25, pl.col("order_id") - 25),
         spoil("amount", (days_ago == 1) & (region == "asia"), amount * 100),

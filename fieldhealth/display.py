@@ -32,22 +32,28 @@ def sections(readings: Iterable[Reading]) -> dict[str, list[Line]]:
     """The lines under each heading, which is a table and a window."""
     headed: dict[str, list[Reading]] = {}
     for reading in readings:
-        heading = f"{reading.table}, {window_text(reading.window)}" if reading.window else reading.table
-        headed.setdefault(heading, []).append(reading)
-    found = {heading: sorted(_section(members), key=_urgency) for heading, members in headed.items()}
+        headed.setdefault(heading(reading), []).append(reading)
+    found = {title: sorted(_section(members), key=_urgency) for title, members in headed.items()}
     return dict(sorted(found.items(), key=lambda section: _urgency(section[1][0])))
 
 
+def heading(reading: Reading) -> str:
+    return f"{reading.table}, {window_text(reading.window)}" if reading.window else reading.table
+
+
 def summary(readings: Sequence[Reading]) -> str:
+    if not readings:
+        return "Nothing was due."
     totals = np.bincount(np.concatenate([reading.status for reading in readings]))
     return ", ".join(f"{total:,} {name}" for name, total in zip(STATUSES, totals, strict=False) if total)
 
 
-def group_text(group: dict[str, Any] | None) -> str:
-    def shown(value: Any) -> str:
-        return "null" if value is None else f'"{value}"' if value in ("", "null") else plain(value)
+def value_text(value: Any) -> str:
+    return "null" if value is None else f'"{value}"' if value in ("", "null") else plain(value)
 
-    return ", ".join(f"{column}={shown(value)}" for column, value in (group or {}).items())
+
+def group_text(group: dict[str, Any] | None) -> str:
+    return ", ".join(f"{column}={value_text(value)}" for column, value in (group or {}).items())
 
 
 def window_text(window: Window) -> str:
@@ -115,7 +121,7 @@ def terminal(readings: Sequence[Reading]) -> "RenderableType":
     from rich.text import Text
 
     parts: list[RenderableType] = []
-    for heading, lines in sections(readings).items():
+    for title, lines in sections(readings).items():
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
         table.add_column(no_wrap=True)
         table.add_column(max_width=30, overflow="fold")
@@ -123,15 +129,15 @@ def terminal(readings: Sequence[Reading]) -> "RenderableType":
         for line in lines:
             status = Text(line.status, COLOURS[line.status])
             table.add_row(status, Text(printable(line.monitor)), Text(printable(line.message)))
-        parts += [Text(printable(heading), "bold"), table, Text()]
+        parts += [Text(printable(title), "bold"), table, Text()]
     return Group(*parts, Text(summary(readings), "bold"))
 
 
 def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:
     left = 'style="text-align:left"'
     rows = []
-    for heading, lines in sections(readings).items():
-        rows.append(f'<tr><th colspan="3" {left}>{escape(heading)}</th></tr>')
+    for title, lines in sections(readings).items():
+        rows.append(f'<tr><th colspan="3" {left}>{escape(title)}</th></tr>')
         for line in lines:
             status = f'<b style="color:{_WEB_COLOURS.get(line.status, "inherit")}">{line.status}</b>'
             cells = (status, f"<code>{escape(line.monitor)}</code>", escape(line.message))

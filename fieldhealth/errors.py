@@ -32,9 +32,11 @@ class Code(StrEnum):
     UNREADABLE = "FH-SRC-003"
     RAGGED = "FH-SRC-004"
     CHANGED = "FH-SRC-005"
+    STOPPED = "FH-SRC-006"
     SQL = "FH-SQL-001"
     STORE = "FH-STO-001"
     STORE_FORMAT = "FH-STO-002"
+    CHANNEL = "FH-ALR-001"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Problem:
     def redacted(self, redact: "Redact") -> "Problem":
         # DuckDB quotes single words of a statement.
         return replace(self, message=redact(self.message, False), hint=redact(self.hint, self.code == Code.SQL))
+
+    @property
+    def brief(self) -> str:
+        """What may be stored and sent."""
+        return f"{self.code} {self.message}"
 
     def __str__(self) -> str:
         text = f"{self.code} {self.message}. {self.hint}".rstrip()

@@ -1,7 +1,7 @@
 """The closed set of things that an engine computes. They are values, so equal ones are computed once."""
 
 from dataclasses import dataclass
-from typing import Literal, assert_never
+from typing import Any, Literal, assert_never
 
 from fieldhealth.patterns import Match
 
@@ -39,6 +39,16 @@ class Mismatch:
 
 
 RowRule = IsNull | Duplicate | Mismatch
+
+
+@dataclass(frozen=True)
+class Outside:
+    """A value, or its length, below the least or above the greatest that is allowed. It is never counted."""
+
+    column: str
+    length: bool
+    end: Literal["min", "max"]
+    edge: Any
 
 
 @dataclass(frozen=True)
@@ -97,13 +107,15 @@ class MeanLength:
 Metric = Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
 
 
-def inputs(metric: Metric | RowRule) -> list[tuple[str, Need]]:
+def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
     """The columns that a metric reads, and what each must hold."""
     match metric:
         case Rows():
             return []
         case Failing(rule):
             return inputs(rule)
+        case Outside(column, length):
+            return [(column, "text" if length else "number")]
         case Duplicate(columns):
             return [(column, "key") for column in columns]
         case Distinct(column):

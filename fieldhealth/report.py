@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth import display
+from fieldhealth import ci, display
 from fieldhealth.checks import Level, rank
-from fieldhealth.errors import DataFailed, ScanError
-from fieldhealth.results import FIELDS, PER_GROUP, STATUSES, Reading, Result, Status
+from fieldhealth.errors import DataFailed, Problem, ScanError
+from fieldhealth.results import FIELDS, NO_DATA, PER_GROUP, STATUSES, Reading, Result, Status
 from fieldhealth.text import plain, printable, to_json
 
 _TIME = pl.Datetime("us", "UTC")
@@ -35,6 +35,7 @@ class Report:
 
     def __init__(self, readings: Sequence[Reading], notes: Sequence[str] = (), fail_on: Level = "info") -> None:
         self.readings, self.notes, self.fail_on = list(readings), list(notes), fail_on
+        self.problems: list[Problem] = []  # What could not run besides monitors, such as a channel.
 
     @cached_property
     def results(self) -> list[Result]:
@@ -43,16 +44,16 @@ class Report:
     @property
     def status(self) -> Status:
         """`error` or `failed` if anything was, at any level; else `passed` if anything was."""
-        if self._broken:
+        if self._broken or self.problems:
             return "error"
         if self._failing("info"):
             return "failed"
-        return STATUSES[max(int(reading.status.max()) for reading in self.readings)]
+        return STATUSES[max((int(reading.status.max()) for reading in self.readings), default=NO_DATA)]
 
     @property
     def exit_code(self) -> int:
         """0 if healthy or learning, 1 if the data failed, 2 if something could not run."""
-        return 2 if self._broken else 1 if self._failing(self.fail_on) else 0
+        return 2 if self._broken or self.problems else 1 if self._failing(self.fail_on) else 0
 
     @property
     def ok(self) -> bool:
@@ -60,6 +61,8 @@ class Report:
 
     def raise_for_failures(self, fail_on: Level | None = None) -> None:
         """Raise `ScanError` if a monitor could not run, else `DataFailed` for a failure at `fail_on` or above."""
+        if self.problems:
+            raise ScanError("\n".join(map(str, self.problems)))
         for error, readings in ((ScanError, self._broken), (DataFailed, self._failing(fail_on or self.fail_on))):
             if readings:
                 lines = (
@@ -80,7 +83,11 @@ class Report:
             for name in ("value", "lower", "upper"):
                 columns[name] = [None if number is None else float(number) for number in columns[name]]
             frames.append(pl.select(_series(name, values) for name, values in columns.items()))
-        return pl.concat(frames)
+        return (
+            pl.concat(frames)
+            if frames
+            else pl.DataFrame(schema={name: _TYPES.get(name, pl.String) for name in (*FIELDS, "value_text")})
+        )
 
     def to_json(self) -> str:
         """What `fieldhealth run --format json` prints."""
@@ -97,6 +104,14 @@ class Report:
             ]  # fmt: skip
             lines += map(_JSON_LINE.format, *cells)
         return f'{{"status": "{self.status}", "notes": {to_json(self.notes)}, "results": [{",".join(lines)}]}}'
+
+    def to_junit(self) -> str:
+        """XML for a CI server: a test case for each result."""
+        return ci.junit(self.readings, self.fail_on)
+
+    def to_markdown(self) -> str:
+        """For a job's summary or a pull request."""
+        return ci.markdown(self.readings, self.notes)
 
     @property
     def _broken(self) -> list[Reading]:
@@ -118,6 +133,7 @@ class Report:
         text = io.StringIO()
         Console(file=text, color_system=None, force_jupyter=False).print(display.terminal(self.readings))
         lines = [*text.getvalue().splitlines(), *(f"note: {printable(note)}" for note in self.notes)]
+        lines += (printable(str(problem)) for problem in self.problems)
         return "\n".join(line.rstrip() for line in lines)
 
     def _repr_html_(self) -> str:

@@ -45,6 +45,9 @@ class Result:
     incident: int | None
     message: str
 
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in FIELDS} | {"window": self.window and self.window.to_dict()}
+
 
 FIELDS = [item.name for item in fields(Result)]
 
@@ -98,6 +101,7 @@ class Reading:
     course: Course | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
+    empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
 
     def hold(self, band: Band) -> None:
@@ -142,10 +146,10 @@ class Reading:
     @cached_property
     def occasion(self) -> str:
         """What an auto band knows about the window."""
-        period = self.monitor.period or ""
-        if self.measure.threshold.mode != "auto" or not self.window or not period.endswith(("d", "h")):
+        hours = self.monitor.hours if self.monitor.period else None
+        if self.measure.threshold.mode != "auto" or not self.window or not hours or hours > 24:
             return ""
-        hour = f" at {self.window.start:%H:%M}" if period.endswith("h") else ""
+        hour = f" at {self.window.start:%H:%M}" if hours < 24 else ""
         return f" on a {WEEKDAYS[self.window.start.weekday()].title()}{hour}"
 
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:

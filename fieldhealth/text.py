@@ -29,14 +29,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def figure(number: Number, apart_from: Iterable[Number | None] = (), digits: int = 4) -> str:
+def figure(number: Number, apart_from: Iterable[Number | None] = (), digits: int = 4, decimals: int = 2) -> str:
     """A number for reading. A float is rounded, but never onto or past one of `apart_from`."""
     if not isinstance(number, float):
         return f"{number:,f}" if isinstance(number, Decimal) else f"{number:,}"
     if not math.isfinite(number):
         return str(number)
     if 1 <= abs(number) < 1e15:
-        digits = max(digits, len(str(int(abs(number)))) + 2)
+        digits = max(digits, len(str(int(abs(number)))) + decimals)
     shown = float(f"{number:.{digits}g}")
     for edge in [float(edge) for edge in apart_from if edge is not None]:
         while digits < 17 and (shown < edge, shown > edge) != (number < edge, number > edge):

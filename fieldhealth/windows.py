@@ -1,25 +1,23 @@
-"""Time: durations, schedules, and the half-open windows that they cut."""
+"""Time: durations, and the half-open windows that a period cuts."""
 
 import re
 from bisect import bisect_right
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from fieldhealth import cron
 from fieldhealth.errors import Code, ConfigError, suggest
-from fieldhealth.models import Model
 from fieldhealth.text import quoted
 
-Period = Literal["1h", "3h", "6h", "12h", "1d", "1w", "1mo"]
 Moment = datetime | date | str
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
-NAMED_PERIODS: dict[str, Period] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
 HOURS = {"1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24, "1w": 168, "1mo": 730.5}  # Of a usual window.
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
@@ -44,33 +42,19 @@ def split_duration(text: str) -> tuple[int, str]:
     return int(found[1]), found[2]
 
 
+def as_duration(value: str | timedelta) -> str:
+    return "{}{}".format(
+        *split_duration(f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else str(value))
+    )
+
+
 ZoneName = Annotated[str, AfterValidator(_zone), BeforeValidator(lambda zone: getattr(zone, "key", zone))]
 Duration = Annotated[
     str,
-    AfterValidator(lambda text: "{}{}".format(*split_duration(text))),
     BeforeValidator(
-        lambda value: f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value,
-        json_schema_input_type=Annotated[str, Field(pattern="^[0-9]+ ?(mo|[smhdw])$")] | Literal[0],
+        as_duration, json_schema_input_type=Annotated[str, Field(pattern="^[0-9]+ ?(mo|[smhdw])$")] | Literal[0]
     ),
 ]
-
-
-class Schedule(Model):
-    """A calendar period. `at` and `on` say when a scan is due; they do not move the window."""
-
-    every: Period = Field(description="The length of a window.")
-    at: str | None = Field(default=None, description="The time of day at which a scan is due, such as 06:00.")
-    on: int | str | None = Field(default=None, description="A weekday for 1w; a day of the month or last for 1mo.")
-
-    @model_validator(mode="after")
-    def _possible(self) -> Self:
-        if self.at is not None and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", self.at):
-            raise ConfigError.of(Code.VALUE, f"{quoted(self.at)} is no time of day", "Write 06:00.", ("at",))
-        days = {"1w": [*WEEKDAYS, *(day[:3] for day in WEEKDAYS)], "1mo": [*map(str, range(1, 32)), "last"]}
-        if self.on is not None and str(self.on).lower() not in days.get(self.every, ()):
-            hint = "Give a weekday's name with every: 1w, and 1 to 31 or last with every: 1mo."
-            raise ConfigError.of(Code.VALUE, f"on: {self.on} does not fit every: {self.every}", hint, ("on",))
-        return self
 
 
 @dataclass(frozen=True)
@@ -123,16 +107,28 @@ def parse_moment(value: Any, zone: ZoneInfo) -> datetime:
     raise ConfigError.of(Code.VALUE, f"{quoted(value)} is no date or time", hint)
 
 
+def seconds(duration: str) -> int:
+    """A month counts as 31 days."""
+    number, unit = split_duration(duration)
+    return number * _SECONDS[unit]
+
+
 def before(moment: datetime, duration: str, zone: ZoneInfo) -> datetime:
+    return after(moment, duration, zone, -1)
+
+
+def after(moment: datetime, duration: str, zone: ZoneInfo, times: int = 1) -> datetime:
     """Days, weeks and months go by the calendar; shorter units by the clock."""
     number, unit = split_duration(duration)
     if unit in ("s", "m", "h"):
-        return pin(moment - timedelta(seconds=number * _SECONDS[unit]), zone)
-    return pin(_shift(pin(moment, zone).replace(tzinfo=None), -number, unit), zone)
+        return pin(moment + timedelta(seconds=times * seconds(duration)), zone)
+    return pin(_shift(pin(moment, zone).replace(tzinfo=None), times * number, unit), zone)
 
 
-def window_of(moment: datetime, period: Period, zone: ZoneInfo) -> Window:
-    """The calendar period that holds `moment`."""
+def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
+    """The window that holds `moment`. A period is one of `HOURS`, or a parsed cron expression."""
+    if period not in HOURS:
+        return Window(*(pin(fire, zone) for fire in cron.around(moment, period, zone)))
     number, unit = split_duration(period)
     local = moment.astimezone(zone)
     day = local.date() - timedelta({"w": local.weekday(), "mo": local.day - 1}.get(unit, 0))
@@ -146,8 +142,8 @@ def window_of(moment: datetime, period: Period, zone: ZoneInfo) -> Window:
     return Window(ordered[after - 1], ordered[after])
 
 
-def last_whole(moment: datetime, period: Period, zone: ZoneInfo) -> Window:
-    """The last calendar period that had ended by `moment`."""
+def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
+    """The last window that had ended by `moment`."""
     return window_of(window_of(moment, period, zone).start - TICK, period, zone)
 
 

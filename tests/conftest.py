@@ -1,5 +1,8 @@
 import json
 import textwrap
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import polars as pl
@@ -70,9 +73,12 @@ def _write():
 class OneTable:
     """A project with the table t, whose monitors and data a test changes between runs."""
 
+    def __init__(self):
+        self.top = {}  # The project's other keys.
+
     def define(self, *monitors, **table):
         settings = {"source": "t.parquet", **table, "monitors": list(monitors)}
-        write("fieldhealth.yaml", json.dumps({"tables": {"t": settings}}))
+        write("fieldhealth.yaml", json.dumps(self.top | {"tables": {"t": settings}}))
         return self
 
     def fill(self, **columns):
@@ -103,3 +109,61 @@ def cli():
         return done
 
     return invoke
+
+
+class Hook(ThreadingHTTPServer):
+    """A real HTTP server on loopback. `taken` has the path, headers and body of each post that it accepted."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.taken, self.refused, self.answer = [], [], lambda path, body: 200
+
+    def events(self, path=None):
+        """The types and incident ids of each message since the last call."""
+        found = [body for where, _, body in self.taken if path in (None, where)]
+        self.taken = [post for post in self.taken if path not in (None, post[0])]
+        return [[(event["type"], event["incident"]["id"]) for event in body["events"]] for body in found]
+
+    def handle_error(self, request, address):
+        pass  # Some tests kill their clients.
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status = self.server.answer(self.path, body)
+        (self.server.taken if status == 200 else self.server.refused).append((self.path, self.headers, body))
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.send_header("Content-Length", "2")
+        self.end_headers()
+        self.wfile.write(b"ok")
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hook(table, monkeypatch):
+    """It is the default channel of `table`."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Hook() as server:
+        table.top["channels"] = {"team": {"webhook": f"{server.url}/team", "default": True}}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def until():
+    """Wait for another process or thread."""
+
+    def wait(condition):
+        deadline = time.monotonic() + 60
+        while not (found := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return found
+
+    return wait

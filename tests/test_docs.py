@@ -9,6 +9,7 @@ import pytest
 import typer
 
 import fieldhealth as fh
+from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS
 from fieldhealth.cli.commands import app
 from fieldhealth.demo import run_demo
@@ -53,8 +54,10 @@ def test_every_command_and_option_is_in_the_manual():
 
 
 def test_every_key_test_and_code_is_in_the_manual():
-    keys = {key for model in (ProjectFile, TableSettings, fh.Source, *TESTS.values()) for key in model.model_fields}
-    manual = PAGES["project-file.md"] + PAGES["tests.md"]
+    keys = {
+        key for model in (ProjectFile, Channel, TableSettings, fh.Source, *TESTS.values()) for key in model.model_fields
+    }
+    manual = PAGES["project-file.md"] + PAGES["tests.md"] + PAGES["alerts.md"]
     assert [word for word in (*keys, *TESTS) if f"`{word}`" not in manual] == []
     assert re.findall(r"^\| (FH-\S+)", PAGES["errors.md"], re.MULTILINE) == list(Code)
 

@@ -75,7 +75,7 @@ def test_a_monitor_with_a_longer_delay_is_no_backfill(table):
 def test_an_error_neither_resolves_nor_erases(table):
     table.day(1, x=BAD)
     assert table.day(1, y=GOOD).exit_code == table.day(2, y=GOOD).exit_code == 2
-    assert states(table) == [("null:x", "open", 1)]
+    assert [(row["cause"], row["occurrences"]) for row in table.store.incidents()] == [("failed", 1), ("error", 2)]
     assert [row["status"] for row in table.store.history()] == ["error", "failed"]
 
 

@@ -1,5 +1,6 @@
 """What every monitor has, whatever its test."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from fieldhealth.checks.options import Options
 from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.groups import Key
-from fieldhealth.metrics import Metric, Rows
+from fieldhealth.metrics import Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.models import listed
-from fieldhealth.thresholds import Auto, Kind, Moving, Threshold
+from fieldhealth.thresholds import Auto, Edge, Kind, Moving, Threshold
 
-# How many scans auto learns from: enough to have seen the turn of the month twice. None is for external.
-DEPTHS = {"1h": 1_536, "3h": 512, "6h": 256, "12h": 192, "1d": 192, "1w": 104, "1mo": 38, None: 672}
+# How many scans auto learns from, by the hours of a window: enough to have seen the turn of the month twice.
+DEPTHS = {1: 1_536, 3: 512, 6: 256, 24: 192, 168: 104, math.inf: 38}
+EXTERNAL_DEPTH = 672
 
 Dimension = Literal[
     "accuracy", "completeness", "consistency", "granularity", "timeliness", "uniqueness", "validity", "others"
@@ -32,6 +34,15 @@ class Measure:
     phrase: str
     present: Metric | None = None
     noise: Metric | None = None
+
+    def blame(self, lower: Edge, upper: Edge) -> RowRule | Outside | None:
+        """What marks the rows at fault, if single rows can be. No row is to blame for a minimum that is too high."""
+        match self.metric:
+            case Failing(rule):
+                return rule
+            case Extreme(column, end) | Length(column, end) if (lower if end == "min" else upper) is not None:
+                return Outside(column, isinstance(self.metric, Length), end, lower if end == "min" else upper)
+        return None
 
     @property
     def unit(self) -> str:
@@ -73,6 +84,12 @@ class Monitor(Options):
     def title(self) -> str:
         by = f":by:{','.join(self.grouping)}" if self.grouping else ""
         return self.name or f"{self.test}{'' if self.subject is None else f':{self.subject}'}{by}"
+
+    @property
+    def depth(self) -> int:
+        """How many earlier scans a band could use."""
+        hours = self.hours if self.period else None
+        return next(depth for most, depth in DEPTHS.items() if hours <= most) if hours else EXTERNAL_DEPTH
 
     @property
     def learns(self) -> bool:
@@ -127,9 +144,7 @@ class Learnable(Monitor):
         return self
 
     def learned(self, kind: Kind) -> Auto:
-        return Auto(
-            kind, self.sensitivity, DEPTHS[self.period], (self.period or self.span or "d").endswith(("s", "m", "h"))
-        )
+        return Auto(kind, self.sensitivity, self.depth, by_hour=(self.hours or 24) < 24)
 
 
 class ColumnMonitor(Monitor):

@@ -28,6 +28,10 @@ class Cardinality(ColumnMonitor):
             raise ConfigError.of(Code.BOUND, "one scan has no spread to set the band by", hint, ("window",))
         return self
 
+    @property
+    def depth(self) -> int:
+        return self.window + GAPS
+
     def measures(self) -> list[Measure]:
-        threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None, self.window + GAPS)
+        threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None, self.depth)
         return [Measure("distinct_count", Distinct(self.column), threshold, "the distinct count")]

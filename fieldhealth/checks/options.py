@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.models import Model, Texts, text_or
+from fieldhealth.schedules import NAMED, Schedule
 from fieldhealth.text import quoted
-from fieldhealth.windows import NAMED_PERIODS, Duration, Period, Schedule, ZoneName
+from fieldhealth.windows import Duration, ZoneName, seconds
 
 Level = Literal["info", "warning", "critical"]
 SQL_NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter"}
@@ -32,9 +33,9 @@ def _schedule(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return Schedule(**value)
-    if isinstance(value, str) and value in NAMED_PERIODS:
-        return Schedule(every=NAMED_PERIODS[value])
-    hint = "Write hourly, daily, weekly, monthly, external, or a mapping such as {every: 6h}."
+    if isinstance(value, str) and value in NAMED:
+        return Schedule(every=NAMED[value])
+    hint = 'Write hourly, daily, weekly, monthly, external, or such as {every: 6h} or {cron: "0 6 * * *"}.'
     raise ConfigError.of(Code.VALUE, f"{quoted(value)} is no schedule", hint)
 
 
@@ -48,7 +49,7 @@ else:
     Timestamp = text_or(Sql)
     When = Annotated[
         Literal["external"] | Schedule,
-        BeforeValidator(_schedule, json_schema_input_type=Literal[*NAMED_PERIODS, "external"] | Schedule),
+        BeforeValidator(_schedule, json_schema_input_type=Literal[*NAMED, "external"] | Schedule),
     ]
     Span, Zone = Duration, ZoneName
 
@@ -56,8 +57,11 @@ else:
 class Options(Model):
     timestamp: Timestamp | None = Field(default=None, description="The column, or {sql: ...}, that dates a row.")
     timezone: Zone | None = Field(default=None, description="The zone of windows and of naive timestamps.")
-    schedule: When | None = Field(default=None, description="A calendar period or external; on demand if left out.")
+    schedule: When | None = Field(
+        default=None, description="A calendar period, cron or external; on demand if left out."
+    )
     delay: Span | None = Field(default=None, description="How long after a window's end its rows are all there.")
+    recheck: Span | None = Field(default=None, description="The scheduler scans this span again, for late rows.")
     lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
     smart_training: bool = Field(default=True, description="Whether older rows fill the history that is lacking.")
     where: str | None = Field(default=None, description="A SQL filter on the rows.")
@@ -65,6 +69,12 @@ class Options(Model):
         default=None, min_length=1, description="Judge each value of these columns on its own."
     )
     level: Level = Field(default="warning", description="How serious a failure is.")
+    notify: Texts = Field(
+        default=("default",), description="The channels to alert; default stands for those so marked."
+    )
+    remind: Span | None = Field(default=None, description="Repeat an open incident's alert this often.")
+    key: Texts = Field(default=(), description="The columns that identify a row, kept with failing rows.")
+    samples: int = Field(default=5, ge=0, le=100, description="How many failing rows an incident keeps.")
     allow_empty: bool = Field(default=False, description="Whether no_data leaves the run healthy.")
     min_rows: int = Field(default=0, ge=0, description="With fewer rows, a window or group is not judged.")
 
@@ -82,8 +92,15 @@ class Options(Model):
         return ZoneInfo(str(self.timezone or "UTC"))
 
     @property
-    def period(self) -> Period | None:
-        return self.schedule.every if isinstance(self.schedule, Schedule) else None
+    def period(self) -> str | None:
+        return self.schedule.period if isinstance(self.schedule, Schedule) else None
+
+    @property
+    def hours(self) -> float | None:
+        """The length of a usual window."""
+        if isinstance(self.schedule, Schedule):
+            return self.schedule.hours
+        return seconds(self.span) / 3_600 if self.span else None
 
     @property
     def span(self) -> str | None:
@@ -107,6 +124,9 @@ class Options(Model):
         if self.lookback and not any(heir.span for heir in heirs):
             hint = "It needs a timestamp, and a schedule that is external or left out."
             yield Problem(Code.CONFLICT, "lookback has no effect here", hint, ("lookback",))
-        if self.delay not in (None, "0s") and not any(heir.period for heir in heirs):
-            hint = "It needs a calendar schedule, such as schedule: daily."
-            yield Problem(Code.CONFLICT, "delay has no effect here", hint, ("delay",))
+        if self.remind and not seconds(str(self.remind)):
+            yield Problem(Code.VALUE, "a reminder cannot come every 0 seconds", "Give a span, or none.", ("remind",))
+        for key in ("delay", "recheck"):
+            if getattr(self, key) not in (None, "0s") and not any(heir.period for heir in heirs):
+                hint = "It needs a calendar schedule, such as schedule: daily."
+                yield Problem(Code.CONFLICT, f"{key} has no effect here", hint, (key,))

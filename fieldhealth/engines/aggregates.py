@@ -45,9 +45,9 @@ class Aggregates:
             case m.Failing(rule):
                 return self._failing(rule, columns)
             case m.Length(end=end):
-                return itemgetter(self._add(f"{end} length {columns[0].key}", _length(columns[0]), end))
+                return itemgetter(self._add(f"{end} length {columns[0].key}", length(columns[0]), end))
             case m.MeanLength():
-                total = self._add(f"sum length {columns[0].key}", _length(columns[0]).cast(pl.Int64))
+                total = self._add(f"sum length {columns[0].key}", length(columns[0]).cast(pl.Int64))
                 size = self._size(columns[0])
                 return lambda totals: totals[total] / size(totals)
             case m.Extreme(end=end):
@@ -160,7 +160,7 @@ def _whole(keys: Sequence[str]) -> pl.Expr:
     return pl.all_horizontal(pl.col(keys).is_not_null())
 
 
-def _length(column: Column) -> pl.Expr:
+def length(column: Column) -> pl.Expr:
     values = pl.col(column.key)
     coded = isinstance(column.dtype, pl.Categorical | pl.Enum)
     return values.cat.len_chars() if coded else values.cast(pl.String).str.len_chars()

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
+import numpy as np
 import polars as pl
 
 from fieldhealth.engines.grouping import Grouping, Partial
 from fieldhealth.engines.selection import Chunk, RowReader
 from fieldhealth.engines.threads import side_by_side
-from fieldhealth.groups import Groups
+from fieldhealth.groups import WHOLE, Groups
 from fieldhealth.matching import by_distinct, matcher
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.thresholds import Values
@@ -18,7 +19,7 @@ from fieldhealth.thresholds import Values
 
 @dataclass(frozen=True)
 class Measured:
-    """Each metric has one value for each group. `in_window` counts the rows before the where filter.
+    """Each metric has one value for each group. `in_window` counts each part's rows before the where filter.
 
     A window that was cut has one value for each group in each part, by part. `cells` then has the number of
     the part and the position of the group for each.
@@ -27,8 +28,19 @@ class Measured:
     groups: Groups
     cells: tuple[Values, Values] | None
     values: dict[Metric, Values]
-    in_window: int
+    in_window: Values
     undated: int
+
+    def part(self, number: int) -> "Measured":
+        if not self.cells:
+            return self
+        cut = slice(*np.searchsorted(self.cells[0], [number, number + 1]))
+        groups, values = WHOLE, {metric: each[cut] for metric, each in self.values.items()}
+        if self.groups.columns:
+            groups = Groups(self.groups.columns, [self.groups.keys[at] for at in self.cells[1][cut].tolist()])
+        elif cut.start == cut.stop:
+            values = {metric: np.zeros(1, each.dtype) for metric, each in values.items()}
+        return Measured(groups, None, values, self.in_window[number : number + 1], self.undated)
 
     @cached_property
     def rows(self) -> int:
@@ -45,7 +57,7 @@ def measure(
     def reread(keys: list[str], pick: Callable[[pl.DataFrame], pl.DataFrame]) -> Iterator[pl.DataFrame]:
         return side_by_side(lambda chunk: pick(reader.batch(chunk).rows), reader.chunks(keys))
 
-    def work(chunk: Chunk) -> tuple[int, int, list[Partial]]:
+    def work(chunk: Chunk) -> tuple[Values, int, list[Partial]]:
         batch = reader.batch(chunk)
         few: dict[str, pl.Series] = {}
         taken = [grouping.take_distinct(batch.rows, few) for grouping in groupings]
@@ -59,7 +71,7 @@ def measure(
         totals = [grouping.take_totals(rows, batch.rows.height) for grouping in groupings]
         return batch.in_window, batch.undated, list(zip(totals, taken, strict=True))
 
-    in_window = undated = 0
+    in_window, undated = np.zeros(reader.parts, int), 0
     with reader.table.reading():
         chunks = reader.chunks({key for grouping in groupings for key in grouping.aggregates.keys})
         ahead = list(islice(chunks, 2))
@@ -73,5 +85,5 @@ def measure(
             in_window, undated = in_window + rows, undated + nulls
             for grouping, partial in zip(groupings, partials, strict=True):
                 grouping.add(partial)
-            advance(rows)
+            advance(int(rows.sum()))
         return {grouping.columns: Measured(*grouping.finish(), in_window, undated) for grouping in groupings}

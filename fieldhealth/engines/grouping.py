@@ -76,7 +76,7 @@ class Grouping:
         if self.cut:
             groups, positions = _each_once(totals, self.by[1:])
             cells = totals[PART].to_numpy(), positions
-        keys = list(zip(*(_labels(groups[key]) for key in self.keys), strict=True)) if self.keys else [()]
+        keys = list(zip(*(labels(groups[key]) for key in self.keys), strict=True)) if self.keys else [()]
         arrays = to_arrays(totals.drop(self.by) if self.by else totals)
         return Groups(self.columns, keys), cells, {metric: finish(arrays) for metric, finish in self.finishers.items()}
 
@@ -103,13 +103,13 @@ def _each_once(totals: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFram
     return groups, joined["index"].to_numpy()
 
 
-def _labels(keys: pl.Series) -> list[Any]:
+def labels(keys: pl.Series) -> list[Any]:
     """As Python values, or as text where those would be out of range, or too coarse to tell the keys apart."""
     if keys.dtype in (pl.Float32, pl.Float16):
         keys = keys.cast(pl.String).cast(pl.Float64)
     if not keys.dtype.is_temporal():
         return keys.to_list()
     with suppress(ValueError, OverflowError, pl.exceptions.PanicException):
-        if len(set(labels := keys.to_list())) == keys.n_unique():
-            return labels
+        if len(set(found := keys.to_list())) == keys.n_unique():
+            return found
     return keys.dt.to_string("iso").to_list()

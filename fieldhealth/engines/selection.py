@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from fieldhealth import sql
@@ -14,6 +15,7 @@ from fieldhealth.engines import stamps
 from fieldhealth.engines.expressions import Expression
 from fieldhealth.errors import Code, ConfigError, about
 from fieldhealth.sources import Table, nan_to_null
+from fieldhealth.thresholds import Values
 from fieldhealth.windows import Window, pin
 
 BATCH_ROWS = 250_000
@@ -38,7 +40,7 @@ class Selection:
 @dataclass(frozen=True)
 class Batch:
     rows: pl.DataFrame
-    in_window: int
+    in_window: Values  # For each part, before the where filter.
     undated: int
 
 
@@ -66,14 +68,11 @@ class RowReader:
             if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
                 message = f"{self._stamp.what} gives {self.stamp_type}, not a date or timestamp"
                 raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in created::timestamp.", ("timestamp",))
+        self.parts = len(selection.cuts) + 1
         self.cut = stamps.cutter(self.stamp_type, selection.cuts, self.zone) if selection.cuts else None
         if selection.where is not None:
             with about("where"):
                 self._where = Expression(table, selection.where, SQL_NAMES["where"], self.zone.key, catalog, "IS TRUE")
-
-    @property
-    def blind(self) -> bool:
-        return self.window is not None and stamps.is_blind(self.stamp_type, self.window, self.zone)
 
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """At least one. Pass each to `batch`, from any thread."""
@@ -106,7 +105,8 @@ class RowReader:
                 rows = rows.with_columns(self.cut(found).alias(PART))
             if undated or isinstance(self._stamp, Expression):
                 rows = rows.filter(self._inside(pl.lit(found)))
-        return Batch(rows.filter(self._where.of(rows)) if self._where else rows, rows.height, undated)
+        sizes = np.bincount(rows[PART], minlength=self.parts) if self.cut else np.array([rows.height])
+        return Batch(rows.filter(self._where.of(rows)) if self._where else rows, sizes, undated)
 
     def newest(self) -> datetime | None:
         """The latest timestamp in the window."""

@@ -2,10 +2,13 @@
 
 import glob
 import os
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.checks import TESTS, Monitor, Options
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
 from fieldhealth.models import Model
@@ -15,6 +18,7 @@ from fieldhealth.project.schema import IncludedFile, ProjectFile, TableSettings
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.scanning import Job, as_data, clashes
 from fieldhealth.sources import Source, expand
+from fieldhealth.sources.table import signature
 from fieldhealth.text import quoted
 
 M = TypeVar("M", bound=Model)
@@ -32,9 +36,11 @@ class Loader:
         self.jobs: dict[str, Job] = {}
         self.notes: list[str] = []
         self._places: dict[str, str] = {}
+        self.channels, self._folder = Channels(), path.absolute().parent
         self._unknown_sources: dict[tuple[Path, str | int], Problem] = {}
         main = document.read(path.absolute(), str(path))
         self.settings = self._file(ProjectFile, main)
+        self._channels(main)
         self._tables(main, self.settings)
         problems = main.problems
         for included in self._included(main):
@@ -46,18 +52,44 @@ class Loader:
                 problems += error.problems
         if not (self._places or problems):
             main.report(Problem(Code.NOTHING_TO_DO, "the project has no tables", "Add one under tables:."))
+        heard = {
+            name for job in self.jobs.values() for it in job.monitors for name in self.channels.route(it, "critical")
+        }
+        idle = (name for name in self.channels.named if name not in heard and not problems)
+        self.notes += (
+            f"no monitor alerts the channel {name}; give it default: true, or name it in notify" for name in idle
+        )
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
+
+    def fingerprint(self) -> dict[Path, tuple[int, int]]:
+        found, names = {}, (name for pattern in self.settings.include for name in expand(pattern, self._folder))
+        for name in (self.path.name, f"substitutions/{self.env}.yaml", *names):
+            with suppress(OSError):
+                found[self._folder / name] = signature(self._folder / name)
+        return found
 
     def _file(self, model: type[M], found: Document) -> M:
         def missing(problem: Problem) -> None:
             if problem.keys[:1] == ("tables",) and problem.keys[2:3] == ("source",):
                 # Only an error once that table is needed.
                 self._unknown_sources[found.path, problem.keys[1]] = replace(problem, place=found.place(problem.keys))
+            elif problem.keys[:1] == ("channels",) and problem.keys[2:3] in (("url",), ("webhook",), ("headers",)):
+                self.channels.unusable[str(problem.keys[1])] = replace(problem, place=found.place(problem.keys))
             else:
                 found.report(problem)
 
         value = self.substitutions.fill({} if found.value is None else found.value, missing)
         return _salvage(model, value, found, (), {})
+
+    def _channels(self, main: Document) -> None:
+        for name, value in self.settings.channels.items():
+            keys = ("channels", name)
+            self.channels.places[name] = main.place(keys)
+            if name == DEFAULT or not isinstance(value, dict):
+                hint = 'Give it a name other than default, and write such as {url: "${SLACK_URL}", default: true}.'
+                main.report(Problem(Code.VALUE, f"the channel {quoted(name)} is not one", hint), *keys)
+            elif channel := _build(Channel, value, main, keys)[0]:
+                self.channels.named[name] = channel
 
     def _included(self, main: Document) -> list[Path]:
         paths: dict[Path, Path] = {}
@@ -106,21 +138,21 @@ class Loader:
             heirs: list[tuple[Keys, Options, list[Options]]] = [(keys, table, [table, *monitors])]
             heirs += [(at, own[at], [monitor]) for at, monitor in zip(paths, monitors, strict=True)]
             for at, options, users in heirs:
-                for problem in options.idle(users):
+                for problem in (*options.idle(users), *self.channels.unknown(tuple(options.notify))):
                     found.report(problem, *at)
         by_name = {monitor.title: at for at, monitor in zip(paths, monitors, strict=True)}
-
-        def place(monitor: str, key: str) -> str:
-            inherited = (*by_name[monitor], key) not in found.lines and (*keys, key) in found.lines
-            return found.place((*(keys if inherited else by_name[monitor]), key))
-
         if table.source is not _NO_SOURCE:
             data = self._unknown_sources.get((found.path, name)) or as_data(table.source)
-            self.jobs[name] = Job(name, monitors, data, found.path.parent, place)
+            self.jobs[name] = Job(name, monitors, data, found.path.parent, partial(_place, found, keys, by_name))
 
     def _complete(self, monitor: Monitor, table: TableSettings) -> Monitor:
         monitor = monitor.under(table)
         return monitor.model_copy(update={"timezone": monitor.timezone or self.settings.timezone})
+
+
+def _place(found: Document, table: Keys, monitors: dict[str, Keys], monitor: str, key: str) -> str:
+    inherited = (*monitors[monitor], key) not in found.lines and (*table, key) in found.lines
+    return found.place((*(table if inherited else monitors[monitor]), key))
 
 
 def _monitor(value: Any, found: Document, keys: Keys) -> Monitor | None:

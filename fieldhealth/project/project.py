@@ -1,24 +1,30 @@
 """What can be done with a project: run it, check it, and ask about its past."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
+from zoneinfo import ZoneInfo
 
-from fieldhealth import sql
+import polars as pl
+
+from fieldhealth import causes
+from fieldhealth.alerts import Courier
 from fieldhealth.checks import Level, Monitor, Volume
-from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.models import listed
+from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.schema import DEFAULT_STORE
+from fieldhealth.project.validation import against_table, in_order, syntax
 from fieldhealth.report import Report
 from fieldhealth.scanning import (
     NOTHING_ENABLED,
     Job,
-    Plan,
     Request,
     Roster,
     WindowSetting,
@@ -33,6 +39,8 @@ from fieldhealth.store import Store
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment
 
+DEFAULT_FILE = "fieldhealth.yaml"
+
 FilePath = str | os.PathLike[str]
 
 
@@ -40,22 +48,33 @@ class Project:
     """The tables and monitors of a project file. Make one with `Project.load`."""
 
     def __init__(self, loaded: Loader, store: FilePath | None = None) -> None:
-        self.path, self.notes = loaded.path.absolute(), loaded.notes
+        self.path, self.notes, self._loaded = loaded.path.absolute(), loaded.notes, loaded
         self._jobs, self._problems, self._redact = loaded.jobs, loaded.problems, loaded.substitutions.redact
         named = Path(os.path.expanduser(loaded.settings.store))
         if loaded.env and named == Path(DEFAULT_STORE):
             named = named.with_name(f"{loaded.env}.db")
-        self.store = Store(store or self.path.parent / named)
+        self.store, self._own_store = Store(store or self.path.parent / named), store and Store(store).path
+        given = {"-c": self.path.name != DEFAULT_FILE and self.path, "--env": loaded.env, "--store": self._own_store}
+        options = "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
+        self.courier = Courier(self.store.path, loaded.channels, list(self._jobs), options)
+        self.store.deliver = self.courier.deliver
         series = {
             table: {monitor.title: identities(table, monitor)[-1] for monitor in monitors}
             for table, monitors in self.tables.items()
         }
-        self._request = Request(roster=Roster(self.path, series), others=list(self._jobs.values()), redact=self._redact)
+        self._request = Request(
+            roster=Roster(self.path, series),
+            others=list(self._jobs.values()),
+            redact=self._redact,
+            route=loaded.channels.route,
+            retention=loaded.settings.retention,
+            zone=ZoneInfo(loaded.settings.timezone),
+        )
 
     @classmethod
     def load(
         cls,
-        path: FilePath = "fieldhealth.yaml",
+        path: FilePath = DEFAULT_FILE,
         *,
         env: str | None = None,
         store: FilePath | None = None,
@@ -65,7 +84,7 @@ class Project:
 
         If not `strict`, faults are left for `validate` to list among its own, and `run` raises them.
         """
-        project = cls(Loader(Path(path, "fieldhealth.yaml") if os.path.isdir(path) else Path(path), env), store)
+        project = cls(Loader(Path(path, DEFAULT_FILE) if os.path.isdir(path) else Path(path), env), store)
         if strict:
             project._refuse_faults()
         return project
@@ -85,9 +104,10 @@ class Project:
         source: FilePath | None = None,
         fail_on: Level = "info",
         dry_run: bool = False,
+        notify: bool = True,
         progress: Callable[[str, int], None] | None = None,
     ) -> Report:
-        """Scan these tables, or all, and store the results and incidents.
+        """Scan these tables, or all, store the results and incidents, and send the alerts.
 
         `at` stands for now; "latest" picks the newest whole window that has rows. `source` is another path
         for one table. `data` is one window's rows: it is scanned whole, and filed under the window that `at`
@@ -100,10 +120,10 @@ class Project:
                 hint = "Name the one table that it stands in for, and give either data or a source."
                 raise ConfigError.of(Code.CONFLICT, "other data can only replace one table's source", hint)
             jobs = [_with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
-        request = replace(self._request, at=at, window=window, dry_run=dry_run, fail_on=fail_on, now=datetime.now(UTC))
-        report = run(jobs, replace(request, progress=progress) if progress else request, self.store)
+        request = self.request(at=at, window=window, dry_run=dry_run, fail_on=fail_on, notify=notify, progress=progress)
+        report = run(jobs, request, self.store)
         report.notes[:0] = self.notes
-        return report
+        return self.notify(report, request) if notify and not dry_run else report
 
     def train(
         self,
@@ -120,8 +140,7 @@ class Project:
         """
         self._refuse_faults()
         tried = [Volume(auto=True, sensitivity=each).sensitivity for each in listed(sensitivity)]
-        request = replace(self._request, at=at, dry_run=dry_run, now=datetime.now(UTC))
-        request = replace(request, progress=progress) if progress else request
+        request = self.request(at=at, dry_run=dry_run, progress=progress)
         jobs = [
             replace(job, monitors=monitors)
             for job in self._select(tables, listed(monitor))
@@ -138,38 +157,88 @@ class Project:
         if not (jobs or problems):
             problems.append(NOTHING_ENABLED)
         for job in jobs:
-            problems += self._syntax(job) if offline else self._against_table(job)
-        return _in_order(problems)
+            problems += (syntax if offline else against_table)(job, self.request())
+        problems += () if offline else filter(None, map(self.courier.unusable, self.courier.channels.named))
+        return in_order(problems)
 
     def monitors(self, *tables: str) -> list[dict[str, Any]]:
-        """Each monitor, with the time and status of its newest scan."""
-        latest = {(row["table"], row["monitor"]): row for row in self.store.latest()}
-        return [
-            {
-                "table": job.table,
-                "monitor": monitor.title,
-                "test": monitor.test,
-                "column": monitor.subject,
-                "mode": monitor.measures()[0].threshold.mode,
-                "group_by": list(monitor.grouping),
-                "schedule": monitor.period or monitor.schedule,
-                **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled", "description")},
-                **{key: latest.get((job.table, monitor.title), {}).get(key) for key in ("at", "window", "status")},
-            }
-            for job in self._named(tables)
-            for monitor in job.monitors
-        ]
+        """Each monitor, with the window and status of its newest scan, and its last and next run."""
+        return list(overview.monitors(self._named(tables), self.store))
+
+    def channels(self) -> list[dict[str, Any]]:
+        """Each channel, with the alerts that wait for it. One that has left the project is listed while any do."""
+        return list(overview.channels(self.courier))
+
+    def test_channels(self, *names: str) -> dict[str, Problem | None]:
+        """Send a test message to these channels, or all, and give what went wrong with each."""
+        known = self.courier.channels.named
+        if not known:
+            raise ConfigError.of(Code.NOT_FOUND, "the project has no channels", "Add one under channels:.")
+        for name in (name for name in names if name not in known):
+            raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))
+        return {name: self.courier.test(name) for name in names or known}
+
+    def failing_rows(self, incident: int) -> pl.DataFrame:
+        """All the rows at fault in the incident's windows, read from the source as it is now."""
+        with self._redacting():
+            return causes.failing_rows(self._case(incident))
+
+    def export_rows(self, incident: int, path: FilePath) -> int:
+        """Write those rows as CSV, Parquet or JSON, by the path's ending, and give their number."""
+        with self._redacting():
+            return causes.write_rows(self._case(incident), Path(path))
+
+    def explain(self, incident: int) -> dict[str, Any]:
+        """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
+        with self._redacting():
+            return causes.explain(self._case(incident))
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents` and the project's tables."""
-        try:
+        with self._redacting():
             return self.store.sql(query, lambda named: tables_named(named, self._request.others, datetime.now(UTC)))
+
+    # What follows is for the scheduler.
+
+    def request(self, **settings: Any) -> Request:
+        return replace(
+            self._request, now=datetime.now(UTC), **{key: it for key, it in settings.items() if it is not None}
+        )
+
+    def scheduled(self) -> list[Job]:
+        self._refuse_faults()
+        return [job for job in self._jobs.values() if any(each.enabled and each.period for each in job.monitors)]
+
+    def notify(self, report: Report, request: Request) -> Report:
+        """A channel that is down is a note, since its alerts are kept. One that is set up wrongly is an error."""
+        self.courier.remind(request.as_at)
+        for problem in self.courier.deliver():
+            if problem.code == Code.CHANNEL:
+                report.notes.append(str(problem))
+            else:
+                report.problems.append(problem)
+        return report
+
+    def fingerprint(self) -> dict[Path, tuple[int, int]]:
+        """Changes when one of its files does."""
+        return self._loaded.fingerprint()
+
+    def reloaded(self) -> Self:
+        return self.load(self.path, env=self._loaded.env, store=self._own_store or None)
+
+    def _case(self, incident: int) -> causes.Case:
+        return causes.Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())
+
+    @contextmanager
+    def _redacting(self) -> Iterator[None]:
+        try:
+            yield
         except ProblemError as error:
             raise type(error)(*(problem.redacted(self._redact) for problem in error.problems)) from None
 
     def _refuse_faults(self) -> None:
         if self._problems:
-            raise ConfigError(*_in_order(self._problems))
+            raise ConfigError(*in_order(self._problems))
 
     def _named(self, tables: Sequence[str]) -> list[Job]:
         for name in tables:
@@ -191,23 +260,6 @@ class Project:
             if (monitors := [each for each in job.monitors if each.enabled and (not names or each.title in names)])
         ]
 
-    def _against_table(self, job: Job) -> Iterator[Problem]:
-        request = replace(self._request, at="latest" if job.dated else None, now=datetime.now(UTC))
-        for task in Plan(job, request, types_only=True).bind().tasks:
-            if task.problem:
-                yield task.problem
-            elif task.why_empty:
-                hint = "Check the path; with no delivery there is nothing to check the monitors against."
-                yield Problem(Code.NO_SOURCE, task.why_empty, hint, (), job.place(task.title, "source"))
-
-    def _syntax(self, job: Job) -> Iterator[Problem]:
-        for monitor in job.monitors:
-            for key, text in monitor.expressions.items():
-                try:
-                    sql.expression(text, SQL_NAMES[key], job.table)
-                except ProblemError as error:
-                    yield replace(error.problems[0].redacted(self._redact), place=job.place(monitor.title, key))
-
 
 def _with_data(job: Job, data: Any, batch: bool) -> Job:
     given = as_data(data)
@@ -218,15 +270,3 @@ def _with_data(job: Job, data: Any, batch: bool) -> Job:
         return "" if key == "source" else job.place(monitor, key)
 
     return replace(job, data=given, folder=Path(), place=place, batch=batch)
-
-
-def _in_order(problems: Iterable[Problem]) -> list[Problem]:
-    """Each once, by file and line."""
-    distinct = {str(problem): problem for problem in problems}.values()
-    files = list(dict.fromkeys(problem.place.rpartition(":")[0] for problem in distinct))
-
-    def position(problem: Problem) -> tuple[int, str]:
-        file, _, line = problem.place.rpartition(":")
-        return files.index(file), line.zfill(9)
-
-    return sorted(distinct, key=position)

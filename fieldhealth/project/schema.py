@@ -5,11 +5,12 @@ from typing import Any
 from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
+from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS, Options
 from fieldhealth.checks.ranges import RangeTest
 from fieldhealth.models import Model, Texts
 from fieldhealth.sources import SourceSetting
-from fieldhealth.windows import ZoneName
+from fieldhealth.windows import Duration, ZoneName
 
 DEFAULT_STORE = ".fieldhealth/store.db"
 _RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTest)]
@@ -31,11 +32,13 @@ class ProjectFile(IncludedFile):
 
     timezone: ZoneName = Field(default="UTC", description="The zone of windows and of naive timestamps.")
     store: str = Field(default=DEFAULT_STORE, min_length=1, description="The store's file.")
+    retention: Duration = Field(default="400d", description="How long results are kept.")
+    channels: dict[str, Any] = Field(default={}, description="Where alerts go, by name.")
     include: Texts = Field(default=(), description="More files with tables; globs work.")
 
 
 def json_schema() -> dict[str, Any]:
-    classes: list[type[Model]] = [ProjectFile, TableSettings, *TESTS.values()]
+    classes: list[type[Model]] = [ProjectFile, Channel, TableSettings, *TESTS.values()]
     models = models_json_schema([(model, "validation") for model in classes])[1]["$defs"]
     for model in models.values():
         for key, setting in model["properties"].items():
@@ -59,6 +62,9 @@ def json_schema() -> dict[str, Any]:
     table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
     tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}
     project["properties"]["tables"]["anyOf"] = [tables]
+    project["properties"]["channels"]["anyOf"] = [
+        {"type": "object", "additionalProperties": {"$ref": "#/$defs/Channel"}}
+    ]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **project,

@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Level, Monitor, Sql
 from fieldhealth.errors import Code, Problem, Redact, SourceError
 from fieldhealth.groups import identity
+from fieldhealth.incidents import Route
 from fieldhealth.sources import Source, Table, Wanted, read_files, read_frame, settled
 from fieldhealth.text import quoted
-from fieldhealth.windows import Moment, Window
+from fieldhealth.windows import Moment, Window, parse_moment
 
 MAX_MONITORS = 20_000
 NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
@@ -59,9 +61,24 @@ class Roster:
     series: Mapping[str, Mapping[str, str]]
 
 
+def _as_it_is(text: str, words: bool) -> str:
+    return text
+
+
+def _unheard(table: str, rows: int) -> None:
+    pass
+
+
+def _nobody(monitor: Monitor, level: Level) -> list[str]:
+    return []
+
+
 @dataclass(frozen=True)
 class Request:
-    """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message."""
+    """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message.
+
+    The scheduler sends jobs and requests to other processes, so a project's must hold no lambda.
+    """
 
     at: Moment | None = None
     window: WindowSetting | None = None
@@ -69,9 +86,19 @@ class Request:
     fail_on: Level = "info"
     roster: Roster | None = None
     others: Sequence[Job] = ()
-    redact: Redact = lambda text, words: text
-    progress: Callable[[str, int], None] = lambda table, rows: None
+    redact: Redact = _as_it_is
+    progress: Callable[[str, int], None] = _unheard
+    route: Route = _nobody
+    notify: bool = True
+    retention: str | None = None
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    scheduled: bool = False
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def as_at(self) -> datetime | None:
+        """The time that it was told to stand at."""
+        return None if self.at in (None, "latest") else parse_moment(self.at, self.zone)
 
 
 def as_data(data: Any) -> Any:

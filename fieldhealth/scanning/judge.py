@@ -91,7 +91,8 @@ def _unmeasured(table: str, task: Task, measure: Measure) -> Reading:
     fails = np.array([not (task.problem or task.monitor.allow_empty or task.excused)])
     about = (table, task.monitor, measure, task.slot.window, WHOLE, status, np.zeros(1, bool), fails)
     why_empty = task.why_empty or "no row passes the where filter"
-    return Reading(*about, zero, zero, None, _first_band(measure, 1), problem=task.problem, why_empty=why_empty)
+    numbers = (zero, zero, None, _first_band(measure, 1))
+    return Reading(*about, *numbers, problem=task.problem, why_empty=why_empty, empty=bool(task.why_empty))
 
 
 def _first_band(measure: Measure, series: int) -> Band:

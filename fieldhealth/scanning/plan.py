@@ -1,5 +1,6 @@
 """One plan for a table: which window each monitor is about, and which monitors share a pass over the rows."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import polars as pl
 from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.checks.options import SQL_NAMES
-from fieldhealth.engines import Measured, RowReader, Selection, measure, sql_frame
+from fieldhealth.engines import ROW, Measured, RowReader, Selection, measure, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.metrics import Metric, inputs
 from fieldhealth.scanning.job import Job, Request, identities
@@ -36,18 +37,38 @@ class Task:
     excused: bool = False
     windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
     measured: Measured | None = None
+    blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
+    reader: RowReader | None = None  # For those who want its rows.
+    revisit: bool = False  # The scheduler has judged this window before.
 
     def __post_init__(self) -> None:
         self.title = self.monitor.title
         self.metrics = [metric for measure in self.measures for metric in measure.metrics]
         self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
 
+    def take(self, measured: Measured) -> None:
+        self.measured = measured
+        if not measured.in_window.any():
+            self.why_empty = "no rows in the window" if self.blind else "the table has no rows"
+            self.excused = any(self.blind[:1])
+
+    def parts(self) -> Iterator["Task"]:
+        """One for each window that it was spread over."""
+        for number, window in enumerate(self.windows):
+            part = replace(self, slot=Slot(window.end, window), windows=(), blind=self.blind[number : number + 1])
+            if self.measured:
+                part.why_empty, part.excused = "", False
+                part.take(self.measured.part(number))
+            yield part
+
 
 class Plan:
     """`bind` checks each monitor against the table; `execute` then reads the rows."""
 
-    def __init__(self, job: Job, request: Request, types_only: bool = False) -> None:
-        self.job, self.request, self.types_only = job, request, types_only
+    def __init__(self, job: Job, request: Request, types_only: bool = False, shown: Wanted | None = None) -> None:
+        """With `shown`, the rows are numbered and have those columns too."""
+        self.job, self.request, self.types_only, self.shown = job, request, types_only, shown
+        self._clock = time.perf_counter()
         self.notes: dict[str, None] = {}
         self.passes: dict[RowReader, list[Task]] = {}
         self._done: dict[object, Any] = {}
@@ -75,6 +96,11 @@ class Plan:
                 self.execute()  # Else all the files would be in memory at once.
         return found
 
+    def lap(self) -> float:
+        """The seconds since it was made, or last asked."""
+        before, self._clock = self._clock, time.perf_counter()
+        return self._clock - before
+
     def filing(self, task: Task) -> Filing:
         return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor))
 
@@ -99,6 +125,9 @@ class Plan:
         with about("group_by"):
             for name in task.monitor.grouping:
                 table.column(name, "group")
+        with about("key"):
+            for name in task.monitor.key if self.types_only else ():
+                table.column(name)
         if self.types_only and isinstance(task.monitor.timestamp, str):
             with about("timestamp"):
                 table.column(task.monitor.timestamp, "time")
@@ -106,10 +135,14 @@ class Plan:
         span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
         cuts = tuple(part.start for part in task.windows[1:])
         reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts))
-        if isinstance(reader.stamp_type, pl.Date) and (task.monitor.period or "").endswith("h"):
-            message = f"the timestamp holds dates, which cannot be cut into windows of {task.monitor.period}"
+        if isinstance(reader.stamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
+            message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
         self.passes.setdefault(reader, []).append(task)
+        task.reader = reader if self.shown else None
+        if span:
+            parts = task.windows or [span[1]]
+            task.blind = [stamps.is_blind(reader.stamp_type, part, monitor.zone) for part in parts]
 
     def _run(self, reader: RowReader, tasks: Sequence[Task]) -> None:
         wanted: dict[tuple[str, ...], dict[Metric, None]] = {}
@@ -126,10 +159,7 @@ class Plan:
                     self._run(reader, half)
             return
         for task in tasks:
-            task.measured = measured = found[task.monitor.grouping]
-            if not measured.in_window:
-                task.why_empty = "no rows in the window" if reader.window else "the table has no rows"
-                task.excused = reader.blind
+            task.take(measured := found[task.monitor.grouping])
         if measured.undated:
             self.notes[f"{count(measured.undated, 'row')} with a null timestamp fell in no window"] = None
 
@@ -177,14 +207,20 @@ class Plan:
         def read() -> Table:
             table = self.job.read(Wanted(self._columns(), self.types_only), day)
             self.notes.update(dict.fromkeys(table.notes))
+            if self.shown:
+                table.frame = table.frame.with_row_index(ROW)
             return table
 
         return self._once(self.job.data.on(day).path if self.job.dated else "table", read)
 
     def _columns(self) -> set[str] | None:
-        names: set[str] = set()
+        if self.shown and self.shown.names is None:
+            return None
+        names = set((self.shown and self.shown.names) or ())
         for task in self.tasks:
-            names.update((name for name, _ in task.inputs), task.monitor.grouping)
+            names.update(
+                (name for name, _ in task.inputs), task.monitor.grouping, task.monitor.key if self.types_only else ()
+            )
             if isinstance(task.monitor.timestamp, str) and (task.slot.window or self.types_only):
                 names.add(task.monitor.timestamp)
             for key, text in task.monitor.expressions.items():

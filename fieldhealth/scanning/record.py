@@ -1,42 +1,83 @@
-"""Keep what a scan found: its monitors, incidents and results."""
+"""Keep what a scan found, in one transaction: its monitors, results, history, incidents and alerts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from fieldhealth.incidents import Tracker, reconcile
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Roster
+from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.plan import Task
-from fieldhealth.store import Filing, Ledger, past
+from fieldhealth.store import Desk, Filing, Memory, past, prune
+from fieldhealth.windows import before, point_of
 
 Outcome = tuple[Task, Filing, list[Reading]]
 
 
 def record(
-    ledger: Ledger, job: Job, outcomes: Sequence[Outcome], roster: Roster | None, store: Path, seconds: float
+    memory: Memory, job: Job, request: Request, outcomes: Sequence[Outcome], store: Path, seconds: float
 ) -> bool:
     """Say whether the scan was a backfill, for any of its monitors."""
-    late = past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
-    project = None
+    ledger, roster, project = memory.ledger, request.roster, None
+    desk = Desk(ledger.connection, ledger.now, as_at=request.as_at)
+    desk.end_mutes()
+    late = set() if request.scheduled else past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
     if roster:
         project = Path(os.path.relpath(roster.file, store.parent)).as_posix()
-        reconcile(ledger, project, roster.series, retire=len(late) < len(outcomes))
+        reconcile(desk, project, roster.series, retire=len(late) < len(outcomes))
     ids = ledger.enrol({task.title: filing.series for task, filing, _ in outcomes}, project)
-    tracker = Tracker(ledger)
-    empty, with_rows = [], []
-    for task, filing, readings in outcomes:
-        if task.title in late or task.problem:
-            continue
-        if not task.why_empty:
-            with_rows.append(filing.clock)
-        if task.why_empty and not readings[0].judged.any():
-            empty += [(filing, reading) for reading in readings if reading.fails[0]]
-        else:
-            tracker.monitor(ids[task.title], filing, readings)
-    tracker.table(empty, set(with_rows), whole=job.whole and len(with_rows) == len(outcomes))
-    status = Report([reading for _, _, readings in outcomes for reading in readings]).status
     found = {ids[task.title]: (filing, readings) for task, filing, readings in outcomes}
-    ledger.put(status, bool(late), seconds, found)
+    for monitor_id, (filing, readings) in found.items():
+        ledger.inherit(monitor_id, filing, readings)
+    revisits = {filing.series for task, filing, _ in outcomes if task.revisit} if request.scheduled else None
+    others = set(roster.series[job.table].values() if roster else ()) - {filing.series for _, filing, _ in outcomes}
+    current = [(ids[task.title], filing, readings) for task, filing, readings in outcomes if task.title not in late]
+    _track(Tracker(memory, desk, request.route, revisits), current, others, job.whole and not late)
+    status = Report([reading for _, _, readings in outcomes for reading in readings]).status
+    ledger.put(status, bool(late), request.scheduled, seconds, found)
+    memory.save()
+    if request.notify:
+        desk.post(job.table)
+    if request.retention and not late:
+        _prune(memory, job, request, max(filing.at for _, filing, _ in outcomes))
     return bool(late)
+
+
+def _track(
+    tracker: Tracker, outcomes: Sequence[tuple[int, Filing, list[Reading]]], others: Collection[str], whole: bool
+) -> None:
+    """`others` are the table's series that were not scanned."""
+    unreadable, empty, sound, with_rows = [], [], [], []
+    for monitor_id, filing, readings in outcomes:
+        pair, problem = (filing, readings[0]), readings[0].problem
+        if problem and problem.code.startswith("FH-SRC"):
+            unreadable.append(pair)
+            continue
+        tracker.broken(monitor_id, [pair] if problem else [], [pair])
+        if problem:
+            continue
+        sound.append(pair)
+        if readings[0].empty:
+            empty += [(filing, reading) for reading in readings if reading.fails[0]]
+            continue
+        tracker.monitor(monitor_id, filing, readings)
+        if readings[0].monitor.subject is not None or readings[0].rows.any():
+            with_rows.append(pair)
+    # One damaged column breaks some monitors only, and the others prove nothing about it.
+    at_fault = [incident.series for incident in tracker.unresolved.get(None, {}).values() if incident.cause == "error"]
+    tracker.broken(None, unreadable, [] if set(at_fault).intersection(others) else sound)
+    tracker.empty(empty, with_rows, whole and len(with_rows) == len(outcomes))
+
+
+def _prune(memory: Memory, job: Job, request: Request, newest: datetime) -> None:
+    """Counted back from the scan, so that work on old data keeps its results."""
+    cutoff = point_of(before(min(newest, datetime.now(UTC)), str(request.retention), ZoneInfo("UTC")))
+    if memory.ledger.connection.execute("SELECT 1 FROM readings WHERE point < ? LIMIT 1", [cutoff]).fetchall():
+        depths: dict[str, int] = {}
+        for monitor in next(other.monitors for other in request.others if other.table == job.table):
+            series = identities(job.table, monitor)[-1]
+            depths[series] = max(depths.get(series, 0), monitor.depth)
+        prune(memory.ledger, cutoff, depths)

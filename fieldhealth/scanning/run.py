@@ -1,8 +1,7 @@
 """Run the monitors of some tables, and keep what they found."""
 
 import os
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,12 +9,12 @@ from fieldhealth.checks import Level, Monitor, Options, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning import training
+from fieldhealth.scanning import samples, training
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.plan import Plan, Task
 from fieldhealth.scanning.record import record
-from fieldhealth.store import Ledger, Memory, Store, transaction
+from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
 from fieldhealth.text import count
 from fieldhealth.windows import Moment
 
@@ -36,10 +35,7 @@ def scan(
     `schedule: external`: a retry with the same `at` replaces its results. `window` takes the place of the one
     that `at` would select.
     """
-    given = [monitors] if isinstance(monitors, Monitor) else list(monitors)
-    if odd := [item for item in given if not isinstance(item, Monitor)]:
-        hint = 'Give a list such as [fh.Null("email"), fh.Unique("id")].'
-        raise ConfigError.of(Code.VALUE, f"an object of type {type(odd[0]).__name__} is no monitor", hint)
+    given = as_monitors(monitors)
     if store is not None and not table:
         raise ConfigError.of(Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".')
     if store is not None:
@@ -48,6 +44,14 @@ def scan(
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), whole=False)
     return run([job], Request(at, window, fail_on=fail_on), None if store is None else Store(store))
+
+
+def as_monitors(monitors: Monitor | Iterable[Monitor]) -> list[Monitor]:
+    given = [monitors] if isinstance(monitors, Monitor) else list(monitors)
+    if odd := [item for item in given if not isinstance(item, Monitor)]:
+        hint = 'Give a list such as [fh.Null("email"), fh.Unique("id")].'
+        raise ConfigError.of(Code.VALUE, f"an object of type {type(odd[0]).__name__} is no monitor", hint)
+    return given
 
 
 def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
@@ -64,28 +68,45 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
 
 
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
-    started = time.perf_counter()
     request.progress(job.table, 0)
     plan = Plan(job, request).bind()
-    filed = [(task, plan.filing(task)) for task in plan.tasks]
     lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
     plan.execute()
     notes += (f"{job.table}: {note}" for note in plan.notes)
-    notes += (f"{job.table}: {it.task.title} was not fully trained: {it.problem}" for it in lessons if it.problem)
-    if store is None:
-        return [reading for found in judge(job.table, filed, None) for reading in found]
-    # Judging is in the transaction too, so that two runs at once each see a whole history.
+    if store:
+        return settle(plan, plan.tasks, lessons, store, notes)
+    filed = [(task, plan.filing(task)) for task in plan.tasks]
+    return [reading for found in judge(job.table, filed, None) for reading in found]
+
+
+def settle(
+    plan: Plan,
+    tasks: Sequence[Task],
+    lessons: Sequence[training.Lesson],
+    store: Store,
+    notes: list[str],
+    still: Callable[[Ledger, Task, Filing], bool] = lambda ledger, task, filing: True,
+) -> list[Reading]:
+    """Judge and record one scan, of the tasks that are `still` wanted once the store is locked.
+
+    Judging is in the transaction too, so that two runs at once each see a whole history.
+    """
+    job, request, said = plan.job, plan.request, []
     with transaction(store.path, write=not request.dry_run) as (connection, new):
-        memory = Memory(ledger := Ledger(connection, job.table, datetime.now(UTC)))
+        memory = Memory(Ledger(connection, job.table, datetime.now(UTC)))
+        filed = [(task, filing) for task in tasks if still(memory.ledger, task, filing := plan.filing(task))]
+        if not filed:
+            return []
         for lesson in lessons:
             training.absorb(memory, lesson, request.now)
+            if lesson.problem and not any(task.problem for task in tasks if task.title == lesson.task.title):
+                said.append(f"{lesson.task.title} was not fully trained: {lesson.problem}")
         if trained := {point for added in memory.added.values() for point, entry in added.items() if entry.samples}:
-            notes.append(f"{job.table}: learned from {count(len(trained), 'earlier window')}")
+            said.append(f"learned from {count(len(trained), 'earlier window')}")
         outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, memory), strict=True)]
-        if not request.dry_run:
-            if record(ledger, job, outcomes, request.roster, store.path, time.perf_counter() - started):
-                notes.append(f"{job.table}: a backfill, as a later window was scanned before; no incident was touched")
-            memory.save()
-    if new:
-        notes.append(f"made a new store at {store.path}")
+        if not request.dry_run and record(memory, job, request, outcomes, store.path, plan.lap()):
+            said.append("a backfill, as a later window was scanned before; no incident was touched")
+        wanting = [] if request.dry_run else samples.wanting(connection, outcomes)
+    said += samples.keep(job, request, store, wanting)
+    notes += [*(f"{job.table}: {note}" for note in said), *[f"made a new store at {store.path}"] * new]
     return [reading for _, _, found in outcomes for reading in found]

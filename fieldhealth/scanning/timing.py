@@ -69,13 +69,20 @@ def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[date
 
 def start_before(monitor: Monitor, point: int) -> int | None:
     """The start of the monitor's window that ends at this point."""
-    end, zone = moment_of(point, monitor.zone), monitor.zone
-    if end.year < 1900:
+    end = moment_of(point, monitor.zone)
+    return None if end.year < 1900 else point_of(_ending(monitor, end).start)
+
+
+def slot_before(monitor: Monitor, later: Slot) -> Slot | None:
+    if not (later.window and (monitor.period or monitor.span)):
         return None
-    start = (
-        window_of(end - TICK, monitor.period, zone).start if monitor.period else before(end, str(monitor.span), zone)
-    )
-    return point_of(start)
+    return Slot(later.window.start, _ending(monitor, later.window.start))
+
+
+def _ending(monitor: Monitor, end: datetime) -> Window:
+    if monitor.period:
+        return window_of(end - TICK, monitor.period, monitor.zone)
+    return Window(before(end, str(monitor.span), monitor.zone), end)
 
 
 def _just_after(moment: datetime, monitor: Monitor) -> datetime:

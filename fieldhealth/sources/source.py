@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -56,6 +57,14 @@ class Source(Model):
                 hint = "Its Parquet files hold deleted rows too. Pass polars.scan_delta's frame instead."
                 raise SourceError.of(Code.FORMAT, f"{self.path} is in a Delta table", hint)
         return sorted(data), [file for file in inside if file not in data]
+
+    def covers(self, path: Path, folder: Path) -> bool:
+        """Whether a file at this path would be read as part of it."""
+        wild, path = _DATE.sub("*", os.path.expanduser(self.path)), path.resolve()
+        pattern = os.path.realpath(Path(glob.escape(str(folder)), wild)).replace("**/", "*")
+        return any(
+            fnmatchcase(str(each), pattern) or each == (folder / wild).resolve() for each in (path, *path.parents)
+        )
 
     def moved(self, path: str) -> "Source":
         """The same settings for another path. Its ending, if it has a known one, wins over `format`."""

@@ -91,11 +91,17 @@ class Ledger:
         self.connection.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", rows)
 
     def put(
-        self, status: str, backfill: bool, seconds: float, found: Mapping[int, tuple[Filing, Sequence[Reading]]]
+        self,
+        status: str,
+        backfill: bool,
+        scheduled: bool,
+        seconds: float,
+        found: Mapping[int, tuple[Filing, Sequence[Reading]]],
     ) -> None:
         """Add the scan, with the readings of each monitor by its id."""
-        scan = (next(self._free_ids("scans")), self.table, self.time, seconds, status, backfill)
-        self.connection.execute("INSERT INTO scans VALUES (?, ?, ?, ?, ?, ?)", scan)
+        scan = (next(self._free_ids("scans")), self.table, self.time, seconds, status, backfill, scheduled)
+        newest = max(filing.point for filing, _ in found.values())
+        self.connection.execute("INSERT INTO scans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*scan, newest))
         kept, ids, rows = self._make_room(found), self._free_ids("readings"), []
         for monitor_id, (filing, readings) in found.items():
             window = filing.window.to_dict().values() if filing.window else (None, None)
@@ -124,17 +130,20 @@ class Ledger:
                         kept.add(monitor_id)
                     else:
                         replaced.append([number])
-                        self._keep_incidents(number, readings)
         if replaced:
             self.connection.executemany("DELETE FROM results WHERE reading_id = ?", replaced)
             self.connection.executemany("DELETE FROM readings WHERE id = ?", replaced)
         return kept
 
-    def _keep_incidents(self, old_id: int, readings: Sequence[Reading]) -> None:
-        """A backfill touches no incident, so a result that fails again stays with the one it had."""
-        for reading in (reading for reading in readings if not reading.incidents and reading.fails.any()):
-            query = "SELECT group_id, incident_id FROM results WHERE reading_id = ? AND incident_id IS NOT NULL"
-            old, ids = dict(self.connection.execute(query, [old_id])), self.group_ids(reading.groups)
+    def inherit(self, monitor_id: int, filing: Filing, readings: Sequence[Reading]) -> None:
+        """A result that fails again when its window is scanned again stays with the incident that it had."""
+        query = """SELECT x.group_id, i.id FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
+                   CROSS JOIN incidents AS i ON i.id = x.incident_id
+                   WHERE r.series = ? AND r.point = ? AND r.monitor_id = ? AND i.resolution IS NOT 'retired'
+                       AND i.cause != 'error' AND (i.monitor_id IS NULL) = ?"""
+        for reading in (reading for reading in readings if reading.fails.any()):
+            keys = [filing.series, filing.point, monitor_id, reading.empty]
+            old, ids = dict(self.connection.execute(query, keys)), self.group_ids(reading.groups)
             reading.incidents = {at: old[ids[at]] for at in reading.fails.nonzero()[0].tolist() if ids[at] in old}
 
     def _put_results(self, reading_id: int, reading: Reading) -> None:
@@ -148,7 +157,7 @@ class Ledger:
         if reading.incidents:
             columns["incident_id"] = list(map(reading.incidents.get, range(len(ids))))
         if reading.problem:  # Its hint can show a row value, so that is not kept.
-            columns["message"] = [f"{reading.problem.code} {reading.problem.message}"]
+            columns["message"] = [reading.problem.brief]
         elif "failed" in numbers.status or "no_data" in numbers.status:
             rows = zip(*numbers, strict=True)
             columns["message"] = [reading.message(*row) if row[0] in ("failed", "no_data") else None for row in rows]

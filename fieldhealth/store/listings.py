@@ -10,17 +10,21 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.store import triage, views
+from fieldhealth.store import views
 from fieldhealth.store.database import transaction
+from fieldhealth.store.scores import scores
 from fieldhealth.store.views import INCIDENTS, RESULTS, VIEWS, Row
 from fieldhealth.windows import point_of
 
 _LARGEST = 2**63 - 1
 
 
-class Store:
-    """The results and incidents in a store's file. Reading one that does not exist finds nothing."""
+def no_incident(id: object) -> ConfigError:
+    hint = "fieldhealth incidents list --all shows those there are."
+    return ConfigError.of(Code.NOT_FOUND, f"there is no incident {id}", hint)
 
+
+class Listings:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.expanduser(path)).absolute()
 
@@ -30,39 +34,42 @@ class Store:
                     ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
         return self._rows(query, table=table, name=monitor, limit=-1 if limit is None else min(limit, _LARGEST))
 
-    def incidents(self, table: str | None = None, *, all: bool = False) -> list[Row]:
+    def incidents(
+        self,
+        table: str | None = None,
+        *,
+        monitor: str | None = None,
+        level: str | None = None,
+        status: str | None = None,
+        all: bool = False,
+    ) -> list[Row]:
         """The unresolved incidents, or all: the most serious first."""
-        unresolved = "" if all else "AND i.status != 'resolved'"
+        unresolved = "" if all or status == "resolved" else "AND i.status != 'resolved'"
         query = f"""{INCIDENTS} WHERE i.table_name = coalesce(:table, i.table_name) {unresolved}
+                    AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
+                    AND (:status IS NULL OR {views.STATUS} = :status)
                     ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"""
-        return self._rows(query, table=table)
+        return self._rows(query, table=table, monitor=monitor, level=level, status=status)
 
     def incident(self, id: int) -> Row:
-        """One incident, with its `events` and the `results` that are attached to it."""
+        """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`."""
         found = self._rows(f"{INCIDENTS} WHERE i.id = :id", id=id) if 0 < id <= _LARGEST else []
         if not found:
-            hint = "fieldhealth incidents list --all shows those there are."
-            raise ConfigError.of(Code.NOT_FOUND, f"there is no incident {id}", hint)
+            raise no_incident(id)
         events = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
         results = f"""{RESULTS} WHERE x.incident_id = :id
                       AND r.point >= (SELECT first_point FROM incidents WHERE id = :id)
                       AND x.group_id = (SELECT group_id FROM incidents WHERE id = :id) ORDER BY r.point DESC, r.id"""
-        return found[0] | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
-
-    def feedback(self, id: int, verdict: triage.Verdict, author: str | None = None) -> str:
-        """Teach the band: "false_alarm" makes the incident's values normal, "confirmed" keeps them out for good.
-
-        A false alarm is resolved. The answer says in a sentence what will happen from now on.
-        """
-        self.incident(id)
-        with transaction(self.path, write=True) as (connection, _):
-            return triage.feedback(triage.Desk.of(connection, author), id, verdict)
+        [own] = self._rows("SELECT result, coalesce(samples, '[]') AS samples FROM incidents WHERE id = :id", id=id)
+        own["result"]["incident"] = id
+        return found[0] | own | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
 
     def latest(self) -> list[Row]:
         """For each monitor, the time and the status of its newest scan."""
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         return self._rows(
             f"""SELECT m.table_name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end,
+                      (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run,
                       CASE WHEN max(r.broken) THEN 'error' WHEN max(x.status = 'failed') THEN 'failed'
                            WHEN max(x.status = 'no_data' AND x.incident_id IS NOT NULL) THEN 'no_data'
                            WHEN max(x.status = 'passed') THEN 'passed' ELSE min(x.status) END AS status
@@ -72,6 +79,21 @@ class Store:
                CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id""",
             now=point_of(datetime.now(UTC)),
         )
+
+    def score(self, table: str | None = None, days: int | None = None) -> list[Row]:
+        """The share of rows that broke no rule, for each day, table and dimension; the newest `days` first.
+
+        The dimension "overall" is the mean of the others, and the table None stands for all tables together.
+        """
+        counts = self._rows(
+            """SELECT substr(coalesce(r.window_start, r.at), 1, 10) AS day, m.table_name AS "table", r.dimension,
+                      sum(x.failing) AS failing, sum(x.row_count) AS "rows"
+               FROM readings AS r CROSS JOIN monitors AS m ON m.id = r.monitor_id
+               CROSS JOIN results AS x ON x.reading_id = r.id
+               WHERE m.table_name = coalesce(:table, m.table_name) AND x.failing IS NOT NULL GROUP BY 1, 2, 3""",
+            table=table,
+        )
+        return scores(counts, days)
 
     def names(self) -> list[Row]:
         """The table and name of each monitor that has ever run."""

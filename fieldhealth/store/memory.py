@@ -58,13 +58,18 @@ class Memory:
         entries = [found[point] for point in sorted(found) if point <= until][-scans:]
         return entries[next((at for at, entry in enumerate(entries) if entry.samples), -1) :]
 
+    def values(self, series: str, measure: Measure, until: int) -> dict[int, float]:
+        """Of the last scan up to a point, by group."""
+        samples = _unpack(self.entries(series, measure, until, 1))
+        return dict(zip(samples["group"].tolist(), samples["value"].tolist(), strict=True))
+
     def groups(self, columns: tuple[str, ...], entries: list[Entry]) -> Groups:
         """Those that had rows in any of the entries."""
         return self.ledger.groups(columns, ids_in(entries).tolist()) if columns else WHOLE
 
     def history(self, series: str, measure: Measure, entries: list[Entry], ids: list[int], min_rows: int) -> History:
         values, rows = np.full((len(entries), len(ids) + 1), np.nan), np.zeros((len(entries), len(ids) + 1))
-        samples = np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
+        samples = _unpack(entries)
         scans = np.repeat(range(len(entries)), [len(entry.samples or b"") // SAMPLE.itemsize for entry in entries])
         columns = _positions(ids, samples["group"])  # The spare last column takes the groups that are not asked for.
         values[scans, columns], rows[scans, columns] = samples["value"], samples["rows"]
@@ -91,7 +96,11 @@ class Memory:
 
 
 def ids_in(entries: list[Entry]) -> Values:
-    return np.unique(np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)["group"])
+    return np.unique(_unpack(entries)["group"])
+
+
+def _unpack(entries: list[Entry]) -> Values:
+    return np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
 
 
 def _positions(ids: list[int], wanted: Values) -> Values:

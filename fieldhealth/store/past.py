@@ -6,10 +6,8 @@ from datetime import timedelta
 from fieldhealth.checks import Measure
 from fieldhealth.groups import Groups
 from fieldhealth.metrics import Rows
-from fieldhealth.results import Result
 from fieldhealth.store.ledger import Filing, Ledger
 from fieldhealth.store.memory import Memory, ids_in
-from fieldhealth.text import Number
 from fieldhealth.thresholds import Moving
 from fieldhealth.windows import TICK, point_of
 
@@ -54,17 +52,3 @@ def vanished(memory: Memory, filing: Filing, measure: Measure, present: Groups) 
     ledger = memory.ledger
     troubled = [number for (number,) in ledger.connection.execute(query, [ledger.table, filing.point, filing.series])]
     return sorted({*ids_in(entries).tolist(), *troubled}.difference(ledger.group_ids(present)))
-
-
-def same_time_of_week(ledger: Ledger, filing: Filing, result: Result, group: int, since: int) -> Number | None:
-    """The latest value that is whole weeks after a point, give or take a clock change. It may be the result's."""
-    week, slack = timedelta(7) // TICK, timedelta(hours=1) // TICK
-    point = since + (filing.point - since + slack) // week * week
-    if point + slack >= filing.point:
-        return result.value
-    found = ledger.connection.execute(
-        """SELECT CAST(x.value AS REAL) FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
-           WHERE r.series = ? AND r.metric = ? AND r.point <= ? AND x.group_id = ? ORDER BY r.point DESC LIMIT 1""",
-        [filing.series, result.metric, point + slack, group],
-    )
-    return next((value for (value,) in found), None)

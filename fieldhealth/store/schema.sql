@@ -7,7 +7,9 @@ CREATE TABLE scans (
     stored_at TEXT NOT NULL,
     seconds REAL NOT NULL,
     status TEXT NOT NULL,
-    backfill INTEGER NOT NULL
+    backfill INTEGER NOT NULL,
+    scheduled INTEGER NOT NULL, -- Made by the scheduler.
+    point INTEGER NOT NULL -- Of its newest reading.
 );
 
 CREATE TABLE monitors (
@@ -50,6 +52,7 @@ CREATE TABLE readings (
 CREATE INDEX readings_by_series ON readings (series, point);
 CREATE INDEX readings_by_clock ON readings (clock, point);
 CREATE INDEX readings_by_point ON readings (point);
+CREATE INDEX broken_readings ON readings (monitor_id) WHERE broken;
 
 CREATE TABLE results (
     reading_id INTEGER NOT NULL REFERENCES readings,
@@ -81,12 +84,19 @@ CREATE UNIQUE INDEX history_by_series ON history (series, noun, point);
 CREATE TABLE incidents (
     id INTEGER PRIMARY KEY,
     table_name TEXT NOT NULL,
-    monitor_id INTEGER REFERENCES monitors, -- Null when the table as a whole has no rows.
+    monitor_id INTEGER REFERENCES monitors, -- Null when the table as a whole has no rows or cannot be read.
     group_id INTEGER NOT NULL REFERENCES groups,
-    status TEXT NOT NULL,
+    status TEXT NOT NULL, -- open, acknowledged, muted or resolved
+    muted_until TEXT,
     level TEXT NOT NULL,
-    cause TEXT NOT NULL, -- failed or no_data
+    cause TEXT NOT NULL, -- failed, no_data or error
     message TEXT NOT NULL,
+    result TEXT NOT NULL, -- JSON: its latest failure, which outlives the retention of results.
+    samples TEXT, -- JSON: some failing rows.
+    channels TEXT NOT NULL, -- JSON: those that have heard of it.
+    remind INTEGER, -- Seconds
+    told_at INTEGER NOT NULL, -- When they last heard, as a point,
+    told_as_at INTEGER NOT NULL, -- and the time that that run was as at.
     occurrences INTEGER NOT NULL,
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
@@ -101,7 +111,7 @@ CREATE TABLE incidents (
     resolved_at TEXT,
     resolution TEXT
 );
-CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id)
+CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id, cause = 'error')
     WHERE status != 'resolved';
 
 CREATE INDEX confirmed ON incidents (series) WHERE feedback = 'confirmed';
@@ -125,3 +135,14 @@ CREATE TABLE incident_events (
     detail TEXT NOT NULL
 );
 CREATE INDEX events_by_incident ON incident_events (incident_id);
+
+-- Alerts that a channel has yet to take. A channel is known by its name alone.
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    payload TEXT NOT NULL, -- JSON, as a webhook gets it.
+    attempts INTEGER NOT NULL DEFAULT 0,
+    tried_at INTEGER NOT NULL DEFAULT 0, -- As a point.
+    error TEXT
+);

@@ -1,66 +1,119 @@
-"""Changes to an incident, each kept with its time and author."""
+"""What people do with incidents."""
 
 import getpass
-import sqlite3
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
 
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.errors import Code, ConfigError, Problem
+from fieldhealth.models import listed
+from fieldhealth.store.database import transaction
+from fieldhealth.store.desk import Desk, stamp
+from fieldhealth.store.listings import Listings, no_incident
 from fieldhealth.text import quoted
+from fieldhealth.windows import after, as_duration
 
+Ids = int | Iterable[int]
 Verdict = Literal["false_alarm", "confirmed"]
 
 
-@dataclass(frozen=True)
-class Desk:
-    connection: sqlite3.Connection
-    time: str
-    author: str = "fieldhealth"
+class Store(Listings):
+    """The results and incidents in a store's file. Reading one that does not exist finds nothing.
 
-    @classmethod
-    def of(cls, connection: sqlite3.Connection, author: str | None) -> Self:
-        """For a person, who is by default the user of this process."""
-        try:
-            author = author or getpass.getuser()
-        except (KeyError, OSError):  # A container's user may have no name.
-            author = "unknown"
-        return cls(connection, datetime.now(UTC).isoformat(timespec="seconds"), author)
+    A change to several incidents is made to all or to none. Its `author` is by default the user of this process.
+    """
 
-    def log(self, incident: int, event: str, detail: str) -> None:
-        values = [incident, self.time, self.author, event, detail]
-        self.connection.execute("INSERT INTO incident_events VALUES (NULL, ?, ?, ?, ?, ?)", values)
+    # A project sends at once what a change has queued. Without one, that is left to its next run.
+    deliver: Callable[[], Sequence[Problem]] | None = None
+    undelivered: Sequence[Problem] = ()
 
-    def resolve(self, incident: int, resolution: str, detail: str) -> None:
-        changed = self.connection.execute(
-            """UPDATE incidents SET status = 'resolved', resolved_at = ?, resolution = ?
-               WHERE id = ? AND status != 'resolved'""",
-            [self.time, resolution, incident],
-        )
-        if changed.rowcount:
-            self.log(incident, "resolved", f"{resolution}: {detail}")
+    def acknowledge(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """Somebody is on it: reminders stop."""
+        self._set(ids, "acknowledged", None, note, author)
 
+    def mute(self, ids: Ids, duration: str | timedelta, *, note: str = "", author: str | None = None) -> None:
+        """Nothing is sent about it for this long."""
+        until = stamp(after(datetime.now(UTC), as_duration(duration), ZoneInfo("UTC")))
+        self._set(ids, "muted", until, f"until {until}{note and '; '}{note}", author)
 
-def feedback(desk: Desk, incident: int, verdict: Verdict) -> str:
-    execute = desk.connection.execute
-    if verdict not in ("false_alarm", "confirmed"):
-        raise ConfigError.of(Code.VALUE, f"{quoted(verdict)} is no verdict", "Give false_alarm or confirmed.")
-    execute("UPDATE incidents SET feedback = ? WHERE id = ?", [verdict, incident])
-    execute("DELETE FROM accepted WHERE incident_id = ?", [incident])
-    if verdict == "confirmed":
-        outcome = "no band will learn from its values"
-        desk.log(incident, "confirmed", outcome)
+    def reopen(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """Take an acknowledgement or a mute back."""
+        self._set(ids, "open", None, note, author)
+
+    def resolve(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """If a later scan fails, that opens a new incident."""
+        with self._desk(ids, author) as (desk, statuses):
+            for number in statuses:
+                desk.resolve(number, "by_hand", note)
+
+    def comment(self, ids: Ids, text: str, *, author: str | None = None) -> None:
+        if not text.strip():
+            raise ConfigError.of(Code.VALUE, "the comment is empty", "Give some text.")
+        with self._desk(ids, author) as (desk, statuses):
+            for number in statuses:
+                desk.log(number, "comment", text)
+
+    def feedback(self, id: int, verdict: Verdict, *, author: str | None = None) -> str:
+        """Teach the band: "false_alarm" makes the incident's values normal, "confirmed" keeps them out for good.
+
+        A false alarm is resolved. The answer says in a sentence what will happen from now on.
+        """
+        if verdict not in ("false_alarm", "confirmed"):
+            raise ConfigError.of(Code.VALUE, f"{quoted(verdict)} is no verdict", "Give false_alarm or confirmed.")
+        with self._desk(id, author) as (desk, _):
+            desk.connection.execute("UPDATE incidents SET feedback = ? WHERE id = ?", [verdict, id])
+            desk.connection.execute("DELETE FROM accepted WHERE incident_id = ?", [id])
+            outcome = "no band will learn from its values" if verdict == "confirmed" else _accept(desk, id)
+            desk.log(id, verdict, outcome)
+            if verdict == "false_alarm":
+                desk.resolve(id, verdict, "")
         return outcome
-    accepted = execute(
+
+    def _set(self, ids: Ids, status: str, until: str | None, note: str, author: str | None) -> None:
+        with self._desk(ids, author) as (desk, statuses):
+            for number, before in statuses.items():
+                if before == "resolved":
+                    hint = "Nothing was changed. If it fails again, that opens a new one."
+                    raise ConfigError.of(Code.CONFLICT, f"incident {number} is resolved", hint)
+                if before != status or note:
+                    query = "UPDATE incidents SET status = ?, muted_until = ? WHERE id = ?"
+                    desk.connection.execute(query, [status, until, number])
+                    desk.log(number, "reopened" if status == "open" else status, note)
+
+    @contextmanager
+    def _desk(self, ids: Ids, author: str | None) -> Iterator[tuple[Desk, dict[int, str]]]:
+        """With the status of each incident."""
+        with transaction(self.path, write=Path(self.path).exists()) as (connection, _):
+            desk, statuses = Desk(connection, datetime.now(UTC), author or _user()), {}
+            desk.end_mutes()
+            for number in listed(ids):
+                found = connection.execute("SELECT status FROM incidents WHERE id = ?", [str(number)]).fetchall()
+                if not found:
+                    raise no_incident(number)
+                statuses[int(number)] = found[0][0]
+            yield desk, statuses
+            queued = desk.post()
+        self.undelivered = self.deliver() if self.deliver and queued else ()
+
+
+def _accept(desk: Desk, incident: int) -> str:
+    accepted = desk.connection.execute(
         """INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, i.group_id, x.value FROM incidents AS i
            CROSS JOIN readings AS r ON r.monitor_id = i.monitor_id AND r.point BETWEEN i.first_point AND i.last_point
            CROSS JOIN results AS x ON x.reading_id = r.id AND x.group_id = i.group_id AND x.incident_id = i.id
            WHERE i.id = ? AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')""",
         [incident],
     )
-    outcome = "such values will pass from now on"
-    if not accepted.rowcount:
-        outcome = "no learned band was crossed, so the same will fail again unless the monitor is changed"
-    desk.log(incident, "false_alarm", outcome)
-    desk.resolve(incident, "false_alarm", "by feedback")
-    return outcome
+    if accepted.rowcount:
+        return "such values will pass from now on"
+    return "no learned band was crossed, so the same will fail again unless the monitor is changed"
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"

@@ -21,16 +21,18 @@ RESULTS = """
     CROSS JOIN monitors AS m ON m.id = r.monitor_id
     CROSS JOIN results AS x ON x.reading_id = r.id
     CROSS JOIN groups AS g ON g.id = x.group_id"""
-INCIDENTS = """
-    SELECT i.id, i.table_name AS "table", m.name AS monitor, g.label AS "group", i.status, i.level,
-           i.occurrences, i.shifted_point IS NOT NULL AS level_shift, i.feedback,
-           i.opened_at, i.last_seen_at, i.resolved_at, i.resolution, i.message
+# A mute ends by itself, whether or not anything has written that down yet.
+STATUS = "iif(i.status = 'muted' AND i.muted_until <= strftime('%Y-%m-%dT%H:%M:%S+00:00'), 'open', i.status)"
+INCIDENTS = f"""
+    SELECT i.id, i.table_name AS "table", m.name AS monitor, g.label AS "group", {STATUS} AS status, i.level, i.cause,
+           i.occurrences, i.shifted_point IS NOT NULL AS level_shift, i.feedback, i.opened_at, i.last_seen_at,
+           iif({STATUS} = 'muted', i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message
     FROM incidents AS i LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
 VIEWS = {"scans": SCANS, "results": f"SELECT *, value AS value_text FROM ({RESULTS})", "incidents": INCIDENTS}
 
 _NUMBERS = ("value", "lower", "upper")
 _FLAGS = ("backfill", "level_shift")
-_TIMES = ("at", "window_start", "window_end", "stored_at", "opened_at", "last_seen_at", "resolved_at")
+_TIMES = ("at", "window_start", "window_end", "stored_at", "opened_at", "last_seen_at", "muted_until", "resolved_at")
 _COUNTS = ("id", "scan_id", "rows", "failing", "incident", "occurrences")
 
 
@@ -62,7 +64,9 @@ def frames(connection: sqlite3.Connection, mentions: Mentions) -> dict[str, pl.D
 def _restored(key: str, value: Any) -> Any:
     if key in _NUMBERS and isinstance(value, str):
         return Decimal(value) if "." in value else int(value)
-    return from_json(value) if key == "group" and value else bool(value) if key in _FLAGS else value
+    return (
+        from_json(value) if key in ("group", "result", "samples") and value else bool(value) if key in _FLAGS else value
+    )
 
 
 def _typed(key: str, values: list[Any]) -> pl.Series:

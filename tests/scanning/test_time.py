@@ -51,7 +51,7 @@ def test_naive_rows_of_a_repeated_hour_count_once_and_raise_no_alarm():
 
 def test_dates_cannot_be_cut_by_the_hour():
     [result] = fh.scan(pl.DataFrame({"d": [date(2026, 3, 1)]}), fh.Null("d", timestamp="d", schedule="hourly"))
-    assert "cannot be cut into windows of 1h" in result.message
+    assert "cannot be cut into windows shorter than a day" in result.message
 
 
 def test_late_rows_are_waited_for(table):

@@ -101,7 +101,7 @@ def test_no_row_value_or_filter_is_stored(table):
     monitors = (
         {"test": "max", "column": "x", "max": 1},
         NULLS | {"where": "x::INT > 1"},
-        {"test": "email", "column": "x"},
+        {"test": "email", "column": "x", "samples": 0},
     )
     report = table.define(*monitors, where="x != 'private-filter'").fill(x=["private-value"]).run()
     assert ["private-value" in result.message for result in report] == [True, True, False]

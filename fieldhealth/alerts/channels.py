@@ -1,0 +1,56 @@
+"""Where alerts go, and which go where."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fieldhealth.checks import Level, Monitor, rank
+from fieldhealth.errors import Code, ConfigError, Problem, suggest
+from fieldhealth.models import Model
+from fieldhealth.text import quoted
+
+DEFAULT = "default"
+
+
+class Channel(Model):
+    """Its address is a secret, and is never shown."""
+
+    url: str | None = Field(default=None, repr=False, description="An Apprise URL: email, Slack, Teams and more.")
+    webhook: str | None = Field(default=None, repr=False, description="An HTTP address that is posted JSON.")
+    headers: dict[str, str] = Field(default={}, repr=False, description="Sent with each post to the webhook.")
+    default: bool = Field(default=False, description="Whether it hears of monitors that name no channels.")
+    min_level: Level = Field(default="info", description="The lowest level that it hears of.")
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if (self.url is None) == (self.webhook is None):
+            hint = 'Write url: "${SLACK_URL}", or webhook: "${HOOK}" for JSON.'
+            raise ConfigError.of(Code.MISSING_KEY, "a channel needs either url or webhook", hint)
+        if self.headers and self.webhook is None:
+            raise ConfigError.of(Code.CONFLICT, "headers have no effect here", "They are for a webhook.", ("headers",))
+        return self
+
+
+@dataclass
+class Channels:
+    """A project's, by name. `unusable` has those with a ${NAME} that has no value."""
+
+    named: dict[str, Channel] = field(default_factory=dict)
+    unusable: dict[str, Problem] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+
+    def route(self, monitor: Monitor, level: Level) -> list[str]:
+        return [
+            name
+            for name, channel in self.named.items()
+            if name in monitor.notify or (channel.default and DEFAULT in monitor.notify)
+            if rank(level) >= rank(channel.min_level)
+        ]
+
+    def unknown(self, names: tuple[str, ...]) -> Iterator[Problem]:
+        for name in names:
+            if name != DEFAULT and name not in self.places:
+                hint = suggest(name, self.places, "channels")
+                yield Problem(Code.NOT_FOUND, f"no channel {quoted(name)}", hint, ("notify",))

@@ -1,0 +1,57 @@
+"""An incident, with the monitor and the table that it is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from fieldhealth.checks import Monitor
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.groups import Key
+from fieldhealth.scanning import Job, Plan, Request
+from fieldhealth.scanning.rows import Rule, Scope, plan_for, rules_of
+from fieldhealth.scanning.timing import Slot
+from fieldhealth.windows import Window
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    incident: Row
+    monitor: Monitor
+    plan: Plan
+
+    @classmethod
+    def of(cls, incident: Row, jobs: Sequence[Job], request: Request) -> Self:
+        number = incident["id"]
+        if incident["cause"] != "failed":
+            raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is not about rows", f"{incident['message']}.")
+        for job in (job for job in jobs if job.table == incident["table"]):
+            for monitor in job.monitors:
+                if monitor.title == incident["monitor"] and monitor.grouping == tuple(incident["group"] or ()):
+                    return cls(incident, monitor, plan_for(job, request, [monitor], None))
+        hint = "Its rows are read by the project's monitor, from the project's source."
+        raise ConfigError.of(Code.NOT_FOUND, f"the monitor of incident {number} is not in the project", hint)
+
+    @property
+    def groups(self) -> list[Key]:
+        return [tuple(self.incident["group"].values())] if self.incident["group"] else []
+
+    def failures(self) -> list[tuple[Slot, list[Rule]]]:
+        """Each scan that failed, oldest first, with what marks its rows."""
+        scans: dict[Slot, list[Row]] = {}
+        for result in reversed(self.incident["results"] or [self.incident["result"]]):
+            window = result["window"] and Window(*map(datetime.fromisoformat, result["window"].values()))
+            at = window.end if window else datetime.fromisoformat(result.get("at") or self.incident["last_seen_at"])
+            scans.setdefault(Slot(at, window), []).append(result)
+        found = [(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]
+        return found if self.windowed else found[-1:]
+
+    @property
+    def windowed(self) -> bool:
+        """Else every scan is of all records, and only the latest can be read again."""
+        return self.plan.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
+
+    def scope(self, slot: Slot) -> Scope:
+        return Scope.of(self.plan, self.monitor, slot)

@@ -1,0 +1,81 @@
+"""Conditions on a column, and the columns of a sample as a tree can split them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from fieldhealth.display import value_text
+from fieldhealth.engines.grouping import labels
+from fieldhealth.thresholds import Flags, Values
+
+FEW_VALUES = 12  # A column with no more is never cut at a threshold.
+CANDIDATES = 30  # The values of a column that can be named: the commonest among the failing rows.
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`values` has those that the column may hold, or the one threshold."""
+
+    name: str
+    key: str
+    test: Literal["in", "not in", ">=", "<"]
+    values: pl.Series
+
+    @property
+    def holds(self) -> pl.Expr:
+        column = pl.col(self.key)
+        column = column.cast(pl.String) if self.values.dtype == pl.String else column
+        if self.test in (">=", "<"):
+            edge = pl.lit(self.values).first()
+            return (column >= edge if self.test == ">=" else column < edge).fill_null(False)
+        among = column.is_in(self.values.implode(), nulls_equal=True)
+        return among if self.test == "in" else ~among
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"column": self.name, "test": self.test, "values": labels(self.values)}
+
+    def __str__(self) -> str:
+        shown = [value_text(value)[:60] for value in labels(self.values)]
+        if len(shown) > 1:
+            return f"{self.name} {self.test} ({', '.join(shown)})"
+        return f"{self.name} {({'in': '=', 'not in': '!='}).get(self.test, self.test)} {shown[0]}"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Each row's position in `order`, or -1. If not `ranged`, that is the order of their failure rates."""
+
+    name: str
+    key: str
+    order: pl.Series
+    codes: Values
+    ranged: bool
+
+    def condition(self, threshold: float, above: bool) -> Condition:
+        first = int(np.floor(threshold)) + 1
+        if self.ranged:
+            return Condition(self.name, self.key, ">=" if above else "<", self.order[first : first + 1])
+        return Condition(self.name, self.key, "in" if above else "not in", self.order[first:].sort())
+
+
+def features(sample: pl.DataFrame, keys: Mapping[str, str], failing: Flags) -> Iterator[Feature]:
+    for name, key in keys.items():
+        column = sample[key].alias("value")
+        rates = pl.DataFrame([column, pl.Series("failing", failing)]).group_by("value")
+        counts = rates.agg(n=pl.col("failing").sum(), rate=pl.col("failing").sum() / (pl.len() + 2))
+        common = counts.filter(pl.col("n") >= max(2, failing.sum() / 100)).sort("n", "value").tail(CANDIDATES)
+        order = common.sort("rate", "value")["value"]
+        if len(order) and counts.height > 1:
+            yield Feature(name, key, order, _codes(column, order), ranged=False)
+        if counts.height > FEW_VALUES and (column.dtype.is_numeric() or column.dtype.is_temporal()):
+            order = column.drop_nulls().unique().sort()
+            yield Feature(name, key, order, _codes(column, order), ranged=True)
+
+
+def _codes(column: pl.Series, order: pl.Series) -> Values:
+    places = order.to_frame().with_row_index()
+    joined = column.to_frame().join(places, "value", how="left", nulls_equal=True, maintain_order="left")
+    return joined["index"].cast(pl.Int32).fill_null(-1).to_numpy()

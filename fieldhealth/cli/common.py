@@ -1,0 +1,90 @@
+"""What all commands share: options, the project and store that they name, and exit codes."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from fieldhealth.cli import output
+from fieldhealth.cli.output import Format
+from fieldhealth.errors import ProblemError, suggest
+from fieldhealth.text import quoted, to_json
+
+if TYPE_CHECKING:
+    from fieldhealth.project import Project
+    from fieldhealth.store import Store
+
+SETTINGS: dict[str, Any] = {
+    "no_args_is_help": True,
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+
+DEFAULT_FILE = Path("fieldhealth.yaml")
+Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
+Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")]
+StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
+As = Annotated[Format, Option("--format", help="How to print the answer.")]
+Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
+Only = Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")]
+At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
+OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
+
+
+ReportAs = Annotated[output.RunFormat, Option("--format", help="How to print the answer.")]
+
+
+def open_project(config: Path, env: str | None, store: Path | None, strict: bool = True) -> "Project":
+    from fieldhealth.project import Project
+
+    return Project.load(config, env=env, store=store, strict=strict)
+
+
+def open_store(config: Path, env: str | None, store: Path | None, **names: str | None) -> "Store":
+    """A script's store has no project file, and needs none."""
+    from fieldhealth.store import Store
+
+    found = Store(store) if store else open_project(config, env, store).store
+    if not found.path.exists():
+        output.log(f"note: there is no store at {found.path} yet")
+        return found
+    for kind, name in names.items():  # An empty listing looks healthy, so say when it is only a typo.
+        if name and name not in (known := sorted({row[kind] for row in found.names()})):
+            output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
+    return found
+
+
+@contextmanager
+def handled(format: str = "table", exit_code: int = 0) -> Iterator[None]:
+    """Exit 1 says that the data failed, so nothing else may end with it: not even a fault of our own."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        output.abandon()
+    except ProblemError as error:
+        for problem in error.problems:
+            output.log(str(problem))
+        if format == "json":
+            keys = ("place", "code", "message", "hint")
+            errors = [{key: getattr(problem, key) for key in keys} for problem in error.problems]
+            print(to_json({"status": "error", "errors": errors, "results": []}))
+        exit_code = 2
+    except OSError as error:
+        output.log(f"{error.filename or 'the output'}: {error.strerror or error}")
+        output.abandon()
+        exit_code = 2
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        output.log("This is a fault in fieldhealth, not in your data.")
+        exit_code = 2
+    if exit_code:
+        raise typer.Exit(exit_code)

@@ -1,0 +1,62 @@
+"""Mark the rows that break a rule. The rules are those that are counted, so the two agree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import assert_never
+
+import numpy as np
+import polars as pl
+
+from fieldhealth import metrics as m
+from fieldhealth.engines.aggregates import length, to_arrays
+from fieldhealth.engines.distinct import Key, hash_rows
+from fieldhealth.engines.selection import RowReader
+from fieldhealth.matching import matcher
+from fieldhealth.thresholds import Band
+
+ROW = "row"  # The column with each row's position in the table.
+
+Marker = Callable[[pl.DataFrame], pl.Series]
+
+
+def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[str], quick: bool = False) -> Marker:
+    """Gives true for each row of a batch that is at fault. If `quick`, only duplicates within a batch are."""
+    columns = [reader.table.column(name, need) for name, need in m.inputs(rule)]
+    key = columns[0].key
+    match rule:
+        case m.IsNull():
+            return lambda rows: rows[key].is_null()
+        case m.Mismatch():
+            return lambda rows: rows.with_columns(at=matcher(rows[key], rule)(rows[key]).fill_null(False))["at"]
+        case m.Outside():
+            band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
+            return lambda rows: _outside(rows.select(length(columns[0]) if rule.length else key), band)
+        case m.Duplicate():
+            groups = tuple(reader.table.column(name, "group").key for name in grouping)
+            whole = Key(groups, tuple(column.key for column in columns))
+            surplus = None if quick else _surplus(_suspects(reader, whole), whole)
+            return lambda rows: rows[ROW].is_in(_surplus(rows, whole) if surplus is None else surplus)
+    assert_never(rule)
+
+
+def batches(reader: RowReader, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+    return (reader.batch(chunk).rows for chunk in reader.chunks([ROW, *keys]))
+
+
+def _outside(values: pl.DataFrame, band: Band) -> pl.Series:
+    [numbers] = to_arrays(values).values()
+    return pl.Series(~band.holds(numbers)) & values.to_series().is_not_null()
+
+
+def _suspects(reader: RowReader, key: Key) -> pl.DataFrame:
+    """The rows whose key's hash is not alone. Two passes take far less memory than holding every key."""
+    hashes = pl.concat(hash_rows(key.rows(rows)) for rows in batches(reader, key.names)).to_numpy(writable=True)
+    hashes.sort()
+    twins = pl.Series(np.unique(hashes[1:][hashes[1:] == hashes[:-1]])).implode()
+    return pl.concat(rows.filter(hash_rows(rows[key.names]).is_in(twins)) for rows in batches(reader, key.names))
+
+
+def _surplus(rows: pl.DataFrame, key: Key) -> pl.Series:
+    """The positions of all but the first row of each key, as one list."""
+    whole = rows.select(ROW, *key.names).drop_nulls(key.columns).sort(ROW)
+    first = whole.unique(key.names, keep="first")[ROW].implode()
+    return whole.filter(~pl.col(ROW).is_in(first))[ROW].implode()

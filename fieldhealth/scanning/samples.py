@@ -1,0 +1,107 @@
+"""A few failing rows for each new incident. They are read after its scan is safely stored."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from fieldhealth.engines.grouping import labels
+from fieldhealth.errors import ProblemError
+from fieldhealth.groups import Key
+from fieldhealth.metrics import Duplicate, inputs
+from fieldhealth.results import Reading
+from fieldhealth.scanning.job import Job, Request
+from fieldhealth.scanning.plan import Task
+from fieldhealth.scanning.record import Outcome
+from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope, plan_for
+from fieldhealth.store import Store, transaction
+from fieldhealth.text import to_json
+
+MAX_INCIDENTS = 100  # Of one monitor in one scan. The others get theirs if they fail again.
+MAX_CHARACTERS = 200
+
+
+class Want(NamedTuple):
+    incident: int
+    task: Task
+    group: Key
+    rule: Rule
+    rows: int
+
+
+def wanting(connection: sqlite3.Connection, outcomes: Sequence[Outcome]) -> list[Want]:
+    """The unresolved incidents of this scan that have no samples yet."""
+    found: dict[int, Want] = {}
+    for task, _, readings in outcomes:
+        for reading in (it for it in readings if it.incidents and it.judged.any() and task.monitor.samples):
+            query = """SELECT id FROM incidents WHERE id IN (SELECT value FROM json_each(?))
+                       AND samples IS NULL AND cause = 'failed' AND status != 'resolved'"""
+            bare = {number for (number,) in connection.execute(query, [json.dumps(list(reading.incidents.values()))])}
+            indices = [index for index, number in reading.incidents.items() if number in bare][:MAX_INCIDENTS]
+            found = {want.incident: want for want in _wants(task, reading, indices)} | found
+    return list(found.values())
+
+
+def _wants(task: Task, reading: Reading, indices: list[int]) -> list[Want]:
+    return [
+        Want(
+            reading.incidents[index],
+            task,
+            reading.groups.keys[index],
+            rule,
+            min(task.monitor.samples, result.failing or 100),
+        )
+        for index, result in zip(indices, reading.results(indices), strict=True)
+        if result.failing != 0 and (rule := reading.measure.blame(result.lower, result.upper))
+    ]
+
+
+def keep(job: Job, request: Request, store: Store, wants: Sequence[Want]) -> list[str]:
+    """Gives notes on what could not be read."""
+    if not wants:
+        return []
+    monitors = {want.task.title: want.task.monitor for want in wants}
+    plan = plan_for(job, request, list(monitors.values()), [name for each in monitors.values() for name in each.key])
+    found: dict[int, list[dict[str, Any]]] = {want.incident: [] for want in wants}
+    alike: dict[tuple[str, Rule], list[Want]] = {}
+    for want in wants:
+        alike.setdefault((want.task.title, want.rule), []).append(want)
+    notes = {}
+    for (title, rule), members in alike.items():
+        try:
+            scope = Scope.of(plan, monitors[title], members[0].task.slot)
+            if not _fill(scope, rule, members, found, quick=True) and isinstance(rule, Duplicate):
+                _fill(scope, rule, members, found, quick=False)
+        except ProblemError as error:
+            notes[title] = f"no failing rows were kept for {title}: {error.problems[0].redacted(request.redact)}"
+    with transaction(store.path, write=True) as (connection, _):
+        kept = ((to_json(rows), incident) for incident, rows in found.items())
+        connection.executemany("UPDATE incidents SET samples = ? WHERE id = ?", kept)
+    return list(notes.values())
+
+
+def _fill(scope: Scope, rule: Rule, wants: list[Want], found: dict[int, list[dict[str, Any]]], quick: bool) -> bool:
+    """Reads no farther than it must, and says whether each got all that it wants."""
+    tested = {name: scope.reader.table.column(name, need).key for name, need in inputs(rule)}
+    keys = scope.keys(scope.monitor.key) | tested
+    found |= {want.incident: [] for want in wants}
+    for batch in scope.marked([rule], (), list(keys.values()), quick):
+        failing = batch.filter(AT_FAULT)
+        for want in wants if failing.height else ():
+            rows = scope.among(failing, [want.group]) if want.group else failing
+            found[want.incident] += _records(rows.head(want.rows - len(found[want.incident])), keys)
+        if not (wants := [want for want in wants if len(found[want.incident]) < want.rows]):
+            return True
+    return False
+
+
+def _records(rows: pl.DataFrame, keys: dict[str, str]) -> list[dict[str, Any]]:
+    columns = (map(_short, labels(rows[key])) for key in keys.values())
+    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _short(value: Any) -> Any:
+    text = to_json(value) if isinstance(value, list | dict | bytes) else value
+    return f"{text[:MAX_CHARACTERS]}..." if isinstance(text, str) and len(text) > MAX_CHARACTERS else value

@@ -1,0 +1,68 @@
+"""Part a table into its good rows and a quarantine."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fieldhealth.checks import Monitor
+from fieldhealth.engines import ROW
+from fieldhealth.errors import Code, ConfigError, ProblemError, ScanError
+from fieldhealth.scanning.job import Job, Request, as_data
+from fieldhealth.scanning.rows import AT_FAULT, Scope, plan_for, rules_of
+from fieldhealth.scanning.run import as_monitors
+from fieldhealth.sources import Source, Wanted
+from fieldhealth.sources.frames import is_a
+from fieldhealth.sources.table import reading
+
+BROKE = "failed_monitors"
+
+
+def split(data: Any, monitors: Monitor | Iterable[Monitor]) -> tuple[Any, Any]:
+    """The good rows and the bad, in order, as frames of the kind that came in; for a path, as Polars frames.
+
+    A row is bad if a monitor would count it as failing, whatever share its bound allows, or if its value or length
+    is beyond a fixed bound. `bad` names those monitors in a last column, `failed_monitors`. Of duplicates the
+    first stays good. The data is one batch: no window applies. Raises `ScanError` if a monitor cannot run.
+    """
+    active = [monitor for monitor in as_monitors(monitors) if monitor.enabled]
+    job, request = Job("data", active, as_data(data), batch=True), Request()
+    if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
+        with reading("data"):
+            return tuple(part.lazy() for part in split(job.data.collect(), active))
+    plan, broke = plan_for(job, request, active, ()), []
+    try:
+        for task in plan.tasks:
+            scope = Scope.of(plan, task.monitor, task.slot)
+            for rows in scope.marked(rules, task.monitor.listed, []) if (rules := rules_of(task.monitor)) else ():
+                broke.append(rows.filter(AT_FAULT).select(ROW, pl.lit(task.title).alias(BROKE)))
+        frame = _whole(job, request) if isinstance(job.data, Source) else job.data
+    except ProblemError as error:
+        raise ScanError(str(error)) from error
+    found = pl.concat(broke or [pl.DataFrame(schema={ROW: pl.UInt32, BROKE: pl.String})])
+    found = found.sort(ROW, maintain_order=True).group_by(ROW, maintain_order=True).agg(BROKE)
+    bad = np.zeros(len(frame), bool)
+    bad[found[ROW].to_numpy()] = True
+    return _part(frame, bad, found[BROKE])
+
+
+def _whole(job: Job, request: Request) -> pl.DataFrame:
+    table = job.read(Wanted(None), request.now)
+    with table.reading():
+        return table.frame.lazy().select(pl.col(table.column(name).key).alias(name) for name in table.names).collect()
+
+
+def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
+    arrow = is_a(frame, "pyarrow", "Table", "RecordBatch")
+    if BROKE in (frame.column_names if arrow else list(frame.columns)):
+        raise ConfigError.of(Code.DUPLICATE, f"the data has a column {BROKE} already", "Drop or rename it.")
+    if arrow:
+        import pyarrow as pa
+
+        return frame.filter(~bad), frame.filter(bad).append_column(
+            BROKE, pa.array(names.to_list(), pa.list_(pa.string()))
+        )
+    if isinstance(frame, pl.DataFrame):
+        return frame.filter(pl.Series(~bad)), frame.filter(pl.Series(bad)).with_columns(names)
+    return frame[~bad], frame[bad].assign(**{BROKE: np.fromiter(names.to_list(), object, len(names))})

@@ -1,0 +1,72 @@
+"""Catch up on tables, each in a worker and within a time limit."""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+
+from fieldhealth.errors import Code, Problem, StoreError
+from fieldhealth.report import Report
+from fieldhealth.scanning import Job, Request, catch_up, debts
+from fieldhealth.scheduler.worker import Stopped, Worker
+from fieldhealth.store import Store
+from fieldhealth.windows import seconds
+
+log = logging.getLogger("fieldhealth")
+
+
+class Crew:
+    """`scan` may be called from several threads. A worker is kept for the next table until `rest`."""
+
+    def __init__(self, timeout: str) -> None:
+        self.timeout, self.dismissed = timeout, False
+        self._lock, self._idle, self._busy = threading.Lock(), list[Worker](), set[Worker]()
+
+    def scan(self, job: Job, request: Request, store: Store, recheck: bool) -> Report:
+        """A scan that hangs or dies is recorded as an error of the windows that it left."""
+        if not debts(job, store, request.as_at or request.now, recheck):
+            return Report([])
+        with self._lock:
+            if self.dismissed:
+                return Report([])
+            self._busy.add(worker := self._idle.pop() if self._idle else Worker())
+        started, limit, sound = time.monotonic(), seconds(self.timeout), False
+        try:
+            report = worker.call(partial(catch_up, job, request, store, recheck), limit)
+            sound = True
+            return report
+        except StoreError:
+            raise
+        except Exception as error:
+            if self.dismissed:
+                return Report([])
+            problem = self._problem(job, error, late=time.monotonic() - started >= limit)
+            return catch_up(replace(job, data=problem), request, store, recheck)
+        finally:
+            with self._lock:
+                self._busy.remove(worker)
+                self._idle += [worker] * sound
+            if not sound:
+                worker.close()
+
+    def rest(self) -> None:
+        """An idle worker would hold its memory until the next window."""
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for worker in idle:
+            worker.close()
+
+    def dismiss(self) -> None:
+        """Nothing is lost: a window that was not recorded is still due."""
+        with self._lock:
+            self.dismissed = True
+            for worker in self._busy:
+                worker.process.kill()
+
+    def _problem(self, job: Job, error: Exception, late: bool) -> Problem:
+        if late:
+            hint = "Check that its source answers, or raise --timeout."
+            return Problem(Code.STOPPED, f"the scan of {job.table} was stopped after {self.timeout}", hint)
+        what = "died, perhaps for lack of memory" if isinstance(error, Stopped) else f"raised {type(error).__name__}"
+        return Problem(Code.STOPPED, f"the scan of {job.table} {what}", "fieldhealth run --dry-run shows more.")

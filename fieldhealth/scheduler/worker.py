@@ -1,0 +1,78 @@
+"""Scans run in processes of their own: only a process can be stopped when it hangs, or die alone.
+
+`multiprocessing` would run the caller's script again in each, so they are started as a plain command.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_COMMAND = "import sys; sys.path[:] = sys.argv[1:]; from fieldhealth.scheduler.worker import serve; serve()"
+
+
+class Stopped(Exception):
+    """The worker ran out of time, or died."""
+
+
+class Worker:
+    def __init__(self) -> None:
+        # In a session of its own, Ctrl-C reaches only the scheduler, which then decides.
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _COMMAND, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def call(self, function: Callable[[], T], seconds: float) -> T:
+        assert self.process.stdin and self.process.stdout
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.process.kill)
+        timer.daemon = True
+        timer.start()
+        try:
+            self.process.stdin.write(pickle.dumps(function))
+            self.process.stdin.flush()
+            value, error = pickle.load(self.process.stdout)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as failure:
+            raise Stopped from failure
+        finally:
+            timer.cancel()
+        if error:
+            raise error
+        answer: T = value
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        with suppress(OSError), self.process:
+            pass
+
+
+def serve() -> None:
+    answers, calls = os.fdopen(os.dup(1), "wb"), SimpleQueue[Callable[[], Any]]()
+    os.dup2(2, 1)  # What a library prints must not get among the answers.
+
+    def listen() -> None:
+        try:
+            while True:
+                calls.put(pickle.load(sys.stdin.buffer))
+        finally:  # The scheduler is gone, so even a scan that hangs ends here.
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        function = calls.get()
+        try:
+            answer = pickle.dumps((function(), None))
+        except Exception as error:
+            answer = pickle.dumps((None, error))
+        answers.write(answer)
+        answers.flush()

@@ -1,0 +1,93 @@
+import json
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import fieldhealth as fh
+from benchmarks import causes
+
+NULLS = {"test": "null", "column": "x"}
+
+
+def explained(table, monitor, **columns):
+    table.define(monitor).fill(**columns).run()
+    return fh.Project.load().explain(1)
+
+
+@pytest.mark.parametrize("kind", ["rows", "average"])
+@pytest.mark.parametrize(("columns", "trials", "least"), [(1, 10, 9), (2, 10, 9), (0, 20, 19)])
+def test_it_finds_a_planted_cause_and_invents_none(kind, columns, trials, least):
+    found = [causes.trial(number, kind, columns, Path.cwd(), 20_000) for number in range(trials)]
+    assert sum(planted == named for planted, named in found) >= least, found
+
+
+def test_the_numbers_are_exact_however_small_the_sample(table, cli, monkeypatch, tiny_batches):
+    monkeypatch.setitem(fh.causes.explain.__globals__, "SAMPLE_ROWS", 150)
+    monkeypatch.setattr("fieldhealth.engines.selection.BATCH_ROWS", 700)
+    row = np.arange(5000)
+    version, region = np.where(row % 5 == 0, "3.2", "3.1"), np.where(row % 3 == 0, "eu", "us")
+    x = np.where((row % 15 == 0) | (row % 400 == 1), np.nan, 1)
+    found = explained(table, NULLS, x=x, version=version, region=region)
+    assert sorted(each["column"] for each in found["conditions"]) == ["region", "version"]
+    assert [found[key] for key in ("failing", "rows", "failing_inside", "rows_inside")] == [347, 5000, 334, 334]
+    text = "96% of the 347 failing rows have version = 3.2 and region = eu, which is 6.7% of the rows.\n"
+    assert cli("incidents", "explain", "1").stdout == text
+
+
+def test_it_names_a_time_or_several_values(table):
+    stamps = pl.datetime_range(pl.datetime(2026, 3, 1), pl.datetime(2026, 3, 2), "1m", eager=True)
+    found = explained(table, NULLS, at=stamps, x=np.where(stamps.dt.hour() >= 20, np.nan, 1))
+    assert "have at >= 2026-03-01T20:0" in found["text"]
+    table.store.path.unlink()
+    shop = np.random.default_rng(0).choice(["a", "b", "c", "d", "e", "f"], 900)
+    found = explained(
+        table, NULLS, shop=pl.Series(shop, dtype=pl.Categorical), x=np.where(np.isin(shop, ["b", "e"]), np.nan, 1)
+    )
+    assert "have shop in (b, e)," in found["text"]
+
+
+@pytest.mark.parametrize("x", [[None] * 40, [None] + [1] * 39, [None, 1] * 20])
+def test_when_nothing_stands_out_it_says_so(table, x):
+    assert explained(table, NULLS, x=x, g=[1] * 20 + [2] * 20)["text"].startswith("Nothing stands out")
+
+
+def test_a_mended_source_is_said(table):
+    table.define(NULLS).day(1, x=[None])
+    table.fill(x=[1])
+    assert "No row fails now" in fh.Project.load().explain(1)["text"]
+
+
+@pytest.mark.parametrize(
+    "monitor", [{"test": "average", "min": 45}, {"test": "min", "min": 0}, {"test": "max", "min": 70}]
+)
+def test_a_statistic_names_the_slice_that_moved_within_its_group(table, cli, monitor):
+    row = np.arange(4000)
+    late, shop, site = row >= 2000, row % 4, row // 4 % 2
+    x = np.where(shop == 2, 100, 40) + row % 7 - np.where(late & (shop == 2) & (site == 1), 150, 0)
+    table.fill(ts=[date(2026, 3, 1 + int(each)) for each in late], shop=shop, site=site, x=x)
+    table.define(monitor | {"column": "x"}, timestamp="ts", schedule="daily", group_by="site").run("2026-03-03")
+    found = json.loads(cli("incidents", "explain", "1", "--format", "json").stdout)
+    assert found["conditions"] == [{"column": "shop", "test": "in", "values": [2]}]
+    if monitor["test"] == "max":
+        says = "Where shop = 2, which is 25% of the values, the maximum of x went from 106 to -44"
+        assert found["text"] == f"{says}; elsewhere it went from 46 to 46."
+
+
+def test_a_slice_that_is_new_can_be_the_one_that_moved(table):
+    table.fill(
+        ts=[date(2026, 3, 1)] * 100 + [date(2026, 3, 2)] * 100, v=["old"] * 180 + ["new"] * 20, x=[1] * 180 + [90] * 20
+    )
+    table.define({"test": "average", "column": "x", "max": 9}, timestamp="ts", schedule="daily").run("2026-03-03")
+    assert (
+        fh.Project.load()
+        .explain(1)["text"]
+        .startswith("Where v = new, which is 20% of the values, the average of x is 90;")
+    )
+
+
+def test_with_no_earlier_window_an_average_is_compared_with_the_other_rows(table):
+    found = explained(table, {"test": "average", "column": "x", "max": 9}, g=[*"abcd"] * 50, x=[1, 500, 2, 3] * 50)
+    assert found["text"] == "Where g = b, which is 25% of the values, the average of x is 500; elsewhere it is 2."
