@@ -37,12 +37,12 @@ def _legal(text: str) -> str:
     return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(text))
 
 
-def markdown(readings: Sequence[Reading], notes: Sequence[str]) -> str:
+def markdown(readings: Sequence[Reading]) -> str:
     parts = [f"**{display.summary(readings)}**"]
     for heading, lines in display.sections(readings).items():
         rows = (f"| {_MARKS[it.status]} {it.status} | {_code(it.monitor)} | {_code(it.message)} |" for it in lines)
         parts += [f"### {_code(heading)}", "\n".join(["| status | monitor | result |", "|---|---|---|", *rows])]
-    return "\n\n".join([*parts, *(f"Note: {_code(note)}" for note in notes)])
+    return "\n\n".join(parts)
 
 
 def _code(text: str) -> str:

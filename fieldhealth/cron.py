@@ -32,7 +32,11 @@ def parse(text: str) -> str:
     try:
         if len(fields) not in (5, 6, 7) or len(text) > 1_000:
             raise CronSimError("It must have five fields, or six or seven for Quartz")
-        fields = ["0", *fields[:4], fields[4].replace("-SUN", "-7")] if len(fields) == 5 else _from_quartz(*fields)
+        fields = (
+            ["0", *fields[:4], re.sub("(?<!SUN)(?<!0)-SUN", "-7", fields[4])]
+            if len(fields) == 5
+            else _from_quartz(*fields)
+        )
         if not (fires := list(islice(CronSim(" ".join(fields), _SOME_DAY), 2))) or len(fires) < 2:
             raise CronSimError("It never fires")
     except CronSimError as error:
@@ -85,8 +89,8 @@ def _firings(expression: str, start: datetime, zone: ZoneInfo, reverse: bool) ->
 
     What fires in every hour goes by the hours as they pass.
     """
-    local = start.astimezone(zone)
-    for fire in CronSim(expression, local if expression.split()[2] == "*" else local.replace(tzinfo=None), reverse):
+    local, hourly = start.astimezone(zone), len(CronSim(expression, _SOME_DAY).hours) == 24
+    for fire in CronSim(expression, local if hourly else local.replace(tzinfo=None), reverse):
         fire = fire if fire.tzinfo else fire.replace(tzinfo=zone, fold=0)
         while fire.astimezone(UTC).astimezone(zone).replace(tzinfo=None) != fire.replace(tzinfo=None):
             fire = fire.replace(second=0) + timedelta(minutes=1)

@@ -61,7 +61,8 @@ def window_text(window: Window) -> str:
     if start.time() == end.time() == time():
         last = end.date() - timedelta(1)
         return str(last) if last == start.date() else f"{start.date()} to {last}"
-    return f"{start:%Y-%m-%d %H:%M} to {end:{'%H:%M' if start.date() == end.date() else '%Y-%m-%d %H:%M'}}"
+    clock = "%H:%M:%S" if end - start < timedelta(minutes=1) else "%H:%M"
+    return f"{start:%Y-%m-%d {clock}} to {end:{'' if start.date() == end.date() else '%Y-%m-%d '}{clock}}"
 
 
 def _urgency(line: Line) -> int:

@@ -1,6 +1,7 @@
 """The slices of a table that a grouped monitor reports on."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -65,7 +66,7 @@ def identity(columns: Sequence[str], key: Key) -> str:
 def _spelling(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, (float, Decimal)):
+    if isinstance(value, (float, Decimal)) and abs(value) != math.inf:
         digits = plain(Decimal(str(value)) if value else 0)
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if isinstance(value, datetime) and value.tzinfo:

@@ -51,8 +51,6 @@ class Model(BaseModel):
 
 def listed(value: Any) -> Any:
     """One value stands for a list of one."""
-    if isinstance(value, Iterator):
-        return list(value)
     return value if isinstance(value, list | tuple | set | range) else [value]
 
 

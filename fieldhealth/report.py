@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any
@@ -107,11 +108,16 @@ class Report:
 
     def to_junit(self) -> str:
         """XML for a CI server: a test case for each result."""
-        return ci.junit(self.readings, self.fail_on)
+        return ci.junit(self._public, self.fail_on)
 
     def to_markdown(self) -> str:
         """For a job's summary or a pull request."""
-        return ci.markdown(self.readings, self.notes)
+        return ci.markdown(self._public)
+
+    @property
+    def _public(self) -> list[Reading]:
+        """These formats get posted, and a hint or a note may show a row's value."""
+        return [replace(it, problem=replace(it.problem, hint="")) if it.problem else it for it in self.readings]
 
     @property
     def _broken(self) -> list[Reading]:

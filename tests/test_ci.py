@@ -17,6 +17,13 @@ def test_junit_has_a_case_for_each_result_and_fails_as_the_run_does(table, cli):
     assert root[0][0].get("name").startswith("null:x:by:g g=]]><a href=x>") and "1 of 1 row" in root[0][0][0].text
 
 
+def test_neither_shows_a_row_value_in_an_error(table, cli):
+    table.define({"test": "max", "column": "x", "max": 1}).fill(x=["private"])
+    for format in ("junit", "markdown"):
+        done = cli("run", "--format", format)
+        assert "FH-CFG-013" in done.stdout and "private" not in done.stdout and "private" in done.stderr
+
+
 def test_markdown_keeps_text_in_its_cell(table, cli):
     text = fh.scan(pl.DataFrame({"g": [ODD], "x": [None]}), fh.Null("x", group_by="g")).to_markdown()
     assert text.splitlines()[-1].startswith("| ❌ failed | `null:x:by:g` | `` g=]]><a href=x>\\|`@team\\x00\\n")

@@ -1,7 +1,8 @@
 """Hand one delivery to one channel. What a library says of a failure may hold the address, so it is not passed on."""
 
+import hashlib
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from fieldhealth.alerts import wording
@@ -17,21 +18,38 @@ _ABOUT_THE_MESSAGE = (400, 413, 422)
 
 
 class Failure(NamedTuple):
+    """`holds_up` says which later alerts must wait: all, those about the same incidents, or none.
+
+    `reached` has a digest of each recipient of a mail who has it, and is not to get it again.
+    """
+
     reason: str
-    for_all: bool = True  # The next message would fail too.
+    holds_up: Literal["all", "incidents", "none"] = "all"
+    reached: str = ""
 
 
-def send(channel: Channel, payload: str, options: str) -> Failure | None:
+def send(channel: Channel, payload: str, options: str, reached: str) -> Failure | None:
     if channel.webhook is not None:
         return _post(channel.webhook, channel.headers, payload)
+    from apprise.plugins.email import NotifyEmail
+
     title, body = wording.message(content := from_json(payload), options)
     kind = "success" if all(event["type"] in ("resolved", "test") for event in content["events"]) else "failure"
-    # As text, Apprise escapes what Slack would take for a mention or a mail reader for HTML.
-    result = _service(channel).notify(body, title, kind, body_format="text", timeout=APPRISE_SECONDS)
-    if result:
-        return None
-    said = [entry.message for service in result for attempt in service for entry in attempt]
-    return Failure(_without(str(channel.url), said[0]) if said else "the service did not take it")
+    apprise, have, said = _service(channel), reached.split(), []
+    mail: Any = apprise[0] if len(apprise) == 1 and isinstance(apprise[0], NotifyEmail) else None
+    for number, target in enumerate(mail.targets if mail else [None], 1):
+        if (digest := hashlib.sha256(f"{content['id']} {target}".encode()).hexdigest()[:12]) in have:
+            continue
+        if mail:
+            mail.targets = [target]
+        # As text, Apprise escapes what Slack would take for a mention or a mail reader for HTML.
+        if result := apprise.notify(body, title, kind, body_format="text", timeout=APPRISE_SECONDS):
+            have.append(digest)
+            continue
+        logged = (entry.message for service in result for attempt in service for entry in attempt)
+        reason = _without(str(channel.url), next(logged, "the service did not take it"))
+        said.append(f"{reason} (recipient {number})" if mail else reason)
+    return Failure(said[0], "none" if have else "all", " ".join(have)) if said else None
 
 
 def fault(channel: Channel) -> str | None:
@@ -74,7 +92,11 @@ def _post(address: str, headers: dict[str, str], payload: str) -> Failure | None
         return Failure("its TLS certificate could not be verified")
     except (requests.RequestException, ValueError):
         return Failure("the connection failed")
-    return None if 200 <= status < 300 else Failure(f"it answered HTTP {status}", status not in _ABOUT_THE_MESSAGE)
+    return (
+        None
+        if 200 <= status < 300
+        else Failure(f"it answered HTTP {status}", "incidents" if status in _ABOUT_THE_MESSAGE else "all")
+    )
 
 
 def _without(address: str, text: str) -> str:

@@ -16,6 +16,7 @@ from fieldhealth.scanning.timing import Slot, slot_before
 from fieldhealth.text import count, figure
 
 SAMPLE_ROWS = 20_000  # Of the failing rows, and as many of the others.
+FEW_ROWS = 12
 NOTHING = "Nothing stands out"
 _STATISTICS = {"average": "mean", "min": "min", "max": "max"}
 
@@ -42,13 +43,16 @@ def _gathered(case: Case, scope: Scope, rules: Sequence[Rule]) -> Row:
     where = gathering(_sample(scope.marked(rules, case.groups, list(keys.values()))), keys)
     batches = scope.marked(rules, case.groups, [condition.key for condition in where])
     hits, inside, faults, rows = np.sum([counts(batch, where) for batch in batches], axis=0).tolist()
-    failing = count(faults, "failing row")
+    failing, counted = count(faults, "failing row"), case.incident["result"]["failing"]
     if where and faults:
         text = f"{_share(hits, faults)} of the {failing} have {_words(where)}"
         text += f", which is {_share(inside, rows)} of the rows."
+    elif faults == rows or faults < FEW_ROWS:
+        text = f"{NOTHING}: {faults:,} of {count(rows, 'row')} fail, which leaves nothing to compare."
     else:
-        text = f"{NOTHING}: no value of another column goes with the {failing} of {rows:,}."
-        text = text if faults else "No row fails now; the source may have been mended."
+        text = f"{NOTHING}: no plain slice of the other columns holds the {failing} of {rows:,}."
+    if counted not in (None, faults) or not faults:
+        text += f" The scan saw other rows than the source has now{f': {counted:,} failed then' if counted else ''}."
     numbers = {"failing": faults, "rows": rows, "failing_inside": hits, "rows_inside": inside}
     return {"text": text, "conditions": where, **numbers}
 
@@ -66,7 +70,9 @@ def _moved(case: Case, scope: Scope, column: str, earlier: Slot | None) -> Row:
         for batch in scopes[now].marked((), case.groups, list(own.values())):
             yield batch.select(AT_FAULT, pl.lit(now).alias(NOW), **named).filter(pl.col(VALUE).is_finite())
 
-    keys = {name: key for name, key in keys.items() if all(name in each.reader.table for each in scopes.values())}
+    for other in (each.reader.table for each in scopes.values()):
+        types = scope.reader.table.schema
+        keys = {name: key for name, key in keys.items() if name in other and other.column(name).dtype == types[key]}
     samples = [_sample(rows(now, keys)) for now in scopes]
     high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
     where = moved(pl.concat(samples, how="vertical_relaxed"), keys, 1 if high else -1) if samples[0].height else []

@@ -2,47 +2,68 @@
 
 import os
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import polars as pl
 
 from fieldhealth.causes.case import Case
 from fieldhealth.engines import ROW
-from fieldhealth.errors import Code, ConfigError, cause
-from fieldhealth.scanning.rows import AT_FAULT
+from fieldhealth.errors import Code, ConfigError, SourceError, cause
+from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope
 from fieldhealth.sources import Source
 from fieldhealth.sources.table import is_text
-from fieldhealth.text import plain, to_json
+from fieldhealth.text import count, plain, to_json
 
 ENDINGS = (".csv", ".parquet", ".jsonl", ".json")
+_PLACE = "\0"  # Tells a row that two overlapping windows hold from a true twin.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def failing_rows(case: Case, as_written: bool = False) -> pl.DataFrame:
-    """With `as_written`, a text file's values keep their spelling, and are all text."""
-    parts = []
+def failing_rows(case: Case, as_written: bool = False) -> tuple[pl.DataFrame, list[str]]:
+    """With notes on how they differ from what the scans saw. With `as_written`, a text file's values are all text."""
+    parts, missing = [], []
     for slot, rules in case.failures():
         if not rules:
             hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
             raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
-        scope = case.scope(slot)
-        keys = scope.keys(None, as_written)
-        rows = pl.concat(batch.filter(AT_FAULT) for batch in scope.marked(rules, case.groups, list(keys.values())))
-        # The file's position tells a row that two overlapping windows hold from a true twin.
-        place = pl.struct(ROW, file=pl.lit(scope.reader.table.path)).alias("\0")
-        rows = rows.sort(ROW).with_columns(pl.selectors.categorical().cast(pl.String))
-        parts.append(rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items())))
-    return pl.concat(parts, how="diagonal_relaxed").unique("\0", keep="first", maintain_order=True).drop("\0")
+        try:
+            parts.append(_of_one_scan(case, case.scope(slot), rules, as_written))
+        except SourceError as error:
+            if error.problems[0].code != Code.NO_SOURCE:
+                raise
+            missing.append(error)
+    if not parts:
+        raise missing[0]
+    # One day's file may hold numbers where another's holds dates, and neither must be bent into the other.
+    types = Counter(name for name, _ in {(name, str(dtype)) for part in parts for name, dtype in part.schema.items()})
+    parts = [pl.DataFrame([it.cast(pl.String) if types[it.name] > 1 else it for it in part]) for part in parts]
+    every = pl.concat(parts, how="diagonal")
+    notes = [f"left out: {error.problems[0].message}" for error in missing]
+    counted = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
+    if case.windowed and len(case.failures()) < case.incident["occurrences"]:
+        notes.append(f"only {len(case.failures()):,} of its {case.incident['occurrences']:,} scans are still stored")
+    if None not in counted and (total := sum(counted if case.windowed else counted[:1])) != every.height:
+        notes.append(f"the scans counted {count(total, 'failing row')}; the source or the monitor has changed since")
+    return every.unique(_PLACE, keep="first", maintain_order=True).drop(_PLACE), notes
 
 
-def write_rows(case: Case, path: Path) -> int:
+def _of_one_scan(case: Case, scope: Scope, rules: list[Rule], as_written: bool) -> pl.DataFrame:
+    keys = scope.keys(None, as_written)
+    rows = pl.concat(batch.filter(AT_FAULT) for batch in scope.marked(rules, case.groups, list(keys.values())))
+    rows = rows.sort(ROW).with_columns(pl.selectors.categorical().cast(pl.String))
+    place = pl.struct(ROW, file=pl.lit(scope.reader.table.path)).alias(_PLACE)
+    return rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items()))
+
+
+def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
     """The file appears whole or not at all."""
     ending = path.suffix.lower()
     if ending not in ENDINGS:
         raise ConfigError.of(Code.VALUE, f"cannot tell a format from {path.name}", f"End it in {', '.join(ENDINGS)}.")
     if any(isinstance(job.data, Source) and job.data.covers(path, job.folder) for job in case.plan.request.others):
         raise ConfigError.of(Code.CONFLICT, f"{path} would be part of a table's source", "Name a file elsewhere.")
-    rows = failing_rows(case, as_written=ending == ".csv")
+    rows, notes = failing_rows(case, as_written=ending == ".csv")
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
             draft = Path(folder, path.name)
@@ -59,7 +80,7 @@ def write_rows(case: Case, path: Path) -> int:
     except (OSError, pl.exceptions.PolarsError) as error:
         reason = getattr(error, "strerror", None) or cause(error)
         raise ConfigError.of(Code.NO_FILE, f"cannot write {path}", f"{reason}.") from error
-    return rows.height
+    return rows.height, notes
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
@@ -70,7 +91,7 @@ def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
         return text.zip_with(number.fill_null(True), text.str.replace(_FORMULA, "'${1}"))
 
     columns = []
-    for column, name in zip(rows, guarded(pl.Series(rows.columns)), strict=True):
+    for column, name in zip((each.alias("value") for each in rows), guarded(pl.Series(rows.columns)), strict=True):
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
             spell = to_json if column.dtype.is_nested() else plain
             column = pl.Series([None if value is None else spell(value) for value in column.to_list()], dtype=pl.String)

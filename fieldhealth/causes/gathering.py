@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.causes.slices import Condition, Feature, features
+from fieldhealth.causes.slices import VALUES_SHOWN, Condition, Feature, features
 from fieldhealth.scanning.rows import AT_FAULT
 
 DEPTH = 3
@@ -31,9 +31,12 @@ def gathering(sample: pl.DataFrame, keys: Mapping[str, str]) -> Slice:
         return []
     if not (found := list(features(first, keys, failing))):
         return []
-    tree = DecisionTreeClassifier(criterion="entropy", max_depth=DEPTH, class_weight="balanced", random_state=0)
-    tree.fit(np.column_stack([feature.codes for feature in found]), failing)
-    paths = (_plainest(second, path) for path in _paths(tree.tree_, found, 0, []))
+    # A range can be spelled as a list of values too, so one tree goes without those lists.
+    ranged, paths = {feature.key for feature in found if feature.ranged}, list[Slice]()
+    for some in (found, [feature for feature in found if feature.ranged or feature.key not in ranged]):
+        tree = DecisionTreeClassifier(criterion="entropy", max_depth=DEPTH, class_weight="balanced", random_state=0)
+        tree.fit(np.column_stack([feature.codes for feature in some]), failing)
+        paths += (_plainest(second, path) for path in _paths(tree.tree_, some, 0, []))
     return max((path for path in paths if _stands_out(second, path)), key=partial(_merit, second), default=[])
 
 
@@ -60,7 +63,7 @@ def _merit(rows: pl.DataFrame, where: Slice) -> float:
     hits, inside, faults, total = counts(rows, where)
     failing, sound = (hits + 0.5) / (faults + 1), (inside - hits + 0.5) / (total - faults + 1)
     told = failing * math.log(failing / sound) + (1 - failing) * math.log((1 - failing) / (1 - sound))
-    words = sum(len(condition.values) for condition in where)
+    words = sum(1 + math.log2(len(condition.values)) for condition in where)
     return math.copysign(told, failing - sound) - words * (WORTH_A_WORD + 2 / faults)
 
 
@@ -83,6 +86,6 @@ def _plainer(where: Slice) -> Iterator[Slice]:
         before, after = where[:at], where[at + 1 :]
         if len(where) > 1:
             yield before + after
-        for value in range(len(condition.values)) if len(condition.values) > 1 else ():
+        for value in range(len(condition.values)) if 1 < len(condition.values) <= VALUES_SHOWN else ():
             fewer = pl.concat([condition.values[:value], condition.values[value + 1 :]])
             yield [*before, replace(condition, values=fewer), *after]

@@ -12,7 +12,8 @@ from fieldhealth.engines.grouping import labels
 from fieldhealth.thresholds import Flags, Values
 
 FEW_VALUES = 12  # A column with no more is never cut at a threshold.
-CANDIDATES = 30  # The values of a column that can be named: the commonest among the failing rows.
+VALUES_SHOWN = 8
+CANDIDATES = 200  # The values of a column that can be named: the commonest among the failing rows.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class Condition:
 
     def __str__(self) -> str:
         shown = [value_text(value)[:60] for value in labels(self.values)]
+        if self.values.null_count() == len(shown):
+            return f"{self.name} is {'null' if self.test == 'in' else 'not null'}"
         if len(shown) > 1:
+            shown[VALUES_SHOWN:] = [f"and {len(shown) - VALUES_SHOWN} more"] * (len(shown) > VALUES_SHOWN)
             return f"{self.name} {self.test} ({', '.join(shown)})"
         return f"{self.name} {({'in': '=', 'not in': '!='}).get(self.test, self.test)} {shown[0]}"
 
@@ -54,11 +58,27 @@ class Feature:
     codes: Values
     ranged: bool
 
-    def condition(self, threshold: float, above: bool) -> Condition:
-        first = int(np.floor(threshold)) + 1
-        if self.ranged:
-            return Condition(self.name, self.key, ">=" if above else "<", self.order[first : first + 1])
-        return Condition(self.name, self.key, "in" if above else "not in", self.order[first:].sort())
+    def condition(self, cut: float, above: bool) -> Condition:
+        first = int(np.floor(cut)) + 1
+        if not self.ranged:
+            return Condition(self.name, self.key, "in" if above else "not in", self.order[first:].sort())
+        if not first:
+            return Condition(self.name, self.key, "not in" if above else "in", self.order.clear(1))
+        return threshold(self.name, self.key, self.order, first, above)
+
+
+def threshold(name: str, key: str, order: pl.Series, first: int, above: bool) -> Condition:
+    """Between a value and the one before it; for a float, at the roundest number there."""
+    edge = order[first : first + 1]
+    if order.dtype == pl.Float64:
+        low, high = order[first - 1], order[first]
+        rounded = (float(f"{low / 2 + high / 2:.{digits}g}") for digits in range(1, 17))
+        edge = pl.Series([next((number for number in rounded if low < number <= high), high)])
+    return Condition(name, key, ">=" if above else "<", edge)
+
+
+def is_ranged(distinct: pl.Series) -> bool:
+    return len(distinct) > FEW_VALUES and (distinct.dtype.is_numeric() or distinct.dtype.is_temporal())
 
 
 def features(sample: pl.DataFrame, keys: Mapping[str, str], failing: Flags) -> Iterator[Feature]:
@@ -66,13 +86,12 @@ def features(sample: pl.DataFrame, keys: Mapping[str, str], failing: Flags) -> I
         column = sample[key].alias("value")
         rates = pl.DataFrame([column, pl.Series("failing", failing)]).group_by("value")
         counts = rates.agg(n=pl.col("failing").sum(), rate=pl.col("failing").sum() / (pl.len() + 2))
-        common = counts.filter(pl.col("n") >= max(2, failing.sum() / 100)).sort("n", "value").tail(CANDIDATES)
-        order = common.sort("rate", "value")["value"]
-        if len(order) and counts.height > 1:
-            yield Feature(name, key, order, _codes(column, order), ranged=False)
-        if counts.height > FEW_VALUES and (column.dtype.is_numeric() or column.dtype.is_temporal()):
-            order = column.drop_nulls().unique().sort()
-            yield Feature(name, key, order, _codes(column, order), ranged=True)
+        common = counts.filter(pl.col("n") >= max(2, failing.sum() / 1_000)).sort("n", "value").tail(CANDIDATES)
+        orders = [(common.sort("rate", "value")["value"], False), (column.clear(int(column.has_nulls())), False)]
+        orders += [(column.drop_nulls().unique().sort(), True)] if is_ranged(counts["value"]) else []
+        for order, ranged in orders if counts.height > 1 else ():
+            if len(order):
+                yield Feature(name, key, order, _codes(column, order), ranged)
 
 
 def _codes(column: pl.Series, order: pl.Series) -> Values:

@@ -86,7 +86,8 @@ def _change(name: str, about: str, method: str) -> None:
             raise typer.BadParameter("mute, and only mute, takes --for, such as --for 1d")
         with handled():
             found = open_store(config, env, store, table=table, monitor=monitor)
-            chosen = ids or [row["id"] for row in found.incidents(table, monitor=monitor, level=level)]
+            status = "open" if name == "ack" else None  # A filter does not end a mute by the way.
+            chosen = ids or [row["id"] for row in found.incidents(table, monitor=monitor, level=level, status=status)]
             getattr(found, method)(chosen, *[duration] * (duration is not None), note=note, author=author)
             changed = set(chosen)
             listings.incidents([row for row in found.incidents(table, all=True) if row["id"] in changed], format)
@@ -150,15 +151,13 @@ def rows(
     """Show some failing rows, or export them all."""
     with handled():
         if out:
-            written = open_project(config, env, store).export_rows(id, out)
-            print(
-                to_json({"rows": written, "file": out})
-                if format == "json"
-                else f"Wrote {count(written, 'row')} to {out}."
-            )
+            done = open_project(config, env, store).export_rows(id, out)
+            print(to_json(done) if format == "json" else f"Wrote {count(done['rows'], 'row')} to {out}.")
+            for note in done["notes"]:
+                output.log(f"note: {note}")
         else:
-            listings.samples(open_store(config, env, store).incident(id)["samples"], format)
-            output.log("These are the rows that the incident has kept; -o FILE exports all from the source.")
+            listings.samples(kept := open_store(config, env, store).incident(id)["samples"], format)
+            output.log(f"The incident has kept {count(len(kept), 'row')}; -o FILE reads all that fail from the source.")
 
 
 @app.command()

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from fieldhealth.cli import listings, output
 from fieldhealth.cli.common import DEFAULT_FILE, SETTINGS, As, Config, Env, ReportAs, StorePath, handled, open_project
-from fieldhealth.text import printable
+from fieldhealth.text import count, printable, to_json
 
 channels = typer.Typer(help="List the channels, or test them.", **SETTINGS)
 
@@ -79,3 +79,13 @@ def test(
         listings.tested(
             [{"channel": name, "error": problem and str(problem)} for name, problem in found.items()], format
         )
+
+
+@channels.command()
+def drop(
+    name: str, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
+) -> None:
+    """Give up the alerts that wait for a channel."""
+    with handled():
+        dropped = open_project(config, env, store).drop_alerts(name)
+        print(to_json({"dropped": dropped}) if format == "json" else f"Dropped {count(dropped, 'alert')}.")

@@ -54,7 +54,8 @@ def report(found: "Report", format: RunFormat) -> None:
         _print(terminal(found.readings))
     else:
         print({"json": found.to_json, "junit": found.to_junit, "markdown": found.to_markdown}[format]())
-    for problem in found.problems:
+    hidden = [reading.problem for reading in found.readings if reading.problem and format in ("junit", "markdown")]
+    for problem in dict.fromkeys([*hidden, *found.problems]):
         log(str(problem))
     for note in found.notes:
         log(f"note: {note}")

@@ -11,7 +11,6 @@ from fieldhealth.incidents.unresolved import BROKEN, Unresolved, normal
 from fieldhealth.results import Reading, Result
 from fieldhealth.store import Desk, Filing, Memory
 from fieldhealth.text import to_json
-from fieldhealth.windows import seconds
 
 # The channels that hear of a monitor's incident at a level.
 Route = Callable[[Monitor, Level], list[str]]
@@ -62,13 +61,14 @@ class Tracker:
         if empty:
             self._share(None, 0, empty)
         elif incident := self.unresolved.get(None, {}).get(0):
-            self._mend(incident, [pair for pair in with_rows if whole or pair[0].clock == incident.series], "has rows")
+            telling = [pair for pair in with_rows if whole or pair[0].clock == incident.series]
+            self._mend(incident, [pair for pair in telling if self._bears_on(incident, pair[0])], "has rows")
 
     def broken(self, monitor_id: int | None, broken: Shared, sound: Shared) -> None:
         """The incident of a monitor that cannot run, or with no id that of a table that cannot be read."""
         if broken:
             self._share(monitor_id, BROKEN, broken)
-        elif incident := self.unresolved.get(monitor_id, {}).get(BROKEN):
+        elif (incident := self.unresolved.get(monitor_id, {}).get(BROKEN)) and not self._to_retry(incident, sound):
             self._mend(incident, sound, "can be scanned")
 
     def _share(self, monitor_id: int | None, group: int, members: Shared) -> None:
@@ -84,11 +84,20 @@ class Tracker:
             member.incidents[0] = incident
 
     def _mend(self, incident: Unresolved, sound: Shared, why: str) -> None:
-        if reading := next((it for filing, it in sound if self._bears_on(incident, filing)), None):
+        if reading := next((reading for _, reading in sound), None):
             self.desk.resolve(incident.id, "recovered", f"it {why} again", next(reading.results([0])).to_dict())
 
+    def _to_retry(self, incident: Unresolved, sound: Shared) -> bool:
+        """Whether the scheduler has another window with the error to try again."""
+        query = """SELECT 1 FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
+                   WHERE r.broken AND x.incident_id = ?1 AND r.series = ?2
+                       AND (r.point > ?3 OR (?4 AND r.point < ?3))"""
+        keys = ((incident.id, filing.series, filing.point, filing.windowed) for filing, _ in sound)
+        return self.revisits is not None and any(self.desk.connection.execute(query, it).fetchall() for it in keys)
+
     def _bears_on(self, incident: Unresolved, filing: Filing) -> bool:
-        if self.revisits is None or filing.point == incident.last_point:
+        mistyped = filing.point <= self.desk.told[0] < incident.last_point  # Its failure is dated in the future.
+        if self.revisits is None or mistyped or filing.point == incident.last_point:
             return True
         return filing.point > incident.last_point and filing.series not in self.revisits
 
@@ -112,7 +121,6 @@ class Tracker:
         fresh = sorted({name for monitor in monitors for name in self.route(monitor, level)}.difference(heard))
         fresh = [] if known and known.status == "muted" else fresh
         state: dict[str, Any] = {"level": level, "channels": json.dumps(heard + fresh), "series": filing.series}
-        state["remind"] = min((seconds(str(monitor.remind)) for monitor in monitors if monitor.remind), default=None)
         if not (known and self.revisits is not None and filing.point < known.last_point):
             state |= {"cause": result.status, "message": result.message, "last_point": filing.point}
             state["result"] = to_json(result.to_dict())
@@ -133,7 +141,7 @@ class Tracker:
 
     def _repeat(self, known: Unresolved, state: dict[str, Any], filing: Filing, result: Result) -> int:
         state["first_point"] = min(known.first_point, filing.point)
-        if again := known.last_point != filing.point:
+        if again := filing.point > known.last_point if known.cause == "error" else filing.point != known.last_point:
             state["last_seen_at"] = self.desk.time
             self.desk.log(known.id, "repeated", result.message)
         changes = ", ".join(f"{key} = :{key}" for key in state)

@@ -35,14 +35,14 @@ def monitors(jobs: Sequence[Job], store: Store) -> Iterator[Row]:
 
 
 def channels(courier: Courier) -> Iterator[Row]:
-    named, waiting = courier.channels.named, courier.waiting()
+    named, waiting = courier.channels.named, courier.outbox.totals()
     for name in named | waiting:
-        channel, state = named.get(name), waiting.get(name, {})
+        channel, (number, error) = named.get(name), waiting.get(name, (0, None))
         yield {
             "channel": name,
             "kind": channel and ("url" if channel.webhook is None else "webhook"),
             "default": channel and channel.default,
             "min_level": channel and channel.min_level,
-            "waiting": state.get("waiting", 0),
-            "error": state.get("error"),
+            "waiting": number,
+            "error": error,
         }

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ from fieldhealth.scanning import (
     Roster,
     WindowSetting,
     as_data,
+    follow_edits,
     identities,
     run,
     tables_named,
@@ -56,7 +58,7 @@ class Project:
         self.store, self._own_store = Store(store or self.path.parent / named), store and Store(store).path
         given = {"-c": self.path.name != DEFAULT_FILE and self.path, "--env": loaded.env, "--store": self._own_store}
         options = "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
-        self.courier = Courier(self.store.path, loaded.channels, list(self._jobs), options)
+        self.courier = Courier(self.store.path, loaded.channels, self.tables, options)
         self.store.deliver = self.courier.deliver
         series = {
             table: {monitor.title: identities(table, monitor)[-1] for monitor in monitors}
@@ -178,15 +180,23 @@ class Project:
             raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))
         return {name: self.courier.test(name) for name in names or known}
 
-    def failing_rows(self, incident: int) -> pl.DataFrame:
-        """All the rows at fault in the incident's windows, read from the source as it is now."""
-        with self._redacting():
-            return causes.failing_rows(self._case(incident))
+    def drop_alerts(self, channel: str) -> int:
+        """Give up the alerts that wait for a channel, and say how many there were."""
+        return self.courier.outbox.drop(channel)
 
-    def export_rows(self, incident: int, path: FilePath) -> int:
-        """Write those rows as CSV, Parquet or JSON, by the path's ending, and give their number."""
+    def failing_rows(self, incident: int) -> pl.DataFrame:
+        """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
         with self._redacting():
-            return causes.write_rows(self._case(incident), Path(path))
+            rows, notes = causes.failing_rows(self._case(incident))
+        for note in notes:
+            warnings.warn(self._redact(note), stacklevel=2)
+        return rows
+
+    def export_rows(self, incident: int, path: FilePath) -> dict[str, Any]:
+        """Write those rows as CSV, Parquet or JSON, by the path's ending. Gives their number as `rows`, and `notes`."""
+        with self._redacting():
+            rows, notes = causes.write_rows(self._case(incident), Path(path))
+        return {"rows": rows, "notes": list(map(self._redact, notes))}
 
     def explain(self, incident: int) -> dict[str, Any]:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
@@ -208,6 +218,10 @@ class Project:
     def scheduled(self) -> list[Job]:
         self._refuse_faults()
         return [job for job in self._jobs.values() if any(each.enabled and each.period for each in job.monitors)]
+
+    def follow_edits(self) -> None:
+        assert self._request.roster
+        follow_edits(self._request.roster, self.store.path)
 
     def notify(self, report: Report, request: Request) -> Report:
         """A channel that is down is a note, since its alerts are kept. One that is set up wrongly is an error."""

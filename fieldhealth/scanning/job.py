@@ -60,6 +60,9 @@ class Roster:
     file: Path
     series: Mapping[str, Mapping[str, str]]
 
+    def name(self, store: Path) -> str:
+        return Path(os.path.relpath(self.file, store.parent)).as_posix()
+
 
 def _as_it_is(text: str, words: bool) -> str:
     return text
@@ -69,7 +72,7 @@ def _unheard(table: str, rows: int) -> None:
     pass
 
 
-def _nobody(monitor: Monitor, level: Level) -> list[str]:
+def nobody(monitor: Monitor, level: Level) -> list[str]:
     return []
 
 
@@ -88,7 +91,7 @@ class Request:
     others: Sequence[Job] = ()
     redact: Redact = _as_it_is
     progress: Callable[[str, int], None] = _unheard
-    route: Route = _nobody
+    route: Route = nobody
     notify: bool = True
     retention: str | None = None
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import polars as pl
@@ -69,6 +70,10 @@ class Plan:
         """With `shown`, the rows are numbered and have those columns too."""
         self.job, self.request, self.types_only, self.shown = job, request, types_only, shown
         self._clock = time.perf_counter()
+        # Each window has its own files, or those of a table that its SQL could name.
+        self.by_day = job.dated or (
+            any(it.dated for it in request.others) and any(it.expressions for it in job.monitors)
+        )
         self.notes: dict[str, None] = {}
         self.passes: dict[RowReader, list[Task]] = {}
         self._done: dict[object, Any] = {}
@@ -87,12 +92,12 @@ class Plan:
     def spread(self, monitors: Sequence[Monitor], windows: Sequence[Window]) -> list[list[Task]]:
         """For each monitor, the tasks that measure these consecutive windows: one, unless each has its own files."""
         found: list[list[Task]] = [[] for _ in monitors]
-        for parts in ([window] for window in windows) if self.job.dated else [windows]:
+        for parts in ([window] for window in windows) if self.by_day else [windows]:
             whole = Slot(parts[-1].end, Window(parts[0].start, parts[-1].end))
             for tasks, monitor in zip(found, monitors, strict=True):
                 tasks.append(Task(monitor, monitor.measures(), whole, windows=parts))
             self.bind([tasks[-1] for tasks in found])
-            if self.job.dated:
+            if self.by_day:
                 self.execute()  # Else all the files would be in memory at once.
         return found
 
@@ -102,7 +107,8 @@ class Plan:
         return self._clock - before
 
     def filing(self, task: Task) -> Filing:
-        return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor))
+        windowed = bool(task.monitor.timestamp or self.job.dated)
+        return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor), windowed)
 
     def execute(self) -> None:
         for reader, tasks in self.passes.items():
@@ -134,7 +140,7 @@ class Plan:
         monitor, window = task.monitor, task.slot.window
         span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
         cuts = tuple(part.start for part in task.windows[1:])
-        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts))
+        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts), task.slot.day)
         if isinstance(reader.stamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
             message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
@@ -198,10 +204,11 @@ class Plan:
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
         selection = Selection((monitor.timestamp, ever), None, monitor.zone)
-        return self._reader(self._table(limit), selection).newest()
+        return self._reader(self._table(limit), selection, limit).newest()
 
-    def _reader(self, table: Table, selection: Selection) -> RowReader:
-        return self._once((id(table), selection), lambda: RowReader(table, selection, self._catalog))
+    def _reader(self, table: Table, selection: Selection, day: datetime) -> RowReader:
+        key = (id(table), selection, self.by_day and day)
+        return self._once(key, lambda: RowReader(table, selection, partial(self._catalog, day)))
 
     def _table(self, day: datetime) -> Table:
         def read() -> Table:
@@ -230,10 +237,10 @@ class Plan:
                     names |= mentioned
         return names
 
-    def _catalog(self, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
-        day = self.tasks[0].slot.day
+    def _catalog(self, day: datetime, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
         return self._once(
-            mentions, lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only)
+            (mentions, self.by_day and day),
+            lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only),
         )
 
 

@@ -1,6 +1,5 @@
 """Keep what a scan found, in one transaction: its monitors, results, history, incidents and alerts."""
 
-import os
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,9 +8,9 @@ from zoneinfo import ZoneInfo
 from fieldhealth.incidents import Tracker, reconcile
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request, identities
+from fieldhealth.scanning.job import Job, Request, Roster, identities, nobody
 from fieldhealth.scanning.plan import Task
-from fieldhealth.store import Desk, Filing, Memory, past, prune
+from fieldhealth.store import Desk, Filing, Memory, past, prune, transaction
 from fieldhealth.windows import before, point_of
 
 Outcome = tuple[Task, Filing, list[Reading]]
@@ -26,24 +25,39 @@ def record(
     desk.end_mutes()
     late = set() if request.scheduled else past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
     if roster:
-        project = Path(os.path.relpath(roster.file, store.parent)).as_posix()
-        reconcile(desk, project, roster.series, retire=len(late) < len(outcomes))
+        reconcile(desk, project := roster.name(store), roster.series, retire=len(late) < len(outcomes))
     ids = ledger.enrol({task.title: filing.series for task, filing, _ in outcomes}, project)
     found = {ids[task.title]: (filing, readings) for task, filing, readings in outcomes}
     for monitor_id, (filing, readings) in found.items():
         ledger.inherit(monitor_id, filing, readings)
+    if bare := [ids[task.title] for task, _, _ in outcomes if not task.monitor.samples]:
+        desk.forget_samples(bare)
     revisits = {filing.series for task, filing, _ in outcomes if task.revisit} if request.scheduled else None
     others = set(roster.series[job.table].values() if roster else ()) - {filing.series for _, filing, _ in outcomes}
     current = [(ids[task.title], filing, readings) for task, filing, readings in outcomes if task.title not in late]
-    _track(Tracker(memory, desk, request.route, revisits), current, others, job.whole and not late)
+    _track(
+        Tracker(memory, desk, request.route if request.notify else nobody, revisits),
+        current,
+        others,
+        job.whole and not late,
+    )
     status = Report([reading for _, _, readings in outcomes for reading in readings]).status
-    ledger.put(status, bool(late), request.scheduled, seconds, found)
+    scan = {"status": status, "seconds": seconds, "backfill": bool(late), "scheduled": request.scheduled}
+    ledger.put(scan | {"as_at": point_of(request.as_at or request.now)}, found)
     memory.save()
     if request.notify:
         desk.post(job.table)
     if request.retention and not late:
         _prune(memory, job, request, max(filing.at for _, filing, _ in outcomes))
     return bool(late)
+
+
+def follow_edits(roster: Roster, store: Path) -> None:
+    """Before the scheduler asks what a renamed monitor is owed, and though no scan may be due for a month."""
+    if store.exists():
+        with transaction(store, write=True) as (connection, _):
+            reconcile(desk := Desk(connection, datetime.now(UTC)), roster.name(store), roster.series, retire=True)
+            desk.post()
 
 
 def _track(

@@ -17,7 +17,7 @@ from fieldhealth.scanning.plan import Task
 from fieldhealth.scanning.record import Outcome
 from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope, plan_for
 from fieldhealth.store import Store, transaction
-from fieldhealth.text import to_json
+from fieldhealth.text import plain, to_json
 
 MAX_INCIDENTS = 100  # Of one monitor in one scan. The others get theirs if they fail again.
 MAX_CHARACTERS = 200
@@ -27,7 +27,7 @@ class Want(NamedTuple):
     incident: int
     task: Task
     group: Key
-    rule: Rule
+    rules: tuple[Rule, ...]
     rows: int
 
 
@@ -40,7 +40,10 @@ def wanting(connection: sqlite3.Connection, outcomes: Sequence[Outcome]) -> list
                        AND samples IS NULL AND cause = 'failed' AND status != 'resolved'"""
             bare = {number for (number,) in connection.execute(query, [json.dumps(list(reading.incidents.values()))])}
             indices = [index for index, number in reading.incidents.items() if number in bare][:MAX_INCIDENTS]
-            found = {want.incident: want for want in _wants(task, reading, indices)} | found
+            for want in _wants(task, reading, indices):  # Both the shortest and the longest may be at fault.
+                found[want.incident] = want._replace(
+                    rules=(*getattr(found.get(want.incident), "rules", ()), *want.rules)
+                )
     return list(found.values())
 
 
@@ -50,11 +53,12 @@ def _wants(task: Task, reading: Reading, indices: list[int]) -> list[Want]:
             reading.incidents[index],
             task,
             reading.groups.keys[index],
-            rule,
+            (rule,),
             min(task.monitor.samples, result.failing or 100),
         )
         for index, result in zip(indices, reading.results(indices), strict=True)
-        if result.failing != 0 and (rule := reading.measure.blame(result.lower, result.upper))
+        if not (result.failing is not None and (result.value or 0) < (result.lower or 0))  # Too few is no row's fault.
+        if (rule := reading.measure.blame(result.lower, result.upper))
     ]
 
 
@@ -64,16 +68,16 @@ def keep(job: Job, request: Request, store: Store, wants: Sequence[Want]) -> lis
         return []
     monitors = {want.task.title: want.task.monitor for want in wants}
     plan = plan_for(job, request, list(monitors.values()), [name for each in monitors.values() for name in each.key])
-    found: dict[int, list[dict[str, Any]]] = {want.incident: [] for want in wants}
-    alike: dict[tuple[str, Rule], list[Want]] = {}
+    found: dict[int, list[dict[str, Any]]] = {}
+    alike: dict[tuple[str, tuple[Rule, ...]], list[Want]] = {}
     for want in wants:
-        alike.setdefault((want.task.title, want.rule), []).append(want)
+        alike.setdefault((want.task.title, want.rules), []).append(want)
     notes = {}
-    for (title, rule), members in alike.items():
+    for (title, rules), members in alike.items():
         try:
             scope = Scope.of(plan, monitors[title], members[0].task.slot)
-            if not _fill(scope, rule, members, found, quick=True) and isinstance(rule, Duplicate):
-                _fill(scope, rule, members, found, quick=False)
+            if not _fill(scope, rules, members, found, quick=True) and isinstance(rules[0], Duplicate):
+                _fill(scope, rules, members, found, quick=False)
         except ProblemError as error:
             notes[title] = f"no failing rows were kept for {title}: {error.problems[0].redacted(request.redact)}"
     with transaction(store.path, write=True) as (connection, _):
@@ -82,12 +86,19 @@ def keep(job: Job, request: Request, store: Store, wants: Sequence[Want]) -> lis
     return list(notes.values())
 
 
-def _fill(scope: Scope, rule: Rule, wants: list[Want], found: dict[int, list[dict[str, Any]]], quick: bool) -> bool:
+def _fill(
+    scope: Scope, rules: Sequence[Rule], wants: list[Want], found: dict[int, list[dict[str, Any]]], quick: bool
+) -> bool:
     """Reads no farther than it must, and says whether each got all that it wants."""
-    tested = {name: scope.reader.table.column(name, need).key for name, need in inputs(rule)}
+    tested = {name: scope.reader.table.column(name, need).key for name, need in inputs(rules[0])}
     keys = scope.keys(scope.monitor.key) | tested
     found |= {want.incident: [] for want in wants}
-    for batch in scope.marked([rule], (), list(keys.values()), quick):
+    for batch in scope.marked(
+        rules,
+        (),
+        [*keys.values(), *filter(scope.reader.table.schema.__contains__, map(_written, keys.values()))],
+        quick,
+    ):
         failing = batch.filter(AT_FAULT)
         for want in wants if failing.height else ():
             rows = scope.among(failing, [want.group]) if want.group else failing
@@ -98,8 +109,19 @@ def _fill(scope: Scope, rule: Rule, wants: list[Want], found: dict[int, list[dic
 
 
 def _records(rows: pl.DataFrame, keys: dict[str, str]) -> list[dict[str, Any]]:
-    columns = (map(_short, labels(rows[key])) for key in keys.values())
+    """A text file's value stays as it is written where its type would spell it otherwise, as with +49."""
+    columns = []
+    for key in keys.values():
+        values = labels(rows[key])
+        texts = rows[_written(key)].to_list() if _written(key) in rows.columns else values
+        columns.append(
+            [_short(value if plain(value) == text else text) for value, text in zip(values, texts, strict=True)]
+        )
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _written(key: str) -> str:
+    return f"t{key[1:]}"
 
 
 def _short(value: Any) -> Any:

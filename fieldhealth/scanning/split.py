@@ -49,6 +49,8 @@ def split(data: Any, monitors: Monitor | Iterable[Monitor]) -> tuple[Any, Any]:
 
 def _whole(job: Job, request: Request) -> pl.DataFrame:
     table = job.read(Wanted(None), request.now)
+    if len(table.signatures) > 1:  # A column that only some have would be lost.
+        raise ConfigError.of(Code.CONFLICT, "split takes one file or a frame", "Read the files into one frame first.")
     with table.reading():
         return table.frame.lazy().select(pl.col(table.column(name).key).alias(name) for name in table.names).collect()
 
@@ -60,9 +62,11 @@ def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
     if arrow:
         import pyarrow as pa
 
-        return frame.filter(~bad), frame.filter(bad).append_column(
-            BROKE, pa.array(names.to_list(), pa.list_(pa.string()))
-        )
+        # Arrow cannot filter its view types.
+        plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+        able = frame.cast(pa.schema([each.with_type(plain.get(each.type, each.type)) for each in frame.schema]))
+        good, rest = (able.filter(mask).cast(frame.schema) for mask in (~bad, bad))
+        return good, rest.append_column(BROKE, pa.array(names.to_list(), pa.list_(pa.string())))
     if isinstance(frame, pl.DataFrame):
         return frame.filter(pl.Series(~bad)), frame.filter(pl.Series(bad)).with_columns(names)
     return frame[~bad], frame[bad].assign(**{BROKE: np.fromiter(names.to_list(), object, len(names))})

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
@@ -52,13 +52,16 @@ class Scheduler:
         project, crew = self.project, Crew(self.timeout)
         request, jobs = project.request(at=at), project.scheduled()
         report = Report([], [*project.notes, *["no monitor has a schedule for the scheduler"] * (not jobs)])
-        with ThreadPoolExecutor(self.workers) as pool:
+        project.follow_edits()
+        with ThreadPoolExecutor(self.workers) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
             try:
-                pending = scans = {pool.submit(crew.scan, job, request, project.store, True): job for job in jobs}
+                scans = [pool.submit(crew.scan, job, request, project.store, True) for job in jobs]
+                sending: dict[str, Future[Any]] = {}
                 # A table that hangs must not hold back the alerts about the others.
-                while pending := {scan: pending[scan] for scan in wait(pending, TICK_SECONDS).not_done}:
-                    for name in project.courier.ready(patient=True):
-                        project.courier.deliver_to(name)
+                while wait(scans, TICK_SECONDS).not_done:
+                    for name in project.courier.waited_for():
+                        if name not in sending or sending[name].done():
+                            sending[name] = senders.submit(project.courier.deliver_to, name, patient=True)
             finally:
                 crew.dismiss()
         crew.rest()
@@ -74,7 +77,7 @@ class Scheduler:
         if self._clock:
             return self
         self.project.store.latest()  # A store that cannot be used is said at once.
-        self._crew, self._seen = Crew(self.timeout), self.project.fingerprint()
+        self._crew, self._seen, self._fault = Crew(self.timeout), self.project.fingerprint(), ""
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
         pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1)}
         # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
@@ -102,6 +105,7 @@ class Scheduler:
 
     def _announce(self) -> None:
         jobs = self.project.scheduled()
+        self.project.follow_edits()
         log.info("watching %s of %s", count(len(jobs), "scheduled table"), self.project.path)
         for job in jobs:
             self._later("table", job.table, self._scan)
@@ -150,22 +154,24 @@ class Scheduler:
         return min(times) if project is self.project else datetime.now(UTC)
 
     def _deliver(self, channel: str) -> None:
-        courier = self.project.courier
-        if channel in courier.ready(patient=True) and (problem := courier.deliver_to(channel)):
+        if problem := self.project.courier.deliver_to(channel, patient=True, go_on=lambda: bool(self._clock)):
             log.warning("%s", problem)
 
     def _tick(self, _: str) -> datetime:
-        if (found := self.project.fingerprint()) != self._seen:
+        # While an edit is broken, its fault may lie in a file that the project before knows nothing of.
+        if (found := self.project.fingerprint()) != self._seen or self._fault:
             self._seen = found
             try:
-                self.project = self.project.reloaded()
+                self.project, self._fault = self.project.reloaded(), ""
             except ConfigError as error:
-                log.error("the edited project cannot be loaded, so the one before goes on:\n%s", error)
+                if self._fault != (fault := str(error)):
+                    log.error("the edited project cannot be loaded, so the one before goes on:\n%s", fault)
+                self._fault = fault
             else:
                 self._announce()
         self._crew.rest()
         self.project.courier.remind(None)
-        for channel in self.project.courier.ready(patient=True):
+        for channel in self.project.courier.waited_for():
             self._later("channel", channel, self._deliver)
         return datetime.now(UTC) + timedelta(seconds=TICK_SECONDS)
 

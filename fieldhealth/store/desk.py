@@ -5,6 +5,7 @@ import sqlite3
 import uuid
 from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import Any
 
 from fieldhealth.store import views
 from fieldhealth.store.views import INCIDENTS, Row
@@ -47,6 +48,12 @@ class Desk:
             self.log(incident, "resolved", f"{resolution}: {detail}" if detail else resolution)
             self.tell("resolved", incident, () if status == "muted" else json.loads(channels), result)
 
+    def forget_samples(self, monitors: list[int]) -> None:
+        self.connection.execute("PRAGMA secure_delete = ON")
+        query = """UPDATE incidents SET samples = NULL
+                   WHERE samples NOT NULL AND monitor_id IN (SELECT value FROM json_each(?))"""
+        self.connection.execute(query, [json.dumps(monitors)])
+
     def end_mutes(self) -> None:
         ended = self.connection.execute(
             """UPDATE incidents SET status = 'open' WHERE status != 'resolved' AND status = 'muted' AND muted_until <= ?
@@ -56,17 +63,19 @@ class Desk:
         events = "INSERT INTO incident_events VALUES (NULL, ?, ?, 'fieldhealth', 'reopened', 'the mute ended')"
         self.connection.executemany(events, ended.fetchall())
 
-    def remind(self, tables: Collection[str]) -> None:
-        """A run as at a given time counts from that of the last alert too."""
-        due = self.connection.execute(
-            """UPDATE incidents SET told_at = :now, told_as_at = coalesce(:as_at, :now)
-               WHERE status != 'resolved' AND status = 'open' AND table_name IN (SELECT value FROM json_each(:tables))
-                   AND (:now - told_at >= remind * 1000000 OR :as_at - told_as_at >= remind * 1000000)
-               RETURNING id, channels""",
-            {"now": self.told[0], "as_at": self.as_at and self.told[1], "tables": json.dumps(list(tables))},
-        )
-        for incident, channels in due.fetchall():
-            self.tell("reminder", incident, json.loads(channels))
+    def overdue(self, table: str, monitor: str | None, seconds: int) -> list[Any]:
+        """The id, level and channels of the open incidents last told of so long ago, which now count as told.
+
+        A run as at a given time counts from that of the last alert too.
+        """
+        return self.connection.execute(
+            """UPDATE incidents SET told_at = ?1, told_as_at = coalesce(?2, ?1)
+               WHERE status != 'resolved' AND status = 'open' AND table_name = ?3 AND coalesce(monitor_id, 0) =
+                   iif(?4 IS NULL, 0, (SELECT id FROM monitors WHERE table_name = ?3 AND name = ?4))
+                   AND (?1 - told_at >= ?5 OR ?2 - told_as_at >= ?5)
+               RETURNING id, level, channels""",
+            [self.told[0], self.as_at and self.told[1], table, monitor, seconds * 1_000_000],
+        ).fetchall()
 
     def post(self, table: str | None = None) -> bool:
         """Queue one message for each channel and table. A scan names its own table for all."""

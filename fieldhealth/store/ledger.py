@@ -30,6 +30,7 @@ class Filing:
     clock: str
     slice: str
     series: str
+    windowed: bool  # Its window selects the rows, so it can be scanned later too.
 
     @cached_property
     def point(self) -> int:
@@ -90,18 +91,11 @@ class Ledger:
         rows = ((number, self.table, identity, label) for identity, (number, label) in self._new_groups.items())
         self.connection.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", rows)
 
-    def put(
-        self,
-        status: str,
-        backfill: bool,
-        scheduled: bool,
-        seconds: float,
-        found: Mapping[int, tuple[Filing, Sequence[Reading]]],
-    ) -> None:
+    def put(self, scan: Mapping[str, Any], found: Mapping[int, tuple[Filing, Sequence[Reading]]]) -> None:
         """Add the scan, with the readings of each monitor by its id."""
-        scan = (next(self._free_ids("scans")), self.table, self.time, seconds, status, backfill, scheduled)
-        newest = max(filing.point for filing, _ in found.values())
-        self.connection.execute("INSERT INTO scans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*scan, newest))
+        scan_id, newest = next(self._free_ids("scans")), max(filing.point for filing, _ in found.values())
+        row = {"id": scan_id, "table_name": self.table, "stored_at": self.time, "point": newest, **scan}
+        insert_columns(self.connection, "scans", {name: [value] for name, value in row.items()})
         kept, ids, rows = self._make_room(found), self._free_ids("readings"), []
         for monitor_id, (filing, readings) in found.items():
             window = filing.window.to_dict().values() if filing.window else (None, None)
@@ -110,7 +104,7 @@ class Ledger:
                 monitor, measure, broken = reading.monitor, reading.measure, int(bool(reading.problem))
                 about = (monitor.test, monitor.subject, measure.name, measure.threshold.mode)
                 number = next(ids)
-                rows.append((number, scan[0], monitor_id, broken, *place, *about, monitor.level, monitor.dimension))
+                rows.append((number, scan_id, monitor_id, broken, *place, *about, monitor.level, monitor.dimension))
                 self._put_results(number, reading)
         self.connection.executemany(f"INSERT INTO readings VALUES ({', '.join('?' * 16)})", rows)
 

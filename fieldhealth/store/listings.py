@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from fieldhealth import sql
+from fieldhealth.checks import rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.store import views
 from fieldhealth.store.database import transaction
@@ -17,6 +18,13 @@ from fieldhealth.store.views import INCIDENTS, RESULTS, VIEWS, Row
 from fieldhealth.windows import point_of
 
 _LARGEST = 2**63 - 1
+
+
+def as_id(value: Any) -> int:
+    """NumPy's whole numbers too, which SQLite would take for bytes."""
+    if not (str(value).isdecimal() and int(value) <= _LARGEST):
+        raise no_incident(value)
+    return int(value)
 
 
 def no_incident(id: object) -> ConfigError:
@@ -44,6 +52,7 @@ class Listings:
         all: bool = False,
     ) -> list[Row]:
         """The unresolved incidents, or all: the most serious first."""
+        rank(level or "info")
         unresolved = "" if all or status == "resolved" else "AND i.status != 'resolved'"
         query = f"""{INCIDENTS} WHERE i.table_name = coalesce(:table, i.table_name) {unresolved}
                     AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
@@ -53,7 +62,7 @@ class Listings:
 
     def incident(self, id: int) -> Row:
         """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`."""
-        found = self._rows(f"{INCIDENTS} WHERE i.id = :id", id=id) if 0 < id <= _LARGEST else []
+        found = self._rows(f"{INCIDENTS} WHERE i.id = :id", id=(id := as_id(id)))
         if not found:
             raise no_incident(id)
         events = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
@@ -86,8 +95,8 @@ class Listings:
         The dimension "overall" is the mean of the others, and the table None stands for all tables together.
         """
         counts = self._rows(
-            """SELECT substr(coalesce(r.window_start, r.at), 1, 10) AS day, m.table_name AS "table", r.dimension,
-                      sum(x.failing) AS failing, sum(x.row_count) AS "rows"
+            """SELECT coalesce(date(substr(r.window_end, 1, 19), '-1 second'), substr(r.at, 1, 10)) AS day,
+                      m.table_name AS "table", r.dimension, sum(x.failing) AS failing, sum(x.row_count) AS "rows"
                FROM readings AS r CROSS JOIN monitors AS m ON m.id = r.monitor_id
                CROSS JOIN results AS x ON x.reading_id = r.id
                WHERE m.table_name = coalesce(:table, m.table_name) AND x.failing IS NOT NULL GROUP BY 1, 2, 3""",

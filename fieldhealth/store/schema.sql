@@ -9,6 +9,7 @@ CREATE TABLE scans (
     status TEXT NOT NULL,
     backfill INTEGER NOT NULL,
     scheduled INTEGER NOT NULL, -- Made by the scheduler.
+    as_at INTEGER NOT NULL, -- The time that it stood at, as a point.
     point INTEGER NOT NULL -- Of its newest reading.
 );
 
@@ -94,7 +95,6 @@ CREATE TABLE incidents (
     result TEXT NOT NULL, -- JSON: its latest failure, which outlives the retention of results.
     samples TEXT, -- JSON: some failing rows.
     channels TEXT NOT NULL, -- JSON: those that have heard of it.
-    remind INTEGER, -- Seconds
     told_at INTEGER NOT NULL, -- When they last heard, as a point,
     told_as_at INTEGER NOT NULL, -- and the time that that run was as at.
     occurrences INTEGER NOT NULL,
@@ -138,11 +138,13 @@ CREATE INDEX events_by_incident ON incident_events (incident_id);
 
 -- Alerts that a channel has yet to take. A channel is known by its name alone.
 CREATE TABLE deliveries (
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, -- Their order.
     table_name TEXT NOT NULL,
     channel TEXT NOT NULL,
     payload TEXT NOT NULL, -- JSON, as a webhook gets it.
     attempts INTEGER NOT NULL DEFAULT 0,
     tried_at INTEGER NOT NULL DEFAULT 0, -- As a point.
-    error TEXT
+    error TEXT,
+    holds_up TEXT NOT NULL DEFAULT 'none', -- Which later ones its failure makes wait: all, incidents or none.
+    reached TEXT NOT NULL DEFAULT '' -- Digests of a mail's recipients who have it.
 );

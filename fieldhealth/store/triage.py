@@ -9,12 +9,11 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from fieldhealth.errors import Code, ConfigError, Problem
-from fieldhealth.models import listed
 from fieldhealth.store.database import transaction
 from fieldhealth.store.desk import Desk, stamp
-from fieldhealth.store.listings import Listings, no_incident
+from fieldhealth.store.listings import Listings, as_id, no_incident
 from fieldhealth.text import quoted
-from fieldhealth.windows import after, as_duration
+from fieldhealth.windows import after, as_duration, seconds
 
 Ids = int | Iterable[int]
 Verdict = Literal["false_alarm", "confirmed"]
@@ -36,8 +35,10 @@ class Store(Listings):
 
     def mute(self, ids: Ids, duration: str | timedelta, *, note: str = "", author: str | None = None) -> None:
         """Nothing is sent about it for this long."""
+        if not seconds(as_duration(duration)):
+            raise ConfigError.of(Code.VALUE, "a mute cannot last 0 seconds", "To end one, reopen the incident.")
         until = stamp(after(datetime.now(UTC), as_duration(duration), ZoneInfo("UTC")))
-        self._set(ids, "muted", until, f"until {until}{note and '; '}{note}", author)
+        self._set(ids, "muted", until, "; ".join(filter(None, (f"until {until}", note))), author)
 
     def reopen(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
         """Take an acknowledgement or a mute back."""
@@ -46,8 +47,10 @@ class Store(Listings):
     def resolve(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
         """If a later scan fails, that opens a new incident."""
         with self._desk(ids, author) as (desk, statuses):
-            for number in statuses:
+            for number, status in statuses.items():
                 desk.resolve(number, "by_hand", note)
+                if note and status == "resolved":
+                    desk.log(number, "comment", note)
 
     def comment(self, ids: Ids, text: str, *, author: str | None = None) -> None:
         if not text.strip():
@@ -63,7 +66,7 @@ class Store(Listings):
         """
         if verdict not in ("false_alarm", "confirmed"):
             raise ConfigError.of(Code.VALUE, f"{quoted(verdict)} is no verdict", "Give false_alarm or confirmed.")
-        with self._desk(id, author) as (desk, _):
+        with self._desk(id := as_id(id), author) as (desk, _):
             desk.connection.execute("UPDATE incidents SET feedback = ? WHERE id = ?", [verdict, id])
             desk.connection.execute("DELETE FROM accepted WHERE incident_id = ?", [id])
             outcome = "no band will learn from its values" if verdict == "confirmed" else _accept(desk, id)
@@ -81,7 +84,7 @@ class Store(Listings):
                 if before != status or note:
                     query = "UPDATE incidents SET status = ?, muted_until = ? WHERE id = ?"
                     desk.connection.execute(query, [status, until, number])
-                    desk.log(number, "reopened" if status == "open" else status, note)
+                    desk.log(number, "reopened" if status == "open" else status, note or "")
 
     @contextmanager
     def _desk(self, ids: Ids, author: str | None) -> Iterator[tuple[Desk, dict[int, str]]]:
@@ -89,11 +92,11 @@ class Store(Listings):
         with transaction(self.path, write=Path(self.path).exists()) as (connection, _):
             desk, statuses = Desk(connection, datetime.now(UTC), author or _user()), {}
             desk.end_mutes()
-            for number in listed(ids):
-                found = connection.execute("SELECT status FROM incidents WHERE id = ?", [str(number)]).fetchall()
+            for number in map(as_id, ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]):
+                found = connection.execute("SELECT status FROM incidents WHERE id = ?", [number]).fetchall()
                 if not found:
                     raise no_incident(number)
-                statuses[int(number)] = found[0][0]
+                statuses[number] = found[0][0]
             yield desk, statuses
             queued = desk.post()
         self.undelivered = self.deliver() if self.deliver and queued else ()

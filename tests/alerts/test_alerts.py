@@ -13,7 +13,7 @@ from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 
 import fieldhealth as fh
-from fieldhealth.alerts import courier, sending
+from fieldhealth.alerts import outbox, sending
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -26,6 +26,10 @@ def free_port():
 @pytest.fixture
 def mail(table):
     class Box(list):
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            envelope.rcpt_tos.append(address)
+            return "550 No such user" if address.startswith("gone") else "250 OK"
+
         async def handle_DATA(self, server, session, envelope):
             self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
             return "250 OK"
@@ -54,13 +58,14 @@ def test_a_channel_hears_once_of_the_opening_and_once_of_the_recovery(table, hoo
     assert hook.events() == [[("opened", 1), ("opened", 2)], [("resolved", 1)]]
 
 
-def test_a_backfill_a_dry_run_and_no_notify_send_nothing_now_or_later(table, hook, cli):
+def test_a_backfill_a_dry_run_and_no_notify_send_nothing(table, hook, cli):
     table.define(NULLS, schedule="daily").day(5, x=[1])
     table.day(3, x=[None])
     cli("run", "--at", "2026-03-06", "--dry-run")
     assert cli("run", "--at", "2026-03-06", "--no-notify").exit_code == 1
-    table.run("2026-03-07")
     assert hook.taken == [] and len(table.store.incidents()) == 1
+    table.run("2026-03-07")
+    assert hook.events() == [[("opened", 1)]]
 
 
 def test_who_hears_goes_by_notify_default_and_min_level(table, hook):
@@ -108,7 +113,8 @@ def test_a_muted_incident_sends_nothing_until_the_mute_ends(table, hook, cli):
     assert cli("incidents", "mute", "1", "2", "--for", "1d").exit_code == 0
     table.day(2, g=[1, 2], x=[1, None])
     assert (hook.events(), [row["status"] for row in table.store.incidents()]) == ([], ["muted"])
-    table.store.mute(2, "0s")
+    with closing(sqlite3.connect(table.store.path)) as connection, connection:
+        connection.execute("UPDATE incidents SET muted_until = '2020-01-01T00:00:00+00:00'")
     assert [(row["status"], row["muted_until"]) for row in table.store.incidents()] == [("open", None)]
     table.run("2026-03-03")
     assert hook.events() == [[("reminder", 2)]]
@@ -135,21 +141,26 @@ def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table,
     assert [row["waiting"] for row in json.loads(cli("channels", "list", "--format", "json").stdout)] == [2, 0]
     hook.answer = lambda path, body: 200
     project = fh.Project.load()
-    assert project.courier.ready(patient=True) == []
-    monkeypatch.setattr(courier, "FIRST_WAIT", 0)
-    assert project.courier.ready(patient=True) == ["dead"]
+    project.courier.deliver_to("dead", patient=True)
+    assert hook.taken == []
+    monkeypatch.setattr(outbox, "FIRST_WAIT", 0)
+    project.courier.deliver_to("dead", patient=True, go_on=lambda: not hook.taken)
+    assert len(hook.taken) == 1
     cli("schedule", "--once")
     assert {body["id"] for _, _, body in hook.refused} == {hook.taken[0][2]["id"]}
-    assert (hook.events(), project.courier.waiting()) == ([[("opened", 1)], [("resolved", 1)]], {})
+    assert (hook.events(), project.courier.outbox.totals()) == ([[("opened", 1)], [("resolved", 1)]], {})
 
 
-def test_one_rejected_message_holds_up_no_later_one_and_a_redirect_is_no_success(table, hook):
-    hook.answer = lambda path, body: 400 if body["events"][0]["type"] == "opened" else 200
-    table.define(NULLS).day(1, x=[None])
-    table.day(2, x=[1])
-    assert hook.events() == [[("resolved", 1)]]
+def test_a_rejected_message_holds_up_only_its_own_incidents_and_a_redirect_is_no_success(table, hook, cli):
+    hook.answer = lambda path, body: 400 if body["events"][0]["incident"]["id"] == 1 else 200
+    table.define(NULLS)
+    for day, value in enumerate([None, 1, None], 1):
+        table.day(day, x=[value])
+    assert hook.events() == [[("opened", 2)]]
+    assert {body["events"][0]["type"] for _, _, body in hook.refused} == {"opened"}
     hook.answer = lambda path, body: 307
     assert "HTTP 307" in table.run().notes[-1] and hook.refused[-1][0] == "/team"
+    assert cli("channels", "drop", "team").stdout == "Dropped 2 alerts.\n"
 
 
 def test_a_webhook_that_never_answers_is_given_up(table, monkeypatch):
@@ -173,6 +184,32 @@ def test_a_thousand_groups_make_one_readable_mail_in_which_text_stays_text(table
         "incidents show 1000",
     ):
         assert part in text
+
+
+def test_one_bad_recipient_neither_holds_up_nor_repeats_the_others_mail(table, mail):
+    table.top["channels"]["mail"]["url"] += ",gone@example.com"
+    table.define(NULLS)
+    reports = [table.day(day, x=[value]) for day, value in enumerate([None, None, 1], 1)]
+    assert [message["Subject"].split()[-1] for message in mail] == ["opened", "resolved"]
+    assert "(recipient 2). 2 alerts kept" in reports[-1].notes[-1]
+
+
+def test_reminders_follow_the_project_as_it_is_now(table, hook):
+    table.define(NULLS, NULLS | {"name": "a"}, NULLS | {"name": "b"}, remind="1h").day(1, x=[None])
+    table.define(NULLS | {"notify": []}, NULLS | {"name": "a", "enabled": False}, remind="1h")
+    fh.Scheduler().once("2026-03-02")
+    assert hook.events()[1:] == [[("resolved", 3)]]
+
+
+def test_alerts_outlive_their_table_and_a_channel_that_has_left_is_said(table, hook, write, cli):
+    hook.answer = lambda path, body: 503
+    table.define(NULLS).day(1, x=[None])
+    hook.answer, tables = lambda path, body: 200, {"u": {"source": "t.parquet", "monitors": [NULLS | {"max": 1}]}}
+    write("fieldhealth.yaml", json.dumps({"channels": {"new": table.top["channels"]["team"]}, "tables": tables}))
+    assert '"team", which has left the project' in cli("run").stderr
+    write("fieldhealth.yaml", json.dumps(table.top | {"tables": tables}))
+    cli("run")
+    assert hook.events() == [[("opened", 1)], [("resolved", 1)]]
 
 
 def test_a_group_named_channel_pings_nobody(table, hook, monkeypatch):

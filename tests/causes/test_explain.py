@@ -54,10 +54,48 @@ def test_when_nothing_stands_out_it_says_so(table, x):
     assert explained(table, NULLS, x=x, g=[1] * 20 + [2] * 20)["text"].startswith("Nothing stands out")
 
 
+@pytest.mark.parametrize(
+    ("fails", "words"),
+    [
+        ("price is null", "price is null"),
+        ("coupon is not null", "coupon is not null"),
+        ("price < 5", "price < 5"),
+        ("shop % 4 = 0", "shop in (0, 4, 8, 12, 16, 20, 24, 28, and 92 more)"),
+    ],
+)
+def test_other_shapes_of_cause(table, fails, words):
+    rng, row = np.random.default_rng(0), pl.int_range(20_000)
+    frame = pl.select(
+        price=pl.Series(rng.integers(1000, size=20_000) / 10 + 0.01), shop=pl.Series(rng.integers(400, size=20_000))
+    )
+    frame = frame.with_columns(
+        price=pl.when(row % 19 > 0).then("price"), coupon=pl.when(row % 7 == 0).then(row.cast(str))
+    )
+    frame = frame.with_columns(x=pl.when(~pl.sql_expr(fails).fill_null(False)).then(1))
+    assert f" have {words}," in explained(table, NULLS, **frame.to_dict())["text"].replace("5.0,", "5,")
+
+
+@pytest.mark.parametrize(
+    ("doubled", "says"),
+    [("qty >= 150", "Where qty >= 150,"), ("region in ('eu', 'us')", "Where region in (eu, us),"), ("true", "Nothing")],
+)
+def test_an_average_names_a_range_or_several_values_but_only_if_they_account_for_the_move(table, doubled, says):
+    rng, late = np.random.default_rng(0), pl.int_range(20_000) >= 10_000
+    frame = pl.DataFrame(
+        {"qty": rng.integers(200, size=20_000), "region": rng.choice(["eu", "us", "jp", "br"], 20_000)}
+    )
+    x = pl.lit(pl.Series(rng.normal(100, 5, 20_000))) * (
+        1 + (pl.col("region") == "eu") * (4 if doubled == "true" else 0)
+    )
+    table.fill(**frame.with_columns(ts=pl.date(2026, 3, 1 + late), x=x * (1 + (late & pl.sql_expr(doubled)))).to_dict())
+    table.define({"test": "average", "column": "x", "max": 110}, timestamp="ts", schedule="daily").run("2026-03-03")
+    assert fh.Project.load().explain(1)["text"].startswith(says)
+
+
 def test_a_mended_source_is_said(table):
     table.define(NULLS).day(1, x=[None])
     table.fill(x=[1])
-    assert "No row fails now" in fh.Project.load().explain(1)["text"]
+    assert "The scan saw other rows" in fh.Project.load().explain(1)["text"]
 
 
 @pytest.mark.parametrize(

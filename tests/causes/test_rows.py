@@ -4,9 +4,11 @@ import csv
 import json
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,7 +54,7 @@ def test_split_gives_frames_of_the_kind_that_came_in(door):
         {"id": [1, 2, 1, None, 5], "mail": ["a@b.co", None, "x", "a@b.co", "a@b.co"], "n": [1, 1, 1, 1, -1]}
     )
     frame.write_csv("in.csv")
-    given = {"lazy": frame.lazy(), "arrow": frame.to_arrow(), "path": "in.csv"}.get(door, frame)
+    given = {"lazy": frame.lazy(), "arrow": pa.table(frame), "path": "in.csv"}.get(door, frame)
     given = frame.to_pandas().set_axis([7] * 5) if door == "pandas" else given
     monitors = [
         fh.Unique("id"),
@@ -117,6 +119,45 @@ def test_a_wrong_key_is_said_and_costs_no_result(table, cli):
     report = table.define(NULLS, key="nope").day(1, x=[None])
     assert report.exit_code == 1 and "no failing rows were kept" in report.notes[0]
     assert 'no column "nope"' in cli("validate").stderr
+    table.define(NULLS).run()
+    assert table.store.incident(1)["samples"] == [{"x": None}]
+
+
+def test_samples_keep_a_text_files_spelling_and_go_with_samples_0(table, write):
+    write("t.csv", "id,phone,x\n1,+4912345,a\n2,+4912346,abc\n3,+4912347,ab\n")
+    monitor = {"test": "string_length", "column": "x", "min": 2, "max": 2}
+    table.define(monitor, source="t.csv", key=["id", "phone"]).run()
+    assert [tuple(row.values()) for row in table.store.incident(1)["samples"]] == [
+        (1, "+4912345", "a"),
+        (2, "+4912346", "abc"),
+    ]
+    table.define(monitor, source="t.csv", samples=0).run()
+    assert b"4912345" not in table.store.path.read_bytes()
+
+
+def test_a_file_a_day_is_exported_from_each_days_files_and_says_what_has_changed(table, write):
+    for day, line in enumerate(["0,0,", "9007199254740993,2026-01-01,", "1.5,5,"], 1):
+        write(f"in/2026-03-0{day}.csv", f"id,t,x\n{line}\n7,,\n")
+        write(f"skip/2026-03-0{day}.csv", "id\n7\n")
+    tables = {
+        name: {"source": f"{name}/{{date}}.csv", "schedule": "daily", "monitors": [NULLS]} for name in ("in", "skip")
+    }
+    tables["in"]["where"] = "id NOT IN (SELECT id FROM skip)"
+    write("fieldhealth.yaml", json.dumps({"tables": tables}))
+    for day in (2, 3, 4):
+        fh.Project.load().run("in", at=f"2026-03-0{day}")
+    Path("in/2026-03-01.csv").unlink()
+    with pytest.warns(UserWarning) as said:
+        assert fh.Project.load().failing_rows(1).rows() == [
+            ("9007199254740993", "2026-01-01", None),
+            ("1.5", "5", None),
+        ]
+    assert [str(each.message)[:24] for each in said] == ["left out: no data at in/", "the scans counted 3 fail"]
+
+
+def test_an_infinite_group_has_its_rows(table):
+    table.define(NULLS, group_by="g").day(1, g=[1, float("inf")][::-1], x=[None, 1])
+    assert fh.Project.load().failing_rows(1).height == 1
 
 
 def test_all_the_rows_of_all_its_windows_are_exported(table, cli):
@@ -134,7 +175,7 @@ def test_all_the_rows_of_all_its_windows_are_exported(table, cli):
 def test_in_a_csv_text_stays_text_and_keeps_its_spelling(table, write):
     write("t.csv", 'x,=h,n\n,"=SUM(A1)",-1.50\n,@a,\n,-2+3,2\n," +b",3\n,"\tc",4\n1,ok,5\n')
     table.define(NULLS, source="t.csv").run()
-    assert fh.Project.load().export_rows(1, "out.csv") == 5
+    assert fh.Project.load().export_rows(1, "out.csv") == {"rows": 5, "notes": []}
     with open("out.csv", newline="") as file:  # noqa: PTH123
         header, *found = csv.reader(file)
     assert header == ["x", "'=h", "n"] and found[0][2] == "-1.50"
@@ -147,11 +188,11 @@ def test_any_type_can_be_sampled_and_exported(table):
         "struct": [{"a": "=1"}],
         "bytes": [b"\0"],
         "span": pl.Series([5], dtype=pl.Duration),
-        "^x$": [1],
+        "^x$": ["a"],
     }
     table.define(NULLS, key=list(odd)).day(1, x=[None], **odd)
     assert list(table.store.incident(1)["samples"][0]) == [*odd, "x"]
-    assert [fh.Project.load().export_rows(1, f"out.{kind}") for kind in ("csv", "json", "parquet")] == [1] * 3
+    assert [fh.Project.load().export_rows(1, f"out.{kind}")["rows"] for kind in ("csv", "json", "parquet")] == [1] * 3
 
 
 @pytest.mark.parametrize(

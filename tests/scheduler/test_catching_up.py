@@ -1,6 +1,7 @@
 """What the scheduler scans, without its processes."""
 
 from datetime import date, datetime, timedelta
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -25,6 +26,7 @@ def days(table, pattern):
 def once(day, recheck=True):
     project = fh.Project.load()
     request = project.request(at=march(day) if isinstance(day, int) else day)
+    project.follow_edits()
     return project.notify(catch_up(project.scheduled()[0], request, project.store, recheck), request)
 
 
@@ -118,9 +120,35 @@ def test_a_damaged_day_is_an_incident_holds_up_no_other_and_is_tried_again(table
     [(_, _, body)] = hook.taken
     assert body["events"][0]["incident"]["cause"] == "error" and "secret" not in str(body)
     assert [scanned(once(day)) for day in (3, 5, 5)] == ["2e", "2e 3p 4p", "2e"]
-    assert hook.events() == [[("opened", 1)], [("resolved", 1)]]
+    assert hook.events() == [[("opened", 1)]]
     write(f"in/{march(2)}.csv", "x\n1\n")
-    assert [scanned(once(5)), scanned(once(5)), hook.events()] == ["2p", "", []]
+    assert [scanned(once(5)), scanned(once(5)), hook.events()] == ["2p", "", [[("resolved", 1)]]]
+
+
+def test_resolving_an_error_by_hand_gives_its_window_up(table):
+    table.define(NULLS, **DAILY, recheck="2d")
+    assert [scanned(once(day)) for day in (2, 3, 3)] == ["1e", "1e 2e", "1e 2e"]
+    assert [row["occurrences"] for row in table.store.incidents()] == [2]
+    table.store.resolve(1)
+    assert scanned(once(3)) == ""
+
+
+def test_a_scan_before_its_time_does_not_count(table, monkeypatch):
+    days(table.define(NULLS, timestamp="ts", schedule={"every": "1d", "at": "06:00"}), ".-")
+    table.run("2026-03-03T01:00")
+    days(table, ".x")
+    assert [scanned(once(f"2026-03-03T{time}")) for time in ("05:00", "06:05", "07:00")] == ["", "2f", ""]
+    table.store.path.unlink()
+    assert [len(once("2100-01-02T07:00").results) for _ in range(2)] == [1, 0]
+    monkeypatch.setattr(dues, "datetime", SimpleNamespace(now=lambda zone: datetime(2100, 1, 2, 7, tzinfo=zone)))
+    assert scanned(once("2100-01-02T07:00")) == "1n"
+
+
+def test_a_rename_during_downtime_loses_no_window_and_the_past_is_left_alone(table):
+    days(table.define(NULLS, **DAILY), "x....")
+    once(3)
+    table.define(NULLS | {"name": "renamed"}, **DAILY)
+    assert [scanned(once(6)), scanned(once(2))] == ["3p 4p 5p", ""]
 
 
 def test_rows_that_break_the_filter_spoil_only_their_own_window(table):

@@ -64,11 +64,13 @@ def test_it_follows_edits_keeps_the_project_through_a_broken_one_and_ends_on_sig
     with start("schedule") as process:
         try:
             assert until(hook.events) == [[("opened", 1)]]
-            write("fieldhealth.yaml", "tables: [")
+            write("more.yaml", "tables: [")
+            table.top["include"] = "more.yaml"
+            table.define(NULLS, NULLS | {"column": "y"}, schedule=EVERY_SECOND)
             assert next(line for line in process.stderr if "ERROR" in line).endswith("the one before goes on:\n")
             scans = len(table.store.history())
             until(lambda: len(table.store.history()) > scans)
-            table.define(NULLS, NULLS | {"column": "y"}, schedule=EVERY_SECOND)
+            write("more.yaml", "tables: {}")
             assert until(hook.events) == [[("opened", 2)]]
         finally:
             process.terminate()

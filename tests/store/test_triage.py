@@ -3,6 +3,8 @@
 import json
 from datetime import date, timedelta
 
+import numpy as np
+import polars as pl
 import pytest
 
 import fieldhealth as fh
@@ -22,8 +24,8 @@ def test_every_change_is_kept_with_its_time_and_author(table, three):
     store.acknowledge(1)
     store.comment(1, "upstream knows", author="ops")
     store.mute([1], timedelta(hours=2))
-    store.reopen(1)
-    store.resolve(iter([1, 2]), note="reloaded")
+    store.reopen(np.int64(1))
+    store.resolve(pl.Series([1, 2]), note="reloaded")
     events = store.incident(1)["events"]
     assert [event["event"] for event in events] == [
         "opened",
