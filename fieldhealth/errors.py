@@ -118,6 +118,15 @@ def about(key: str) -> Iterator[None]:
         raise type(error)(*(replace(problem, keys=(key,)) for problem in error.problems)) from error.__cause__
 
 
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        hint = f'Install it with: pip install "fieldhealth[{extra}]"'
+        raise SourceError.of(Code.FORMAT, f"{what} needs the extra {extra}", hint) from error
+
+
 def suggest(word: str, known: Iterable[str], plural: str) -> str:
     """A hint for a name that was not found: the closest known one, else the first few."""
     names = list(known)

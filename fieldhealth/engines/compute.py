@@ -10,10 +10,10 @@ import polars as pl
 
 from fieldhealth.engines.grouping import Grouping, Partial
 from fieldhealth.engines.selection import Chunk, RowReader
-from fieldhealth.engines.threads import side_by_side
 from fieldhealth.groups import WHOLE, Groups
 from fieldhealth.matching import by_distinct, matcher
 from fieldhealth.metrics import Metric, Rows
+from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.engines.pile import Pile
-from fieldhealth.engines.threads import side_by_side
 from fieldhealth.errors import Code, SourceError
+from fieldhealth.threads import side_by_side
 
 FEW_SHARE = 0.5  # With a smaller share of distinct values in a batch, its distinct values are kept.
 # Whole numbers go in a bitmap if their range is within this size, or this many times their number.

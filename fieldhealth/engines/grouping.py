@@ -11,11 +11,11 @@ from fieldhealth.engines import distinct
 from fieldhealth.engines.aggregates import Aggregates, present_name, to_arrays
 from fieldhealth.engines.pile import Pile
 from fieldhealth.engines.selection import PART
-from fieldhealth.engines.threads import side_by_side
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.groups import Groups
 from fieldhealth.metrics import Metric
 from fieldhealth.sources import Table
+from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
 MAX_GROUPS = 1_000_000

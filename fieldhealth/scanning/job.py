@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -45,8 +45,11 @@ class Job:
         if isinstance(self.data, Problem):
             raise SourceError(self.data)
         if isinstance(self.data, Source):
-            return read_files(self.table, self.data.on(day), self.folder, wanted)
-        return read_frame(self.table, self.data, wanted)
+            table = read_files(self.table, self.data.on(day), self.folder, replace(wanted, day=day))
+        else:
+            table = read_frame(self.table, self.data, wanted)
+        table.add_fields(wanted.hints)
+        return table
 
     @property
     def dated(self) -> bool:

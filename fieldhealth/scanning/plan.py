@@ -212,7 +212,7 @@ class Plan:
 
     def _table(self, day: datetime) -> Table:
         def read() -> Table:
-            table = self.job.read(Wanted(self._columns(), self.types_only), day)
+            table = self.job.read(self._wanted(), day)
             self.notes.update(dict.fromkeys(table.notes))
             if self.shown:
                 table.frame = table.frame.with_row_index(ROW)
@@ -220,22 +220,18 @@ class Plan:
 
         return self._once(self.job.data.on(day).path if self.job.dated else "table", read)
 
-    def _columns(self) -> set[str] | None:
-        if self.shown and self.shown.names is None:
-            return None
-        names = set((self.shown and self.shown.names) or ())
+    def _wanted(self) -> Wanted:
+        names, every = set((self.shown and self.shown.names) or ()), bool(self.shown and self.shown.names is None)
         for task in self.tasks:
-            names.update(
-                (name for name, _ in task.inputs), task.monitor.grouping, task.monitor.key if self.types_only else ()
-            )
-            if isinstance(task.monitor.timestamp, str) and (task.slot.window or self.types_only):
-                names.add(task.monitor.timestamp)
-            for key, text in task.monitor.expressions.items():
+            monitor = task.monitor
+            names.update((name for name, _ in task.inputs), monitor.grouping, monitor.key if self.types_only else ())
+            if isinstance(monitor.timestamp, str) and (task.slot.window or self.types_only):
+                names.add(monitor.timestamp)
+            for key, text in monitor.expressions.items():
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
-                    if (mentioned := sql.expression(text, SQL_NAMES[key], self.job.table).columns) is None:
-                        return None
-                    names |= mentioned
-        return names
+                    mentioned = sql.expression(text, SQL_NAMES[key], self.job.table).columns
+                    names, every = names.union(mentioned or ()), every or mentioned is None
+        return Wanted(None if every else names, self.types_only, names)
 
     def _catalog(self, day: datetime, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
         return self._once(

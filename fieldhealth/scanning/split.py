@@ -48,7 +48,7 @@ def split(data: Any, monitors: Monitor | Iterable[Monitor]) -> tuple[Any, Any]:
 
 
 def _whole(job: Job, request: Request) -> pl.DataFrame:
-    table = job.read(Wanted(None), request.now)
+    table = job.read(Wanted(None, named=[str(each.subject) for each in job.monitors]), request.now)
     if len(table.signatures) > 1:  # A column that only some have would be lost.
         raise ConfigError.of(Code.CONFLICT, "split takes one file or a frame", "Read the files into one frame first.")
     with table.reading():

@@ -35,7 +35,7 @@ def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
             return read_pandas(name, data, wanted)
         if is_a(data, "pyarrow", "Table", "RecordBatch"):
             return convert_each(name, data.column_names, wanted, lambda index: _from_arrow(data.column(index)))
-    hint = "Give a Polars, pandas or Arrow table, or the path of a Parquet or CSV file."
+    hint = "Give a Polars, pandas or Arrow table, or a path."
     raise SourceError.of(Code.FORMAT, f"cannot scan an object of type {type(data).__name__}", hint)
 
 

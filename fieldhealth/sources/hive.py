@@ -12,15 +12,15 @@ from fieldhealth.sources.text_types import typed
 _PLAIN = re.compile(r"\w+=[\w.:%-]+")
 
 
-def scan_partitioned(files: list[Path]) -> pl.LazyFrame:
-    scan = partial(pl.scan_parquet, files, glob=False, extra_columns="ignore")
+def scan_partitioned(files: list[Path], schema: pl.Schema | None) -> pl.LazyFrame:
+    scan = partial(pl.scan_parquet, files, glob=False, extra_columns="ignore", schema=schema)
     own = scan(hive_partitioning=False)
     paths = [[part for part in file.parent.parts if "=" in part] for file in files]
     if not any(paths):
         return own
     folders = [{unquote(key): unquote(value) for key, value in (part.split("=", 1) for part in path)} for path in paths]
     keys = list(dict.fromkeys(key for folder in folders for key in folder))
-    taken = own.collect_schema()
+    taken = schema or own.collect_schema()
     columns = {key: _column([folder.get(key) for folder in folders]) for key in keys if key not in taken}
     # Polars skips the folders outside a window, but only understands a layout that is the same for every file.
     layouts = {tuple(part.partition("=")[0] if _PLAIN.fullmatch(part) else "" for part in path) for path in paths}

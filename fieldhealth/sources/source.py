@@ -1,5 +1,6 @@
 """Where a table's files are."""
 
+import codecs
 import glob
 import os
 import re
@@ -7,24 +8,56 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.models import Model, Texts, text_or
+from fieldhealth.text import quoted
 
-Format = Literal["parquet", "csv"]
+Format = Literal["parquet", "csv", "json", "excel", "arrow", "delta"]
 
-ENDINGS: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".csv.gz": "csv"}
+_KINDS: dict[Format, str] = {
+    "parquet": ".parquet .pq",
+    "csv": ".csv .csv.gz .tsv .tsv.gz",
+    "json": ".json .json.gz .jsonl .jsonl.gz .ndjson .ndjson.gz",
+    "excel": ".xlsx .xlsm .xls .ods",
+    "arrow": ".arrow .arrows .feather .ipc",
+}
+ENDINGS = {ending: format for format, endings in _KINDS.items() for ending in endings.split()}
+_ALIASES = {ending[1:]: format for ending, format in ENDINGS.items()}
+_DELIMITERS = {"tab": "\t", "\\t": "\t"}
 _DATE = re.compile(r"\{date(?::([^{}]+))?\}")
 _ISO_DAY = "%Y-%m-%d"
 
 
+def _encoding(name: str) -> str:
+    try:
+        b"".decode(name), "".encode(name)
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise ConfigError.of(Code.VALUE, f"unknown encoding {quoted(name)}", "Write such as utf-8 or cp1251.") from None
+
+
 class Source(Model):
-    path: str = Field(kw_only=False, min_length=1, description="A file, glob or folder; may hold {date}.")
-    format: Format | None = Field(default=None, description="By default it follows from the file's ending.")
-    null_values: Texts | None = Field(default=None, description="A CSV file's words for missing.")
+    path: str = Field(
+        kw_only=False,
+        min_length=1,
+        description="A file, glob or folder, which may hold {date}; or - for standard input.",
+    )
+    format: Annotated[Format, BeforeValidator(lambda name: _ALIASES.get(name, name))] | None = Field(
+        default=None, description="By default it follows from the file's ending, or else its first bytes."
+    )
+    delimiter: (
+        Annotated[str, Field(pattern='^[^"\r\n]$'), BeforeValidator(lambda it: _DELIMITERS.get(it, it))] | None
+    ) = Field(default=None, description="One character; by default a comma, semicolon, tab or bar, as fits.")
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(default=None, description="Such as cp1251.")
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
+    date_format: str | None = Field(default=None, pattern="%", description="As for strptime, such as %d/%m/%Y.")
+    skip_rows: int | None = Field(default=None, ge=0, le=1_000, description="The lines before the header.")
+    null_values: Texts | None = Field(default=None, description="The file's words for missing.")
+    sheet: str | None = Field(default=None, description="The name of a workbook's sheet.")
 
     @property
     def dated(self) -> bool:
@@ -51,12 +84,20 @@ class Source(Model):
         if len(tops) == 1 and tops[0].name == Path(self.path).name and tops[0].is_file():
             return tops, []
         inside = [file for top in tops if top.is_dir() for file in _walk(top)]
-        data = {top for top in tops if top.is_file()} | set(filter(self._takes, inside))
+        taken = set(filter(self._takes, inside))
+        # Writers leave manifests among their Parquet files.
+        taken = {file for file in taken if self.format_of(file) == "parquet"} or taken
+        data = {top for top in tops if top.is_file()} | taken
         for parent in {parent for file in data for parent in file.parents} | set(tops):
             if (parent / "_delta_log").is_dir():
-                hint = "Its Parquet files hold deleted rows too. Pass polars.scan_delta's frame instead."
+                hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
                 raise SourceError.of(Code.FORMAT, f"{self.path} is in a Delta table", hint)
         return sorted(data), [file for file in inside if file not in data]
+
+    def delta(self, folder: Path) -> Path | None:
+        """Its folder, if it is a Delta table."""
+        path = folder / os.path.expanduser(self.path)
+        return path if os.path.isdir(path / "_delta_log") else None
 
     def covers(self, path: Path, folder: Path) -> bool:
         """Whether a file at this path would be read as part of it."""
@@ -98,7 +139,7 @@ def _by_ending(file: Path) -> Format | None:
 
 def _hidden(name: str) -> bool:
     """Writers keep markers and unfinished work under such names. A partition may be called _day=1."""
-    return name.startswith(("_", ".")) and "=" not in name
+    return name.startswith(("_", ".", "~$")) and "=" not in name
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -1,9 +1,10 @@
 """A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -25,14 +26,23 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to load; None for all. With `types_only`, a text file is typed from its first rows."""
+    """The columns to load; None for all. With `types_only`, a text file is typed from its first rows.
+
+    `named` are those that the monitors name, and `day` the start of the window.
+    """
 
     names: Collection[str] | None
     types_only: bool = False
+    named: Collection[str] = ()
+    day: datetime | None = None
+
+    @property
+    def hints(self) -> Collection[str]:
+        return self.names or self.named
 
     def among(self, names: Sequence[str]) -> list[int]:
         """Their positions. If none is there, the first column stands in, so that the rows can be counted."""
-        folded = set(map(fold, self.names or ()))
+        folded = {fold(part) for name in self.names or () for part in (name, name.partition(".")[0])}
         found = [index for index, name in enumerate(names) if self.names is None or fold(name) in folded]
         return found or [0][: len(names)]
 
@@ -52,6 +62,11 @@ class Table:
     frame: pl.DataFrame | pl.LazyFrame
     notes: list[str] = field(default_factory=list)
     faults: dict[int, Problem] = field(default_factory=dict)
+    doubts: dict[int, Problem] = field(default_factory=dict)  # Text that is numbers or dates, but in two ways.
+    model: str = ""  # Of several files, the one that set the columns.
+    textual: bool = False  # Its types come from its values.
+    commits: Callable[[], Iterable[datetime]] | None = None  # When rows were written, the newest first.
+    diagnose: Callable[[], Problem | None] = lambda: None  # After a failure: which of its files is at fault.
     path: str = ""
     signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
@@ -84,6 +99,7 @@ class Table:
         found = [index for index in alike if self.names[index] == name] or alike
         if not found:
             hint = suggest(name, self.names, "columns")
+            hint += f" Its columns are those of {self.model}." if self.model else ""
             raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
         if len(found) > 1:
             message = f"{quoted(name)} could be {' or '.join(quoted(self.names[index]) for index in found)}"
@@ -92,24 +108,30 @@ class Table:
             raise SourceError(self.faults[found[0]])
         key = f"t{found[0]}" if need == "text" and f"t{found[0]}" in self.schema else f"c{found[0]}"
         column = Column(key, self.schema[key])
+        if need in ("number", "time") and found[0] in self.doubts:
+            raise SourceError(self.doubts[found[0]])
         if wanted := _unmet(need, column.dtype):
             held = "text" if is_text(column.dtype) else str(column.dtype.base_type())
             message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
             hint = self._no_number(key) if need == "number" and held == "text" else ""
             if need == "time":
                 hint = f"Convert it in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
+                hint = f"{hint} Or give its source a date_format." if self.textual else hint
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
 
     def _no_number(self, key: str) -> str:
         text = pl.col(key).cast(pl.String).str.strip_chars()
-        reasons = {
-            "is no number": text.cast(pl.Float64, strict=False).is_null(),
-            "has a leading zero or too many digits": text.str.contains(r"^[+-]?(0[0-9]+|[0-9]{20,})$"),
-            "is stored as text": pl.lit(True),
-        }
+        plain = text.cast(pl.Float64, strict=False).is_not_null()
+        reasons = [
+            # In a column with decimal commas, the first that is no plain number is not the one at fault.
+            ("is no number", ~plain & ~text.str.contains("^[+-]?[0-9][0-9.,' ]*$")),
+            ("is no number", ~plain),
+            ("has a leading zero or too many digits", text.str.contains(r"^[+-]?(0[0-9]+|[0-9]{20,})$")),
+            ("is stored as text", pl.lit(True)),
+        ]
         with self.reading():
-            for reason, odd in reasons.items():
+            for reason, odd in reasons:
                 values = self.frame.lazy().filter(odd & text.is_not_null()).select(key).head(1).collect()
                 if values.height:
                     return f"The value {quoted(values.item())} {reason}."
@@ -119,10 +141,31 @@ class Table:
     def reading(self) -> Iterator[None]:
         """A file may be opened more than once, so the numbers only hold if it stayed the same throughout."""
         with reading(self.path or self.name):
-            yield
+            try:
+                yield
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+                if problem := self.diagnose():
+                    raise SourceError(problem) from error
+                raise
             if changed := [file for file, before in self.signatures.items() if signature(file) != before]:
                 hint = "Scan it when it is not being written."
                 raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
+
+    def add_fields(self, paths: Collection[str]) -> None:
+        """Make a column of each such as address.zip, unless one has that very name."""
+        for path in (path for path in paths if "." in path and path not in self):
+            top, *inner = path.split(".")
+            key = f"c{self._positions.get(fold(top), [-1])[0]}"
+            values, dtype = pl.col(key), self.schema.get(key)
+            for name in inner:
+                fields = dtype.fields if isinstance(dtype, pl.Struct) else []
+                alike = [at for at, own in enumerate(fields) if fold(own.name) == fold(name)]
+                alike = [at for at in alike if fields[at].name == name] or alike
+                values, dtype = (values.struct[alike[0]], fields[alike[0]].dtype) if len(alike) == 1 else (values, None)  # type: ignore[assignment]
+            if dtype is not None:
+                self.frame = self.frame.with_columns(values.alias(f"c{len(self.names)}"))
+                self.names = [*self.names, path]
+                del self.schema, self._positions
 
 
 @contextmanager

@@ -1,26 +1,98 @@
 """Give a column of text the type that every one of its values has."""
 
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
 import polars as pl
+
+from fieldhealth.sources import spellings
+from fieldhealth.text import quoted
 
 MISSING_WORDS = ["NA", "N/A", "NULL", "NaN"]
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
-_OFFSET = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
+_OFFSET = r"(?:Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)"
 _CLOCKS = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M"]
 
 
-def typed(text: pl.Series) -> pl.Series:
-    """Numbers or ISO 8601 dates if all values are; otherwise the text itself."""
+class Ambiguous(Exception):
+    """The column is numbers or dates under two conventions, and nothing says which."""
+
+
+@dataclass(frozen=True)
+class Locale:
+    """`settled` gives the conventions that the file's other columns show. `mark` is that of 1.200 if they show none."""
+
+    decimal: str | None = None
+    date_format: str | None = None
+    mark: str | None = "."
+    settled: Callable[[], Collection[str]] = frozenset
+
+
+def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
+    """Numbers or dates if all values are; otherwise the text itself. With no locale, only plain and ISO 8601 ones."""
     if text.null_count() == len(text):
         return pl.Series([None] * len(text), dtype=pl.Null)
-    start = text.head(100).str.strip_chars()
-    for parse in (_numbers, _dates):
+    start = _bare(text.head(100))
+    if not (start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all() or (locale and locale.date_format)):
+        return text
+    if (bare := _bare(text)).null_count() == len(text):
+        return text
+    if locale and locale.date_format and (values := spellings.parse(bare, [locale.date_format])) is not None:
+        return values
+    # 1.200 is a plain number too, but may be twelve hundred.
+    dotted = locale and (
+        locale.decimal == ","
+        or (
+            not locale.decimal
+            and _may_be_thousands(start)
+            and bare.str.contains(".", literal=True).any()
+            and _may_be_thousands(bare)
+        )
+    )
+    for parse in (_dates,) if dotted else (_numbers, _dates):
         if (parse(start) is not None or start.str.to_lowercase().eq("nan").all()) and (
-            values := parse(text.str.strip_chars())
+            values := parse(bare)
         ) is not None:
             return values
-    return text
+    return text if not locale or (values := _spelled(bare, locale)) is None else values
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Among numbers or dates, a cell of spaces is empty."""
+    if not text.str.contains(r"^(?:\s|$)|\s$").any():
+        return text
+    bare = text.str.strip_chars()
+    return bare.set((bare == "").fill_null(False), None)
+
+
+def _may_be_thousands(text: pl.Series) -> bool:
+    return bool(text.str.contains(r"^[+-]?(?:[0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$").all())
+
+
+def _spelled(text: pl.Series, locale: Locale) -> pl.Series | None:
+    numbers = {mark: each for mark, each in spellings.numbers(text).items() if locale.decimal in (None, mark)}
+    ways = numbers or spellings.dates(text)
+    if len(ways) > 1 and not (one := next(iter(ways.values()))).equals(other := list(ways.values())[1]):
+        example = text.filter(one != other)[0]
+        known = [way for way in ways if way in locale.settled()]
+        known = known or [way for way in ways if way == locale.mark and "," not in example]
+        if len(known) != 1:
+            fix = 'decimal: "," or decimal: "."' if numbers else 'date_format: "%d/%m/%Y" or "%m/%d/%Y"'
+            raise Ambiguous(f"Nothing settles what {quoted(example)} means. Give its source {fix}.")
+        ways = {known[0]: ways[known[0]]}
+    return next((_numbers(each) if numbers else each for each in ways.values()), None)
+
+
+def conventions(cells: pl.LazyFrame) -> Iterator[str]:
+    """The decimal marks and orders of day and month that some column can only be read by."""
+    for key in cells.head(1_000).select(pl.all().str.contains("^[^a-zA-Z]*([AP]M)?$|^N").all()).collect():
+        text = cells.select(pl.col(key.name).str.strip_chars().unique()).collect().to_series() if key.item() else None
+        if text is not None and len(text := text.filter(~text.is_in(["", *MISSING_WORDS]))):
+            ways = spellings.numbers(text) or spellings.dates(text)
+            yield from ways if len(ways) == 1 else ()
 
 
 def _whole(values: pl.Series, text: pl.Series) -> bool:
@@ -33,8 +105,13 @@ def words_among_numbers(text: pl.DataFrame) -> set[str]:
     for column in text:
         column = column.str.strip_chars()
         missing = column.is_in(MISSING_WORDS)
-        if missing.any() and typed(column.filter(~missing & (column != ""))).dtype not in (pl.String, pl.Null):
-            words.update(column.filter(missing).unique())
+        with suppress(Ambiguous):  # Then it is numbers or dates either way.
+            if not missing.any() or typed(column.filter(~missing & (column != "")), Locale()).dtype in (
+                pl.String,
+                pl.Null,
+            ):
+                continue
+        words.update(column.filter(missing).unique())
     return words
 
 
@@ -80,16 +157,10 @@ def _dates(text: pl.Series) -> pl.Series | None:
     if text.str.contains(f"^{_DATE}(?:{_TIME})?$").all():
         return _timestamps(text, [*_CLOCKS, "%Y-%m-%d"])
     if text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
-        return _timestamps(text, [f"{clock}%#z" for clock in _CLOCKS])
+        return _timestamps(text.str.replace(" UTC$", "Z"), [f"{clock}%#z" for clock in _CLOCKS])
     return None
 
 
 def _timestamps(text: pl.Series, formats: list[str]) -> pl.Series | None:
     fine = text.str.contains(r"\.[0-9]{6}0*[1-9]").any() and text.str.contains("^(1[7-9]|2[01])").all()  # or it wraps
-    values = None
-    for format in formats:
-        parsed = text.str.to_datetime(format, time_unit="ns" if fine else "us", strict=False)
-        values = parsed if values is None else values.fill_null(parsed)
-        if _whole(values, text):
-            return values
-    return None
+    return spellings.parse(text, formats, "ns" if fine else "us")

@@ -25,6 +25,12 @@ def values(content, *monitors, **options):
         "\ufeffsize,town\r\n2,Évora\r\n4.5,\r\n5.5,Porto",
         '"Size"," town "\n"2","Évora"\n"4.5",""\n"5.5","Porto"\n',
         "\nsize,town\n2,Évora\n\n4.5,\n,\n 5.5 ,Porto\n\n",
+        "size,town\r2,Évora\r4.5,\r5.5,Porto\r",
+        "sep=;\nsize;town\n2;Évora\n4,5;\n5,5;Porto\n",
+        "size|town\n2|Évora|\n4.5||\n5.5|Porto|\n",
+        'Towns, by size\nExported:,"1 May"\n\nsize\ttown\n2\tÉvora\n4.5\t\n5.5\tPorto\n',
+        "Towns,\nsize,town\n2,Évora\n4.5,\n5.5,Porto\n",
+        *("size,town\n2,Évora\n4.5,\n5.5,Porto\n".encode(name) for name in ("cp1252", "utf-16", "utf-16-le", "utf-32")),
     ],
 )
 def test_ways_to_save_the_same_rows(content, name):
@@ -55,14 +61,10 @@ def test_quoted_commas_and_newlines_and_a_leading_hash_are_data():
         pytest.param("a,b\n" + "1,2\n" * 200_000 + "1,2,3\n", "line 200002", id="late"),
         ('a,b\n1,"open\n2,3\n', "line 2 of t.csv has a stray quote"),
         ('a,b\n1,"say "hi" now"\n', "line 2 of t.csv has a stray quote"),
-        ("a,b\r1,2\r", "carriage return"),
-        ("Report\na,b\n1,2\n", "the header must come first"),
-        ("Report,,\na,b,c\n1,2,3\n", "starts with a title"),
-        ("a;b\n1;2\n", 'the delimiter ";"'),
-        ("a,b\n1,é\n".encode("cp1252"), "encoding"),
-        pytest.param(b"a,b\n" + b"1,2\n" * 200_000 + b"1,\xe9\n", "encoding", id="late encoding"),
-        ("a,b\n1,2\n".encode("utf-16"), "encoding"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "encoding"),
+        ("a;b\n1;2\n3\n", "line 3 of t.csv has 1 field, not 2"),
+        ("Report\n\na,b\n1,2\n3,4,5\n", "line 5 of t.csv has 3 fields"),
+        ("a,b\n1,2\n3,4,\n5,6\n", "line 3 of t.csv has 3 fields"),
+        ("a,b\n1,日本語のテキストです\n".encode("shift_jis") + b"2,\x81\x8d\n", "encoding"),
         ("a,a\n1,2\n", 'could be "a" or "a"'),
         ("", "is empty"),
     ],
@@ -182,3 +184,77 @@ def test_a_word_for_missing_may_follow_a_space():
 
 def test_an_empty_row_above_the_header_is_not_the_header():
     assert values(",\na,b\n1,\n", fh.Null("b")) == [1]
+
+
+def read(content, monitor, **settings):
+    Path("t.csv").write_bytes(content.encode(settings.get("encoding", "utf-8")))
+    return fh.scan(fh.Source("t.csv", **settings), monitor, at="2026-04-04").results[0]
+
+
+def test_what_was_assumed_is_said():
+    notes = scan(("Report\na,b\n" + "1,2\n" * 20_000 + "1,é\n").encode("cp1252"), fh.Regex("b", "2|é")).notes
+    assert "read as cp1252" in notes[0] and notes[1] == "data: skipped 1 line above the header of t.csv"
+
+
+def test_a_title_is_found_without_a_column_to_go_by():
+    assert values("Report,,\n,,\n\na,b,c\n1,2,3\n", fh.Volume(min=0)) == [1]
+
+
+def test_options_take_the_place_of_guessing():
+    content = "x~город\n1~2\nx~город\n1.200~Тверь\n"
+    options = {"delimiter": "~", "encoding": "cp1251", "skip_rows": 2, "decimal": ","}
+    assert read(content, fh.Max("x", min=0, where="город = 'Тверь'"), **options).value == 1200
+    with pytest.raises(fh.ConfigError, match="unknown encoding"):
+        fh.Source("t.csv", encoding="hex")
+
+
+@pytest.mark.parametrize(
+    ("content", "largest"),
+    [
+        ('x,y\n"1,200.5",a\n3,b', 1200.5),
+        ('x,y\n"1,200,000",a\n" ",b', 1_200_000),
+        ('x,y\n"12,34,567",a', 1_234_567),
+        ('x,y\n"1,200",0.5', 1200),
+        ("x,y\n1.200,a", 1.2),
+        ("x;y\n1.200;0,5", 1200),
+        ("x;y\n1,200;0,5", 1.2),
+        ("x;y\n1.200;0.5", 1.2),
+        ("x;y\n1.200,5;a", 1200.5),
+        ("x;y\n1 200,5;a\n\N{MINUS SIGN}3;b", 1200.5),
+        ("x;y\n1'200.5;a", 1200.5),
+        ("x\n1,5\n2,25", 2.25),
+    ],
+)
+def test_numbers_as_people_write_them(content, largest):
+    assert values(content, fh.Max("x", min=0)) == [largest]
+
+
+@pytest.mark.parametrize("content", ['x,y\n"1,200",a\n3,b', "x;y\n1.200;a", "x\n1,200"])
+def test_a_number_that_nothing_settles_is_not_guessed(content):
+    assert "decimal" in read(content, fh.Max("x", min=0)).message
+    assert read(content, fh.Null("x")).status == "passed"
+    assert {read(content, fh.Max("x", min=0), decimal=mark).value for mark in ".,"} & {1200} == {1200}
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        ("03/04/2026,\n13/03/2026,", {}),
+        ("4/3/2026 1:05 PM,\n3/13/2026 12:00 AM,", {}),
+        ("03.04.26,\n02.03.26,", {}),
+        ('"April 3, 2026",\n"Mar 2, 2026",', {}),
+        ("3-Apr-26,\n2-Mar-26,", {}),
+        ("2026/04/03 10:00:00,\n2026/03/02,", {}),
+        ("2026-04-03 10:00:00 UTC,\n2026-04-03 01:00:00 +0200,", {}),
+        ("03/04/2026,31/01/2026\n02/03/2026,NA", {}),
+        ("04/03/2026,\n03/02/2026,", {"date_format": "%m/%d/%Y"}),
+        ("20260403,\n20260302,", {"date_format": "%Y%m%d"}),
+    ],
+)
+def test_dates_as_people_write_them(rows, settings):
+    assert read(f"day,other\n{rows}", fh.Volume(min=0, timestamp="day", lookback="1d"), **settings).value == 1
+
+
+def test_a_date_that_nothing_settles_is_not_guessed_and_a_version_is_none():
+    assert "date_format" in read("day\n03/04/2026", fh.Volume(min=0, timestamp="day", lookback="1d")).message
+    assert values("v\n1.2.10\n01.2.10", fh.Unique("v")) == [0]

@@ -57,8 +57,8 @@ def test_a_parquet_file_that_lacks_the_column_is_not_skipped():
         ("nope.parquet", "no data at nope.parquet"),
         ("nope/*.csv", "no data at nope/*.csv"),
         ("junk.parquet", "cannot read junk.parquet"),
-        ("junk.dat", "format: csv"),
-        ("delta", "Delta table"),
+        ("junk.*", "cannot be read as csv and parquet"),
+        ("delta", "cannot read delta"),
         ("delta/*.parquet", "Delta table"),
     ],
 )

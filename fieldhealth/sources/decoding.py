@@ -1,0 +1,31 @@
+"""A text file's bytes as UTF-8."""
+
+import gzip
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from fieldhealth.errors import Code, SourceError
+
+# Single-byte encodings cannot be told apart by their bytes, so only the commonest is ever assumed.
+_LIKELY = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+def opened(path: Path) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path)) if path.name.lower().endswith(".gz") else path.open("rb")
+
+
+def recoded(path: Path, encoding: str | None, notes: list[str]) -> bytes:
+    from charset_normalizer import from_bytes
+
+    with opened(path) as file:
+        found = from_bytes(
+            file.read(), cp_isolation=[encoding] if encoding else _LIKELY, threshold=9 if encoding else 0.5
+        ).best()
+    if found is None:
+        hint = "Name it, as in source: {path: ..., encoding: cp1251}."
+        raise SourceError.of(
+            Code.FORMAT, f"the encoding of {path.name} is not {encoding or 'one that can be told'}", hint
+        )
+    if found.encoding == "cp1252" and not encoding:
+        notes.append(f"{path.name} is not UTF-8 and was read as cp1252; if that is wrong, set its encoding")
+    return str(found).removeprefix("\ufeff").encode()
