@@ -1,4 +1,4 @@
-# The demo's monitors: one of each test, on a table of orders. Copy it and change the source and the columns.
+# The demo's monitors: the field tests, on a table of orders. Copy it and change the source and the columns.
 tables:
   orders:
     source: data/orders.parquet

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fieldhealth.metrics import Age
 from fieldhealth.results import LEARNING, STATUSES, Reading
-from fieldhealth.text import count, figure, plain, printable
+from fieldhealth.text import age_text, count, figure, plain, printable
 from fieldhealth.thresholds import Values
 from fieldhealth.windows import Window
 
@@ -111,7 +112,11 @@ def _spread(reading: Reading, indices: Values) -> str:
     shown = (f"{figure(end.value or 0, (end.lower, end.upper))}{measure.unit}" for end in ends)
     name = measure.noun.replace("_", " ")
     numbers = " to ".join(dict.fromkeys(shown))
-    if reading.monitor.subject is None:
+    if reading.detail:
+        return reading.detail
+    if isinstance(measure.metric, Age):
+        return f"{' to '.join(dict.fromkeys(map(age_text, (values.min(), values.max()))))} old"
+    if not measure.needs_rows:
         return f"{numbers} row{'' if numbers == '1' else 's'}"
     return f"{name} {numbers}" if name == measure.name.replace("_", " ") else f"{numbers} {name}"
 

@@ -38,7 +38,31 @@ class Mismatch:
     veto: Veto | None = None
 
 
-RowRule = IsNull | Duplicate | Mismatch
+@dataclass(frozen=True)
+class NotIn:
+    """A non-null value that is none of these, which are spelled as text."""
+
+    column: str
+    allowed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Orphan:
+    """A non-null value that another table's column does not hold."""
+
+    column: str
+    table: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Query:
+    """A row that this SELECT returns."""
+
+    sql: str
+
+
+RowRule = IsNull | Duplicate | Mismatch | NotIn | Orphan | Query
 
 
 @dataclass(frozen=True)
@@ -104,21 +128,35 @@ class MeanLength:
     column: str
 
 
-Metric = Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
+@dataclass(frozen=True)
+class Age:
+    """The seconds since the newest value that is not in the future, or with no column since the last commit."""
+
+    column: str | None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A mapping of each column to its type."""
+
+
+Metric = Age | Columns | Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
     """The columns that a metric reads, and what each must hold."""
     match metric:
-        case Rows():
+        case Rows() | Columns() | Query():
             return []
+        case Age(name):
+            return [] if name is None else [(name, "time")]
         case Failing(rule):
             return inputs(rule)
         case Outside(column, length):
             return [(column, "text" if length else "number")]
         case Duplicate(columns):
             return [(column, "key") for column in columns]
-        case Distinct(column):
+        case Distinct(column) | NotIn(column) | Orphan(column):
             return [(column, "key")]
         case IsNull(column) | Present(column):
             return [(column, "any")]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.errors import Problem
 from fieldhealth.groups import Groups
-from fieldhealth.text import Number, count, figure
+from fieldhealth.metrics import Age
+from fieldhealth.text import Number, age_text, count, figure
 from fieldhealth.thresholds import Band, Edge, Fixed, Flags, Values
 from fieldhealth.windows import WEEKDAYS, Window
 
@@ -101,6 +102,7 @@ class Reading:
     course: Course | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
+    detail: str = ""  # Its message, where the numbers do not tell what happened.
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
 
@@ -155,7 +157,9 @@ class Reading:
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
         if self.problem:
             return str(self.problem)
-        subject, phrase, threshold = self.monitor.subject, self.measure.phrase, self.measure.threshold
+        if self.detail:
+            return self.detail
+        subject, phrase, threshold = self.monitor.subject or "the table", self.measure.phrase, self.measure.threshold
         if status == "no_data":
             if not rows:
                 return self.why_empty
@@ -163,7 +167,9 @@ class Reading:
                 return f"only {count(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
             return f"{subject} has no value in {count(rows, 'row')}"
         shown = "undefined, as it holds both infinities" if value is None else figure(value, (lower, upper))
-        if subject is None:
+        if aged := isinstance(self.measure.metric, Age):
+            found = f"the {f'newest {subject}' if self.monitor.subject else 'last commit'} is {age_text(value)} old"
+        elif not self.measure.needs_rows:
             found = count(rows, "row")
         elif failing is None:
             found = f"{phrase} of {subject} is {shown}"
@@ -171,6 +177,8 @@ class Reading:
             found = f"{shown}% of {subject} {phrase} ({failing:,} of {count(rows, 'row')})"
         else:
             found = f"{subject} {phrase} in {failing:,} of {count(rows, 'row')}"
+        if aged and status != "learning":
+            return f"{found}; at most {age_text(upper)} {'allowed' if isinstance(threshold, Fixed) else 'expected'}"
         if not isinstance(threshold, Fixed):
             if status == "learning":
                 return f"{found}; judged once there are {count(threshold.least, 'earlier scan')}"

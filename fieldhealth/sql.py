@@ -1,9 +1,10 @@
 """Users' SQL: one read-only statement, run by a DuckDB that can reach nothing but the frames it is given."""
 
 import json
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from fieldhealth.errors import Code, SourceError, cause
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter", "sql": "the SQL"}
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -29,6 +31,9 @@ class Mentions:
     columns: frozenset[str] | None
     tables: frozenset[str]
     subquery: bool
+
+    def without(self, table: str) -> "Mentions":
+        return replace(self, tables=self.tables - {table.lower()})
 
 
 # Gives the tables that a statement names, with the columns that it names.
@@ -67,6 +72,25 @@ def connect(zone: str = "UTC") -> "DuckDBPyConnection":
     return connection
 
 
+@contextmanager
+def limited(connection: "DuckDBPyConnection", seconds: float) -> Iterator[None]:
+    import duckdb
+
+    (timer := threading.Timer(seconds, connection.interrupt)).daemon = True
+    timer.start()
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise SourceError.of(Code.SQL, f"the SQL was stopped after {seconds:,} seconds", "Raise its timeout.") from None
+    finally:
+        timer.cancel()
+
+
+def check(key: str, text: str, table: str) -> Mentions:
+    """A monitor's SQL, by the key that it stands under."""
+    return select(text, NAMES[key]) if key == "sql" else expression(text, NAMES[key], table)
+
+
 @lru_cache(maxsize=1024)
 def expression(text: str, what: str, table: str) -> Mentions:
     """Check that `text` is a single expression over `table`, so that it stays one between parentheses."""
@@ -81,6 +105,7 @@ def enclosed(text: str) -> str:
     return f"(\n{text}\n)"  # The line ends close a trailing comment.
 
 
+@lru_cache(maxsize=1024)
 def select(text: str, what: str) -> Mentions:
     """Check that `text` is a single SELECT."""
     with explained(what), connect() as connection:

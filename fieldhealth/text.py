@@ -45,6 +45,15 @@ def figure(number: Number, apart_from: Iterable[Number | None] = (), digits: int
     return f"{shown:,}".removesuffix(".0")
 
 
+def age_text(seconds: Number) -> str:
+    """In its two largest units, such as 7h 5m."""
+    rest, parts = round(seconds), []
+    for unit, size in (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)):
+        number, rest = divmod(rest, size)
+        parts += [f"{number:,}{unit}"] * bool(number)
+    return " ".join(parts[:2]) or "0s"
+
+
 def plain(value: Any) -> str:
     """Any value as text, with dates and times in ISO 8601."""
     match value:

@@ -2,11 +2,15 @@
 
 from fieldhealth.checks.base import Measure, Monitor
 from fieldhealth.checks.cardinality import Cardinality
-from fieldhealth.checks.counting import Email, Null, Regex, Unique, Uuid
+from fieldhealth.checks.counting import CustomSql, Email, Null, Reference, Regex, Unique, Uuid, Values
 from fieldhealth.checks.options import Level, Options, Sql, rank
 from fieldhealth.checks.ranges import Average, Max, Min, StringLength, Volume
+from fieldhealth.checks.tables import Freshness, Schema
 
 TESTS: dict[str, type[Monitor]] = {
     test.model_fields["test"].default: test
-    for test in (Null, Unique, Email, Uuid, Regex, Average, Min, Max, StringLength, Cardinality, Volume)
+    for test in (
+        *(Null, Unique, Email, Uuid, Regex, Values, Reference, CustomSql),
+        *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema),
+    )
 }

@@ -4,14 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.checks.options import Options
 from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.groups import Key
-from fieldhealth.metrics import Extreme, Failing, Length, Metric, Outside, RowRule, Rows
+from fieldhealth.metrics import Columns, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.models import listed
 from fieldhealth.thresholds import Auto, Edge, Kind, Moving, Threshold
 
@@ -49,6 +49,10 @@ class Measure:
         return "%" if self.name.endswith("_percent") else ""
 
     @property
+    def needs_rows(self) -> bool:
+        return not isinstance(self.metric, Rows | Columns)
+
+    @property
     def noun(self) -> str:
         """The same for a count and its percentage, which share a history."""
         return self.name.removesuffix("_count").removesuffix("_percent")
@@ -59,6 +63,8 @@ class Measure:
 
 
 class Monitor(Options):
+    by_window: ClassVar[bool] = True  # Else it looks at the whole table.
+
     test: str
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")
     description: str | None = Field(default=None, description="What the monitor is for.")
@@ -84,6 +90,11 @@ class Monitor(Options):
     def title(self) -> str:
         by = f":by:{','.join(self.grouping)}" if self.grouping else ""
         return self.name or f"{self.test}{'' if self.subject is None else f':{self.subject}'}{by}"
+
+    @property
+    def windowed(self) -> bool:
+        """Whether a window selects its rows by their timestamp."""
+        return self.by_window and bool(self.timestamp)
 
     @property
     def depth(self) -> int:

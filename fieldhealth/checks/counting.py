@@ -1,17 +1,19 @@
 """Tests that count the rows that break a rule."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth import matching
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
 from fieldhealth.errors import Code, ConfigError, about
-from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, RowRule, Veto
-from fieldhealth.models import Texts
+from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto
+from fieldhealth.models import Texts, listed
 from fieldhealth.patterns import Match
+from fieldhealth.text import plain
 from fieldhealth.thresholds import RATE, Fixed
 
 _LETTER = r"\p{L}\p{M}"
@@ -144,3 +146,55 @@ class Regex(CountingTest, ColumnMonitor):
 
     def failing(self) -> RowRule:
         return Mismatch(self.column, self.pattern, self.match)
+
+
+class Values(CountingTest, ColumnMonitor):
+    """Counts values that are not in a list. Nulls are left to the null test; 7, 7.0 and "7" are the same number."""
+
+    test: Literal["values"] = "values"
+    dimension: Dimension = "accuracy"
+    allowed: Annotated[Sequence[Any], BeforeValidator(listed, json_schema_input_type=Any)] = Field(
+        kw_only=False, min_length=1, description="The values that the column may hold."
+    )
+    phrase = "is not an allowed value"
+
+    def definition(self) -> tuple[Any, ...]:
+        return *super().definition(), *self.failing().allowed
+
+    def failing(self) -> NotIn:
+        return NotIn(self.column, tuple(sorted({plain(value) for value in self.allowed if value is not None})))
+
+
+class Reference(CountingTest, ColumnMonitor):
+    """Counts values that another table's column does not hold. Nulls are left to the null test."""
+
+    test: Literal["reference"] = "reference"
+    dimension: Dimension = "consistency"
+    to: str = Field(kw_only=False, pattern=r"^[^.]+\..", description="A table and its column, such as customers.id.")
+    noun = "orphan"
+    phrase = "refers to nothing"
+
+    def definition(self) -> tuple[Any, ...]:
+        return *super().definition(), self.to
+
+    def failing(self) -> RowRule:
+        return Orphan(self.column, *self.to.split(".", 1))
+
+
+class CustomSql(CountingTest):
+    """Counts the rows that a SELECT returns. The table's name stands for its rows in the window."""
+
+    test: Literal["custom_sql"] = "custom_sql"
+    sql: str = Field(kw_only=False, min_length=1, description="One SELECT that returns the bad rows.")
+    noun = "failing"
+    phrase = "fails the query"
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        return super().expressions | {"sql": self.sql}
+
+    def definition(self) -> tuple[Any, ...]:
+        return *super().definition(), self.sql
+
+    def failing(self) -> RowRule:
+        return Query(self.sql)

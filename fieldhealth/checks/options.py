@@ -14,7 +14,6 @@ from fieldhealth.text import quoted
 from fieldhealth.windows import Duration, ZoneName, seconds
 
 Level = Literal["info", "warning", "critical"]
-SQL_NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter"}
 _RANKS = {level: index for index, level in enumerate(get_args(Level))}
 
 
@@ -65,6 +64,7 @@ class Options(Model):
     lookback: Span | None = Field(default=None, description="The span to scan, on demand or under external.")
     smart_training: bool = Field(default=True, description="Whether older rows fill the history that is lacking.")
     where: str | None = Field(default=None, description="A SQL filter on the rows.")
+    timeout: Span = Field(default="10m", description="The longest that one SQL statement may take.")
     group_by: Texts | None = Field(
         default=None, min_length=1, description="Judge each value of these columns on its own."
     )
@@ -126,6 +126,8 @@ class Options(Model):
             yield Problem(Code.CONFLICT, "lookback has no effect here", hint, ("lookback",))
         if self.remind and not seconds(str(self.remind)):
             yield Problem(Code.VALUE, "a reminder cannot come every 0 seconds", "Give a span, or none.", ("remind",))
+        if not seconds(str(self.timeout)):
+            yield Problem(Code.VALUE, "a timeout of 0 allows nothing", "Give a span.", ("timeout",))
         for key in ("delay", "recheck"):
             if getattr(self, key) not in (None, "0s") and not any(heir.period for heir in heirs):
                 hint = "It needs a calendar schedule, such as schedule: daily."

@@ -7,7 +7,7 @@ from operator import itemgetter, methodcaller
 from typing import Any
 
 from fieldhealth.cli.output import Format, Row, listing, rows
-from fieldhealth.text import count, figure, printable, to_json
+from fieldhealth.text import age_text, count, figure, printable, to_json
 
 FIRED_SHOWN = 20
 
@@ -167,6 +167,8 @@ def _monitor(row: Row) -> str:
 def _value(row: Row) -> str | None:
     if row["value"] is None:
         return None
+    if row["metric"] == "age_seconds":
+        return age_text(row["value"])
     end = f"{row['metric'][:3]} " if row["metric"].endswith("_length") else ""
     return (
         f"{end}{figure(row['value'], (row['lower'], row['upper']))}{'%' if row['metric'].endswith('_percent') else ''}"

@@ -9,7 +9,10 @@ import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
-from fieldhealth.sources import Column, Table
+from fieldhealth.engines import stamps
+from fieldhealth.engines.selection import RowReader
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.sources import Column
 from fieldhealth.thresholds import Values
 
 Totals = dict[str, Values]
@@ -24,12 +27,12 @@ _ERROR: dict[object, float] = {pl.Float64: 1e-12, pl.Float32: 2.0**-24, pl.Float
 class Aggregates:
     """The aggregates of one grouping, by name, so that one that several metrics need is there once."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, reader: RowReader) -> None:
+        self.table, self.reader = reader.table, reader
         self.keys: set[str] = set()
         self.partial: dict[str, pl.Expr] = {"rows": pl.len().alias("rows")}
         self.merges: dict[str, Merge] = {"rows": "count"}
-        self.masks: dict[str, tuple[str, m.Mismatch]] = {}
+        self.masks: dict[str, tuple[str, m.Mismatch | m.NotIn | m.Orphan]] = {}
         self.distinct: dict[str, tuple[str, ...]] = {}
 
     def compile(self, metric: m.Metric) -> Finish:
@@ -38,6 +41,10 @@ class Aggregates:
         match metric:
             case m.Rows():
                 return _count("rows")
+            case m.Age():
+                return self._age(columns[0]) if columns else self._commit_age()
+            case m.Columns():
+                return lambda totals: np.array([self.table.types()])
             case m.Present():
                 return _count(self._present(columns))
             case m.Distinct():
@@ -71,12 +78,36 @@ class Aggregates:
                 return _count("rows", less=self._present(columns))
             case m.Duplicate():
                 return _count(self._present(columns), less=self._distinct(columns))
-            case m.Mismatch():
+            case m.Query():
+                return _count("rows")  # It is counted after the pass.
+            case m.Mismatch() | m.NotIn() | m.Orphan():
                 mask = repr(replace(rule, column=columns[0].key))
                 self.masks[mask] = (columns[0].key, rule)
                 self.partial[mask], self.merges[mask] = pl.col(mask).sum(), "count"
                 return _count(mask)
         assert_never(rule)
+
+    def _age(self, column: Column) -> Finish:
+        now, zone = self.reader.now, self.reader.zone
+        assert now
+        past = stamps.until(pl.col(column.key), column.dtype, now, zone)
+        newest, any_past = (
+            self._add(f"newest {column.key}", past, "max"),
+            self._add(f"past {column.key}", past.is_not_null(), "max"),
+        )
+
+        def finish(totals: Totals) -> Values:
+            ages = (stamps.age(ticks, column.dtype, now, zone) for ticks in totals[newest].tolist())
+            return np.where(totals[any_past], np.maximum(np.fromiter(ages, float), 0), 0)
+
+        return finish
+
+    def _commit_age(self) -> Finish:
+        now, commits = self.reader.now, self.table.commits
+        if not (commits and now):
+            raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
+        seconds = (now - next((time for time in commits() if time <= now), now)).total_seconds()
+        return lambda totals: np.full(len(totals["rows"]), seconds)
 
     def _add(self, name: str, values: pl.Expr, how: Merge = "sum") -> str:
         if name not in self.partial:

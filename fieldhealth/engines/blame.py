@@ -9,8 +9,10 @@ import polars as pl
 from fieldhealth import metrics as m
 from fieldhealth.engines.aggregates import length, to_arrays
 from fieldhealth.engines.distinct import Key, hash_rows
+from fieldhealth.engines.members import outsiders
+from fieldhealth.engines.queries import returned_keys
 from fieldhealth.engines.selection import RowReader
-from fieldhealth.matching import matcher
+from fieldhealth.matching import Matcher, matcher
 from fieldhealth.thresholds import Band
 
 ROW = "row"  # The column with each row's position in the table.
@@ -21,12 +23,21 @@ Marker = Callable[[pl.DataFrame], pl.Series]
 def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[str], quick: bool = False) -> Marker:
     """Gives true for each row of a batch that is at fault. If `quick`, only duplicates within a batch are."""
     columns = [reader.table.column(name, need) for name, need in m.inputs(rule)]
-    key = columns[0].key
+    key = columns[0].key if columns else ""
     match rule:
         case m.IsNull():
             return lambda rows: rows[key].is_null()
-        case m.Mismatch():
-            return lambda rows: rows.with_columns(at=matcher(rows[key], rule)(rows[key]).fill_null(False))["at"]
+        case m.Mismatch() | m.NotIn() | m.Orphan():
+            match = value_matcher(reader, pl.Series(key, [], columns[0].dtype), rule)
+            return lambda rows: rows.with_columns(at=match(rows[key]).fill_null(False))["at"]
+        case m.Query():  # The table's rows that have the values which it returns.
+            returned = returned_keys(reader, rule)
+            alike = (
+                rows.join(returned, returned.columns, "semi", nulls_equal=True)
+                for rows in batches(reader, returned.columns)
+            )
+            positions = pl.concat(rows[ROW] for rows in alike).implode()
+            return lambda rows: rows[ROW].is_in(positions)
         case m.Outside():
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
             return lambda rows: _outside(rows.select(length(columns[0]) if rule.length else key), band)
@@ -36,6 +47,10 @@ def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[st
             surplus = None if quick else _surplus(_suspects(reader, whole), whole)
             return lambda rows: rows[ROW].is_in(_surplus(rows, whole) if surplus is None else surplus)
     assert_never(rule)
+
+
+def value_matcher(reader: RowReader, first: pl.Series, rule: m.Mismatch | m.NotIn | m.Orphan) -> Matcher:
+    return matcher(first, rule) if isinstance(rule, m.Mismatch) else outsiders(first.dtype, rule, reader.catalog)
 
 
 def batches(reader: RowReader, keys: Sequence[str]) -> Iterator[pl.DataFrame]:

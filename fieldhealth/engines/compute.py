@@ -8,11 +8,13 @@ from itertools import chain, islice
 import numpy as np
 import polars as pl
 
+from fieldhealth.engines.blame import value_matcher
 from fieldhealth.engines.grouping import Grouping, Partial
+from fieldhealth.engines.queries import count_returned
 from fieldhealth.engines.selection import Chunk, RowReader
 from fieldhealth.groups import WHOLE, Groups
-from fieldhealth.matching import by_distinct, matcher
-from fieldhealth.metrics import Metric, Rows
+from fieldhealth.matching import by_distinct
+from fieldhealth.metrics import Failing, Metric, Mismatch, Query, Rows
 from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
@@ -51,7 +53,7 @@ def measure(
     reader: RowReader, wanted: Mapping[tuple[str, ...], Collection[Metric]], advance: Callable[[int], None]
 ) -> dict[tuple[str, ...], Measured]:
     """Compute the metrics that are wanted for each grouping. `advance` hears the rows of each batch."""
-    groupings = [Grouping(reader.table, columns, metrics, bool(reader.cut)) for columns, metrics in wanted.items()]
+    groupings = [Grouping(reader, columns, metrics) for columns, metrics in wanted.items()]
     masks = {name: mask for grouping in groupings for name, mask in grouping.aggregates.masks.items()}
 
     def reread(keys: list[str], pick: Callable[[pl.DataFrame], pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -62,7 +64,9 @@ def measure(
         few: dict[str, pl.Series] = {}
         taken = [grouping.take_distinct(batch.rows, few) for grouping in groupings]
         found = {
-            name: by_distinct(few[key], rule) if key in few else matchers[name](batch.rows[key])
+            name: by_distinct(few[key], rule)
+            if key in few and isinstance(rule, Mismatch)
+            else matchers[name](batch.rows[key])
             for name, (key, rule) in masks.items()
         }
         rows = batch.rows.lazy().with_columns(**found)
@@ -76,7 +80,7 @@ def measure(
         chunks = reader.chunks({key for grouping in groupings for key in grouping.aggregates.keys})
         ahead = list(islice(chunks, 2))
         ahead[0] = first = ahead[0] if isinstance(ahead[0], pl.DataFrame) else ahead[0].collect()
-        matchers = {name: matcher(first[key], rule) for name, (key, rule) in masks.items()}
+        matchers = {name: value_matcher(reader, first[key], rule) for name, (key, rule) in masks.items()}
         if len(ahead) > 1:
             first = reader.batch(first).rows if reader.cut else first
             for grouping in groupings:
@@ -86,4 +90,9 @@ def measure(
             for grouping, partial in zip(groupings, partials, strict=True):
                 grouping.add(partial)
             advance(int(rows.sum()))
-        return {grouping.columns: Measured(*grouping.finish(), in_window, undated) for grouping in groupings}
+        found = {grouping.columns: Measured(*grouping.finish(), in_window, undated) for grouping in groupings}
+        for measured in found.values():
+            for metric in measured.values:
+                if isinstance(metric, Failing) and isinstance(metric.rule, Query):
+                    measured.values[metric] = count_returned(reader, metric.rule, measured.groups)
+        return found

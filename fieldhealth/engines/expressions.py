@@ -10,10 +10,12 @@ from fieldhealth.sources import Table, nan_to_null
 class Expression:
     """Building one checks it against the table's columns. `what` is what an error calls it."""
 
-    def __init__(self, table: Table, text: str, what: str, zone: str, catalog: sql.Catalog, test: str = "") -> None:
-        self.table, self.what, self.catalog = table, what, catalog
+    def __init__(
+        self, table: Table, text: str, what: str, zone: str, catalog: sql.Catalog, timeout: int, test: str = ""
+    ) -> None:
+        self.table, self.what, self.catalog, self.timeout = table, what, catalog, timeout
         self.mentions = sql.expression(text, what, table.name)
-        self.keys = set(_keys(table, self.mentions).values())
+        self.keys = set(sql_keys(table, self.mentions).values())
         self._value = f"{sql.enclosed(text)} {test}"
         self._connection = sql.connect(zone)
         self.dtype = self.of(table.schema.to_frame()).dtype
@@ -23,7 +25,7 @@ class Expression:
         batch = batch.with_row_index("__row") if self.mentions.subquery else batch
         others = self.catalog(self.mentions)
         source = f"__batch AS {sql.identifier(self.table.name)}"
-        with sql.explained(self.what), self._connection.cursor() as cursor:
+        with sql.explained(self.what), self._connection.cursor() as cursor, sql.limited(cursor, self.timeout):
             sql.register(cursor, others | {"__batch": batch})
             if rows.is_empty():
                 # An aggregate or a window function would see one batch only; in a WHERE it is an error.
@@ -38,12 +40,12 @@ class Expression:
 
 def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame, mentions: sql.Mentions) -> pl.DataFrame:
     """The columns that SQL names, under those names."""
-    keys = _keys(table, mentions)
+    keys = sql_keys(table, mentions)
     found = nan_to_null(rows.lazy().select(set(keys.values())).collect())
     return pl.DataFrame({name: found[key] for name, key in keys.items()})
 
 
-def _keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
+def sql_keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
     if mentions.columns is None:
         return {name: table.column(name).key for name in dict.fromkeys(table.names)}
     keys: dict[str, str] = {}

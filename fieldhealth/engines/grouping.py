@@ -10,11 +10,10 @@ import polars as pl
 from fieldhealth.engines import distinct
 from fieldhealth.engines.aggregates import Aggregates, present_name, to_arrays
 from fieldhealth.engines.pile import Pile
-from fieldhealth.engines.selection import PART
+from fieldhealth.engines.selection import PART, RowReader
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.groups import Groups
 from fieldhealth.metrics import Metric
-from fieldhealth.sources import Table
 from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
@@ -27,12 +26,12 @@ Partial = tuple[pl.DataFrame, list[Any]]
 
 
 class Grouping:
-    def __init__(self, table: Table, columns: tuple[str, ...], metrics: Collection[Metric], cut: bool) -> None:
-        self.columns = columns
+    def __init__(self, reader: RowReader, columns: tuple[str, ...], metrics: Collection[Metric]) -> None:
+        self.columns, table, cut = columns, reader.table, bool(reader.cut)
         self.keys = [table.column(name, "group").key for name in columns]
         self.by = tuple(dict.fromkeys([PART] * cut + self.keys))
         self.cut = cut
-        self.aggregates = Aggregates(table)
+        self.aggregates = Aggregates(reader)
         self.aggregates.keys.update(self.by)
         self.finishers = {metric: self.aggregates.compile(metric) for metric in metrics}
         self.counters: dict[str, distinct.Counter] = {}

@@ -10,7 +10,7 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Sql
-from fieldhealth.checks.options import SQL_NAMES, Timestamp
+from fieldhealth.checks.options import Timestamp
 from fieldhealth.engines import stamps
 from fieldhealth.engines.expressions import Expression
 from fieldhealth.errors import Code, ConfigError, about
@@ -35,6 +35,9 @@ class Selection:
     where: str | None
     zone: ZoneInfo
     cuts: tuple[datetime, ...] = ()
+    timeout: int = 600  # Seconds, for each SQL statement.
+    now: datetime | None = None  # What ages are counted to.
+    query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class RowReader:
         # A window on a column leaves it to Polars to skip row groups.
         with table.reading():
             self.table = table = table if isinstance(timestamp, str) else table.whole(table, BATCH_ROWS)
-        self.zone = selection.zone
+        self.zone, self.now, self.timeout, self.catalog = selection.zone, selection.now, selection.timeout, catalog
         self.window = selection.span[1] if selection.span else None
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
@@ -63,7 +66,9 @@ class RowReader:
             self._stamp, self.stamp_type = column.key, column.dtype
         elif isinstance(timestamp, Sql):
             with about("timestamp"):
-                self._stamp = Expression(table, timestamp.sql, SQL_NAMES["timestamp"], self.zone.key, catalog)
+                self._stamp = Expression(
+                    table, timestamp.sql, sql.NAMES["timestamp"], self.zone.key, catalog, self.timeout
+                )
             self.stamp_type = self._stamp.dtype
             if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
                 message = f"{self._stamp.what} gives {self.stamp_type}, not a date or timestamp"
@@ -72,7 +77,9 @@ class RowReader:
         self.cut = stamps.cutter(self.stamp_type, selection.cuts, self.zone) if selection.cuts else None
         if selection.where is not None:
             with about("where"):
-                self._where = Expression(table, selection.where, SQL_NAMES["where"], self.zone.key, catalog, "IS TRUE")
+                self._where = Expression(
+                    table, selection.where, sql.NAMES["where"], self.zone.key, catalog, self.timeout, "IS TRUE"
+                )
 
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """At least one. Pass each to `batch`, from any thread."""

@@ -1,12 +1,12 @@
 """Cut a column of dates or timestamps at a window's edges."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from fieldhealth.windows import EPOCH, TICK, Window, wall
+from fieldhealth.windows import EPOCH, TICK, Window, pin, wall
 
 _NANOSECONDS = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 
@@ -17,6 +17,21 @@ def inside(stamp: pl.Expr, dtype: pl.DataType, window: Window, zone: ZoneInfo) -
         return stamp.is_not_null()
     start, end = (pl.lit(_edge(edge, dtype, zone), pl.Int64).cast(dtype) for edge in (window.start, window.end))
     return (stamp >= start) & (stamp < end)
+
+
+def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) -> pl.Expr:
+    """As whole numbers, and null where it is later."""
+    ticks = stamp.to_physical().cast(pl.Int64)
+    return pl.when(ticks < _edge(moment + TICK, dtype, zone)).then(ticks)
+
+
+def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
+    """In seconds. A date is as old as its midnight."""
+    seconds = ticks * _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400
+    moment = EPOCH + timedelta(seconds=max(seconds, -6e10))
+    return (
+        now - pin(moment if getattr(dtype, "time_zone", None) else moment.replace(tzinfo=None), zone)
+    ).total_seconds()
 
 
 def is_blind(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:

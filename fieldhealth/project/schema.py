@@ -56,7 +56,11 @@ def json_schema() -> dict[str, Any]:
         known += this["enum"]
     monitor = {"type": "object", "required": ["test"], "properties": {"test": {"enum": known}}, "allOf": branches}
     table, project = models["TableSettings"], models.pop("ProjectFile")
-    for name, keys in {"Unique": ("column", "columns"), **dict.fromkeys(_RANGED, ("min", "max", "auto"))}.items():
+    for name, keys in {
+        "Unique": ("column", "columns"),
+        "Freshness": ("max", "auto"),
+        **dict.fromkeys(_RANGED, ("min", "max", "auto")),
+    }.items():
         models[name]["anyOf"] = [{"required": [key]} for key in keys]
     table["required"].append("monitors")
     table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]

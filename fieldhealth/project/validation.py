@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fieldhealth import sql
-from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.errors import Code, Problem, ProblemError
 from fieldhealth.scanning import Job, Plan, Request
 
@@ -22,7 +21,7 @@ def syntax(job: Job, request: Request) -> Iterator[Problem]:
     for monitor in job.monitors:
         for key, text in monitor.expressions.items():
             try:
-                sql.expression(text, SQL_NAMES[key], job.table)
+                sql.check(key, text, job.table)
             except ProblemError as error:
                 yield replace(error.problems[0].redacted(request.redact), place=job.place(monitor.title, key))
 

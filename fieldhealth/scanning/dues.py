@@ -40,7 +40,7 @@ def owed(ledger: Ledger, job: Job, monitor: Monitor, recheck: bool) -> Owed:
     assert isinstance(schedule, Schedule)
     zone, delay, execute = monitor.zone, str(monitor.delay or "0"), ledger.connection.execute
     latest, clock = schedule.latest(ledger.now, delay, zone), point_of(datetime.now(UTC))
-    end, windowed = point_of(latest.end), bool(monitor.timestamp or job.dated)
+    end, windowed = point_of(latest.end), monitor.windowed or (job.dated and monitor.by_window)
     keys = {"series": identities(job.table, monitor)[-1], "table": job.table, "name": monitor.title, "end": end}
     cursor, overtaken = execute(_CURSOR, keys | {"clock": clock}).fetchone()
     if cursor is None and overtaken:  # That would be a backfill.

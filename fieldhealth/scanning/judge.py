@@ -8,9 +8,10 @@ import numpy as np
 from fieldhealth.checks import Measure
 from fieldhealth.engines import Measured
 from fieldhealth.groups import WHOLE, Groups, identity
-from fieldhealth.metrics import Failing, Metric, Rows
+from fieldhealth.metrics import Columns, Failing, Metric, Rows
 from fieldhealth.results import ERROR, NO_DATA, Reading, percent
 from fieldhealth.scanning import learning
+from fieldhealth.scanning.columns import judge_columns
 from fieldhealth.scanning.plan import Task
 from fieldhealth.store import Entry, Filing, Memory, past
 from fieldhealth.thresholds import Band, Fixed, Moving, Values
@@ -23,7 +24,7 @@ def judge(table: str, filed: Sequence[tuple[Task, Filing]], memory: Memory | Non
         moving, slots = [], {id(task.slot): task for task, _ in filed}
         blank = {key: learning.entry(task.monitor, task.slot, trained=False) for key, task in slots.items()}
         for (task, filing), readings in zip(filed, found, strict=True):
-            if task.measured and not task.excused:
+            if task.measured and not task.excused and Columns() not in task.metrics:
                 for reading in readings:
                     samples = learning.samples(memory, reading.measure, task.measured).tobytes()
                     memory.add(filing.series, reading.measure, Entry(*blank[id(task.slot)][:-1], samples))
@@ -37,7 +38,10 @@ def _readings(table: str, filed: Sequence[tuple[Task, Filing]], memory: Memory |
     lineups: dict[object, tuple[Groups, Any]] = {}
     for task, filing in filed:
         measured, groups = task.measured, None
-        if measured and (measured.rows or (task.measures[0].metric == Rows() and not task.excused)):
+        if measured and Columns() in task.metrics:
+            yield [judge_columns(table, task, filing, memory)]
+            continue
+        if measured and (measured.rows or not (task.measures[0].needs_rows or task.excused)):
             asks = memory and task.monitor.grouping and not task.monitor.groups
             gone = past.vanished(memory, filing, task.measures[0], measured.groups) if memory and asks else []
             if (key := (id(measured), filing.slice, *gone)) not in lineups:
@@ -73,14 +77,17 @@ def _judged(table: str, task: Task, measure: Measure, groups: Groups, numbers: d
     monitor, rows, values = task.monitor, numbers[Rows()], numbers[measure.metric]
     failing = values if isinstance(measure.metric, Failing) else None
     missing = lacking = numbers[measure.present or Rows()] == 0
-    if measure.metric == Rows():
+    if not measure.needs_rows:
         missing = lacking = np.zeros(len(rows), bool)
     elif monitor.min_rows:
         too_few = (rows > 0) & (rows < monitor.min_rows)
         missing, lacking = missing | too_few, lacking & ~too_few
     fails = lacking & (not monitor.allow_empty and bool(monitor.groups or not monitor.grouping))
     about = (table, monitor, measure, task.slot.window, groups, np.full(len(rows), NO_DATA, np.int8), ~missing, fails)
-    values, noise = percent(values, rows) if measure.unit else values, numbers[measure.noise] if measure.noise else None
+    values, noise = (
+        percent(values, rows) if measure.unit == "%" else values,
+        numbers[measure.noise] if measure.noise else None,
+    )
     reading = Reading(*about, values, rows, failing, _first_band(measure, len(rows)), noise)
     reading.hold(reading.band)
     return reading

@@ -12,16 +12,19 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.checks.options import SQL_NAMES
 from fieldhealth.engines import ROW, Measured, RowReader, Selection, measure, sql_frame, stamps
+from fieldhealth.engines.aggregates import Aggregates
+from fieldhealth.engines.members import outsiders
+from fieldhealth.engines.queries import count_returned
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
-from fieldhealth.metrics import Metric, inputs
+from fieldhealth.groups import Groups
+from fieldhealth.metrics import Age, Columns, Failing, Metric, Orphan, Query, inputs
 from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
 from fieldhealth.store import Filing
 from fieldhealth.text import count
-from fieldhealth.windows import Window
+from fieldhealth.windows import Window, parse_moment, seconds
 
 T = TypeVar("T")
 
@@ -70,9 +73,10 @@ class Plan:
         """With `shown`, the rows are numbered and have those columns too."""
         self.job, self.request, self.types_only, self.shown = job, request, types_only, shown
         self._clock = time.perf_counter()
-        # Each window has its own files, or those of a table that its SQL could name.
-        self.by_day = job.dated or (
-            any(it.dated for it in request.others) and any(it.expressions for it in job.monitors)
+        # Each window has its own files, or those of a table that a monitor could name.
+        dated = any(other.dated for other in request.others)
+        self.by_day = job.dated or any(
+            dated and (each.expressions or each.test == "reference") for each in job.monitors
         )
         self.notes: dict[str, None] = {}
         self.passes: dict[RowReader, list[Task]] = {}
@@ -90,13 +94,15 @@ class Plan:
         return self
 
     def spread(self, monitors: Sequence[Monitor], windows: Sequence[Window]) -> list[list[Task]]:
-        """For each monitor, the tasks that measure these consecutive windows: one, unless each has its own files."""
+        """Each monitor's tasks for these consecutive windows: one, unless each window has its own files or query."""
         found: list[list[Task]] = [[] for _ in monitors]
-        for parts in ([window] for window in windows) if self.by_day else [windows]:
+        apart = [self.by_day or "sql" in monitor.expressions for monitor in monitors]
+        for single, parts in [*((True, [window]) for window in windows if any(apart)), (False, windows)]:
             whole = Slot(parts[-1].end, Window(parts[0].start, parts[-1].end))
-            for tasks, monitor in zip(found, monitors, strict=True):
-                tasks.append(Task(monitor, monitor.measures(), whole, windows=parts))
-            self.bind([tasks[-1] for tasks in found])
+            for tasks, monitor, own in zip(found, monitors, apart, strict=True):
+                if own == single:
+                    tasks.append(Task(monitor, monitor.measures(), whole, windows=parts))
+                    self.bind(tasks[-1:])
             if self.by_day:
                 self.execute()  # Else all the files would be in memory at once.
         return found
@@ -107,7 +113,7 @@ class Plan:
         return self._clock - before
 
     def filing(self, task: Task) -> Filing:
-        windowed = bool(task.monitor.timestamp or self.job.dated)
+        windowed = task.monitor.windowed or (self.job.dated and task.monitor.by_window)
         return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor), windowed)
 
     def execute(self) -> None:
@@ -138,12 +144,21 @@ class Plan:
             with about("timestamp"):
                 table.column(task.monitor.timestamp, "time")
         monitor, window = task.monitor, task.slot.window
-        span = (monitor.timestamp, window) if monitor.timestamp and window and not self.job.batch else None
+        span = (
+            (monitor.timestamp, window)
+            if monitor.timestamp and monitor.by_window and window and not self.job.batch
+            else None
+        )
         cuts = tuple(part.start for part in task.windows[1:])
-        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts), task.slot.day)
+        at, aging = self.request.at, isinstance(task.measures[0].metric, Age)
+        now = (self.request.now if at in (None, "latest") else parse_moment(at, monitor.zone)) if aging else None
+        own = (seconds(str(monitor.timeout)), now, monitor.expressions.get("sql"))
+        reader = self._reader(table, Selection(span, monitor.where, monitor.zone, cuts, *own), task.slot.day)
         if isinstance(reader.stamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
             message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
+        if self.types_only:
+            _try_out(reader, task)
         self.passes.setdefault(reader, []).append(task)
         task.reader = reader if self.shown else None
         if span:
@@ -223,13 +238,13 @@ class Plan:
     def _wanted(self) -> Wanted:
         names, every = set((self.shown and self.shown.names) or ()), bool(self.shown and self.shown.names is None)
         for task in self.tasks:
-            monitor = task.monitor
+            monitor, every = task.monitor, every or Columns() in task.metrics
             names.update((name for name, _ in task.inputs), monitor.grouping, monitor.key if self.types_only else ())
-            if isinstance(monitor.timestamp, str) and (task.slot.window or self.types_only):
+            if isinstance(monitor.timestamp, str) and ((task.slot.window and monitor.by_window) or self.types_only):
                 names.add(monitor.timestamp)
             for key, text in monitor.expressions.items():
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
-                    mentioned = sql.expression(text, SQL_NAMES[key], self.job.table).columns
+                    mentioned = sql.check(key, text, self.job.table).columns
                     names, every = names.union(mentioned or ()), every or mentioned is None
         return Wanted(None if every else names, self.types_only, names)
 
@@ -238,6 +253,17 @@ class Plan:
             (mentions, self.by_day and day),
             lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only),
         )
+
+
+def _try_out(reader: RowReader, task: Task) -> None:
+    """Meet, without a row, the faults that a scan would."""
+    match metric := task.measures[0].metric:
+        case Failing(Query() as query):
+            count_returned(reader, query, Groups(task.monitor.grouping, []), types_only=True)
+        case Failing(Orphan(column) as rule):
+            outsiders(reader.table.column(column).dtype, rule, reader.catalog)
+        case Age():
+            Aggregates(reader).compile(metric)
 
 
 def _blamed(problem: Problem) -> str:

@@ -78,12 +78,12 @@ def _track(
             empty += [(filing, reading) for reading in readings if reading.fails[0]]
             continue
         tracker.monitor(monitor_id, filing, readings)
-        if readings[0].monitor.subject is not None or readings[0].rows.any():
+        if readings[0].monitor.by_window and (readings[0].measure.needs_rows or readings[0].rows.any()):
             with_rows.append(pair)
     # One damaged column breaks some monitors only, and the others prove nothing about it.
     at_fault = [incident.series for incident in tracker.unresolved.get(None, {}).values() if incident.cause == "error"]
     tracker.broken(None, unreadable, [] if set(at_fault).intersection(others) else sound)
-    tracker.empty(empty, with_rows, whole and len(with_rows) == len(outcomes))
+    tracker.empty(empty, with_rows, whole and len(sound) == len(outcomes) and not any(it.empty for _, it in sound))
 
 
 def _prune(memory: Memory, job: Job, request: Request, newest: datetime) -> None:

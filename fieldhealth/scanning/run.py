@@ -1,7 +1,7 @@
 """Run the monitors of some tables, and keep what they found."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,12 +28,13 @@ def scan(
     at: Moment | None = None,
     window: WindowSetting | None = None,
     fail_on: Level = "info",
+    tables: Mapping[str, Any] | None = None,
 ) -> Report:
     """Test a Polars, pandas or Arrow table, or the files at a path. Bad data is a result, not an exception.
 
     Nothing is kept unless `store` names a file. The scan is then one of `table`, known by `at`, as under
     `schedule: external`: a retry with the same `at` replaces its results. `window` takes the place of the one
-    that `at` would select.
+    that `at` would select. `tables` are the frames or paths that `reference` and SQL may name besides.
     """
     given = as_monitors(monitors)
     if store is not None and not table:
@@ -43,7 +44,13 @@ def scan(
     if problems := [*clashes(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), whole=False)
-    return run([job], Request(at, window, fail_on=fail_on), None if store is None else Store(store))
+    return run(
+        [job], Request(at, window, fail_on=fail_on, others=as_others(tables)), None if store is None else Store(store)
+    )
+
+
+def as_others(tables: Mapping[str, Any] | None) -> list[Job]:
+    return [Job(name, (), as_data(data)) for name, data in (tables or {}).items()]
 
 
 def as_monitors(monitors: Monitor | Iterable[Monitor]) -> list[Monitor]:

@@ -91,7 +91,8 @@ def _fill(
 ) -> bool:
     """Reads no farther than it must, and says whether each got all that it wants."""
     tested = {name: scope.reader.table.column(name, need).key for name, need in inputs(rules[0])}
-    keys = scope.keys(scope.monitor.key) | tested
+    if not (keys := scope.keys(scope.monitor.key) | tested):  # A query tests no one column.
+        return True
     found |= {want.incident: [] for want in wants}
     for batch in scope.marked(
         rules,

@@ -1,6 +1,6 @@
 """Part a table into its good rows and a quarantine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fieldhealth.engines import ROW
 from fieldhealth.errors import Code, ConfigError, ProblemError, ScanError
 from fieldhealth.scanning.job import Job, Request, as_data
 from fieldhealth.scanning.rows import AT_FAULT, Scope, plan_for, rules_of
-from fieldhealth.scanning.run import as_monitors
+from fieldhealth.scanning.run import as_monitors, as_others
 from fieldhealth.sources import Source, Wanted
 from fieldhealth.sources.frames import is_a
 from fieldhealth.sources.table import reading
@@ -19,18 +19,21 @@ from fieldhealth.sources.table import reading
 BROKE = "failed_monitors"
 
 
-def split(data: Any, monitors: Monitor | Iterable[Monitor]) -> tuple[Any, Any]:
+def split(
+    data: Any, monitors: Monitor | Iterable[Monitor], *, table: str = "data", tables: Mapping[str, Any] | None = None
+) -> tuple[Any, Any]:
     """The good rows and the bad, in order, as frames of the kind that came in; for a path, as Polars frames.
 
     A row is bad if a monitor would count it as failing, whatever share its bound allows, or if its value or length
     is beyond a fixed bound. `bad` names those monitors in a last column, `failed_monitors`. Of duplicates the
     first stays good. The data is one batch: no window applies. Raises `ScanError` if a monitor cannot run.
+    `table` and `tables` are the names that SQL knows, as in `scan`.
     """
     active = [monitor for monitor in as_monitors(monitors) if monitor.enabled]
-    job, request = Job("data", active, as_data(data), batch=True), Request()
+    job, request = Job(table, active, as_data(data), batch=True), Request(others=as_others(tables))
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
-            return tuple(part.lazy() for part in split(job.data.collect(), active))
+            return tuple(part.lazy() for part in split(job.data.collect(), active, table=table, tables=tables))
     plan, broke = plan_for(job, request, active, ()), []
     try:
         for task in plan.tasks:

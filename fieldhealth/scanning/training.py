@@ -37,7 +37,7 @@ def can_learn(plan: Plan, task: Task) -> bool:
     """Whether its bands move, and older rows can be told apart by their windows."""
     monitor = task.monitor
     windowed = monitor.span or (monitor.period and (monitor.timestamp or plan.job.dated))
-    return bool(windowed and task.slot.window and not plan.job.batch and _moving(task))
+    return bool(windowed and monitor.by_window and task.slot.window and not plan.job.batch and _moving(task))
 
 
 def plan_lessons(plan: Plan, tasks: Sequence[Task], store: Store, afresh: bool = False) -> list[Lesson]:

@@ -21,18 +21,14 @@ class Sheet:
         self.mark: str | None = "."
         with needs_extra("excel", "a workbook"):
             from python_calamine import CalamineWorkbook, SheetVisibleEnum
-        with (
-            reading(path.name),
-            path.open("rb") as file,
-            CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book,
-        ):
+        with reading(path.name), path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if source.sheet is not None and source.sheet not in book.sheet_names:
                 hint = suggest(source.sheet, book.sheet_names, "sheets")
                 raise SourceError.of(Code.FORMAT, f"{path.name} has no sheet {quoted(source.sheet)}", hint)
             shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             found = []
             for title in shown if source.sheet is None else [source.sheet]:
-                sheet = book.get_sheet_by_name(title)
+                sheet = book.get_sheet_by_name(title, load_merged_cells=False)
                 head = sheet.to_python(skip_empty_area=False, nrows=SAMPLE_ROWS + (source.skip_rows or 0))
                 rows = [(line, list(map(_text, row))) for line, row in enumerate(head, 1)]
                 if header := find_header(rows, wanted.hints, source.skip_rows):

@@ -35,6 +35,7 @@ def read_json(name: str, paths: Sequence[Path], source: Source, wanted: Wanted) 
         values = [_dig(record, [key, *inner]) for records in files.values() for record in records] if inner else []
         if fold(path) not in map(fold, table.names) and any(value is not _ABSENT for value in values):
             table.names.append(path)
+            table.fields.append(path)
             columns |= _column(table, len(table.names) - 1, [None if it is _ABSENT else it for it in values], source)
     if not table.names and not any(files.values()):  # With no record, nothing says that a column is not there.
         table.names = list(wanted.hints) or [""]

@@ -63,6 +63,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     faults: dict[int, Problem] = field(default_factory=dict)
     doubts: dict[int, Problem] = field(default_factory=dict)  # Text that is numbers or dates, but in two ways.
+    fields: list[str] = field(default_factory=list)  # The names that stand for a part of another column.
     model: str = ""  # Of several files, the one that set the columns.
     textual: bool = False  # Its types come from its values.
     commits: Callable[[], Iterable[datetime]] | None = None  # When rows were written, the newest first.
@@ -151,6 +152,21 @@ class Table:
                 hint = "Scan it when it is not being written."
                 raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
 
+    def types(self) -> dict[str, str | None]:
+        """Of its own columns. Where types come from the values, a fraction among whole numbers is no new one."""
+
+        def kind(dtype: pl.DataType) -> str | None:
+            if self.textual and (dtype.is_numeric() or dtype.is_temporal()):
+                return "numbers" if dtype.is_numeric() else "dates"
+            return None if dtype == pl.Null else "text" if is_text(dtype) else str(dtype)
+
+        own = (
+            (name, self.schema.get(f"c{at}", pl.Null()))
+            for at, name in enumerate(self.names)
+            if name not in self.fields
+        )
+        return {name: kind(dtype) for name, dtype in own}
+
     def add_fields(self, paths: Collection[str]) -> None:
         """Make a column of each such as address.zip, unless one has that very name."""
         for path in (path for path in paths if "." in path and path not in self):
@@ -164,7 +180,7 @@ class Table:
                 values, dtype = (values.struct[alike[0]], fields[alike[0]].dtype) if len(alike) == 1 else (values, None)  # type: ignore[assignment]
             if dtype is not None:
                 self.frame = self.frame.with_columns(values.alias(f"c{len(self.names)}"))
-                self.names = [*self.names, path]
+                self.names, self.fields = [*self.names, path], [*self.fields, path]
                 del self.schema, self._positions
 
 

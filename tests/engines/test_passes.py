@@ -34,8 +34,8 @@ def test_monitors_on_the_same_rows_share_one_read_of_the_needed_columns():
 
 
 def test_equal_metrics_are_computed_once(monkeypatch):
-    made, matcher = [], compute.matcher
-    monkeypatch.setattr(compute, "matcher", lambda *arguments: made.append(1) or matcher(*arguments))
+    made, matcher = [], compute.value_matcher
+    monkeypatch.setattr(compute, "value_matcher", lambda *arguments: made.append(1) or matcher(*arguments))
     report = fh.scan(DATA, [fh.Regex("b", "x"), fh.Regex("B", "x", max="90%"), fh.Regex("b", "x", group_by="a")])
     assert [result.failing for result in report] == [3, 3, 0, 2, 1]
     assert len(made) == 1

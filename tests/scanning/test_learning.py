@@ -167,7 +167,7 @@ def test_a_file_a_day_is_trained_from_its_files(table, write):
     report = table.define(AVERAGE, VOLUME, source="in/{date}.csv", schedule="daily").run(day(21))
     assert [result.status for result in report] == ["failed", "passed"]
     write(f"in/{day(22)}.csv", "x\n100\n")
-    write(f"in/{day(21)}.csv", "x\n1,2\n")
+    write(f"in/{day(21)}.csv", "x\n1\nmany,2\n")
     report = table.run(day(23))
     assert report.status == "passed" and "was not fully trained" in str(report.notes)
 

@@ -114,7 +114,7 @@ def test_an_older_window_that_passes_does_not_resolve_a_later_failure(table):
 def test_a_damaged_day_is_an_incident_holds_up_no_other_and_is_tried_again(table, hook, write):
     table.define(NULLS, source="in/{date}.csv", schedule="daily")
     for day in range(1, 5):
-        write(f"in/{march(day)}.csv", "x\nsecret,2\n" if day == 2 else "x\n1\n")
+        write(f"in/{march(day)}.csv", "x,y\n1,2\nsecret,2,3\n" if day == 2 else "x\n1\n")
     once(2)
     assert (scanned(report := once(3)), report.exit_code) == ("2e", 2)
     [(_, _, body)] = hook.taken

@@ -1,0 +1,75 @@
+"""Run a custom_sql test. Its table's name stands for the rows that are being scanned."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.engines.expressions import sql_frame, sql_keys
+from fieldhealth.engines.grouping import labels
+from fieldhealth.engines.selection import RowReader
+from fieldhealth.errors import Code, SourceError, about
+from fieldhealth.groups import Groups, identity
+from fieldhealth.metrics import Query
+from fieldhealth.sources.table import fold
+from fieldhealth.thresholds import Values
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+WHAT = sql.NAMES["sql"]
+
+
+def count_returned(reader: RowReader, query: Query, groups: Groups, types_only: bool = False) -> Values:
+    """For each group, the rows that it returns."""
+    with _returned(reader, query, types_only) as (connection, columns):
+        by = ", ".join(map(sql.identifier, _among(groups.columns, columns, "all the columns of group_by", all_of=True)))
+        connection.execute(
+            f"CREATE TEMP TABLE __counts AS SELECT count(*) AS __n, {by or 1} FROM __returned GROUP BY ALL"
+        )
+        counts, *keys = pl.DataFrame(connection.table("__counts")).get_columns()
+    found = {identity(groups.columns, key): number for number, *key in zip(counts, *map(labels, keys), strict=True)}  # type: ignore[arg-type]
+    if any(found[name] for name in found.keys() - groups.identities):
+        raise SourceError.of(
+            Code.SQL, f"{WHAT} returns groups that the table has not", "Select its own columns.", ("sql",)
+        )
+    return np.array([found.get(name, 0) for name in groups.identities], np.int64)
+
+
+def returned_keys(reader: RowReader, query: Query) -> pl.DataFrame:
+    """The distinct values that it returns in the table's own columns, under their keys and in their types."""
+    with _returned(reader, query, False) as (connection, columns):
+        names = _among(reader.table.names, columns, "a column of the table, to tell its rows by", all_of=False)
+        selected = ", ".join(map(sql.identifier, names))
+        connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {selected} FROM __returned")
+        found = pl.DataFrame(connection.table("__keys"))
+    own = map(reader.table.column, names)
+    return pl.DataFrame(
+        [it.alias(each.key).cast(each.dtype, strict=False) for it, each in zip(found, own, strict=True)]
+    )
+
+
+@contextmanager
+def _returned(reader: RowReader, query: Query, types_only: bool) -> Iterator[tuple["DuckDBPyConnection", list[str]]]:
+    """A connection with the view __returned, and its columns."""
+    table = reader.table
+    with about("sql"):
+        mentions = sql.select(query.sql, WHAT)
+        chunks = [table.schema.to_frame()] if types_only else reader.chunks(set(sql_keys(table, mentions).values()))
+        rows = sql_frame(table, pl.concat(reader.batch(chunk).rows for chunk in chunks), mentions)
+        others = reader.catalog(mentions.without(table.name))
+        with sql.explained(WHAT), sql.connect(reader.zone.key) as connection, sql.limited(connection, reader.timeout):
+            sql.register(connection, others | {table.name: rows})
+            connection.execute(f"CREATE TEMP VIEW __returned AS {query.sql}")  # It is a single SELECT.
+            yield connection, connection.table("__returned").columns
+
+
+def _among(names: Sequence[str], columns: list[str], what: str, all_of: bool) -> list[str]:
+    returned = {fold(column): column for column in columns}
+    found = [returned[fold(name)] for name in names if fold(name) in returned]
+    if len(found) < (len(names) if all_of else 1):
+        raise SourceError.of(Code.SQL, f"{WHAT} must return {what}", "Select *, or add them.")
+    return found
