@@ -5,7 +5,7 @@ from typing import Any, Literal, assert_never
 
 from fieldhealth.patterns import Match
 
-Need = Literal["any", "key", "group", "number", "text", "time"]
+Need = Literal["any", "key", "group", "number", "text", "time", "written"]
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ class Present:
     """The number of non-null values. Where it is 0, a mean, extreme or length has no meaning."""
 
     column: str
+    past: bool = False  # Only the times that are not in the future.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The base of every settings model, and pydantic's findings put in the product's words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -51,7 +51,9 @@ class Model(BaseModel):
 
 def listed(value: Any) -> Any:
     """One value stands for a list of one."""
-    return value if isinstance(value, list | tuple | set | range) else [value]
+    if isinstance(value, str | bytes | dict) or not isinstance(value, Collection | Iterator):
+        return [value]
+    return value.tolist() if hasattr(value, "tolist") else value if isinstance(value, Sequence) else list(value)
 
 
 # What a caller may pass is wider than what the model keeps.

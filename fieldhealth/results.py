@@ -165,7 +165,8 @@ class Reading:
                 return self.why_empty
             if rows < self.monitor.min_rows:
                 return f"only {count(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
-            return f"{subject} has no value in {count(rows, 'row')}"
+            past = " up to now" if isinstance(self.measure.metric, Age) else ""
+            return f"{subject} has no value{past} in {count(rows, 'row')}"
         shown = "undefined, as it holds both infinities" if value is None else figure(value, (lower, upper))
         if aged := isinstance(self.measure.metric, Age):
             found = f"the {f'newest {subject}' if self.monitor.subject else 'last commit'} is {age_text(value)} old"

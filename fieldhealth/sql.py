@@ -31,6 +31,7 @@ class Mentions:
     columns: frozenset[str] | None
     tables: frozenset[str]
     subquery: bool
+    written: bool = False  # The columns of a text file are wanted as text.
 
     def without(self, table: str) -> "Mentions":
         return replace(self, tables=self.tables - {table.lower()})

@@ -162,7 +162,10 @@ class Values(CountingTest, ColumnMonitor):
         return *super().definition(), *self.failing().allowed
 
     def failing(self) -> NotIn:
-        return NotIn(self.column, tuple(sorted({plain(value) for value in self.allowed if value is not None})))
+        texts = {plain(value) for value in self.allowed if value is not None}
+        # As pandas and spreadsheets write them to a text file.
+        texts |= {text for it in self.allowed if isinstance(it, bool) for text in (str(it), str(it).upper())}
+        return NotIn(self.column, tuple(sorted(texts)))
 
 
 class Reference(CountingTest, ColumnMonitor):

@@ -34,7 +34,7 @@ class Freshness(Learnable):
 
     def measures(self) -> list[Measure]:
         threshold = self.learned(AGE) if self.auto else Fixed(None, seconds(str(self.max)), "range")
-        present = None if self.column is None else Present(self.column)
+        present = None if self.column is None else Present(self.column, past=True)
         return [Measure("age_seconds", Age(self.column), threshold, "the age", present)]
 
 

@@ -10,8 +10,9 @@ import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines import stamps
+from fieldhealth.engines.members import operands
 from fieldhealth.engines.selection import RowReader
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.sources import Column
 from fieldhealth.thresholds import Values
 
@@ -36,7 +37,7 @@ class Aggregates:
         self.distinct: dict[str, tuple[str, ...]] = {}
 
     def compile(self, metric: m.Metric) -> Finish:
-        columns = [self.table.column(name, need) for name, need in m.inputs(metric)]
+        columns = operands(self.reader, metric)
         self.keys.update(column.key for column in columns)
         match metric:
             case m.Rows():
@@ -45,6 +46,8 @@ class Aggregates:
                 return self._age(columns[0]) if columns else self._commit_age()
             case m.Columns():
                 return lambda totals: np.array([self.table.types()])
+            case m.Present(past=True):
+                return _count(self._add(f"past {columns[0].key}", self._past(columns[0]).is_not_null().cast(pl.Int64)))
             case m.Present():
                 return _count(self._present(columns))
             case m.Distinct():
@@ -87,18 +90,18 @@ class Aggregates:
                 return _count(mask)
         assert_never(rule)
 
+    def _past(self, column: Column) -> pl.Expr:
+        assert self.reader.now
+        return stamps.until(pl.col(column.key), column.dtype, self.reader.now, self.reader.zone)
+
     def _age(self, column: Column) -> Finish:
         now, zone = self.reader.now, self.reader.zone
         assert now
-        past = stamps.until(pl.col(column.key), column.dtype, now, zone)
-        newest, any_past = (
-            self._add(f"newest {column.key}", past, "max"),
-            self._add(f"past {column.key}", past.is_not_null(), "max"),
-        )
+        newest = self._add(f"newest {column.key}", self._past(column), "max")
 
         def finish(totals: Totals) -> Values:
             ages = (stamps.age(ticks, column.dtype, now, zone) for ticks in totals[newest].tolist())
-            return np.where(totals[any_past], np.maximum(np.fromiter(ages, float), 0), 0)
+            return np.fromiter((max(age, 0) for age in ages), float)
 
         return finish
 
@@ -106,8 +109,9 @@ class Aggregates:
         now, commits = self.reader.now, self.table.commits
         if not (commits and now):
             raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
-        seconds = (now - next((time for time in commits() if time <= now), now)).total_seconds()
-        return lambda totals: np.full(len(totals["rows"]), seconds)
+        if (written := next((time for time in commits() if time <= now), None)) is None:
+            raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")
+        return lambda totals: np.full(len(totals["rows"]), (now - written).total_seconds())
 
     def _add(self, name: str, values: pl.Expr, how: Merge = "sum") -> str:
         if name not in self.partial:

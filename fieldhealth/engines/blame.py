@@ -9,8 +9,8 @@ import polars as pl
 from fieldhealth import metrics as m
 from fieldhealth.engines.aggregates import length, to_arrays
 from fieldhealth.engines.distinct import Key, hash_rows
-from fieldhealth.engines.members import outsiders
-from fieldhealth.engines.queries import returned_keys
+from fieldhealth.engines.members import operands, outsiders
+from fieldhealth.engines.queries import returned_rows
 from fieldhealth.engines.selection import RowReader
 from fieldhealth.matching import Matcher, matcher
 from fieldhealth.thresholds import Band
@@ -22,7 +22,7 @@ Marker = Callable[[pl.DataFrame], pl.Series]
 
 def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[str], quick: bool = False) -> Marker:
     """Gives true for each row of a batch that is at fault. If `quick`, only duplicates within a batch are."""
-    columns = [reader.table.column(name, need) for name, need in m.inputs(rule)]
+    columns = operands(reader, rule)
     key = columns[0].key if columns else ""
     match rule:
         case m.IsNull():
@@ -30,13 +30,8 @@ def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[st
         case m.Mismatch() | m.NotIn() | m.Orphan():
             match = value_matcher(reader, pl.Series(key, [], columns[0].dtype), rule)
             return lambda rows: rows.with_columns(at=match(rows[key]).fill_null(False))["at"]
-        case m.Query():  # The table's rows that have the values which it returns.
-            returned = returned_keys(reader, rule)
-            alike = (
-                rows.join(returned, returned.columns, "semi", nulls_equal=True)
-                for rows in batches(reader, returned.columns)
-            )
-            positions = pl.concat(rows[ROW] for rows in alike).implode()
+        case m.Query():
+            positions = returned_rows(reader, rule, ROW).implode()
             return lambda rows: rows[ROW].is_in(positions)
         case m.Outside():
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)

@@ -3,18 +3,28 @@
 import polars as pl
 
 from fieldhealth import sql
+from fieldhealth.engines.selection import RowReader
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.matching import Matcher
-from fieldhealth.metrics import NotIn, Orphan
-from fieldhealth.sources.table import is_text
+from fieldhealth.metrics import Failing, Metric, NotIn, Orphan, Outside, RowRule, inputs
+from fieldhealth.sources.table import Column, is_text
 from fieldhealth.sources.text_types import typed
 from fieldhealth.text import quoted
 
 SHORT_LIST = 10_000  # Polars would hash a longer one again for each batch, so it is sorted once and searched.
 
 
+def operands(reader: RowReader, metric: Metric | RowRule | Outside) -> list[Column]:
+    """The columns that it reads. One that refers to text is read as its file spells it."""
+    columns = [reader.table.column(name, need) for name, need in inputs(metric)]
+    rule = metric.rule if isinstance(metric, Failing) else metric
+    if isinstance(rule, Orphan) and is_text(_target(rule, columns[0].dtype, reader.catalog).dtype):
+        return [reader.table.column(rule.column, "written")]
+    return columns
+
+
 def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> Matcher:
-    known = _allowed(rule.allowed, dtype) if isinstance(rule, NotIn) else _target(rule, catalog)
+    known = _allowed(rule.allowed, dtype) if isinstance(rule, NotIn) else _target(rule, dtype, catalog)
     common = _common(dtype, known.dtype)
     if common is None:
         message = f"the column {quoted(rule.column)} holds {dtype}, which cannot be compared with {known.dtype}"
@@ -34,10 +44,10 @@ def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) ->
 
 def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
     """Those that the column could hold, in its own type."""
-    if is_text(dtype) or dtype == pl.Null:
-        return pl.Series(texts, dtype=pl.String)
     if dtype == pl.Boolean:
         return pl.Series([{"true": True, "false": False}.get(text.lower()) for text in texts], dtype=dtype)
+    if not (dtype.is_numeric() or isinstance(dtype, pl.Date | pl.Datetime)):
+        return pl.Series(texts, dtype=pl.String)
     if dtype.is_float():  # At its own precision.
         return pl.Series(texts, dtype=pl.String).cast(dtype, strict=False)
     values = [typed(pl.Series([text])) for text in texts]
@@ -45,25 +55,28 @@ def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
     return pl.concat([pl.Series([], dtype=dtype), *(_as(each, dtype) for each in fitting)])
 
 
-def _target(rule: Orphan, catalog: sql.Catalog) -> pl.Series:
-    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([rule.table.lower()]), False)).get(
-        rule.table.lower()
-    )
+def _target(rule: Orphan, beside: pl.DataType, catalog: sql.Catalog) -> pl.Series:
+    table, column = rule.table.lower(), rule.target.lower()
+    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, is_text(beside))).get(table)
     if frame is None:
         hint = "Name a table of the project, or give it to fh.scan in tables."
         raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(rule.table)}", hint, ("to",))
-    if rule.target not in frame.columns:
+    if column not in frame.columns:
         message = f"no column {quoted(rule.target)} in {rule.table}"
         raise ConfigError.of(Code.NO_COLUMN, message, "Write to: table.column.", ("to",))
-    return frame[rule.target]
+    return frame[column]
 
 
 def _common(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
-    """A type in which no two different values become one. Beside text, a value goes by its spelling."""
-    if is_text(one) or is_text(other) or pl.Null in (one, other):
-        return pl.String()
-    if one == other:
-        return one
+    """A type in which no two different values become one."""
+    if is_text(one) or is_text(other) or one == other == pl.Null:
+        beside = other if is_text(one) else one
+        if beside.is_float() or (isinstance(beside, pl.Decimal) and beside.scale):
+            return pl.Float64()  # A fraction has no one spelling.
+        spelled = is_text(beside) or beside.is_numeric() or beside in (pl.Null, pl.Boolean, pl.Date)
+        return pl.String() if spelled else None
+    if one == other or pl.Null in (one, other):
+        return other if one == pl.Null else one
     if one.is_numeric() and other.is_numeric():
         exact = [dtype for dtype in (one, other) if not dtype.is_float()]
         scale = max((getattr(dtype, "scale", 0) for dtype in exact), default=None)
@@ -74,7 +87,14 @@ def _common(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
 
 def _as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Null where the value would change, as 1.5 does into a whole number."""
-    if values.dtype == dtype or dtype == pl.String:
+    if dtype == pl.String:  # pandas writes 7 as 7.0 once its column has a null.
+        text = values.cast(dtype)
+        return text.str.replace(r"^(-?[0-9]+)\.0$", "$1") if text.str.ends_with(".0").any() else text
+    if values.dtype in (dtype, pl.Null):
         return values.cast(dtype)
+    if is_text(values.dtype):  # 007 is a code, not the number 7.
+        return values.cast(pl.String).str.replace(r"^[+-]?0[0-9]+$", "").cast(dtype, strict=False)
+    if values.dtype.is_float() and dtype.is_float():  # A 32-bit 0.1 is 0.1.
+        return values.cast(pl.String).cast(dtype)
     cast = values.cast(dtype, strict=False)
     return cast.set((cast.cast(values.dtype, strict=False) != values).fill_null(False), None)

@@ -39,30 +39,37 @@ def count_returned(reader: RowReader, query: Query, groups: Groups, types_only: 
     return np.array([found.get(name, 0) for name in groups.identities], np.int64)
 
 
-def returned_keys(reader: RowReader, query: Query) -> pl.DataFrame:
-    """The distinct values that it returns in the table's own columns, under their keys and in their types."""
-    with _returned(reader, query, False) as (connection, columns):
-        names = _among(reader.table.names, columns, "a column of the table, to tell its rows by", all_of=False)
-        selected = ", ".join(map(sql.identifier, names))
-        connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {selected} FROM __returned")
-        found = pl.DataFrame(connection.table("__keys"))
-    own = map(reader.table.column, names)
-    return pl.DataFrame(
-        [it.alias(each.key).cast(each.dtype, strict=False) for it, each in zip(found, own, strict=True)]
-    )
+def returned_rows(reader: RowReader, query: Query, number: str) -> pl.Series:
+    """The column `number` of the rows that have the values which it returns in the table's own columns."""
+    with _returned(reader, query, False, number) as (connection, columns):
+        own = connection.table("__rows").columns[:-1]
+        names = ", ".join(map(sql.identifier, found := _among(own, columns, "a column of the table", all_of=False)))
+        alike = " AND ".join(f"__rows.{it} IS NOT DISTINCT FROM __keys.{it}" for it in map(sql.identifier, found))
+        connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {names} FROM __returned")
+        if connection.execute(f"SELECT 1 FROM __keys ANTI JOIN __rows ON {alike} LIMIT 1").fetchall():
+            message = f"{WHAT} returns values that no row of the table has, so its rows cannot be told"
+            raise SourceError.of(Code.SQL, message, "Give each computed column a name of its own.")
+        connection.execute(f"CREATE TEMP TABLE __found AS SELECT __row FROM __rows SEMI JOIN __keys ON {alike}")
+        return pl.DataFrame(connection.table("__found")).to_series()
 
 
 @contextmanager
-def _returned(reader: RowReader, query: Query, types_only: bool) -> Iterator[tuple["DuckDBPyConnection", list[str]]]:
-    """A connection with the view __returned, and its columns."""
+def _returned(
+    reader: RowReader, query: Query, types_only: bool, number: str = ""
+) -> Iterator[tuple["DuckDBPyConnection", list[str]]]:
+    """A connection with the view __returned, and its columns. __rows is the table, with `number` as __row."""
     table = reader.table
     with about("sql"):
         mentions = sql.select(query.sql, WHAT)
-        chunks = [table.schema.to_frame()] if types_only else reader.chunks(set(sql_keys(table, mentions).values()))
-        rows = sql_frame(table, pl.concat(reader.batch(chunk).rows for chunk in chunks), mentions)
+        keys = {*sql_keys(table, mentions).values(), number} - {""}
+        read = pl.concat(
+            reader.batch(it).rows for it in ([table.schema.to_frame()] if types_only else reader.chunks(keys))
+        )
+        rows = sql_frame(table, read, mentions)
+        frames = {table.name: rows} | ({"__rows": rows.with_columns(__row=read[number])} if number else {})
         others = reader.catalog(mentions.without(table.name))
         with sql.explained(WHAT), sql.connect(reader.zone.key) as connection, sql.limited(connection, reader.timeout):
-            sql.register(connection, others | {table.name: rows})
+            sql.register(connection, others | frames)
             connection.execute(f"CREATE TEMP VIEW __returned AS {query.sql}")  # It is a single SELECT.
             yield connection, connection.table("__returned").columns
 

@@ -14,7 +14,7 @@ from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.engines import ROW, Measured, RowReader, Selection, measure, sql_frame, stamps
 from fieldhealth.engines.aggregates import Aggregates
-from fieldhealth.engines.members import outsiders
+from fieldhealth.engines.members import operands, outsiders
 from fieldhealth.engines.queries import count_returned
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.groups import Groups
@@ -260,8 +260,8 @@ def _try_out(reader: RowReader, task: Task) -> None:
     match metric := task.measures[0].metric:
         case Failing(Query() as query):
             count_returned(reader, query, Groups(task.monitor.grouping, []), types_only=True)
-        case Failing(Orphan(column) as rule):
-            outsiders(reader.table.column(column).dtype, rule, reader.catalog)
+        case Failing(Orphan() as rule):
+            outsiders(operands(reader, rule)[0].dtype, rule, reader.catalog)
         case Age():
             Aggregates(reader).compile(metric)
 

@@ -9,9 +9,10 @@ import polars as pl
 from fieldhealth.checks import Monitor
 from fieldhealth.engines import ROW, RowReader, blame
 from fieldhealth.engines.grouping import labels
+from fieldhealth.engines.members import operands
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.groups import Key, identity
-from fieldhealth.metrics import Outside, RowRule, inputs
+from fieldhealth.metrics import Outside, RowRule
 from fieldhealth.scanning.job import Job, Request
 from fieldhealth.scanning.plan import Plan, Task
 from fieldhealth.scanning.timing import Slot
@@ -50,7 +51,7 @@ class Scope:
     ) -> Iterator[pl.DataFrame]:
         """Batches with these keys, `ROW` and `AT_FAULT`. With `groups`, only their rows."""
         table, grouping = self.reader.table, self.monitor.grouping
-        used = [table.column(name, need).key for rule in rules for name, need in inputs(rule)]
+        used = [column.key for rule in rules for column in operands(self.reader, rule)]
         with table.reading():
             markers = [blame.marker(self.reader, rule, grouping, quick) for rule in rules]
             for rows in blame.batches(self.reader, [*keys, *used, *self.keys(grouping).values()]):

@@ -107,7 +107,7 @@ class Table:
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
         if found[0] in self.faults:
             raise SourceError(self.faults[found[0]])
-        key = f"t{found[0]}" if need == "text" and f"t{found[0]}" in self.schema else f"c{found[0]}"
+        key = f"t{found[0]}" if need in ("text", "written") and f"t{found[0]}" in self.schema else f"c{found[0]}"
         column = Column(key, self.schema[key])
         if need in ("number", "time") and found[0] in self.doubts:
             raise SourceError(self.doubts[found[0]])
@@ -116,7 +116,9 @@ class Table:
             message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
             hint = self._no_number(key) if need == "number" and held == "text" else ""
             if need == "time":
-                hint = f"Convert it in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
+                hint = (
+                    f"A timestamp can be converted in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
+                )
                 hint = f"{hint} Or give its source a date_format." if self.textual else hint
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
@@ -155,17 +157,18 @@ class Table:
     def types(self) -> dict[str, str | None]:
         """Of its own columns. Where types come from the values, a fraction among whole numbers is no new one."""
 
-        def kind(dtype: pl.DataType) -> str | None:
+        def kind(at: int) -> str | None:
+            dtype = self.schema.get(f"c{at}", pl.Null())
+            if dtype == pl.Null or at in self.doubts:
+                return None
             if self.textual and (dtype.is_numeric() or dtype.is_temporal()):
                 return "numbers" if dtype.is_numeric() else "dates"
-            return None if dtype == pl.Null else "text" if is_text(dtype) else str(dtype)
+            if self.textual and dtype == pl.String:  # Nor is a leading zero.
+                digits = pl.col(f"c{at}").str.contains(r"^\s*[+-]?[0-9]+\s*$").all()
+                return "numbers" if self.frame.lazy().select(digits).collect().item() else "text"
+            return "text" if is_text(dtype) else str(dtype)
 
-        own = (
-            (name, self.schema.get(f"c{at}", pl.Null()))
-            for at, name in enumerate(self.names)
-            if name not in self.fields
-        )
-        return {name: kind(dtype) for name, dtype in own}
+        return {name: kind(at) for at, name in enumerate(self.names) if name not in self.fields}
 
     def add_fields(self, paths: Collection[str]) -> None:
         """Make a column of each such as address.zip, unless one has that very name."""

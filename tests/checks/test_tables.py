@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from deltalake import DeltaTable
@@ -31,6 +32,9 @@ CHECKS = Path(__file__).parent.parent.parent / "checks"
         ([True, False], [True], 1),
         ([date(2026, 3, 1), date(2026, 3, 2)], ["2026-03-01", 5], 1),
         ([None, None], ["a"], 0),
+        (["1.0", "2.0", "oops", "v1.0"], [1, 2, "v1"], 2),
+        (["True", "FALSE", "true", "yes"], [True, False], 1),
+        *((["a", "b", "c"], make(["a", "b"]), 1) for make in (set, pl.Series, np.array)),
     ],
 )
 def test_values_are_compared_in_the_columns_own_type(scan, column, allowed, failing):
@@ -46,11 +50,36 @@ def test_values_are_compared_in_the_columns_own_type(scan, column, allowed, fail
         (["1", "01", "A"], [1], 2),
         ([Decimal("1.50"), Decimal("2.00")], [2], 1),
         (["a"], pl.Series([], dtype=pl.String), 1),
+        ([1.0, 2.5, 7.0, None], ["1", "2.50", "007", "V1"], 1),
+        (["1", "2.50", "007", "V1"], [1.0, 2.5, 7.0], 2),
+        (pl.Series([0.1, 0.2], dtype=pl.Float32), [0.1], 1),
+        ([date(2026, 3, 1)], [None], 1),
     ],
 )
 def test_a_reference_holds_across_types(scan, own, other, orphans):
-    [result] = scan({"x": own}, fh.Reference("x", "Other.id"), tables={"other": pl.DataFrame({"id": other})})
+    [result] = scan({"x": own}, fh.Reference("x", "Other.ID"), tables={"other": pl.DataFrame({"Id": other})})
     assert result.failing == orphans
+
+
+@pytest.mark.parametrize(("own", "other"), [("1.10 2.50 1.1", "1.10 2.50 V1"), ("1.10 2.50 1.1 V1", "1.10 2.50")])
+def test_beside_text_a_reference_goes_by_the_files_spelling(write, own, other):
+    write("own.csv", "\n".join(["x", *own.split()])), write("other.csv", "\n".join(["id", *other.split()]))
+    given = "own.csv", fh.Reference("x", "other.id")
+    [result], (_, bad) = (call(*given, tables={"other": "other.csv"}) for call in (fh.scan, fh.split))
+    assert result.failing == bad.height == len(own.split()) - 2
+
+
+@pytest.mark.parametrize("column", [[timedelta(1)], [b"a"], [[1]]])
+def test_a_type_with_no_one_spelling_is_refused(scan, column):
+    assert "cannot be compared" in scan({"x": column}, fh.Values("x", column)).results[0].message
+
+
+def test_split_finds_the_rows_of_a_query_or_says_why_not():
+    frame = pl.DataFrame({"id": [1, 2], "x": [-1.25, 2], "t": [timedelta(1)] * 2, "l": [[1], None]})
+    for selected in ("*", "id, round(x) AS about"):
+        assert fh.split(frame, fh.CustomSql(f"SELECT {selected} FROM data WHERE x < 0"))[1]["id"].to_list() == [1]
+    with pytest.raises(fh.ScanError, match="no row of the table has"):
+        fh.split(frame, fh.CustomSql("SELECT id, round(x) AS x FROM data WHERE x < 0"))
 
 
 KEYS = st.lists(st.one_of(st.none(), st.text("ab", max_size=2)), min_size=1, max_size=20)
@@ -133,6 +162,11 @@ def test_freshness_looks_at_the_whole_table_and_past_a_mistyped_year(scan, newes
     )
 
 
+def test_what_lies_wholly_in_the_future_is_not_fresh(scan):
+    [result] = scan({"ts": [datetime(2062, 1, 1)]}, fh.Freshness("ts", max="6h"), at="2026-03-01")
+    assert (result.status, result.message) == ("no_data", "ts has no value up to now in 1 row")
+
+
 def test_freshness_by_group_and_learned(table):
     table.define({"test": "freshness", "column": "ts", "auto": True, "group_by": "g"}, schedule="external")
     for day in range(2, 12):
@@ -149,6 +183,7 @@ def test_the_freshness_of_a_delta_table_is_that_of_its_last_write():
     written = datetime.fromtimestamp(list(DeltaTable("lake").history())[1]["timestamp"] / 1000, UTC)
     [result] = fh.scan("lake", fh.Freshness(max="1h"), at=written + timedelta(hours=2))
     assert (result.value, result.message) == (7200, "the last commit is 2h old; at most 1h allowed")
+    assert fh.scan("lake", fh.Freshness(max="1h"), at=written - timedelta(1)).status == "error"
 
 
 def test_schema_names_what_changed_since_the_last_scan(table):
@@ -165,11 +200,11 @@ def test_schema_names_what_changed_since_the_last_scan(table):
     assert [result.status for result in table.run("2026-03-04")] == ["passed", "no_data"]
 
 
-def test_in_a_text_file_a_fraction_is_no_new_type_but_a_word_is(table, write):
+@pytest.mark.parametrize("values", [(1, 1.5, "a"), (10001, "02134", "a"), ("13/03/2026", "01/04/2026", "a")])
+def test_in_a_text_file_only_a_word_among_numbers_or_dates_is_a_new_type(table, write, values):
     table.define({"test": "schema"}, source="t.csv")
     found = [
-        write("t.csv", f"x\n{value}\n") or table.run(f"2026-03-0{day}").status
-        for day, value in enumerate((1, 1.5, "a"), 1)
+        write("t.csv", f"x\n{value}\n") or table.run(f"2026-03-0{day}").status for day, value in enumerate(values, 1)
     ]
     assert found == ["learning", "passed", "failed"]
 
