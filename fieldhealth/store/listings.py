@@ -96,7 +96,8 @@ class Listings:
         """
         counts = self._rows(
             """SELECT coalesce(date(substr(r.window_end, 1, 19), '-1 second'), substr(r.at, 1, 10)) AS day,
-                      m.table_name AS "table", r.dimension, sum(x.failing) AS failing, sum(x.row_count) AS "rows"
+                      m.table_name AS "table", r.dimension, sum(x.row_count) AS "rows",
+                      sum(min(x.failing, x.row_count)) AS failing -- A query can return a row many times.
                FROM readings AS r CROSS JOIN monitors AS m ON m.id = r.monitor_id
                CROSS JOIN results AS x ON x.reading_id = r.id
                WHERE m.table_name = coalesce(:table, m.table_name) AND x.failing IS NOT NULL GROUP BY 1, 2, 3""",

@@ -69,6 +69,11 @@ def test_a_mistake_changes_nothing(table, three, cli, command):
     assert three() == ["open", "resolved", "open"]
 
 
+def test_a_query_that_returns_more_rows_than_there_are_scores_zero(table):
+    table.define({"test": "custom_sql", "sql": "FROM t, range(3)"}).day(2, x=[1, 2])
+    assert [row["score"] for row in table.store.score()] == [0, 0]
+
+
 def test_the_score_pools_rows_within_a_dimension_and_averages_the_dimensions(table, cli):
     monitors = [NULLS, NULLS | {"column": "y", "where": "y = 1"}, {"test": "unique", "column": "y"}]
     table.define(*monitors, {"test": "min", "column": "y", "min": 5}, schedule="daily")
