@@ -122,7 +122,7 @@ def main(rows: int, rounds: int, folder: Path) -> None:
     text = folder / "tenth.csv"
     frame.head(rows // 10).write_csv(text)
     table = pl.scan_csv(text, schema=frame.schema)
-    show("CSV, a tenth of the rows", *race(project(text).run, lambda: by_hand(table), rounds))
+    show("CSV, a tenth of the rows", *race(project(text).run, lambda: by_hand(table), rounds), 1 / 1.25)
     for name, path in (("command line", large), (f"command line, {SMALL_ROWS:,} rows", small)):
         command = ["-m", "fieldhealth", "run", "-c", MONITORS, "--store", project(path).store.path]
         script = ["-c", f"from workload import *; print(by_hand(pl.scan_parquet({str(path)!r})))"]
