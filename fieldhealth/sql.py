@@ -31,7 +31,7 @@ class Mentions:
     columns: frozenset[str] | None
     tables: frozenset[str]
     subquery: bool
-    written: bool = False  # The columns of a text file are wanted as text.
+    written: bool = False  # After the columns, each is wanted once more, as its text file spells it.
 
     def without(self, table: str) -> "Mentions":
         return replace(self, tables=self.tables - {table.lower()})

@@ -57,14 +57,14 @@ def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
 
 def _target(rule: Orphan, beside: pl.DataType, catalog: sql.Catalog) -> pl.Series:
     table, column = rule.table.lower(), rule.target.lower()
-    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, is_text(beside))).get(table)
+    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, written=True)).get(table)
     if frame is None:
         hint = "Name a table of the project, or give it to fh.scan in tables."
         raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(rule.table)}", hint, ("to",))
     if column not in frame.columns:
         message = f"no column {quoted(rule.target)} in {rule.table}"
         raise ConfigError.of(Code.NO_COLUMN, message, "Write to: table.column.", ("to",))
-    return frame[column]
+    return frame.to_series(-1) if is_text(beside) else frame[column]
 
 
 def _common(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:

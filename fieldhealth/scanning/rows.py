@@ -43,8 +43,7 @@ class Scope:
         if names is not None:
             return {name: table.column(name).key for name in names}
         found = {name: f"c{at}" for at, name in reversed(list(enumerate(table.names))) if f"c{at}" in table.schema}
-        written = {name: f"t{key[1:]}" for name, key in found.items() if as_written and f"t{key[1:]}" in table.schema}
-        return dict(reversed((found | written).items()))
+        return {name: table.written(key) if as_written else key for name, key in reversed(found.items())}
 
     def marked(
         self, rules: Sequence[Rule], groups: Sequence[Key], keys: Sequence[str], quick: bool = False

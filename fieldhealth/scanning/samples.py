@@ -94,35 +94,27 @@ def _fill(
     if not (keys := scope.keys(scope.monitor.key) | tested):  # A query tests no one column.
         return True
     found |= {want.incident: [] for want in wants}
-    for batch in scope.marked(
-        rules,
-        (),
-        [*keys.values(), *filter(scope.reader.table.schema.__contains__, map(_written, keys.values()))],
-        quick,
-    ):
+    written = {key: scope.reader.table.written(key) for key in keys.values()}
+    for batch in scope.marked(rules, (), [*written, *written.values()], quick):
         failing = batch.filter(AT_FAULT)
         for want in wants if failing.height else ():
             rows = scope.among(failing, [want.group]) if want.group else failing
-            found[want.incident] += _records(rows.head(want.rows - len(found[want.incident])), keys)
+            found[want.incident] += _records(rows.head(want.rows - len(found[want.incident])), keys, written)
         if not (wants := [want for want in wants if len(found[want.incident]) < want.rows]):
             return True
     return False
 
 
-def _records(rows: pl.DataFrame, keys: dict[str, str]) -> list[dict[str, Any]]:
+def _records(rows: pl.DataFrame, keys: dict[str, str], written: dict[str, str]) -> list[dict[str, Any]]:
     """A text file's value stays as it is written where its type would spell it otherwise, as with +49."""
     columns = []
     for key in keys.values():
         values = labels(rows[key])
-        texts = rows[_written(key)].to_list() if _written(key) in rows.columns else values
+        texts = labels(rows[written[key]])
         columns.append(
             [_short(value if plain(value) == text else text) for value, text in zip(values, texts, strict=True)]
         )
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def _written(key: str) -> str:
-    return f"t{key[1:]}"
 
 
 def _short(value: Any) -> Any:

@@ -95,6 +95,10 @@ class Table:
             self._found[name, need] = self._find(name, need)
         return self._found[name, need]
 
+    def written(self, key: str) -> str:
+        """The key of that column's text as its file spells it; with no such text, the same key."""
+        return text if (text := f"t{key[1:]}") in self.schema else key
+
     def _find(self, name: str, need: Need) -> Column:
         alike = self._positions.get(fold(name), [])
         found = [index for index in alike if self.names[index] == name] or alike
@@ -107,7 +111,7 @@ class Table:
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
         if found[0] in self.faults:
             raise SourceError(self.faults[found[0]])
-        key = f"t{found[0]}" if need in ("text", "written") and f"t{found[0]}" in self.schema else f"c{found[0]}"
+        key = self.written(f"c{found[0]}") if need in ("text", "written") else f"c{found[0]}"
         column = Column(key, self.schema[key])
         if need in ("number", "time") and found[0] in self.doubts:
             raise SourceError(self.doubts[found[0]])
