@@ -56,7 +56,7 @@ def race(ours: Callable[[], fh.Report], theirs: Callable[[], object], rounds: in
 
 def agree(report: fh.Report, expected: pl.DataFrame) -> None:
     rows = {row.get("store_id"): row for row in expected.iter_rows(named=True)}
-    assert len(report.results) == 24 * len(rows), report
+    assert len(report.results) == (expected.width - ("store_id" in expected.columns)) * len(rows), report
     for result in report:
         name = f"{result.metric if result.test == 'string_length' else result.test}:{result.column}"
         want = rows[result.group and result.group["store_id"]][name]

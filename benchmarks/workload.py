@@ -11,7 +11,7 @@ FIRST_DAY = datetime(2026, 1, 1)
 MONITORS = Path(__file__).with_name("orders.yaml")
 
 _HOST = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-_BY_HAND = {
+BY_HAND = {
     "email:email": ("email", rf"^[A-Za-z0-9.!#$%&'*+/=?^_`{{|}}~-]+@{_HOST}(?:\.{_HOST})+$"),
     "uuid:order_uuid": ("order_uuid", r"^[0-9A-Fa-f]{8}-(?:[0-9A-Fa-f]{4}-){3}[0-9A-Fa-f]{12}$"),
     "regex:sku": ("sku", r"^SKU-[0-9]{5}$"),
@@ -78,6 +78,6 @@ def by_hand(table: pl.LazyFrame, by: str | None = None) -> pl.DataFrame:
     for name in ("city", "sku"):
         lengths = pl.col(name).str.len_chars()
         numbers[f"min_length:{name}"], numbers[f"max_length:{name}"] = lengths.min(), lengths.max()
-    for title, (name, pattern) in _BY_HAND.items():
+    for title, (name, pattern) in BY_HAND.items():
         numbers[title] = (~pl.col(name).str.contains(pattern)).sum()
     return (table.group_by(by).agg(**numbers) if by else table.select(**numbers)).collect()

@@ -33,6 +33,7 @@ class Code(StrEnum):
     RAGGED = "FH-SRC-004"
     CHANGED = "FH-SRC-005"
     STOPPED = "FH-SRC-006"
+    CONNECTION = "FH-SRC-007"
     SQL = "FH-SQL-001"
     STORE = "FH-STO-001"
     STORE_FORMAT = "FH-STO-002"

@@ -1,9 +1,9 @@
 """The pattern language: the regular expressions that can mean the same on every engine, as a tree."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, NoReturn, assert_never
 
 from fieldhealth.errors import Code, ConfigError
@@ -71,19 +71,31 @@ def parse(pattern: str, match: Match = "whole") -> Node:
     return node if match == "anywhere" else Chain((START, node, END))
 
 
-def render(node: Node, char: Callable[[Char], str] = lambda char: char.regex) -> str:
-    """The tree in the syntax of Polars, with each character set written by `char`."""
+def render(
+    node: Node,
+    char: Callable[[Char], str] = lambda char: char.regex,
+    anchors: Mapping[str, str] = {},
+    limit: int = MAX_REPEAT,
+) -> str:
+    """The tree in the syntax of Polars, or with other character sets and anchors, and no count above `limit`."""
+    inside = partial(render, char=char, anchors=anchors, limit=limit)
     match node:
         case Char():
             return char(node)
         case Anchor():
-            return node.regex
+            return anchors.get(node.regex, node.regex)
         case Repeat(inner, least, most):
-            return f"(?:{render(inner, char)}){{{least},{'' if most is None else most}}}"
+            # Without a group around a single character, Java repeats it in a loop and not on the stack.
+            text, before = char(inner) if isinstance(inner, Char) else f"(?:{inside(inner)})", ""
+            while max(least, most or 0) > limit:
+                before += f"{text}{{{min(least, limit)},{limit}}}"
+                least, most = max(least - limit, 0), most and most - limit
+            counts = f"{{{least},{'' if most is None else most}}}"
+            return before + text + {"{0,}": "*", "{1,}": "+"}.get(counts, counts)
         case Chain(nodes):
-            return "".join(render(inner, char) for inner in nodes)
+            return "".join(map(inside, nodes))
         case Choice(nodes):
-            return f"(?:{'|'.join(render(inner, char) for inner in nodes)})"
+            return f"(?:{'|'.join(map(inside, nodes))})"
     assert_never(node)
 
 

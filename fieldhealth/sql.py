@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,11 +17,10 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter", "sql": "the SQL"}
-_SETTINGS: dict[str, Any] = {
+OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "temp_directory": "",
 }
 
 
@@ -31,7 +31,7 @@ class Mentions:
     columns: frozenset[str] | None
     tables: frozenset[str]
     subquery: bool
-    written: bool = False  # After the columns, each is wanted once more, as its text file spells it.
+    reference: bool = False  # Each value is needed once, and its column again as its text file spells it.
 
     def without(self, table: str) -> "Mentions":
         return replace(self, tables=self.tables - {table.lower()})
@@ -48,8 +48,12 @@ def explained(what: str) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        advice = [line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))]
-        raise SourceError.of(Code.SQL, f"{what} failed", " ".join([f"{cause(error)}.", *advice])) from error
+        raise SourceError.of(Code.SQL, f"{what} failed", said(error)) from error
+
+
+def said(error: Exception) -> str:
+    advice = [line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))]
+    return " ".join([f"{cause(error)}.", *advice])
 
 
 def own_cursor() -> "DuckDBPyConnection":
@@ -61,30 +65,35 @@ def own_cursor() -> "DuckDBPyConnection":
 def _own_database() -> "DuckDBPyConnection":
     import duckdb
 
-    return duckdb.connect(config=_SETTINGS | {"threads": 1})
+    return duckdb.connect(config=OFFLINE | {"temp_directory": "", "threads": 1})
 
 
 def connect(zone: str = "UTC") -> "DuckDBPyConnection":
     import duckdb
 
-    connection = duckdb.connect(config=_SETTINGS)
+    connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
 
 @contextmanager
-def limited(connection: "DuckDBPyConnection", seconds: float) -> Iterator[None]:
-    import duckdb
-
-    (timer := threading.Timer(seconds, connection.interrupt)).daemon = True
+def limited(interrupt: Callable[[], object], seconds: int) -> Iterator[None]:
+    start = time.monotonic()
+    (timer := threading.Timer(seconds, interrupt)).daemon = True
     timer.start()
     try:
         yield
-    except duckdb.InterruptException:
-        raise SourceError.of(Code.SQL, f"the SQL was stopped after {seconds:,} seconds", "Raise its timeout.") from None
+    except Exception:
+        if time.monotonic() - start < seconds:
+            raise
+        raise too_slow(seconds) from None
     finally:
         timer.cancel()
+
+
+def too_slow(seconds: int) -> SourceError:
+    return SourceError.of(Code.SQL, f"the SQL was stopped after {seconds:,} seconds", "Raise its timeout.")
 
 
 def check(key: str, text: str, table: str) -> Mentions:

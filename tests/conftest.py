@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 import fieldhealth as fh
 from fieldhealth import matching, shapes
 from fieldhealth.cli.commands import app
-from fieldhealth.engines import distinct, grouping, pile, selection
+from fieldhealth.engines.frames import distinct, grouping, pile, selection
 from fieldhealth.sources import parquet
+from tests.servers import door, postgres, put, spark  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -40,24 +41,43 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
 
 
-def _as_file(frame):
-    frame.write_parquet("scan.parquet", row_group_size=5)
-    return "scan.parquet"
+def _as_file(frame, name):
+    frame.write_parquet(f"{name}.parquet", row_group_size=5)
+    return f"{name}.parquet"
 
 
-DOORS = {
-    "polars": lambda frame: frame,
-    "lazy": pl.DataFrame.lazy,
-    "arrow": pl.DataFrame.to_arrow,
-    "pandas": lambda frame: frame.to_pandas(use_pyarrow_extension_array=True),
+FRAMES = {
+    "polars": lambda frame, name: frame,
+    "lazy": lambda frame, name: frame.lazy(),
+    "arrow": lambda frame, name: frame.to_arrow(),
+    "pandas": lambda frame, name: frame.to_pandas(use_pyarrow_extension_array=True),
     "parquet": _as_file,
 }
+DATABASES = ["duckdb", "sqlite", "postgres", "spark"]
 
 
-@pytest.fixture(params=DOORS)
+@pytest.fixture(params=[*FRAMES, *DATABASES])
 def scan(request):
     """Scan literal data through each door in turn."""
-    return lambda data, *monitors, **options: fh.scan(DOORS[request.param](pl.DataFrame(data)), monitors, **options)
+    into = FRAMES.get(request.param) or door(request)
+
+    def call(data, *monitors, tables=None, **options):
+        others = {name: into(pl.DataFrame(other), name) for name, other in (tables or {}).items()}
+        return fh.scan(into(pl.DataFrame(data), "scanned"), monitors, tables=others, **options)
+
+    call.door, call.into = request.param, into
+    return call
+
+
+def pytest_collection_modifyitems(items):
+    def fits(item):
+        named = {name for mark in item.iter_markers("not_on") for name in mark.args}
+        given = getattr(item, "callspec", None) and (
+            item.callspec.params.get("scan") or item.callspec.params.get("put")
+        )
+        return given not in named and not (given in DATABASES and "databases" in named)
+
+    items[:] = filter(fits, items)
 
 
 def write(path, text):

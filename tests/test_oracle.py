@@ -10,12 +10,12 @@ from fractions import Fraction
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fieldhealth as fh
 from fieldhealth import matching, patterns, shapes
-from fieldhealth.engines import distinct
+from fieldhealth.engines.frames import distinct
 from fieldhealth.sources import parquet
 
 
@@ -123,13 +123,20 @@ def check(rows, door, by):
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row[name] for name in by or ())].append(row)
-    report = fh.scan({"memory": frame, "lazy": frame.lazy(), "parquet": "t.parquet"}[door], by_title.values())
+    given = (
+        door(frame, "t") if callable(door) else {"memory": frame, "lazy": frame.lazy(), "parquet": "t.parquet"}[door]
+    )
+    report = fh.scan(given, by_title.values())
     assert len(report.results) == (len(by_title) + len(TEXTS)) * len(groups), report
     for result in report:
         members = groups[tuple((result.group or {}).values())]
         expected = oracle(by_title[result.monitor], result.metric, members)
         if result.monitor.startswith("average:real") and expected is not None:
             expected = pytest.approx(expected, rel=1e-12, abs=1e-6)
+        elif result.monitor.startswith("average:money") and callable(door) and expected is not None:
+            expected = pytest.approx(
+                expected, abs=1e15 * any(abs(row["money"] or 0) > 10**26 for row in members), rel=0
+            )
         assert (result.value, result.rows) == (expected, len(members)), result
 
 
@@ -155,6 +162,18 @@ def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, door, sift_
     monkeypatch.setattr(distinct, "FEW_SHARE", 0)
     monkeypatch.setattr(distinct, "hash_rows", lambda rows: rows.hash_rows() % kinds * shift)
     check(rows, door, by)
+
+
+@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet")
+def test_databases(scan):
+    @settings(max_examples=6 if scan.door == "spark" else 20)
+    @given(TABLES.filter(lambda rows: len(rows) > 3), st.sampled_from(GROUPINGS))
+    def each(rows, by):
+        if scan.door == "sqlite":  # It has no decimals, and no whole numbers of that size.
+            rows = [row | {"money": None, "unsigned": row["unsigned"] and row["unsigned"] // 2} for row in rows]
+        check(rows, scan.into, by)
+
+    each()
 
 
 @pytest.mark.parametrize("route", ["by_distinct", "_by_shape", "_by_regex"])

@@ -14,28 +14,32 @@ def matches(pattern, value, match="whole"):
     return {"passed": True, "failed": False}[result.status]
 
 
-@pytest.mark.parametrize(
-    ("pattern", "yes", "no"),
-    [
-        ("red|blue", "blue", "bluebell"),
-        ("^a$", "a", "a\n"),
-        (r"o'clock \d", "o'clock 7", "o'clock ٧"),
-        (r"[^\d]\D", "٧٧", "77"),
-        (r"\w+", "señor_東京", "a-b"),
-        (r"^\w{1,255}$", "é" * 255, "é" * 256),
-        (r"(?i)é\w{30}\b.", "É" + "ß" * 30 + "€", "É" + "ß" * 31),
-        (r"[\w.-]+", "a.b-ç", "a b"),
-        (r"[^\W\d]+", "aé", "a1"),
-        ("(?i)abc", "AbC", "abd"),
-        ("a(?i:b)c", "aBc", "aBC"),
-        ("a.b", "a b", "a\nb"),
-        ("(?s)a.b", "a\nb", "ab"),
-        ("[]&&~~[-]+", "]&~[-", "a"),
-        ("a{,2}b{x}", "b{x}", "aaab{x}"),
-        (r"\p{Lu}[[:digit:]]\x41\u00e9\Z", "Ü5Aé", "ü5Aé"),
-        (r"(?P<n>a)+?\<", "aa<", "aa"),
-    ],
-)
+CASES = [
+    ("red|blue", "blue", "bluebell"),
+    ("^a$", "a", "a\n"),
+    (r"o'clock \d", "o'clock 7", "o'clock ٧"),
+    (r"[^\d]\D", "٧٧", "77"),
+    (r"\w+", "señor_東京", "a-b"),
+    (r"^\w{1,255}$", "é" * 255, "é" * 256),
+    (r"(?i)é\w{30}\b.", "É" + "ß" * 30 + "€", "É" + "ß" * 31),
+    (r"[\w.-]+", "a.b-ç", "a b"),
+    (r"[^\W\d]+", "aé", "a1"),
+    ("(?i)abc", "AbC", "abd"),
+    ("a(?i:b)c", "aBc", "aBC"),
+    ("a.b", "a b", "a\nb"),
+    ("(?s)a.b", "a\nb", "ab"),
+    ("[]&&~~[-]+", "]&~[-", "a"),
+    ("a{,2}b{x}", "b{x}", "aaab{x}"),
+    (r"\p{Lu}[[:digit:]]\x41\u00e9\Z", "Ü5Aé", "ü5Aé"),
+    (r"(?P<n>a)+?\<", "aa<", "aa"),
+    (r"\s[0-9]{300,600}", "\u00a0" + "1" * 450, " " + "1" * 299),
+    (r"(?ms)a$.^b.*", "a\nb\n", "a\rb"),
+    (r"é\B😀?\w\b-\B", "é1-", "é1-a"),
+    (r"[^\s\S]|\${x}", "${x}", ""),
+]
+
+
+@pytest.mark.parametrize(("pattern", "yes", "no"), CASES)
 def test_a_pattern_matches_the_whole_value(pattern, yes, no):
     assert matches(pattern, yes)
     assert not matches(pattern, no)
@@ -98,6 +102,20 @@ def test_patterns_agree_with_pythons(tiny_batches, monkeypatch, unicode_sets, pa
     python = re.compile(pattern.replace(r"\d", "[0-9]"))
     [result] = fh.scan(pl.DataFrame({"s": values}), fh.Regex("s", pattern, match="anywhere" if search else "whole"))
     assert result.failing == sum(not (python.search if search else python.fullmatch)(value) for value in values)
+
+
+@pytest.mark.not_on("lazy", "arrow", "pandas", "parquet")
+def test_patterns_mean_the_same_on_every_engine(scan):
+    drawn = []
+    given(st.lists(PATTERNS | st.sampled_from([r"\b", r"\B", "^", "$"]), min_size=1, max_size=3))(
+        lambda it: drawn.append(it)
+    )()
+    monitors = [fh.Regex("s", "".join(it), match="anywhere", name=str(at)) for at, it in enumerate(drawn[::2])]
+    monitors += [fh.Regex("s", pattern, name=pattern) for pattern, *_ in CASES]
+    texts = {text for _, *pair in CASES for text in pair} | {"é", "a é", "1٧", "京.a", "\n", None}
+    data = pl.DataFrame({"s": list(texts)})
+    monitors = [monitor.model_copy(update={"group_by": ["s"]}) for monitor in monitors]
+    assert [it.message for it in scan(data, *monitors)] == [it.message for it in fh.scan(data, monitors)]
 
 
 @given(st.text(r"\[](){}|*+?^$.-:,<=!PpuxdbiL12é", max_size=10))

@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import Any, Self
 
 from fieldhealth.checks import Monitor
+from fieldhealth.engines import Rule
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.groups import Key
 from fieldhealth.scanning import Job, Plan, Request
-from fieldhealth.scanning.rows import Rule, Scope, plan_for, rules_of
+from fieldhealth.scanning.rows import Scope, plan_for, rules_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.windows import Window
 

@@ -1,24 +1,24 @@
 """Why did it fail? A bounded sample suggests a slice, and a second pass counts it exactly."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from fieldhealth.causes.case import Case, Row
-from fieldhealth.causes.gathering import counts, gathering
+from fieldhealth.causes.gathering import gathering
 from fieldhealth.causes.moving import NOW, VALUE, moved
 from fieldhealth.causes.slices import Condition
+from fieldhealth.engines import AT_FAULT, Rule
 from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.metrics import Extreme, Mean, inputs
-from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope
+from fieldhealth.scanning.rows import Scope
 from fieldhealth.scanning.timing import Slot, slot_before
 from fieldhealth.text import count, figure
 
 SAMPLE_ROWS = 20_000  # Of the failing rows, and as many of the others.
 FEW_ROWS = 12
 NOTHING = "Nothing stands out"
-_STATISTICS = {"average": "mean", "min": "min", "max": "max"}
 
 
 def explain(case: Case) -> Row:
@@ -40,9 +40,12 @@ def explain(case: Case) -> Row:
 
 def _gathered(case: Case, scope: Scope, rules: Sequence[Rule]) -> Row:
     keys = _others(scope, [name for rule in rules for name, _ in inputs(rule)])
-    where = gathering(_sample(scope.marked(rules, case.groups, list(keys.values()))), keys)
-    batches = scope.marked(rules, case.groups, [condition.key for condition in where])
-    hits, inside, faults, rows = np.sum([counts(batch, where) for batch in batches], axis=0).tolist()
+    focus = scope.focus(rules, case.groups)
+    where = gathering(scope.reader.sample(focus, list(keys.values()), SAMPLE_ROWS), keys)
+    tally = scope.reader.tally(focus, where)
+    hits, inside, faults, rows = (
+        int(tally.filter(*among)["rows"].sum()) for among in ((AT_FAULT, "inside"), ["inside"], [AT_FAULT], [True])
+    )
     failing, counted = count(faults, "failing row"), case.incident["result"]["failing"]
     if where and faults:
         text = f"{_share(hits, faults)} of the {failing} have {_words(where)}"
@@ -64,22 +67,21 @@ def _moved(case: Case, scope: Scope, column: str, earlier: Slot | None) -> Row:
     except SourceError:  # There may be no file for that day.
         earlier = None
 
-    def rows(now: bool, wanted: Mapping[str, str]) -> Iterable[pl.DataFrame]:
-        own = scopes[now].keys([column, *wanted])  # Another day's file may order its columns otherwise.
-        named = {VALUE: pl.col(own[column]).cast(pl.Float64)} | {key: pl.col(own[name]) for name, key in wanted.items()}
-        for batch in scopes[now].marked((), case.groups, list(own.values())):
-            yield batch.select(AT_FAULT, pl.lit(now).alias(NOW), **named).filter(pl.col(VALUE).is_finite())
+    def sample(now: bool) -> pl.DataFrame:
+        own = scopes[now].keys([column, *keys])  # Another day's file may order its columns otherwise.
+        rows = scopes[now].reader.sample(scopes[now].focus((), case.groups, own[column]), [*own.values()], SAMPLE_ROWS)
+        named = {VALUE: pl.col(own[column]).cast(pl.Float64)} | {key: pl.col(own[name]) for name, key in keys.items()}
+        return rows.select(pl.lit(now).alias(NOW), **named)
 
     for other in (each.reader.table for each in scopes.values()):
         types = scope.reader.table.schema
         keys = {name: key for name, key in keys.items() if name in other and other.column(name).dtype == types[key]}
-    samples = [_sample(rows(now, keys)) for now in scopes]
+    samples = list(map(sample, scopes))
     high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
     where = moved(pl.concat(samples, how="vertical_relaxed"), keys, 1 if high else -1) if samples[0].height else []
     if not where:
         return {"text": f"{NOTHING}: no slice of another column moved more than the rest.", "conditions": []}
-    wanted, statistic = {condition.name: condition.key for condition in where}, _STATISTICS[case.monitor.test]
-    now, *before = (_statistics(rows(each, wanted), where, statistic) for each in scopes)
+    now, *before = (_statistics(case, each, column, where) for each in scopes.values())
 
     def told(inside: bool) -> str:
         was = next((each[inside][0] for each in before if inside in each), None)
@@ -91,13 +93,14 @@ def _moved(case: Case, scope: Scope, column: str, earlier: Slot | None) -> Row:
     return {"text": f"{text} {told(True)}; elsewhere it {told(False)}.", "conditions": where, **numbers}
 
 
-def _statistics(batches: Iterable[pl.DataFrame], where: list[Condition], name: str) -> dict[bool, tuple[float, int]]:
+def _statistics(case: Case, scope: Scope, column: str, where: list[Condition]) -> dict[bool, tuple[float, int]]:
     """With the number of values, inside the slice and outside."""
-    inside, part = pl.all_horizontal(condition.holds for condition in where), "sum" if name == "mean" else name
-    value = getattr(pl.col(VALUE), part)()
-    totals = pl.concat(batch.group_by(inside=inside).agg(value, pl.len()) for batch in batches)
-    found = totals.group_by("inside").agg(value, pl.col("len").cast(pl.Int64).sum()).iter_rows()
-    return {side: (total / size if name == "mean" else total, size) for side, total, size in found}
+    own = scope.keys([column, *(condition.name for condition in where)])
+    tally = scope.reader.tally(
+        scope.focus((), case.groups, own[column]), [replace(it, key=own[it.name]) for it in where]
+    )
+    value = pl.col("sum") / pl.col("rows") if case.monitor.test == "average" else pl.col(case.monitor.test)
+    return {side: (found, size) for side, found, size in tally.select("inside", value, "rows").iter_rows()}
 
 
 def _others(scope: Scope, tested: Sequence[str]) -> dict[str, str]:
@@ -108,20 +111,6 @@ def _others(scope: Scope, tested: Sequence[str]) -> dict[str, str]:
         for name, key in scope.keys(None).items()
         if key not in skipped and not (schema[key].is_nested() or schema[key] in (pl.Object, pl.Null, pl.Binary))
     }
-
-
-def _sample(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """In random order: the rows that drew the lowest lots, among the failing and among the others."""
-    rng, kept, limits = np.random.default_rng(0), list[pl.DataFrame](), {True: 1.0, False: 1.0}
-    for batch in batches:
-        drawn = batch.with_columns(lot=rng.random(batch.height))
-        drawn = drawn.filter(pl.col("lot") < pl.when(AT_FAULT).then(limits[True]).otherwise(limits[False]))
-        merged = pl.concat([*kept, drawn.with_columns(pl.selectors.categorical().cast(pl.String))])
-        kept = [merged.filter(pl.col(AT_FAULT) == side).sort("lot").head(SAMPLE_ROWS) for side in limits]
-        limits = {
-            side: part["lot"][-1] if part.height == SAMPLE_ROWS else 1 for side, part in zip(limits, kept, strict=True)
-        }
-    return pl.concat(kept)
 
 
 def _words(where: Sequence[Condition]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from fieldhealth.causes.case import Case
-from fieldhealth.engines import ROW
+from fieldhealth.engines import ROW, Rule
 from fieldhealth.errors import Code, ConfigError, SourceError, cause
-from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope
+from fieldhealth.scanning.rows import Scope
 from fieldhealth.sources import Source
 from fieldhealth.sources.table import is_text
 from fieldhealth.text import count, plain, to_json
@@ -50,8 +50,10 @@ def failing_rows(case: Case, as_written: bool = False) -> tuple[pl.DataFrame, li
 
 def _of_one_scan(case: Case, scope: Scope, rules: list[Rule], as_written: bool) -> pl.DataFrame:
     keys = scope.keys(None, as_written)
-    rows = pl.concat(batch.filter(AT_FAULT) for batch in scope.marked(rules, case.groups, list(keys.values())))
-    rows = rows.sort(ROW).with_columns(pl.selectors.categorical().cast(pl.String))
+    rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))
+    rows = (rows if scope.reader.table.remote else rows.sort(ROW)).with_columns(
+        pl.selectors.categorical().cast(pl.String)
+    )
     place = pl.struct(ROW, file=pl.lit(scope.reader.table.path)).alias(_PLACE)
     return rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items()))
 

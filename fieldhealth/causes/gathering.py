@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.causes.slices import VALUES_SHOWN, Condition, Feature, features
-from fieldhealth.scanning.rows import AT_FAULT
+from fieldhealth.engines import AT_FAULT
 
 DEPTH = 3
 LEAST_EXCESS = 0.2  # A slice's share of the failing rows must be this far above its share of the others.

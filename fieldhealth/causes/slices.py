@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from fieldhealth import engines
 from fieldhealth.display import value_text
-from fieldhealth.engines.grouping import labels
+from fieldhealth.engines import labels
 from fieldhealth.thresholds import Flags, Values
 
 FEW_VALUES = 12  # A column with no more is never cut at a threshold.
@@ -16,24 +17,8 @@ VALUES_SHOWN = 8
 CANDIDATES = 200  # The values of a column that can be named: the commonest among the failing rows.
 
 
-@dataclass(frozen=True)
-class Condition:
-    """`values` has those that the column may hold, or the one threshold."""
-
-    name: str
-    key: str
-    test: Literal["in", "not in", ">=", "<"]
-    values: pl.Series
-
-    @property
-    def holds(self) -> pl.Expr:
-        column = pl.col(self.key)
-        column = column.cast(pl.String) if self.values.dtype == pl.String else column
-        if self.test in (">=", "<"):
-            edge = pl.lit(self.values).first()
-            return (column >= edge if self.test == ">=" else column < edge).fill_null(False)
-        among = column.is_in(self.values.implode(), nulls_equal=True)
-        return among if self.test == "in" else ~among
+class Condition(engines.Condition):
+    """One that can be put in words."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"column": self.name, "test": self.test, "values": labels(self.values)}

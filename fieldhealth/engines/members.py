@@ -3,7 +3,7 @@
 import polars as pl
 
 from fieldhealth import sql
-from fieldhealth.engines.selection import RowReader
+from fieldhealth.engines.reader import Reader
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.matching import Matcher
 from fieldhealth.metrics import Failing, Metric, NotIn, Orphan, Outside, RowRule, inputs
@@ -14,25 +14,33 @@ from fieldhealth.text import quoted
 SHORT_LIST = 10_000  # Polars would hash a longer one again for each batch, so it is sorted once and searched.
 
 
-def operands(reader: RowReader, metric: Metric | RowRule | Outside) -> list[Column]:
+def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]:
     """The columns that it reads. One that refers to text is read as its file spells it."""
     columns = [reader.table.column(name, need) for name, need in inputs(metric)]
     rule = metric.rule if isinstance(metric, Failing) else metric
-    if isinstance(rule, Orphan) and is_text(_target(rule, columns[0].dtype, reader.catalog).dtype):
-        return [reader.table.column(rule.column, "written")]
+    if isinstance(rule, Orphan) and (written := reader.table.column(rule.column, "written")) != columns[0]:
+        return [written] if is_text(_target(rule, columns[0].dtype, reader.catalog).dtype) else columns
     return columns
 
 
-def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> Matcher:
+def members_of(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> pl.Series:
+    """In order, and in the type that a column is compared with them in."""
     known = _allowed(rule.allowed, dtype) if isinstance(rule, NotIn) else _target(rule, dtype, catalog)
-    common = _common(dtype, known.dtype)
-    if common is None:
-        message = f"the column {quoted(rule.column)} holds {dtype}, which cannot be compared with {known.dtype}"
-        raise ConfigError.of(Code.COLUMN_TYPE, message, "Use custom_sql with a cast.")
-    members = _as(known, common).drop_nulls().unique().sort()
+    if (common := common_type(dtype, known.dtype)) is None:
+        raise incomparable(rule.column, dtype, known.dtype)
+    return exactly_as(known, common).drop_nulls().unique().sort()
+
+
+def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigError:
+    message = f"the column {quoted(column)} holds {one}, which cannot be compared with {other}"
+    return ConfigError.of(Code.COLUMN_TYPE, message, "Use custom_sql with a cast.")
+
+
+def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> Matcher:
+    members = members_of(dtype, rule, catalog)
 
     def match(values: pl.Series) -> pl.Expr:
-        own = _as(values, common)
+        own = exactly_as(values, members.dtype)
         if len(members) <= SHORT_LIST:
             inside = own.is_in(members.implode())
         else:
@@ -52,12 +60,12 @@ def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
         return pl.Series(texts, dtype=pl.String).cast(dtype, strict=False)
     values = [typed(pl.Series([text])) for text in texts]
     fitting = [each for each in values if each.dtype.is_numeric() == dtype.is_numeric() and each.dtype != pl.String]
-    return pl.concat([pl.Series([], dtype=dtype), *(_as(each, dtype) for each in fitting)])
+    return pl.concat([pl.Series([], dtype=dtype), *(exactly_as(each, dtype) for each in fitting)])
 
 
 def _target(rule: Orphan, beside: pl.DataType, catalog: sql.Catalog) -> pl.Series:
     table, column = rule.table.lower(), rule.target.lower()
-    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, written=True)).get(table)
+    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, reference=True)).get(table)
     if frame is None:
         hint = "Name a table of the project, or give it to fh.scan in tables."
         raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(rule.table)}", hint, ("to",))
@@ -67,7 +75,7 @@ def _target(rule: Orphan, beside: pl.DataType, catalog: sql.Catalog) -> pl.Serie
     return frame.to_series(-1) if is_text(beside) else frame[column]
 
 
-def _common(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
+def common_type(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     """A type in which no two different values become one."""
     if is_text(one) or is_text(other) or one == other == pl.Null:
         beside = other if is_text(one) else one
@@ -85,7 +93,7 @@ def _common(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     return one if all(isinstance(dtype, pl.Date | pl.Datetime) for dtype in (one, other)) and len(zoned) == 1 else None
 
 
-def _as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+def exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Null where the value would change, as 1.5 does into a whole number."""
     if dtype == pl.String:  # pandas writes 7 as 7.0 once its column has a null.
         text = values.cast(dtype)
@@ -96,5 +104,7 @@ def _as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values.cast(pl.String).str.replace(r"^[+-]?0[0-9]+$", "").cast(dtype, strict=False)
     if values.dtype.is_float() and dtype.is_float():  # A 32-bit 0.1 is 0.1.
         return values.cast(pl.String).cast(dtype)
-    cast = values.cast(dtype, strict=False)
+    cast = (values.cast(pl.String) if values.dtype.is_float() and dtype.is_decimal() else values).cast(
+        dtype, strict=False
+    )
     return cast.set((cast.cast(values.dtype, strict=False) != values).fill_null(False), None)

@@ -1,82 +1,34 @@
-"""Run a custom_sql test. Its table's name stands for the rows that are being scanned."""
+"""What the result of a custom_sql test must hold, on every engine."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-import numpy as np
-import polars as pl
+from collections.abc import Sequence
 
 from fieldhealth import sql
-from fieldhealth.engines.expressions import sql_frame, sql_keys
-from fieldhealth.engines.grouping import labels
-from fieldhealth.engines.selection import RowReader
-from fieldhealth.errors import Code, SourceError, about
-from fieldhealth.groups import Groups, identity
-from fieldhealth.metrics import Query
+from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.sources.table import fold
-from fieldhealth.thresholds import Values
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 WHAT = sql.NAMES["sql"]
+STRAY_GROUPS = Problem(Code.SQL, f"{WHAT} returns groups that the table has not", "Select its own columns.", ("sql",))
+STRAY_ROWS = Problem(
+    Code.SQL,
+    f"{WHAT} returns values that no row of the table has, so its rows cannot be told",
+    "Give each computed column a name of its own.",
+)
 
 
-def count_returned(reader: RowReader, query: Query, groups: Groups, types_only: bool = False) -> Values:
-    """For each group, the rows that it returns."""
-    with _returned(reader, query, types_only) as (connection, columns):
-        by = ", ".join(map(sql.identifier, _among(groups.columns, columns, "all the columns of group_by", all_of=True)))
-        connection.execute(
-            f"CREATE TEMP TABLE __counts AS SELECT count(*) AS __n, {by or 1} FROM __returned GROUP BY ALL"
-        )
-        counts, *keys = pl.DataFrame(connection.table("__counts")).get_columns()
-    found = {identity(groups.columns, key): number for number, *key in zip(counts, *map(labels, keys), strict=True)}  # type: ignore[arg-type]
-    if any(found[name] for name in found.keys() - groups.identities):
-        raise SourceError.of(
-            Code.SQL, f"{WHAT} returns groups that the table has not", "Select its own columns.", ("sql",)
-        )
-    return np.array([found.get(name, 0) for name in groups.identities], np.int64)
+def group_columns(grouping: Sequence[str], returned: Sequence[str]) -> list[str]:
+    found = _among(grouping, returned)
+    if any(name not in found for name in grouping):
+        raise SourceError.of(Code.SQL, f"{WHAT} must return all the columns of group_by", "Select *, or add them.")
+    return [found[name] for name in grouping]
 
 
-def returned_rows(reader: RowReader, query: Query, number: str) -> pl.Series:
-    """The column `number` of the rows that have the values which it returns in the table's own columns."""
-    with _returned(reader, query, False, number) as (connection, columns):
-        own = connection.table("__rows").columns[:-1]
-        names = ", ".join(map(sql.identifier, found := _among(own, columns, "a column of the table", all_of=False)))
-        alike = " AND ".join(f"__rows.{it} IS NOT DISTINCT FROM __keys.{it}" for it in map(sql.identifier, found))
-        connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {names} FROM __returned")
-        if connection.execute(f"SELECT 1 FROM __keys ANTI JOIN __rows ON {alike} LIMIT 1").fetchall():
-            message = f"{WHAT} returns values that no row of the table has, so its rows cannot be told"
-            raise SourceError.of(Code.SQL, message, "Give each computed column a name of its own.")
-        connection.execute(f"CREATE TEMP TABLE __found AS SELECT __row FROM __rows SEMI JOIN __keys ON {alike}")
-        return pl.DataFrame(connection.table("__found")).to_series()
-
-
-@contextmanager
-def _returned(
-    reader: RowReader, query: Query, types_only: bool, number: str = ""
-) -> Iterator[tuple["DuckDBPyConnection", list[str]]]:
-    """A connection with the view __returned, and its columns. __rows is the table, with `number` as __row."""
-    table = reader.table
-    with about("sql"):
-        mentions = sql.select(query.sql, WHAT)
-        keys = {*sql_keys(table, mentions).values(), number} - {""}
-        read = pl.concat(
-            reader.batch(it).rows for it in ([table.schema.to_frame()] if types_only else reader.chunks(keys))
-        )
-        rows = sql_frame(table, read, mentions)
-        frames = {table.name: rows} | ({"__rows": rows.with_columns(__row=read[number])} if number else {})
-        others = reader.catalog(mentions.without(table.name))
-        with sql.explained(WHAT), sql.connect(reader.zone.key) as connection, sql.limited(connection, reader.timeout):
-            sql.register(connection, others | frames)
-            connection.execute(f"CREATE TEMP VIEW __returned AS {query.sql}")  # It is a single SELECT.
-            yield connection, connection.table("__returned").columns
-
-
-def _among(names: Sequence[str], columns: list[str], what: str, all_of: bool) -> list[str]:
-    returned = {fold(column): column for column in columns}
-    found = [returned[fold(name)] for name in names if fold(name) in returned]
-    if len(found) < (len(names) if all_of else 1):
-        raise SourceError.of(Code.SQL, f"{WHAT} must return {what}", "Select *, or add them.")
+def own_columns(names: Sequence[str], returned: Sequence[str]) -> dict[str, str]:
+    """The table's columns that it returns, each with its name there."""
+    if not (found := _among(names, returned)):
+        raise SourceError.of(Code.SQL, f"{WHAT} must return a column of the table", "Select *, or add one.")
     return found
+
+
+def _among(names: Sequence[str], returned: Sequence[str]) -> dict[str, str]:
+    folded = {fold(column): column for column in returned}
+    return {name: folded[fold(name)] for name in names if fold(name) in folded}

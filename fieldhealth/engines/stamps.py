@@ -15,14 +15,14 @@ def inside(stamp: pl.Expr, dtype: pl.DataType, window: Window, zone: ZoneInfo) -
     """The column is compared as it is, with constants of its own type, so that row groups can be skipped."""
     if not isinstance(dtype, pl.Date | pl.Datetime):
         return stamp.is_not_null()
-    start, end = (pl.lit(_edge(edge, dtype, zone), pl.Int64).cast(dtype) for edge in (window.start, window.end))
+    start, end = (pl.lit(edge(it, dtype, zone), pl.Int64).cast(dtype) for it in (window.start, window.end))
     return (stamp >= start) & (stamp < end)
 
 
 def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) -> pl.Expr:
     """As whole numbers, and null where it is later."""
     ticks = stamp.to_physical().cast(pl.Int64)
-    return pl.when(ticks < _edge(moment + TICK, dtype, zone)).then(ticks)
+    return pl.when(ticks < edge(moment + TICK, dtype, zone)).then(ticks)
 
 
 def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
@@ -42,11 +42,11 @@ def is_blind(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:
 
 def cutter(dtype: pl.DataType, cuts: Sequence[datetime], zone: ZoneInfo) -> Callable[[pl.Series], pl.Series]:
     """Gives the number of cuts that each timestamp has reached."""
-    edges = pl.Series([_edge(cut, dtype, zone) for cut in cuts], dtype=pl.Int64)
+    edges = pl.Series([edge(cut, dtype, zone) for cut in cuts], dtype=pl.Int64)
     return lambda stamps: edges.search_sorted(stamps.to_physical().cast(pl.Int64), side="right")
 
 
-def _edge(moment: datetime, dtype: pl.DataType, zone: ZoneInfo) -> int:
+def edge(moment: datetime, dtype: pl.DataType, zone: ZoneInfo) -> int:
     """Rounded up to what the column can hold, which keeps the meaning of both ends of a half-open window."""
     if not isinstance(dtype, pl.Datetime):
         return ((wall(moment, zone) - TICK).date() - EPOCH.date()).days + 1

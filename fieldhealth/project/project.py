@@ -278,7 +278,7 @@ class Project:
 def _with_data(job: Job, data: Any, batch: bool) -> Job:
     given = as_data(data)
     if isinstance(data, str | os.PathLike) and isinstance(job.data, Source):
-        given = job.data.moved(given.path)
+        given = job.data.moved(given)
 
     def place(monitor: str, key: str) -> str:
         return "" if key == "source" else job.place(monitor, key)

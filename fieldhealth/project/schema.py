@@ -19,7 +19,7 @@ _RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTes
 class TableSettings(Options):
     """A table. Its other settings are the defaults of its monitors."""
 
-    source: SourceSetting = Field(description="A file, glob or folder.")
+    source: SourceSetting = Field(description="A file, glob, folder or database.")
     monitors: list[Any] | None = Field(default=None, description="The tests to run on it.")
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fieldhealth import sql
 from fieldhealth.errors import Code, Problem, ProblemError
 from fieldhealth.scanning import Job, Plan, Request
+from fieldhealth.sources import dialect_of
 
 
 def against_table(job: Job, request: Request) -> Iterator[Problem]:
@@ -21,9 +22,19 @@ def syntax(job: Job, request: Request) -> Iterator[Problem]:
     for monitor in job.monitors:
         for key, text in monitor.expressions.items():
             try:
-                sql.check(key, text, job.table)
+                _parse(key, text, job)
             except ProblemError as error:
                 yield replace(error.problems[0].redacted(request.redact), place=job.place(monitor.title, key))
+
+
+def _parse(key: str, text: str, job: Job) -> None:
+    """A source that is not known yet has no dialect to parse it in."""
+    if dialect := dialect_of(job.data, job.folder):
+        from fieldhealth.databases import guard
+
+        guard.check(text, sql.NAMES[key], dialect, select=key == "sql")
+    elif not isinstance(job.data, Problem):
+        sql.check(key, text, job.table)
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:

@@ -15,7 +15,7 @@ from fieldhealth.checks import Level, Monitor, Sql
 from fieldhealth.errors import Code, Problem, Redact, SourceError
 from fieldhealth.groups import identity
 from fieldhealth.incidents import Route
-from fieldhealth.sources import Source, Table, Wanted, read_files, read_frame, settled
+from fieldhealth.sources import Source, Table, Wanted, dialect_of, read_database, read_files, read_frame, settled
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment, Window, parse_moment
 
@@ -44,10 +44,13 @@ class Job:
     def read(self, wanted: Wanted, day: datetime) -> Table:
         if isinstance(self.data, Problem):
             raise SourceError(self.data)
-        if isinstance(self.data, Source):
-            table = read_files(self.table, self.data.on(day), self.folder, replace(wanted, day=day))
+        data = self.data.on(day) if isinstance(self.data, Source) else self.data
+        if dialect_of(data, self.folder):
+            return read_database(self.table, data, self.folder, wanted)
+        if isinstance(data, Source):
+            table = read_files(self.table, data, self.folder, replace(wanted, day=day))
         else:
-            table = read_frame(self.table, self.data, wanted)
+            table = read_frame(self.table, data, wanted)
         table.add_fields(wanted.hints)
         return table
 

@@ -12,13 +12,9 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.engines import ROW, Measured, RowReader, Selection, measure, sql_frame, stamps
-from fieldhealth.engines.aggregates import Aggregates
-from fieldhealth.engines.members import operands, outsiders
-from fieldhealth.engines.queries import count_returned
+from fieldhealth.engines import ROW, Measured, Others, Reader, Selection, reader_for, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
-from fieldhealth.groups import Groups
-from fieldhealth.metrics import Age, Columns, Failing, Metric, Orphan, Query, inputs
+from fieldhealth.metrics import Age, Columns, Metric, inputs
 from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
@@ -42,7 +38,7 @@ class Task:
     windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
     measured: Measured | None = None
     blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
-    reader: RowReader | None = None  # For those who want its rows.
+    reader: Reader | None = None  # For those who want its rows.
     revisit: bool = False  # The scheduler has judged this window before.
 
     def __post_init__(self) -> None:
@@ -79,7 +75,7 @@ class Plan:
             dated and (each.expressions or each.test == "reference") for each in job.monitors
         )
         self.notes: dict[str, None] = {}
-        self.passes: dict[RowReader, list[Task]] = {}
+        self.passes: dict[Reader, list[Task]] = {}
         self._done: dict[object, Any] = {}
         self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
         for task in self.tasks if request.at == "latest" else ():
@@ -126,7 +122,7 @@ class Plan:
 
     def _bind(self, task: Task) -> None:
         try:
-            table = self._table(task.slot.day)
+            table = self.table(task.slot.day)
         except SourceError as error:
             if not (self.job.dated and error.problems[0].code == Code.NO_SOURCE):
                 raise
@@ -158,21 +154,21 @@ class Plan:
             message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
         if self.types_only:
-            _try_out(reader, task)
+            reader.try_out(task.measures[0].metric, monitor.grouping)
         self.passes.setdefault(reader, []).append(task)
         task.reader = reader if self.shown else None
         if span:
             parts = task.windows or [span[1]]
             task.blind = [stamps.is_blind(reader.stamp_type, part, monitor.zone) for part in parts]
 
-    def _run(self, reader: RowReader, tasks: Sequence[Task]) -> None:
+    def _run(self, reader: Reader, tasks: Sequence[Task]) -> None:
         wanted: dict[tuple[str, ...], dict[Metric, None]] = {}
         for task in tasks:
             wanted.setdefault(task.monitor.grouping, {}).update(dict.fromkeys(task.metrics))
         try:
-            found = measure(reader, wanted, lambda rows: self.request.progress(self.job.table, rows))
+            found = reader.measure(wanted, lambda rows: self.request.progress(self.job.table, rows))
         except ProblemError as error:
-            if len(tasks) == 1 or error.problems[0].code == Code.SQL:
+            if len(tasks) == 1 or error.problems[0].code in (Code.SQL, Code.CONNECTION):
                 raise
             # A damaged column or too many groups is the fault of some monitors only: halve to find them.
             for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
@@ -219,17 +215,17 @@ class Plan:
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
         selection = Selection((monitor.timestamp, ever), None, monitor.zone)
-        return self._reader(self._table(limit), selection, limit).newest()
+        return self._reader(self.table(limit), selection, limit).newest()
 
-    def _reader(self, table: Table, selection: Selection, day: datetime) -> RowReader:
+    def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
         key = (id(table), selection, self.by_day and day)
-        return self._once(key, lambda: RowReader(table, selection, partial(self._catalog, day)))
+        return self._once(key, lambda: reader_for(table, selection, self._others(day)))
 
-    def _table(self, day: datetime) -> Table:
+    def table(self, day: datetime) -> Table:
         def read() -> Table:
             table = self.job.read(self._wanted(), day)
             self.notes.update(dict.fromkeys(table.notes))
-            if self.shown:
+            if self.shown and not table.remote:
                 table.frame = table.frame.with_row_index(ROW)
             return table
 
@@ -248,22 +244,15 @@ class Plan:
                     names, every = names.union(mentioned or ()), every or mentioned is None
         return Wanted(None if every else names, self.types_only, names)
 
+    def _others(self, day: datetime) -> Others:
+        jobs = {job.table.lower(): job for job in (*self.request.others, self.job)}
+        return Others({name: partial(job.read, day=day) for name, job in jobs.items()}, partial(self._catalog, day))
+
     def _catalog(self, day: datetime, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
         return self._once(
             (mentions, self.by_day and day),
             lambda: tables_named(mentions, [*self.request.others, self.job], day, self.types_only),
         )
-
-
-def _try_out(reader: RowReader, task: Task) -> None:
-    """Meet, without a row, the faults that a scan would."""
-    match metric := task.measures[0].metric:
-        case Failing(Query() as query):
-            count_returned(reader, query, Groups(task.monitor.grouping, []), types_only=True)
-        case Failing(Orphan() as rule):
-            outsiders(operands(reader, rule)[0].dtype, rule, reader.catalog)
-        case Age():
-            Aggregates(reader).compile(metric)
 
 
 def _blamed(problem: Problem) -> str:
@@ -279,5 +268,5 @@ def tables_named(
     for name in mentions.tables & by_name.keys():
         table = by_name[name].read(Wanted(mentions.columns, types_only), day)
         with table.reading():
-            frames[name] = sql_frame(table, table.schema.to_frame() if types_only else table.frame, mentions)
+            frames[name] = sql_frame(table, table.schema.to_frame() if types_only else None, mentions)
     return frames

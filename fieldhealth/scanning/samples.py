@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from fieldhealth.engines.grouping import labels
+from fieldhealth.engines import Rule, labels
 from fieldhealth.errors import ProblemError
 from fieldhealth.groups import Key
 from fieldhealth.metrics import Duplicate, inputs
@@ -15,7 +15,7 @@ from fieldhealth.results import Reading
 from fieldhealth.scanning.job import Job, Request
 from fieldhealth.scanning.plan import Task
 from fieldhealth.scanning.record import Outcome
-from fieldhealth.scanning.rows import AT_FAULT, Rule, Scope, plan_for
+from fieldhealth.scanning.rows import Scope, plan_for
 from fieldhealth.store import Store, transaction
 from fieldhealth.text import plain, to_json
 
@@ -95,10 +95,10 @@ def _fill(
         return True
     found |= {want.incident: [] for want in wants}
     written = {key: scope.reader.table.written(key) for key in keys.values()}
-    for batch in scope.marked(rules, (), [*written, *written.values()], quick):
-        failing = batch.filter(AT_FAULT)
+    focus, most = scope.focus(rules, [want.group for want in wants]), max(want.rows for want in wants)
+    for failing in scope.reader.failing(focus, [*written, *written.values()], most, quick):
         for want in wants if failing.height else ():
-            rows = scope.among(failing, [want.group]) if want.group else failing
+            rows = scope.reader.among(failing, focus.grouping, [want.group])
             found[want.incident] += _records(rows.head(want.rows - len(found[want.incident])), keys, written)
         if not (wants := [want for want in wants if len(found[want.incident]) < want.rows]):
             return True

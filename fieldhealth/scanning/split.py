@@ -7,16 +7,17 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.checks import Monitor
-from fieldhealth.engines import ROW
-from fieldhealth.errors import Code, ConfigError, ProblemError, ScanError
+from fieldhealth.engines import ROW, Focus
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, ScanError
 from fieldhealth.scanning.job import Job, Request, as_data
-from fieldhealth.scanning.rows import AT_FAULT, Scope, plan_for, rules_of
+from fieldhealth.scanning.rows import Scope, plan_for, rules_of
 from fieldhealth.scanning.run import as_monitors, as_others
-from fieldhealth.sources import Source, Wanted
+from fieldhealth.sources import Source, Table, Wanted, dialect_of
 from fieldhealth.sources.frames import is_a
 from fieldhealth.sources.table import reading
 
 BROKE = "failed_monitors"
+_TAKEN = Problem(Code.DUPLICATE, f"the data has a column {BROKE} already", "Drop or rename it.")
 
 
 def split(
@@ -34,12 +35,17 @@ def split(
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
             return tuple(part.lazy() for part in split(job.data.collect(), active, table=table, tables=tables))
-    plan, broke = plan_for(job, request, active, ()), []
+    plan, broke = plan_for(job, request, active, ()), list[pl.DataFrame]()
     try:
-        for task in plan.tasks:
-            scope = Scope.of(plan, task.monitor, task.slot)
-            for rows in scope.marked(rules, task.monitor.listed, []) if (rules := rules_of(task.monitor)) else ():
-                broke.append(rows.filter(AT_FAULT).select(ROW, pl.lit(task.title).alias(BROKE)))
+        scopes = {task.title: Scope.of(plan, task.monitor, task.slot) for task in plan.tasks}
+        focused = {
+            title: (it.reader, it.focus(rules_of(it.monitor), it.monitor.listed)) for title, it in scopes.items()
+        }
+        focused = {title: pair for title, pair in focused.items() if pair[1].rules}
+        if dialect_of(job.data, job.folder):
+            return _in_place(plan.table(request.now), focused)
+        for title, (reader, focus) in focused.items():
+            broke += (rows.select(ROW, pl.lit(title).alias(BROKE)) for rows in reader.failing(focus, []))
         frame = _whole(job, request) if isinstance(job.data, Source) else job.data
     except ProblemError as error:
         raise ScanError(str(error)) from error
@@ -48,6 +54,14 @@ def split(
     bad = np.zeros(len(frame), bool)
     bad[found[ROW].to_numpy()] = True
     return _part(frame, bad, found[BROKE])
+
+
+def _in_place(table: Table, focused: Mapping[str, tuple[Any, Focus]]) -> tuple[Any, Any]:
+    from fieldhealth.engines.statements import engine
+
+    if BROKE in table:
+        raise ConfigError(_TAKEN)
+    return engine.split(table, focused, BROKE)
 
 
 def _whole(job: Job, request: Request) -> pl.DataFrame:
@@ -61,7 +75,7 @@ def _whole(job: Job, request: Request) -> pl.DataFrame:
 def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
     arrow = is_a(frame, "pyarrow", "Table", "RecordBatch")
     if BROKE in (frame.column_names if arrow else list(frame.columns)):
-        raise ConfigError.of(Code.DUPLICATE, f"the data has a column {BROKE} already", "Drop or rename it.")
+        raise ConfigError(_TAKEN)
     if arrow:
         import pyarrow as pa
 

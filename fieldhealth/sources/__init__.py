@@ -1,5 +1,6 @@
 """Turn a path or a frame into a `Table`, touching only the columns in use."""
 
+from fieldhealth.sources.database import dialect_of, read_database
 from fieldhealth.sources.files import read_files
 from fieldhealth.sources.frames import read_frame, settled
 from fieldhealth.sources.source import Source, SourceSetting, expand

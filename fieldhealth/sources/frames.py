@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from fieldhealth.errors import Code, SourceError
-from fieldhealth.sources.objects import from_objects
+from fieldhealth.objects import READ_ERRORS, from_objects
 from fieldhealth.sources.pandas import read_pandas
-from fieldhealth.sources.table import READ_ERRORS, Table, Wanted, convert_each, reading
+from fieldhealth.sources.table import Table, Wanted, convert_each, reading
 
 
 def is_a(data: Any, library: str, *kinds: str) -> bool:
@@ -23,7 +23,8 @@ def settled(data: Any) -> Any:
     with reading("the data"):
         if is_a(data, "pyarrow", "RecordBatchReader"):
             return data.read_all()
-        known = type(data).__module__.startswith(("polars", "pyarrow")) or is_a(data, "pandas", "DataFrame", "Series")
+        known = type(data).__module__.lstrip("_").startswith(("polars", "pyarrow", "duckdb", "pyspark"))
+        known = known or is_a(data, "pandas", "DataFrame", "Series") or is_a(data, "pyspark.sql", "DataFrame")
         return pl.DataFrame(data) if hasattr(data, "__arrow_c_stream__") and not known else data
 
 
@@ -35,7 +36,7 @@ def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
             return read_pandas(name, data, wanted)
         if is_a(data, "pyarrow", "Table", "RecordBatch"):
             return convert_each(name, data.column_names, wanted, lambda index: _from_arrow(data.column(index)))
-    hint = "Give a Polars, pandas or Arrow table, or a path."
+    hint = "Give a Polars, pandas, Arrow, DuckDB or Spark table, or a path."
     raise SourceError.of(Code.FORMAT, f"cannot scan an object of type {type(data).__name__}", hint)
 
 

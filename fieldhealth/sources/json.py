@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.objects import from_objects
 from fieldhealth.sources.decoding import opened, recoded
-from fieldhealth.sources.objects import from_objects
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table, Wanted, fold, reading
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed

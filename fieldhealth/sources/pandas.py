@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth.sources.objects import from_objects
-from fieldhealth.sources.table import READ_ERRORS, Table, Wanted, convert_each
+from fieldhealth.objects import READ_ERRORS, from_objects
+from fieldhealth.sources.table import Table, Wanted, convert_each
 
 
 def read_pandas(name: str, frame: Any, wanted: Wanted) -> Table:

@@ -12,9 +12,10 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.errors import Code, Problem, SourceError, cause
+from fieldhealth.objects import READ_ERRORS
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.hive import scan_partitioned
-from fieldhealth.sources.table import READ_ERRORS, Slices, Table, Wanted, reading
+from fieldhealth.sources.table import Slices, Table, Wanted, reading
 from fieldhealth.text import quoted
 
 SMALL_BYTES = 1 << 20  # So little is read in one piece: starting a stream would take longer.

@@ -1,4 +1,4 @@
-"""Where a table's files are."""
+"""Where a table is: its files, or its database."""
 
 import codecs
 import glob
@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.models import Model, Texts, text_or
@@ -42,10 +42,10 @@ def _encoding(name: str) -> str:
 
 class Source(Model):
     path: str = Field(
-        kw_only=False,
-        min_length=1,
-        description="A file, glob or folder, which may hold {date}; or - for standard input.",
+        default="", kw_only=False, description="A file, glob or folder, which may hold {date}; or - for standard input."
     )
+    url: str | None = Field(default=None, description="A database: postgresql://, sc://, duckdb:// or sqlite://.")
+    table: str | None = Field(default=None, description="In a database; by default the name that it has here.")
     format: Annotated[Format, BeforeValidator(lambda name: _ALIASES.get(name, name))] | None = Field(
         default=None, description="By default it follows from the file's ending, or else its first bytes."
     )
@@ -58,6 +58,18 @@ class Source(Model):
     skip_rows: int | None = Field(default=None, ge=0, le=1_000, description="The lines before the header.")
     null_values: Texts | None = Field(default=None, description="The file's words for missing.")
     sheet: str | None = Field(default=None, description="The name of a workbook's sheet.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_url_is_no_path(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        path, url = settings.get("path"), settings.get("url")
+        if bool(path) == bool(url):
+            hint = "Write path: orders.csv, or url: and table: for a database."
+            raise ConfigError.of(Code.MISSING_KEY, "a source needs either a path or a url", hint)
+        return settings | {"path": "", "url": path} if "://" in str(path) else settings
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        return ((key, "..." if key == "url" else value) for key, value in super().__repr_args__())
 
     @property
     def dated(self) -> bool:
@@ -76,8 +88,6 @@ class Source(Model):
 
     def files(self, folder: Path) -> tuple[list[Path], list[Path]]:
         """The data files, and the other files that lie among them in a folder."""
-        if "://" in self.path:
-            raise SourceError.of(Code.FORMAT, "the source is a URL", "Give the path of local files.")
         named = Path(os.path.expanduser(self.path)).parts
         found = (Path(name) for name in expand(self.path, folder))
         tops = [folder / top for top in found if not any(_hidden(part) and part not in named for part in top.parts)]
@@ -103,13 +113,14 @@ class Source(Model):
         """Whether a file at this path would be read as part of it."""
         wild, path = _DATE.sub("*", os.path.expanduser(self.path)), path.resolve()
         pattern = os.path.realpath(Path(glob.escape(str(folder)), wild)).replace("**/", "*")
-        return any(
+        return not self.url and any(
             fnmatchcase(str(each), pattern) or each == (folder / wild).resolve() for each in (path, *path.parents)
         )
 
-    def moved(self, path: str) -> "Source":
-        """The same settings for another path. Its ending, if it has a known one, wins over `format`."""
-        return self.model_copy(update={"path": path, "format": None if _by_ending(Path(path)) else self.format})
+    def moved(self, to: "Source") -> "Source":
+        """The same settings for another place. Its ending, if it has a known one, wins over `format`."""
+        format = None if _by_ending(Path(to.path)) else self.format
+        return self.model_copy(update={"path": to.path, "url": to.url, "format": format})
 
     def format_of(self, file: Path) -> Format | None:
         return self.format or _by_ending(file)

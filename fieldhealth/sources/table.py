@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, cause, suggest
 from fieldhealth.metrics import Need
+from fieldhealth.objects import READ_ERRORS
 from fieldhealth.text import quoted
 
-Slices = list[tuple[int, int | None]]
+if TYPE_CHECKING:
+    from fieldhealth.databases import Remote
 
-# Reading runs other people's code, down to a function in a lazy frame, so it can raise anything.
-READ_ERRORS = (Exception, pl.exceptions.PanicException)
+Slices = list[tuple[int, int | None]]
 
 
 def fold(name: str) -> str:
@@ -73,6 +75,7 @@ class Table:
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
     # The same table, as it is best read from end to end in batches of about so many rows.
     whole: Callable[["Table", int], "Table"] = lambda table, rows: table
+    remote: "Remote | None" = None  # Its rows stay in a database, and `frame` is empty.
     _found: dict[tuple[str, Need], Column] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -138,8 +141,9 @@ class Table:
             ("is stored as text", pl.lit(True)),
         ]
         with self.reading():
+            rows = self.remote.read([key], most=1_000) if self.remote else self.frame
             for reason, odd in reasons:
-                values = self.frame.lazy().filter(odd & text.is_not_null()).select(key).head(1).collect()
+                values = rows.lazy().filter(odd & text.is_not_null()).select(key).head(1).collect()
                 if values.height:
                     return f"The value {quoted(values.item())} {reason}."
         return ""
@@ -163,6 +167,8 @@ class Table:
 
         def kind(at: int) -> str | None:
             dtype = self.schema.get(f"c{at}", pl.Null())
+            if self.remote:
+                return self.remote.fields[f"c{at}"].native or None
             if dtype == pl.Null or at in self.doubts:
                 return None
             if self.textual and (dtype.is_numeric() or dtype.is_temporal()):

@@ -26,7 +26,7 @@ def test_it_finds_a_planted_cause_and_invents_none(kind, columns, trials, least)
 
 def test_the_numbers_are_exact_however_small_the_sample(table, cli, monkeypatch, tiny_batches):
     monkeypatch.setitem(fh.causes.explain.__globals__, "SAMPLE_ROWS", 150)
-    monkeypatch.setattr("fieldhealth.engines.selection.BATCH_ROWS", 700)
+    monkeypatch.setattr("fieldhealth.engines.frames.selection.BATCH_ROWS", 700)
     row = np.arange(5000)
     version, region = np.where(row % 5 == 0, "3.2", "3.1"), np.where(row % 3 == 0, "eu", "us")
     x = np.where((row % 15 == 0) | (row % 400 == 1), np.nan, 1)

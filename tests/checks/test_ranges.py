@@ -63,6 +63,7 @@ def test_float_noise_stays_small_over_many_rows(by):
     assert fh.scan(data, fh.Average("x", min=0.2, max=0.2, group_by=by)).ok
 
 
+@pytest.mark.not_on("sqlite")
 def test_a_short_float_is_compared_at_its_own_precision(scan):
     data = {"x": pl.Series([0.1, 0.1], dtype=pl.Float32)}
     report = scan(data, fh.Max("x", max=0.1), fh.Average("x", min=0.1, max=0.1), fh.Min("x", max=0.09999999))
@@ -74,8 +75,13 @@ def test_a_short_float_is_compared_at_its_own_precision(scan):
     ("value", "dtype", "below"),
     [
         (2**53 + 1, pl.Int64, 2**53),
-        (2**64 - 1, pl.UInt64, 2**64 - 2),
-        (Decimal("12345678901234567890.11"), pl.Decimal(38, 2), Decimal("12345678901234567890.10")),
+        pytest.param(2**64 - 1, pl.UInt64, 2**64 - 2, marks=pytest.mark.not_on("sqlite")),
+        pytest.param(
+            Decimal("12345678901234567890.11"),
+            pl.Decimal(38, 2),
+            Decimal("12345678901234567890.10"),
+            marks=pytest.mark.not_on("sqlite"),
+        ),
         (3, pl.Int8, 2.5),
         (0, pl.UInt8, -1),
     ],
@@ -86,6 +92,7 @@ def test_every_digit_counts(scan, value, dtype, below):
     assert (over.status, on.status, over.value) == ("failed", "passed", value)
 
 
+@pytest.mark.not_on("sqlite")
 def test_decimals_are_numbers(scan):
     report = scan({"x": [Decimal("0.10"), Decimal("0.70")]}, fh.Average("x", min=0.4, max=0.4), fh.Min("x", min=0.1))
     assert report.ok

@@ -17,6 +17,7 @@ import fieldhealth as fh
 from fieldhealth.checks import TESTS
 from fieldhealth.engines import members
 
+NOT_SQLITE = pytest.mark.not_on("sqlite")
 CHECKS = Path(__file__).parent.parent.parent / "checks"
 
 
@@ -27,8 +28,9 @@ CHECKS = Path(__file__).parent.parent.parent / "checks"
         (pl.Series(["a", "b"], dtype=pl.Categorical), "a", 1),
         ([7, 8, 1, 2**62], [7.0, "8", 1.5, "x", 2**62 + 1], 2),
         (pl.Series([44, 3], dtype=pl.Int8), [300, 3], 1),
-        (pl.Series([0.1, 2, float("nan")], dtype=pl.Float32), [0.1], 1),
+        pytest.param(pl.Series([0.1, 2, float("nan")], dtype=pl.Float32), [0.1], 1, marks=NOT_SQLITE),
         ([Decimal("1.10"), Decimal("1.01")], [1.1, 1.005], 1),
+        (pl.Series([Decimal("1.1"), Decimal("1e-7"), Decimal(2)], dtype=pl.Decimal(38, 18)), [1.1, 1e-7], 1),
         ([True, False], [True], 1),
         ([date(2026, 3, 1), date(2026, 3, 2)], ["2026-03-01", 5], 1),
         ([None, None], ["a"], 0),
@@ -51,9 +53,9 @@ def test_values_are_compared_in_the_columns_own_type(scan, column, allowed, fail
         ([Decimal("1.50"), Decimal("2.00")], [2], 1),
         (["a"], pl.Series([], dtype=pl.String), 1),
         ([1.0, 2.5, 7.0, None], ["1", "2.50", "007", "V1"], 1),
-        (["1", "2.50", "007", "V1"], [1.0, 2.5, 7.0], 2),
-        (pl.Series([0.1, 0.2], dtype=pl.Float32), [0.1], 1),
-        ([date(2026, 3, 1)], [None], 1),
+        pytest.param(["1", "2.50", "007", "V1"], [1.0, 2.5, 7.0], 2, marks=pytest.mark.not_on("databases")),
+        pytest.param(pl.Series([0.1, 0.2], dtype=pl.Float32), [0.1], 1, marks=NOT_SQLITE),
+        pytest.param([date(2026, 3, 1)], [None], 1, marks=pytest.mark.not_on("postgres", "spark")),
     ],
 )
 def test_a_reference_holds_across_types(scan, own, other, orphans):
@@ -70,6 +72,7 @@ def test_beside_text_a_reference_goes_by_the_files_spelling(write, own, other):
 
 
 @pytest.mark.parametrize("column", [[timedelta(1)], [b"a"], [[1]]])
+@pytest.mark.not_on("sqlite", "spark")
 def test_a_type_with_no_one_spelling_is_refused(scan, column):
     assert "cannot be compared" in scan({"x": column}, fh.Values("x", column)).results[0].message
 

@@ -9,7 +9,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import fieldhealth as fh
-from fieldhealth.engines import compute, distinct, grouping
+from fieldhealth.engines.frames import compute, distinct
 
 DATA = pl.DataFrame({"a": [1, 2, None, 2], "b": ["x", "y", "y", "z"], "unused": [0, 0, 0, 0]})
 
@@ -69,7 +69,7 @@ def test_a_damaged_column_sinks_only_its_own_monitors():
 
 
 def test_too_many_groups_sink_only_that_grouping(monkeypatch):
-    monkeypatch.setattr(grouping, "MAX_GROUPS", 2)
+    monkeypatch.setattr("fieldhealth.engines.measured.MAX_GROUPS", 2)
     grouped, whole = fh.scan(DATA, [fh.Null("a", group_by="b"), fh.Null("b")])
     assert (grouped.status, whole.status) == ("error", "passed")
     assert "more than 2 groups" in grouped.message

@@ -6,6 +6,7 @@ import pytest
 
 import fieldhealth as fh
 
+DUCKDB_ONLY = pytest.mark.not_on("sqlite", "postgres", "spark")
 DATA = {"n": [1, 2, 3, 4, None], "s": ["a", "b", "it's", None, "e"], "f": [1.0, float("nan"), 200.0, None, 5.0]}
 
 
@@ -14,14 +15,14 @@ DATA = {"n": [1, 2, 3, 4, None], "s": ["a", "b", "it's", None, "e"], "f": [1.0, 
     [
         ("n > 2", 2),
         ("N > 2 -- a comment", 2),
-        ("s = 'it''s' OR data.n = 1", 2),
-        ("regexp_matches(s, '^[ab]$')", 2),
+        pytest.param("s = 'it''s' OR data.n = 1", 2, marks=pytest.mark.not_on("spark")),
+        pytest.param("regexp_matches(s, '^[ab]$')", 2, marks=DUCKDB_ONLY),
         ("f > 100", 1),
         ("f IS NULL", 2),
         ("n > (SELECT avg(n) FROM data)", 2),
-        ("COLUMNS(*) IS NOT NULL", 2),
-        ("s.upper() = 'A'", 1),
-        ("(to_json(data) ->> 's') = 'a'", 1),
+        pytest.param("COLUMNS(*) IS NOT NULL", 2, marks=DUCKDB_ONLY),
+        pytest.param("s.upper() = 'A'", 1, marks=DUCKDB_ONLY),
+        pytest.param("(to_json(data) ->> 's') = 'a'", 1, marks=DUCKDB_ONLY),
         ("true", 5),
     ],
 )
@@ -83,6 +84,7 @@ def test_a_subquery_can_name_another_table_of_the_project(write):
 
 
 @pytest.mark.parametrize("sql", ["strptime(day, '%d.%m.%Y')", "strptime(day, '%d.%m.%Y')::DATE", "local::TIMESTAMPTZ"])
+@DUCKDB_ONLY
 def test_a_timestamp_can_be_computed(scan, sql):
     local = [datetime(2026, 3, 1, 23, 30), datetime(2026, 3, 2, 0, 30), None]
     data = {"day": ["01.03.2026", "02.03.2026", None], "local": local, "x": [1, 2, 4]}

@@ -25,7 +25,7 @@ class Expression:
         batch = batch.with_row_index("__row") if self.mentions.subquery else batch
         others = self.catalog(self.mentions)
         source = f"__batch AS {sql.identifier(self.table.name)}"
-        with sql.explained(self.what), self._connection.cursor() as cursor, sql.limited(cursor, self.timeout):
+        with sql.explained(self.what), self._connection.cursor() as cursor, sql.limited(cursor.interrupt, self.timeout):
             sql.register(cursor, others | {"__batch": batch})
             if rows.is_empty():
                 # An aggregate or a window function would see one batch only; in a WHERE it is an error.
@@ -38,9 +38,11 @@ class Expression:
         return values.to_series() if values.width == 1 else values.select(pl.all_horizontal(pl.all())).to_series()
 
 
-def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame, mentions: sql.Mentions) -> pl.DataFrame:
-    """The columns that SQL names, under those names."""
+def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame | None, mentions: sql.Mentions) -> pl.DataFrame:
+    """The columns that SQL names, under those names: of these rows, or of all."""
     keys = sql_keys(table, mentions)
+    if rows is None:
+        rows = table.remote.read(set(keys.values()), mentions.reference) if table.remote else table.frame
     found = nan_to_null(rows.lazy().select(set(keys.values())).collect())
     return pl.DataFrame({name: found[key] for name, key in keys.items()})
 
@@ -54,6 +56,6 @@ def sql_keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
         if keys.setdefault(name.lower(), key) != key:
             message = f"the SQL names columns of {table.name} that differ only in case"
             raise ConfigError.of(Code.NO_COLUMN, message, "SQL cannot tell them apart; rename one.")
-    if mentions.written:
+    if mentions.reference:
         keys |= {f"{name} as written": table.written(key) for name, key in keys.items()}
     return keys or {"__any": table.schema.names()[0]}  # A frame needs a column to have rows.

@@ -7,15 +7,14 @@ import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
-from fieldhealth.engines.aggregates import length, to_arrays
-from fieldhealth.engines.distinct import Key, hash_rows
+from fieldhealth.engines.frames.aggregates import length, to_arrays
+from fieldhealth.engines.frames.distinct import Key, hash_rows
+from fieldhealth.engines.frames.queries import returned_rows
+from fieldhealth.engines.frames.selection import RowReader
 from fieldhealth.engines.members import operands, outsiders
-from fieldhealth.engines.queries import returned_rows
-from fieldhealth.engines.selection import RowReader
+from fieldhealth.engines.reader import ROW
 from fieldhealth.matching import Matcher, matcher
 from fieldhealth.thresholds import Band
-
-ROW = "row"  # The column with each row's position in the table.
 
 Marker = Callable[[pl.DataFrame], pl.Series]
 
@@ -37,7 +36,7 @@ def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[st
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
             return lambda rows: _outside(rows.select(length(columns[0]) if rule.length else key), band)
         case m.Duplicate():
-            groups = tuple(reader.table.column(name, "group").key for name in grouping)
+            groups = tuple(reader.group_keys(grouping))
             whole = Key(groups, tuple(column.key for column in columns))
             surplus = None if quick else _surplus(_suspects(reader, whole), whole)
             return lambda rows: rows[ROW].is_in(_surplus(rows, whole) if surplus is None else surplus)

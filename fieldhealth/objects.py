@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.sources.table import READ_ERRORS
 from fieldhealth.text import plain
+
+# Reading runs other people's code, down to a function in a lazy frame, so it can raise anything.
+READ_ERRORS = (Exception, pl.exceptions.PanicException)
 
 
 def from_objects(values: list[Any]) -> pl.Series:

@@ -2,42 +2,24 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from zoneinfo import ZoneInfo
+from datetime import date
 
 import numpy as np
 import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Sql
-from fieldhealth.checks.options import Timestamp
 from fieldhealth.engines import stamps
-from fieldhealth.engines.expressions import Expression
-from fieldhealth.errors import Code, ConfigError, about
+from fieldhealth.engines.frames.expressions import Expression
+from fieldhealth.engines.measured import PART
+from fieldhealth.engines.reader import Others, Reader, Selection
+from fieldhealth.errors import about
 from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.thresholds import Values
-from fieldhealth.windows import Window, pin
 
 BATCH_ROWS = 250_000
-PART = "part"
 
 Chunk = pl.DataFrame | pl.LazyFrame
-
-
-@dataclass(frozen=True)
-class Selection:
-    """All records, or with `span` those whose timestamp is in a window; then those that pass `where`.
-
-    With `cuts`, the window is measured in parts, and each row has the number of its own in the column `PART`.
-    """
-
-    span: tuple[Timestamp, Window] | None
-    where: str | None
-    zone: ZoneInfo
-    cuts: tuple[datetime, ...] = ()
-    timeout: int = 600  # Seconds, for each SQL statement.
-    now: datetime | None = None  # What ages are counted to.
-    query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
 
 
 @dataclass(frozen=True)
@@ -47,19 +29,15 @@ class Batch:
     undated: int
 
 
-class RowReader:
-    """Building one checks the selection against the table, and reads no row."""
-
-    def __init__(self, table: Table, selection: Selection, catalog: sql.Catalog) -> None:
-        timestamp = selection.span[0] if selection.span else None
+class RowReader(Reader):
+    def __init__(self, table: Table, selection: Selection, others: Others) -> None:
+        timestamp, catalog = selection.span[0] if selection.span else None, others.frames
         # A window on a column leaves it to Polars to skip row groups.
         with table.reading():
-            self.table = table = table if isinstance(timestamp, str) else table.whole(table, BATCH_ROWS)
-        self.zone, self.now, self.timeout, self.catalog = selection.zone, selection.now, selection.timeout, catalog
-        self.window = selection.span[1] if selection.span else None
+            table = table if isinstance(timestamp, str) else table.whole(table, BATCH_ROWS)
+        super().__init__(table, selection, others)
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
-        self.stamp_type: pl.DataType = pl.Null()
         if isinstance(timestamp, str):
             with about("timestamp"):
                 column = table.column(timestamp, "time")
@@ -70,10 +48,7 @@ class RowReader:
                     table, timestamp.sql, sql.NAMES["timestamp"], self.zone.key, catalog, self.timeout
                 )
             self.stamp_type = self._stamp.dtype
-            if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
-                message = f"{self._stamp.what} gives {self.stamp_type}, not a date or timestamp"
-                raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in created::timestamp.", ("timestamp",))
-        self.parts = len(selection.cuts) + 1
+            self._check_stamp()
         self.cut = stamps.cutter(self.stamp_type, selection.cuts, self.zone) if selection.cuts else None
         if selection.where is not None:
             with about("where"):
@@ -115,14 +90,10 @@ class RowReader:
         sizes = np.bincount(rows[PART], minlength=self.parts) if self.cut else np.array([rows.height])
         return Batch(rows.filter(self._where.of(rows)) if self._where else rows, sizes, undated)
 
-    def newest(self) -> datetime | None:
-        """The latest timestamp in the window."""
+    def _newest(self) -> date | None:
         with self.table.reading():
             found = [self._stamps(self.batch(chunk).rows).max() for chunk in self.chunks(())]
-        newest = max((stamp for stamp in found if isinstance(stamp, date)), default=None)
-        if newest is None:
-            return None
-        return pin(newest if isinstance(newest, datetime) else datetime.combine(newest, time()), self.zone)
+        return max((stamp for stamp in found if isinstance(stamp, date)), default=None)
 
     def _inside(self, stamp: pl.Expr) -> pl.Expr:
         assert self.window

@@ -1,58 +1,24 @@
 """One pass over a table: every metric of every grouping, from one read of the rows."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 import numpy as np
 import polars as pl
 
-from fieldhealth.engines.blame import value_matcher
-from fieldhealth.engines.grouping import Grouping, Partial
-from fieldhealth.engines.queries import count_returned
-from fieldhealth.engines.selection import Chunk, RowReader
-from fieldhealth.groups import WHOLE, Groups
+from fieldhealth.engines.frames.blame import value_matcher
+from fieldhealth.engines.frames.grouping import Grouping, Partial
+from fieldhealth.engines.frames.queries import count_returned
+from fieldhealth.engines.frames.selection import Chunk, RowReader
+from fieldhealth.engines.measured import Measured
+from fieldhealth.engines.reader import Groupings
 from fieldhealth.matching import by_distinct
-from fieldhealth.metrics import Failing, Metric, Mismatch, Query, Rows
+from fieldhealth.metrics import Failing, Mismatch, Query
 from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
 
-@dataclass(frozen=True)
-class Measured:
-    """Each metric has one value for each group. `in_window` counts each part's rows before the where filter.
-
-    A window that was cut has one value for each group in each part, by part. `cells` then has the number of
-    the part and the position of the group for each.
-    """
-
-    groups: Groups
-    cells: tuple[Values, Values] | None
-    values: dict[Metric, Values]
-    in_window: Values
-    undated: int
-
-    def part(self, number: int) -> "Measured":
-        if not self.cells:
-            return self
-        cut = slice(*np.searchsorted(self.cells[0], [number, number + 1]))
-        groups, values = WHOLE, {metric: each[cut] for metric, each in self.values.items()}
-        if self.groups.columns:
-            groups = Groups(self.groups.columns, [self.groups.keys[at] for at in self.cells[1][cut].tolist()])
-        elif cut.start == cut.stop:
-            values = {metric: np.zeros(1, each.dtype) for metric, each in values.items()}
-        return Measured(groups, None, values, self.in_window[number : number + 1], self.undated)
-
-    @cached_property
-    def rows(self) -> int:
-        return int(self.values[Rows()].sum())
-
-
-def measure(
-    reader: RowReader, wanted: Mapping[tuple[str, ...], Collection[Metric]], advance: Callable[[int], None]
-) -> dict[tuple[str, ...], Measured]:
-    """Compute the metrics that are wanted for each grouping. `advance` hears the rows of each batch."""
+def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
     groupings = [Grouping(reader, columns, metrics) for columns, metrics in wanted.items()]
     masks = {name: mask for grouping in groupings for name, mask in grouping.aggregates.masks.items()}
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from fieldhealth.engines.pile import Pile
+from fieldhealth.engines.frames.pile import Pile
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.threads import side_by_side
 

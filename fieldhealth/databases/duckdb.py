@@ -1,0 +1,158 @@
+"""DuckDB: a file, or a caller's own connection or relation."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+import duckdb
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.databases.base import (
+    FIRST_TICK,
+    LAST_TICK,
+    NAIVE,
+    NESTED,
+    ZONED,
+    Database,
+    Field,
+    Remote,
+    Row,
+    Session,
+    by_type,
+)
+from fieldhealth.databases.syntax import Expr, layer, table, verbatim
+
+RELATION = "fh_relation"
+_NANOS = 2**63 - 10**9
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"], pl.Int64()),
+    **dict.fromkeys(["timestamp", "timestamp_s", "timestamp_ms"], NAIVE),
+    "ubigint": pl.UInt64(),
+    "hugeint": pl.Int128(),
+    "uhugeint": pl.UInt128(),
+    "float": pl.Float32(),
+    "double": pl.Float64(),
+    "boolean": pl.Boolean(),
+    "blob": pl.Binary(),
+    "date": pl.Date(),
+    "timestamp_ns": pl.Datetime("ns"),
+    "timestamp with time zone": ZONED,
+    **dict.fromkeys(["list", "array", "struct", "map"], NESTED),
+    "time": pl.Time(),
+    "interval": pl.Duration(),
+    "null": pl.Null(),
+    '"null"': pl.Null(),
+}
+
+
+def _finite(ticks: str, first: int, last: int) -> str:
+    return (
+        f"CASE WHEN ISFINITE(_0) THEN {ticks} WHEN _0 = 'infinity' THEN {last} WHEN _0 = '-infinity' THEN {first} END"
+    )
+
+
+class DuckDb(Database):
+    """A file is open for one statement at a time, since it keeps its writers out."""
+
+    dialect = "duckdb"
+    text = 'CAST(_0 AS TEXT) COLLATE "binary"'
+    ticks = by_type(
+        _finite("_0 - DATE '1970-01-01'", -719_162, 2_932_896),
+        _finite("EPOCH_US(_0)", FIRST_TICK, LAST_TICK),
+        _finite("EPOCH_US(_0)", FIRST_TICK, LAST_TICK),
+        _finite("EPOCH_NS(_0)", -_NANOS, _NANOS),
+    )
+    moment = by_type(
+        "CAST(_0 AS DATE)",
+        "CAST(_0 AS TIMESTAMP)",
+        "CAST(_0 AS TIMESTAMPTZ)",
+        f"MAKE_TIMESTAMP_NS(CAST(GREATEST(LEAST(_1, {_NANOS}), -{_NANOS}) AS BIGINT))",
+    )
+    matches = "REGEXP_MATCHES(_0, _1)"
+    replaced = "REGEXP_REPLACE(_0, _1, _2, 'g')"
+    bytes_in = "STRLEN(_0)"
+    quotient = "_0 // _1"
+    compact = "[name FOR name IN _0 IF name IS NOT NULL]"
+
+    def __init__(self, data: Path | duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation) -> None:
+        self.data = data
+        self.address = data.resolve() if isinstance(data, Path) else id(data)
+        self.relation = data if isinstance(data, duckdb.DuckDBPyRelation) else None
+
+    def tables(self) -> list[tuple[str, ...]]:
+        query = """SELECT table_catalog, table_schema, table_name FROM information_schema.tables
+                   ORDER BY table_catalog != 'temp', table_catalog != current_database(),
+                            table_schema != current_schema(), 1, 2, 3"""
+        return self.rows(query, Session())
+
+    def find(self, name: str) -> Expr:
+        return super().find(name) if self.relation is None else table(RELATION)
+
+    def beside(self, other: Remote) -> Expr | None:
+        theirs = other.database
+        if not isinstance(theirs, DuckDb) or theirs.address == self.address:
+            return super().beside(other)
+        if isinstance(self.data, Path) or isinstance(theirs.data, Path):
+            return None
+        with suppress(duckdb.Error), self._querying("SELECT 1", Session()) as one:
+            with theirs._querying("SELECT 1", Session()) as another:
+                one.set_alias("a").cross(another.set_alias("b"))  # Only those of one connection can be joined.
+            return other.source if theirs.relation is None else verbatim(theirs.relation.sql_query())
+        return None
+
+    def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
+        if isinstance(self.data, Path):
+            return super().parted(query, session, names)
+        with self.explained(session), self._querying(self.sql(query), session) as marked:
+            held = marked.materialize()  # A relation may not give its rows in the same order twice.
+            return held.filter(f"len({names}) = 0").select(f"* EXCLUDE ({names})"), held.filter(f"len({names}) > 0")
+
+    def said(self, error: Exception) -> str:
+        return sql.said(error)
+
+    def _rows(self, statement: str, session: Session) -> list[Row]:
+        with self._querying(statement, session) as found:
+            return found.fetchall()
+
+    def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]:
+        with self._querying(self.sql(layer(None, source)), session) as found:
+            return [self._field(name, native) for name, native in zip(found.columns, found.types, strict=True)]
+
+    def _field(self, name: str, native: Any) -> Field:
+        dtype = pl.Decimal(**dict(native.children)) if native.id == "decimal" else _TYPES.get(native.id, pl.String())
+        if native.id == "timestamptz_ns":
+            return Field((name,), pl.Datetime("ns", "UTC"), str(native), "EPOCH_NS(_0)")
+        return self.field(name, dtype, str(native))
+
+    @contextmanager
+    def _querying(self, statement: str, session: Session) -> Iterator[duckdb.DuckDBPyRelation]:
+        with self._connected(session) as connection, sql.limited(connection.interrupt, session.timeout):
+            found = connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
+            yield cast(duckdb.DuckDBPyRelation, found)
+
+    @contextmanager
+    def _connected(self, session: Session) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Only users' SQL depends on the time zone."""
+        with ExitStack() as stack:
+            if isinstance(self.data, Path):
+                connection = stack.enter_context(self._open(self.data))
+            else:  # A relation has no public way to be stopped.
+                connection = self.data._con if isinstance(self.data, duckdb.DuckDBPyRelation) else self.data
+            if session.what:
+                [before] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
+                connection.execute("SET TimeZone = ?", [session.zone])
+                stack.callback(_restore, connection, before)
+            yield connection
+
+    def _open(self, file: Path) -> duckdb.DuckDBPyConnection:
+        try:
+            return duckdb.connect(file, read_only=True, config=sql.OFFLINE)
+        except duckdb.Error as error:
+            raise self.unreachable(error, "While it is open elsewhere, give fh.scan that connection.") from None
+
+
+def _restore(connection: duckdb.DuckDBPyConnection, zone: Row) -> None:
+    with suppress(duckdb.Error):  # In a transaction that has failed, nothing can be set.
+        connection.execute("SET TimeZone = ?", zone)

@@ -1,0 +1,103 @@
+"""Users' SQL for a database: one read-only statement over the project's tables, passed on as it was written."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import TokenType
+
+from fieldhealth.databases.syntax import Expr, aliased, verbatim
+from fieldhealth.errors import Code, SourceError
+
+_WRITING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.QueryTransform, exp.Set)
+# The functions that reach files, servers, sessions or tables that the statement does not name.
+_REACHING = re.compile(
+    r"pg_(?!typeof|column_size|input_is_valid).*|lo_.*|dblink.*|.*_to_xml.*|ts_stat|ts_rewrite|set_config|(next|set)val"
+    r"|read_.*|query(_table)?|getenv|load_extension|(try_)?reflect|java_method|identifier"
+)
+_TABLE_FUNCTIONS = re.compile(
+    r"(generate_series|range|unnest|(pos)?explode|inline|stack|jsonb?_(each|tree|array|object|to)|regexp_|string_to).*"
+)
+
+
+class Named(NamedTuple):
+    """Where a statement names a table."""
+
+    start: int
+    end: int
+    name: str
+    aliased: bool
+
+
+@lru_cache(maxsize=1024)
+def check(text: str, what: str, dialect: str, select: bool) -> tuple[str, list[Named]]:
+    """The text without a closing semicolon, and its tables. Unless `select`, it must be a single expression."""
+
+    def refuse(fault: str, hint: str) -> SourceError:
+        return SourceError.of(Code.SQL, f"{what} {fault}", hint)
+
+    try:
+        tokens = sqlglot.tokenize(text, dialect)
+        end = next((token.start for token in tokens if token.token_type == TokenType.SEMICOLON), len(text))
+        if any(token.start > end and token.token_type != TokenType.SEMICOLON for token in tokens):
+            raise refuse("is not a single SELECT" if select else "is not a single expression", "SQL can only read.")
+        text = text[:end]
+        for token in reversed(tokens) if dialect == "sqlite" else ():
+            if text[token.start :].startswith('"'):  # It would be taken for text if there is no such column.
+                text = f"{text[: token.start]}`{token.text.replace('`', '``')}`{text[token.end + 1 :]}"
+        tree = sqlglot.parse_one(text, read=dialect, into=None if select else exp.Condition)
+    except SqlglotError as error:
+        detail = next(iter(getattr(error, "errors", ())), None)
+        hint = f"It is not understood at {detail['highlight']!r}." if detail else "It is not understood."
+        raise refuse(
+            f"is not a single {'SELECT' if select else 'expression'}", f"{hint} Write {dialect}'s SQL."
+        ) from None
+    if tree.find(*_WRITING) or (select and not isinstance(tree, exp.Query)):
+        raise refuse("is not a single SELECT", "SQL can only read.")
+    for function in tree.find_all(exp.Func):
+        name = (function.name if isinstance(function, exp.Anonymous) else function.sql_name()).lower()
+        as_table = isinstance(function.parent, exp.Table) and function.arg_key == "this"
+        if _REACHING.fullmatch(name) or (as_table and not _table_function(name)):
+            raise refuse(f"calls {name}", "SQL can only read, and only the project's tables.")
+    named = []
+    for table in tree.find_all(exp.Table):
+        if table.db and not isinstance(table.this, exp.Func):
+            raise refuse(f"names {table.db}.{table.name}", "Name a table by its key in the project.")
+        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery) and not _is_own(table):
+            place = table.this.meta
+            named.append(Named(place.get("start", 0), place.get("end", -1) + 1, table.name, bool(table.alias)))
+    return text, sorted(named, reverse=True)
+
+
+def bound(text: str, what: str, dialect: str, select: bool, source: Callable[[str], Expr]) -> Expr:
+    """With each table's `source` in the place of its name."""
+    text, named = check(text, what, dialect, select)
+    for start, end, name, has_alias in named:
+        found = aliased(source(name), name.lower() if text[start] not in '"`' else name)
+        if has_alias:
+            found.set("alias", None)
+        text = f"{text[:start]}{found.sql(dialect)}{text[end:]}"
+    return verbatim(text)
+
+
+def _table_function(name: str) -> bool:
+    return bool(_TABLE_FUNCTIONS.fullmatch(name.removeprefix("exploding_")))
+
+
+def _is_own(table: exp.Table) -> bool:
+    """Whether a WITH of the statement defines it: an earlier one, or a recursive one."""
+    node: Expr = table
+    while node.parent:
+        above = node.parent
+        defined = above.args.get("with_") if not isinstance(node, exp.With) else None
+        visible = defined.expressions if defined else []
+        if isinstance(above, exp.With):
+            visible = above.expressions if above.recursive else above.expressions[: node.index or 0]
+        if any(each.alias.lower() == table.name.lower() for each in visible):
+            return True
+        node = above
+    return False

@@ -1,0 +1,141 @@
+"""PostgreSQL, by URL. Each statement has a connection of its own, in a read-only transaction."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+import psycopg
+
+from fieldhealth import sql
+from fieldhealth.databases.base import (
+    FIRST_TICK,
+    LAST_TICK,
+    NAIVE,
+    NESTED,
+    ZONED,
+    Database,
+    Field,
+    Row,
+    Session,
+    by_type,
+)
+from fieldhealth.databases.syntax import Expr, layer
+from fieldhealth.errors import Code, SourceError
+
+CONNECT_SECONDS = 10
+# People paste passwords that hold @, / or #, so one runs to the last @ before any setting.
+_URL = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
+_TYPES: dict[str, pl.DataType] = {
+    **dict.fromkeys(["int2", "int4", "int8"], pl.Int64()),
+    "float4": pl.Float32(),
+    "float8": pl.Float64(),
+    "numeric": pl.Decimal(38, 18),  # It stands for any precision and scale.
+    "time": pl.Time(),
+    "interval": pl.Duration(),
+    "bool": pl.Boolean(),
+    "bytea": pl.Binary(),
+    "date": pl.Date(),
+    "timestamp": NAIVE,
+    "timestamptz": ZONED,
+}
+_MICROS = f"CAST(LEAST(GREATEST(EXTRACT(EPOCH FROM _0) * 1000000, {FIRST_TICK}), {LAST_TICK}) AS BIGINT)"
+
+
+class Postgres(Database):
+    dialect = "postgres"
+    text = 'CAST(_0 AS TEXT) COLLATE "C"'
+    ticks = by_type(
+        "CASE WHEN _0 IS NOT NULL THEN LEAST(GREATEST(_0, '0001-01-01'), '9999-12-31') - DATE '1970-01-01' END",
+        *[f"CASE WHEN _0 IS NOT NULL THEN {_MICROS} END"] * 2,
+    )
+    moment = by_type("CAST(_0 AS DATE)", "CAST(_0 AS TIMESTAMP)", "CAST(_0 AS TIMESTAMPTZ)")
+    matches = "_0 ~ _1"
+    replaced = "REGEXP_REPLACE(_0, _1, _2, 'g')"
+    hexed = "ENCODE(_0, 'hex')"
+    scaled = "CASE WHEN ABS(_0) < CAST('1e-300' AS DOUBLE PRECISION) THEN 0 ELSE _0 * _1 END"  # Underflow is an error.
+    alike = "ARRAY[_0] = ARRAY[_1]"  # Unlike IS NOT DISTINCT FROM, it can be joined by hashing.
+    most_patterns = 24  # It keeps 32 compiled, and past that compiles each again for each row.
+    distinct_apart = True
+    typed_nulls = True
+
+    def __init__(self, url: str) -> None:
+        hint = "Write postgresql://user:password@host:5432/name, with a password's @, ?, & and % as %40, %3F, %26, %25."
+        try:
+            parts = _URL.fullmatch(url)
+            assert parts
+            given = {key: unquote(parts[key]) for key in ("user", "password") if parts[key]}
+            self._settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(f"postgresql://{parts['rest']}", **given)
+            assert re.fullmatch("[0-9,]*", str(self._settings.get("port", "")))  # Else it is a password with no host.
+        except (AssertionError, psycopg.Error):
+            raise SourceError.of(Code.FORMAT, "the source's URL cannot be understood", hint) from None
+        self._settings.pop("client_encoding", None)
+        self.address = self._settings
+
+    def tables(self) -> list[tuple[str, ...]]:
+        query = """SELECT nspname, relname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+                   WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname NOT IN ('pg_catalog', 'information_schema')
+                   ORDER BY pg_table_is_visible(c.oid) DESC, 1, 2"""
+        return self.rows(query, Session())
+
+    def addends(self, dtype: pl.DataType) -> list[tuple[int, str]]:
+        return [(1, "_0")]
+
+    def said(self, error: Exception) -> str:
+        advice = getattr(getattr(error, "diag", None), "message_hint", None)
+        return f"{super().said(error)} {advice or ''}".strip()
+
+    def _rows(self, statement: str, session: Session) -> list[Row]:
+        with self._executing(statement, session) as cursor:
+            return cursor.fetchall()
+
+    def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]:
+        with self._executing(self.sql(layer(None, source).limit(0)), session) as cursor:
+            self.unicode = cursor.connection.info.parameter_status("server_encoding") in ("UTF8", "LATIN1")
+            found = cursor.pgresult
+            assert found
+            columns = [
+                (column.name, found.ftype(at), found.fmod(at)) for at, column in enumerate(cursor.description or ())
+            ]
+            query = """SELECT typname, format_type(id, size) FROM unnest(%s::oid[], %s::int[]) WITH ORDINALITY
+                       AS given(id, size, at) JOIN pg_type ON pg_type.oid = id ORDER BY at"""
+            types = cursor.execute(query, [[it[1] for it in columns], [it[2] for it in columns]]).fetchall()
+        return [self._field(name, *kind) for (name, *_), kind in zip(columns, types, strict=True)]
+
+    def _field(self, name: str, kind: str, native: str) -> Field:
+        dtype = pl.Decimal(38, 0) if native.endswith(",0)") else _TYPES.get(kind, pl.String())
+        field = self.field(name, NESTED if native.endswith("[]") else dtype, native)
+        return replace(field, form=self.not_nan) if kind == "numeric" else field
+
+    @contextmanager
+    def _executing(self, statement: str, session: Session) -> Iterator[psycopg.Cursor[Row]]:
+        settings = {
+            "statement_timeout": min(session.timeout * 1_000, 2**31 - 1),
+            "TimeZone": session.zone,
+            "DateStyle": "ISO",
+            "standard_conforming_strings": "on",
+            "extra_float_digits": 3,
+        }
+        usual: dict[str, Any] = {
+            "connect_timeout": CONNECT_SECONDS,
+            "application_name": "fieldhealth",
+            "keepalives_idle": 60,
+        }
+        try:
+            connection = psycopg.connect(**usual | self._settings, client_encoding="utf8")
+        except psycopg.Error as error:
+            raise self.unreachable(error) from None
+        with closing(connection):  # Nothing is ever committed.
+            connection.read_only = True
+            try:
+                calls = ", ".join(f"set_config('{key}', %s, true)" for key in settings)
+                connection.execute(f"SELECT {calls}", list(map(str, settings.values())))
+                # In binary, a text can hold one statement only.
+                yield connection.execute(statement.encode(), binary=True)
+            except psycopg.Error as error:
+                if isinstance(error, psycopg.errors.QueryCanceled) and "user request" not in str(error):
+                    raise sql.too_slow(session.timeout) from None
+                raise self.unreachable(error) if connection.broken else error from None

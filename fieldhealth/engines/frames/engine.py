@@ -1,0 +1,72 @@
+"""What is asked of an engine, answered from batches of rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from fieldhealth import metrics as m
+from fieldhealth.engines.frames import blame
+from fieldhealth.engines.frames.aggregates import Aggregates
+from fieldhealth.engines.frames.compute import measure
+from fieldhealth.engines.frames.queries import count_returned
+from fieldhealth.engines.frames.selection import RowReader
+from fieldhealth.engines.measured import Measured
+from fieldhealth.engines.members import members_of, operands
+from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Groupings
+from fieldhealth.groups import Groups
+
+
+class FrameReader(RowReader):
+    def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+        return measure(self, wanted, advance)
+
+    def try_out(self, metric: m.Metric, grouping: tuple[str, ...]) -> None:
+        match metric:
+            case m.Failing(m.Query() as query):
+                count_returned(self, query, Groups(grouping, []), types_only=True)
+            case m.Failing(m.Orphan() as rule):
+                members_of(operands(self, rule)[0].dtype, rule, self.catalog)
+            case m.Age():
+                Aggregates(self).compile(metric)
+
+    def failing(
+        self, focus: Focus, keys: Sequence[str], most: int | None = None, quick: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        for rows in self._marked(focus, keys, quick):
+            yield self.among(rows.filter(AT_FAULT), focus.grouping, focus.groups)
+
+    def sample(self, focus: Focus, keys: Sequence[str], size: int) -> pl.DataFrame:
+        """The rows that drew the lowest lots."""
+        rng, kept, limits = np.random.default_rng(0), list[pl.DataFrame](), {True: 1.0, False: 1.0}
+        for batch in self._focused(focus, keys):
+            drawn = batch.with_columns(lot=rng.random(batch.height))
+            drawn = drawn.filter(pl.col("lot") < pl.when(AT_FAULT).then(limits[True]).otherwise(limits[False]))
+            merged = pl.concat([*kept, drawn.with_columns(pl.selectors.categorical().cast(pl.String))])
+            kept = [merged.filter(pl.col(AT_FAULT) == side).sort("lot").head(size) for side in limits]
+            limits = {side: it["lot"][-1] if it.height == size else 1 for side, it in zip(limits, kept, strict=True)}
+        return pl.concat(kept)
+
+    def tally(self, focus: Focus, where: Sequence[Condition]) -> pl.DataFrame:
+        inside = pl.all_horizontal(condition.holds for condition in where) if where else pl.lit(False)
+        value = pl.col(focus.value).cast(pl.Float64) if focus.value else pl.lit(0.0)
+        totals = {"rows": pl.len().cast(pl.Int64)} | {
+            how: getattr(pl.col("value"), how)() for how in ("sum", "min", "max")
+        }
+        batches = self._focused(focus, [condition.key for condition in where])
+        parts = (it.select(AT_FAULT, inside=inside, value=value).group_by(AT_FAULT, "inside") for it in batches)
+        merged = pl.concat(part.agg(**totals) for part in parts).group_by(AT_FAULT, "inside")
+        return merged.agg(pl.sum("rows", "sum"), pl.min("min"), pl.max("max"))
+
+    def _focused(self, focus: Focus, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for rows in self._marked(focus, [*keys, *filter(None, [focus.value])], quick=False):
+            rows = self.among(rows, focus.grouping, focus.groups)
+            yield rows.filter(pl.col(focus.value).cast(pl.Float64).is_finite()) if focus.value else rows
+
+    def _marked(self, focus: Focus, keys: Sequence[str], quick: bool) -> Iterator[pl.DataFrame]:
+        used = [column.key for rule in focus.rules for column in operands(self, rule)]
+        with self.table.reading():
+            markers = [blame.marker(self, rule, focus.grouping, quick) for rule in focus.rules]
+            for rows in blame.batches(self, [*keys, *used, *self.group_keys(focus.grouping)]):
+                marks = [mark(rows) for mark in markers] or [pl.repeat(False, rows.height, eager=True)]
+                yield rows.with_columns(pl.any_horizontal(marks).alias(AT_FAULT))

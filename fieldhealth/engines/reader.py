@@ -1,0 +1,145 @@
+"""What is asked of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.checks.options import Timestamp
+from fieldhealth.engines.measured import Measured, labels
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.groups import Key, identity
+from fieldhealth.metrics import Metric, Outside, RowRule
+from fieldhealth.sources import Table, Wanted
+from fieldhealth.windows import Window, pin
+
+ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
+AT_FAULT = "at fault"
+
+Rule = RowRule | Outside
+Groupings = Mapping[tuple[str, ...], Collection[Metric]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """All records, or with `span` those whose timestamp is in a window; then those that pass `where`.
+
+    With `cuts`, the window is measured in parts.
+    """
+
+    span: tuple[Timestamp, Window] | None
+    where: str | None
+    zone: ZoneInfo
+    cuts: tuple[datetime, ...] = ()
+    timeout: int = 600  # Seconds, for each SQL statement.
+    now: datetime | None = None  # What ages are counted to.
+    query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
+
+
+@dataclass(frozen=True)
+class Others:
+    """The tables that SQL and references may name, by their names in lower case: where they are, or in memory."""
+
+    tables: Mapping[str, Callable[[Wanted], Table]]
+    frames: sql.Catalog
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The rows of these groups, or of all, that have a finite `value` if one is named, and what puts them at fault."""
+
+    rules: Sequence[Rule]
+    grouping: Sequence[str]
+    groups: Sequence[Key]
+    value: str | None = None
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`values` has those that a column may hold, or the one threshold."""
+
+    name: str
+    key: str
+    test: Literal["in", "not in", ">=", "<"]
+    values: pl.Series
+
+    @property
+    def holds(self) -> pl.Expr:
+        column = pl.col(self.key)
+        column = column.cast(pl.String) if self.values.dtype == pl.String else column
+        if self.test in (">=", "<"):
+            edge = pl.lit(self.values).first()
+            return (column >= edge if self.test == ">=" else column < edge).fill_null(False)
+        among = column.is_in(self.values.implode(), nulls_equal=True)
+        return among if self.test == "in" else ~among
+
+
+class Reader(ABC):
+    """The selected rows of a table. Columns are known by the table's keys."""
+
+    def __init__(self, table: Table, selection: Selection, others: Others) -> None:
+        self.table, self.others, self.catalog = table, others, others.frames
+        self.zone, self.now, self.timeout = selection.zone, selection.now, selection.timeout
+        self.window = selection.span[1] if selection.span else None
+        self.parts = len(selection.cuts) + 1
+        self.stamp_type: pl.DataType = pl.Null()
+
+    @abstractmethod
+    def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+        """The metrics of each grouping, from one pass. `advance` hears how many more rows were read."""
+
+    @abstractmethod
+    def try_out(self, metric: Metric, grouping: tuple[str, ...]) -> None:
+        """Meet, without a row, the faults that a pass would."""
+
+    @abstractmethod
+    def failing(
+        self, focus: Focus, keys: Sequence[str], most: int | None = None, quick: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        """Batches of the rows at fault, with `ROW`, these keys and the grouping's.
+
+        It may stop at `most` of each group, and if `quick`, miss some duplicates.
+        """
+
+    @abstractmethod
+    def sample(self, focus: Focus, keys: Sequence[str], size: int) -> pl.DataFrame:
+        """In random order, with `AT_FAULT`: so many of the rows at fault, and as many of the others."""
+
+    @abstractmethod
+    def tally(self, focus: Focus, where: Sequence[Condition]) -> pl.DataFrame:
+        """By `AT_FAULT` and by `inside` all the conditions: `rows`, and the `sum`, `min` and `max` of the value."""
+
+    @abstractmethod
+    def _newest(self) -> date | None: ...
+
+    def newest(self) -> datetime | None:
+        """The latest timestamp in the window."""
+        if (found := self._newest()) is None:
+            return None
+        return pin(found if isinstance(found, datetime) else datetime.combine(found, time()), self.zone)
+
+    def group_keys(self, grouping: Sequence[str]) -> list[str]:
+        return [self.table.column(name, "group").key for name in grouping]
+
+    def matching(self, rows: pl.DataFrame, grouping: Sequence[str], groups: Sequence[Key]) -> pl.DataFrame:
+        """The keys of these groups. A group is known by its values as text, whatever their type is today."""
+        keys, wanted = self.group_keys(grouping), {identity(grouping, key) for key in groups}
+        found = rows.select(set(keys)).unique()
+        here = zip(*(labels(found[key]) for key in keys), strict=True)
+        return found.filter(pl.Series([identity(grouping, key) in wanted for key in here], dtype=pl.Boolean))
+
+    def among(self, rows: pl.DataFrame, grouping: Sequence[str], groups: Sequence[Key]) -> pl.DataFrame:
+        if not (groups and grouping):
+            return rows
+        found = self.matching(rows, grouping, groups)
+        return rows.join(found, found.columns, how="semi", nulls_equal=True, maintain_order="left")
+
+    def _check_stamp(self) -> None:
+        if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
+            message = f"{sql.NAMES['timestamp']} gives {self.stamp_type}, not a date or timestamp"
+            raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in CAST(made AS timestamp).", ("timestamp",))

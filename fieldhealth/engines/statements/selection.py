@@ -1,0 +1,134 @@
+"""The selected rows as a query, with the user's SQL in it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import date, datetime
+from itertools import pairwise
+
+import polars as pl
+from sqlglot import exp
+
+from fieldhealth import sql
+from fieldhealth.checks import Sql
+from fieldhealth.databases import Expr, Field, Remote, Session, fill, guard, layer
+from fieldhealth.databases.syntax import column
+from fieldhealth.engines import stamps
+from fieldhealth.engines.measured import PART
+from fieldhealth.engines.reader import Others, Reader, Selection
+from fieldhealth.errors import Code, ConfigError, about, suggest
+from fieldhealth.sources import Table, Wanted
+from fieldhealth.text import quoted
+
+
+class RowQuery(Reader):
+    def __init__(self, table: Table, selection: Selection, others: Others) -> None:
+        super().__init__(table, selection, others)
+        assert table.remote
+        self.remote, self.database, self.cuts = table.remote, table.remote.database, selection.cuts
+        timestamp = selection.span[0] if selection.span else None
+        own = {"sql": selection.query, "where": selection.where, "timestamp": getattr(timestamp, "sql", None)}
+        what = " or ".join(sql.NAMES[key] for key, text in own.items() if text is not None)
+        self.session = Session(self.zone.key, self.timeout, what)
+        self.alias = table.name.lower()
+        self.source = seen(self.remote) if what else self.remote.source
+        self.stamp: Expr | None = None
+        self.where: Expr | None = None
+        with about("timestamp"):
+            if isinstance(timestamp, str):
+                found = table.column(timestamp, "time")
+                self.stamp, self.stamp_type = self.remote.values([found.key], self.alias)[found.key], found.dtype
+            elif isinstance(timestamp, Sql):
+                value = self.users(timestamp.sql, "timestamp")
+                [field] = self.described(layer({"t": value}, self.source, alias=self.alias), "timestamp", ["t"])
+                self.stamp, self.stamp_type = self.database.fill(field.form, value), field.dtype
+                self._check_stamp()
+        if selection.where is not None:
+            with about("where"):
+                self.where = self.users(selection.where, "where")
+                self.described(layer({}, self.source, [self.where], alias=self.alias), "where")
+
+    def rows(
+        self, keys: Collection[str], more: Mapping[str, Expr] = {}, undated: bool = False, filtered: bool = True
+    ) -> exp.Select:
+        """With these keys. `PART` is one too; it is null for the `undated` rows, if they are taken along."""
+        values = self.remote.values(set(keys) - {PART}, self.alias) | dict(more)
+        if PART in keys:
+            values[PART] = self._part()
+        return layer(values, self.source, self._conditions(undated, filtered), alias=self.alias)
+
+    def users(self, text: str, key: str) -> Expr:
+        """In a custom_sql test, the table's own name stands for the selected rows."""
+
+        def source(name: str) -> Expr:
+            if name.lower() == self.alias:
+                return layer(None, self.source, self._conditions(), alias=self.alias) if key == "sql" else self.source
+            other = self.other(name, Wanted(()))
+            if not (other.remote and (beside := self.database.beside(other.remote))):
+                hint = "A database's SQL can name its own tables only; the reference test works across sources."
+                raise ConfigError.of(Code.SQL, f"{quoted(name)} is not in the database of {self.table.name}", hint)
+            return seen(Remote(self.database, beside, other.remote.fields))
+
+        return guard.bound(text, sql.NAMES[key], self.database.dialect, key == "sql", source)
+
+    def other(self, name: str, wanted: Wanted) -> Table:
+        if name.lower() not in self.others.tables:
+            hint = f"{suggest(name, self.others.tables, 'tables')} Others go in the project, or in fh.scan's tables."
+            raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(name)}", hint)
+        return self.others.tables[name.lower()](wanted)
+
+    def described(self, query: Expr, key: str, typed: Collection[str] | None = ()) -> list[Field]:
+        return self.database.fields(query, self.session._replace(what=sql.NAMES[key]), typed)
+
+    def edge(self, moment: datetime, dtype: pl.DataType) -> Expr:
+        return self.database.time(stamps.edge(moment, dtype, self.zone), dtype)
+
+    def _conditions(self, undated: bool = False, filtered: bool = True) -> Iterator[Expr]:
+        if self.stamp and self.window:
+            edges = (self.edge(it, self.stamp_type) for it in (self.window.start, self.window.end))
+            yield fill(f"_0 >= _1 AND _0 < _2{' OR _0 IS NULL' * undated}", self.stamp, *edges)
+        if self.where and filtered:
+            yield self.where
+
+    def _part(self) -> Expr:
+        assert self.stamp
+        edges = [stamps.edge(cut, self.stamp_type, self.zone) for cut in self.cuts]
+        if not edges:
+            return fill("CASE WHEN _0 IS NOT NULL THEN 0 END", self.stamp)
+        ticks = self.database.carried(self.stamp, self.stamp_type)
+        runs = list(_runs(edges))
+
+        def search(some: Sequence[tuple[int, int]]) -> Expr:
+            """Windows are mostly of one length, so each run of them takes one division."""
+            (at, step), (middle, _) = some[0], some[len(some) // 2]
+            if len(some) > 1:
+                halves = search(some[: len(some) // 2]), search(some[len(some) // 2 :])
+                edge = self.database.time(edges[middle], self.stamp_type)
+                return fill("CASE WHEN _0 < _1 THEN _2 WHEN _0 >= _1 THEN _3 END", self.stamp or "", edge, *halves)
+            steps = self.database.fill(self.database.quotient, fill("_0 - _1", ticks, edges[at]), step) if step else 0
+            return fill("_0 + _1", at + 1, steps)
+
+        return search([(-1, 0), *runs])
+
+    def _newest(self) -> date | None:
+        assert self.stamp
+        query = layer({"newest": fill("MAX(_0)", "stamp")}, self.rows((), {"stamp": self.stamp}))
+        found: date | None = self.database.frame(query, {"newest": self.stamp_type}, self.session).item()
+        return found
+
+
+def seen(remote: Remote, **more: Expr) -> Expr:
+    """The table as users' SQL sees it: with its own names and types, but no NaN."""
+    forms = {it.path[0]: it.form if it.form == remote.database.not_nan else "_0" for it in remote.columns.values()}
+    if set(forms.values()) == {"_0"} and not more:
+        return remote.source
+    return layer(
+        {name: remote.database.fill(it, column("fh", name)) for name, it in forms.items()} | more, remote.source
+    )
+
+
+def _runs(edges: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Where each run of equal steps starts, and its step; the last edge has none."""
+    before = None
+    for at, (start, end) in enumerate(pairwise(edges)):
+        if end - start != before:
+            yield at, (before := end - start)
+    yield len(edges) - 1, 0

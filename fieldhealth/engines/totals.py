@@ -1,0 +1,168 @@
+"""Each metric as totals that any engine can add up, and how those totals become its numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Literal, assert_never
+
+import numpy as np
+import polars as pl
+
+from fieldhealth import metrics as m
+from fieldhealth.engines import stamps
+from fieldhealth.engines.members import operands
+from fieldhealth.engines.reader import Reader
+from fieldhealth.errors import Code, ConfigError, SourceError
+from fieldhealth.sources import Column
+from fieldhealth.thresholds import Values
+
+Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.
+Finish = Callable[[Arrays], Values]
+How = Literal["count", "sum", "min", "max"]
+# Of each value: itself; its characters; its ticks unless it is in the future; itself or its size times SHRINK.
+Form = Literal["value", "length", "past", "shrunk", "magnitude"]
+
+SHRINK = 2.0**-40  # Keeps a sum of huge floats finite, and is exact for all floats above 1e-296.
+# The error of a mean, relative to the mean magnitude: what adding loses, or what a short float never had.
+_ERROR: dict[object, float] = {pl.Float64: 1e-12, pl.Float32: 2.0**-24, pl.Float16: 2.0**-11}
+
+
+class Totals(ABC):
+    """Those of one grouping. Each method gives a total's name, so that one that several metrics need is there once.
+
+    The total "rows" is always there.
+    """
+
+    drift = 0.0  # What each row adds to that error, where floats are added one after another.
+
+    def __init__(self, reader: Reader) -> None:
+        self.table, self.reader = reader.table, reader
+        self.keys: set[str] = set()
+
+    @abstractmethod
+    def total(self, how: How, form: Form, column: Column) -> str: ...
+
+    @abstractmethod
+    def present(self, keys: tuple[str, ...]) -> str:
+        """The rows with no null in these."""
+
+    @abstractmethod
+    def distinct(self, keys: tuple[str, ...]) -> str: ...
+
+    @abstractmethod
+    def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str: ...
+
+    @abstractmethod
+    def returned(self, rule: m.Query) -> str: ...
+
+    @abstractmethod
+    def addends(self, column: Column) -> tuple[dict[str, int], int]:
+        """Totals that never round or wrap, and their weights; and what to divide their weighted sum by."""
+
+    def compile(self, metric: m.Metric) -> Finish:
+        columns = operands(self.reader, metric)
+        self.keys.update(column.key for column in columns)
+        match metric:
+            case m.Rows():
+                return _count("rows")
+            case m.Age():
+                return self._age(columns[0]) if columns else self._commit_age()
+            case m.Columns():
+                return lambda totals: np.array([self.table.types()])
+            case m.Present(past=past):
+                return _count(self.total("count", "past", columns[0]) if past else self.present(_keys(columns)))
+            case m.Distinct():
+                return _count(self.distinct(_keys(columns)))
+            case m.Failing(rule):
+                return self._failing(rule, columns)
+            case m.Length(end=end):
+                return itemgetter(self.total(end, "length", columns[0]))
+            case m.MeanLength():
+                total, size = self.total("sum", "length", columns[0]), self._size(columns[0])
+                return lambda totals: totals[total] / size(totals)
+            case m.Extreme(end=end):
+                return itemgetter(self.total(end, "value", columns[0]))
+            case m.Mean():
+                return (self._float_mean if columns[0].dtype.is_float() else self._exact_mean)(columns[0])
+            case m.MeanNoise():
+                return self._noise(columns[0])
+        assert_never(metric)
+
+    def _failing(self, rule: m.RowRule, columns: list[Column]) -> Finish:
+        match rule:
+            case m.IsNull():
+                return _count("rows", less=self.present(_keys(columns)))
+            case m.Duplicate():
+                return _count(self.present(_keys(columns)), less=self.distinct(_keys(columns)))
+            case m.Query():
+                return _count(self.returned(rule))
+            case m.Mismatch() | m.NotIn() | m.Orphan():
+                return _count(self.broken(rule, columns[0]))
+        assert_never(rule)
+
+    def _age(self, column: Column) -> Finish:
+        now, zone, newest = self.reader.now, self.reader.zone, self.total("max", "past", column)
+        assert now
+
+        def finish(totals: Arrays) -> Values:
+            ages = (stamps.age(ticks, column.dtype, now, zone) for ticks in totals[newest].tolist())
+            return np.fromiter((max(age, 0) for age in ages), float)
+
+        return finish
+
+    def _commit_age(self) -> Finish:
+        now, commits = self.reader.now, self.table.commits
+        if not (commits and now):
+            raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
+        if (written := next((time for time in commits() if time <= now), None)) is None:
+            raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")
+        return lambda totals: np.full(len(totals["rows"]), (now - written).total_seconds())
+
+    def _exact_mean(self, column: Column) -> Finish:
+        """Whole numbers and decimals are divided once."""
+        (weights, scale), size = self.addends(column), self._size(column)
+
+        def finish(totals: Arrays) -> Values:
+            total = sum(totals[name].astype(object) * weight for name, weight in weights.items())
+            return np.array(total / (size(totals).astype(object) * scale), float)
+
+        return finish
+
+    def _float_mean(self, column: Column) -> Finish:
+        total, size = self.total("sum", "shrunk", column), self._size(column)
+        least, most = self.total("min", "value", column), self.total("max", "value", column)
+
+        def finish(totals: Arrays) -> Values:
+            with np.errstate(over="ignore"):
+                mean = np.clip(totals[total] / size(totals) / SHRINK, totals[least], totals[most])
+            return np.where(np.isneginf(totals[least]) & np.isposinf(totals[most]), np.nan, mean)
+
+        return finish
+
+    def _noise(self, column: Column) -> Finish:
+        if not column.dtype.is_float():
+            return lambda totals: np.zeros(len(totals["rows"]))
+        size, magnitude = self._size(column), self.total("sum", "magnitude", column)
+
+        def finish(totals: Arrays) -> Values:
+            error = np.maximum(_ERROR[type(column.dtype)], size(totals) * self.drift)
+            noise = totals[magnitude] / size(totals) * (error / SHRINK)
+            return np.asarray(np.where(np.isfinite(noise), noise, 0))
+
+        return finish
+
+    def _size(self, column: Column) -> Finish:
+        count = _count(self.present((column.key,)))
+        return lambda totals: np.maximum(count(totals), 1)
+
+
+def present_name(keys: Sequence[str]) -> str:
+    return f"present {' '.join(keys)}"
+
+
+def _keys(columns: list[Column]) -> tuple[str, ...]:
+    return tuple(sorted({column.key for column in columns}))
+
+
+def _count(name: str, less: str | None = None) -> Finish:
+    return lambda totals: np.subtract(totals[name], totals[less] if less else 0, dtype=np.int64)

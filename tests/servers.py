@@ -1,0 +1,202 @@
+"""Throw-away databases on loopback, and a way to put a Polars frame into each."""
+
+import glob
+import itertools
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import psycopg
+import pytest
+
+import fieldhealth as fh
+from fieldhealth import sql
+
+PASSWORD = "s3cr3t-pa55"
+_numbers = itertools.count()
+
+
+def missing(what, package):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing: apt-get install {package}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self, programs):
+        self.programs, self.port, self.folder = Path(programs), free_port(), Path(tempfile.mkdtemp())
+        self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self.user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        (self.folder / "password").write_text(PASSWORD)
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def __enter__(self):
+        self._call("initdb", "-U", "tester", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "--no-sync")
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c timezone=Asia/Tokyo"
+        self._call("pg_ctl", "start", "-o", options, "-l", "log")
+        return self
+
+    def __exit__(self, *error):
+        self._call("pg_ctl", "stop", "-m", "immediate")
+        shutil.rmtree(self.folder)
+
+    def _call(self, program, *arguments):
+        command = [self.programs / program, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
+
+    def execute(self, statement):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def put(self, frame, name):
+        kinds = {pl.Float64: "float8", pl.Float32: "real", pl.Boolean: "bool", pl.Date: "date", pl.Binary: "bytea"}
+        kinds |= {pl.Int64: "int8", pl.Int32: "int4", pl.Int8: "int2", pl.UInt8: "int2", pl.Null: "int4"}
+        kinds |= {pl.Duration: "interval", pl.List: "int8[]"}
+
+        def kind(dtype):
+            if dtype == pl.Datetime:
+                return "timestamptz" if dtype.time_zone else "timestamp"
+            return kinds.get(type(dtype), "numeric" if dtype.is_numeric() else "text")
+
+        with psycopg.connect(self.url) as connection:
+            connection.execute(_create(frame, name, kind).encode())
+            with connection.cursor().copy(f"COPY {sql.identifier(name)} FROM STDIN".encode()) as copy:
+                for row in frame.iter_rows():
+                    copy.write_row(row)
+        return {"url": self.url, "table": name}
+
+
+def postgres_programs():
+    found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
+    return found[-1] and Path(found[-1]).parent
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(postgres_programs() or missing("PostgreSQL", "postgresql")) as server:
+        yield server
+
+
+class Spark:
+    """Two executor processes, and a Spark Connect server."""
+
+    def __init__(self, megabytes=1024):
+        self.port, self.folder, self.megabytes = free_port(), Path(tempfile.mkdtemp()), megabytes
+        self.url = f"sc://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            import pyspark.sql.connect.session
+            import pyspark.testing.utils
+        home = self.folder / "home"  # Its workers write there.
+        home.mkdir()
+        for part in ("bin", "jars"):
+            (home / part).symlink_to(Path(pyspark.__path__[0], part))
+        (home / "RELEASE").touch()
+        os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="127.0.0.1", SPARK_HOME=str(home))
+        os.environ.update(SPARK_SCALA_VERSION="2.13", PYSPARK_PYTHON=sys.executable)
+        settings = {
+            "plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+            "connect.grpc.binding.address": "127.0.0.1",
+            "connect.grpc.binding.port": self.port,
+            "driver.host": "127.0.0.1",
+            "executor.memory": f"{self.megabytes}m",
+            "ui.enabled": False,
+            "ui.showConsoleProgress": False,
+            "log.level": "OFF",
+            "sql.shuffle.partitions": 2,
+            "sql.session.timeZone": "America/New_York",
+            "sql.warehouse.dir": self.folder / "warehouse",
+        }
+        builder = pyspark.sql.SparkSession.builder.master(f"local-cluster[2,1,{self.megabytes}]")
+        self.session = builder.config(map={f"spark.{key}": it for key, it in settings.items()}).getOrCreate()
+        return self
+
+    def __exit__(self, *error):
+        self.session.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def frame(self, frame):
+        path = str(self.folder / f"{next(_numbers)}.parquet")
+        frame.with_columns(
+            pl.selectors.datetime().dt.cast_time_unit("us"),
+            pl.col(pl.Null).cast(pl.Int32),
+            pl.col(pl.Categorical, pl.Enum).cast(pl.String),
+        ).write_parquet(path)
+        return self.session.read.parquet(path)
+
+    def put(self, frame, name):
+        self.session.sql(f"DROP TABLE IF EXISTS `{name}`")
+        self.frame(frame).write.saveAsTable(f"`{name}`")
+        return {"url": self.url, "table": name}
+
+
+@pytest.fixture(scope="session")
+def spark():
+    shutil.which("java") or missing("Java", "default-jre-headless")
+    with Spark() as cluster:
+        yield cluster
+
+
+def to_duckdb(frame, name, connection):
+    sql.register(connection, {"given": frame})
+    connection.execute(f"CREATE OR REPLACE TABLE {sql.identifier(name)} AS FROM given; DROP VIEW given")
+    return connection.table(sql.identifier(name))
+
+
+def to_duckdb_file(frame, name):
+    with duckdb.connect("shop.duckdb", config=sql.OFFLINE) as connection:
+        to_duckdb(frame, name, connection)
+    return {"path": "shop.duckdb", "table": name}
+
+
+def to_sqlite(frame, name):
+    def stored(value):
+        return str(value) if isinstance(value, date) else float(value) if isinstance(value, Decimal) else value
+
+    with closing(sqlite3.connect("shop.db")) as connection, connection:
+        connection.executescript(_create(frame, name, lambda dtype: "BOOLEAN" * (dtype == pl.Boolean)))
+        rows = ([*map(stored, row)] for row in frame.iter_rows())
+        connection.executemany(f"INSERT INTO {sql.identifier(name)} VALUES ({', '.join('?' * frame.width)})", rows)
+    return {"url": "sqlite:///shop.db", "table": name}
+
+
+def _create(frame, name, kind):
+    columns = ", ".join(f"{sql.identifier(column)} {kind(dtype)}" for column, dtype in frame.schema.items())
+    return f"DROP TABLE IF EXISTS {sql.identifier(name)}; CREATE TABLE {sql.identifier(name)} ({columns})"
+
+
+@pytest.fixture(params=["duckdb", "sqlite", "postgres", "spark"])
+def put(request):
+    """Puts a frame into each database in turn, and gives its source as a project file has it."""
+    own = {"duckdb": to_duckdb_file, "sqlite": to_sqlite}.get(request.param)
+    into = own or request.getfixturevalue(request.param).put
+    return lambda data, name="t": into(pl.DataFrame(data), name)
+
+
+def door(request):
+    """The way to hand a frame to fh.scan through the database that the parameter names."""
+    if request.param == "spark":
+        return lambda frame, name: request.getfixturevalue("spark").frame(frame)
+    if request.param == "duckdb":
+        connection = duckdb.connect(config=sql.OFFLINE)
+        request.addfinalizer(connection.close)
+        return lambda frame, name: to_duckdb(frame, name, connection)
+    into = to_sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").put
+    return lambda frame, name: fh.Source(**into(frame, name))
