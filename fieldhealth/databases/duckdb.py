@@ -74,6 +74,7 @@ class DuckDb(Database):
     replaced = "REGEXP_REPLACE(_0, _1, _2, 'g')"
     bytes_in = "STRLEN(_0)"
     quotient = "_0 // _1"
+    distinct_apart = True
     compact = "[name FOR name IN _0 IF name IS NOT NULL]"
 
     def __init__(self, data: Path | duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation) -> None:

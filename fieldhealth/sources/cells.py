@@ -1,7 +1,8 @@
 """From the cells of text files or sheets to one typed table. No row is dropped or changed in silence."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Protocol
 
 import polars as pl
@@ -85,8 +86,9 @@ def _text(grid: Grid, used: set[str], words: Sequence[str] | None) -> pl.DataFra
     else:
         rows = grid.cells.select(used).collect()
     # What starts with none of their first letters, or a space, need not be looked at again.
-    starts = "|".join(sorted({f"\\x{{{ord(word[0]):x}}}" for word in (*(words or MISSING_WORDS), " ") if word}))
-    odd = rows.select(pl.all().str.contains(f"^(?:{starts}|$)").any())
+    starts = {word[0] for word in words or MISSING_WORDS if word}
+    first = [(pl.all() >= start) & (pl.all() < f"{start}\U0010ffff") for start in starts]
+    odd = rows.lazy().select(reduce(or_, first, pl.all() < "!").any()).collect(engine="in-memory")
     doubtful = rows.select(key.name for key in odd if key.item())
     if words is None and doubtful.width:
         found = doubtful.select(_BARE.filter(_BARE.is_in(MISSING_WORDS)).unique().implode())

@@ -4,14 +4,17 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.layout import SAMPLE_ROWS, Header, find_header
+from fieldhealth.sources.regular import is_regular
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Wanted, reading
 from fieldhealth.text import count
@@ -51,6 +54,10 @@ class CsvFile:
         """
         keys, mark = [f"t{index}" for index in range(len(self.header.names))], f"\\x{{{ord(self.delimiter):x}}}"
         field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n]*)'
+        options = {"separator": self.delimiter, "skip_lines": self.header.line - 1, "new_columns": keys}
+        scan = partial(pl.scan_csv, self.data, infer_schema=False, glob=False, **options)  # type: ignore[arg-type]
+        if self.header.line == 1 and not self.limit and is_regular(self._bytes(), self.delimiter, len(keys)):
+            return scan(), False
         with suppress(pl.exceptions.PolarsError):
             lines = pl.scan_lines(self.data, glob=False, name="line", n_rows=self.limit)
             lines = lines.select(pl.col("line").str.strip_prefix("\ufeff"))
@@ -62,9 +69,7 @@ class CsvFile:
             for records in (lines, joined):  # A quoted value may span lines.
                 in_order, gaps, size = records.select(sound.all(), blank.any().alias("gaps"), pl.len()).collect().row(0)
                 if in_order and size and self.delimiter.isascii() and (self.header.line == 1 or self._plain_title()):
-                    options = {"separator": self.delimiter, "skip_lines": self.header.line - 1, "new_columns": keys}
-                    cells = pl.scan_csv(self.data, infer_schema=False, glob=False, **options)  # type: ignore[arg-type]
-                    return cells.slice(0, self.limit), gaps
+                    return scan().slice(0, self.limit), gaps
         rows, schema = islice(self._checked_rows(), self.limit), dict.fromkeys(keys, pl.String)
         frames = [pl.DataFrame(part, schema, orient="row") for part in iter(lambda: list(islice(rows, 50_000)), [])]
         return pl.concat([pl.DataFrame(schema=schema), *frames]).lazy(), True
@@ -101,5 +106,7 @@ class CsvFile:
             raise SourceError.of(Code.RAGGED, message, "Quote the value, and double the quotes within it.") from error
 
     def _text(self) -> io.TextIOWrapper:
-        data = opened(self.data) if isinstance(self.data, Path) else io.BytesIO(self.data)
-        return io.TextIOWrapper(data, "utf-8-sig", newline="")
+        return io.TextIOWrapper(self._bytes(), "utf-8-sig", newline="")
+
+    def _bytes(self) -> IO[bytes]:
+        return opened(self.data) if isinstance(self.data, Path) else io.BytesIO(self.data)

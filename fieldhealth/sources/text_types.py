@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from fieldhealth.sources import spellings
 from fieldhealth.text import quoted
 
+FIRST_ROWS = 100  # What they are not, the column is not.
 MISSING_WORDS = ["NA", "N/A", "NULL", "NaN"]
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -35,7 +36,15 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
     """Numbers or dates if all values are; otherwise the text itself. With no locale, only plain and ISO 8601 ones."""
     if text.null_count() == len(text):
         return pl.Series([None] * len(text), dtype=pl.Null)
-    start = _bare(text.head(100))
+    start = _bare(text.head(FIRST_ROWS))
+    if len(text) > FIRST_ROWS and not start.str.to_lowercase().eq("nan").all():
+        with suppress(Ambiguous):
+            if (first := typed(start, locale and replace(locale, settled=frozenset)).dtype) == pl.String:
+                return text
+            usual = not locale or not (locale.decimal == "," or locale.date_format)
+            values = _numbers(text) if usual and first.is_numeric() else None
+            if values is not None and (values.dtype.is_integer() or not _may_be_thousands(start)):
+                return values
     if not (start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all() or (locale and locale.date_format)):
         return text
     if (bare := _bare(text)).null_count() == len(text):
@@ -116,9 +125,12 @@ def words_among_numbers(text: pl.DataFrame) -> set[str]:
 
 
 def _numbers(text: pl.Series) -> pl.Series | None:
-    if text.str.contains(r"^[+-]?0[0-9]+$").any():
+    if text.filter(text < "1").str.contains(r"^[+-]?0[0-9]+$").any():
         return None
-    if _whole(integers := text.cast(pl.Int64, strict=False), text):
+    for part in (text.head(FIRST_ROWS), text):
+        if not _whole(integers := part.cast(pl.Int64, strict=False), part):
+            break
+    else:
         return integers
     if not _whole(floats := text.cast(pl.Float64, strict=False), text):
         return None
