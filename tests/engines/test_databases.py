@@ -97,11 +97,10 @@ def test_an_incident_has_samples_rows_and_a_cause(table, put):
         [20, 21, 22, 23, 24],
     ]
     told = project.explain(numbers[0])
-    values = {condition["column"]: condition["values"][0] for condition in told["conditions"]}
-    north, late = values["region"], values.get("id", 0)
-    inside = data.filter(pl.col("id") >= late, region=north)
+    [late] = (it for it in told["conditions"] if it["test"] == ">=")
+    inside = data.filter(pl.col(late["column"]) >= late["values"][0], region="north")
     assert (told["failing_inside"], told["rows_inside"]) == (inside["price"].null_count(), inside.height)
-    assert (north, told["failing"], told["rows"]) == ("north", missing.height, 1_200)
+    assert "region = north" in told["text"] and (told["failing"], told["rows"]) == (missing.height, 1_200)
 
 
 def test_a_moved_average_is_explained(table, put):
