@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, assert_never
 
 from fieldhealth.patterns import Match
+from fieldhealth.sketches import RUNS
 
 Need = Literal["any", "key", "group", "number", "text", "time", "written"]
 
@@ -141,13 +142,62 @@ class Columns:
     """A mapping of each column to its type."""
 
 
-Metric = Age | Columns | Rows | Failing | Present | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
+@dataclass(frozen=True)
+class NaNs:
+    column: str
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A `Sketch` of a column of numbers or times, or None where it has no value."""
+
+    column: str
+    runs: int = RUNS
+
+
+@dataclass(frozen=True)
+class Frequent:
+    """The `Commonest` values, or None where there is no value."""
+
+    column: str
+    most: int
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An aggregate in plain SQL over columns of numbers, which it calls _0, _1 and so on. NaN for null."""
+
+    template: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A user's own, in the source's dialect. `what` is what an error calls it. NaN for null."""
+
+    sql: str
+    what: str
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """A number of the table's stored profile, or whether it is `known`. No engine is asked for it."""
+
+    column: str | None
+    name: str
+    against: Literal["previous", "baseline"] | None
+    known: bool = False
+
+
+Whole = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
+Statistic = Age | Columns | Rows | Present | NaNs | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
+Metric = Statistic | Failing | Whole | Profiled
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
     """The columns that a metric reads, and what each must hold."""
     match metric:
-        case Rows() | Columns() | Query():
+        case Rows() | Columns() | Query() | Aggregate() | Profiled():
             return []
         case Age(name):
             return [] if name is None else [(name, "time")]
@@ -157,11 +207,13 @@ def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
             return [(column, "text" if length else "number")]
         case Duplicate(columns):
             return [(column, "key") for column in columns]
-        case Distinct(column) | NotIn(column) | Orphan(column):
+        case Formula(columns=columns):
+            return [(column, "number") for column in columns]
+        case Distinct(column) | Frequent(column) | Distribution(column) | NotIn(column) | Orphan(column):
             return [(column, "key")]
         case IsNull(column) | Present(column):
             return [(column, "any")]
-        case Mean(column) | MeanNoise(column) | Extreme(column):
+        case NaNs(column) | Mean(column) | MeanNoise(column) | Extreme(column):
             return [(column, "number")]
         case Mismatch(column) | Length(column) | MeanLength(column):
             return [(column, "text")]

@@ -16,7 +16,13 @@ from fieldhealth.errors import Code, SourceError, cause
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-NAMES = {"timestamp": "the timestamp's SQL", "where": "the where filter", "sql": "the SQL"}
+NAMES = {
+    "timestamp": "the timestamp's SQL",
+    "where": "the where filter",
+    "sql": "the SQL",
+    "slice": "a slice",
+    "aggregate": "a metric",
+}
 OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,

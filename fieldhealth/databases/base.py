@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
 from sqlglot import exp
@@ -40,6 +40,7 @@ class Field:
     native: str
     form: str = "_0"
     written: str = ""  # The form of its text, where its type was found in that.
+    computed: Expr | None = None  # What it stands for in place of a path.
     oddity: str | None = None  # The value that makes text of a column of numbers.
 
 
@@ -61,10 +62,14 @@ class Database(ABC):
     scaled: ClassVar[str] = "_0 * _1"
     quotient: ClassVar[str] = "_0 / _1"  # Of whole numbers.
     alike: ClassVar[str] = "_0 IS NOT DISTINCT FROM _1"
+    digits: ClassVar[str] = "CAST(_0 AS TEXT)"  # All of a float's.
+    joined: ClassVar[str] = "STRING_AGG(_0, ' ')"
+    size: ClassVar[str] = "CARDINALITY(_0)"  # Of a list.
     position: ClassVar[str] = "ROW_NUMBER() OVER ()"
     compact: ClassVar[str] = ""  # A list without its nulls, where `parted` works.
     most_patterns: ClassVar[int] = 1_000
-    distinct_apart: ClassVar[bool] = False  # Whether a distinct count is quicker in a branch of its own.
+    # What counts distinct values quickest: the main SELECT, one of their own, or one over a SELECT DISTINCT.
+    distinct: ClassVar[Literal["together", "apart", "nested"]] = "together"
     typed_nulls: ClassVar[bool] = False  # Whether a UNION takes a NULL's type from its first branch alone.
 
     address: object  # Equal for two that are the same database.
@@ -193,7 +198,9 @@ class Remote:
 
     def values(self, keys: Collection[str], alias: str = "fh") -> dict[str, Expr]:
         fields = ((key, self.fields[key]) for key in sorted(keys))
-        return {key: self.database.fill(field.form, column(alias, *field.path)) for key, field in fields}
+        return {
+            key: self.database.fill(field.form, field.computed or column(alias, *field.path)) for key, field in fields
+        }
 
     def dtypes(self, keys: Collection[str]) -> dict[str, pl.DataType]:
         return {key: self.fields[key].dtype for key in keys}

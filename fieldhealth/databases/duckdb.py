@@ -73,8 +73,9 @@ class DuckDb(Database):
     matches = "REGEXP_MATCHES(_0, _1)"
     replaced = "REGEXP_REPLACE(_0, _1, _2, 'g')"
     bytes_in = "STRLEN(_0)"
+    size = "LEN(_0)"
     quotient = "_0 // _1"
-    distinct_apart = True
+    distinct = "nested"
     compact = "[name FOR name IN _0 IF name IS NOT NULL]"
 
     def __init__(self, data: Path | duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation) -> None:

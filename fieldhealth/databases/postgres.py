@@ -59,7 +59,7 @@ class Postgres(Database):
     scaled = "CASE WHEN ABS(_0) < CAST('1e-300' AS DOUBLE PRECISION) THEN 0 ELSE _0 * _1 END"  # Underflow is an error.
     alike = "ARRAY[_0] = ARRAY[_1]"  # Unlike IS NOT DISTINCT FROM, it can be joined by hashing.
     most_patterns = 24  # It keeps 32 compiled, and past that compiles each again for each row.
-    distinct_apart = True
+    distinct = "apart"
     typed_nulls = True
 
     def __init__(self, url: str) -> None:
@@ -118,6 +118,8 @@ class Postgres(Database):
             "DateStyle": "ISO",
             "standard_conforming_strings": "on",
             "extra_float_digits": 3,
+            # With far more groups than it expects, hashing can take hours where sorting takes a second.
+            "enable_hashagg": "off" if "SELECT DISTINCT" in statement or " OVER (" in statement else "on",
         }
         usual: dict[str, Any] = {
             "connect_timeout": CONNECT_SECONDS,

@@ -45,10 +45,12 @@ class Spark(Database):
     matches = "_0 RLIKE _1"
     replaced = "REGEXP_REPLACE(_0, _1, _2)"
     not_nan = "CASE WHEN NOT ISNAN(_0) THEN _0 END"
+    digits = "CAST(_0 AS STRING)"
+    joined = "CONCAT_WS(' ', COLLECT_LIST(_0))"
     quotient = "_0 DIV _1"
     position = "MONOTONICALLY_INCREASING_ID()"
     compact = "ARRAY_COMPACT(_0)"
-    distinct_apart = True
+    distinct = "nested"
 
     def __init__(self, data: Any) -> None:
         self.url = data if isinstance(data, str) else None

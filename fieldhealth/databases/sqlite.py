@@ -1,10 +1,12 @@
 """SQLite files. A column may hold anything there, so its type is found from its values, and times are text."""
 
+import math
 import re
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -40,6 +42,8 @@ class Sqlite(Database):
     bytes_in = "LENGTH(CAST(_0 AS BLOB))"
     hexed = "CASE WHEN _0 IS NOT NULL THEN LOWER(HEX(_0)) END"
     double = "FH_DOUBLE(_0)"  # Its own reading of a number can be off in the last digit.
+    digits = "QUOTE(_0)"
+    joined = "GROUP_CONCAT(_0, ' ')"
     alike = "_0 IS _1"
 
     def __init__(self, file: Path) -> None:
@@ -86,6 +90,9 @@ class Sqlite(Database):
         with closing(sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True, timeout=30)) as connection:
             for function in (_kind, _ticks, _matches, _replaced, _double):
                 connection.create_function(f"fh{function.__name__}", -1, function, deterministic=True)
+            for name, own in (("ln", math.log), ("floor", math.floor)):  # Not every build has these.
+                connection.create_function(name, 1, partial(_or_null, own), deterministic=True)
+            connection.create_aggregate("variance_pop", 1, _Variance)  # type: ignore[arg-type]
             with sql.limited(connection.interrupt, session.timeout):
                 yield connection
 
@@ -114,3 +121,23 @@ def _replaced(text: str | None, pattern: str, new: str) -> str | None:
 
 def _double(text: str) -> float:
     return float(text)
+
+
+def _or_null(function: Callable[[float], float], value: float | None) -> float | None:
+    try:
+        return None if value is None else function(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+class _Variance:
+    size, mean, squares = 0, 0.0, 0.0
+
+    def step(self, value: float | None) -> None:
+        if value is not None:
+            self.size, gap = self.size + 1, value - self.mean
+            self.mean += gap / self.size
+            self.squares += gap * (value - self.mean)
+
+    def finalize(self) -> float | None:
+        return self.squares / self.size if self.size else None

@@ -71,6 +71,12 @@ def layer(
     return query.group_by(*(column(alias, name) for name in by), copy=False)
 
 
+def over(function: Expr, within: Iterable[str], order: Iterable[Expr | str] = ()) -> Expr:
+    ordered = [exp.Ordered(this=fill("_0", key)) for key in order]
+    ordering = exp.Order(expressions=ordered) if ordered else None
+    return exp.Window(this=function, partition_by=list(map(column, within)), order=ordering)
+
+
 def every(conditions: Iterable[Expr]) -> Expr:
     return exp.and_(*found) if (found := list(conditions)) else exp.true()
 

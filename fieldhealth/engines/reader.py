@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, datetime, time
-from typing import Literal
+from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -39,6 +40,7 @@ class Selection:
     timeout: int = 600  # Seconds, for each SQL statement.
     now: datetime | None = None  # What ages are counted to.
     query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
+    computed: tuple[str, ...] = ()  # SQL expressions. The reader's table has a column for each, named by its text.
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Reader(ABC):
         self.window = selection.span[1] if selection.span else None
         self.parts = len(selection.cuts) + 1
         self.stamp_type: pl.DataType = pl.Null()
+        self.only: Condition | None = None
 
     @abstractmethod
     def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
@@ -115,13 +118,19 @@ class Reader(ABC):
         """By `AT_FAULT` and by `inside` all the conditions: `rows`, and the `sum`, `min` and `max` of the value."""
 
     @abstractmethod
-    def _newest(self) -> date | None: ...
+    def _extreme(self, end: Literal["min", "max"]) -> date | None: ...
 
-    def newest(self) -> datetime | None:
-        """The latest timestamp in the window."""
-        if (found := self._newest()) is None:
+    def stamp_at(self, end: Literal["min", "max"]) -> datetime | None:
+        """The earliest or the latest timestamp in the window."""
+        if (found := self._extreme(end)) is None:
             return None
         return pin(found if isinstance(found, datetime) else datetime.combine(found, time()), self.zone)
+
+    def narrowed(self, condition: Condition) -> Self:
+        """To the rows for which it holds, too."""
+        narrow = copy(self)
+        narrow.only = condition
+        return narrow
 
     def group_keys(self, grouping: Sequence[str]) -> list[str]:
         return [self.table.column(name, "group").key for name in grouping]
@@ -143,3 +152,8 @@ class Reader(ABC):
         if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
             message = f"{sql.NAMES['timestamp']} gives {self.stamp_type}, not a date or timestamp"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in CAST(made AS timestamp).", ("timestamp",))
+
+
+def nan_key(key: str) -> str:
+    """Every reader has a column under it that is null unless the column `key` was NaN."""
+    return f"n{key[1:]}"

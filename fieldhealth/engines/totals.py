@@ -11,7 +11,7 @@ import polars as pl
 from fieldhealth import metrics as m
 from fieldhealth.engines import stamps
 from fieldhealth.engines.members import operands
-from fieldhealth.engines.reader import Reader
+from fieldhealth.engines.reader import Reader, nan_key
 from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.sources import Column
 from fieldhealth.thresholds import Values
@@ -56,6 +56,9 @@ class Totals(ABC):
     def returned(self, rule: m.Query) -> str: ...
 
     @abstractmethod
+    def whole(self, metric: m.Whole, columns: list[Column]) -> str: ...
+
+    @abstractmethod
     def addends(self, column: Column) -> tuple[dict[str, int], int]:
         """Totals that never round or wrap, and their weights; and what to divide their weighted sum by."""
 
@@ -86,6 +89,13 @@ class Totals(ABC):
                 return (self._float_mean if columns[0].dtype.is_float() else self._exact_mean)(columns[0])
             case m.MeanNoise():
                 return self._noise(columns[0])
+            case m.NaNs():
+                self.keys.add(key := nan_key(columns[0].key))
+                return _count(self.present((key,)))
+            case m.Distribution() | m.Frequent() | m.Formula() | m.Aggregate():
+                return itemgetter(self.whole(metric, columns))
+            case m.Profiled():
+                raise TypeError("it is read from the store")
         assert_never(metric)
 
     def _failing(self, rule: m.RowRule, columns: list[Column]) -> Finish:

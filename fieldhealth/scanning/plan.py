@@ -215,7 +215,7 @@ class Plan:
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
         selection = Selection((monitor.timestamp, ever), None, monitor.zone)
-        return self._reader(self.table(limit), selection, limit).newest()
+        return self._reader(self.table(limit), selection, limit).stamp_at("max")
 
     def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
         key = (id(table), selection, self.by_day and day)

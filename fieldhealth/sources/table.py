@@ -1,9 +1,9 @@
 """A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -179,6 +179,12 @@ class Table:
             return "text" if is_text(dtype) else str(dtype)
 
         return {name: kind(at) for at, name in enumerate(self.names) if name not in self.fields}
+
+    def extended(self, columns: Mapping[str, pl.DataType]) -> "Table":
+        """A copy with more columns, which are null until a reader fills them in."""
+        keyed = {f"c{at}": pl.lit(None, dtype) for at, dtype in enumerate(columns.values(), len(self.names))}
+        more = {"names": [*self.names, *columns], "fields": [*self.fields, *columns]}
+        return replace(self, frame=self.frame.with_columns(**keyed), **more) if columns else self  # type: ignore[arg-type]
 
     def add_fields(self, paths: Collection[str]) -> None:
         """Make a column of each such as address.zip, unless one has that very name."""

@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
+from fieldhealth import sql
 from fieldhealth.engines import stamps
+from fieldhealth.engines.frames.expressions import sql_keys
 from fieldhealth.engines.reader import Reader
 from fieldhealth.engines.totals import SHRINK, Arrays, Form, How, Totals, present_name
 from fieldhealth.sources import Column
@@ -21,6 +23,15 @@ class Aggregates(Totals):
         self.merges: dict[str, How] = {"rows": "count"}
         self.masks: dict[str, tuple[str, m.Mismatch | m.NotIn | m.Orphan]] = {}
         self.distincts: dict[str, tuple[str, ...]] = {}
+        self.wholes: dict[str, tuple[m.Whole, list[str]]] = {}
+
+    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+        keys = [column.key for column in columns]
+        if isinstance(metric, m.Aggregate):
+            keys = list(sql_keys(self.table, sql.expression(metric.sql, metric.what, self.table.name)).values())
+        self.keys.update(keys)
+        self.wholes[name := repr(metric)] = metric, keys
+        return name
 
     def merged(self) -> list[pl.Expr]:
         """A batch counts in 32 bits, which a sum of batches could outgrow."""

@@ -39,7 +39,7 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
         if len(groupings) > 1:
             rows = rows.collect().lazy()
         totals = [grouping.take_totals(rows, batch.rows.height) for grouping in groupings]
-        return batch.in_window, batch.undated, list(zip(totals, taken, strict=True))
+        return batch.in_window, batch.undated, [(*pair, batch.rows) for pair in zip(totals, taken, strict=True)]
 
     in_window, undated = np.zeros(reader.parts, int), 0
     with reader.table.reading():

@@ -9,6 +9,7 @@ from fieldhealth.engines.frames import distinct
 from fieldhealth.engines.frames.aggregates import Aggregates, to_arrays
 from fieldhealth.engines.frames.pile import Pile
 from fieldhealth.engines.frames.selection import RowReader
+from fieldhealth.engines.frames.wholes import Wholes
 from fieldhealth.engines.measured import PART, arranged, check_size
 from fieldhealth.engines.totals import present_name
 from fieldhealth.groups import Groups
@@ -18,8 +19,8 @@ from fieldhealth.thresholds import Values
 
 STREAMING_ROWS = 50_000  # Polars' streaming engine starts slower, and groups faster.
 
-# One batch's aggregates, and what each distinct counter took from it.
-Partial = tuple[pl.DataFrame, list[Any]]
+# One batch's aggregates, what each distinct counter took from it, and its rows.
+Partial = tuple[pl.DataFrame, list[Any], pl.DataFrame]
 
 
 class Grouping:
@@ -33,6 +34,8 @@ class Grouping:
         self.finishers = {metric: self.aggregates.compile(metric) for metric in metrics}
         self.counters: dict[str, distinct.Counter] = {}
         self.partials = Pile()
+        self.needed = sorted({*self.by, *(key for _, keys in self.aggregates.wholes.values() for key in keys)})
+        self.gathered: list[pl.DataFrame] = []
 
     def count_across(self, first: pl.DataFrame, reread: distinct.Reread | None) -> None:
         """Distinct counts do not add up, so with more than one batch each needs a counter of its own."""
@@ -55,6 +58,8 @@ class Grouping:
         self.partials.add(partial[0], self._merge)
         for counter, part in zip(self.counters.values(), partial[1], strict=True):
             counter.add(part)
+        if self.aggregates.wholes:
+            self.gathered.append(partial[2][self.needed])
 
     def finish(self) -> tuple[Groups, tuple[Values, Values] | None, dict[Metric, Values]]:
         totals = self.partials.total(self._merge)
@@ -69,6 +74,9 @@ class Grouping:
             totals = totals.with_columns(found.cast(pl.Int64).alias(name))
         totals, groups, cells = arranged(totals, self.columns, self.keys, self.cut)
         arrays = to_arrays(totals.drop(self.by) if self.by else totals)
+        if self.gathered:
+            wholes = Wholes(self.aggregates.reader, pl.concat(self.gathered), totals, self.by)
+            arrays |= wholes.compute(self.aggregates.wholes)
         return groups, cells, {metric: finish(arrays) for metric, finish in self.finishers.items()}
 
     def _merge(self, parts: pl.DataFrame) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,10 @@ from fieldhealth.checks import Sql
 from fieldhealth.engines import stamps
 from fieldhealth.engines.frames.expressions import Expression
 from fieldhealth.engines.measured import PART
-from fieldhealth.engines.reader import Others, Reader, Selection
+from fieldhealth.engines.reader import Others, Reader, Selection, nan_key
 from fieldhealth.errors import about
 from fieldhealth.sources import Table, nan_to_null
+from fieldhealth.text import quoted
 from fieldhealth.thresholds import Values
 
 BATCH_ROWS = 250_000
@@ -55,11 +57,21 @@ class RowReader(Reader):
                 self._where = Expression(
                     table, selection.where, sql.NAMES["where"], self.zone.key, catalog, self.timeout, "IS TRUE"
                 )
+        computed = [
+            Expression(table, text, f"the slice {quoted(text)}", self.zone.key, catalog, self.timeout)
+            for text in selection.computed
+        ]
+        self.table = table.extended({text: it.dtype for text, it in zip(selection.computed, computed, strict=True)})
+        self._computed = {f"c{at}": it for at, it in enumerate(computed, len(table.names))}
 
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """At least one. Pass each to `batch`, from any thread."""
         expressions = [part for part in (self._stamp, self._where) if isinstance(part, Expression)]
-        frame, used = self.table.frame, set(keys).union(*(part.keys for part in expressions)) - {PART}
+        keys = {*keys, *([self.only.key] if self.only else ())}
+        expressions += (part for key, part in self._computed.items() if key in keys)
+        frame, used = self.table.frame, keys.union(*(part.keys for part in expressions)) - {PART}
+        if nans := {nan_key(key): key for key in self.table.schema if key[0] == "c" and nan_key(key) in used}:
+            frame = frame.with_columns(**{name: pl.when(pl.col(key).is_nan()).then(True) for name, key in nans.items()})
         if isinstance(self._stamp, str):
             used.add(self._stamp)
             frame = frame.filter(self._inside(pl.col(self._stamp)) | pl.col(self._stamp).is_null())
@@ -88,12 +100,15 @@ class RowReader(Reader):
             if undated or isinstance(self._stamp, Expression):
                 rows = rows.filter(self._inside(pl.lit(found)))
         sizes = np.bincount(rows[PART], minlength=self.parts) if self.cut else np.array([rows.height])
-        return Batch(rows.filter(self._where.of(rows)) if self._where else rows, sizes, undated)
+        rows = rows.filter(self._where.of(rows)) if self._where else rows
+        if computed := [part.of(rows).alias(key) for key, part in self._computed.items() if key in rows]:
+            rows = nan_to_null(rows.with_columns(computed))
+        return Batch(rows.filter(self.only.holds) if self.only else rows, sizes, undated)
 
-    def _newest(self) -> date | None:
+    def _extreme(self, end: Literal["min", "max"]) -> date | None:
         with self.table.reading():
-            found = [self._stamps(self.batch(chunk).rows).max() for chunk in self.chunks(())]
-        return max((stamp for stamp in found if isinstance(stamp, date)), default=None)
+            found = [getattr(self._stamps(self.batch(chunk).rows), end)() for chunk in self.chunks(())]
+        return (min if end == "min" else max)((stamp for stamp in found if isinstance(stamp, date)), default=None)
 
     def _inside(self, stamp: pl.Expr) -> pl.Expr:
         assert self.window

@@ -1,10 +1,11 @@
 """The totals of one grouping in SQL."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, assert_never
+from functools import partial
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from fieldhealth.databases import Expr, fill, layer
 from fieldhealth.databases.syntax import column, every
 from fieldhealth.engines import queries
 from fieldhealth.engines.measured import PART
+from fieldhealth.engines.statements import wholes
 from fieldhealth.engines.statements.marks import Marks
 from fieldhealth.engines.statements.selection import RowQuery
 from fieldhealth.engines.totals import SHRINK, Form, How, Totals, present_name
@@ -23,7 +25,13 @@ from fieldhealth.sources import Column
 from fieldhealth.thresholds import Values
 from fieldhealth.windows import TICK
 
-Branch = tuple[exp.Select, dict[str, Expr]]  # A query that lacks only its values, and those.
+
+class Branch(NamedTuple):
+    """A query that lacks only its values. Each is a total, unless `whole` names one that is made from them all."""
+
+    query: exp.Select
+    values: dict[str, Expr]
+    whole: tuple[str, Callable[[list[Any]], Any]] | None = None
 
 
 class Aggregates(Totals):
@@ -40,7 +48,9 @@ class Aggregates(Totals):
         self.by = list(dict.fromkeys([*[PART] * bool(reader.stamp), *self.group_keys]))
         self.totals: dict[str, Expr] = {"rows": fill("COUNT(*)")}
         self.kinds: dict[str, Any] = {}  # What NumPy holds a total as, if not as a 64-bit integer.
-        self.apart: dict[str, Expr] = {}  # The totals that are the number of a query's rows.
+        self.apart: dict[str, tuple[Expr, Expr]] = {}  # The totals that are over rows of their own.
+        self.wholes: list[Branch] = []
+        self.own: dict[str, Expr] = {}  # The user's aggregates.
         self.patterns = 0
         self.finishers = {metric: self.compile(metric) for metric in metrics}
 
@@ -48,14 +58,23 @@ class Aggregates(Totals):
         """The rows with no timestamp are the part null."""
         by = {key: column("fh", key) for key in self.by}
         rows = self.query.rows({*self.keys, *self.by}, {}, undated, self.filtered)
-        yield self.marks.joined(layer({}, rows, by=self.by)), by | self.totals
-        for name, query in self.apart.items():
-            yield layer({}, query, by=self.by), by | {name: fill("COUNT(*)")}
+        yield Branch(self.marks.joined(layer({}, rows, by=self.by)), by | self.totals)
+        yield from (branch._replace(values=by | branch.values) for branch in self.wholes)
+        if self.own:
+            keys = {key: column(f"fh_{key}") for key in self.by}
+            yield Branch(
+                layer({}, self.query.named(self.by), by=[it.name for it in keys.values()], alias=self.query.alias),
+                keys | self.own,
+            )
+        for name, (query, total) in self.apart.items():
+            yield Branch(layer({}, query, by=self.by), by | {name: total})
 
     def array(self, name: str, values: Sequence[Any]) -> Values:
         kind = self.kinds.get(name, np.int64)
         if kind is Fraction:
             return np.array([Fraction(it or 0) if math.isfinite(it or 0) else float(it) for it in values], object)
+        if kind in (float, tuple):  # Null stays NaN, or None.
+            return np.array(values, float) if kind is float else np.fromiter(values, object, len(values))
         return np.array([0 if value is None else value for value in values], kind)
 
     def total(self, how: How, form: Form, column: Column) -> str:
@@ -74,10 +93,14 @@ class Aggregates(Totals):
     def distinct(self, keys: tuple[str, ...]) -> str:
         name = f"distinct {' '.join(keys)}"
         # A short window is mostly the cost of finding it, which each branch would pay again.
-        if len(keys) == 1 and not (self.database.distinct_apart and (self.query.cuts or not self.query.stamp)):
+        way = self.database.distinct if self.query.cuts or not self.query.stamp else "together"
+        if len(keys) == 1 and way == "together":
             self.totals[name] = fill("COUNT(DISTINCT _0)", keys[0])
+        elif len(keys) == 1 and way == "apart":
+            self.apart[name] = self.query.rows({*self.by, *keys}), fill("COUNT(DISTINCT _0)", keys[0])
         else:
-            self.apart[name] = layer(None, self.query.rows({*self.by, *keys}), [_whole(keys)]).distinct(copy=False)
+            rows = layer(None, self.query.rows({*self.by, *keys}), [_whole(keys)])
+            self.apart[name] = rows.distinct(copy=False), fill("COUNT(*)")
         return name
 
     def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
@@ -91,8 +114,27 @@ class Aggregates(Totals):
         with about("sql"):
             names = queries.group_columns(self.columns, returned)
         values = {key: self.marks.as_in_table(key, name) for key, name in zip(self.group_keys, names, strict=True)}
-        self.apart["returned"] = layer({PART: fill("0")} | values, query)
+        self.apart["returned"] = layer({PART: fill("0")} | values, query), fill("COUNT(*)")
         return "returned"
+
+    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+        name, rows = repr(metric), self.query.rows({*self.by, *(each.key for each in columns)})
+        self.kinds[name] = tuple if isinstance(metric, m.Distribution | m.Frequent) else float
+        match metric:
+            case m.Distribution(runs=runs):
+                query, values = wholes.sketch(self.database, rows, self.by, columns[0], runs)
+                self.wholes.append(Branch(layer({}, query, by=self.by), values, (name, wholes.to_sketch)))
+            case m.Frequent(most=most):
+                query, values = wholes.commonest(self.database, rows, self.by, columns[0], most)
+                made = partial(wholes.to_commonest, dtype=columns[0].dtype, most=most)
+                self.wholes.append(Branch(layer({}, query), values, (name, made)))
+            case m.Formula(template):
+                numbers = (fill("CAST(_0 AS DOUBLE)", each.key) for each in columns)
+                self.totals[name] = fill(template, *numbers)
+            case m.Aggregate(text, what):
+                self.query.session = self.query.session._replace(what=what)
+                self.own[name] = fill("CAST(_0 AS DOUBLE)", self.query.users(text, "aggregate"))
+        return name
 
     def addends(self, column: Column) -> tuple[dict[str, int], int]:
         weights = {}

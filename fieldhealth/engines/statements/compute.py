@@ -28,21 +28,23 @@ def measure(reader: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measur
     groupings = [Aggregates(reader, columns, metrics) for columns, metrics in wanted.items()]
     groupings[:0] = [Aggregates(reader, (), (), filtered=False)] * bool(reader.where)
     owned = [(each, branch) for each in groupings for branch in each.branches(undated=each is groupings[0])]
-    names = list(dict.fromkeys(name for _, (_, values) in owned for name in values))
+    names = list(dict.fromkeys(name for _, branch in owned for name in branch.values))
     patterns = sum(each.patterns for each in groupings)
     if len(names) > MAX_COLUMNS or len(owned) > MAX_BRANCHES or patterns > database.most_patterns:
         raise ConfigError.of(Code.LIMIT, "the statement would be too large for the database")  # The pass is halved.
     types = {PART: pl.Int64(), **reader.table.schema}
     branches = [
-        (query, {name: database.carried(it, types[name]) if name in types else it for name, it in values.items()})
-        for _, (query, values) in owned
+        each._replace(
+            values={key: database.carried(it, types[key]) if key in types else it for key, it in each.values.items()}
+        )
+        for _, each in owned
     ]
     found: list[list[Row]] = [[] for _ in owned]
     for row in database.rows(_union(database, branches, names, most_cells(cut) + 2), reader.session):
         found[row[-1]].append(row)
     measured: dict[tuple[str, ...], Measured] = {}
     for grouping in groupings:
-        own = [(values, rows) for (it, (_, values)), rows in zip(owned, found, strict=True) if it is grouping]
+        own = [(branch, rows) for (it, branch), rows in zip(owned, found, strict=True) if it is grouping]
         keys, totals = _merged(grouping, own, {name: at for at, name in enumerate(names)})
         held = {key: series([it[at] for it in keys], types[key]) for at, key in enumerate(grouping.by)}
         cells = pl.DataFrame({"at": np.arange(len(keys)), **held})
@@ -55,7 +57,7 @@ def measure(reader: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measur
         order = cells["at"].to_numpy()
         if not (len(order) or cut or grouping.columns):  # Grouped by its part, an empty window has no row.
             order = np.array([len(keys)])
-        totals = {name: np.append(it, np.zeros(1, it.dtype))[order] for name, it in totals.items()}
+        totals = {name: np.append(it, grouping.array(name, [None]))[order] for name, it in totals.items()}
         values = {metric: finish(totals) for metric, finish in grouping.finishers.items()}
         measured[grouping.columns] = Measured(groups, parted, values, sizes[:-1], int(sizes[-1]))
     return {columns: measured[columns] for columns in wanted}
@@ -64,7 +66,7 @@ def measure(reader: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measur
 def _union(database: Database, branches: Sequence[Branch], names: Sequence[str], most: int) -> Expr:
     """Each row has all the names, null where they are another branch's, and last the number of its own."""
     queries = []
-    for number, (query, values) in enumerate(branches):
+    for number, (query, values, _) in enumerate(branches):
         query.set("expressions", selected({f"v{at}": it for at, name in enumerate(names) if (it := values.get(name))}))
         queries.append(aliased(query.limit(most, copy=False) if query.args.get("group") else query, f"b{number}"))
 
@@ -76,21 +78,26 @@ def _union(database: Database, branches: Sequence[Branch], names: Sequence[str],
         return query
 
     parts: list[exp.Query] = [listed([number], number) for number in range(len(branches))]
-    if database.typed_nulls and any(not {*branches[0][1], *branches[1][1]} >= set(it) for _, it in branches[2:]):
+    if database.typed_nulls and any(not {*branches[0][1], *branches[1][1]} >= set(it) for _, it, _ in branches[2:]):
         parts.insert(0, listed(range(len(branches)), 0).where(exp.false(), copy=False))
     return reduce(lambda left, right: exp.Union(this=left, expression=right, distinct=False), parts)
 
 
 def _merged(
-    grouping: Aggregates, branches: Sequence[tuple[dict[str, Expr], list[Row]]], places: dict[str, int]
+    grouping: Aggregates, branches: Sequence[tuple[Branch, list[Row]]], places: dict[str, int]
 ) -> tuple[list[Row], dict[str, Values]]:
     """The values of `by` in the first branch, and each total in their order."""
     by, totals = [places[key] for key in grouping.by], {}
-    keyed = [{tuple(row[at] for at in by): row for row in rows} for _, rows in branches]
-    for (values, _), rows in zip(branches, keyed, strict=True):
-        if "returned" in values and rows.keys() - keyed[0].keys() and grouping.columns:
+    cells = [tuple(row[at] for at in by) for row in branches[0][1]]
+    for (_, values, whole), rows in branches:
+        names, found = [name for name in values if name not in grouping.by], dict[Row, list[Row]]()
+        for row in rows:
+            found.setdefault(tuple(row[at] for at in by), []).append(tuple(row[places[name]] for name in names))
+        if "returned" in values and found.keys() - cells and grouping.columns:
             raise SourceError(queries.STRAY_GROUPS)
-        ordered = [rows.get(key) for key in keyed[0]]
-        for name in values.keys() - grouping.by:
-            totals[name] = grouping.array(name, [row and row[places[name]] for row in ordered])
-    return list(keyed[0]), totals
+        ordered = [found.get(cell, []) for cell in cells]
+        if whole:
+            totals[whole[0]] = grouping.array(whole[0], list(map(whole[1], ordered)))
+        for at, name in enumerate(() if whole else names):
+            totals[name] = grouping.array(name, [rows[0][at] if rows else None for rows in ordered])
+    return cells, totals

@@ -8,12 +8,12 @@ import polars as pl
 from sqlglot import exp
 
 from fieldhealth.databases import Expr, fill, layer
-from fieldhealth.databases.syntax import column, every, some
+from fieldhealth.databases.syntax import column, every, over, some
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.reader import AT_FAULT, ROW, Condition, Focus, Groupings, Others, Selection
 from fieldhealth.engines.statements.aggregates import Aggregates
 from fieldhealth.engines.statements.compute import measure
-from fieldhealth.engines.statements.marks import POSITION, Marks, rank
+from fieldhealth.engines.statements.marks import POSITION, Marks
 from fieldhealth.engines.statements.selection import RowQuery, seen
 from fieldhealth.metrics import Metric
 from fieldhealth.sources import Table
@@ -36,7 +36,7 @@ class SqlReader(RowQuery):
         keys = list(dict.fromkeys([*keys, *by]))
         query = layer(None, self._marked(focus, keys), [column(AT_FAULT)])
         if most and by:
-            ranked = layer({key: column(key) for key in keys} | {"rank": rank(by, keys)}, query)
+            ranked = layer({key: column(key) for key in keys} | {"rank": over(exp.RowNumber(), by, keys)}, query)
             query = layer(None, ranked, [fill("_0 <= _1", "rank", most)])
         elif most:
             query = query.order_by(*map(column, keys)).limit(most)
@@ -53,10 +53,12 @@ class SqlReader(RowQuery):
         return rows.sort(keys).sample(fraction=1, shuffle=True, seed=0)  # The same rows give the same answer.
 
     def tally(self, focus: Focus, where: Sequence[Condition]) -> pl.DataFrame:
-        marks = Marks(self)
-        inside = every(map(marks.holds, where)) if where else some(())
+        inside = every(map(self.holds, where)) if where else some(())
         value = fill("CAST(_0 AS DOUBLE)", focus.value or 0)
-        rows = layer({AT_FAULT: column(AT_FAULT), "inside": inside, "value": value}, self._marked(focus, marks.keys))
+        rows = layer(
+            {AT_FAULT: column(AT_FAULT), "inside": inside, "value": value},
+            self._marked(focus, [it.key for it in where]),
+        )
         by = {AT_FAULT: pl.Boolean(), "inside": pl.Boolean()}
         totals = {how: fill(f"{how}(_0)", "value") for how in ("sum", "min", "max")}
         query = layer({key: column(key) for key in by} | {"rows": fill("COUNT(*)")} | totals, rows, by=by)
@@ -72,14 +74,14 @@ class SqlReader(RowQuery):
             here = self.database.frame(self.rows(by).distinct(), self.remote.dtypes(by), self.session)
             found = self.matching(here, focus.grouping, focus.groups)
             rows = [found] if found.width == 1 else found.iter_slices(1)
-            kept.append(some(every(marks.among(it.name, it) for it in row) for row in rows))
+            kept.append(some(every(self.holds(Condition("", it.name, "in", it)) for it in row) for row in rows))
         if focus.value and not self.table.schema[focus.value].is_integer():
             kept.append(fill("ABS(CAST(_0 AS DOUBLE)) < _1", focus.value, self.database.literal(float("inf"))))
         elif focus.value:
             kept.append(fill("_0 IS NOT NULL", focus.value))
         return kept, fill("COALESCE(_0, FALSE)", some(marks.broken(rule, [*within, *by]) for rule in focus.rules))
 
-    def _marked(self, focus: Focus, keys: Sequence[str] | set[str]) -> exp.Select:
+    def _marked(self, focus: Focus, keys: Sequence[str]) -> exp.Select:
         kept, fault = self.marks_of(focus, marks := Marks(self))
         values = {key: column(key) for key in filter(None, [*keys, focus.value])} | {AT_FAULT: fault}
         return marks.joined(layer(values, self.rows({*keys, *marks.keys}, marks.more), kept))

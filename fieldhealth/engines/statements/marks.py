@@ -10,10 +10,11 @@ from sqlglot import exp
 
 from fieldhealth import metrics as m
 from fieldhealth.databases import Expr, fill, layer, regex
-from fieldhealth.databases.syntax import aliased, column, every, some
+from fieldhealth.databases.syntax import aliased, column, every, over
 from fieldhealth.engines import queries
 from fieldhealth.engines.members import common_type, exactly_as, incomparable, members_of, operands
 from fieldhealth.engines.reader import Condition, Rule
+from fieldhealth.engines.statements.conditions import among
 from fieldhealth.engines.statements.selection import RowQuery
 from fieldhealth.errors import Code, ConfigError, SourceError, about
 from fieldhealth.sources import Column, Wanted
@@ -57,7 +58,10 @@ class Marks:
                 self.more[POSITION] = self.database.fill(self.database.position)
                 keys = [each.key for each in columns]
                 return every(
-                    [*(fill("_0 IS NOT NULL", key) for key in keys), fill("_0 > 1", rank([*within, *keys], [POSITION]))]
+                    [
+                        *(fill("_0 IS NOT NULL", key) for key in keys),
+                        fill("_0 > 1", over(exp.RowNumber(), [*within, *keys], [POSITION])),
+                    ]
                 )
         assert_never(rule)
 
@@ -66,27 +70,6 @@ class Marks:
             hint = "Lengths and patterns need a database in UTF8 or LATIN1."
             raise SourceError.of(Code.FORMAT, "the database's encoding is not supported for this test", hint)
         return column(of.key) if of.dtype == pl.String else self.database.fill(self.database.text, of.key)
-
-    def holds(self, condition: Condition) -> Expr:
-        """Never null."""
-        self.keys.add(condition.key)
-        if condition.test in ("in", "not in"):
-            return fill("_0" if condition.test == "in" else "NOT _0", self.among(condition.key, condition.values))
-        value, [edge] = self._comparable(condition.key, condition.values)
-        return fill(f"COALESCE(_0 {condition.test} _1, FALSE)", value, edge)
-
-    def among(self, key: str, values: pl.Series) -> Expr:
-        """Never null. The values are in the column's own type, and null may be one."""
-        return (
-            fill("COALESCE(_0, _1)", _in(*self._comparable(key, values)), exp.Boolean(this=values.has_nulls()))
-            if values.count()
-            else fill("_0 IS NULL" if len(values) else "FALSE", key)
-        )
-
-    def _comparable(self, key: str, values: pl.Series) -> tuple[Expr, list[Expr]]:
-        dtype = self.reader.table.schema[key]
-        held = values.cast(dtype).to_physical() if isinstance(dtype, pl.Date | pl.Datetime) else values
-        return self.database.carried(column(key), dtype), list(map(self.database.literal, held.drop_nulls()))
 
     def _mismatch(self, text: Expr, rule: m.Mismatch) -> Expr:
         matches = regex.matches(self.database, text, rule.pattern, rule.match)
@@ -105,10 +88,10 @@ class Marks:
             raise ConfigError.of(Code.LIMIT, message, "Keep both tables in one database.")
         if members.dtype == pl.String:
             spellings = [*members, *members.filter(members.str.contains("^-?[0-9]+$")) + ".0"]
-            return _in(self.text(own), list(map(self.database.literal, spellings)))
+            return among(self.text(own), list(map(self.database.literal, spellings)))
         if own.dtype == pl.String:
             raise incomparable(rule.column, own.dtype, members.dtype)
-        return self.among(own.key, exactly_as(members, own.dtype).drop_nulls())
+        return self.reader.holds(Condition("", own.key, "in", exactly_as(members, own.dtype).drop_nulls()))
 
     def _referred(self, own: Column, rule: m.Orphan) -> Expr | None:
         """By a join, if the other table is in this database and its type compares there as it does everywhere."""
@@ -174,15 +157,6 @@ class Marks:
         else:
             edge = float(edge)
         return fill("_0 < _1" if rule.end == "min" else "_0 > _1", value, self.database.literal(edge))
-
-
-def rank(within: Sequence[str], by: Sequence[str]) -> Expr:
-    order = exp.Order(expressions=[exp.Ordered(this=column(key)) for key in by])
-    return exp.Window(this=exp.RowNumber(), partition_by=list(map(column, within)), order=order)
-
-
-def _in(value: Expr, members: list[Expr]) -> Expr:
-    return exp.In(this=fill("_0", value), expressions=members) if members else some(())
 
 
 def _as_double(value: Expr, dtype: pl.DataType) -> Expr:

@@ -1,8 +1,11 @@
 """The selected rows as a query, with the user's SQL in it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from datetime import date, datetime
 from itertools import pairwise
+from typing import Literal
 
 import polars as pl
 from sqlglot import exp
@@ -13,7 +16,8 @@ from fieldhealth.databases import Expr, Field, Remote, Session, fill, guard, lay
 from fieldhealth.databases.syntax import column
 from fieldhealth.engines import stamps
 from fieldhealth.engines.measured import PART
-from fieldhealth.engines.reader import Others, Reader, Selection
+from fieldhealth.engines.reader import Condition, Others, Reader, Selection, nan_key
+from fieldhealth.engines.statements.conditions import holds
 from fieldhealth.errors import Code, ConfigError, about, suggest
 from fieldhealth.sources import Table, Wanted
 from fieldhealth.text import quoted
@@ -27,6 +31,7 @@ class RowQuery(Reader):
         timestamp = selection.span[0] if selection.span else None
         own = {"sql": selection.query, "where": selection.where, "timestamp": getattr(timestamp, "sql", None)}
         what = " or ".join(sql.NAMES[key] for key, text in own.items() if text is not None)
+        what = what or "a slice" * bool(selection.computed)
         self.session = Session(self.zone.key, self.timeout, what)
         self.alias = table.name.lower()
         self.source = seen(self.remote) if what else self.remote.source
@@ -45,15 +50,44 @@ class RowQuery(Reader):
             with about("where"):
                 self.where = self.users(selection.where, "where")
                 self.described(layer({}, self.source, [self.where], alias=self.alias), "where")
+        computed = {}
+        for text in selection.computed:
+            value = self.users(text, "slice")
+            [field] = self.described(layer({"x": value}, self.source, alias=self.alias), "slice", ["x"])
+            computed[text] = replace(field, path=(), computed=value)
+        self.table = table.extended({text: field.dtype for text, field in computed.items()})
+        keyed = {f"c{at}": field for at, field in enumerate(computed.values(), len(table.names))}
+        self.remote = replace(self.remote, fields=self.remote.fields | keyed)
 
     def rows(
         self, keys: Collection[str], more: Mapping[str, Expr] = {}, undated: bool = False, filtered: bool = True
     ) -> exp.Select:
         """With these keys. `PART` is one too; it is null for the `undated` rows, if they are taken along."""
-        values = self.remote.values(set(keys) - {PART}, self.alias) | dict(more)
+        keys = {*keys, *([self.only.key] if self.only else ())}
+        fields, source = self.remote.fields, self.source
+        nans = {nan_key(key): key for key in fields if key[0] == "c" and nan_key(key) in keys}
+        if nans:
+            raws = {f"fh_{name}": column("fh", *fields[key].path) for name, key in nans.items()}
+            lost = f"CASE WHEN _0 IS NOT NULL AND {self.database.not_nan} IS NULL THEN 1 END"
+            source = seen(self.remote, **{name: self.database.fill(lost, raw) for name, raw in raws.items()})
+        values = self.remote.values(keys - {PART, *nans}, self.alias) | {name: column(f"fh_{name}") for name in nans}
         if PART in keys:
             values[PART] = self._part()
-        return layer(values, self.source, self._conditions(undated, filtered), alias=self.alias)
+        query = layer(values | dict(more), source, self._conditions(undated, filtered), alias=self.alias)
+        return layer(None, query, [self.holds(self.only)]) if self.only and filtered else query
+
+    def named(self, keys: Collection[str]) -> exp.Select:
+        """With the table's own columns as users' SQL sees them, and each of these keys with fh_ before it."""
+        own = {f"own {key}": field.path[0] for key, field in self.remote.columns.items()}
+        rows = copy(self)
+        rows.source = seen(self.remote)
+        query = rows.rows(keys, {key: column(self.alias, name) for key, name in own.items()})
+        return layer(
+            {name: column(key) for key, name in own.items()} | {f"fh_{key}": column(key) for key in keys}, query
+        )
+
+    def holds(self, condition: Condition) -> Expr:
+        return holds(self.database, condition, self.table.schema[condition.key])
 
     def users(self, text: str, key: str) -> Expr:
         """In a custom_sql test, the table's own name stands for the selected rows."""
@@ -108,10 +142,10 @@ class RowQuery(Reader):
 
         return search([(-1, 0), *runs])
 
-    def _newest(self) -> date | None:
+    def _extreme(self, end: Literal["min", "max"]) -> date | None:
         assert self.stamp
-        query = layer({"newest": fill("MAX(_0)", "stamp")}, self.rows((), {"stamp": self.stamp}))
-        found: date | None = self.database.frame(query, {"newest": self.stamp_type}, self.session).item()
+        query = layer({"found": fill(f"{end}(_0)", "stamp")}, self.rows((), {"stamp": self.stamp}))
+        found: date | None = self.database.frame(query, {"found": self.stamp_type}, self.session).item()
         return found
 
 
