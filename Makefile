@@ -16,6 +16,7 @@ test: .venv/dev
 bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/profiles.py
 	$(BIN)/python benchmarks/databases.py
 
 $(BIN)/python:

@@ -12,7 +12,7 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        if name[0].isupper() or name in ("scan", "split", "__all__"):
+        if name[0].isupper() or name in ("scan", "split", "profile", "drift", "__all__"):
             return getattr(import_module("fieldhealth.api"), name)
         raise AttributeError(f"module 'fieldhealth' has no attribute {name!r}")
 

@@ -3,13 +3,17 @@
 from fieldhealth.checks import (
     Average,
     Cardinality,
+    CustomMetric,
     CustomSql,
+    Drift,
     Email,
     Freshness,
     Max,
+    Metric,
     Min,
     Monitor,
     Null,
+    Profile,
     Reference,
     Regex,
     Schema,
@@ -21,10 +25,11 @@ from fieldhealth.checks import (
     Volume,
 )
 from fieldhealth.errors import ConfigError, DataFailed, FieldhealthError, Problem, ScanError, SourceError, StoreError
+from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import Project
 from fieldhealth.report import Report
 from fieldhealth.results import Result
-from fieldhealth.scanning import scan, split
+from fieldhealth.scanning import drift, profile, scan, split
 from fieldhealth.scheduler import Scheduler
 from fieldhealth.schedules import Schedule
 from fieldhealth.sources import Source
@@ -35,16 +40,20 @@ __all__ = [
     "Average",
     "Cardinality",
     "ConfigError",
+    "CustomMetric",
     "CustomSql",
     "DataFailed",
+    "Drift",
     "Email",
     "FieldhealthError",
     "Freshness",
     "Max",
+    "Metric",
     "Min",
     "Monitor",
     "Null",
     "Problem",
+    "Profile",
     "Project",
     "Reference",
     "Regex",
@@ -60,11 +69,14 @@ __all__ = [
     "Store",
     "StoreError",
     "StringLength",
+    "Summary",
     "Unique",
     "Uuid",
     "Values",
     "Volume",
     "Window",
+    "drift",
+    "profile",
     "scan",
     "split",
 ]

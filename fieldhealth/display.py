@@ -150,5 +150,9 @@ def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:
             rows.append(f"<tr>{''.join(f'<td {left}>{cell}</td>' for cell in cells)}</tr>")
     body = f"<p><b>{summary(readings)}</b></p><table>{''.join(rows)}</table>"
     footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
-    # Without these classes, a notebook would typeset what stands between two dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{body}{footer}</div>'
+    return as_it_is(body + footer)
+
+
+def as_it_is(html: str) -> str:
+    """Without these classes, a notebook would typeset what stands between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'

@@ -60,10 +60,10 @@ def identity(columns: Sequence[str], key: Key) -> str:
     Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
     on a day with an "A7".
     """
-    return _dump(dict(zip(columns, map(_spelling, key), strict=False)))
+    return _dump(dict(zip(columns, map(spelling, key), strict=False)))
 
 
-def _spelling(value: Any) -> str | None:
+def spelling(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, (float, Decimal)) and abs(value) != math.inf:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.errors import Problem
 from fieldhealth.groups import Groups
-from fieldhealth.metrics import Age
+from fieldhealth.metrics import Age, Profiled
 from fieldhealth.text import Number, age_text, count, figure
 from fieldhealth.thresholds import Band, Edge, Fixed, Flags, Values
 from fieldhealth.windows import WEEKDAYS, Window
@@ -165,9 +165,13 @@ class Reading:
                 return self.why_empty
             if rows < self.monitor.min_rows:
                 return f"only {count(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
+            if isinstance(self.measure.metric, Profiled):
+                return f"{phrase} of {subject} is null for these {count(rows, 'row')}"
             past = " up to now" if isinstance(self.measure.metric, Age) else ""
             return f"{subject} has no value{past} in {count(rows, 'row')}"
         shown = "undefined, as it holds both infinities" if value is None else figure(value, (lower, upper))
+        if self.monitor.test == "profile":
+            return f"{count(rows, 'row')} profiled"
         if aged := isinstance(self.measure.metric, Age):
             found = f"the {f'newest {subject}' if self.monitor.subject else 'last commit'} is {age_text(value)} old"
         elif not self.measure.needs_rows:

@@ -150,10 +150,15 @@ def select(text: str, what: str) -> Mentions:
     return Mentions(None if every else frozenset(names), frozenset(tables), subquery)
 
 
-def query(text: str, catalog: Catalog) -> list[dict[str, Any]]:
-    frames = catalog(select(text, "the query"))
+def query(
+    text: str, frames: Mapping[str, pl.DataFrame], comments: Mapping[str, Mapping[str, str]]
+) -> list[dict[str, Any]]:
     with explained("the query"), connect() as connection:
         register(connection, frames)
+        for table, own in comments.items():
+            for column, comment in own.items():
+                comment = comment.replace("'", "''").replace("\0", "")
+                connection.execute(f"COMMENT ON COLUMN {identifier(table)}.{identifier(column)} IS '{comment}'")
         relation = connection.sql(text)
         # A relation makes repeated names distinct when it is selected from.
         relation = relation if len(set(relation.columns)) == len(relation.columns) else relation.select("*")

@@ -18,7 +18,9 @@ Moment = datetime | date | str
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
-HOURS = {"1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24, "1w": 168, "1mo": 730.5}  # Of a usual window.
+HOURS = {"5m": 1 / 12, "30m": 0.5, "1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24}  # Of a usual window.
+HOURS |= {"1w": 168, "2w": 336, "3w": 504, "4w": 672, "1mo": 730.5, "1y": 8_766}
+FIRST_MONDAY = date(1970, 1, 5)  # Where windows of several weeks are counted from.
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
 _CENTURY = 36_525 * 86_400
@@ -129,9 +131,13 @@ def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     """The window that holds `moment`. A period is one of `HOURS`, or a parsed cron expression."""
     if period not in HOURS:
         return Window(*(pin(fire, zone) for fire in cron.around(moment, period, zone)))
-    number, unit = split_duration(period)
+    number, unit = split_duration("12mo" if period == "1y" else period)
     local = moment.astimezone(zone)
-    day = local.date() - timedelta({"w": local.weekday(), "mo": local.day - 1}.get(unit, 0))
+    if unit == "m":
+        start = pin(moment, zone) - timedelta(0, local.minute % number * 60 + local.second, local.microsecond)
+        return Window(pin(start, zone), pin(start + timedelta(minutes=number), zone))
+    day = local.date() - timedelta((local.date() - FIRST_MONDAY).days % (7 * number) if unit == "w" else 0)
+    day = day.replace(month=day.month - (day.month - 1) % number, day=1) if unit == "mo" else day
     first = datetime.combine(day, time(local.hour // number * number if unit == "h" else 0))
     marks = [_shift(first, step * number, unit) for step in range(-2, 4)]
     edges = {pin(mark, zone) for mark in marks}

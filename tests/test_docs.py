@@ -14,6 +14,7 @@ from fieldhealth.checks import TESTS
 from fieldhealth.cli.commands import app
 from fieldhealth.demo import run_demo
 from fieldhealth.errors import Code
+from fieldhealth.profile_columns import DRIFT, PROFILE
 from fieldhealth.project import document, json_schema
 from fieldhealth.project.schema import ProjectFile, TableSettings
 
@@ -38,6 +39,8 @@ def test_examples_run_in_the_demo(page, cli):
         jsonschema.validate(document.read(Path("example.yaml"), page).value, json_schema())
         report = fh.Project.load("example.yaml").run(at="latest")
         assert report.exit_code < 2 and "no_data" not in str(report), report
+    for query in blocks(page, "sql") if page == "profiles.md" else ():
+        assert fh.Project.load("example.yaml").sql(query)
 
 
 def test_every_command_and_option_is_in_the_manual():
@@ -55,10 +58,15 @@ def test_every_command_and_option_is_in_the_manual():
 
 def test_every_key_test_and_code_is_in_the_manual():
     keys = {
-        key for model in (ProjectFile, Channel, TableSettings, fh.Source, *TESTS.values()) for key in model.model_fields
+        key
+        for model in (ProjectFile, Channel, TableSettings, fh.Source, fh.Profile, fh.CustomMetric, *TESTS.values())
+        for key in model.model_fields
     }
-    manual = PAGES["project-file.md"] + PAGES["tests.md"] + PAGES["alerts.md"]
+    manual = PAGES["project-file.md"] + PAGES["tests.md"] + PAGES["alerts.md"] + PAGES["profiles.md"]
     assert [word for word in (*keys, *TESTS) if f"`{word}`" not in manual] == []
+    assert dict(re.findall(r"^\| `(\w+)` \| (.*) \|", PAGES["profile-tables.md"], re.MULTILINE)) == {
+        name: column.meaning for name, column in (PROFILE | DRIFT).items()
+    }
     assert re.findall(r"^\| (FH-\S+)", PAGES["errors.md"], re.MULTILINE) == list(Code)
 
 

@@ -3,7 +3,9 @@
 from fieldhealth.checks.base import Measure, Monitor
 from fieldhealth.checks.cardinality import Cardinality
 from fieldhealth.checks.counting import CustomSql, Email, Null, Reference, Regex, Unique, Uuid, Values
+from fieldhealth.checks.custom import CustomMetric
 from fieldhealth.checks.options import Level, Options, Sql, rank
+from fieldhealth.checks.profiles import Drift, Metric, Profile, ProfileTest, linked
 from fieldhealth.checks.ranges import Average, Max, Min, StringLength, Volume
 from fieldhealth.checks.tables import Freshness, Schema
 
@@ -11,6 +13,6 @@ TESTS: dict[str, type[Monitor]] = {
     test.model_fields["test"].default: test
     for test in (
         *(Null, Unique, Email, Uuid, Regex, Values, Reference, CustomSql),
-        *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema),
+        *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema, Drift, Metric),
     )
 }

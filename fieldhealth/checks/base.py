@@ -46,7 +46,7 @@ class Measure:
 
     @property
     def unit(self) -> str:
-        return "%" if self.name.endswith("_percent") else ""
+        return "%" if self.name.endswith("_percent") and isinstance(self.metric, Failing) else ""
 
     @property
     def needs_rows(self) -> bool:

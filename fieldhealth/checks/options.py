@@ -96,6 +96,11 @@ class Options(Model):
         return self.schedule.period if isinstance(self.schedule, Schedule) else None
 
     @property
+    def timed(self) -> bool:
+        """Whether the scheduler runs it."""
+        return isinstance(self.schedule, Schedule)
+
+    @property
     def hours(self) -> float | None:
         """The length of a usual window."""
         if isinstance(self.schedule, Schedule):

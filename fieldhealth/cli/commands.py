@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from fieldhealth.cli import incidents, listings, operations, output
+from fieldhealth.cli import incidents, listings, operations, output, profiles
 from fieldhealth.cli.common import (
     DEFAULT_FILE,
     SETTINGS,
@@ -63,6 +63,9 @@ def demo(
         listings.incidents(project.store.incidents(), format)
         output.log("")
         output.log(f"Look around with: cd {shlex.quote(str(folder))} && fieldhealth incidents show 2")
+
+
+app.command()(profiles.init)
 
 
 @app.command()
@@ -140,6 +143,7 @@ def train(
 
 
 app.command()(operations.schedule)
+app.command()(profiles.profile)
 
 
 @app.command()
@@ -199,6 +203,9 @@ def sql(
             open_store(config, env, store) if store and not os.path.exists(config) else open_project(config, env, store)
         )
         output.rows(asked.sql(query), format)
+
+
+app.command()(profiles.forget)
 
 
 @app.command()

@@ -51,7 +51,7 @@ def report(found: "Report", format: RunFormat) -> None:
     from fieldhealth.display import terminal
 
     if format == "table":
-        _print(terminal(found.readings))
+        show(terminal(found.readings))
     else:
         print({"json": found.to_json, "junit": found.to_junit, "markdown": found.to_markdown}[format]())
     hidden = [reading.problem for reading in found.readings if reading.problem and format in ("junit", "markdown")]
@@ -100,10 +100,10 @@ def listing(found: Sequence[Row], format: Format, columns: Mapping[str, Callable
     for row in found:
         texts = {name: _cell(cell(row)) for name, cell in columns.items()}
         table.add_row(*(Text(text, COLOURS.get(text, "") if name == "status" else "") for name, text in texts.items()))
-    _print(table)
+    show(table)
 
 
-def _print(renderable: Any) -> None:
+def show(renderable: Any) -> None:
     from rich.console import Console
 
     console = Console()

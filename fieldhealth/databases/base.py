@@ -202,6 +202,11 @@ class Remote:
             key: self.database.fill(field.form, field.computed or column(alias, *field.path)) for key, field in fields
         }
 
+    def size_sql(self, key: str) -> str | None:
+        field, database = self.fields[key], self.database
+        listed = field.dtype == NESTED and not field.native.lower().startswith(("struct", "map"))
+        return database.sql(database.fill(database.size, column(*field.path))) if listed else None
+
     def dtypes(self, keys: Collection[str]) -> dict[str, pl.DataType]:
         return {key: self.fields[key].dtype for key in keys}
 

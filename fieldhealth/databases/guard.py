@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -101,3 +102,24 @@ def _is_own(table: exp.Table) -> bool:
             return True
         node = above
     return False
+
+
+def is_condition(text: str, dialect: str) -> bool:
+    return isinstance(sqlglot.parse_one(text, read=dialect).unnest(), exp.Predicate | exp.Connector | exp.Not)
+
+
+def aggregate_fault(text: str) -> str | None:
+    """Why it is not one number for many rows, in the first dialect that it can be read in."""
+    for dialect in ("duckdb", "postgres", "spark", "sqlite"):
+        with suppress(SqlglotError):
+            tree = sqlglot.parse_one(text, read=dialect, into=exp.Condition)
+            if tree.find(exp.Query, exp.Window):
+                return "has a subquery or a window function"
+            if any(it.find_ancestor(exp.AggFunc) for it in tree.find_all(exp.AggFunc)):
+                return "has an aggregate within an aggregate"
+            around = (exp.AggFunc, exp.Anonymous, exp.Filter, exp.WithinGroup)
+            bare = [it for it in tree.find_all(exp.Column) if not it.find_ancestor(*around)]
+            if bare or not tree.find(*around):
+                return f"has {bare[0].name} outside any aggregate" if bare else "has no aggregate"
+            return None
+    return "is not a single expression"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
-from fieldhealth.checks import TESTS, Monitor, Options
+from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, linked
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
 from fieldhealth.models import Model
 from fieldhealth.project import document
@@ -119,7 +119,7 @@ class Loader:
         keys, before = ("tables", name), len(found.problems)
         table = _salvage(TableSettings, value, found, keys, {"source": _NO_SOURCE})
         sound = len(found.problems) == before
-        if sound and not table.monitors:
+        if sound and not table.monitors and table.profile is None:
             hint = "Add one under monitors:, such as - {test: null, column: id}."
             found.report(Problem(Code.NOTHING_TO_DO, f"the table {name} has no monitors", hint), *keys, "monitors")
         paths: list[Keys] = [(*keys, "monitors", index) for index in range(len(table.monitors or ()))]
@@ -128,7 +128,11 @@ class Loader:
             for at, item in zip(paths, table.monitors or (), strict=True)
             if (each := _monitor(item, found, at))
         }
-        paths, monitors = list(own), [self._complete(monitor, table) for monitor in own.values()]
+        if table.profile is not None and (profile := _build(Profile, table.profile, found, (*keys, "profile"))[0]):
+            own[*keys, "profile"] = profile
+        elif table.profile is not None:  # Its tests would only show faults that follow from that.
+            own = {at: each for at, each in own.items() if not isinstance(each, ProfileTest)}
+        paths, monitors = list(own), linked([self._complete(monitor, table) for monitor in own.values()])
         for problem in clashes(monitors):
             if sound or problem.code != Code.CONFLICT:  # Else it may only follow from the first fault.
                 found.report(
@@ -141,6 +145,9 @@ class Loader:
                 for problem in (*options.idle(users), *self.channels.unknown(tuple(options.notify))):
                     found.report(problem, *at)
         by_name = {monitor.title: at for at, monitor in zip(paths, monitors, strict=True)}
+        for monitor in (it for it in monitors if isinstance(it, Profile) and it.dates and not it.timestamp):
+            if not as_data(table.source).dated:
+                found.report(monitor.undated(), *keys, "profile")
         if table.source is not _NO_SOURCE:
             data = self._unknown_sources.get((found.path, name)) or as_data(table.source)
             self.jobs[name] = Job(name, monitors, data, found.path.parent, partial(_place, found, keys, by_name))

@@ -18,7 +18,7 @@ def monitors(jobs: Sequence[Job], store: Store) -> Iterator[Row]:
         owed = debts(job, store, now)
         for monitor in job.monitors:
             due, newest = None, latest.get((job.table, monitor.title), {})
-            if monitor.enabled and monitor.period:
+            if monitor.enabled and monitor.timed:
                 due = pin(now, monitor.zone) if monitor.title in owed else next_due(monitor, now)
             yield {
                 "table": job.table,

@@ -15,9 +15,10 @@ import polars as pl
 
 from fieldhealth import causes
 from fieldhealth.alerts import Courier
-from fieldhealth.checks import Level, Monitor, Volume
+from fieldhealth.checks import Level, Monitor, Profile, Volume
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.models import listed
+from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.schema import DEFAULT_STORE
@@ -33,6 +34,7 @@ from fieldhealth.scanning import (
     follow_edits,
     identities,
     run,
+    summarised,
     tables_named,
     train,
 )
@@ -152,6 +154,30 @@ class Project:
             raise ConfigError.of(Code.NOTHING_TO_DO, "there is no monitor to train", "Give one auto: true.")
         return [row for job in jobs for row in train(job, request, self.store, tried)]
 
+    def profile(
+        self,
+        *tables: str,
+        at: Moment | None = None,
+        full: bool = False,
+        progress: Callable[[str, int], None] | None = None,
+    ) -> list[Summary]:
+        """Refresh the profiles of these tables, or all, and give the newest window of each.
+
+        With `full`, every window that the source has is profiled again. A named table that has no profile gets a
+        snapshot, which is not stored.
+        """
+        self._refuse_faults()
+        request = self.request(at=at, full=full, progress=progress, store=self.store.path)
+        with self._redacting():
+            found = [
+                summarised(job, request)
+                for job in self._named(tables)
+                if tables or any(isinstance(it, Profile) and it.enabled for it in job.monitors)
+            ]
+        if not found:
+            raise ConfigError.of(Code.NOTHING_TO_DO, "no table has a profile", "Give one profile: {}, or name a table.")
+        return found
+
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
         problems = list(self._problems)
@@ -217,7 +243,7 @@ class Project:
 
     def scheduled(self) -> list[Job]:
         self._refuse_faults()
-        return [job for job in self._jobs.values() if any(each.enabled and each.period for each in job.monitors)]
+        return [job for job in self._jobs.values() if any(each.enabled and each.timed for each in job.monitors)]
 
     def follow_edits(self) -> None:
         assert self._request.roster

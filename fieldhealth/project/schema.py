@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
 from fieldhealth.alerts import Channel
-from fieldhealth.checks import TESTS, Options
+from fieldhealth.checks import TESTS, Options, Profile
 from fieldhealth.checks.ranges import RangeTest
 from fieldhealth.models import Model, Texts
 from fieldhealth.sources import SourceSetting
@@ -21,6 +21,7 @@ class TableSettings(Options):
 
     source: SourceSetting = Field(description="A file, glob, folder or database.")
     monitors: list[Any] | None = Field(default=None, description="The tests to run on it.")
+    profile: dict[str, Any] | None = Field(default=None, description="Statistics of each column, and their drift.")
 
 
 class IncludedFile(Model):
@@ -38,7 +39,7 @@ class ProjectFile(IncludedFile):
 
 
 def json_schema() -> dict[str, Any]:
-    classes: list[type[Model]] = [ProjectFile, Channel, TableSettings, *TESTS.values()]
+    classes: list[type[Model]] = [ProjectFile, Channel, TableSettings, Profile, *TESTS.values()]
     models = models_json_schema([(model, "validation") for model in classes])[1]["$defs"]
     for model in models.values():
         for key, setting in model["properties"].items():
@@ -62,7 +63,8 @@ def json_schema() -> dict[str, Any]:
         **dict.fromkeys(_RANGED, ("min", "max", "auto")),
     }.items():
         models[name]["anyOf"] = [{"required": [key]} for key in keys]
-    table["required"].append("monitors")
+    table["anyOf"] = [{"required": ["monitors"]}, {"required": ["profile"]}]
+    table["properties"]["profile"]["anyOf"] = [{"$ref": "#/$defs/Profile"}]
     table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
     tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}
     project["properties"]["tables"]["anyOf"] = [tables]

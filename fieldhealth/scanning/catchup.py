@@ -13,7 +13,7 @@ from fieldhealth.scanning.dues import MAX_WINDOWS, Owed, owed, scan_of
 from fieldhealth.scanning.job import Job, Request
 from fieldhealth.scanning.judge import judge
 from fieldhealth.scanning.plan import Plan, Task
-from fieldhealth.scanning.run import settle
+from fieldhealth.scanning.run import settle, shown
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Filing, Ledger, Store, transaction
 from fieldhealth.windows import Window
@@ -21,14 +21,14 @@ from fieldhealth.windows import Window
 
 def debts(job: Job, store: Store, now: datetime, recheck: bool = False) -> dict[str, Owed]:
     """For each monitor that the scheduler runs and that has a window to scan."""
-    monitors = [monitor for monitor in job.monitors if monitor.enabled and monitor.period]
+    monitors = [monitor for monitor in job.monitors if monitor.enabled and monitor.timed]
     with transaction(store.path, write=False) as (connection, _):
         ledger = Ledger(connection, job.table, now)
         return {each.title: found for each in monitors if (found := owed(ledger, job, each, recheck))}
 
 
 def catch_up(job: Job, request: Request, store: Store, recheck: bool) -> Report:
-    request = replace(request, scheduled=True)
+    request = replace(request, scheduled=True, store=store.path)
     due = debts(job, store, request.as_at or request.now, recheck)
     monitors = [monitor for monitor in job.monitors if monitor.title in due]
     whole = len(monitors) == sum(monitor.enabled for monitor in job.monitors)
@@ -36,7 +36,7 @@ def catch_up(job: Job, request: Request, store: Store, recheck: bool) -> Report:
     firsts = [Task(each, each.measures(), _slot(next(iter(due[each.title])))) for each in monitors]
     lessons = training.plan_lessons(plan, firsts, store)
     tasks = sorted(_measure(plan, {each.title: list(due[each.title]) for each in monitors}), key=_end)
-    notes = [f"{job.table}: {note}" for note in plan.notes]
+    notes = plan.told()
     if any(len(windows) >= MAX_WINDOWS for windows in due.values()):
         notes.append(f"{job.table}: only the newest {MAX_WINDOWS:,} windows are caught up")
 
@@ -58,7 +58,7 @@ def catch_up(job: Job, request: Request, store: Store, recheck: bool) -> Report:
         plan.job = replace(plan.job, whole=whole and len(scan) == len(monitors))
         own = [lesson for lesson in lessons if lesson.task.slot.at == end]
         readings += settle(plan, scan, own, store, notes, still) if scan else []
-    return Report(readings, [request.redact(note, False) for note in dict.fromkeys(notes)])
+    return Report(shown(readings), [request.redact(note, False) for note in dict.fromkeys(notes)])
 
 
 def _measure(plan: Plan, wanted: dict[str, list[Window]]) -> Iterator[Task]:

@@ -54,6 +54,9 @@ class Job:
         table.add_fields(wanted.hints)
         return table
 
+    def with_monitors(self, monitors: Sequence[Monitor]) -> "Job":
+        return replace(self, monitors=monitors)
+
     @property
     def dated(self) -> bool:
         return isinstance(self.data, Source) and self.data.dated
@@ -102,6 +105,8 @@ class Request:
     retention: str | None = None
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     scheduled: bool = False
+    store: Path | None = None  # Where profiles are kept.
+    full: bool = False  # Profile every window again.
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property

@@ -15,6 +15,7 @@ from fieldhealth.checks import Measure, Monitor
 from fieldhealth.engines import ROW, Measured, Others, Reader, Selection, reader_for, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.metrics import Age, Columns, Metric, inputs
+from fieldhealth.scanning import profiled
 from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
@@ -38,6 +39,7 @@ class Task:
     windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
     measured: Measured | None = None
     blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
+    alone: Sequence[bool] = ()  # For each window of a drift test: whether it has none to be compared with.
     reader: Reader | None = None  # For those who want its rows.
     revisit: bool = False  # The scheduler has judged this window before.
 
@@ -51,11 +53,14 @@ class Task:
         if not measured.in_window.any():
             self.why_empty = "no rows in the window" if self.blind else "the table has no rows"
             self.excused = any(self.blind[:1])
+        elif list(self.alone) == [True]:
+            self.measured, self.why_empty, self.excused = None, "there is no window before it to compare with", True
 
     def parts(self) -> Iterator["Task"]:
         """One for each window that it was spread over."""
         for number, window in enumerate(self.windows):
             part = replace(self, slot=Slot(window.end, window), windows=(), blind=self.blind[number : number + 1])
+            part.alone = self.alone[number : number + 1]
             if self.measured:
                 part.why_empty, part.excused = "", False
                 part.take(self.measured.part(number))
@@ -76,16 +81,17 @@ class Plan:
         )
         self.notes: dict[str, None] = {}
         self.passes: dict[Reader, list[Task]] = {}
+        self.profiled: list[Task] = []
         self._done: dict[object, Any] = {}
         self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
         for task in self.tasks if request.at == "latest" else ():
-            with self._guarding([task]):
+            with self.guarding([task]):
                 task.slot = self._slot(task.monitor, self._newest)
 
     def bind(self, tasks: Sequence[Task] | None = None) -> Self:
         for task in self.tasks if tasks is None else tasks:
             if not task.problem:
-                with self._guarding([task]):
+                with self.guarding([task]):
                     self._bind(task)
         return self
 
@@ -100,7 +106,7 @@ class Plan:
                     tasks.append(Task(monitor, monitor.measures(), whole, windows=parts))
                     self.bind(tasks[-1:])
             if self.by_day:
-                self.execute()  # Else all the files would be in memory at once.
+                self._pass_over()  # Else all the files would be in memory at once.
         return found
 
     def lap(self) -> float:
@@ -113,20 +119,41 @@ class Plan:
         return Filing(task.slot.at, task.slot.window, *identities(self.job.table, task.monitor), windowed)
 
     def execute(self) -> None:
+        """A profile comes first, while the table is at hand, and once all its windows are known."""
+        tasks, self.profiled = self.profiled, []
+        if tasks and (profile := profiled.profile_of(tasks[0])):
+            with self.guarding(tasks):
+                profiled.fill(self, tasks, profile)
+        self._pass_over()
+
+    def told(self) -> list[str]:
+        return [note if note.startswith("made a new") else f"{self.job.table}: {note}" for note in self.notes]
+
+    def advance(self, rows: int) -> None:
+        self.request.progress(self.job.table, rows)
+
+    def _pass_over(self) -> None:
         for reader, tasks in self.passes.items():
-            with self._guarding(tasks):
+            with self.guarding(tasks):
                 self._run(reader, tasks)
         # The readers refer back to the plan; without this, their rows would wait for the garbage collector.
         self.passes.clear()
         self._done.clear()
 
     def _bind(self, task: Task) -> None:
+        profile = profiled.profile_of(task)
+        if profile and not self.types_only:
+            self.profiled.append(task)
+            return
         try:
             table = self.table(task.slot.day)
         except SourceError as error:
             if not (self.job.dated and error.problems[0].code == Code.NO_SOURCE):
                 raise
             task.why_empty = self.request.redact(error.problems[0].message, False)
+            return
+        if profile:
+            profiled.try_out(self, task, profile)
             return
         for name, need in task.inputs:
             table.column(name, need)
@@ -166,13 +193,13 @@ class Plan:
         for task in tasks:
             wanted.setdefault(task.monitor.grouping, {}).update(dict.fromkeys(task.metrics))
         try:
-            found = reader.measure(wanted, lambda rows: self.request.progress(self.job.table, rows))
+            found = reader.measure(wanted, self.advance)
         except ProblemError as error:
             if len(tasks) == 1 or error.problems[0].code in (Code.SQL, Code.CONNECTION):
                 raise
             # A damaged column or too many groups is the fault of some monitors only: halve to find them.
             for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
-                with self._guarding(half):
+                with self.guarding(half):
                     self._run(reader, half)
             return
         for task in tasks:
@@ -181,7 +208,7 @@ class Plan:
             self.notes[f"{count(measured.undated, 'row')} with a null timestamp fell in no window"] = None
 
     @contextmanager
-    def _guarding(self, tasks: Sequence[Task]) -> Iterator[None]:
+    def guarding(self, tasks: Sequence[Task]) -> Iterator[None]:
         """One broken monitor never sinks the others."""
         try:
             yield
@@ -219,17 +246,17 @@ class Plan:
 
     def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
         key = (id(table), selection, self.by_day and day)
-        return self._once(key, lambda: reader_for(table, selection, self._others(day)))
+        return self._once(key, lambda: reader_for(table, selection, self.others(day)))
 
     def table(self, day: datetime) -> Table:
-        def read() -> Table:
-            table = self.job.read(self._wanted(), day)
-            self.notes.update(dict.fromkeys(table.notes))
-            if self.shown and not table.remote:
-                table.frame = table.frame.with_row_index(ROW)
-            return table
+        return self._once(self.job.data.on(day).path if self.job.dated else "table", partial(self.read, day))
 
-        return self._once(self.job.data.on(day).path if self.job.dated else "table", read)
+    def read(self, day: datetime) -> Table:
+        table = self.job.read(self._wanted(), day)
+        self.notes.update(dict.fromkeys(table.notes))
+        if self.shown and not table.remote:
+            table.frame = table.frame.with_row_index(ROW)
+        return table
 
     def _wanted(self) -> Wanted:
         names, every = set((self.shown and self.shown.names) or ()), bool(self.shown and self.shown.names is None)
@@ -238,13 +265,18 @@ class Plan:
             names.update((name for name, _ in task.inputs), monitor.grouping, monitor.key if self.types_only else ())
             if isinstance(monitor.timestamp, str) and ((task.slot.window and monitor.by_window) or self.types_only):
                 names.add(monitor.timestamp)
-            for key, text in monitor.expressions.items():
+            expressions = list(monitor.expressions.items())
+            if profile := profiled.profile_of(task):
+                names.update(profile.inputs, [profile.timestamp] if isinstance(profile.timestamp, str) else ())
+                every = every or profile.columns is None or any(it.aggregate for it in profile.metrics)
+                expressions += [*profile.expressions.items(), *(("slice", text) for text in profile.slices)]
+            for key, text in expressions:
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
                     mentioned = sql.check(key, text, self.job.table).columns
                     names, every = names.union(mentioned or ()), every or mentioned is None
         return Wanted(None if every else names, self.types_only, names)
 
-    def _others(self, day: datetime) -> Others:
+    def others(self, day: datetime) -> Others:
         jobs = {job.table.lower(): job for job in (*self.request.others, self.job)}
         return Others({name: partial(job.read, day=day) for name, job in jobs.items()}, partial(self._catalog, day))
 

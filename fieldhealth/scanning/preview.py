@@ -24,7 +24,7 @@ Row = dict[str, Any]
 def train(job: Job, request: Request, store: Store, sensitivities: Sequence[float]) -> Iterator[Row]:
     """One row for each measure whose band moves, at each sensitivity."""
     request.progress(job.table, 0)
-    plan = Plan(job, request)
+    plan = Plan(job, replace(request, store=store.path))
     lessons = {lesson.task.title: lesson for lesson in training.plan_lessons(plan, plan.tasks, store, afresh=True)}
     plan.execute()
     pasts = {}

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from fieldhealth.checks import Level, Monitor, Options, rank
+from fieldhealth.checks import Level, Monitor, Options, Profile, linked, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
@@ -41,6 +42,7 @@ def scan(
         raise ConfigError.of(Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".')
     if store is not None:
         given = [monitor.under(Options(schedule="external")) for monitor in given]
+    given = linked(given)
     if problems := [*clashes(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), whole=False)
@@ -71,15 +73,21 @@ def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
         readings += _scan_table(job, request, store, notes)
     if request.dry_run:
         notes.append("a dry run: nothing was stored")
-    return Report(readings, [request.redact(note, False) for note in notes], request.fail_on)
+    return Report(shown(readings), [request.redact(note, False) for note in notes], request.fail_on)
+
+
+def shown(readings: Sequence[Reading]) -> list[Reading]:
+    """A profile judges nothing, so beside other monitors it is told of only if it could not run."""
+    others = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.fails.any()]
+    return others or list(readings)
 
 
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
     request.progress(job.table, 0)
-    plan = Plan(job, request).bind()
+    plan = Plan(job, replace(request, store=store.path if store else None)).bind()
     lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
     plan.execute()
-    notes += (f"{job.table}: {note}" for note in plan.notes)
+    notes += plan.told()
     if store:
         return settle(plan, plan.tasks, lessons, store, notes)
     filed = [(task, plan.filing(task)) for task in plan.tasks]

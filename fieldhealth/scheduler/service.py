@@ -145,7 +145,7 @@ class Scheduler:
         request = project.request()
         report = self._crew.scan(job, request, project.store, recheck=False)
         _tell(report)
-        times = [next_due(monitor, request.now) for monitor in job.monitors if monitor.enabled and monitor.period]
+        times = [next_due(monitor, request.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
         if report.status == "error":
             self._retries[table] = min(2 * self._retries.get(table, FIRST_RETRY / 2), LONGEST_RETRY)
             times.append(datetime.now(UTC) + self._retries[table])

@@ -30,5 +30,5 @@ def read_delta(name: str, folder: Path, wanted: Wanted) -> Table:
             if any(word in commit.get("operation", "WRITE") for word in _WRITES):
                 yield datetime.fromtimestamp(commit["timestamp"] / 1_000, UTC)
 
-    table.commits = commits
+    table.commits, table.version = commits, delta.version()
     return table

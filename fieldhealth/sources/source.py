@@ -90,7 +90,7 @@ class Source(Model):
         """The data files, and the other files that lie among them in a folder."""
         named = Path(os.path.expanduser(self.path)).parts
         found = (Path(name) for name in expand(self.path, folder))
-        tops = [folder / top for top in found if not any(_hidden(part) and part not in named for part in top.parts)]
+        tops = [folder / top for top in found if not any(hidden(part) and part not in named for part in top.parts)]
         if len(tops) == 1 and tops[0].name == Path(self.path).name and tops[0].is_file():
             return tops, []
         inside = [file for top in tops if top.is_dir() for file in _walk(top)]
@@ -148,12 +148,12 @@ def _by_ending(file: Path) -> Format | None:
     return next((format for ending, format in ENDINGS.items() if file.name.lower().endswith(ending)), None)
 
 
-def _hidden(name: str) -> bool:
+def hidden(name: str) -> bool:
     """Writers keep markers and unfinished work under such names. A partition may be called _day=1."""
     return name.startswith(("_", ".", "~$")) and "=" not in name
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in folder.iterdir():
-        if not _hidden(entry.name):
+        if not hidden(entry.name):
             yield from _walk(entry) if entry.is_dir() else [entry]

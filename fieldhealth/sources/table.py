@@ -14,6 +14,7 @@ import polars as pl
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, cause, suggest
 from fieldhealth.metrics import Need
 from fieldhealth.objects import READ_ERRORS
+from fieldhealth.sql import identifier
 from fieldhealth.text import quoted
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ class Table:
     commits: Callable[[], Iterable[datetime]] | None = None  # When rows were written, the newest first.
     diagnose: Callable[[], Problem | None] = lambda: None  # After a failure: which of its files is at fault.
     path: str = ""
+    version: int | None = None  # Of a Delta table.
     signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
     # The same table, as it is best read from end to end in batches of about so many rows.
@@ -102,7 +104,19 @@ class Table:
         """The key of that column's text as its file spells it; with no such text, the same key."""
         return text if (text := f"t{key[1:]}") in self.schema else key
 
-    def _find(self, name: str, need: Need) -> Column:
+    def type_name(self, name: str) -> str:
+        column = self.column(name)
+        native = self.remote.fields[column.key].native if self.remote else ""
+        return native or ("String" if is_text(column.dtype) else str(column.dtype))
+
+    def size_sql(self, name: str) -> str | None:
+        """The number of items in each value of a column of lists, in its source's dialect."""
+        column = self.column(name)
+        if self.remote:
+            return self.remote.size_sql(column.key)
+        return f"len({identifier(name)})" if isinstance(column.dtype, pl.List | pl.Array) else None
+
+    def position(self, name: str) -> int:
         alike = self._positions.get(fold(name), [])
         found = [index for index in alike if self.names[index] == name] or alike
         if not found:
@@ -112,12 +126,15 @@ class Table:
         if len(found) > 1:
             message = f"{quoted(name)} could be {' or '.join(quoted(self.names[index]) for index in found)}"
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
-        if found[0] in self.faults:
-            raise SourceError(self.faults[found[0]])
-        key = self.written(f"c{found[0]}") if need in ("text", "written") else f"c{found[0]}"
+        return found[0]
+
+    def _find(self, name: str, need: Need) -> Column:
+        if (at := self.position(name)) in self.faults:
+            raise SourceError(self.faults[at])
+        key = self.written(f"c{at}") if need in ("text", "written") else f"c{at}"
         column = Column(key, self.schema[key])
-        if need in ("number", "time") and found[0] in self.doubts:
-            raise SourceError(self.doubts[found[0]])
+        if need in ("number", "time") and at in self.doubts:
+            raise SourceError(self.doubts[at])
         if wanted := _unmet(need, column.dtype):
             held = "text" if is_text(column.dtype) else str(column.dtype.base_type())
             message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"

@@ -6,15 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from fieldhealth import sql
 from fieldhealth.checks import rank
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.store import views
+from fieldhealth.store import profile_views, views
 from fieldhealth.store.database import transaction
 from fieldhealth.store.scores import scores
-from fieldhealth.store.views import INCIDENTS, RESULTS, VIEWS, Row
+from fieldhealth.store.views import INCIDENTS, RESULTS, Row
 from fieldhealth.windows import point_of
 
 _LARGEST = 2**63 - 1
@@ -110,14 +108,13 @@ class Listings:
         return self._rows('SELECT table_name AS "table", name AS monitor FROM monitors')
 
     def sql(self, query: str, others: sql.Catalog = lambda mentions: {}) -> list[Row]:
-        """Run one SELECT, in DuckDB's dialect, over `scans`, `results` and `incidents`."""
-
-        def catalog(mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
-            with transaction(self.path, write=False) as (connection, _):
-                own = views.frames(connection, mentions)
-            return others(replace(mentions, tables=mentions.tables.difference(VIEWS))) | own
-
-        return sql.query(query, catalog)
+        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents` and the profiles' tables."""
+        mentions = sql.select(query, "the query")
+        with transaction(self.path, write=False) as (connection, _):
+            profiles, comments = profile_views.frames(connection, mentions)
+            own = profiles | views.frames(connection, mentions)
+        frames = others(replace(mentions, tables=mentions.tables.difference(own))) | own
+        return sql.query(query, frames, comments if "comment" in query.lower() or mentions.columns is None else {})
 
     def _rows(self, query: str, **parameters: Any) -> list[Row]:
         with transaction(self.path, write=False) as (connection, _):

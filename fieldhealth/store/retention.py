@@ -1,9 +1,11 @@
-"""Prune a table's old results. Incidents stay, and so does what the scheduler and the bands still need."""
+"""Prune a table's old results, or forget the table. Pruning keeps incidents, and what the scheduler and bands need."""
 
 import json
+import sqlite3
 from collections.abc import Mapping
 
 from fieldhealth.store.ledger import Ledger
+from fieldhealth.store.profiles import OF_TABLE, drop_windows
 
 
 def prune(ledger: Ledger, cutoff: int, depths: Mapping[str, int]) -> None:
@@ -30,3 +32,23 @@ def prune(ledger: Ledger, cutoff: int, depths: Mapping[str, int]) -> None:
                SELECT DISTINCT point FROM history WHERE series = ?1 ORDER BY point DESC LIMIT 1 OFFSET ?3)""",
         [(series, cutoff, depths.get(series, -1) + 1) for series in {series for _, series in old}],
     )
+
+
+def forget(connection: sqlite3.Connection, table: str, profiles_only: bool) -> int:
+    """Other tables' rows stay, since a series is of one table."""
+    before, own = connection.total_changes, "(SELECT id FROM {} WHERE table_name = ?1)".format
+    connection.execute("PRAGMA secure_delete = ON")
+    drop_windows(connection.execute, f"({OF_TABLE})", [table])
+    readings = f"readings WHERE monitor_id IN {own('monitors')}"
+    series = f"SELECT series FROM {readings} UNION SELECT series FROM monitors WHERE table_name = ?1"
+    others = [
+        f"history WHERE series IN ({series})",
+        f"results WHERE reading_id IN (SELECT id FROM {readings})",
+        readings,
+        *(f"{name} WHERE incident_id IN {own('incidents')}" for name in ("accepted", "incident_events")),
+        *(f"{name} WHERE table_name = ?1" for name in ("incidents", "deliveries", "scans", "monitors")),
+        "groups WHERE table_name = ?1 AND id > 0",
+    ]
+    for rows in ("profiles WHERE table_name = ?1", *(() if profiles_only else others)):
+        connection.execute(f"DELETE FROM {rows}", [table])
+    return connection.total_changes - before

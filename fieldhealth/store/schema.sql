@@ -148,3 +148,56 @@ CREATE TABLE deliveries (
     holds_up TEXT NOT NULL DEFAULT 'none', -- Which later ones its failure makes wait: all, incidents or none.
     reached TEXT NOT NULL DEFAULT '' -- Digests of a mail's recipients who have it.
 );
+
+-- What a table's profile measured, from one change to the next. series and recipe are digests.
+CREATE TABLE profiles (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    series TEXT NOT NULL, -- Of its timestamp, zone and filter: windows of one series replace each other.
+    recipe TEXT NOT NULL,
+    about TEXT NOT NULL -- JSON: its model_id column, and the kind and description of each custom metric.
+);
+
+CREATE TABLE profile_windows (
+    id INTEGER PRIMARY KEY,
+    profile_id INTEGER NOT NULL REFERENCES profiles,
+    series TEXT NOT NULL,
+    granularity TEXT NOT NULL, -- Or snapshot, or baseline.
+    start INTEGER NOT NULL, -- As points. A snapshot starts and ends at its time, and a baseline at 0.
+    "end" INTEGER NOT NULL,
+    as_at INTEGER NOT NULL,
+    stored_at INTEGER NOT NULL,
+    origin TEXT, -- The version of a Delta table; for a baseline, a digest of its files.
+    row_count INTEGER NOT NULL,
+    labelled INTEGER NOT NULL,
+    compared INTEGER NOT NULL DEFAULT 0, -- Whether its drift is up to date.
+    UNIQUE (series, granularity, start)
+);
+CREATE INDEX windows_to_compare ON profile_windows (series) WHERE NOT compared;
+
+CREATE TABLE profile_records (
+    window_id INTEGER NOT NULL REFERENCES profile_windows,
+    slice_key TEXT,
+    slice_value TEXT,
+    model_id TEXT,
+    column_name TEXT NOT NULL,
+    data_type TEXT,
+    numbers TEXT NOT NULL, -- JSON, which may hold Infinity and NaN.
+    items TEXT, -- JSON: the commonest values, their counts, and how many values there are.
+    sketch BLOB -- Little-endian: each run's value (float64), then each run's weight (int64).
+);
+CREATE INDEX records_by_window ON profile_records (window_id, column_name);
+
+CREATE TABLE profile_drift (
+    window_id INTEGER NOT NULL REFERENCES profile_windows,
+    other_start INTEGER, -- Of the window that it is compared with; null for the baseline.
+    other_end INTEGER,
+    slice_key TEXT,
+    slice_value TEXT,
+    model_id TEXT,
+    column_name TEXT NOT NULL,
+    data_type TEXT,
+    numbers TEXT NOT NULL
+);
+CREATE INDEX drift_by_window ON profile_drift (window_id, column_name);

@@ -12,6 +12,7 @@ from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.store.database import transaction
 from fieldhealth.store.desk import Desk, stamp
 from fieldhealth.store.listings import Listings, as_id, no_incident
+from fieldhealth.store.retention import forget
 from fieldhealth.text import quoted
 from fieldhealth.windows import after, as_duration, seconds
 
@@ -28,6 +29,13 @@ class Store(Listings):
     # A project sends at once what a change has queued. Without one, that is left to its next run.
     deliver: Callable[[], Sequence[Problem]] | None = None
     undelivered: Sequence[Problem] = ()
+
+    def forget(self, table: str, *, profiles_only: bool = False) -> int:
+        """Wipe a table's profiles, and by default its results, history and incidents too. Gives the rows that went."""
+        if not self.path.exists():
+            return 0
+        with transaction(self.path, write=True) as (connection, _):
+            return forget(connection, table, profiles_only)
 
     def acknowledge(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
         """Somebody is on it: reminders stop."""

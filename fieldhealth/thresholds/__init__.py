@@ -3,7 +3,7 @@
 from fieldhealth.thresholds.auto import Auto
 from fieldhealth.thresholds.bands import Band, Edge, Fixed, Flags, Values
 from fieldhealth.thresholds.history import Bands, History, Moving, replay
-from fieldhealth.thresholds.kinds import AGE, COUNT, EXTREME, LENGTH, MEAN, MEAN_LENGTH, RATE, Kind
+from fieldhealth.thresholds.kinds import AGE, COUNT, DISTANCE, EXTREME, LENGTH, MEAN, MEAN_LENGTH, RATE, Kind
 from fieldhealth.thresholds.rolling import Rolling
 
 Threshold = Fixed | Moving

@@ -59,6 +59,7 @@ def _squared(root: Values) -> Values:
 RATE = Kind(0.01, _few_rows, _to_angle, _to_percent, sides=(1.8, 1))  # Fewer bad rows are seldom bad news.
 COUNT = Kind(0.02, _counting, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
 AGE = Kind(0.1, _minutes, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
+DISTANCE = Kind(0.1, _few_rows, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
 MEAN = Kind(0.03, skew=3)
 EXTREME = Kind(0.5, skew=5)
 MEAN_LENGTH = Kind(0.03, scale=np.positive, unscale=_not_negative, skew=3)

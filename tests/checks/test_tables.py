@@ -216,7 +216,7 @@ def test_the_ready_made_files_show_every_test_and_run(write, cli):
     shown = [
         each for file in CHECKS.glob("*.yaml") for table in fh.Project.load(file).tables.values() for each in table
     ]
-    assert {monitor.test for monitor in shown} == TESTS.keys()
+    assert {monitor.test for monitor in shown} == {*TESTS, "profile"}
     shutil.copy(CHECKS / "subscriptions.yaml", "fieldhealth.yaml")
     write("data/customers.csv", "id\n1\n")
     started = [datetime(2026, 3, 1, 20)] * 2

@@ -11,6 +11,7 @@ from fieldhealth.engines.frames.aggregates import Aggregates
 from fieldhealth.engines.frames.compute import measure
 from fieldhealth.engines.frames.queries import count_returned
 from fieldhealth.engines.frames.selection import RowReader
+from fieldhealth.engines.frames.wholes import Wholes
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.members import members_of, operands
 from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Groupings
@@ -27,6 +28,8 @@ class FrameReader(RowReader):
                 count_returned(self, query, Groups(grouping, []), types_only=True)
             case m.Failing(m.Orphan() as rule):
                 members_of(operands(self, rule)[0].dtype, rule, self.catalog)
+            case m.Aggregate():
+                Wholes(self, self.table.schema.to_frame(), pl.DataFrame([0]), ()).compute({"": (metric, [])})
             case m.Age():
                 Aggregates(self).compile(metric)
 

@@ -8,7 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from fieldhealth.databases import Expr, fill, layer
-from fieldhealth.databases.syntax import column, every, over, some
+from fieldhealth.databases.syntax import column, every, over, selected, some
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.reader import AT_FAULT, ROW, Condition, Focus, Groupings, Others, Selection
 from fieldhealth.engines.statements.aggregates import Aggregates
@@ -26,7 +26,8 @@ class SqlReader(RowQuery):
         return found
 
     def try_out(self, metric: Metric, grouping: tuple[str, ...]) -> None:
-        Aggregates(self, grouping, [metric])
+        for branch in list(Aggregates(self, grouping, [metric]).branches(undated=False))[1:]:
+            self.database.fields(branch.query.select(*selected(branch.values), append=False), self.session, ())
 
     def failing(
         self, focus: Focus, keys: Sequence[str], most: int | None = None, quick: bool = False

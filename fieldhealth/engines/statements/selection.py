@@ -54,6 +54,8 @@ class RowQuery(Reader):
         for text in selection.computed:
             value = self.users(text, "slice")
             [field] = self.described(layer({"x": value}, self.source, alias=self.alias), "slice", ["x"])
+            if guard.is_condition(text, self.database.dialect):  # In SQLite it is 0 or 1.
+                field = replace(field, dtype=pl.Boolean(), form="_0")
             computed[text] = replace(field, path=(), computed=value)
         self.table = table.extended({text: field.dtype for text, field in computed.items()})
         keyed = {f"c{at}": field for at, field in enumerate(computed.values(), len(table.names))}

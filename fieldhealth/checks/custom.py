@@ -1,0 +1,137 @@
+"""A profile's custom metrics. What would leave one null for ever is an error on loading."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fieldhealth import sql
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
+from fieldhealth.models import Model, Texts
+from fieldhealth.profile_columns import DRIFT, PROFILE, TABLE, numbers
+from fieldhealth.text import quoted
+
+Kind = Literal["aggregate", "derived", "drift"]
+SIDES = ("current_df", "base_df")
+_PLACEHOLDER = re.compile(r"""([`"]?)\{\{\s*(\w+)\s*\}\}\1""")
+
+
+class CustomMetric(Model):
+    name: str = Field(kw_only=False, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="Its column in the SQL tables.")
+    aggregate: str | None = Field(default=None, description="SQL over the rows, such as sum(amount).")
+    derived: str | None = Field(default=None, description="SQL over the other metrics of its row.")
+    drift: str | None = Field(default=None, description="SQL over {{current_df}}.name and {{base_df}}.name.")
+    columns: Texts = Field(default=(TABLE,), min_length=1, description="One for each, as {{input_column}}.")
+    description: str | None = Field(default=None, description="The comment on its column.")
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        if sum(text is not None for text in (self.aggregate, self.derived, self.drift)) != 1:
+            hint = "Write such as {name: revenue, aggregate: sum(amount)}."
+            raise ConfigError.of(Code.MISSING_KEY, "a metric needs one of aggregate, derived and drift", hint)
+        return self
+
+    @property
+    def kind(self) -> Kind:
+        return "aggregate" if self.aggregate is not None else "derived" if self.derived is not None else "drift"
+
+    @property
+    def what(self) -> str:
+        return f"the metric {self.name}"
+
+    def is_on(self, column: str) -> bool:
+        return column.strip().casefold() in (name.strip().casefold() for name in self.columns)
+
+    def sql(self, names: Mapping[str, str | None], quote: str = '"') -> str:
+        """With each placeholder filled in by a name."""
+        known = {side: side for side in SIDES} if self.drift else {key: it for key, it in names.items() if it}
+
+        def filled(found: re.Match[str]) -> str:
+            if found[2] not in known or self.derived:
+                hint = "Write a derived metric with the bare names of others, as in revenue / count."
+                hint = (
+                    hint
+                    if self.derived
+                    else f"{{{{input_column}}}} needs columns. {suggest(found[2], known, 'placeholders')}"
+                )
+                raise ConfigError.of(Code.VALUE, f"{self.what} cannot use {{{{{found[2]}}}}}", hint)
+            return quote + known[found[2]].replace(quote, 2 * quote) + quote
+
+        return _PLACEHOLDER.sub(filled, getattr(self, self.kind))
+
+    def needs(self) -> set[str]:
+        """The metrics that a derived or drift one names, in lower case."""
+        named = () if self.aggregate else sql.expression(self.sql({}), self.what, "row").columns or ()
+        return {name.lower() for name in named}.difference(SIDES)
+
+
+def in_order(metrics: Sequence[CustomMetric]) -> list[CustomMetric]:
+    """The derived ones, each after those that it names."""
+    derived = {metric.name.lower(): metric for metric in metrics if metric.derived}
+    order = TopologicalSorter({name: metric.needs() for name, metric in derived.items()}).static_order()
+    return [derived[name] for name in order if name in derived]
+
+
+def faults(metrics: Sequence[CustomMetric], problem: str | None, names: Mapping[str, str | None]) -> Iterator[Problem]:
+    taken = {*PROFILE, *DRIFT}
+    for at, metric in enumerate(metrics):
+        try:
+            if metric.name.lower() in taken:
+                raise ConfigError.of(
+                    Code.DUPLICATE, f"there is a metric {metric.name} already", "Give it another name."
+                )
+            taken.add(metric.name.lower())
+            if metric.aggregate:
+                _check_aggregate(
+                    metric.sql({**names, "input_column": None if metric.is_on(TABLE) else "x"}), metric.what
+                )
+            else:
+                _check_formula(metric, metrics, problem)
+        except ProblemError as error:
+            [fault] = error.problems
+            yield Problem(fault.code, fault.message, fault.hint, ("metrics", at))
+    try:
+        with suppress(ProblemError):
+            in_order(metrics)
+    except CycleError as error:
+        message = f"the metrics {' and '.join(dict.fromkeys(error.args[1]))} are defined in a circle"
+        yield Problem(Code.CONFLICT, message, "Make one of them an aggregate.", ("metrics",))
+
+
+def on_row(column: str, metrics: Sequence[CustomMetric], problem: str | None, drift: bool = False) -> list[str]:
+    """The numbers that a column's row has in the profile table, or in the drift table."""
+    built_in = numbers(DRIFT if drift else PROFILE, *(("table", problem or "") if column == TABLE else ("column",)))
+    return [*(it.name for it in metrics if it.is_on(column) and bool(it.drift) == drift), *built_in]
+
+
+def _check_formula(metric: CustomMetric, metrics: Sequence[CustomMetric], problem: str | None) -> None:
+    needs = metric.needs()
+    for column in metric.columns:
+        known = on_row(column, metrics, problem)
+        for name in sorted(needs.difference(map(str.lower, known))):
+            elsewhere = name in PROFILE or any(it.name.lower() == name and not it.drift for it in metrics)
+            hint = (
+                "Metrics that name each other need the same columns." if elsewhere else suggest(name, known, "metrics")
+            )
+            raise ConfigError.of(
+                Code.NOT_FOUND, f"{metric.what} names {quoted(name)}, which the row {column} has not", hint
+            )
+    if metric.drift and not all(side in metric.sql({}) for side in SIDES):
+        hint = "Write such as {{current_df}}.revenue - {{base_df}}.revenue."
+        raise ConfigError.of(Code.VALUE, f"{metric.what} does not compare two windows", hint)
+    nulls = ", ".join(["1", *(f"NULL::DOUBLE AS {sql.identifier(name)}" for name in needs)])
+    sources = ", ".join(f"(SELECT {nulls}) AS {side}" for side in SIDES[: 2 if metric.drift else 1])
+    with sql.explained(metric.what), sql.connect() as connection:  # An aggregate cannot stand in a WHERE.
+        connection.sql(f"SELECT 1 FROM {sources} WHERE {sql.enclosed(metric.sql({}))}::DOUBLE IS NULL")
+
+
+def _check_aggregate(text: str, what: str) -> None:
+    """The source, and so the dialect, may not be known yet."""
+    from fieldhealth.databases import guard
+
+    if fault := guard.aggregate_fault(text):
+        hint = "Write one such as sum(amount); a derived metric can then work on several."
+        raise ConfigError.of(Code.SQL, f"{what} {fault}", hint)

@@ -1,0 +1,65 @@
+"""A profile of any table, or the drift between two, with no project and no store."""
+
+from dataclasses import replace
+from typing import Any
+
+from fieldhealth.checks import Profile
+from fieldhealth.display import window_text
+from fieldhealth.errors import SourceError
+from fieldhealth.profiling.drift import between
+from fieldhealth.profiling.measuring import Measuring
+from fieldhealth.profiling.refresh import Refresh, selection
+from fieldhealth.profiling.summary import Summary
+from fieldhealth.scanning.job import Job, Request, as_data
+from fieldhealth.scanning.plan import Plan
+from fieldhealth.sources import Source
+from fieldhealth.store.profiles import SNAPSHOT
+from fieldhealth.windows import Window, moment_of, point_of
+
+
+def profile(data: Any, *, table: str = "data", **settings: Any) -> Summary:
+    """The statistics of each column of a frame, a file or a database's `table`. Nothing is stored.
+
+    The settings are those of `Profile`, such as `columns`, `exclude`, `slices`, `where` and `metrics`.
+    """
+    return snapshot(Job(table, [Profile(**settings)], as_data(data)), Request())
+
+
+def drift(base: Any, current: Any, *, table: str = "data", **settings: Any) -> Summary:
+    """How far each column of `current` has moved from `base`. The settings are those of `profile`."""
+    given = Profile(**settings)
+    before, now = (snapshot(Job(table, [given], as_data(data)), Request()) for data in (base, current))
+    [drifts] = between([(now.records, before.records)], given.metrics)
+    return Summary(now.title, now.records, now.about, [*before.notes, *now.notes], before.records, drifts)
+
+
+def snapshot(job: Job, request: Request) -> Summary:
+    """Of all the rows of a job whose one monitor is a profile."""
+    [given], plan = job.monitors, Plan(job, request)
+    assert isinstance(given, Profile)
+    day = plan.tasks[0].slot.day
+    measuring = Measuring(given, plan.table(day), selection(given, None), plan.others(day))
+    [records], _ = measuring.records(plan.advance)
+    named = job.table == "data" and isinstance(job.data, Source) and job.data.path
+    return Summary(named or job.table, records, given.about, [*plan.notes, *measuring.notes])
+
+
+def summarised(job: Job, request: Request) -> Summary:
+    """Refresh a project's table's profile, and give its newest window: a whole one, if there is any."""
+    given = next((it for it in job.monitors if isinstance(it, Profile)), None)
+    if not given:
+        return snapshot(replace(job, monitors=[Profile(timezone=request.zone)]), replace(request, at="latest"))
+    plan = Plan(replace(job, monitors=[given]), request).bind()
+    plan.execute()
+    if problem := plan.tasks[0].problem:
+        raise SourceError(problem)
+    assert request.store
+    at, granularity = request.as_at or request.now, given.granularities[0] if given.dates else SNAPSHOT
+    with Refresh(job.table, given, request.store, at, request.redact, plan.advance).shelf() as shelf:
+        newest = shelf.windows(granularity, '"end" <= ?', point_of(at), newest=1) or shelf.windows(
+            granularity, newest=1
+        )
+        records = shelf.records(newest[0]) if newest else {}
+    edges = [moment_of(point, given.zone) for it in newest for point in (it.start, it.end)]
+    title = f"{job.table}, {window_text(Window(*edges))}" if edges and given.dates else job.table
+    return Summary(title, records, given.about, [request.redact(note, False) for note in plan.told()])

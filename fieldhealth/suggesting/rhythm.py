@@ -1,0 +1,59 @@
+"""Which column dates a table's rows, and how often they come."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+
+import numpy as np
+
+from fieldhealth.checks import Volume
+from fieldhealth.scanning import Job, Plan, Request
+from fieldhealth.schedules import NAMED
+from fieldhealth.store.profiles import Record
+from fieldhealth.windows import HOURS, last_whole
+
+WINDOWS = {"daily": 56, "weekly": 26, "monthly": 18}  # The last so many tell whether a period suits.
+LEAST_WINDOWS, LEAST_ROWS = 7, 10
+_LIKELY = ("creat|insert|load|ingest|event|record", "time|^ts$|_ts$|date|day|_at$|_on$")
+_UNLIKELY = r"birth|dob|expir|(^|_)ends?($|_)|due|until|valid|delet|cancel|clos|last"
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    timestamp: str
+    schedule: str
+    gap_days: int  # The longest that it has gone without rows, in whole windows.
+    newest: datetime
+    stale: bool  # Its rows stopped long before now.
+
+
+def find_rhythm(job: Job, request: Request, columns: dict[str, Record]) -> Rhythm | None:
+    def merit(name: str) -> tuple[bool, ...]:
+        return (*(bool(re.search(words, name.lower())) for words in _LIKELY), "updat" not in name.lower())
+
+    times = [name for name, it in columns.items() if "min" in it.numbers and not it.sketch]
+    times = [it for it in times if columns[it].numbers["percent_null"] < 5 and not re.search(_UNLIKELY, it.lower())]
+    candidates = ((name, schedule) for name in sorted(times, key=merit, reverse=True)[:3] for schedule in WINDOWS)
+    return next(filter(None, (_tried(job, request, *candidate) for candidate in candidates)), None)
+
+
+def _tried(job: Job, request: Request, timestamp: str, schedule: str) -> Rhythm | None:
+    """A weekend may be empty."""
+    monitor = Volume(min=0, timestamp=timestamp, schedule=schedule, timezone=request.zone)
+    plan, period = Plan(job.with_monitors([monitor]), request), NAMED[schedule]
+    windows = [plan.tasks[0].slot.window]
+    while windows[0] and len(windows) < WINDOWS[schedule]:
+        windows.insert(0, last_whole(windows[0].start, period, request.zone))
+    [[task]] = plan.spread([monitor], list(filter(None, windows)))
+    plan.execute()
+    if not (task.measured and windows[-1]):
+        return None
+    rows = np.trim_zeros(task.measured.in_window, "f")
+    if len(rows) < LEAST_WINDOWS or np.median(rows) < LEAST_ROWS or np.mean(rows > 0) < 0.65:
+        return None
+    days = HOURS[period] / 24
+    gap = round(days * max((len(list(run)) for empty, run in groupby(rows == 0) if empty), default=0))
+    return Rhythm(
+        timestamp, schedule, gap, windows[-1].start, request.now - windows[-1].end > timedelta(gap + 3 * days)
+    )

@@ -1,0 +1,72 @@
+import json
+import uuid
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import fieldhealth as fh
+from fieldhealth.demo import orders
+from tests.servers import PASSWORD
+
+
+def healthy(today):
+    return orders(today + timedelta(6)).filter(pl.col("created_at") < today)
+
+
+def titles(table):
+    return {monitor.title: monitor for monitor in fh.Project.load().tables[table]}
+
+
+def test_a_live_table_gets_learned_monitors_that_pass(cli):
+    healthy(datetime.now(UTC).date()).write_csv("Orders 2.csv")
+    made = cli("init", "Orders 2.csv")
+    assert "daily by created_at" in made.stdout and "latest" not in made.stdout
+    found = titles("orders_2")
+    assert {"unique:order_id", "uuid:payment_id", "email:email", "cardinality:status", "min:amount"} <= found.keys()
+    assert all(found[name].auto for name in ("volume", "null:email", "average:amount"))
+    assert found["freshness:created_at"].max == "3d" and found["volume"].key == ("order_id",)
+    assert cli("run").exit_code == 0
+    text = Path("fieldhealth.yaml").read_text()
+    assert cli("init", "Orders 2.csv").exit_code == 2 and Path("fieldhealth.yaml").read_text() == text
+
+
+def test_a_table_from_years_ago_is_checked_whole(cli):
+    healthy(date(2015, 6, 1)).write_parquet("orders.parquet")
+    assert "fieldhealth run --at latest" in cli("init", "orders.parquet", "--timezone", "UTC").stdout
+    now, then = (json.loads(cli("run", *at, "--format", "json").stdout) for at in ([], ["--at", "latest"]))
+    assert now["status"] == then["status"] == "passed"
+    assert max(result["rows"] for result in now["results"] if result["monitor"] == "null:sku") > 50_000
+    assert {result["status"] for result in then["results"] if result["mode"] == "auto"} >= {"passed"}
+
+
+def test_a_folder_of_tables_with_odd_names_and_no_time(cli, write):
+    people = {"id": range(300), 'a: "b" #${HOME}': 1.5, "null": [None, *["x"] * 299], "born": date(1990, 1, 1)}
+    Path("data/lines").mkdir(parents=True)
+    pl.DataFrame(people).write_csv("data/people.csv")
+    for part in (0, 1):
+        lines = {"people_id": range(part * 100, part * 100 + 100), "line": 1, "token": [str(uuid.UUID(int=part))] * 100}
+        pl.concat([pl.DataFrame(lines), pl.DataFrame(lines | {"line": 2})]).write_parquet(
+            f"data/lines/part-{part}.parquet"
+        )
+    write("data/broken.parquet", "no"), write("data/notes.txt", "hello")
+    assert "left out broken" in cli("init", "data").stderr
+    assert {"unique:people_id,line", "reference:people_id", "uuid:token"} <= titles("lines").keys()
+    assert titles("people")["null:null"].max == "0.7%" and cli("run").exit_code == 0
+    pl.DataFrame(people | {'a: "b" #${HOME}': 150.0})[:99].write_csv("data/people.csv")
+    assert {it.test for it in fh.Project.load().run("people") if it.status == "failed"} == {"volume", "max", "null"}
+
+
+def test_a_database(cli, put, monkeypatch):
+    source = put(healthy(date(2020, 1, 1))[::20].select("order_id", "created_at", "amount"), "sales")
+    assert cli("init", source.get("url") or source["path"], "--table", "sales").exit_code == 0
+    assert PASSWORD not in Path("fieldhealth.yaml").read_text()
+    monkeypatch.setenv("DATABASE_URL", source.get("url", ""))
+    assert titles("sales")["volume"].auto and cli("run").exit_code == 0
+
+
+@pytest.mark.parametrize("text", ["a,b\n", "a\n1\n", "a,b\n,\n1,\n"])
+def test_a_table_with_next_to_nothing(cli, write, text):
+    write("t.csv", text)
+    assert cli("init", "t.csv").exit_code == 0 and cli("validate").exit_code == 0
