@@ -107,6 +107,10 @@ class Database(ABC):
         """What stands for another table in a statement here, if one can."""
         return other.source if other.database.address == self.address else None
 
+    def endangered(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
+        """A copy of these columns, if a statement that fails here would cost the caller something."""
+        return None
+
     def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
         """The rows whose list `names` is empty, without it, and the others, as its own kind of frame."""
         hint = "Give it a frame, a file, a DuckDB relation or a Spark table."

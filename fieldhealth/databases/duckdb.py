@@ -101,8 +101,20 @@ class DuckDb(Database):
         with suppress(duckdb.Error), self._querying("SELECT 1", Session()) as one:
             with theirs._querying("SELECT 1", Session()) as another:
                 one.set_alias("a").cross(another.set_alias("b"))  # Only those of one connection can be joined.
-            return other.source if theirs.relation is None else verbatim(theirs.relation.sql_query())
+            source = other.source if theirs.relation is None else verbatim(theirs.relation.sql_query())
+            with self._querying(self.sql(layer(None, source)), Session()):  # Not if it has parameters.
+                return source
         return None
+
+    def endangered(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
+        """An error, such as a bad cast in a filter, would roll back the caller's open transaction."""
+        ask = "SELECT current_transaction_id()"
+        if isinstance(self.data, Path) or self.rows(ask, Session()) != self.rows(ask, Session()):
+            return None
+        with self.explained(Session()), self._querying(self.sql(layer(None, source)), Session()) as rows:
+            wanted = {part.strip().casefold() for name in names or () for part in (name, name.partition(".")[0])}
+            used = [it for it in rows.columns if names is None or it.strip().casefold() in wanted] or rows.columns[:1]
+            return pl.DataFrame(rows.select(", ".join(map(sql.identifier, used))))
 
     def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
         if isinstance(self.data, Path):

@@ -21,7 +21,7 @@ _REACHING = re.compile(
     r"|read_.*|query(_table)?|getenv|load_extension|(try_)?reflect|java_method|identifier"
 )
 _TABLE_FUNCTIONS = re.compile(
-    r"(generate_series|range|unnest|(pos)?explode|inline|stack|jsonb?_(each|tree|array|object|to)|regexp_|string_to).*"
+    r"(exploding_)?(generate_|range|unnest|(pos)?explode|inline|stack|jsonb?_(?!execute)|regexp_|string_to|s?(each|keys)).*"
 )
 
 
@@ -55,20 +55,25 @@ def check(text: str, what: str, dialect: str, select: bool) -> tuple[str, list[N
         detail = next(iter(getattr(error, "errors", ())), None)
         hint = f"It is not understood at {detail['highlight']!r}." if detail else "It is not understood."
         raise refuse(
-            f"is not a single {'SELECT' if select else 'expression'}", f"{hint} Write {dialect}'s SQL."
+            f"is not a single {'SELECT' if select else 'expression'}",
+            f"{hint} It must be SQL that SQLGlot can read as {dialect}'s.",
         ) from None
     if tree.find(*_WRITING) or (select and not isinstance(tree, exp.Query)):
         raise refuse("is not a single SELECT", "SQL can only read.")
     for function in tree.find_all(exp.Func):
         name = (function.name if isinstance(function, exp.Anonymous) else function.sql_name()).lower()
-        as_table = isinstance(function.parent, exp.Table) and function.arg_key == "this"
-        if _REACHING.fullmatch(name) or (as_table and not _table_function(name)):
+        as_table = isinstance(function.parent, exp.Table | exp.Lateral) and function.arg_key == "this"
+        if _REACHING.fullmatch(name) or (as_table and not _TABLE_FUNCTIONS.fullmatch(name)):
             raise refuse(f"calls {name}", "SQL can only read, and only the project's tables.")
+    if dialect == "sqlite" and (
+        bare := next((it.args["field"] for it in tree.find_all(exp.In) if it.args.get("field")), None)
+    ):
+        raise refuse(f"has IN {bare.name}", "Write IN (SELECT ... FROM ...).")
     named = []
     for table in tree.find_all(exp.Table):
         if table.db and not isinstance(table.this, exp.Func):
             raise refuse(f"names {table.db}.{table.name}", "Name a table by its key in the project.")
-        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery) and not _is_own(table):
+        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery | None) and not _is_own(table, dialect):
             place = table.this.meta
             named.append(Named(place.get("start", 0), place.get("end", -1) + 1, table.name, bool(table.alias)))
     return text, sorted(named, reverse=True)
@@ -85,20 +90,22 @@ def bound(text: str, what: str, dialect: str, select: bool, source: Callable[[st
     return verbatim(text)
 
 
-def _table_function(name: str) -> bool:
-    return bool(_TABLE_FUNCTIONS.fullmatch(name.removeprefix("exploding_")))
+def _is_own(table: exp.Table, dialect: str) -> bool:
+    """Whether a WITH of the statement defines it: an earlier one, or a recursive one after its first SELECT."""
 
+    def spelled(name: Expr) -> str:
+        return name.name if dialect == "postgres" and name.args.get("quoted") else name.name.lower()
 
-def _is_own(table: exp.Table) -> bool:
-    """Whether a WITH of the statement defines it: an earlier one, or a recursive one."""
     node: Expr = table
-    while node.parent:
-        above = node.parent
+    recursing = False
+    while above := node.parent:
+        recursing |= isinstance(above, exp.Union) and isinstance(above.parent, exp.CTE) and node.arg_key == "expression"
         defined = above.args.get("with_") if not isinstance(node, exp.With) else None
         visible = defined.expressions if defined else []
         if isinstance(above, exp.With):
-            visible = above.expressions if above.recursive else above.expressions[: node.index or 0]
-        if any(each.alias.lower() == table.name.lower() for each in visible):
+            visible = above.expressions[: (node.index or 0) + (recursing and (above.recursive or dialect == "sqlite"))]
+            recursing = False
+        if any(spelled(each.args["alias"].this) == spelled(table.this) for each in visible):
             return True
         node = above
     return False

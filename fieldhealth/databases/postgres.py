@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import polars as pl
 import psycopg
+from sqlglot import exp
 
 from fieldhealth import sql
 from fieldhealth.databases.base import (
@@ -70,7 +71,9 @@ class Postgres(Database):
             given = {key: unquote(parts[key]) for key in ("user", "password") if parts[key]}
             self._settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(f"postgresql://{parts['rest']}", **given)
             assert re.fullmatch("[0-9,]*", str(self._settings.get("port", "")))  # Else it is a password with no host.
-        except (AssertionError, psycopg.Error):
+        except (AssertionError, psycopg.Error) as error:
+            if unknown := re.search(r'invalid URI query parameter: ("\w+")', str(error)):
+                hint = f"PostgreSQL has no setting {unknown[1]}."
             raise SourceError.of(Code.FORMAT, "the source's URL cannot be understood", hint) from None
         self._settings.pop("client_encoding", None)
         self.address = self._settings
@@ -93,7 +96,11 @@ class Postgres(Database):
             return cursor.fetchall()
 
     def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]:
-        with self._executing(self.sql(layer(None, source).limit(0)), session) as cursor:
+        # A table's type can be had by a user who may read only some of its columns.
+        query = (
+            f"SELECT (NULL::{self.sql(source)}).*" if isinstance(source, exp.Table) else self.sql(layer(None, source))
+        )
+        with self._executing(f"{query} LIMIT 0", session) as cursor:
             self.unicode = cursor.connection.info.parameter_status("server_encoding") in ("UTF8", "LATIN1")
             found = cursor.pgresult
             assert found
@@ -108,7 +115,8 @@ class Postgres(Database):
     def _field(self, name: str, kind: str, native: str) -> Field:
         dtype = pl.Decimal(38, 0) if native.endswith(",0)") else _TYPES.get(kind, pl.String())
         field = self.field(name, NESTED if native.endswith("[]") else dtype, native)
-        return replace(field, form=self.not_nan) if kind == "numeric" else field
+        # As text, an address would gain /32.
+        return replace(field, form={"numeric": self.not_nan, "inet": 'ABBREV(_0) COLLATE "C"'}.get(kind, field.form))
 
     @contextmanager
     def _executing(self, statement: str, session: Session) -> Iterator[psycopg.Cursor[Row]]:

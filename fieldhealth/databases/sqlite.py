@@ -78,10 +78,9 @@ class Sqlite(Database):
         for allowed, dtype, form in _TYPES:
             if kinds <= allowed:
                 return Field((name,), dtype, declared, form, self.text if dtype.is_temporal() else "")
-        oddity = None
-        if kinds & {"bit", "integer", "real"}:
-            value = column("fh", name)
-            odd = layer({"value": value}, source, [self.fill("TYPEOF(_0) IN ('text', 'blob')", value)])
+        oddity, value = None, column("fh", name)
+        if kinds & {"text", "blob"} and kinds - {"text", "blob"}:
+            odd = layer({"value": value}, source, [self.fill(f"{_KIND} IN ('text', 'blob')", value)])
             [(oddity,)] = self.rows(odd.limit(1), session)
         return Field((name,), pl.String(), declared, self.text, oddity=oddity)
 

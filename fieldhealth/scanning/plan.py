@@ -274,7 +274,8 @@ class Plan:
                 with suppress(ProblemError):  # It is reported when the monitor is bound.
                     mentioned = sql.check(key, text, self.job.table).columns
                     names, every = names.union(mentioned or ()), every or mentioned is None
-        return Wanted(None if every else names, self.types_only, names)
+        runs_sql = any(it.monitor.expressions or profiled.profile_of(it) for it in self.tasks) and not self.shown
+        return Wanted(None if every else names, self.types_only, names, sql=runs_sql)
 
     def others(self, day: datetime) -> Others:
         jobs = {job.table.lower(): job for job in (*self.request.others, self.job)}

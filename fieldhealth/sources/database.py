@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fieldhealth.errors import Code, Problem, SourceError, needs_extra
-from fieldhealth.sources.frames import is_a
+from fieldhealth.sources.frames import is_a, read_polars
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table, Wanted, fold
 from fieldhealth.text import quoted
@@ -29,7 +29,7 @@ def dialect_of(data: Any, folder: Path) -> str | None:
             return "duckdb"
         return "spark" if is_a(data, "pyspark.sql", "DataFrame") else None
     if data.url:
-        if (scheme := data.url.partition("://")[0].partition("+")[0].lower()) not in _SCHEMES:
+        if (scheme := data.url.partition("://")[0].partition("+")[0].lower()) not in _SCHEMES or "://" not in data.url:
             hint = (
                 "Give the path of local files, or a URL that starts with postgresql://, sc://, duckdb:// or sqlite://."
             )
@@ -72,6 +72,10 @@ def read_database(name: str, data: Any, folder: Path, wanted: Wanted) -> Table:
 
     database, session = connect(data, folder), Session()
     source = database.find((data.table if isinstance(data, Source) else None) or name)
+    if wanted.sql and (rows := database.endangered(source, wanted.names)) is not None:
+        table = read_polars(name, rows, wanted)
+        table.add_fields(wanted.hints)
+        return table
     typed = None if wanted.names is None else set(map(fold, wanted.names))
     fields = database.fields(source, session, typed, wanted.types_only)
     names = [field.path[0] for field in fields]
@@ -87,8 +91,8 @@ def read_database(name: str, data: Any, folder: Path, wanted: Wanted) -> Table:
     frame = pl.DataFrame(schema={key: field.dtype for key, field in keyed.items()})
     table = Table(name, [*names, *inner], frame, fields=inner, remote=Remote(database, source, keyed))
     for at, field in ((at, it) for at, it in enumerate(fields) if it.oddity is not None):
-        message = f"the column {quoted(names[at])} in {name} holds text among its numbers"
-        table.doubts[at] = Problem(Code.COLUMN_TYPE, message, f"The value {quoted(field.oddity)} is no number.")
+        message = f"the column {quoted(names[at])} in {name} holds text among its numbers or times"
+        table.doubts[at] = Problem(Code.COLUMN_TYPE, message, f"The value {quoted(field.oddity)} is none.")
     return table
 
 

@@ -29,6 +29,7 @@ ENDINGS = {ending: format for format, endings in _KINDS.items() for ending in en
 _ALIASES = {ending[1:]: format for ending, format in ENDINGS.items()}
 _DELIMITERS = {"tab": "\t", "\\t": "\t"}
 _DATE = re.compile(r"\{date(?::([^{}]+))?\}")
+_ADDRESS = re.compile(r"(?i)://|\b(password|pwd) *=|^\w{2,}:.*@")  # A path is shown in messages; this never is.
 _ISO_DAY = "%Y-%m-%d"
 
 
@@ -66,7 +67,7 @@ class Source(Model):
         if bool(path) == bool(url):
             hint = "Write path: orders.csv, or url: and table: for a database."
             raise ConfigError.of(Code.MISSING_KEY, "a source needs either a path or a url", hint)
-        return settings | {"path": "", "url": path} if "://" in str(path) else settings
+        return settings | {"path": "", "url": path} if _ADDRESS.search(str(path)) else settings
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         return ((key, "..." if key == "url" else value) for key, value in super().__repr_args__())

@@ -38,6 +38,7 @@ class Wanted:
     types_only: bool = False
     named: Collection[str] = ()
     day: datetime | None = None
+    sql: bool = False  # Users' SQL will run on it.
 
     @property
     def hints(self) -> Collection[str]:
@@ -144,6 +145,7 @@ class Table:
                     f"A timestamp can be converted in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
                 )
                 hint = f"{hint} Or give its source a date_format." if self.textual else hint
+                hint = "Convert it in the database's SQL, with timestamp: {sql: ...}." if self.remote else hint
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
 

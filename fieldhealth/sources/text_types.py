@@ -85,7 +85,8 @@ def _spelled(text: pl.Series, locale: Locale) -> pl.Series | None:
     numbers = {mark: each for mark, each in spellings.numbers(text).items() if locale.decimal in (None, mark)}
     ways = numbers or spellings.dates(text)
     if len(ways) > 1 and not (one := next(iter(ways.values()))).equals(other := list(ways.values())[1]):
-        example = text.filter(one != other)[0]
+        unclear = text.filter(one != other)
+        example = [*unclear.filter(unclear.str.contains(",", literal=True)).head(1), unclear[0]][0]
         known = [way for way in ways if way in locale.settled()]
         known = known or [way for way in ways if way == locale.mark and "," not in example]
         if len(known) != 1:

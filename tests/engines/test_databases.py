@@ -172,6 +172,8 @@ def test_sql_names_the_projects_tables_and_sees_no_nan(put, write):
         ({"sql": "SELECT * INTO u FROM t"}, "not a single SELECT"),
         ({"sql": "SELECT * FROM private"}, 'no table "private"'),
         ({"sql": "WITH private AS (SELECT * FROM private) SELECT * FROM private"}, 'no table "private"'),
+        ({"sql": "WITH RECURSIVE private AS (SELECT * FROM private) SELECT * FROM private"}, 'no table "private"'),
+        ({"sql": "SELECT * FROM t, LATERAL sniff_csv('t.csv')"}, "calls sniff_csv"),
         ({"sql": "SELECT * FROM main.private"}, "by its key"),
         ({"sql": "SELECT * FROM read_csv('t.csv')"}, "calls read_csv"),
         ({"sql": "SELECT pg_read_file('log')"}, "calls pg_read_file"),

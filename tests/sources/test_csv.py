@@ -258,3 +258,9 @@ def test_dates_as_people_write_them(rows, settings):
 def test_a_date_that_nothing_settles_is_not_guessed_and_a_version_is_none():
     assert "date_format" in read("day\n03/04/2026", fh.Volume(min=0, timestamp="day", lookback="1d")).message
     assert values("v\n1.2.10\n01.2.10", fh.Unique("v")) == [0]
+
+
+@pytest.mark.parametrize("rows", ['1.200\n1.300\n"1,200"', '"1,200"\n1.200\n1.300'])
+def test_what_is_ambiguous_is_so_in_any_order(write, rows):
+    write("t.csv", f"x\n{rows}\n")
+    assert "two ways" in fh.scan("t.csv", fh.Max("x", max=5)).results[0].message

@@ -75,6 +75,8 @@ def test_a_password_may_be_pasted_as_it_is(postgres, password):
         "postgresql://tester:hunter2?w0rd=1@127.0.0.1:{open}/postgres",
         "postgresql://127.0.0.1:hunter2w0rd/postgres",
         "mysql://tester:hunter2w0rd@127.0.0.1:{closed}/shop",
+        "host=127.0.0.1 port={closed} password=hunter2w0rd",
+        "postgresql:/tester:hunter2w0rd@127.0.0.1:{closed}/postgres",
         "sc://127.0.0.1:{closed}/;token=hunter2w0rd",
         "sc://127.0.0.1:{closed}/hunter2w0rd;;",
     ],
@@ -107,7 +109,7 @@ def test_sqlite_columns_are_typed_by_their_values():
     monitors = [fh.Average("n", min=0), fh.Null("n"), fh.Unique("s"), fh.Average("big", min=0), fh.Regex("ts", ".*Z")]
     monitors += [fh.Volume(min=0, timestamp="ts", schedule="daily"), fh.Null("s", where='"nope" IS NULL')]
     first, *others, last = values(fh.scan(path, monitors, table="t", at="2026-03-02"))
-    assert 'The value "" is no number' in first and "no such column: nope" in last
+    assert 'The value "" is none' in first and "no such column: nope" in last
     assert others == [0, 0, (2**64 - 3) / 3, 1, 2]
 
 
@@ -159,3 +161,36 @@ def test_spark_connect_frames_and_split_by_url(spark):
     good, bad = fh.split(source, [fh.Null("x"), fh.Unique("x")])
     assert (good.count(), sorted(row.failed_monitors for row in bad.collect())) == (1, [["null:x"], ["unique:x"]])
     assert values(fh.scan(bad, [fh.Null("x"), fh.Reference("x", "good.x")], tables={"good": good})) == [1, 0]
+
+
+def test_a_filter_that_fails_leaves_an_open_duckdb_transaction_alone():
+    with duckdb.connect(config=sql.OFFLINE) as connection:
+        connection.execute("CREATE TABLE t (code TEXT); BEGIN; INSERT INTO t VALUES ('1'), ('n/a')")
+        report = fh.scan(connection, [fh.Null("code", where="code::INT > 0"), fh.Unique("code")], table="t")
+        assert [result.status for result in report] == ["error", "passed"]
+        assert connection.execute("COMMIT; SELECT count(*) FROM t").fetchall() == [(2,)]
+        known = connection.sql("SELECT range::TEXT AS id FROM range(?)", params=[2])
+        assert values(fh.scan(connection, fh.Reference("code", "o.id"), table="t", tables={"o": known})) == [1]
+
+
+def test_postgres_sql_as_people_write_it(postgres):
+    postgres.execute("""
+        DROP TABLE IF EXISTS "Hosts"; DROP ROLE IF EXISTS narrow; CREATE ROLE narrow LOGIN PASSWORD 'n';
+        CREATE TABLE "Hosts" (id int PRIMARY KEY, ip inet, meta jsonb, load float8);
+        GRANT SELECT (id) ON "Hosts" TO narrow;
+        INSERT INTO "Hosts" VALUES (1, '10.0.0.1', '{"a": [1, 2]}', 'NaN')""")
+    queries = {
+        'SELECT id, ip FROM ONLY "Hosts" GROUP BY id': 1,
+        """SELECT 1 FROM "Hosts" h, jsonb_path_query(h.meta, '$.a[*]') e""": 2,
+        "SELECT * FROM ROWS FROM (generate_series(1, 2), generate_series(1, 3)) t(a, b)": 3,
+        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 4) SELECT * FROM r": 4,
+        'SELECT * FROM "Hosts" WHERE load > 5': 0,
+    }
+    monitors = [fh.CustomSql(text, name=text) for text in queries] + [
+        fh.Values("ip", "10.0.0.1", where='"Hosts".id = 1')
+    ]
+    assert values(fh.scan(postgres.url, monitors, table="Hosts")) == [*queries.values(), 0]
+    assert fh.scan(postgres.url.replace(f"tester:{PASSWORD}", "narrow:n"), fh.Null("id"), table="Hosts").ok
+    hidden = fh.CustomSql('WITH "SECRET" AS (SELECT 1) SELECT * FROM secret')
+    assert 'no table "secret"' in values(fh.scan(postgres.url, hidden, table="Hosts"))[0]
+    assert 'no setting "schema"' in values(fh.scan(f"{postgres.url}?schema=public", hidden, table="Hosts"))[0]

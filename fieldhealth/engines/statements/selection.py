@@ -1,5 +1,6 @@
 """The selected rows as a query, with the user's SQL in it."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -33,8 +34,9 @@ class RowQuery(Reader):
         what = " or ".join(sql.NAMES[key] for key, text in own.items() if text is not None)
         what = what or "a slice" * bool(selection.computed)
         self.session = Session(self.zone.key, self.timeout, what)
-        self.alias = table.name.lower()
-        self.source = seen(self.remote) if what else self.remote.source
+        written = " ".join([*filter(None, own.values()), *selection.computed])
+        self.alias = table.name if f'"{table.name}"' in written else table.name.lower()
+        self.source = _as_seen_by(written, self.remote)
         self.stamp: Expr | None = None
         self.where: Expr | None = None
         with about("timestamp"):
@@ -95,13 +97,14 @@ class RowQuery(Reader):
         """In a custom_sql test, the table's own name stands for the selected rows."""
 
         def source(name: str) -> Expr:
-            if name.lower() == self.alias:
-                return layer(None, self.source, self._conditions(), alias=self.alias) if key == "sql" else self.source
+            if name.lower() == self.alias.lower():
+                conditions = list(self._conditions()) if key == "sql" else []
+                return layer(None, self.source, conditions, alias=self.alias) if conditions else self.source
             other = self.other(name, Wanted(()))
             if not (other.remote and (beside := self.database.beside(other.remote))):
                 hint = "A database's SQL can name its own tables only; the reference test works across sources."
                 raise ConfigError.of(Code.SQL, f"{quoted(name)} is not in the database of {self.table.name}", hint)
-            return seen(Remote(self.database, beside, other.remote.fields))
+            return _as_seen_by(text, Remote(self.database, beside, other.remote.fields))
 
         return guard.bound(text, sql.NAMES[key], self.database.dialect, key == "sql", source)
 
@@ -159,6 +162,13 @@ def seen(remote: Remote, **more: Expr) -> Expr:
     return layer(
         {name: remote.database.fill(it, column("fh", name)) for name, it in forms.items()} | more, remote.source
     )
+
+
+def _as_seen_by(text: str, remote: Remote) -> Expr:
+    """The table itself if the SQL names no column that can hold NaN, since a subquery has no keys or privileges."""
+    floats = (it.path[0] for it in remote.columns.values() if it.form == remote.database.not_nan)
+    named = any(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)|columns\s*\(", text) or '"' in name for name in floats)
+    return seen(remote) if named else remote.source
 
 
 def _runs(edges: Sequence[int]) -> Iterator[tuple[int, int]]:
