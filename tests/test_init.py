@@ -70,3 +70,11 @@ def test_a_database(cli, put, monkeypatch):
 def test_a_table_with_next_to_nothing(cli, write, text):
     write("t.csv", text)
     assert cli("init", "t.csv").exit_code == 0 and cli("validate").exit_code == 0
+
+
+def test_daily_files_that_lag_beside_another_table(cli, write):
+    write("data/regions.csv", "id\n1\n")
+    for (day,), rows in healthy(datetime.now(UTC).date() - timedelta(2)).group_by(pl.col("created_at").dt.date()):
+        rows.select("created_at", "amount").write_csv(f"data/orders_{day}.csv")
+    assert cli("init", "data").exit_code == 0 and list(fh.Project.load().tables) == ["orders", "regions"]
+    assert titles("orders")["volume"].delay == "2d" and cli("run").exit_code == 0

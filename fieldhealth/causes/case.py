@@ -28,6 +28,9 @@ class Case:
         number = incident["id"]
         if incident["cause"] != "failed":
             raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is not about rows", f"{incident['message']}.")
+        if incident["result"]["test"] in ("drift", "metric"):
+            hint = f"Compare the windows' slices with fieldhealth sql, in {incident['table']}_drift_metrics."
+            raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is about a profile, not about rows", hint)
         for job in (job for job in jobs if job.table == incident["table"]):
             for monitor in job.monitors:
                 if monitor.title == incident["monitor"] and monitor.grouping == tuple(incident["group"] or ()):

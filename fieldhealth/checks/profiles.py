@@ -1,5 +1,6 @@
 """A table's profile, and the tests that put one of its numbers under a threshold."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, get_args
@@ -59,6 +60,11 @@ class Profile(Monitor):
             ("granularities", self.dates or "granularities" not in self.model_fields_set, "type: time_series"),
         ):
             problems += [Problem(Code.CONFLICT, f"{key} has no effect here", f"It needs {way}.", (key,))] * (not fits)
+        for name in filter(self.hides, filter(None, (*self.slices, self.prediction, self.label, self.model_id))):
+            hint = "A slice, a class and a model are kept by their values."
+            problems.append(
+                Problem(Code.CONFLICT, f"{quoted(name)} needs a column that is excluded", hint, ("exclude",))
+            )
         if problems := [*problems, *custom.faults(self.metrics, self.problem, self.placeholders)]:
             raise ConfigError(*problems)
         return self
@@ -67,6 +73,11 @@ class Profile(Monitor):
     def dates(self) -> bool:
         """Whether its rows fall in windows."""
         return self.type != "snapshot"
+
+    def hides(self, text: str) -> bool:
+        """Whether a column's name or a slice's SQL names a column that it excludes."""
+        edge = r"[\w ]" if re.fullmatch(r"[\w .]*", text) else r"\w"  # In a plain name, "id" is not in "user id".
+        return any(re.search(rf"(?i)(?<!{edge}){re.escape(it.strip())}(?!{edge})", text.strip()) for it in self.exclude)
 
     @property
     def placeholders(self) -> dict[str, str | None]:
@@ -168,7 +179,10 @@ class ProfileTest(RangeTest):
 
     def definition(self) -> tuple[Any, ...]:
         metrics = self._profile.metrics if self._profile else ()
-        own = [it.model_dump(exclude={"description"}) for it in metrics if it.name == self.metric]
+        needed = {self.metric.lower()}
+        for metric in [*(it for it in metrics if it.drift), *custom.in_order(metrics)[::-1]]:
+            needed |= metric.needs() if metric.name.lower() in needed else set()
+        own = [it.model_dump(exclude={"description"}) for it in metrics if it.name.lower() in needed]
         return *super().definition(), self.metric, self.number.against, repr(own)
 
     def measures(self) -> list[Measure]:

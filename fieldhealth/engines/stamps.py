@@ -28,10 +28,9 @@ def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) 
 def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
     """In seconds. A date is as old as its midnight."""
     seconds = ticks * _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400
-    moment = EPOCH + timedelta(seconds=max(seconds, -6e10))
-    return (
-        now - pin(moment if getattr(dtype, "time_zone", None) else moment.replace(tzinfo=None), zone)
-    ).total_seconds()
+    moment = EPOCH + timedelta(seconds=(held := min(max(seconds, -6e10), 2.5e11)))  # Python's years end at 1 and 9999.
+    local = pin(moment if getattr(dtype, "time_zone", None) else moment.replace(tzinfo=None), zone)
+    return (now - local).total_seconds() - (seconds - held)
 
 
 def is_blind(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines import Reader, stamps
 from fieldhealth.groups import spelling
 from fieldhealth.profile_columns import DRIFT, PROFILE
-from fieldhealth.sketches import HUGE, Commonest, Sketch
+from fieldhealth.sketches import HUGE, Commonest, Floats, Sketch
 from fieldhealth.sources.table import is_text
 from fieldhealth.store.profile_views import ITEMS_SHOWN
 from fieldhealth.store.profiles import Record
@@ -83,6 +84,8 @@ class ColumnProfile:
         if "distinct_count" in numbers:
             numbers["percent_distinct"] = 100 * numbers["distinct_count"] / count
         if sketch:
+            if self.dtype == pl.Float32:
+                sketch = sketch._replace(values=_shortest(sketch.values))
             least, low, high, most = sketch.at([1, (count + 1) // 2, count // 2 + 1, count]).tolist()
             if self.is_time:
                 least, low, high, most = map(self._seconds, (least, low, high, most))
@@ -97,3 +100,9 @@ class ColumnProfile:
 
     def _seconds(self, ticks: float) -> float:
         return -stamps.age(int(ticks), self.dtype, EPOCH, self.zone)
+
+
+def _shortest(values: Floats) -> Floats:
+    """So that a 32-bit 0.1 has not drifted from a 64-bit one."""
+    short = pl.Series(values).cast(pl.Float32).cast(pl.String).cast(pl.Float64).to_numpy()
+    return np.where(np.isfinite(short), short, values)

@@ -11,7 +11,7 @@ import polars as pl
 from fieldhealth import metrics as m
 from fieldhealth.checks import Profile
 from fieldhealth.engines import Condition, Measured, Others, Reader, Selection, reader_for
-from fieldhealth.errors import ProblemError, about
+from fieldhealth.errors import ProblemError, about, suggest
 from fieldhealth.groups import Key, spelling
 from fieldhealth.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.profiling import formulas, models
@@ -19,6 +19,7 @@ from fieldhealth.profiling.columns import ColumnProfile, Get
 from fieldhealth.sources import Table
 from fieldhealth.sources.table import fold
 from fieldhealth.store.profiles import Place, Record, Records
+from fieldhealth.text import count
 
 SLICE_VALUES = 100
 VALUES_AT_ONCE = 200_000_000  # Columns take turns, so that no more values than these are in memory.
@@ -79,18 +80,23 @@ class Measuring:
             for start in range(0, len(self.columns) or 1, width):
                 self._measure(readers[turn[0][0]], turn, self.columns[start : start + width], first=not start)
         formulas.derive(profile.metrics, [pair for records in self.found for pair in records.items()])
-        self.undated = census.undated
+        self.notes += [f"{count(census.undated, 'row')} with a null timestamp fell in no window"] * bool(census.undated)
         return self.found, self.labelled
 
     def _names(self, table: Table, strict: bool) -> Iterator[str]:
         profile, own = self.profile, [name for name in table.names if name not in table.fields]
         named = [*(profile.columns or ()), *(name for it in profile.metrics for name in it.columns if name != TABLE)]
-        for name in (*named, *profile.exclude) if strict else ():
+        # A column to exclude may be gone, but a mistyped name must not leave the real one in.
+        mistyped = (it for it in profile.exclude if it not in table and suggest(it, table.names, "").startswith("Did"))
+        for name in (*named, *mistyped) if strict else ():
             table.position(name)
         hidden = set(map(fold, profile.exclude))
         chosen = [table.names[table.position(name)] for name in named if name in table]
         for name in dict.fromkeys([*(own if profile.columns is None else ()), *chosen]):
-            if not {fold(name), fold(name.partition(".")[0])} & hidden and name != TABLE:
+            if (
+                not {fold(name), fold(name.partition(".")[0]) if name in table.fields else ""} & hidden
+                and name != TABLE
+            ):
                 try:
                     table.column(name)
                     yield name

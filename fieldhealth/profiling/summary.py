@@ -4,7 +4,6 @@ import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,6 @@ from fieldhealth.sketches import HUGE, Floats, Sketch
 from fieldhealth.store.profile_views import Row, as_frame, as_row, columns_of
 from fieldhealth.store.profiles import Drifts, Record, Records
 from fieldhealth.text import count, figure, printable
-from fieldhealth.windows import EPOCH
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -177,11 +175,9 @@ def _described(record: Record) -> list[str]:
         text = f"{_figure(numbers['min'])} to {_figure(numbers['max'])}, median {_figure(numbers['median'])}"
         text = _figure(numbers["min"]) if numbers["distinct_count"] == 1 else text
     elif "min" in numbers:
-        times = [EPOCH + timedelta(seconds=min(numbers[end], 2.5e11)) for end in ("min", "max")]
-        text = " to ".join(
-            f"{it:%Y-%m-%d}" if numbers["max"] - numbers["min"] > 172_800 else f"{it:%Y-%m-%d %H:%M} UTC"
-            for it in times
-        )
+        days = numbers["max"] - numbers["min"] > 172_800
+        times = (np.datetime64(math.floor(numbers[end]), "s") for end in ("min", "max"))
+        text = " to ".join(np.datetime_as_string(it, "D" if days else "m", "UTC") for it in times)
     elif record.items and record.items.counts and record.items.counts[0] > max(numbers["count"] / 100, 1):
         pairs = zip(record.items.values[:3], record.items.counts, strict=False)
         text = ", ".join(f"{_short(value)} {_percent(100 * size / numbers['count'])}" for value, size in pairs)

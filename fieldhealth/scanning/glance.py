@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from fieldhealth.checks import Profile
+from fieldhealth.checks import Drift, Profile
 from fieldhealth.display import window_text
 from fieldhealth.errors import SourceError
+from fieldhealth.profile_columns import TABLE
 from fieldhealth.profiling.drift import between
 from fieldhealth.profiling.measuring import Measuring
 from fieldhealth.profiling.refresh import Refresh, selection
@@ -13,7 +14,7 @@ from fieldhealth.profiling.summary import Summary
 from fieldhealth.scanning.job import Job, Request, as_data
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.sources import Source
-from fieldhealth.store.profiles import SNAPSHOT
+from fieldhealth.store.profiles import SNAPSHOT, Place, Record
 from fieldhealth.windows import Window, moment_of, point_of
 
 
@@ -40,6 +41,7 @@ def snapshot(job: Job, request: Request) -> Summary:
     day = plan.tasks[0].slot.day
     measuring = Measuring(given, plan.table(day), selection(given, None), plan.others(day))
     [records], _ = measuring.records(plan.advance)
+    records = records or {Place(None, None, None, TABLE): Record(None, {"count": 0, "non_null_columns": []})}
     named = job.table == "data" and isinstance(job.data, Source) and job.data.path
     return Summary(named or job.table, records, given.about, [*plan.notes, *measuring.notes])
 
@@ -49,6 +51,10 @@ def summarised(job: Job, request: Request) -> Summary:
     given = next((it for it in job.monitors if isinstance(it, Profile)), None)
     if not given:
         return snapshot(replace(job, monitors=[Profile(timezone=request.zone)]), replace(request, at="latest"))
+    if not given.dates and any(isinstance(it, Drift) for it in job.monitors):
+        # Stored, it would be what the next run compares with, and no test would have judged it.
+        found = snapshot(job.with_monitors([given]), request)
+        return replace(found, notes=[*found.notes, "this snapshot is not stored; run stores one, and tests its drift"])
     plan = Plan(replace(job, monitors=[given]), request).bind()
     plan.execute()
     if problem := plan.tasks[0].problem:

@@ -41,12 +41,17 @@ class Task:
     blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
     alone: Sequence[bool] = ()  # For each window of a drift test: whether it has none to be compared with.
     reader: Reader | None = None  # For those who want its rows.
+    training: bool = False  # Its windows are history, and are not judged.
     revisit: bool = False  # The scheduler has judged this window before.
 
     def __post_init__(self) -> None:
         self.title = self.monitor.title
         self.metrics = [metric for measure in self.measures for metric in measure.metrics]
         self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [Slot(window.end, window) for window in self.windows] or [self.slot]
 
     def take(self, measured: Measured) -> None:
         self.measured = measured

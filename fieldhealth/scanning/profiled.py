@@ -2,8 +2,9 @@
 
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from fieldhealth.checks import Profile, ProfileTest
 from fieldhealth.engines import Measured
-from fieldhealth.errors import Code, ConfigError, Redact, SourceError, about
+from fieldhealth.errors import Code, ConfigError, SourceError, about
 from fieldhealth.groups import WHOLE
 from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
 from fieldhealth.profiling.measuring import Measuring
-from fieldhealth.profiling.refresh import Refresh, check, digest
+from fieldhealth.profiling.recent import Recent
+from fieldhealth.profiling.refresh import Refresh, check, digest, of_baseline
 from fieldhealth.scanning.job import Job, as_data
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import Source, Wanted, dialect_of
@@ -28,6 +30,8 @@ from fieldhealth.windows import TICK, Window, last_whole, point_of, window_of
 
 if TYPE_CHECKING:
     from fieldhealth.scanning.plan import Plan, Task
+
+Filed = tuple[str, Window]  # With its granularity.
 
 FILES_BACK = 400  # Of a file a day, so many earlier windows are looked for.
 
@@ -44,7 +48,8 @@ def try_out(plan: "Plan", task: "Task", profile: Profile) -> None:
         _fits(task.monitor, measuring)
     elif profile.baseline is not None:
         with about("baseline"):
-            _baseline(plan, profile).read(Wanted(None, types_only=True), task.slot.day)
+            base = _baseline(plan, profile).read(Wanted(None, types_only=True), task.slot.day)
+        of_baseline(profile, base, others)
 
 
 def _fits(test: ProfileTest, measuring: Measuring | None) -> None:
@@ -59,13 +64,17 @@ def _fits(test: ProfileTest, measuring: Measuring | None) -> None:
 def fill(plan: "Plan", tasks: Sequence["Task"], profile: Profile) -> None:
     request, job = plan.request, plan.job
     at = tasks[0].slot.at - TICK if request.window else request.as_at or request.now
+    by_timestamp = profile.dates and not (job.dated or job.batch)
+    judging = [it for it in tasks if not it.training and (isinstance(it.monitor, ProfileTest) or not by_timestamp)]
+    judged = {_filed(slot, profile): slot.day for task in judging for slot in task.slots}
     with _kept(request.store, request.dry_run) as store:
-        refresh = Refresh(job.table, profile, store, at, request.redact, plan.advance, request.full)
-        missing = {}
-        if profile.dates and not (job.dated or job.batch):
-            refresh.by_timestamp(plan.table(at), plan.others(at))
+        refresh, missing = Refresh(job.table, profile, store, at, request.redact, plan.advance, request.full), {}
+        if profile.exclude:  # It is wiped, even if the table cannot be read.
+            _ = refresh.id
+        if by_timestamp:
+            Recent(refresh, plan.table(at), plan.others(at), judged).run()
         else:
-            missing = _each_whole(plan, tasks, refresh)
+            missing = _each_whole(plan, judged or {_filed(tasks[-1].slots[-1], profile): at}, refresh)
         if profile.baseline is not None:
             base = _baseline(plan, profile)
             refresh.baseline(lambda: base.read(Wanted(None, named=profile.inputs), at), plan.others(at), _origin(base))
@@ -77,46 +86,36 @@ def fill(plan: "Plan", tasks: Sequence["Task"], profile: Profile) -> None:
         with refresh.shelf() as shelf:
             for task in tasks:
                 with plan.guarding([task]):
-                    if isinstance(task.monitor, ProfileTest):
-                        _fits(task.monitor, refresh.measuring)
-                        _read(shelf, task, task.monitor, request.redact)
-                    else:
-                        task.measured = Measured(WHOLE, None, {Rows(): np.array([refresh.rows])}, np.ones(1, int), 0)
-                    if why := missing.get(task.slot.day):
-                        task.measured, task.why_empty = None, why
+                    _read(shelf, task, refresh)
+                if missing and (why := missing.get(_filed(task.slots[0], profile))):
+                    task.measured, task.why_empty = None, why
 
 
-def _each_whole(plan: "Plan", tasks: Sequence["Task"], refresh: Refresh) -> dict[object, str]:
-    """Where all of a frame or file is one window: a snapshot, a batch, or a file a day. Gives the days with no file."""
-    profile, missing = refresh.profile, dict[object, str]()
-    wanted = {_filed(task.slot, profile): task.slot.day for task in tasks}
-    current = max(wanted, key=lambda pair: pair[1].end)
-    if profile.dates:
-        wanted = {key: key[1].start for key in wanted}
-        for other in set(profile.granularities) - {key[0] for key in wanted}:
-            plan.notes[f"there is no profile by {other}, since a frame or a file is one window of another length"] = (
-                None
-            )
+def _each_whole(plan: "Plan", judged: Mapping[Filed, datetime], refresh: Refresh) -> dict[Filed, str]:
+    """Where all of a frame or file is one window: a snapshot, a batch, or a file a day. Gives those with no file."""
+    profile, job, missing = refresh.profile, plan.job, {}
+    days = {key: key[1].start if profile.dates else day for key, day in judged.items()}
+    for other in set(profile.granularities).difference(key[0] for key in days) if profile.dates else ():
+        plan.notes[f"there is no profile by {other}: a frame or a file is one window of another length"] = None
     with refresh.shelf() as shelf:
-        known = {(it.granularity, it.start) for it in shelf.windows(None, "profile_id = ?", refresh.id)}
-    granularity, window = current
-    for _ in range(FILES_BACK * (profile.dates and plan.job.dated and not plan.job.batch)):
+        stored = {(it.granularity, it.start): it for it in shelf.windows(None)}
+    granularity, window = max(days, key=lambda key: key[1].end)
+    for _ in range(FILES_BACK * (profile.dates and job.dated and not job.batch)):
         window = last_whole(window.start, granularity, profile.zone)
-        if (granularity, point_of(window.start)) in known and not refresh.full:
-            break
-        wanted.setdefault((granularity, window), window.start)
-    for key, day in wanted.items():
-        if key == current or refresh.full or (key[0], point_of(key[1].start)) not in known or profile.recheck:
-            try:
-                refresh.whole(plan.read(day), plan.others(day), *key)
-            except SourceError as error:
-                if not (plan.job.dated and error.problems[0].code == Code.NO_SOURCE):
-                    raise
-                missing[day] = plan.request.redact(error.problems[0].message, False)
+        old, changed = stored.get((granularity, point_of(window.start))), job.data.on(window.start).changed(job.folder)
+        if changed and (not old or refresh.full or old.profile_id != refresh.id or point_of(changed) > old.stored_at):
+            days[granularity, window] = window.start
+    for (granularity, window), day in days.items():
+        try:
+            refresh.put(plan.read(day), plan.others(day), granularity, [window], by_timestamp=False)
+        except SourceError as error:
+            if not (job.dated and error.problems[0].code == Code.NO_SOURCE):
+                raise
+            missing[granularity, window] = plan.request.redact(error.problems[0].message, False)
     return missing
 
 
-def _filed(slot: Slot, profile: Profile) -> tuple[str, Window]:
+def _filed(slot: Slot, profile: Profile) -> Filed:
     if not profile.dates:
         return SNAPSHOT, Window(slot.at, slot.at)
     window = slot.window or last_whole(slot.at, profile.granularities[0], profile.zone)
@@ -127,12 +126,17 @@ def _filed(slot: Slot, profile: Profile) -> tuple[str, Window]:
     raise ConfigError.of(Code.CONFLICT, "the window is none of the profile's", hint, ("granularities",))
 
 
-def _read(shelf: Shelf, task: "Task", test: ProfileTest, redact: Redact) -> None:
-    stored = []
-    for slot in [Slot(window.end, window) for window in task.windows] or [task.slot]:
-        granularity, filed = _filed(slot, test.profile)
-        stored.append(next(iter(shelf.windows(granularity, "start = ?", point_of(filed.start))), None))
-    measured, task.alone = look_up(shelf, test, stored, redact)
+def _read(shelf: Shelf, task: "Task", refresh: Refresh) -> None:
+    """A window that is judged counts as empty if it is so now, whatever is stored of it."""
+    if not isinstance(test := task.monitor, ProfileTest):
+        task.measured = Measured(WHOLE, None, {Rows(): np.array([refresh.rows])}, np.ones(1, int), 0)
+        return
+    _fits(test, refresh.measuring)
+    filed = (_filed(slot, test.profile) for slot in task.slots)
+    stored = [
+        shelf.window(it[0], point_of(it[1].start)) if task.training or it in refresh.seen else None for it in filed
+    ]
+    measured, task.alone = look_up(shelf, test, stored, refresh.redact)
     task.blind = [False] * len(stored) * test.profile.dates
     task.take(measured)
 

@@ -63,6 +63,8 @@ def plan_lessons(plan: Plan, tasks: Sequence[Task], store: Store, afresh: bool =
         spread = plan.spread([lesson.task.monitor for lesson in members], windows)
         for lesson, spans in zip(members, spread, strict=True):
             lesson.spans = spans
+            for span in spans:
+                span.training = True
     return lessons
 
 

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -104,6 +104,13 @@ class Source(Model):
                 hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
                 raise SourceError.of(Code.FORMAT, f"{self.path} is in a Delta table", hint)
         return sorted(data), [file for file in inside if file not in data]
+
+    def changed(self, folder: Path) -> datetime | None:
+        """When anything at its path was last written or moved there; None if nothing is there."""
+        tops = [folder / name for name in expand(self.path, folder)]
+        files = (file for top in tops for file in ([top, *_walk(top)] if top.is_dir() else [top]))
+        times = [max(status.st_mtime, status.st_ctime) for status in map(os.stat, files)]
+        return datetime.fromtimestamp(max(times), UTC) if times else None
 
     def delta(self, folder: Path) -> Path | None:
         """Its folder, if it is a Delta table."""

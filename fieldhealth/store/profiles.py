@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 from fieldhealth.profile_columns import DRIFT, PROFILE
@@ -58,7 +59,7 @@ class Shelf:
     def __init__(self, connection: sqlite3.Connection, series: str) -> None:
         self.execute, self.many, self.series = connection.execute, connection.executemany, series
 
-    def enrol(self, table: str, recipe: str, about: Numbers, hidden: Collection[str]) -> int:
+    def enrol(self, table: str, recipe: str, about: Numbers, hides: Callable[[str], bool]) -> int:
         """The id of the profile as it is now. What was kept of a column that it now hides is wiped."""
         query = "SELECT id, version, series, recipe FROM profiles WHERE table_name = ? ORDER BY version"
         known = self.execute(query, [table]).fetchall()
@@ -66,14 +67,10 @@ class Shelf:
             self.execute("UPDATE profiles SET about = ?1 WHERE id = ?2 AND about != ?1", [_dump(about), known[-1][0]])
             return int(known[-1][0])
         self.execute("PRAGMA secure_delete = ON")
-        for kept in ("profile_records", "profile_drift") if hidden else ():
-            names = self.execute(
-                f"SELECT DISTINCT column_name FROM {kept} WHERE window_id IN ({OF_TABLE})", [table]
-            ).fetchall()
-            gone = [
-                (table, name) for (name,) in names if {name.casefold(), name.casefold().partition(".")[0]} & {*hidden}
-            ]
-            self.many(f"DELETE FROM {kept} WHERE window_id IN ({OF_TABLE}) AND column_name = ?2", gone)
+        for kept, key in product(("profile_records", "profile_drift"), ("column_name", "slice_key")):
+            own = f"FROM {kept} WHERE window_id IN ({OF_TABLE})"
+            names = self.execute(f"SELECT DISTINCT {key} {own} AND {key} NOT NULL", [table]).fetchall()
+            self.many(f"DELETE {own} AND {key} = ?2", [(table, name) for (name,) in names if hides(name)])
         values = [table, len(known), self.series, recipe, _dump(about)]
         return int(self.execute("INSERT INTO profiles VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid or 0)
 
@@ -84,6 +81,17 @@ class Shelf:
             f"{query} AND {where} ORDER BY start DESC LIMIT ?", [self.series, granularity, *values, newest]
         )
         return [Shelved(*row) for row in rows][::-1]
+
+    def window(self, granularity: str, start: int) -> Shelved | None:
+        return next(iter(self.windows(granularity, "start = ?", start)), None)
+
+    def before(self, window: Shelved) -> list[Shelved]:
+        """The last one before it that had rows, if any: Monday may follow Friday."""
+        return self.windows(window.granularity, "start < ?", window.start, newest=1)
+
+    def drop(self, window: Shelved) -> None:
+        drop_windows(self.execute, "(?)", [window.id])
+        self._outdate_next(window)
 
     def put(self, window: Shelved, records: Records) -> None:
         """In place of what it had. Its drift, and that of the windows that are compared with it, is out of date."""
@@ -102,13 +110,19 @@ class Shelf:
             for place, it in records.items()
         )
         self.many("INSERT INTO profile_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        following = """granularity = ?2 AND start = (
-            SELECT min(start) FROM profile_windows WHERE series = ?1 AND granularity = ?2 AND start > ?3)"""
-        if window.granularity != BASELINE:
-            self.execute(f"UPDATE profile_windows SET compared = 0 WHERE series = ?1 AND {following}", window[2:5])
+        self._outdate_next(window)
 
-    def outdate(self) -> None:
-        self.execute("UPDATE profile_windows SET compared = 0 WHERE series = ?", [self.series])
+    def _outdate_next(self, window: Shelved) -> None:
+        query = """UPDATE profile_windows SET compared = 0 WHERE id = (
+                   SELECT id FROM profile_windows WHERE series = ? AND granularity = ? AND start > ? ORDER BY start)"""
+        self.execute(query, [self.series, window.granularity, window.start])
+
+    def outdate(self, all: bool) -> None:
+        """Unless `all`, only the windows that were never compared with a baseline."""
+        query = """UPDATE profile_windows AS w SET compared = 0 WHERE series = ? AND granularity != 'baseline'
+                   AND (? OR NOT EXISTS (SELECT 1 FROM profile_drift
+                       WHERE window_id = w.id AND column_name = ':table' AND other_start IS NULL))"""
+        self.execute(query, [self.series, all])
 
     def records(self, window: Shelved) -> Records:
         query = f"SELECT {_PLACE}, data_type, numbers, sketch, items FROM profile_records WHERE window_id = ?"
@@ -116,24 +130,14 @@ class Shelf:
 
     def put_drift(self, window: Shelved, records: Records, drifts: Mapping[Shelved, Drifts]) -> None:
         """`drifts` are by the other window. A number that they lack stays, since it is a retired metric's."""
-        query = f"DELETE FROM profile_drift WHERE window_id = ? RETURNING other_start IS NULL, {_PLACE}, numbers"
-        old = {row[:5]: row[5] for row in self.execute(query, [window.id]).fetchall()}
+        based = any(other.granularity == BASELINE for other in drifts)
+        query = f"""DELETE FROM profile_drift WHERE window_id = ? AND (? OR other_start NOT NULL)
+                    RETURNING other_start IS NULL, {_PLACE}, numbers"""
+        old = {row[:5]: retired(json.loads(row[5])) for row in self.execute(query, [window.id, based]).fetchall()}
         for other, found in drifts.items():
             edges = (None, None) if other.granularity == BASELINE else (other.start, other.end)
-            rows = (
-                (
-                    window.id,
-                    *edges,
-                    *place,
-                    records[place].data_type,
-                    _dump(
-                        retired(json.loads(kept)) | numbers
-                        if (kept := old.get((edges[0] is None, *place)))
-                        else numbers
-                    ),
-                )
-                for place, numbers in found.items()
-            )
+            merged = ((place, old.get((edges[0] is None, *place), {}) | numbers) for place, numbers in found.items())
+            rows = ((window.id, *edges, *place, records[place].data_type, _dump(it)) for place, it in merged)
             self.many("INSERT INTO profile_drift VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self.execute("UPDATE profile_windows SET compared = 1 WHERE id = ?", [window.id])
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 
 from fieldhealth.errors import Code, ConfigError, ProblemError
@@ -46,6 +47,10 @@ def _in_files(source: Source) -> Iterator[tuple[str, Source]]:
         name = next((part for part in reversed(path.absolute().parts) if not re.search(r"[*?]", part)), "data")
         yield name.partition(".")[0], source
         return
+    for pattern, alike in groupby(inside, lambda it: re.sub("[0-9][0-9_.-]*[0-9]|[0-9]", "*", it.name)):
+        if len(files := list(alike)) > 2 and files[0].is_file() and _is_one_table(files):
+            yield pattern.partition(".")[0], Source(str(path / pattern))
+            inside = [it for it in inside if it not in files]
     for each in (Source(str(it)) for it in inside):
         yield from _in_database(each, ()) if dialect_of(each, Path()) else _in_files(each)
 

@@ -47,6 +47,7 @@ class Draft:
         if rhythm:
             self.settings = {"timestamp": rhythm.timestamp, "schedule": rhythm.schedule}
             self.settings |= {"allow_empty": True} if rhythm.stale or rhythm.gap_days else {}
+            self.settings |= {"delay": f"{rhythm.lag_days}d"} if rhythm.lag_days and not rhythm.stale else {}
         self.key: Sequence[str] = ()
         self.suggestions = self._quiet(
             [*self._of_table(), *self._identifiers(), *self._nulls(), *self._numbers(), *self._categories()]
@@ -75,6 +76,8 @@ class Draft:
     def _of_table(self) -> Iterator[Suggestion]:
         section, rhythm = "The table as a whole", self.rhythm
         yield Suggestion(section, {"test": "schema"})
+        if not self.rows:
+            return
         if not rhythm:
             yield Suggestion(
                 section,
@@ -83,7 +86,12 @@ class Draft:
             )
             return
         yield Suggestion(section, {"test": "volume", "auto": True})
-        days = rhythm.gap_days + math.ceil(2 * HOURS[Options(schedule=rhythm.schedule).period or ""] / 24) + 1
+        days = (
+            rhythm.gap_days
+            + rhythm.lag_days
+            + math.ceil(2 * HOURS[Options(schedule=rhythm.schedule).period or ""] / 24)
+            + 1
+        )
         bound: dict[str, Any] = {"auto": True} if rhythm.stale else {"max": f"{days}d"}
         yield Suggestion(section, {"test": "freshness", "column": rhythm.timestamp} | bound)
 

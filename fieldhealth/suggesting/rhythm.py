@@ -25,6 +25,7 @@ class Rhythm:
     schedule: str
     gap_days: int  # The longest that it has gone without rows, in whole windows.
     newest: datetime
+    lag_days: int  # If the last whole window has no rows: the days since the last that has.
     stale: bool  # Its rows stopped long before now.
 
 
@@ -54,6 +55,6 @@ def _tried(job: Job, request: Request, timestamp: str, schedule: str) -> Rhythm 
         return None
     days = HOURS[period] / 24
     gap = round(days * max((len(list(run)) for empty, run in groupby(rows == 0) if empty), default=0))
-    return Rhythm(
-        timestamp, schedule, gap, windows[-1].start, request.now - windows[-1].end > timedelta(gap + 3 * days)
-    )
+    lag = request.now - windows[-1].end
+    late = last_whole(request.now, period, request.zone) != windows[-1] and lag > timedelta(gap + 1)
+    return Rhythm(timestamp, schedule, gap, windows[-1].start, lag.days * late, lag > timedelta(gap + 3 * days))

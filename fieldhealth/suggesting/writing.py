@@ -26,6 +26,7 @@ _HEAD = """# Suggested by fieldhealth init. Keep what matters, and delete the re
 _WHY = {
     "schedule": "each run is one scan",
     "allow_empty": "a window with no rows fails nothing",
+    "delay": "its newest rows are that old",
     "key": "kept with the samples of failing rows",
 }
 
@@ -106,7 +107,7 @@ def _yaml(value: Any) -> str:
         return f"[{', '.join(map(_yaml, value))}]"
     if not isinstance(value, str):
         return json.dumps(value)
-    plain = re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./-]*|[0-9.]+[%d]", value) and value.lower() not in (
+    plain = re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./*-]*|[0-9.]+[%d]", value) and value.lower() not in (
         "null",
         "true",
         "false",

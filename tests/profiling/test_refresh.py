@@ -159,7 +159,9 @@ def test_a_metric_is_trained_judged_by_slice_and_alerts(table, hook):
 
 def test_snapshots_are_compared_with_the_one_before(table):
     table.define({"test": "drift", "column": "s", "metric": "tv_distance", "max": 0.4}, profile={})
-    first, second, again = (table.day(day, s=list(text)) for day, text in ((1, "aaab"), (2, "abbb"), (2, "aabb")))
+    first = table.day(1, s=list("aaab"))
+    table.fill(s=list("abbb")), fh.Project.load().profile(at="2026-03-01T12:00")  # A look hides no drift.
+    second, again = (table.day(2, s=list(text)) for text in ("abbb", "aabb"))
     assert (first.ok, first.results[0].message) == (True, "there is no window before it to compare with")
     assert [(it.results[0].value, it.status) for it in (second, again)] == [(0.5, "failed"), (0.25, "passed")]
 
@@ -183,8 +185,61 @@ def test_a_file_a_day_and_a_batch_are_each_one_window(table):
     )
     assert [
         (it.value, it.status) for day in (4, 5, 6) for it in table.run(f"2026-03-0{day}", monitor="drift:count_delta")
-    ] == [(1, "passed"), (None, "no_data"), (None, "no_data")]
+    ] == [(1, "passed"), (None, "no_data"), (2, "failed")]
     assert table.run("2026-03-07", data=pl.DataFrame({"x": range(9)})).results[0].value == 4
+    assert table.run("2026-03-07", data=pl.DataFrame({"x": [1]}).clear()).results[0].status == "no_data"
+    for day in (1, 4):  # One is mended, and one comes late.
+        pl.DataFrame({"x": range(20)}).write_parquet(f"2026-03-0{day}.parquet")
+    table.run("2026-03-06")
+    assert ask("SELECT count FROM t_profile_metrics WHERE column_name = 'x'") == [(20,), (2,), (3,), (20,), (5,), (9,)]
+
+
+def test_a_window_that_is_judged_is_read_as_it_is_now(shop):
+    shop.define(
+        {"test": "metric", "metric": "count", "min": 100, "delay": "5d"},
+        profile=DAILY,
+        timestamp="ts",
+        schedule="daily",
+    )
+    hole = orders().filter(pl.col("ts").dt.day() != 4)
+    found = [
+        shop.fill(**rows.to_dict()).run(f"2026-01-10T0{hour}:00").results[0]
+        for hour, rows in enumerate([orders()[:350], orders(), hole])
+    ]
+    assert [(it.value, it.status) for it in found] == [(50, "failed"), (100, "passed"), (None, "no_data")]
+    assert ask("SELECT day(window_cmp_start) FROM t_drift_metrics WHERE day(window_start) IN (4, 5) LIMIT 1") == [(3,)]
+
+
+def test_a_source_that_is_pruned_takes_nothing_from_a_window(shop):
+    shop.define(profile=DAILY | {"granularities": "1mo"}, timestamp="ts").run("2026-02-01")
+    shop.fill(**orders()[2_000:].to_dict()).run("2026-02-03")
+    assert ask("SELECT count FROM t_profile_metrics WHERE column_name = 'ts'") == [(3_100,), (900,)]
+
+
+def test_an_excluded_column_leaves_no_slice_and_may_be_gone(shop):
+    shop.define(profile={"slices": ["email", "upper(email)"]}).run("2026-01-01")
+    assert shop.define(profile={"exclude": "email"}).fill(x=[1]).run("2026-01-02").ok
+    assert b"@x.org" not in Path(".fieldhealth/store.db").read_bytes().lower()
+
+
+def test_a_baseline_may_lack_what_a_slice_or_a_metric_needs(shop):
+    orders(2).select("email").write_parquet("base.parquet")
+    shop.define(
+        {"test": "drift", "column": "email", "max": 0.1},
+        profile={"baseline": "base.parquet", "slices": "region", "metrics": REVENUE},
+    )
+    assert (report := shop.run()).status == "passed" and "these need: region, revenue" in str(report.notes)
+
+
+def test_a_changed_aggregate_starts_the_history_of_what_is_derived_from_it_afresh(shop):
+    for text in ("sum(amount)", "100 * sum(amount)"):
+        metrics = [REVENUE[0], {"name": "revenue", "aggregate": text}]
+        shop.define(
+            {"test": "metric", "metric": "per_order", "auto": True},
+            profile=DAILY | {"metrics": metrics},
+            timestamp="ts",
+        )
+        assert shop.run("2026-02-09").status == "passed"
 
 
 def test_a_profile_in_each_database(table, put):
@@ -228,6 +283,7 @@ def test_in_a_script():
         ({"metrics": [{"name": "a"}]}, {}, "needs one of"),
         ({"granularities": ["1d"]}, {}, "type: time_series"),
         ({"type": "time_series"}, {}, "needs a timestamp"),
+        ({"exclude": "email", "slices": "lower(Email)"}, {}, "that is excluded"),
         ({"type": "inference"}, {}, "needs problem and prediction"),
         (None, {"test": "drift", "column": "x", "max": 1}, "the table has none"),
         ({}, {"test": "drift", "column": "x", "metric": "psi", "max": 1}, 'no drift "psi"'),
@@ -280,5 +336,10 @@ def test_the_commands(shop, cli):
 
 def test_names_and_values_are_shown_as_text():
     found = fh.profile(pl.DataFrame({"[red]<b>": ["<i>\x1b[2J"] * 3, "when": [date.max] * 3}))
-    assert "\x1b" not in repr(found) and "[red]<b>" in repr(found) and "<i>" not in found._repr_html_()
+    assert (
+        "\x1b" not in repr(found)
+        and "[red]<b>" in repr(found)
+        and "to 9999-12-31" in repr(found)
+        and "<i>" not in found._repr_html_()
+    )
     assert repr(fh.profile(pl.DataFrame({"x": [1]}).clear())) == "data: 0 rows"

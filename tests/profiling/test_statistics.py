@@ -245,3 +245,8 @@ def test_a_probability_of_an_unnamed_class_is_refused():
     with pytest.raises(fh.ConfigError, match="which class p is of"):
         model(data, problem="classification", probability="p")
     assert model(data, problem="classification", probability="p", positive="churn")[":table"]["roc_auc_score"] == 1
+
+
+def test_a_wider_float_is_no_drift():
+    narrow, wide = (pl.DataFrame({"x": [0.1, 0.2, 0.3]}, {"x": dtype}) for dtype in (pl.Float32, pl.Float64))
+    assert fh.drift(narrow, wide)["x"]["ks_statistic"] == 0
