@@ -5,6 +5,9 @@ BIN := .venv/bin
 
 demo: .venv/base
 	$(BIN)/fieldhealth demo
+	@$(BIN)/fieldhealth report -c fieldhealth-demo -o fieldhealth-demo/report.html >/dev/null
+	@echo "The report:   open fieldhealth-demo/report.html in a browser"
+	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
 test: .venv/dev
 	$(BIN)/ruff check .
@@ -17,13 +20,14 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/profiles.py
+	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/databases.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[ui]"
 	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python

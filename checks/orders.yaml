@@ -5,6 +5,7 @@ tables:
     timestamp: created_at
     schedule: daily
     key: order_id
+    profile: {type: time_series, exclude: [order_id, email, payment_id]}
     monitors:
       - {test: unique, column: order_id, level: critical}
       - {test: uuid, column: payment_id}

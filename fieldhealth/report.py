@@ -114,6 +114,17 @@ class Report:
         """For a job's summary or a pull request."""
         return ci.markdown(self._public)
 
+    def to_html(self) -> str:
+        """A page in one file, for mail or a CI server."""
+        from fieldhealth.pages import render
+
+        shown = {
+            "status": self.status,
+            "summary": display.summary(self.readings),
+            "sections": display.sections(self._public),
+        }
+        return render("run.html", link=None, notices=[], **shown)
+
     @property
     def _public(self) -> list[Reading]:
         """These formats get posted, and a hint or a note may show a row's value."""

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from fieldhealth.checks.options import Options
 from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.groups import Key
-from fieldhealth.metrics import Columns, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
+from fieldhealth.metrics import Columns, Extreme, Failing, Length, Metric, Need, Outside, RowRule, Rows
 from fieldhealth.models import listed
 from fieldhealth.thresholds import Auto, Edge, Kind, Moving, Threshold
 
@@ -64,6 +64,7 @@ class Measure:
 
 class Monitor(Options):
     by_window: ClassVar[bool] = True  # Else it looks at the whole table.
+    needs: ClassVar[Need] = "any"  # What its column must hold, for a form to offer it.
 
     test: str
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")

@@ -17,6 +17,7 @@ class Cardinality(ColumnMonitor):
     """Counts distinct non-null values, and holds the count near the mean of the scans before it."""
 
     test: Literal["cardinality"] = "cardinality"
+    needs = "key"
     dimension: Dimension = "consistency"
     window: int = Field(default=5, ge=1, le=1_000, description="How many earlier scans make the mean.")
     tolerance: Percent | None = Field(default=None, description="The band's half-width, such as 10% of the mean.")

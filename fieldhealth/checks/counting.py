@@ -72,6 +72,7 @@ class Unique(CountingTest):
     """Counts surplus rows: x, x, x, y, y, z gives 3. A key with a null part is skipped."""
 
     test: Literal["unique"] = "unique"
+    needs = "key"
     dimension: Dimension = "uniqueness"
     column: str | None = Field(default=None, kw_only=False, description="The column to test.")
     columns: Texts | None = Field(default=None, min_length=1, description="The parts of a composite key.")
@@ -108,6 +109,7 @@ class Email(CountingTest, ColumnMonitor):
     """Counts values that are no email address. Nulls are left to the null test; nothing is looked up."""
 
     test: Literal["email"] = "email"
+    needs = "text"
     dimension: Dimension = "validity"
     phrase = "is not an email address"
 
@@ -119,6 +121,7 @@ class Uuid(CountingTest, ColumnMonitor):
     """Counts values that are not 8-4-4-4-12 hex digits. Nulls are left to the null test."""
 
     test: Literal["uuid"] = "uuid"
+    needs = "text"
     dimension: Dimension = "validity"
     phrase = "is not a UUID"
 
@@ -130,6 +133,7 @@ class Regex(CountingTest, ColumnMonitor):
     """Counts values that do not match a pattern. Nulls are left to the null test."""
 
     test: Literal["regex"] = "regex"
+    needs = "text"
     dimension: Dimension = "accuracy"
     pattern: str = Field(kw_only=False, description="A regular expression, or a SQL LIKE pattern.")
     match: Match = Field(default="whole", description="Match the whole value, search anywhere in it, or use LIKE.")
@@ -152,6 +156,7 @@ class Values(CountingTest, ColumnMonitor):
     """Counts values that are not in a list. Nulls are left to the null test; 7, 7.0 and "7" are the same number."""
 
     test: Literal["values"] = "values"
+    needs = "key"
     dimension: Dimension = "accuracy"
     allowed: Annotated[Sequence[Any], BeforeValidator(listed, json_schema_input_type=Any)] = Field(
         kw_only=False, min_length=1, description="The values that the column may hold."
@@ -172,6 +177,7 @@ class Reference(CountingTest, ColumnMonitor):
     """Counts values that another table's column does not hold. Nulls are left to the null test."""
 
     test: Literal["reference"] = "reference"
+    needs = "key"
     dimension: Dimension = "consistency"
     to: str = Field(kw_only=False, pattern=r"^[^.]+\..", description="A table and its column, such as customers.id.")
     noun = "orphan"

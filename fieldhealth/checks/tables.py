@@ -16,6 +16,7 @@ class Freshness(Learnable):
     """The age of a column's newest value up to now, or with no column, of a Delta table's last write."""
 
     test: Literal["freshness"] = "freshness"
+    needs = "time"
     dimension: Dimension = "timeliness"
     column: str | None = Field(default=None, kw_only=False, description="A column of dates or timestamps.")
     min: None = Field(default=None, description="It has no lower bound.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from fieldhealth.cli import incidents, listings, operations, output, profiles
+from fieldhealth.cli import incidents, listings, operations, output, pages, profiles
 from fieldhealth.cli.common import (
     DEFAULT_FILE,
     SETTINGS,
@@ -63,6 +63,7 @@ def demo(
         listings.incidents(project.store.incidents(), format)
         output.log("")
         output.log(f"Look around with: cd {shlex.quote(str(folder))} && fieldhealth incidents show 2")
+        output.log("There, fieldhealth ui serves a web page, and fieldhealth report writes one (the extra ui).")
 
 
 app.command()(profiles.init)
@@ -205,6 +206,8 @@ def sql(
         output.rows(asked.sql(query), format)
 
 
+app.command()(pages.ui)
+app.command()(pages.report)
 app.command()(profiles.forget)
 
 

@@ -42,8 +42,7 @@ class Refresh:
     measuring: Measuring | None = None  # For its columns and their types.
 
     def __post_init__(self) -> None:
-        profile, self.zone = self.profile, self.profile.zone
-        self.series = digest(self.table, profile.dates and (repr(profile.timestamp), self.zone.key), profile.where)
+        self.zone, self.series = self.profile.zone, series_of(self.table, self.profile)
         self.started = point_of(datetime.now(UTC))
         self.seen: set[tuple[str, Window]] = set()  # The windows in which it found rows.
 
@@ -130,6 +129,10 @@ class Refresh:
         if all(text == shown for text, shown in keys.items()):
             return records
         return {place._replace(slice_key=keys.get(place.slice_key or "")): it for place, it in records.items()}
+
+
+def series_of(table: str, profile: Profile) -> str:
+    return digest(table, profile.dates and (repr(profile.timestamp), profile.zone.key), profile.where)
 
 
 def selection(profile: Profile, windows: Sequence[Window] | None) -> Selection:

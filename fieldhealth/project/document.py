@@ -4,7 +4,9 @@ PyYAML's parser is quick, but its loaders follow YAML 1.1, where `no` is false a
 let a second key overwrite the first, and have no limits. So the values are built here, from its events.
 """
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 import yaml
 
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, cause
-from fieldhealth.text import quoted
+from fieldhealth.text import plain, printable, quoted
 
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 32
@@ -30,6 +32,7 @@ class Document:
     path: Path
     name: str
     value: Any = None
+    data: bytes = b""
     lines: dict[Keys, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     unresolved: set[Keys] = field(default_factory=set)
@@ -50,12 +53,17 @@ class Document:
         self.problems.append(replace(problem, keys=(), place=self.place(keys)))
 
 
-def read(path: Path, name: str, typed: bool = True) -> Document:
-    """Raises if the file cannot be parsed; lesser faults are left in `problems`. Untyped, all values are text."""
+def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -> Document:
+    """Raises if the file cannot be parsed; lesser faults are left in `problems`. Untyped, all values are text.
+
+    `data` stands in for the file's own bytes.
+    """
     document = Document(path, name)
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        if data is None:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        document.data = data
         if len(data) > MAX_BYTES:
             raise ConfigError(
                 Problem(Code.LIMIT, f"it is over {MAX_BYTES:,} bytes", "Split it with include.", (), name)
@@ -70,7 +78,7 @@ def read(path: Path, name: str, typed: bool = True) -> Document:
         message = f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}"
         raise ConfigError(Problem(Code.YAML, message, hint, (), f"{name}:{line}")) from None
     except yaml.reader.ReaderError as error:
-        place = f"{name}:{len((data[: error.position] + b'.').splitlines())}"
+        place = f"{name}:{len((document.data[: error.position] + b'.').splitlines())}"
         message = f"not valid text: {error.reason}"
         raise ConfigError(Problem(Code.YAML, message, "Save it with the encoding UTF-8.", (), place)) from None
     return document
@@ -124,7 +132,7 @@ class _Builder:
             hint = "Put quotes around a value that starts with !."
             raise self.error(event, Code.YAML, f"the tag {quoted(event.tag)} has no meaning here", hint)
         if isinstance(event, yaml.ScalarEvent):
-            return event.value if event.style or event.tag or not self.typed else _scalar(event.value)
+            return event.value if event.style or event.tag or not self.typed else scalar(event.value)
         if isinstance(event, yaml.MappingStartEvent):
             return self.mapping(keys)
         items: list[Any] = []
@@ -154,7 +162,25 @@ class _Builder:
         return merged | own
 
 
-def _scalar(text: str) -> Any:
+def scalar(text: str) -> Any:
     if text.lower() in _WORDS and text in (text.lower(), text.upper(), text.title()):
         return _WORDS[text.lower()]
     return int(text) if _INTEGER.fullmatch(text) else Decimal(text) if _DECIMAL.fullmatch(text) else text
+
+
+def spelled(value: Any) -> str:
+    """As YAML on one line, with quotes only where they are needed."""
+    if isinstance(value, Mapping):
+        pairs = (
+            f"{spelled(key)}: {'null' if (key, it) == ('test', 'null') else spelled(it)}" for key, it in value.items()
+        )
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelled, value))}]"
+    if not isinstance(value, str):
+        return "null" if value is None else plain(value)
+    if re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./*-]*|[0-9.]+(?:%|[a-z]+)", value) and scalar(value) == value:
+        return value
+    if "\\" in value and value.isprintable():  # A pattern is easier to read so.
+        return "'{}'".format(value.replace("'", "''"))
+    return printable(json.dumps(value, ensure_ascii=False))

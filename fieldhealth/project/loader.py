@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,21 +32,23 @@ _NO_SOURCE = Source("?")
 class Loader:
     """`jobs` has what is sound even if there are `problems`, so that it can be checked against the tables."""
 
-    def __init__(self, path: Path, env: str | None) -> None:
+    def __init__(self, path: Path, env: str | None, drafts: Mapping[Path, bytes] = {}) -> None:
+        """`drafts` stand in for the files at those real paths."""
         self.path, self.env, self.substitutions = path, env, Substitutions(path.parent, env)
         self.jobs: dict[str, Job] = {}
+        self.files: dict[str, Document] = {}  # By table.
         self.notes: list[str] = []
         self._places: dict[str, str] = {}
         self.channels, self._folder = Channels(), path.absolute().parent
         self._unknown_sources: dict[tuple[Path, str | int], Problem] = {}
-        main = document.read(path.absolute(), str(path))
+        main = document.read(path.absolute(), str(path), data=drafts.get(path.resolve()))
         self.settings = self._file(ProjectFile, main)
         self._channels(main)
         self._tables(main, self.settings)
         problems = main.problems
         for included in self._included(main):
             try:
-                found = document.read(included, os.path.relpath(included))
+                found = document.read(included, os.path.relpath(included), data=drafts.get(included.resolve()))
                 self._tables(found, self._file(IncludedFile, found))
                 problems += found.problems
             except ConfigError as error:
@@ -113,6 +116,7 @@ class Loader:
                 message = f"the table {name} is already at {self._places[name.lower()]}"
                 found.report(Problem(Code.DUPLICATE, message, "Keep its monitors in one place."), *keys)
             self._places.setdefault(name.lower(), found.place(keys))
+            self.files[name] = found
             self._table(name, value, found)
 
     def _table(self, name: str, value: Any, found: Document) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -23,6 +24,7 @@ from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.schema import DEFAULT_STORE
 from fieldhealth.project.validation import against_table, in_order, syntax
+from fieldhealth.project.workshop import Workshop
 from fieldhealth.report import Report
 from fieldhealth.scanning import (
     NOTHING_ENABLED,
@@ -44,6 +46,7 @@ from fieldhealth.text import quoted
 from fieldhealth.windows import Moment
 
 DEFAULT_FILE = "fieldhealth.yaml"
+REPORTED, DRAWN = 500, 20  # A report lists so many incidents and monitors, and draws so many of the incidents.
 
 FilePath = str | os.PathLike[str]
 
@@ -168,7 +171,7 @@ class Project:
         """
         self._refuse_faults()
         request = self.request(at=at, full=full, progress=progress, store=self.store.path)
-        with self._redacting():
+        with self.redacting():
             found = [
                 summarised(job, request)
                 for job in self._named(tables)
@@ -193,6 +196,52 @@ class Project:
         """Each monitor, with the window and status of its newest scan, and its last and next run."""
         return list(overview.monitors(self._named(tables), self.store))
 
+    def find_monitors(
+        self,
+        search: str | None = None,
+        *,
+        table: str | None = None,
+        name: str | None = None,
+        test: str | None = None,
+        status: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> tuple[list[dict[str, Any]], int]:
+        """A page of `monitors`, each with its last scans as `history`, and how many fit. Those with incidents lead."""
+        return self._finder.find(search or "", limit, offset, table, name, test, status)
+
+    @cached_property
+    def _finder(self) -> overview.Finder:
+        return overview.Finder(self._jobs, self.store, self._redact)
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        return {
+            name: job.monitors[-1]
+            for name, job in self._jobs.items()
+            if job.monitors and isinstance(job.monitors[-1], Profile)
+        }
+
+    def health(self) -> dict[str, Any]:
+        """The score by day and dimension, the tables from worst to best, the incidents' number, and the scheduler."""
+        return overview.health(list(self._jobs.values()), self.store)
+
+    def workshop(self, table: str) -> Workshop:
+        """To try out, add and change a table's monitors."""
+        return Workshop(self, self._loaded, self._named([table])[0])
+
+    def to_html(self, *, samples: bool = False) -> str:
+        """A report in one file. It holds no row values but group keys, unless `samples`."""
+        from fieldhealth.pages import render
+
+        found, (monitors, total) = self.store.incidents(limit=REPORTED), self.find_monitors(limit=REPORTED)
+        drawn = [self.store.incident(it["id"]) | {"course": self.store.course_of(it, 90)} for it in found[:DRAWN]]
+        drawn = drawn if samples else [it | {"samples": []} for it in drawn]
+        shown = {"incidents": drawn, "others": found[DRAWN:], "monitors": monitors, "total": total}
+        return render(
+            "report.html", link=None, notices=[], made=datetime.now(UTC).isoformat(), health=self.health(), **shown
+        )
+
     def channels(self) -> list[dict[str, Any]]:
         """Each channel, with the alerts that wait for it. One that has left the project is listed while any do."""
         return list(overview.channels(self.courier))
@@ -212,7 +261,7 @@ class Project:
 
     def failing_rows(self, incident: int) -> pl.DataFrame:
         """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
-        with self._redacting():
+        with self.redacting():
             rows, notes = causes.failing_rows(self._case(incident))
         for note in notes:
             warnings.warn(self._redact(note), stacklevel=2)
@@ -220,18 +269,18 @@ class Project:
 
     def export_rows(self, incident: int, path: FilePath) -> dict[str, Any]:
         """Write those rows as CSV, Parquet or JSON, by the path's ending. Gives their number as `rows`, and `notes`."""
-        with self._redacting():
+        with self.redacting():
             rows, notes = causes.write_rows(self._case(incident), Path(path))
         return {"rows": rows, "notes": list(map(self._redact, notes))}
 
     def explain(self, incident: int) -> dict[str, Any]:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
-        with self._redacting():
+        with self.redacting():
             return causes.explain(self._case(incident))
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents` and the project's tables."""
-        with self._redacting():
+        with self.redacting():
             return self.store.sql(query, lambda named: tables_named(named, self._request.others, datetime.now(UTC)))
 
     # What follows is for the scheduler.
@@ -270,7 +319,7 @@ class Project:
         return causes.Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())
 
     @contextmanager
-    def _redacting(self) -> Iterator[None]:
+    def redacting(self) -> Iterator[None]:
         try:
             yield
         except ProblemError as error:

@@ -4,18 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from fieldhealth.checks import Drift, Profile
-from fieldhealth.display import window_text
 from fieldhealth.errors import SourceError
 from fieldhealth.profile_columns import TABLE
 from fieldhealth.profiling.drift import between
+from fieldhealth.profiling.history import ProfileHistory
 from fieldhealth.profiling.measuring import Measuring
-from fieldhealth.profiling.refresh import Refresh, selection
+from fieldhealth.profiling.refresh import selection
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.scanning.job import Job, Request, as_data
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.sources import Source
-from fieldhealth.store.profiles import SNAPSHOT, Place, Record
-from fieldhealth.windows import Window, moment_of, point_of
+from fieldhealth.store.profiles import Place, Record
 
 
 def profile(data: Any, *, table: str = "data", **settings: Any) -> Summary:
@@ -60,12 +59,7 @@ def summarised(job: Job, request: Request) -> Summary:
     if problem := plan.tasks[0].problem:
         raise SourceError(problem)
     assert request.store
-    at, granularity = request.as_at or request.now, given.granularities[0] if given.dates else SNAPSHOT
-    with Refresh(job.table, given, request.store, at, request.redact, plan.advance).shelf() as shelf:
-        newest = shelf.windows(granularity, '"end" <= ?', point_of(at), newest=1) or shelf.windows(
-            granularity, newest=1
-        )
-        records = shelf.records(newest[0]) if newest else {}
-    edges = [moment_of(point, given.zone) for it in newest for point in (it.start, it.end)]
-    title = f"{job.table}, {window_text(Window(*edges))}" if edges and given.dates else job.table
-    return Summary(title, records, given.about, [request.redact(note, False) for note in plan.told()])
+    newest = ProfileHistory(request.store, job.table, given).newest(request.as_at or request.now)
+    return replace(
+        newest or Summary(job.table, {}, given.about), notes=[request.redact(it, False) for it in plan.told()]
+    )

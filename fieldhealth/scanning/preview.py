@@ -1,35 +1,72 @@
-"""Train on request, and show which past windows would have fired."""
+"""Show which past windows would have fired, and train on request."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
+from fieldhealth.errors import ConfigError
 from fieldhealth.groups import Groups
 from fieldhealth.metrics import Failing
-from fieldhealth.results import NO_DATA, Reading
+from fieldhealth.results import NO_DATA, Reading, Result
 from fieldhealth.scanning import learning, training
 from fieldhealth.scanning.job import Job, Request
+from fieldhealth.scanning.judge import judge
 from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.timing import slot_before
 from fieldhealth.store import Ledger, Memory, Store, transaction
 from fieldhealth.thresholds import Auto, Band, Moving, replay
 from fieldhealth.windows import Window, moment_of
 
+WINDOWS_TRIED = 60  # By a fixed bound.
+
 Row = dict[str, Any]
+Recalled = tuple[Groups, learning.Past]
 
 
-def train(job: Job, request: Request, store: Store, sensitivities: Sequence[float]) -> Iterator[Row]:
-    """One row for each measure whose band moves, at each sensitivity."""
-    request.progress(job.table, 0)
+def backtest(job: Job, request: Request, store: Store) -> list[Result]:
+    """What a job's one monitor would have found in its last windows, or else now. Nothing is stored."""
     plan = Plan(job, replace(request, store=store.path))
+    [task] = plan.tasks
+    if task.monitor.learns and training.can_learn(plan, task):
+        lessons, pasts = _learned(plan, store)
+        task.problem = task.problem or next((lesson.problem for lesson in lessons.values()), None)
+        readings = [
+            it for (_, measure), found in pasts.items() for it in _replayed(job.table, task.monitor, measure, *found)
+        ]
+    else:
+        slots = [task.slot]
+        while (
+            len(slots) < WINDOWS_TRIED
+            and plan.filing(task).windowed
+            and (earlier := slot_before(task.monitor, slots[0]))
+        ):
+            slots.insert(0, earlier)
+        spans = (
+            plan.spread([task.monitor], [it.window for it in slots if it.window])[0] if slots[1:] else plan.bind().tasks
+        )
+        plan.execute()
+        parts = [part for span in spans for part in (span.parts() if slots[1:] else [span])]
+        task.problem = next((part.problem for part in parts if part.problem), task.problem)
+        parts = list(dropwhile(lambda part: part.why_empty, parts)) or parts[-1:]
+        readings = [
+            it for found in judge(job.table, [(part, plan.filing(part)) for part in parts], None) for it in found
+        ]
+    if task.problem:
+        raise ConfigError(task.problem)
+    return [result for reading in readings for result in reading.results()]
+
+
+def _learned(plan: Plan, store: Store) -> tuple[dict[str, training.Lesson], dict[tuple[str, Measure], Recalled]]:
+    request, pasts = plan.request, {}
     lessons = {lesson.task.title: lesson for lesson in training.plan_lessons(plan, plan.tasks, store, afresh=True)}
     plan.execute()
-    pasts = {}
     with transaction(store.path, write=not request.dry_run) as (connection, _):
-        memory = Memory(Ledger(connection, job.table, datetime.now(UTC)))
+        memory = Memory(Ledger(connection, plan.job.table, datetime.now(UTC)))
         for lesson in lessons.values():
             training.absorb(memory, lesson, request.now)
         for task in plan.tasks:
@@ -42,6 +79,13 @@ def train(job: Job, request: Request, store: Store, sensitivities: Sequence[floa
                     pasts[task.title, measure] = groups, learning.recall(memory, filing, monitor, measure, groups)
         if not request.dry_run:
             memory.save()
+    return lessons, pasts
+
+
+def train(job: Job, request: Request, store: Store, sensitivities: Sequence[float]) -> Iterator[Row]:
+    """One row for each measure whose band moves, at each sensitivity."""
+    request.progress(job.table, 0)
+    lessons, pasts = _learned(plan := Plan(job, replace(request, store=store.path)), store)
     for task in plan.tasks:
         problem = task.problem or (lessons[task.title].problem if task.title in lessons else None)
         for measure in task.measures:
@@ -50,7 +94,7 @@ def train(job: Job, request: Request, store: Store, sensitivities: Sequence[floa
                 row |= {"sensitivity": getattr(tried.threshold, "sensitivity", None), "windows": 0, "judged": 0}
                 row |= {"fired": [], "error": problem and str(problem), "trainable": training.can_learn(plan, task)}
                 if found := pasts.get((task.title, measure)):
-                    row |= _replayed(job.table, task.monitor, tried, *found)
+                    row |= _fired(list(_replayed(job.table, task.monitor, tried, *found)))
                 yield row
 
 
@@ -60,22 +104,39 @@ def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]
     return [replace(measure, threshold=replace(threshold, sensitivity=each)) for each in sensitivities]
 
 
-def _replayed(table: str, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Row:
+def _replayed(table: str, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Iterator[Reading]:
+    """One for each past scan."""
     assert isinstance(measure.threshold, Moving)
     values, rows = past.history.values, past.history.rows.astype(int)
     lower, upper = past.edges(replay(measure.threshold, past.history), monitor, measure)
-    judged, fired = ~np.isnan(values + lower), []
-    for scan in np.flatnonzero(((values < lower) | (values > upper)).any(1)):
-        entry, band = past.entries[scan], Band(lower[scan], upper[scan])
-        window = Window(*(moment_of(point, monitor.zone) for point in (entry.start, entry.point)))
-        failing = (
-            np.rint(np.nan_to_num(values[scan]) * rows[scan] / 100) if isinstance(measure.metric, Failing) else None
+    failing = np.rint(np.nan_to_num(values) * rows / 100).astype(int) if isinstance(measure.metric, Failing) else None
+    for scan, entry in enumerate(past.entries):
+        band, window = (
+            Band(lower[scan], upper[scan]),
+            Window(*(moment_of(it, monitor.zone) for it in (entry.start, entry.point))),
         )
-        about = (table, monitor, measure, window, groups, np.full(len(groups), NO_DATA, np.int8), judged[scan])
-        numbers = (values[scan], rows[scan], None if failing is None else failing.astype(int))
+        about = (
+            table,
+            monitor,
+            measure,
+            window,
+            groups,
+            np.full(len(groups), NO_DATA, np.int8),
+            ~np.isnan(values[scan]),
+        )
+        numbers = (values[scan], rows[scan], None if failing is None else failing[scan])
         reading = Reading(*about, np.zeros(len(groups), bool), *numbers, band)
         reading.hold(band)
-        for result in reading.results(reading.fails.nonzero()[0].tolist()):
-            own = {key: getattr(result, key) for key in ("group", "value", "lower", "upper", "rows", "message")}
-            fired.append({"window": window.to_dict(), **own})
-    return {"windows": int((~np.isnan(values)).any(1).sum()), "judged": int(judged.sum()), "fired": fired}
+        yield reading
+
+
+def _fired(readings: Sequence[Reading]) -> Row:
+    failures = (
+        it for reading in readings if reading.fails.any() for it in reading.results(reading.fails.nonzero()[0].tolist())
+    )
+    keys = ("window", "group", "value", "lower", "upper", "rows", "message")
+    return {
+        "windows": sum(bool(it.judged.any()) for it in readings),
+        "judged": sum(int((it.judged & ~it.band.learning()).sum()) for it in readings),
+        "fired": [{key: row[key] for key in keys} for row in map(Result.to_dict, failures)],
+    }

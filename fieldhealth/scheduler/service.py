@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
@@ -76,7 +77,7 @@ class Scheduler:
 
         if self._clock:
             return self
-        self.project.store.latest()  # A store that cannot be used is said at once.
+        self.project.store.latest(())  # A store that cannot be used is said at once.
         self._crew, self._seen, self._fault = Crew(self.timeout), self.project.fingerprint(), ""
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
         pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1)}
@@ -96,12 +97,17 @@ class Scheduler:
             self._crew.dismiss()
             clock.shutdown()
             self._crew.rest()
+            self._beat(alive=False)
             log.info("stopped")
 
     __enter__ = start
 
     def __exit__(self, *error: object) -> None:
         self.stop()
+
+    def _beat(self, alive: bool) -> None:
+        with suppress(OSError):  # Before the first scan, the store has no folder.
+            (self.project.store.heartbeat.touch if alive else self.project.store.heartbeat.unlink)()
 
     def _announce(self) -> None:
         jobs = self.project.scheduled()
@@ -169,6 +175,7 @@ class Scheduler:
                 self._fault = fault
             else:
                 self._announce()
+        self._beat(alive=True)
         self._crew.rest()
         self.project.courier.remind(None)
         for channel in self.project.courier.waited_for():

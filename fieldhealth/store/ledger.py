@@ -4,14 +4,16 @@ import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from fieldhealth.groups import Groups
-from fieldhealth.results import Reading
+from fieldhealth.results import ERROR, FAILED, LEARNING, PASSED, STATUSES, Reading
 from fieldhealth.store.database import insert_columns
 from fieldhealth.text import from_json, plain
 from fieldhealth.thresholds import Fixed
@@ -100,13 +102,15 @@ class Ledger:
         for monitor_id, (filing, readings) in found.items():
             window = filing.window.to_dict().values() if filing.window else (None, None)
             place = (filing.series, filing.clock, filing.point, filing.at.isoformat(), *window)
+            day = (filing.window.end - timedelta(seconds=1) if filing.window else filing.at).date().isoformat()
             for reading in () if monitor_id in kept else readings:
                 monitor, measure, broken = reading.monitor, reading.measure, int(bool(reading.problem))
                 about = (monitor.test, monitor.subject, measure.name, measure.threshold.mode)
                 number = next(ids)
-                rows.append((number, scan_id, monitor_id, broken, *place, *about, monitor.level, monitor.dimension))
+                own = (monitor.level, monitor.dimension, *_verdict(reading), day, *_scored(reading))
+                rows.append((number, scan_id, monitor_id, broken, *place, *about, *own))
                 self._put_results(number, reading)
-        self.connection.executemany(f"INSERT INTO readings VALUES ({', '.join('?' * 16)})", rows)
+        self.connection.executemany(f"INSERT INTO readings VALUES ({', '.join('?' * 21)})", rows)
 
     def _make_room(self, found: Mapping[int, tuple[Filing, Sequence[Reading]]]) -> set[int]:
         """Delete what a rerun replaces. An error replaces nothing that was measured: give those monitors."""
@@ -160,6 +164,21 @@ class Ledger:
     def _free_ids(self, table: str) -> Iterator[int]:
         [last] = self.connection.execute(f"SELECT max(id) FROM {table}").fetchone()
         return count((last or 0) + 1)
+
+
+def _verdict(reading: Reading) -> tuple[str, int]:
+    """A monitor that has learned some groups has passed, and no_data counts only where it fails the run."""
+    found = np.bincount(reading.status, minlength=len(STATUSES)).tolist()
+    ranked = {"error": found[ERROR], "failed": found[FAILED], "no_data": reading.incidents}
+    ranks = [*ranked.items(), ("passed", found[PASSED]), ("learning", found[LEARNING]), ("no_data", True)]
+    return next((status, rank) for rank, (status, has) in enumerate(ranks) if has)
+
+
+def _scored(reading: Reading) -> tuple[int | None, int | None]:
+    if reading.failing is None:
+        return None, None
+    rows = reading.rows * reading.judged
+    return int(rows.sum()), int(np.minimum(reading.failing, rows).sum())  # A query can return a row many times.
 
 
 def _storable(number: Any) -> Any:

@@ -1,6 +1,8 @@
 """Read what the store holds."""
 
+import json
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -48,15 +50,24 @@ class Listings:
         level: str | None = None,
         status: str | None = None,
         all: bool = False,
+        limit: int = -1,
+        offset: int = 0,
     ) -> list[Row]:
         """The unresolved incidents, or all: the most serious first."""
         rank(level or "info")
-        unresolved = "" if all or status == "resolved" else "AND i.status != 'resolved'"
+        unresolved = (
+            "AND (i.status = 'resolved') = 1"
+            if status == "resolved"
+            else ""
+            if all
+            else "AND (i.status = 'resolved') = 0"
+        )
         query = f"""{INCIDENTS} WHERE i.table_name = coalesce(:table, i.table_name) {unresolved}
                     AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
                     AND (:status IS NULL OR {views.STATUS} = :status)
-                    ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"""
-        return self._rows(query, table=table, monitor=monitor, level=level, status=status)
+                    ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
+                    LIMIT :limit OFFSET :offset"""
+        return self._rows(query, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset)
 
     def incident(self, id: int) -> Row:
         """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`."""
@@ -64,43 +75,41 @@ class Listings:
         if not found:
             raise no_incident(id)
         events = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
-        results = f"""{RESULTS} WHERE x.incident_id = :id
+        mine = "AND r.monitor_id = (SELECT monitor_id FROM incidents WHERE id = :id)" * bool(found[0]["monitor"])
+        results = f"""{RESULTS} WHERE x.incident_id = :id {mine}
                       AND r.point >= (SELECT first_point FROM incidents WHERE id = :id)
                       AND x.group_id = (SELECT group_id FROM incidents WHERE id = :id) ORDER BY r.point DESC, r.id"""
         [own] = self._rows("SELECT result, coalesce(samples, '[]') AS samples FROM incidents WHERE id = :id", id=id)
         own["result"]["incident"] = id
         return found[0] | own | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
 
-    def latest(self) -> list[Row]:
-        """For each monitor, the time and the status of its newest scan."""
+    def latest(self, monitors: Collection[tuple[str, str]] | None = None) -> list[Row]:
+        """For each monitor, or each of these by table and name, the time and the status of its newest scan."""
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
-        return self._rows(
-            f"""SELECT m.table_name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end,
-                      (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run,
-                      CASE WHEN max(r.broken) THEN 'error' WHEN max(x.status = 'failed') THEN 'failed'
-                           WHEN max(x.status = 'no_data' AND x.incident_id IS NOT NULL) THEN 'no_data'
-                           WHEN max(x.status = 'passed') THEN 'passed' ELSE min(x.status) END AS status
-               FROM monitors AS m
-               CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                   AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
-               CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id""",
-            now=point_of(datetime.now(UTC)),
+        among = (
+            "json_each(:monitors) AS j CROSS JOIN monitors AS m ON (table_name, name) = (j.value ->> 0, j.value ->> 1)"
         )
+        found = self._rows(
+            f"""SELECT m.table_name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
+                       (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run, min(r.urgency) AS urgency
+                FROM {"monitors AS m" if monitors is None else among}
+                CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
+                    AND r.point = coalesce(({newest} AND point <= :now), ({newest})) GROUP BY m.id""",
+            now=point_of(datetime.now(UTC)),
+            monitors=json.dumps(list(monitors or ())),
+        )
+        return [{key: value for key, value in row.items() if key != "urgency"} for row in found]
 
     def score(self, table: str | None = None, days: int | None = None) -> list[Row]:
         """The share of rows that broke no rule, for each day, table and dimension; the newest `days` first.
 
         The dimension "overall" is the mean of the others, and the table None stands for all tables together.
         """
-        counts = self._rows(
-            """SELECT coalesce(date(substr(r.window_end, 1, 19), '-1 second'), substr(r.at, 1, 10)) AS day,
-                      m.table_name AS "table", r.dimension, sum(x.row_count) AS "rows",
-                      sum(min(x.failing, x.row_count)) AS failing -- A query can return a row many times.
-               FROM readings AS r CROSS JOIN monitors AS m ON m.id = r.monitor_id
-               CROSS JOIN results AS x ON x.reading_id = r.id
-               WHERE m.table_name = coalesce(:table, m.table_name) AND x.failing IS NOT NULL GROUP BY 1, 2, 3""",
-            table=table,
-        )
+        own = "FROM scores WHERE table_name = :table" if table else "FROM scores WHERE true"
+        first = f"SELECT DISTINCT day {own} ORDER BY day DESC LIMIT 1 OFFSET :days - 1"
+        query = f"""SELECT day, table_name AS "table", dimension, row_count AS "rows", failing {own}
+                    AND day >= coalesce(({first}), '')"""
+        counts = self._rows(query, table=table, days=min(days or _LARGEST, _LARGEST))
         return scores(counts, days)
 
     def names(self) -> list[Row]:

@@ -141,13 +141,14 @@ class Shelf:
             self.many("INSERT INTO profile_drift VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self.execute("UPDATE profile_windows SET compared = 1 WHERE id = ?", [window.id])
 
-    def numbers(self, window: Shelved, column: str, against: str | None) -> Iterator[tuple[Place, Numbers]]:
-        """Of its records, or of its drift against the previous window or the baseline."""
+    def numbers(self, window: Shelved, column: str | None, against: str | None) -> Iterator[tuple[Place, Numbers]]:
+        """Of its records, or of its drift against the previous window or the baseline; of one column, or all."""
         source = "profile_records WHERE"
         if against:
             source = f"profile_drift WHERE other_start IS {'NOT ' * (against != BASELINE)}NULL AND"
         rows = self.execute(
-            f"SELECT {_PLACE}, numbers FROM {source} window_id = ? AND column_name = ?", [window.id, column]
+            f"SELECT {_PLACE}, numbers FROM {source} window_id = ? AND column_name {'=' if column else 'IS NOT'} ?",
+            [window.id, column],
         )
         return ((Place(*row[:4]), json.loads(row[4])) for row in rows)
 

@@ -13,6 +13,9 @@ CREATE TABLE scans (
     point INTEGER NOT NULL -- Of its newest reading.
 );
 
+CREATE INDEX scans_by_table ON scans (table_name);
+CREATE INDEX scheduled_scans ON scans (id) WHERE scheduled;
+
 CREATE TABLE monitors (
     id INTEGER PRIMARY KEY,
     table_name TEXT NOT NULL,
@@ -48,12 +51,40 @@ CREATE TABLE readings (
     metric TEXT NOT NULL,
     mode TEXT NOT NULL,
     level TEXT NOT NULL,
-    dimension TEXT NOT NULL
+    dimension TEXT NOT NULL,
+    -- What its results come to, so that listings need not read them.
+    status TEXT NOT NULL,
+    urgency INTEGER NOT NULL, -- Of that status among those of its scan: the least counts.
+    day TEXT NOT NULL, -- That it is scored on.
+    row_count INTEGER, -- Null unless it counts failing rows.
+    failing INTEGER
 );
+CREATE INDEX readings_by_monitor ON readings (monitor_id, point);
 CREATE INDEX readings_by_series ON readings (series, point);
 CREATE INDEX readings_by_clock ON readings (clock, point);
 CREATE INDEX readings_by_point ON readings (point);
 CREATE INDEX broken_readings ON readings (monitor_id) WHERE broken;
+
+CREATE TABLE scores (
+    day TEXT NOT NULL,
+    table_name TEXT NOT NULL,
+    dimension TEXT NOT NULL,
+    row_count INTEGER NOT NULL,
+    failing INTEGER NOT NULL,
+    PRIMARY KEY (day, table_name, dimension)
+) WITHOUT ROWID;
+CREATE INDEX scores_by_table ON scores (table_name, day);
+CREATE TRIGGER scored AFTER INSERT ON readings WHEN new.row_count BEGIN
+    INSERT INTO scores
+    SELECT new.day, table_name, new.dimension, new.row_count, new.failing FROM monitors WHERE id = new.monitor_id
+    ON CONFLICT DO UPDATE SET row_count = row_count + new.row_count, failing = failing + new.failing;
+END;
+CREATE TRIGGER unscored AFTER DELETE ON readings WHEN old.row_count BEGIN
+    UPDATE scores SET row_count = row_count - old.row_count, failing = failing - old.failing
+    WHERE (day, dimension) = (old.day, old.dimension)
+        AND table_name = (SELECT table_name FROM monitors WHERE id = old.monitor_id);
+    DELETE FROM scores WHERE day = old.day AND row_count = 0;
+END;
 
 CREATE TABLE results (
     reading_id INTEGER NOT NULL REFERENCES readings,
@@ -114,6 +145,8 @@ CREATE TABLE incidents (
 CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id, cause = 'error')
     WHERE status != 'resolved';
 
+CREATE INDEX unresolved_by_level ON incidents (table_name, level) WHERE status != 'resolved';
+CREATE INDEX incidents_in_order ON incidents (status = 'resolved', level != 'critical', level = 'info', id);
 CREATE INDEX confirmed ON incidents (series) WHERE feedback = 'confirmed';
 
 -- The values that a person has called normal.

@@ -9,9 +9,10 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from fieldhealth.errors import Code, ConfigError, Problem
+from fieldhealth.store.board import Board
 from fieldhealth.store.database import transaction
 from fieldhealth.store.desk import Desk, stamp
-from fieldhealth.store.listings import Listings, as_id, no_incident
+from fieldhealth.store.listings import as_id, no_incident
 from fieldhealth.store.retention import forget
 from fieldhealth.text import quoted
 from fieldhealth.windows import after, as_duration, seconds
@@ -20,7 +21,7 @@ Ids = int | Iterable[int]
 Verdict = Literal["false_alarm", "confirmed"]
 
 
-class Store(Listings):
+class Store(Board):
     """The results and incidents in a store's file. Reading one that does not exist finds nothing.
 
     A change to several incidents is made to all or to none. Its `author` is by default the user of this process.

@@ -1,6 +1,5 @@
 """The suggestions as a short YAML file, with comments."""
 
-import json
 import os
 import re
 import shlex
@@ -12,12 +11,13 @@ from typing import Any
 
 from fieldhealth.checks import Options
 from fieldhealth.errors import Code, ConfigError, ProblemError
+from fieldhealth.project.document import spelled
 from fieldhealth.project.project import DEFAULT_FILE
 from fieldhealth.scanning import Job, Request
 from fieldhealth.sources import Source
 from fieldhealth.suggesting.finding import find_tables
 from fieldhealth.suggesting.monitors import Draft
-from fieldhealth.text import count, printable
+from fieldhealth.text import count
 
 URL_NAME = "DATABASE_URL"
 _SECTIONS = ["The table as a whole", "Keys and formats", "Missing values", "Ranges", "Categories"]
@@ -90,8 +90,7 @@ def _table(name: str, draft: Draft, folder: Path) -> Iterator[str]:
     ):
         yield f"      # {section}"
         for _, settings, remark in members:
-            pairs = (f"{key}: {value if key == 'test' else _yaml(value)}" for key, value in settings.items())
-            yield f"      - {{{', '.join(pairs)}}}" + f"  # {remark}" * bool(remark)
+            yield f"      - {_yaml(settings)}" + f"  # {remark}" * bool(remark)
     yield ""
 
 
@@ -103,13 +102,5 @@ def _source(source: Source, name: str, folder: Path) -> str:
 
 
 def _yaml(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    plain = re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./*-]*|[0-9.]+[%d]", value) and value.lower() not in (
-        "null",
-        "true",
-        "false",
-    )
-    return value if plain else printable(json.dumps(re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", value), ensure_ascii=False))
+    """A name from the data is never a substitution."""
+    return re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", spelled(value))

@@ -1,0 +1,77 @@
+"""Time each page on a store with 10,000 series and a year of daily results, beside the same on the demo's store."""
+
+import json
+import sqlite3
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from speed import show
+
+import fieldhealth as fh
+from fieldhealth.demo import run_demo
+from fieldhealth.web import Server
+
+DAYS, SERIES = 365, 10_000
+
+
+def year(folder: Path, tables: int, monitors: int) -> fh.Project:
+    """One real day, in which about a fiftieth of the series fail, copied back over the year."""
+    folder.mkdir()
+    groups, day = SERIES // tables // monitors, datetime.now(UTC) - timedelta(1)
+    values = {f"x{at}": np.random.default_rng(at).normal(size=groups * 4) for at in range(monitors)}
+    pl.DataFrame({"ts": day, "g": np.arange(groups * 4) % groups, **values}).write_parquet(folder / "t.parquet")
+    own = [{"test": "average", "column": name, "max": 1, "group_by": "g"} for name in values]
+    own[0] = {"test": "null", "column": "x0", "min": "1%", "group_by": "g"} if groups < 100 else own[0]
+    own[1] = {"test": "null", "column": "x1", "group_by": "g"}
+    table = {"source": "t.parquet", "timestamp": "ts", "schedule": "daily", "monitors": own}
+    (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {f"t{at}": table for at in range(tables)}}))
+    (project := fh.Project.load(folder)).run()
+    with closing(sqlite3.connect(project.store.path)) as store, store:
+        [(readings,)], times = store.execute("SELECT max(id) FROM readings"), ("at", "window_start", "window_end")
+        moved = {name: f"strftime('%Y-%m-%dT%H:%M:%S+00:00', {name}, -:back || ' days')" for name in times}
+        moved |= {"day": "date(day, -:back || ' days')", "point": "point - :back * 86400000000"}
+        moved |= {name: f"{name} + :back * {readings}" for name in ("id", "reading_id")}
+        for back in range(1, DAYS):
+            for name, key in (("readings", "id"), ("results", "reading_id")):
+                columns = (moved.get(it[1], it[1]) for it in store.execute(f"PRAGMA table_info({name})").fetchall())
+                query = f"INSERT INTO {name} SELECT {', '.join(columns)} FROM {name} WHERE {key} <= {readings}"
+                store.execute(query, {"back": back})
+    return project
+
+
+def times(project: fh.Project) -> dict[str, float]:
+    server = Server(project)
+    client, incident = server.app.test_client(), next(it for it in project.store.incidents() if it["group"])
+    monitor = f"/monitor?table={incident['table']}&monitor={incident['monitor']}"
+    paths = {
+        "overview": "/",
+        "monitors": "/monitors",
+        "monitors by status": "/monitors?status=failed",
+        "a monitor": monitor,
+    }
+    paths |= {"incidents": "/incidents", "an incident": f"/incidents/{incident['id']}", "new monitor": "/setup"}
+
+    def once(path: str) -> float:
+        start = time.perf_counter()
+        assert client.get(path, headers={"Authorization": f"Bearer {server.token}"}).status_code == 200
+        return time.perf_counter() - start
+
+    return {
+        name: statistics.median(once(path) for _ in range(11))
+        for name, path in (paths | {"metrics": "/metrics"}).items()
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        demo = times(run_demo(Path(name, "demo"))[0])
+        for tables, monitors in ((1, 10), (25, 20)):
+            print(f"{f'{tables * monitors} monitors':<34}{'large':>8}{'demo':>8}  {'ratio':<16}target")
+            for page, seconds in times(year(Path(name, str(tables)), tables, monitors)).items():
+                show(page, seconds, demo[page], 1 / 5)

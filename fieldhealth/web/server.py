@@ -1,0 +1,97 @@
+"""Serve the page, to those who have its token."""
+
+import hmac
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from flask import Flask, abort, g, redirect, request
+from waitress.server import create_server
+from werkzeug.exceptions import HTTPException
+
+from fieldhealth.errors import Code, ConfigError, ProblemError
+from fieldhealth.pages import STATIC
+from fieldhealth.project import Project
+from fieldhealth.web import incidents, monitors, overview, profiles, setup
+from fieldhealth.web.context import Current, here, page
+
+TOKEN_NAME = "FIELDHEALTH_UI_TOKEN"
+MAX_REQUEST_BYTES = 2_000_000
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src data:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Server:
+    """It listens as soon as it is made. `url` has the token."""
+
+    def __init__(self, project: Project, host: str = "127.0.0.1", port: int = 0) -> None:
+        self.token = os.environ.get(TOKEN_NAME) or secrets.token_urlsafe(24)
+        if len(self.token) < 16:
+            raise ConfigError.of(Code.VALUE, f"{TOKEN_NAME} is too short", "Give it 16 characters or more.")
+        try:
+            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            hint = f"{str(error.strerror).partition(' (')[0]}. Try another --port."
+            raise ConfigError.of(Code.CONFLICT, f"cannot listen on {host}, port {port}", hint) from None
+        address, self.port = listener.getsockname()[:2]
+        self.local = ipaddress.ip_address(address).is_loopback
+        self.names = {host.lower(), address, "localhost"}
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}/?token={quote(self.token)}"
+        self.app = self._app(project)
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        self._server: Any = create_server(self.app, sockets=[listener], max_request_body_size=MAX_REQUEST_BYTES)
+
+    def run(self) -> None:
+        """Until Ctrl-C."""
+        self._server.run()
+
+    def _app(self, project: Project) -> Flask:
+        app, current = Flask(__name__, static_folder=STATIC), Current(project)
+        app.config.update(SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME=f"fieldhealth-{self.port}-notices")
+        app.before_request(self._admit)
+        app.before_request(lambda: setattr(g, "current", current))
+        app.after_request(lambda response: response.headers.update(_HEADERS) or response)
+        app.register_error_handler(HTTPException, _refused)
+        app.register_error_handler(ProblemError, _failed)
+        for part in (overview, monitors, incidents, profiles, setup):
+            app.register_blueprint(part.views)
+        return app
+
+    def _admit(self) -> Any:
+        """A page of another site can make a browser send requests here, and a name of its own can lead here."""
+        cookie, bearer = f"fieldhealth-{self.port}", request.authorization and request.authorization.token
+        if self.local and urlsplit(f"//{request.host}").hostname not in self.names:
+            abort(403, "This is not the name that it was started under.")
+        if request.method == "GET" and self._knows(request.args.get("token")):
+            response = redirect(here(token=None))  # Out of the address bar.
+            response.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
+            return response
+        if not (self._knows(bearer) or self._knows(request.cookies.get(cookie))):
+            abort(401, "Open the link that fieldhealth ui printed when it started. It has the token.")
+        if request.method not in ("GET", "HEAD") and urlsplit(request.origin or "").netloc != request.host:
+            abort(403, "A change must come from this page itself.")
+        return None
+
+    def _knows(self, token: Any) -> bool:
+        return isinstance(token, str) and hmac.compare_digest(token.encode(errors="replace"), self.token.encode())
+
+
+def _refused(error: HTTPException) -> tuple[str, int]:
+    return page("message.html", title=error.name, lines=[error.description]), error.code or 500
+
+
+def _failed(error: ProblemError) -> tuple[str, int]:
+    missing = error.problems[0].code == Code.NOT_FOUND
+    lines = list(map(str, error.problems))
+    return page(
+        "message.html", title="Not found" if missing else "That did not work", lines=lines
+    ), 404 if missing else 400

@@ -1,0 +1,210 @@
+"""The real pages, in headless Chromium."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import polars as pl
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+import fieldhealth as fh
+from fieldhealth.demo import run_demo
+from tests.servers import missing
+
+MARKUP = '<img src=x onerror="document.title=1">&amp;'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium") or missing("Chromium", "chromium"))
+
+
+@contextmanager
+def serving():
+    with subprocess.Popen(
+        [sys.executable, "-m", "fieldhealth", "ui", "--port", "0"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def visit(browser):
+    @contextmanager
+    def opened(**options):
+        with serving() as url, browser.new_context(base_url=url, **options) as context:
+            page, faults, asked = context.new_page(), [], []
+            page.on("console", lambda message: faults.append(message.text))
+            page.on("request", lambda request: asked.append(request.url))
+            page.goto(url)
+            yield page
+            assert not faults and all(it.startswith(url.partition("?")[0]) for it in asked)
+
+    return opened
+
+
+def choose(page, label, value):
+    page.get_by_label(label, exact=True).select_option(value)
+    expect(page.locator("form[aria-busy]")).to_have_count(0)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_create_a_monitor_run_it_open_its_incident_and_mute_it(visit):
+    project, _ = run_demo(Path())
+    before = Path("fieldhealth.yaml").read_text()
+    with visit() as page:
+        assert "token" not in page.url
+        page.get_by_role("link", name="New monitor").click()
+        choose(page, "Column", "city")
+        assert "average" not in page.get_by_label("Test").inner_text()
+        choose(page, "Column", "amount")
+        choose(page, "Test", "max")
+        choose(page, "Grouped by", "region")
+        press(page, "Validate the grouping")
+        expect(page.get_by_role("status")).to_contain_text("5 groups")
+        press(page, "Proceed to Configure")
+        press(page, "Save")
+        expect(page.get_by_role("alert")).to_contain_text("needs a range")
+        page.get_by_label("At most").fill("2000.5")
+        page.get_by_label("Level").select_option("critical")
+        page.get_by_label("At most").press("Enter")
+        expect(page.locator("#preview h2")).to_contain_text("fired in 1 of the last 56 windows")
+        assert Path("fieldhealth.yaml").read_text() == before
+        press(page, "Save and Run")
+        expect(page.get_by_role("alert")).to_contain_text("1 failed, 4 passed")
+        added = "      - {test: max, column: amount, max: 2000.5, group_by: region, level: critical}\n"
+        assert Path("fieldhealth.yaml").read_text() == before + added
+        page.get_by_role("link", name="incident 7").click()
+        expect(page.locator("h1")).to_contain_text("region=asia: the maximum of amount is")
+        expect(page.locator("#cause")).to_contain_text("failing rows")
+        press(page, "Mute")
+        expect(page.locator(".trail")).to_contain_text("Muted")
+    assert project.store.incident(7)["status"] == "muted"
+
+
+def test_triage_in_bulk_search_disable_and_edit(visit):
+    project, _ = run_demo(Path())
+    before = Path("fieldhealth.yaml").read_text()
+    with visit() as page:
+        page.goto("/incidents?level=warning")
+        page.get_by_label("All on this page").check()
+        press(page, "Acknowledge")
+        assert [it["status"] for it in project.store.incidents()] == ["open", *["acknowledged"] * 4]
+        page.goto("/incidents/6")
+        press(page, "False alarm")
+        expect(page.locator("h1 + p")).to_contain_text("resolved")
+        page.goto("/monitors?search=EMAIL&status=passed")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        press(page, "Disable: email:email")
+        assert Path("fieldhealth.yaml").read_text() == before.replace("max: 1%}", "max: 1%, enabled: false}")
+        page.goto("/monitors?status=disabled")
+        press(page, "Enable: email:email")
+        for monitor in project.tables["orders"][:-1]:  # A form that is not touched changes nothing.
+            page.goto(f"/setup?table=orders&editing={monitor.title}")
+            press(page, "Save")
+            expect(page.get_by_role("status")).to_contain_text("is saved")
+        assert Path("fieldhealth.yaml").read_text() == before
+        page.goto("/setup?table=orders&editing=null:email:by:region")
+        page.get_by_label("Name").fill("addresses")
+        choose(page, "Kind", "auto")
+        choose(page, "Frequency", "1w")
+        Path("fieldhealth.yaml").write_text(f"{before}# Somebody else's edit.\n")
+        press(page, "Save")
+        expect(page.get_by_role("alert")).to_contain_text("has changed meanwhile")
+        Path("fieldhealth.yaml").write_text(before)
+        press(page, "Save")
+        expect(page.locator("pre")).to_have_text(
+            "{test: null, column: email, group_by: region, name: addresses, auto: true, schedule: weekly}"
+        )
+
+
+@pytest.mark.parametrize("ran", [False, True], ids=["empty", "full"])
+def test_every_page_fits_a_phone_and_shows_data_as_text(visit, table, ran):
+    stamps = [datetime.now(UTC) - timedelta(day) for day in (1, 1, 2, 2)]
+    table.fill(**{MARKUP: [MARKUP, "$\\x$", MARKUP, None], "ts": stamps, "n": [1.0, None, float("inf"), 3]})
+    monitors = [{"test": "email", "column": MARKUP, "group_by": MARKUP}, {"test": "max", "column": "n", "max": 0}]
+    monitors += [
+        {"test": "schema"},
+        {"test": "null", "column": "gone"},
+        {"test": "freshness", "column": "ts", "max": "1h"},
+    ]
+    profile = {
+        "type": "inference",
+        "problem": "regression",
+        "prediction": "n",
+        "label": "n",
+        "model_id": MARKUP,
+        "slices": MARKUP,
+    }
+    table.define(*monitors, profile=profile, timestamp="ts", schedule="daily")
+    if ran:
+        table.run(datetime.now(UTC) - timedelta(1)), table.run()
+    with visit(viewport={"width": 380, "height": 700}) as page:
+        seen, waiting = set(), {"/"}
+        while waiting:
+            seen.add(path := waiting.pop())
+            assert page.goto(path).ok, path
+            assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, 380], path
+            links = page.eval_on_selector_all("a[href^='/']", "links => links.map(it => it.getAttribute('href'))")
+            waiting |= {it for it in links if it.count("&") < 2} - seen
+        assert len(seen) > (20 if ran else 10)
+        page.goto("/monitors")
+        expect(page.locator("main")).to_contain_text(f"email:{MARKUP}")
+
+
+def test_only_the_token_the_own_host_and_the_own_origin_get_in(table, until):
+    table.define({"test": "null", "column": "x", "name": 'a"b\\'}, schedule="daily").fill(x=[None]).run()
+    with serving() as url, requests.Session() as session:
+        session.trust_env, (root, token) = False, url.split("/?token=")
+        assert root.startswith("http://127.0.0.1:")
+        for path in ("/", "/metrics", "/static/style.css", "/?token=wröng", "/nothing"):
+            refused = session.get(root + path)
+            assert refused.status_code == 401 and "null" not in refused.text
+        assert session.get(url, headers={"Host": "rebound.example"}).status_code == 403
+        scraped = session.get(f"{root}/metrics", headers={"Authorization": f"Bearer {token}"}).text
+        gauges = {it.name: it.samples[0] for it in text_string_to_metric_families(scraped)}
+        assert gauges["fieldhealth_monitor_status"].labels == {"table": "t", "monitor": 'a"b\\', "status": "failed"}
+        assert gauges["fieldhealth_scheduler_up"].value == 0
+        session.get(url)
+        for origin in (None, "null", "http://127.0.0.1:1", "http://elsewhere.example"):
+            assert (
+                session.post(f"{root}/incidents?id=1", {"action": "resolve"}, headers={"Origin": origin}).status_code
+                == 403
+            )
+        assert table.store.incident(1)["status"] == "open"
+        assert [
+            session.get(root + it).status_code
+            for it in ("/incidents/9", "/monitor?table=t&monitor=x", "/incidents?level=x")
+        ] == [404, 404, 400]
+        with fh.Scheduler():
+            until(lambda: "fieldhealth_scheduler_up 1" in session.get(f"{root}/metrics").text)
+        assert "Not running" in session.get(root).text
+        Path("fieldhealth.yaml").write_text("tables: [")
+        assert "not valid YAML" in session.get(f"{root}/monitors").text
+
+
+def test_a_report_is_one_file_with_no_row_values_unless_asked(browser, table, cli):
+    table.define({"test": "email", "column": "e", "group_by": "g"}).fill(e=["private!"], g=[MARKUP]).run()
+    assert cli("report", "-o", "r.html").exit_code == 0 and cli("report", "-o", "t.parquet").exit_code == 2
+    assert "private!" not in Path("r.html").read_text() and "private!" in cli("report", "--samples", "-o", "-").stdout
+    run = fh.scan(pl.DataFrame({"e": ["private!"], "g": [MARKUP]}), [fh.Email("e", group_by="g"), fh.Max("e", max=1)])
+    Path("run.html").write_text(run.to_html())
+    for name in ("r.html", "run.html"):
+        with browser.new_page() as page:
+            asked = []
+            page.on("request", lambda request, asked=asked: asked.append(request.url))
+            page.goto(Path(name).absolute().as_uri())
+            assert len(asked) == 1 and MARKUP in page.inner_text("main") and "private!" not in page.content()
+            assert page.locator("script, img, a[href^='/']").count() == 0
