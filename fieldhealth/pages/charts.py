@@ -72,7 +72,7 @@ class _Chart:
             transparent=True,
             metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")),
         )
-        body = re.sub(r"(?s).*?<svg[^>]*>|</svg>\s*$|<style.*?</style>", lambda found: "", text.getvalue())
+        body = text.getvalue().partition("</style>")[2].rpartition("</svg>")[0].partition("</defs>")[2]
         for name, colour in _COLOURS.items():
             body = re.sub(f'(?<=: ){colour}(?=[;"])', f"var(--{name})", body)
         width = min(0.86 * WIDTH / max(len(self.tips), 1), 60)

@@ -11,7 +11,6 @@ from fieldhealth.store import Store
 from fieldhealth.windows import pin
 
 SCANS_LISTED = 14
-DAYS_SCORED = 30
 _HEALTH = ("critical", "warning", "info", "not run", "healthy")
 
 Row = dict[str, Any]
@@ -79,8 +78,8 @@ class Finder:
         return [found[key] | own for key, own in zip(shown, more, strict=True)], len(keys)
 
 
-def health(jobs: Sequence[Job], store: Store) -> Row:
-    known, scores = {row["table"]: row for row in store.tables()}, store.score(days=DAYS_SCORED)
+def health(jobs: Sequence[Job], store: Store, days_scored: int) -> Row:
+    known, scores = {row["table"]: row for row in store.tables()}, store.score(days=days_scored)
     overall = [row for row in scores if row["dimension"] == "overall"]
     newest = {row["table"]: row["score"] for row in reversed(overall)}
     pooled = None if None in newest else next(iter(newest), None)  # With one table, there is no row for all.

@@ -222,9 +222,9 @@ class Project:
             if job.monitors and isinstance(job.monitors[-1], Profile)
         }
 
-    def health(self) -> dict[str, Any]:
+    def health(self, days: int = 30) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, the incidents' number, and the scheduler."""
-        return overview.health(list(self._jobs.values()), self.store)
+        return overview.health(list(self._jobs.values()), self.store, days)
 
     def workshop(self, table: str) -> Workshop:
         """To try out, add and change a table's monitors."""

@@ -63,7 +63,7 @@ CREATE INDEX readings_by_monitor ON readings (monitor_id, point);
 CREATE INDEX readings_by_series ON readings (series, point);
 CREATE INDEX readings_by_clock ON readings (clock, point);
 CREATE INDEX readings_by_point ON readings (point);
-CREATE INDEX broken_readings ON readings (monitor_id) WHERE broken;
+CREATE INDEX broken_readings ON readings (monitor_id, point) WHERE broken;
 
 CREATE TABLE scores (
     day TEXT NOT NULL,

@@ -12,7 +12,7 @@ from fieldhealth import pages
 from fieldhealth.errors import ConfigError, ProblemError
 from fieldhealth.project import Project
 
-PAGE = 50
+PAGE = 25
 LONGEST_NOTICE = 600  # They travel in a cookie.
 
 

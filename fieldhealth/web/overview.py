@@ -30,7 +30,7 @@ class _Gauges(Collector):
         self.project = project
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        health, store = self.project.health(), self.project.store
+        health, store = self.project.health(days=7), self.project.store
         watched = {
             (table, it.title) for table, monitors in self.project.tables.items() for it in monitors if it.enabled
         }
@@ -53,7 +53,7 @@ class _Gauges(Collector):
                 (([it["table"], level], it["incidents"].get(level, 0)) for it in health["tables"] for level in levels),
             ),
             "quality_score": (
-                "From 0 to 1, on the table's newest day.",
+                "From 0 to 1, on the table's newest day of the last 7 with scans.",
                 ["table"],
                 (([it["table"]], it["score"]) for it in health["tables"] if it["score"] is not None),
             ),
