@@ -20,6 +20,15 @@ Edit = tuple[int, int, str]  # What to put in the place of a span of the text.
 _WRITING = threading.Lock()
 
 
+class _Composer(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """An alias is an empty node at its own place, and not at its anchor's."""
+        if not self.check_event(yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        event = self.get_event()  # type: ignore[no-untyped-call]
+        return yaml.SequenceNode("", [], event.start_mark, event.end_mark, flow_style=True)
+
+
 def version_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
@@ -34,7 +43,7 @@ def edited(data: bytes, path: Path, table: str, index: int | None, settings: Map
     try:
         text = data.decode()
         newline, text = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
-        node = _value(_value(yaml.compose(text.removeprefix("\ufeff"), yaml.SafeLoader), "tables"), table)
+        node = _value(_value(yaml.compose(text.removeprefix("\ufeff"), _Composer), "tables"), table)
         start, text = ("\ufeff", text[1:]) if text.startswith("\ufeff") else ("", text)
         edits = (
             _added(text, node, settings)
@@ -46,7 +55,7 @@ def edited(data: bytes, path: Path, table: str, index: int | None, settings: Map
         result = (start + text.replace("\n", newline)).encode()
         if _plain(document.read(path, path.name, data=result).value) == _plain(expected):
             return result
-    except (ConfigError, StopIteration, UnicodeError, yaml.YAMLError):
+    except (ConfigError, IndexError, StopIteration, UnicodeError, yaml.YAMLError):
         pass
     hint = "It may use an anchor or a merge there, or not be UTF-8. Change it in an editor."
     raise ConfigError.of(Code.CONFLICT, f"{path.name} cannot be changed at that place without changing more", hint)
@@ -102,7 +111,8 @@ def _changed(text: str, monitor: Any, before: Mapping[str, Any], after: Mapping[
         elif not any(it.value in after for it, _ in pairs[:at]):  # The next key takes its place.
             yield start, pairs[at + 1][0].start_mark.index, ""
         elif monitor.flow_style:
-            yield text.rindex(",", 0, start), end, ""
+            comma = text.index(",", _end(pairs[at - 1][1]))
+            yield from [(comma, comma + 1, ""), (start, end, "")] if "#" in text[comma:start] else [(comma, end, "")]
         elif "#" in text[end : _line_end(text, end)]:
             yield start, text.index("#", end), ""
         else:

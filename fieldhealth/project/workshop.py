@@ -31,8 +31,8 @@ class Workshop:
         self.defaults: Settings = loaded.files[job.table].value["tables"][job.table]
 
     def settings(self, monitor: str) -> dict[str, Any]:
-        found = dict(self.defaults["monitors"][self._index(monitor)])
-        return found | {"test": str(found["test"] or "null").strip().lower()}
+        at = self._index(monitor)
+        return {**self.defaults["monitors"][at], "test": _listed(self.job)[at].test}
 
     def columns(self) -> list[dict[str, Any]]:
         """Each with its `type`, the `tests` that fit it, and whether it holds times, or can be grouped by."""
@@ -99,14 +99,17 @@ class Workshop:
         return titles[0]
 
     def set_enabled(self, monitor: str, enabled: bool) -> None:
-        settings = {key: value for key, value in self.settings(monitor).items() if key != "enabled"}
+        settings = self.settings(monitor)
+        if "${" in str(switch := settings.pop("enabled", "")):
+            raise ConfigError.of(Code.CONFLICT, f"{monitor} is switched by {switch}", "Change that value.")
         settings |= {} if enabled else {"enabled": False}
         editing.replace_file(self.path, self.version, lambda data: self._edited(data, settings, monitor))
 
     def _edited(self, data: bytes, settings: Settings, replacing: str | None) -> bytes:
-        return editing.edited(
-            data, self.path, self.job.table, None if replacing is None else self._index(replacing), settings
-        )
+        at = None if replacing is None else self._index(replacing)
+        if at is not None and settings.get("test") == _listed(self.job)[at].test:
+            settings = {**settings, "test": self.defaults["monitors"][at]["test"]}  # As the file spells it.
+        return editing.edited(data, self.path, self.job.table, at, settings)
 
     def _tried(self, data: bytes, replacing: str | None) -> tuple[Job, Monitor]:
         loaded = Loader(self._loaded.path, self._loaded.env, {self.path.resolve(): data})

@@ -29,7 +29,10 @@ Recalled = tuple[Groups, learning.Past]
 
 
 def backtest(job: Job, request: Request, store: Store) -> list[Result]:
-    """What a job's one monitor would have found in its last windows, or else now. Nothing is stored."""
+    """What a job's one monitor would have found in its last windows, or else now. Nothing is stored.
+
+    A result with no data is listed only where it would fail a run.
+    """
     plan = Plan(job, replace(request, store=store.path))
     [task] = plan.tasks
     if task.monitor.learns and training.can_learn(plan, task):
@@ -58,7 +61,7 @@ def backtest(job: Job, request: Request, store: Store) -> list[Result]:
         ]
     if task.problem:
         raise ConfigError(task.problem)
-    return [result for reading in readings for result in reading.results()]
+    return [result for it in readings for result in it.results((it.judged | it.fails).nonzero()[0].tolist())]
 
 
 def _learned(plan: Plan, store: Store) -> tuple[dict[str, training.Lesson], dict[tuple[str, Measure], Recalled]]:

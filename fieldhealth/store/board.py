@@ -76,9 +76,10 @@ class Board(Listings):
 
     def groups(self, table: str, monitor: str, limit: int, offset: int = 0) -> list[Row]:
         """The results of a monitor's newest scan, worst first. Each has its `group_id`."""
-        newest = f"SELECT max(point) FROM readings WHERE monitor_id = {_MONITOR}"
+        own = f"monitor_id = {_MONITOR} AND +series = (SELECT series FROM monitors WHERE id = {_MONITOR})"
+        newest = f"SELECT max(point) FROM readings WHERE {own}"
         return self._rows(
-            f"""{RESULTS.replace("SELECT", "SELECT x.group_id,", 1)} WHERE r.monitor_id = {_MONITOR}
+            f"""{RESULTS.replace("SELECT", "SELECT x.group_id,", 1)} WHERE {_OWN}
                 AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
                 ORDER BY {_WORST} LIMIT :limit OFFSET :offset""",
             table=table,
@@ -88,17 +89,16 @@ class Board(Listings):
             now=point_of(datetime.now(UTC)),
         )
 
-    def course(self, table: str, monitor: str, group_id: int, scans: int) -> list[Row]:
-        """One group's last results, oldest first."""
-        query = f"{RESULTS} WHERE {_OWN} AND x.group_id = :group ORDER BY r.point DESC, r.id DESC LIMIT :scans"
-        return self._rows(query, table=table, name=monitor, group=group_id, scans=scans)[::-1]
+    def course(self, table: str, monitor: str, group_id: int, scans: int, series: str | None = None) -> list[Row]:
+        """One group's last results, oldest first; by default, of what the monitor measures now."""
+        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR} AND r.series = coalesce(:series, m.series)
+                    AND x.group_id = :group ORDER BY r.point DESC, r.id DESC LIMIT :scans"""
+        return self._rows(query, table=table, name=monitor, group=group_id, scans=scans, series=series)[::-1]
 
     def course_of(self, incident: Row, scans: int) -> list[Row]:
         """That of an incident's series."""
-        [found] = self._rows("SELECT group_id FROM incidents WHERE id = :id", id=incident["id"])
-        return (
-            self.course(incident["table"], incident["monitor"], found["group_id"], scans) if incident["monitor"] else []
-        )
+        [found] = self._rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
+        return self.course(incident["table"], incident["monitor"], scans=scans, **found) if incident["monitor"] else []
 
     def scheduler(self) -> Row:
         """Whether a resident one is `alive`, and when any made its `last_scan`."""

@@ -10,6 +10,7 @@ from fieldhealth.checks import TESTS, Monitor
 from fieldhealth.checks.base import Learnable
 from fieldhealth.checks.counting import CountingTest
 from fieldhealth.errors import ProblemError
+from fieldhealth.models import listed
 from fieldhealth.project import Project
 from fieldhealth.project.document import scalar
 from fieldhealth.text import plain
@@ -103,6 +104,8 @@ class Form:
         }
         if "column" in now:
             kept.pop("columns", None)
+        if now.get("group_by") != before.get("group_by"):
+            kept.pop("groups", None)
         changed = {key: it for key, it in now.items() if it != before.get(key) or key == "test"}
         return {key: (kept | changed)[key] for key in self.original | now if key in kept | changed}
 
@@ -116,6 +119,7 @@ class Form:
             value = next(iter(options))
         self.values[name] = value
         more.setdefault("hint", about.description if about else "")
+        more |= {"kind": "long"} if "\n" in value else {}  # A browser would join its lines.
         return Control(name, label or name.replace("_", " ").capitalize(), value, options, **more)
 
     def _subject(self) -> Iterator[Control]:
@@ -125,7 +129,8 @@ class Form:
         yield self._control("column", options=columns | {"": "The whole table"}, refresh=True, hint="")
         column = self.columns.get(self.values["column"])
         tests = column["tests"] if column else self.workshop.tests()
-        tests = [*tests, self.original["test"]] if self.editing and not column else tests
+        if self.editing and (not column or self.values["column"] == self._of(self.original).get("column")):
+            tests = [*tests, self.original["test"]]  # Even if the column no longer fits it: saving will say so.
         control = self._control("test", options={it: it.replace("_", " ") for it in tests}, refresh=True)
         control.hint = (self.model.__doc__ or "").partition("\n")[0].replace("`", "")
         yield control
@@ -181,11 +186,11 @@ class Form:
             if self.values["timestamp"] == SQL:
                 yield self._control("timestamp_sql", "SQL expression", hint="It gives a date or a timestamp.")
             if self.values["timestamp"] not in ("none", *[SAME] * (not inherited)):
-                if self.values["mode"] == "on demand":
-                    yield self._control(
-                        "lookback", placeholder="7d", hint="How far back it scans; if empty, all records."
-                    )
-                else:
+                scheduled, lookback = self.values["mode"] == "scheduled", self.workshop.defaults.get("lookback")
+                if not scheduled or self.values.get("every") == "external" or self.values.get("lookback"):
+                    hint = f"How far back it scans; if empty, {'as the table' if lookback else 'no limit'}."
+                    yield self._control("lookback", placeholder=plain(lookback or "7d"), hint=hint)
+                if scheduled:
                     yield self._control(
                         "smart_training",
                         "Smart Training",
@@ -196,18 +201,15 @@ class Form:
     def _schedule(self) -> Iterator[Control]:
         if self.values["mode"] == "scheduled":
             inherited = self._of({"schedule": self.workshop.defaults.get("schedule")})["every"]
-            periods = (
-                {SAME: f"As the table: {_PERIODS.get(inherited, inherited).lower()}"}
-                if inherited in _PERIODS
-                else {"1d": "Daily"}
-            )
+            told = _PERIODS[inherited].lower() if inherited in _PERIODS else inherited
+            periods = {"1d": "Daily"} if inherited in (SAME, "none") else {SAME: f"As the table: {told}"}
             yield self._control("every", "Frequency", periods | _PERIODS, refresh=True)
             every = self.values["every"]
             if every == CRON:
                 yield self._control("cron", placeholder="0 6 * * *", hint="Five-field cron, or Quartz.")
             if every in ("1w", "1mo"):
                 yield self._control("on", placeholder="monday" if every == "1w" else "1, or last")
-            if every in ("1d", "1w", "1mo"):
+            if every in ("1d", "1w", "1mo") or (every[-1:] == "h" and self.values.get("at")):
                 yield self._control("at", placeholder="06:00", hint="When the scan is due.")
 
     def _threshold(self) -> Iterator[Control]:
@@ -259,7 +261,7 @@ class Form:
         values |= {
             key: ", ".join(map(plain, settings[key])) for key in ("group_by",) if isinstance(settings.get(key), list)
         }
-        values |= {"allowed": "\n".join(map(plain, it))} if isinstance(it := settings.get("allowed"), list) else {}
+        values |= {"allowed": "\n".join(map(_line, it))} if isinstance(it := settings.get("allowed"), list) else {}
         percent = any(values.get(key, "").endswith("%") for key in ("min", "max"))
         values |= {key: values[key].rstrip("% ") for key in ("min", "max") if key in values}
         values["threshold"] = "auto" if settings.get("auto") else "percentage" if percent else ""
@@ -285,11 +287,9 @@ class Form:
         if values.get("threshold") == "percentage":
             found |= {key: f"{values[key].rstrip('% ')}%" for key in ("min", "max") if values[key]} or {"max": "0%"}
         found |= {"auto": True} if values.get("threshold") == "auto" else {}
-        found |= (
-            {"allowed": [it if scalar(it) is None else scalar(it) for it in values["allowed"].splitlines() if it]}
-            if values.get("allowed")
-            else {}
-        )
+        if values.get("allowed"):
+            known = {_line(it): it for it in listed(self.original.get("allowed", []))}
+            found["allowed"] = [known.get(it, _typed(it)) for it in values["allowed"].splitlines() if it]
         found |= {"timestamp": {"sql": values["timestamp_sql"]}} if values.get("timestamp") == SQL else {}
         if every := values.get("every"):
             schedule = {key: values[key] for key in ("every", "on", "at") if values.get(key)}
@@ -306,3 +306,12 @@ class Form:
         if "notify" in values and values["notify"] != self._of({})["notify"]:
             found["notify"] = values["notify"]
         return found
+
+
+def _line(value: Any) -> str:
+    return plain(value) or '""'
+
+
+def _typed(line: str) -> Any:
+    """A number or a Boolean only if that keeps its spelling: +44 and TRUE stay text."""
+    return value if (value := scalar(line)) is not None and plain(value) == line else line

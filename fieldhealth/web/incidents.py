@@ -44,7 +44,7 @@ def cause(id: int) -> str:
     try:
         lines = [project().explain(id)["text"]]
     except ProblemError as error:
-        lines = [f"{it.message[:1].upper()}{it.message[1:]}. {it.hint}" for it in error.problems]
+        lines = [f"{it.message}. {it.hint}" for it in error.problems]
     return page("message.html", title=f"The likely cause of incident {id}", lines=lines, slot="cause")
 
 

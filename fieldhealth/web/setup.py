@@ -35,7 +35,7 @@ def form() -> Any:
                     tell_run(project().run(form.values["table"], monitor=name))
             return redirect(url_for("monitors.one", table=form.values["table"], monitor=name), 303)
     except ProblemError as error:
-        shown["problems"] = [f"{it.message[:1].upper()}{it.message[1:]}. {it.hint}" for it in error.problems]
+        shown["problems"] = [f"{it.message}. {it.hint}" for it in error.problems]
         form.values["version"] = form.workshop.version if not form.editing else form.values["version"]
     return page("setup.html", form=form, step=min(max(step, 1), 2), **shown)
 
@@ -43,9 +43,11 @@ def form() -> Any:
 def _preview(results: Sequence[Result]) -> dict[str, Any]:
     """Of the groups, the one that would have fired most is drawn."""
     rows = [it.to_dict() | {"at": None} for it in results]
-    fired = [row for row in rows if row["status"] in ("failed", "error")]
+    fired = [row for row in rows if row["status"] not in ("passed", "learning")]
     windows, bad = ({to_json(row["window"]) for row in some} for some in (rows, fired))
     told = f"it would have fired in {len(bad):,} of the last {count(len(windows), 'window')}"
+    if rows and all(row["status"] == "learning" for row in rows):
+        return {"told": "it would still be learning", "course": [], "fired": rows}
     if not (rows and rows[0]["window"]):
         return {"told": "it would fire now" if fired else "it would not fire now", "course": [], "fired": fired or rows}
     [(worst, _)] = Counter(to_json(row["group"]) for row in fired or rows).most_common(1)

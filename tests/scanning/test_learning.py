@@ -10,7 +10,7 @@ import pytest
 
 import fieldhealth as fh
 from benchmarks import detection
-from fieldhealth.scanning import plan
+from fieldhealth.engines.frames import engine
 
 MONDAY = date(2026, 1, 5)
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -86,8 +86,8 @@ def test_training_gives_the_bands_that_daily_runs_would_have(table, request, zon
 
 
 def test_training_is_one_pass_and_is_not_repeated(table, monkeypatch):
-    passes, measure = [], plan.measure
-    monkeypatch.setattr(plan, "measure", lambda reader, *rest: passes.append(reader.window) or measure(reader, *rest))
+    passes, measure = [], engine.measure
+    monkeypatch.setattr(engine, "measure", lambda reader, *rest: passes.append(reader.window) or measure(reader, *rest))
     table.fill(**orders()).define(*EVERY_TEST, AVERAGE | {"group_by": "g"}, **DAILY)
     for at, lengths in (("2026-04-01", [1, 192]), ("2026-04-02", [1]), ("2026-04-06", [1, 4])):
         passes.clear()

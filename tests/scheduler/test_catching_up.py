@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.scanning import catch_up, catchup, dues, plan
+from fieldhealth.engines.frames import engine
+from fieldhealth.scanning import catch_up, catchup, dues
 
 NULLS = {"test": "null", "column": "x"}
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -37,8 +38,8 @@ def scanned(report):
 def test_missed_windows_are_measured_in_one_pass_and_judged_in_order(table, hook, monkeypatch):
     days(table.define(NULLS, **DAILY, samples=0), "...xx.-x")
     assert scanned(once(3)) == "2p"
-    passes, measure = [], plan.measure
-    monkeypatch.setattr(plan, "measure", lambda *all: passes.append(1) or measure(*all))
+    passes, measure = [], engine.measure
+    monkeypatch.setattr(engine, "measure", lambda *all: passes.append(1) or measure(*all))
     report = once(9)
     assert (scanned(report), len(passes), report.exit_code) == ("3p 4f 5f 6p 7n 8f", 1, 1)
     assert hook.events() == [[("opened", 1)], [("resolved", 1)], [("opened", 2)], [("opened", 3), ("resolved", 2)]]
