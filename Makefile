@@ -21,6 +21,7 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/profiles.py
 	$(BIN)/python benchmarks/pages.py
+	$(BIN)/python benchmarks/activity.py
 	$(BIN)/python benchmarks/databases.py
 
 $(BIN)/python:

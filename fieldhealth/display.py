@@ -66,6 +66,20 @@ def window_text(window: Window) -> str:
     return f"{start:%Y-%m-%d {clock}} to {end:{'' if start.date() == end.date() else '%Y-%m-%d '}{clock}}"
 
 
+def changes_text(changes: dict[str, Any]) -> str:
+    """What stands above an incident's commits."""
+    good, listed = changes["last_good_version"], len(changes["commits"])
+    if good is None:
+        return "No earlier scan passed; these are the last commits"
+    total = changes["version"] - good
+    told = f"{count(total, 'commit') if total else 'No commit'} since the last good scan, at version {good}"
+    return f"{told}; the last {listed}" if listed < total else told
+
+
+def rows_text(commit: dict[str, Any]) -> str:
+    return ", ".join(f"{commit[f'rows_{it}']:,} {it}" for it in ("added", "updated", "deleted") if commit[f"rows_{it}"])
+
+
 def _urgency(line: Line) -> int:
     return STATUSES.index(line.status)
 
@@ -121,7 +135,7 @@ def _spread(reading: Reading, indices: Values) -> str:
     return f"{name} {numbers}" if name == measure.name.replace("_", " ") else f"{numbers} {name}"
 
 
-def terminal(readings: Sequence[Reading]) -> "RenderableType":
+def terminal(readings: Sequence[Reading], total: str = "") -> "RenderableType":
     from rich.console import Group
     from rich.table import Table
     from rich.text import Text
@@ -136,7 +150,7 @@ def terminal(readings: Sequence[Reading]) -> "RenderableType":
             status = Text(line.status, COLOURS[line.status])
             table.add_row(status, Text(printable(line.monitor)), Text(printable(line.message)))
         parts += [Text(printable(title), "bold"), table, Text()]
-    return Group(*parts, Text(summary(readings), "bold"))
+    return Group(*parts, Text(total or summary(readings), "bold"))
 
 
 def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:

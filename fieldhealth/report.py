@@ -34,9 +34,15 @@ def _series(name: str, values: Any) -> pl.Expr:
 class Report:
     """The results of a run. Print it, iterate over its results, or act on `ok`."""
 
-    def __init__(self, readings: Sequence[Reading], notes: Sequence[str] = (), fail_on: Level = "info") -> None:
+    def __init__(
+        self,
+        readings: Sequence[Reading],
+        notes: Sequence[str] = (),
+        fail_on: Level = "info",
+        problems: Sequence[Problem] = (),
+    ) -> None:
         self.readings, self.notes, self.fail_on = list(readings), list(notes), fail_on
-        self.problems: list[Problem] = []  # What could not run besides monitors, such as a channel.
+        self.problems = list(problems)  # What could not run besides monitors, such as a channel.
 
     @cached_property
     def results(self) -> list[Result]:

@@ -151,10 +151,14 @@ def select(text: str, what: str) -> Mentions:
 
 
 def query(
-    text: str, frames: Mapping[str, pl.DataFrame], comments: Mapping[str, Mapping[str, str]]
+    text: str,
+    frames: Mapping[str, pl.DataFrame],
+    comments: Mapping[str, Mapping[str, str]],
+    prepare: Callable[["DuckDBPyConnection"], None],
 ) -> list[dict[str, Any]]:
     with explained("the query"), connect() as connection:
         register(connection, frames)
+        prepare(connection)
         for table, own in comments.items():
             for column, comment in own.items():
                 comment = comment.replace("'", "''").replace("\0", "")

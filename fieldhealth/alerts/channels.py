@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Protocol, Self
 
 from pydantic import Field, model_validator
 
-from fieldhealth.checks import Level, Monitor, rank
+from fieldhealth.checks import Level, rank
 from fieldhealth.errors import Code, ConfigError, Problem, suggest
-from fieldhealth.models import Model
+from fieldhealth.models import Model, Texts
 from fieldhealth.text import quoted
 
 DEFAULT = "default"
@@ -33,6 +33,11 @@ class Channel(Model):
         return self
 
 
+class Alerting(Protocol):
+    @property
+    def notify(self) -> Texts: ...
+
+
 @dataclass
 class Channels:
     """A project's, by name. `unusable` has those with a ${NAME} that has no value."""
@@ -41,7 +46,7 @@ class Channels:
     unusable: dict[str, Problem] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
 
-    def route(self, monitor: Monitor, level: Level) -> list[str]:
+    def route(self, monitor: Alerting, level: Level) -> list[str]:
         return [
             name
             for name, channel in self.named.items()

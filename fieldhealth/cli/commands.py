@@ -31,6 +31,9 @@ from fieldhealth.text import count, to_json
 
 app = typer.Typer(**SETTINGS)
 
+FailOn = Annotated[Literal["info", "warning", "critical"], Option(help="The lowest level that exits 1.")]
+NoNotify = Annotated[bool, Option("--no-notify", help="Store as usual, but alert nobody.")]
+
 
 def _version(asked: bool) -> None:
     if asked:
@@ -95,9 +98,9 @@ def run(
     monitor: Only = None,
     at: At = None,
     source: Annotated[Path | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
-    fail_on: Annotated[Literal["info", "warning", "critical"], Option(help="The lowest level that exits 1.")] = "info",
+    fail_on: FailOn = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store and send nothing.")] = False,
-    no_notify: Annotated[bool, Option("--no-notify", help="Store as usual, but alert nobody.")] = False,
+    no_notify: NoNotify = False,
     config: Config = DEFAULT_FILE,
     env: Env = None,
     store: StorePath = None,
@@ -119,6 +122,23 @@ def run(
             )
     with handled(exit_code=report.exit_code):
         output.report(report, format)
+
+
+@app.command()
+def collect(
+    at: Annotated[str | None, Option(metavar="TIME", help="Judge as at this time.")] = None,
+    fail_on: FailOn = "info",
+    no_notify: NoNotify = False,
+    config: Config = DEFAULT_FILE,
+    env: Env = None,
+    store: StorePath = None,
+    format: ReportAs = "table",
+) -> None:
+    """Take in Delta commits and pipelines' events."""
+    with handled(format):
+        found = open_project(config, env, store).collect(at=at, fail_on=fail_on, notify=not no_notify)
+    with handled(exit_code=found.exit_code):
+        output.collected(found, format)
 
 
 @app.command()

@@ -96,6 +96,8 @@ def incident(found: Row, format: Format) -> None:
         print("Some failing rows:")
         samples(found["samples"], format)
         print()
+    if found["changes"]:
+        _changes(found["changes"])
     events: Columns = {
         "time (UTC)": lambda row: _time(row["time"]),
         "by": lambda row: row["author"],
@@ -108,8 +110,20 @@ def incident(found: Row, format: Format) -> None:
     if found["status"] != "resolved":
         step = "explain" if found["samples"] or found["result"]["test"] in ("average", "min", "max") else "ack"
         error = f"run {shlex.quote(found['table'])} --dry-run" * (found["cause"] == "error")
+        error = "collect" if error and found["result"]["test"] == "collect" else error
         step = error or f"incidents {step} {found['id']}"
         print("\n" + printable(f"Next: fieldhealth {step}"))
+
+
+def _changes(changes: Row) -> None:
+    from fieldhealth.display import changes_text, rows_text
+
+    print(f"{changes_text(changes)}{':' if changes['commits'] else '.'}")
+    columns: Columns = {"version": itemgetter("version"), "time (UTC)": lambda row: _time(row["timestamp"])}
+    columns |= {"operation": itemgetter("operation"), "by": lambda row: row["user_name"] or row["engine"]}
+    if changes["commits"]:
+        listing(changes["commits"], "table", columns | {"rows": rows_text}, "")
+    print()
 
 
 def samples(found: Sequence[Row], format: Format) -> None:

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from fieldhealth.text import plain, printable, to_json
 
 if TYPE_CHECKING:
+    from fieldhealth.activity import Collected
     from fieldhealth.report import Report
+
+VERDICTS_SHOWN = 12
 
 Format = Literal["table", "json"]
 RunFormat = Literal["table", "json", "junit", "markdown"]
@@ -55,10 +58,27 @@ def report(found: "Report", format: RunFormat) -> None:
     else:
         print({"json": found.to_json, "junit": found.to_junit, "markdown": found.to_markdown}[format]())
     hidden = [reading.problem for reading in found.readings if reading.problem and format in ("junit", "markdown")]
-    for problem in dict.fromkeys([*hidden, *found.problems]):
+    for problem in dict.fromkeys(hidden):
         log(str(problem))
-    for note in found.notes:
-        log(f"note: {note}")
+    _notes(found)
+
+
+def collected(found: "Collected", format: RunFormat) -> None:
+    """Of many sources, the table shows those in trouble, and counts the rest."""
+    from fieldhealth.display import summary, terminal
+
+    if format != "table":
+        return report(found, format)
+    print(found.summary)
+    if found.readings:
+        shown = [it for it in found.readings if it.problem or it.fails.any() or len(found.readings) <= VERDICTS_SHOWN]
+        show(terminal(shown, summary(found.readings)))
+    return _notes(found)
+
+
+def _notes(found: "Report") -> None:
+    for line in (*map(str, found.problems), *(f"note: {note}" for note in found.notes)):
+        log(line)
 
 
 def rows(found: Sequence[Row], format: Format) -> None:

@@ -15,6 +15,7 @@ from fieldhealth.engines.reader import Reader, nan_key
 from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.sources import Column
 from fieldhealth.thresholds import Values
+from fieldhealth.windows import point_of
 
 Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.
 Finish = Callable[[Arrays], Values]
@@ -121,12 +122,13 @@ class Totals(ABC):
         return finish
 
     def _commit_age(self) -> Finish:
-        now, commits = self.reader.now, self.table.commits
-        if not (commits and now):
+        now, log = self.reader.now, self.table.log
+        if not (log and now):
             raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
-        if (written := next((time for time in commits() if time <= now), None)) is None:
+        writes = (commit.point for commit in log.back_from(self.table.version or 0) if commit.is_write)
+        if (written := next((point for point in writes if point <= point_of(now)), None)) is None:
             raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")
-        return lambda totals: np.full(len(totals["rows"]), (now - written).total_seconds())
+        return lambda totals: np.full(len(totals["rows"]), (point_of(now) - written) / 1e6)
 
     def _exact_mean(self, column: Column) -> Finish:
         """Whole numbers and decimals are divided once."""

@@ -8,7 +8,7 @@ from fieldhealth.incidents.unresolved import Unresolved
 from fieldhealth.store import Desk
 
 
-def reconcile(desk: Desk, project: str, series: Mapping[str, Mapping[str, str]], retire: bool) -> None:
+def reconcile(desk: Desk, project: str, series: Mapping[str, Mapping[str, str]], retiring: bool) -> None:
     """Follow the monitors that a project has renamed, and retire those that it no longer has.
 
     `series` has the series of each monitor of each table. A rename is unambiguous if exactly one name went,
@@ -36,8 +36,14 @@ def reconcile(desk: Desk, project: str, series: Mapping[str, Mapping[str, str]],
                 execute("UPDATE monitors SET name = ? WHERE id = ?", [heirs[0], monitor_id])
                 for incident in incidents:
                     desk.log(incident.id, "renamed", f"the monitor was {old_name}")
-            elif retire:
+            elif retiring:
                 execute("UPDATE monitors SET project = NULL WHERE id = ?", [monitor_id])
                 incidents += () if table in series else unresolved.pop(None, {}).values()
                 for incident in incidents:
                     desk.resolve(incident.id, "retired", "the monitor has left the project")
+
+
+def retire(desk: Desk, table: str, why: str) -> None:
+    for incidents in Unresolved.of(desk, table).values():
+        for incident in incidents.values():
+            desk.resolve(incident.id, "retired", why)

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fieldhealth.display import group_text, value_text, window_text
+from fieldhealth.display import changes_text, group_text, rows_text, value_text, window_text
 from fieldhealth.errors import needs_extra
 from fieldhealth.text import age_text, count, figure, printable
 from fieldhealth.windows import Window
@@ -39,6 +39,7 @@ def environment() -> "Environment":
     )
     found.filters |= {"count": count, "group": group_text, "value": value_text, "printable": printable}
     found.filters |= {"when": when, "moment": moment, "amount": amount, "band": band, "percent": percent}
+    found.filters |= {"changes": changes_text, "rows": rows_text}
     found.globals |= {"charts": charts, "style": lambda: (STATIC / "style.css").read_text("utf-8")}
     return found
 

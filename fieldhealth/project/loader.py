@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, linked
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
@@ -39,6 +40,7 @@ class Loader:
         self.files: dict[str, Document] = {}  # By table.
         self.notes: list[str] = []
         self._places: dict[str, str] = {}
+        self.view_places: dict[str, str] = {}
         self.channels, self._folder = Channels(), path.absolute().parent
         self._unknown_sources: dict[tuple[Path, str | int], Problem] = {}
         main = document.read(path.absolute(), str(path), data=drafts.get(path.resolve()))
@@ -53,11 +55,14 @@ class Loader:
                 problems += found.problems
             except ConfigError as error:
                 problems += error.problems
-        if not (self._places or problems):
+        self.activity, self.views = self._activity(main)
+        if not (self._places or problems or self.activity):
             main.report(Problem(Code.NOTHING_TO_DO, "the project has no tables", "Add one under tables:."))
         heard = {
             name for job in self.jobs.values() for it in job.monitors for name in self.channels.route(it, "critical")
         }
+        if self.activity:
+            heard.update(self.channels.route(self.activity, "critical"))
         idle = (name for name in self.channels.named if name not in heard and not problems)
         self.notes += (
             f"no monitor alerts the channel {name}; give it default: true, or name it in notify" for name in idle
@@ -93,6 +98,23 @@ class Loader:
                 main.report(Problem(Code.VALUE, f"the channel {quoted(name)} is not one", hint), *keys)
             elif channel := _build(Channel, value, main, keys)[0]:
                 self.channels.named[name] = channel
+
+    def _activity(self, main: Document) -> tuple[Activity | None, dict[str, str] | None]:
+        """With the queries of the views that it lists."""
+        if self.settings.activity is None:
+            return None, None
+        found, views = _salvage(Activity, self.settings.activity, main, ("activity",), {}), dict[str, str]()
+        for problem in self.channels.unknown(tuple(found.notify)):
+            main.report(problem, "activity")
+        for index, value in enumerate(found.views or ()):
+            keys: Keys = ("activity", "views", index)
+            self.view_places[str(value.get("name")).lower()] = main.place(keys)
+            try:
+                if view := _build(View, value, main, keys)[0]:
+                    views[view.name] = view.query(self._folder, [*self._places, *views])
+            except ConfigError as error:
+                main.report(error.problems[0], *keys)
+        return found, None if found.views is None else views
 
     def _included(self, main: Document) -> list[Path]:
         paths: dict[Path, Path] = {}

@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from fieldhealth import causes
+from fieldhealth import causes, sql
+from fieldhealth.activity import Collected, collect
 from fieldhealth.alerts import Courier
-from fieldhealth.checks import Level, Monitor, Profile, Volume
+from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.models import listed
 from fieldhealth.profiling.summary import Summary
@@ -42,6 +43,7 @@ from fieldhealth.scanning import (
 )
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
+from fieldhealth.store.activity_views import Views
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment
 
@@ -55,6 +57,7 @@ class Project:
     """The tables and monitors of a project file. Make one with `Project.load`."""
 
     def __init__(self, loaded: Loader, store: FilePath | None = None) -> None:
+        self.activity = loaded.activity
         self.path, self.notes, self._loaded = loaded.path.absolute(), loaded.notes, loaded
         self._jobs, self._problems, self._redact = loaded.jobs, loaded.problems, loaded.substitutions.redact
         named = Path(os.path.expanduser(loaded.settings.store))
@@ -132,6 +135,19 @@ class Project:
         report.notes[:0] = self.notes
         return self.notify(report, request) if notify and not dry_run else report
 
+    def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> Collected:
+        """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""
+        self._refuse_faults()
+        rank(fail_on)
+        if not (self.activity and (self.activity.delta or self.activity.event_logs or self.activity.job_runs)):
+            hint = "Name Delta tables or event logs, as in activity: {delta: [lake/*]}."
+            raise ConfigError.of(Code.NOTHING_TO_DO, "the project has nothing to collect", hint)
+        found = collect(self.activity, request := self.request(at=at, fail_on=fail_on, notify=notify), self.store.path)
+        found.notes[:0] = self.notes
+        if notify:
+            self.notify(found, request)
+        return found
+
     def train(
         self,
         *tables: str,
@@ -185,10 +201,12 @@ class Project:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
         problems = list(self._problems)
         jobs = self._select((), [])
-        if not (jobs or problems):
+        if not (jobs or problems or self.activity):
             problems.append(NOTHING_ENABLED)
         for job in jobs:
             problems += (syntax if offline else against_table)(job, self.request())
+        for name in self._loaded.views or ():
+            problems += self._view_faults(name, offline)
         problems += () if offline else filter(None, map(self.courier.unusable, self.courier.channels.named))
         return in_order(problems)
 
@@ -279,9 +297,9 @@ class Project:
             return causes.explain(self._case(incident))
 
     def sql(self, query: str) -> list[dict[str, Any]]:
-        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents` and the project's tables."""
+        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, activity and the tables."""
         with self.redacting():
-            return self.store.sql(query, lambda named: tables_named(named, self._request.others, datetime.now(UTC)))
+            return self._sql(query, types_only=False)
 
     # What follows is for the scheduler.
 
@@ -314,6 +332,21 @@ class Project:
 
     def reloaded(self) -> Self:
         return self.load(self.path, env=self._loaded.env, store=self._own_store or None)
+
+    def _sql(self, query: str, types_only: bool) -> list[dict[str, Any]]:
+        others = partial(tables_named, jobs=self._request.others, day=datetime.now(UTC), types_only=types_only)
+        return self.store.sql(query, others, self._loaded.views)
+
+    def _view_faults(self, name: str, offline: bool) -> Iterator[Problem]:
+        """Until something is collected, the fields of events are not known."""
+        query = f"FROM {sql.identifier(name)} LIMIT 0"
+        try:
+            with self.redacting():
+                Views(sql.select(query, "the query"), self._loaded.views)
+                if self.store.path.exists() and not offline:
+                    self._sql(query, types_only=True)
+        except ProblemError as error:
+            yield replace(error.problems[0], place=self._loaded.view_places[name])
 
     def _case(self, incident: int) -> causes.Case:
         return causes.Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
+from fieldhealth.activity import Activity, View
 from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS, Options, Profile
 from fieldhealth.checks.ranges import RangeTest
@@ -35,11 +36,12 @@ class ProjectFile(IncludedFile):
     store: str = Field(default=DEFAULT_STORE, min_length=1, description="The store's file.")
     retention: Duration = Field(default="400d", description="How long results are kept.")
     channels: dict[str, Any] = Field(default={}, description="Where alerts go, by name.")
+    activity: dict[str, Any] | None = Field(default=None, description="Delta logs and event logs to collect.")
     include: Texts = Field(default=(), description="More files with tables; globs work.")
 
 
 def json_schema() -> dict[str, Any]:
-    classes: list[type[Model]] = [ProjectFile, Channel, TableSettings, Profile, *TESTS.values()]
+    classes: list[type[Model]] = [ProjectFile, Activity, View, Channel, TableSettings, Profile, *TESTS.values()]
     models = models_json_schema([(model, "validation") for model in classes])[1]["$defs"]
     for model in models.values():
         for key, setting in model["properties"].items():
@@ -68,6 +70,10 @@ def json_schema() -> dict[str, Any]:
     table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
     tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}
     project["properties"]["tables"]["anyOf"] = [tables]
+    project["properties"]["activity"]["anyOf"] = [{"$ref": "#/$defs/Activity"}]
+    models["Activity"]["properties"]["views"]["anyOf"] = [
+        {"type": ["array", "null"], "items": {"$ref": "#/$defs/View"}}
+    ]
     project["properties"]["channels"]["anyOf"] = [
         {"type": "object", "additionalProperties": {"$ref": "#/$defs/Channel"}}
     ]

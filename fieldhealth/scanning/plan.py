@@ -19,6 +19,7 @@ from fieldhealth.scanning import profiled
 from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
+from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Filing
 from fieldhealth.text import count
 from fieldhealth.windows import Window, parse_moment, seconds
@@ -87,6 +88,7 @@ class Plan:
         self.notes: dict[str, None] = {}
         self.passes: dict[Reader, list[Task]] = {}
         self.profiled: list[Task] = []
+        self.delta: tuple[Log, int] | None = None  # With the version that was read.
         self._done: dict[object, Any] = {}
         self.tasks = [Task(monitor, monitor.measures(), self._slot(monitor, None)) for monitor in job.monitors]
         for task in self.tasks if request.at == "latest" else ():
@@ -259,6 +261,7 @@ class Plan:
     def read(self, day: datetime) -> Table:
         table = self.job.read(self._wanted(), day)
         self.notes.update(dict.fromkeys(table.notes))
+        self.delta = (table.log, table.version or 0) if table.log else None
         if self.shown and not table.remote:
             table.frame = table.frame.with_row_index(ROW)
         return table

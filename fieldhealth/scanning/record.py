@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from fieldhealth.incidents import Tracker, reconcile
+from fieldhealth.incidents import Tracker, note_changes, reconcile
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
 from fieldhealth.scanning.job import Job, Request, Roster, identities, nobody
 from fieldhealth.scanning.plan import Task
+from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Desk, Filing, Memory, past, prune, transaction
 from fieldhealth.windows import before, point_of
 
@@ -17,7 +18,13 @@ Outcome = tuple[Task, Filing, list[Reading]]
 
 
 def record(
-    memory: Memory, job: Job, request: Request, outcomes: Sequence[Outcome], store: Path, seconds: float
+    memory: Memory,
+    job: Job,
+    request: Request,
+    outcomes: Sequence[Outcome],
+    store: Path,
+    seconds: float,
+    delta: tuple[Log, int] | None,
 ) -> bool:
     """Say whether the scan was a backfill, for any of its monitors."""
     ledger, roster, project = memory.ledger, request.roster, None
@@ -25,7 +32,7 @@ def record(
     desk.end_mutes()
     late = set() if request.scheduled else past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
     if roster:
-        reconcile(desk, project := roster.name(store), roster.series, retire=len(late) < len(outcomes))
+        reconcile(desk, project := roster.name(store), roster.series, retiring=len(late) < len(outcomes))
     ids = ledger.enrol({task.title: filing.series for task, filing, _ in outcomes}, project)
     found = {ids[task.title]: (filing, readings) for task, filing, readings in outcomes}
     for monitor_id, (filing, readings) in found.items():
@@ -41,8 +48,16 @@ def record(
         others,
         job.whole and not late,
     )
+    if delta:
+        note_changes(ledger, *delta, request.now if request.scheduled else None)
     status = Report([reading for _, _, readings in outcomes for reading in readings]).status
-    scan = {"status": status, "seconds": seconds, "backfill": bool(late), "scheduled": request.scheduled}
+    scan: dict[str, object] = {
+        "status": status,
+        "seconds": seconds,
+        "backfill": bool(late),
+        "scheduled": request.scheduled,
+    }
+    scan |= {"row_count": max(int(it[0].rows.sum()) for _, _, it in outcomes), "version": delta and delta[1]}
     ledger.put(scan | {"as_at": point_of(request.as_at or request.now)}, found)
     memory.save()
     if request.notify:
@@ -56,7 +71,7 @@ def follow_edits(roster: Roster, store: Path) -> None:
     """Before the scheduler asks what a renamed monitor is owed, and though no scan may be due for a month."""
     if store.exists():
         with transaction(store, write=True) as (connection, _):
-            reconcile(desk := Desk(connection, datetime.now(UTC)), roster.name(store), roster.series, retire=True)
+            reconcile(desk := Desk(connection, datetime.now(UTC)), roster.name(store), roster.series, retiring=True)
             desk.post()
 
 

@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from fieldhealth.activity import Activity, collect_as_scheduled, is_due
 from fieldhealth.errors import Code, Problem, StoreError
 from fieldhealth.report import Report
 from fieldhealth.scanning import Job, Request, catch_up, debts
@@ -27,13 +29,27 @@ class Crew:
         """A scan that hangs or dies is recorded as an error of the windows that it left."""
         if not debts(job, store, request.as_at or request.now, recheck):
             return Report([])
+        return self._call(
+            partial(catch_up, job, request, store, recheck),
+            f"the scan of {job.table}",
+            lambda problem: catch_up(replace(job, data=problem), request, store, recheck),
+        )
+
+    def collect(self, activity: Activity, request: Request, store: Store) -> Report:
+        """What a collection had saved before it hung or died is kept, and the rest stays due."""
+        if not is_due(activity, request, store.path):
+            return Report([])
+        work = partial(collect_as_scheduled, activity, request, store.path)
+        return self._call(work, "the collection", lambda problem: Report([], problems=[problem]))
+
+    def _call(self, work: Callable[[], Report], what: str, otherwise: Callable[[Problem], Report]) -> Report:
         with self._lock:
             if self.dismissed:
                 return Report([])
             self._busy.add(worker := self._idle.pop() if self._idle else Worker())
         started, limit, sound = time.monotonic(), seconds(self.timeout), False
         try:
-            report = worker.call(partial(catch_up, job, request, store, recheck), limit)
+            report = worker.call(work, limit)
             sound = True
             return report
         except StoreError:
@@ -41,8 +57,7 @@ class Crew:
         except Exception as error:
             if self.dismissed:
                 return Report([])
-            problem = self._problem(job, error, late=time.monotonic() - started >= limit)
-            return catch_up(replace(job, data=problem), request, store, recheck)
+            return otherwise(self._problem(what, error, late=time.monotonic() - started >= limit))
         finally:
             with self._lock:
                 self._busy.remove(worker)
@@ -64,9 +79,9 @@ class Crew:
             for worker in self._busy:
                 worker.process.kill()
 
-    def _problem(self, job: Job, error: Exception, late: bool) -> Problem:
+    def _problem(self, what: str, error: Exception, late: bool) -> Problem:
         if late:
             hint = "Check that its source answers, or raise --timeout."
-            return Problem(Code.STOPPED, f"the scan of {job.table} was stopped after {self.timeout}", hint)
-        what = "died, perhaps for lack of memory" if isinstance(error, Stopped) else f"raised {type(error).__name__}"
-        return Problem(Code.STOPPED, f"the scan of {job.table} {what}", "fieldhealth run --dry-run shows more.")
+            return Problem(Code.STOPPED, f"{what} was stopped after {self.timeout}", hint)
+        how = "died, perhaps for lack of memory" if isinstance(error, Stopped) else f"raised {type(error).__name__}"
+        return Problem(Code.STOPPED, f"{what} {how}", "Run it by hand to see more.")

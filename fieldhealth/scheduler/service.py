@@ -52,11 +52,13 @@ class Scheduler:
             raise ConfigError.of(Code.VALUE, "the scheduler goes by the clock", "Give a time, or use run --at latest.")
         project, crew = self.project, Crew(self.timeout)
         request, jobs = project.request(at=at), project.scheduled()
-        report = Report([], [*project.notes, *["no monitor has a schedule for the scheduler"] * (not jobs)])
+        timed = [project.activity] if project.activity and project.activity.timed else []
+        report = Report([], [*project.notes, *["no monitor has a schedule for the scheduler"] * (not (jobs or timed))])
         project.follow_edits()
         with ThreadPoolExecutor(self.workers) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
             try:
                 scans = [pool.submit(crew.scan, job, request, project.store, True) for job in jobs]
+                scans += [pool.submit(crew.collect, it, request, project.store) for it in timed]
                 sending: dict[str, Future[Any]] = {}
                 # A table that hangs must not hold back the alerts about the others.
                 while wait(scans, TICK_SECONDS).not_done:
@@ -69,6 +71,7 @@ class Scheduler:
         for part in (scan.result() for scan in scans):
             report.readings += part.readings
             report.notes += part.notes
+            report.problems += part.problems
         return project.notify(report, request)
 
     def start(self) -> Self:
@@ -80,7 +83,7 @@ class Scheduler:
         self.project.store.latest(())  # A store that cannot be used is said at once.
         self._crew, self._seen, self._fault = Crew(self.timeout), self.project.fingerprint(), ""
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
-        pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1)}
+        pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1), "activity": Pool(1)}
         # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
         defaults = {"misfire_grace_time": None, "max_instances": 2**31}
         self._clock = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
@@ -115,6 +118,7 @@ class Scheduler:
         log.info("watching %s of %s", count(len(jobs), "scheduled table"), self.project.path)
         for job in jobs:
             self._later("table", job.table, self._scan)
+        self._later("activity", "", self._collect)
 
     def _later(
         self, kind: str, name: str, work: Callable[[str], datetime | None], when: datetime | None = None
@@ -150,8 +154,19 @@ class Scheduler:
             return None
         request = project.request()
         report = self._crew.scan(job, request, project.store, recheck=False)
-        _tell(report)
         times = [next_due(monitor, request.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
+        return self._after(project, table, report, times)
+
+    def _collect(self, name: str) -> datetime | None:
+        project = self.project
+        if not (project.activity and project.activity.timed):
+            return None
+        report = self._crew.collect(project.activity, request := project.request(), project.store)
+        return self._after(project, name, report, [project.activity.dues(request.now, request.zone)[1]])
+
+    def _after(self, project: Project, table: str, report: Report, times: list[datetime]) -> datetime:
+        """Log it, and say when it runs next."""
+        _tell(report)
         if report.status == "error":
             self._retries[table] = min(2 * self._retries.get(table, FIRST_RETRY / 2), LONGEST_RETRY)
             times.append(datetime.now(UTC) + self._retries[table])
@@ -189,5 +204,6 @@ def _tell(report: Report) -> None:
         scans.setdefault(heading(reading), []).append(reading)
     for title, readings in scans.items():
         log.info("%s: %s", title, summary(readings))
-    for line in dict.fromkeys([*report.notes, *(str(it.problem) for it in report.readings if it.problem)]):
+    problems = [*(it.problem for it in report.readings if it.problem), *report.problems]
+    for line in dict.fromkeys([*report.notes, *map(str, problems)]):
         log.log(logging.INFO if line in report.notes else logging.ERROR, "%s", line)

@@ -1,7 +1,7 @@
 """A table as the engine sees it: columns found by name, and held under keys that need no quoting."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -19,6 +19,7 @@ from fieldhealth.text import quoted
 
 if TYPE_CHECKING:
     from fieldhealth.databases import Remote
+    from fieldhealth.sources.delta_log import Log
 
 Slices = list[tuple[int, int | None]]
 
@@ -70,10 +71,10 @@ class Table:
     fields: list[str] = field(default_factory=list)  # The names that stand for a part of another column.
     model: str = ""  # Of several files, the one that set the columns.
     textual: bool = False  # Its types come from its values.
-    commits: Callable[[], Iterable[datetime]] | None = None  # When rows were written, the newest first.
     diagnose: Callable[[], Problem | None] = lambda: None  # After a failure: which of its files is at fault.
     path: str = ""
-    version: int | None = None  # Of a Delta table.
+    log: "Log | None" = None  # Of a Delta table,
+    version: int | None = None  # and the version that is read.
     signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
     # The same table, as it is best read from end to end in batches of about so many rows.

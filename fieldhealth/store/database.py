@@ -43,6 +43,14 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
         raise StoreError.of(Code.STORE, f"cannot use the store {path}", hint) from error
 
 
+@contextmanager
+def kept_open(path: Path) -> Iterator[None]:
+    """Around many transactions on a store that exists, so that the log is folded back only once."""
+    with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as connection:
+        connection.execute("PRAGMA user_version")
+        yield
+
+
 def insert_columns(connection: sqlite3.Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
     """A column of one value stands for that value in every row.
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from fieldhealth import sql
 from fieldhealth.checks import rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.store import profile_views, views
+from fieldhealth.store.activity_views import Views
 from fieldhealth.store.database import transaction
 from fieldhealth.store.scores import scores
 from fieldhealth.store.views import INCIDENTS, RESULTS, Row
@@ -70,7 +71,10 @@ class Listings:
         return self._rows(query, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset)
 
     def incident(self, id: int) -> Row:
-        """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`."""
+        """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`.
+
+        On a Delta table, `changes` has the `commits` since the `last_good_version`.
+        """
         found = self._rows(f"{INCIDENTS} WHERE i.id = :id", id=(id := as_id(id)))
         if not found:
             raise no_incident(id)
@@ -79,7 +83,8 @@ class Listings:
         results = f"""{RESULTS} WHERE x.incident_id = :id {mine}
                       AND r.point >= (SELECT first_point FROM incidents WHERE id = :id)
                       AND x.group_id = (SELECT group_id FROM incidents WHERE id = :id) ORDER BY r.point DESC, r.id"""
-        [own] = self._rows("SELECT result, coalesce(samples, '[]') AS samples FROM incidents WHERE id = :id", id=id)
+        kept = "SELECT result, coalesce(samples, '[]') AS samples, commits AS changes FROM incidents WHERE id = :id"
+        [own] = self._rows(kept, id=id)
         own["result"]["incident"] = id
         return found[0] | own | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
 
@@ -116,14 +121,18 @@ class Listings:
         """The table and name of each monitor that has ever run."""
         return self._rows('SELECT table_name AS "table", name AS monitor FROM monitors')
 
-    def sql(self, query: str, others: sql.Catalog = lambda mentions: {}) -> list[Row]:
-        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents` and the profiles' tables."""
-        mentions = sql.select(query, "the query")
+    def sql(
+        self, query: str, others: sql.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
+    ) -> list[Row]:
+        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
+        needed = Views(sql.select(query, "the query"), listed)
+        mentions = needed.mentions
         with transaction(self.path, write=False) as (connection, _):
             profiles, comments = profile_views.frames(connection, mentions)
-            own = profiles | views.frames(connection, mentions)
-        frames = others(replace(mentions, tables=mentions.tables.difference(own))) | own
-        return sql.query(query, frames, comments if "comment" in query.lower() or mentions.columns is None else {})
+            own = profiles | views.frames(connection, mentions) | needed.frames(connection)
+        frames = others(replace(mentions, tables=mentions.tables.difference(own, needed.known))) | own
+        comments = comments if "comment" in query.lower() or mentions.columns is None else {}
+        return sql.query(query, frames, comments, needed.create)
 
     def _rows(self, query: str, **parameters: Any) -> list[Row]:
         with transaction(self.path, write=False) as (connection, _):

@@ -1,6 +1,8 @@
 """What a scan needs to know about the scans before it."""
 
-from collections.abc import Mapping
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from fieldhealth.checks import Measure
@@ -11,6 +13,7 @@ from fieldhealth.store.memory import Memory, ids_in
 from fieldhealth.thresholds import Moving
 from fieldhealth.windows import TICK, point_of
 
+MOST_CAUGHT_UP = 200
 REMEMBERED_SCANS = 5  # A vanished group is reported for this many scans, or while it has an incident.
 REMEMBERED_BY_VOLUME = timedelta(32)
 
@@ -52,3 +55,12 @@ def vanished(memory: Memory, filing: Filing, measure: Measure, present: Groups) 
     ledger = memory.ledger
     troubled = [number for (number,) in ledger.connection.execute(query, [ledger.table, filing.point, filing.series])]
     return sorted({*ids_in(entries).tolist(), *troubled}.difference(ledger.group_ids(present)))
+
+
+def unjudged(connection: sqlite3.Connection, table: str, monitor: str, points: Sequence[int]) -> range:
+    """The positions of the points after a monitor's newest reading; if there are none, or it has none, the last."""
+    query = """SELECT max(point) FROM readings
+               WHERE monitor_id = (SELECT id FROM monitors WHERE table_name = ? AND name = ?)"""
+    [newest] = connection.execute(query, [table, monitor]).fetchone()
+    first = len(points) if newest is None else bisect_right(points, newest)
+    return range(max(min(first, len(points) - 1), len(points) - MOST_CAUGHT_UP, 0), len(points))

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Mapping
 
+from fieldhealth.store import activity
 from fieldhealth.store.ledger import Ledger
 from fieldhealth.store.profiles import OF_TABLE, drop_windows
 
@@ -48,6 +49,8 @@ def forget(connection: sqlite3.Connection, table: str, profiles_only: bool) -> i
         *(f"{name} WHERE incident_id IN {own('incidents')}" for name in ("accepted", "incident_events")),
         *(f"{name} WHERE table_name = ?1" for name in ("incidents", "deliveries", "scans", "monitors")),
         "groups WHERE table_name = ?1 AND id > 0",
+        *(f"{name} WHERE source_id IN (SELECT id FROM sources WHERE name = ?1)" for name in activity.TABLES),
+        "sources WHERE name = ?1",
     ]
     for rows in ("profiles WHERE table_name = ?1", *(() if profiles_only else others)):
         connection.execute(f"DELETE FROM {rows}", [table])

@@ -10,7 +10,9 @@ CREATE TABLE scans (
     backfill INTEGER NOT NULL,
     scheduled INTEGER NOT NULL, -- Made by the scheduler.
     as_at INTEGER NOT NULL, -- The time that it stood at, as a point.
-    point INTEGER NOT NULL -- Of its newest reading.
+    point INTEGER NOT NULL, -- Of its newest reading.
+    row_count INTEGER,
+    version INTEGER -- Of a Delta table.
 );
 
 CREATE INDEX scans_by_table ON scans (table_name);
@@ -125,6 +127,7 @@ CREATE TABLE incidents (
     message TEXT NOT NULL,
     result TEXT NOT NULL, -- JSON: its latest failure, which outlives the retention of results.
     samples TEXT, -- JSON: some failing rows.
+    commits TEXT, -- JSON: those of a Delta table since the last good scan.
     channels TEXT NOT NULL, -- JSON: those that have heard of it.
     told_at INTEGER NOT NULL, -- When they last heard, as a point,
     told_as_at INTEGER NOT NULL, -- and the time that that run was as at.
@@ -234,3 +237,85 @@ CREATE TABLE profile_drift (
     numbers TEXT NOT NULL
 );
 CREATE INDEX drift_by_window ON profile_drift (window_id, column_name);
+
+-- A Delta table's log, a pipeline's event log, or the export of job runs. Incidents have its name as their table's.
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL, -- delta, events or jobs
+    project TEXT NOT NULL,
+    status TEXT NOT NULL DEFAULT 'active', -- Or gone from the project, or replaced by a new table at its path.
+    checkpoint TEXT NOT NULL DEFAULT '{}', -- JSON: how far it was read.
+    error TEXT,
+    due INTEGER -- The point at which it must be judged again, though nothing is new.
+);
+CREATE UNIQUE INDEX current_sources ON sources (name) WHERE status != 'replaced';
+
+-- When each project's scheduler last collected.
+CREATE TABLE collections (project TEXT PRIMARY KEY, point INTEGER NOT NULL);
+
+CREATE TABLE commits (
+    source_id INTEGER NOT NULL REFERENCES sources,
+    version INTEGER NOT NULL,
+    point INTEGER NOT NULL,
+    operation TEXT,
+    user_name TEXT,
+    engine TEXT,
+    is_write INTEGER NOT NULL,
+    rows_added INTEGER,
+    rows_updated INTEGER,
+    rows_deleted INTEGER,
+    files_added INTEGER NOT NULL,
+    files_removed INTEGER NOT NULL,
+    bytes_added INTEGER NOT NULL,
+    metrics TEXT NOT NULL, -- JSON
+    UNIQUE (source_id, version)
+);
+
+CREATE TABLE commit_actions (
+    source_id INTEGER NOT NULL REFERENCES sources,
+    version INTEGER NOT NULL,
+    actions TEXT NOT NULL, -- JSON: each one's kind and body, without the statistics, which hold rows' values.
+    info TEXT GENERATED ALWAYS AS (actions ->> '$[0][1]'), -- The commitInfo is put first.
+    UNIQUE (source_id, version)
+);
+
+CREATE TABLE files (
+    source_id INTEGER NOT NULL REFERENCES sources,
+    path TEXT NOT NULL,
+    vector TEXT NOT NULL, -- The id of its deletion vector, if any.
+    size INTEGER,
+    row_count INTEGER,
+    partition_values TEXT, -- JSON
+    added INTEGER NOT NULL, -- The first version known to have it,
+    removed INTEGER -- and the first known not to.
+);
+CREATE UNIQUE INDEX live_files ON files (source_id, path, vector) WHERE removed IS NULL;
+CREATE INDEX removed_files ON files (source_id, removed) WHERE removed NOT NULL;
+
+CREATE TABLE events (
+    source_id INTEGER NOT NULL REFERENCES sources,
+    digest BLOB NOT NULL,
+    point INTEGER NOT NULL,
+    pipeline TEXT,
+    update_id TEXT,
+    outcome TEXT, -- COMPLETED, FAILED or CANCELED, if it ends an update.
+    body TEXT NOT NULL, -- JSON, without the timestamp and
+    details TEXT,
+    UNIQUE (source_id, digest)
+);
+CREATE INDEX outcomes ON events (source_id, point) WHERE outcome NOT NULL;
+
+CREATE TABLE job_runs (
+    source_id INTEGER NOT NULL REFERENCES sources,
+    job_run_id TEXT NOT NULL,
+    pipeline_id TEXT NOT NULL,
+    job_id TEXT,
+    job_name TEXT,
+    start INTEGER NOT NULL,
+    "end" INTEGER,
+    status TEXT,
+    pipeline_tags TEXT NOT NULL,
+    job_tags TEXT NOT NULL,
+    UNIQUE (job_run_id, pipeline_id)
+);

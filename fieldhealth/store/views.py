@@ -65,7 +65,11 @@ def _restored(key: str, value: Any) -> Any:
     if key in _NUMBERS and isinstance(value, str):
         return Decimal(value) if "." in value else int(value)
     return (
-        from_json(value) if key in ("group", "result", "samples") and value else bool(value) if key in _FLAGS else value
+        from_json(value)
+        if key in ("group", "result", "samples", "changes") and value
+        else bool(value)
+        if key in _FLAGS
+        else value
     )
 
 

@@ -16,7 +16,7 @@ from werkzeug.exceptions import HTTPException
 from fieldhealth.errors import Code, ConfigError, ProblemError
 from fieldhealth.pages import STATIC
 from fieldhealth.project import Project
-from fieldhealth.web import incidents, monitors, overview, profiles, setup
+from fieldhealth.web import activity, incidents, monitors, overview, profiles, setup
 from fieldhealth.web.context import Current, here, page
 
 TOKEN_NAME = "FIELDHEALTH_UI_TOKEN"
@@ -62,7 +62,7 @@ class Server:
         app.after_request(lambda response: response.headers.update(_HEADERS) or response)
         app.register_error_handler(HTTPException, _refused)
         app.register_error_handler(ProblemError, _failed)
-        for part in (overview, monitors, incidents, profiles, setup):
+        for part in (overview, monitors, incidents, profiles, activity, setup):
             app.register_blueprint(part.views)
         return app
 

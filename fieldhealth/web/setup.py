@@ -18,6 +18,9 @@ views = Blueprint("setup", __name__)
 
 @views.route("/setup", methods=["GET", "POST"])
 def form() -> Any:
+    if not project().tables:
+        lines = ["Add a table under tables: in the project file. fieldhealth init suggests one."]
+        return page("message.html", title="The project has no table to monitor", lines=lines, slot="")
     form, action = Form(project(), request.form or request.args), request.form.get("action")
     step = {"next": 2, "back": 1}.get(action or "") or request.form.get("step", 2 if form.editing else 1, int)
     shown: dict[str, Any] = {"problems": form.problems, "validated": "", "preview": None}

@@ -1,0 +1,136 @@
+"""What is new in a log of records: JSON Lines that grow or are rotated, Parquet files, or a Delta table.
+
+A record that is read again is recognised in the store, so in doubt a file is read from its start.
+"""
+
+import glob
+import gzip
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from fieldhealth.activity.streams import Stream
+from fieldhealth.errors import Code, SourceError
+from fieldhealth.sources import Source, Wanted, expand, read_files
+from fieldhealth.sources.delta_log import LOG, Log
+from fieldhealth.sources.source import hidden
+from fieldhealth.sources.table import signature
+from fieldhealth.store.activity import News
+
+RECORDS_A_PIECE = 10_000
+LONGEST_LINE = 64_000_000
+EDGE = 1_024  # So many bytes at the start, and before the place that was reached, tell that a file is the same.
+
+Take = Callable[[News, dict[str, Any]], None]  # Raises ValueError, with the reason, for a record that does not fit.
+
+
+def files(stream: Stream, folder: Path) -> dict[str, list[int]]:
+    """Each with what changes when it does."""
+    found = {}
+    for name in expand(stream.path, folder):
+        if (path := folder / name).is_dir() and (path / LOG).is_dir():
+            log = Log(name, path)
+            found[name] = [it for version in log.versions[-1:] for it in (version, *signature(Path(log.file(version))))]
+            continue
+        inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if path.is_dir() else [""]
+        for own in (it for it in inside if not any(map(hidden, Path(it).parts)) and (path / it).is_file()):
+            found[Path(name, own).as_posix()] = list(signature(path / own))
+    return found
+
+
+def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iterator[News]:
+    if not (found := files(stream, folder)):
+        hint = "Check the path; it starts at the project file's folder."
+        raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
+    reader = _Reader({name: it for name, it in seen.items() if name in found}, take)
+    for name, now in found.items():
+        if (before := seen.get(name, {})).get("file") == now:
+            continue
+        if (folder / name).is_dir() or name.lower().endswith((".parquet", ".pq", ".csv")):
+            yield from reader.table(name, now, folder)
+        else:
+            yield from reader.text(name, now, folder / name, before)
+    yield reader.news
+    if reader.faults:
+        hint = "Each line must be one JSON object, in UTF-8. Mend or delete it; the other lines were taken in."
+        raise SourceError.of(Code.UNREADABLE, reader.faults[0], hint)
+
+
+class _Reader:
+    def __init__(self, checkpoint: dict[str, Any], take: Take) -> None:
+        self.news, self.take, self.faults, self.size = News(checkpoint), take, list[str](), 0
+
+    def table(self, name: str, now: list[int], folder: Path) -> Iterator[News]:
+        table, sound = read_files(name, Source(name), folder, Wanted(None)), True
+        with table.reading():
+            rows = table.frame.lazy().select(pl.col(f"c{at}").alias(it) for at, it in enumerate(table.names)).collect()
+        for start in range(0, len(rows), RECORDS_A_PIECE):
+            for number, line in enumerate(
+                rows.slice(start, RECORDS_A_PIECE).write_ndjson().split("\n")[:-1], start + 1
+            ):
+                sound &= self._record(line, f"row {number:,} of {name}")
+            yield from self._piece()
+        self.news.checkpoint |= {name: {"file": now}} if sound else {}
+
+    def text(self, name: str, now: list[int], path: Path, before: dict[str, Any]) -> Iterator[News]:
+        with _open(path) as file:
+            offset, number = before.get("offset", 0), before.get("lines", 0)
+            if offset and _edges(file, offset) != before["edges"]:
+                self.news.notes.append(f"{name} was rotated or rewritten")
+                yield from self._rotated(path, before["file"][1])
+                offset = number = 0
+            file.seek(offset)
+            sound = True
+            for line in iter(lambda: file.readline(LONGEST_LINE), b""):
+                number += 1
+                unfinished = not line.endswith(b"\n") and len(line) < LONGEST_LINE
+                sound &= self._record(line, None if unfinished else f"line {number:,} of {name}")
+                if sound and not unfinished:
+                    offset, before = offset + len(line), {"lines": number}
+                yield from self._piece()
+            state = {"offset": offset, "lines": before.get("lines", 0) * bool(offset), "edges": _edges(file, offset)}
+        self.news.checkpoint[name] = state | {"file": now if sound else [-1, now[1]]}
+
+    def _rotated(self, path: Path, since: int) -> Iterator[News]:
+        """Its last lines went with it, to such as events.jsonl.1 or events.jsonl-20260301.gz."""
+        for sibling in sorted(glob.glob(f"{glob.escape(str(path))}[.-][0-9]*")):
+            if signature(Path(sibling))[1] >= since:
+                with _open(Path(sibling)) as file:
+                    for line in iter(lambda: file.readline(LONGEST_LINE), b""):
+                        self._record(line, None)
+                        yield from self._piece()
+
+    def _record(self, line: str | bytes, place: str | None) -> bool:
+        """Without a place, a line that does not fit is no fault: it may be half written."""
+        try:
+            if line.strip():
+                if not isinstance(record := json.loads(line), dict):
+                    raise ValueError("it is not a JSON object")
+                self.take(self.news, record)
+                self.size += 1
+        except (ValueError, RecursionError) as error:
+            reason = error if type(error) is ValueError else "it is not JSON"
+            self.faults += [f"cannot read {place}: {reason}"] * bool(place and not self.faults)
+            return not place
+        return True
+
+    def _piece(self) -> Iterator[News]:
+        if self.size >= RECORDS_A_PIECE:
+            yield self.news
+            self.news, self.size = News(dict(self.news.checkpoint)), 0
+
+
+def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
+def _edges(file: IO[bytes] | gzip.GzipFile, offset: int) -> str:
+    size, digest = min(offset, EDGE), hashlib.sha256()
+    for start in (0, offset - size):
+        file.seek(start)
+        digest.update(file.read(size))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,82 @@
+"""The `activity` block of a project file."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fieldhealth.checks import Level
+from fieldhealth.checks.options import When
+from fieldhealth.errors import Code, ConfigError
+from fieldhealth.models import Model, Texts
+from fieldhealth.schedules import Schedule
+from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
+from fieldhealth.text import quoted
+from fieldhealth.windows import window_of
+
+
+class View(Model):
+    """A query that `fieldhealth sql` sees as a table. A default view is kept by its name alone."""
+
+    name: Annotated[str, AfterValidator(str.lower)] = Field(min_length=1, description="Its name in SQL.")
+    sql: str | None = Field(default=None, description="One SELECT, in DuckDB's dialect.")
+    sql_path: str | None = Field(default=None, description="A file with that SELECT.")
+
+    @model_validator(mode="after")
+    def _one_query(self) -> Self:
+        if self.sql is not None and self.sql_path is not None:
+            raise ConfigError.of(Code.CONFLICT, f"the view {self.name} has both sql and sql_path", "Keep one.")
+        if self.sql is None and self.sql_path is None and self.name not in DEFAULT_VIEWS:
+            raise ConfigError.of(Code.MISSING_KEY, f"the view {self.name} needs sql or sql_path", "Add one.")
+        return self
+
+    def query(self, folder: Path, taken: list[str]) -> str:
+        """`taken` are the names of the project's tables, and of the views before it."""
+        if self.name in RESERVED or self.name in taken:
+            raise ConfigError.of(Code.DUPLICATE, f"there is a table or view {quoted(self.name)} already", "Rename it.")
+        try:
+            if self.sql_path is not None:
+                return (folder / Path(self.sql_path).expanduser()).read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            hint = "It must be a UTF-8 file; its path starts at the project file's folder."
+            raise ConfigError.of(Code.NO_FILE, f"cannot read {self.sql_path}", hint, ("sql_path",)) from error
+        return DEFAULT_VIEWS[self.name] if self.sql is None else self.sql
+
+
+class Activity(Model):
+    """The logs that `fieldhealth collect` takes in."""
+
+    delta: Texts = Field(default=(), description="Delta tables: a folder, folder/* or folder/**.")
+    event_logs: dict[str, str] = Field(default={}, description="Each pipeline's event log, by a name for it.")
+    job_runs: str | None = Field(default=None, description="An export of job runs, to pair with pipelines' updates.")
+    skip: Texts = Field(default=(), description="Tables, or names of event logs, to leave out; * and ? work.")
+    max_concurrent_streams: int = Field(default=10, ge=1, le=20, description="How many sources are read at once.")
+    schedule: When | None = Field(default=None, description="When the scheduler collects.")
+    level: Level = Field(default="warning", description="How serious a late or short table, or a failed run, is.")
+    notify: Texts = Field(default=("default",), description="The channels to alert.")
+    sensitivity: float = Field(default=0, ge=-5, le=5, description="5 halves the learned bands, -5 doubles them.")
+    views: list[dict[str, object]] | None = Field(default=None, description="In place of the default views.")
+
+    @model_validator(mode="after")
+    def _local(self) -> Self:
+        for key, paths in (
+            ("delta", self.delta),
+            ("event_logs", self.event_logs.values()),
+            ("job_runs", [self.job_runs]),
+        ):
+            if any(path is not None and (not path or "://" in path) for path in paths):
+                raise ConfigError.of(Code.VALUE, f"{key} takes paths on this machine", "Mount a remote store.", (key,))
+        return self
+
+    @property
+    def timed(self) -> bool:
+        return isinstance(self.schedule, Schedule)
+
+    def dues(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+        """The last time that a collection was due, and the next."""
+        schedule = self.schedule
+        assert isinstance(schedule, Schedule)
+        last = schedule.latest(now, "0", zone)
+        return schedule.due(last, "0", zone), schedule.due(window_of(last.end, schedule.period, zone), "0", zone)

@@ -1,0 +1,102 @@
+"""The files of a Delta table's log, as the Delta protocol has them: commits, and checkpoints of the live files."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+from pydantic_core import from_json
+
+from fieldhealth.errors import Code, SourceError
+from fieldhealth.sources.delta_commit import Action, Commit
+from fieldhealth.sources.table import reading
+
+LOG = "_delta_log"
+
+_COMMIT = re.compile(r"[0-9]{20}\.json")
+# Classic, in several parts, or named by a UUID.
+_CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint(?:\.[0-9]{10}\.([0-9]{10})|\.([0-9a-fA-F-]{36}))?\.(?:parquet|json)")
+
+
+class Unfinished(SourceError):
+    """A commit that is not whole. If it is the newest, its writer may still be at it."""
+
+
+@dataclass
+class Log:
+    """`name` is the table's, for messages."""
+
+    name: str
+    table: str | os.PathLike[str]
+
+    def file(self, version: int) -> str:
+        return f"{self.table}/{LOG}/{version:020}.json"
+
+    @cached_property
+    def names(self) -> list[str]:
+        return os.listdir(f"{self.table}/{LOG}")
+
+    @cached_property
+    def versions(self) -> list[int]:
+        """Of the commits that have not been cleaned up."""
+        return sorted(int(name[:20]) for name in self.names if _COMMIT.fullmatch(name))
+
+    @cached_property
+    def checkpoints(self) -> dict[int, list[str]]:
+        """The files of one whole checkpoint for each version that has any, oldest first."""
+        parts: dict[tuple[str | None, ...], list[str]] = {}
+        for found in filter(None, map(_CHECKPOINT.fullmatch, sorted(self.names))):
+            parts.setdefault(found.groups(), []).append(found[0])
+        return {int(str(key[0])): names for key, names in parts.items() if len(names) == int(key[1] or 1)}
+
+    def commit(self, version: int) -> Commit:
+        # Each call to the system hands the interpreter to another stream, so there are as few as can be.
+        file = os.open(self.file(version), os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = os.read(file, (status := os.fstat(file)).st_size)
+        finally:
+            os.close(file)
+        try:
+            if actions := _actions(data):
+                return Commit(version, actions, (status.st_size, status.st_mtime_ns))
+        except (ValueError, AttributeError):
+            pass
+        hint = f"Restore {LOG}/{version:020}.json from a backup."
+        raise Unfinished.of(Code.UNREADABLE, f"commit {version} of {self.name} is empty, cut short or not JSON", hint)
+
+    def back_from(self, version: int) -> Iterator[Commit]:
+        """The newest first, as far as the log still has them."""
+        while os.path.exists(self.file(version)):
+            yield self.commit(version)
+            version -= 1
+
+    def checkpoint(self, version: int) -> list[Action]:
+        """Its metadata, and an `add` for each live file."""
+        with reading(f"the checkpoint {version} of {self.name}"):
+            found = [action for name in self.checkpoints[version] for action in self._part(name)]
+            sidecars = [os.path.basename(unquote(body["path"])) for kind, body in found if kind == "sidecar"]
+            found += [action for name in sidecars for action in self._part(f"_sidecars/{name}")]
+        return [action for action in found if action[0] in ("add", "metaData")]
+
+    def _part(self, name: str) -> list[Action]:
+        with open(f"{self.table}/{LOG}/{name}", "rb") as file:
+            if name.endswith(".json"):
+                return _actions(file.read())
+            rows = pl.read_parquet(file)
+        kinds = (kind for kind in ("metaData", "sidecar", "add") if kind in rows.columns)
+        return [(kind, _as_in_json(body)) for kind in kinds for body in rows[kind].drop_nulls().to_list()]
+
+
+def _actions(data: bytes) -> list[Action]:
+    lines = (from_json(line, cache_strings="keys") for line in data.splitlines() if line.strip())
+    return [(kind, body) for line in lines for kind, body in line.items() if isinstance(body, dict)]
+
+
+def _as_in_json(body: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(pairs := body.get("partitionValues"), list):
+        body["partitionValues"] = {pair["key"]: pair["value"] for pair in pairs}
+    return body
