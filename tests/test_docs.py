@@ -17,6 +17,7 @@ from fieldhealth.errors import Code
 from fieldhealth.profile_columns import DRIFT, PROFILE
 from fieldhealth.project import document, json_schema
 from fieldhealth.project.schema import ProjectFile, TableSettings
+from tests.activity.logs import append, ended, loads
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -29,6 +30,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_examples_run_in_the_demo(page, cli):
     run_demo(Path())
+    loads("lake/sales/orders", range(2)), Path("logs/ingest").mkdir(parents=True)
+    append("logs/ingest/a.jsonl", ended("u1", 0))
     names = {"__name__": "example"}
     for code in blocks(page, "python"):
         exec(code, names)
@@ -37,7 +40,10 @@ def test_examples_run_in_the_demo(page, cli):
     for text in blocks(page, "yaml"):
         Path("example.yaml").write_text(text)
         jsonschema.validate(document.read(Path("example.yaml"), page).value, json_schema())
-        report = fh.Project.load("example.yaml").run(at="latest")
+        if (project := fh.Project.load("example.yaml")).activity:
+            assert "run:p1" in str(project.collect(at="2026-03-04")) and not project.validate()
+            continue
+        report = project.run(at="latest")
         assert report.exit_code < 2 and "no_data" not in str(report), report
     for query in blocks(page, "sql") if page == "profiles.md" else ():
         assert fh.Project.load("example.yaml").sql(query)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fieldhealth.activity import commits, lines, records, runs
+from fieldhealth.activity.loads import Load
 from fieldhealth.activity.rhythm import Replayed, Rhythm
 from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream, streams
@@ -100,7 +101,9 @@ class _Collection:
         self.found = Collected(request)
 
     def run(self) -> Collected:
-        sources = self._enrol(streams(self.settings, self.folder, list(self.tables), self.found.notes))
+        with transaction(self.store, write=False) as (connection, _):
+            before = [it.name for it in activity.known(connection).values() if it.kind == "delta" and self._is_ours(it)]
+        sources = self._enrol(streams(self.settings, self.folder, list(self.tables), before, self.found.notes))
         with kept_open(self.store):
             self._read(sources)
         now, given = self.judge.now, bool(self.request.as_at)
@@ -111,13 +114,16 @@ class _Collection:
         self.found.notes = [self.request.redact(note, False) for note in self.found.notes]
         return self.found
 
+    def _is_ours(self, source: Known) -> bool:
+        return (source.project, source.status) == (self.project, "active")
+
     def _enrol(self, found: Sequence[Stream]) -> list[_Source]:
         self.found.kinds = {it.name: it.kind for it in found}
         with transaction(self.store, write=True) as (connection, new):
             self.found.notes += [f"made a new store at {self.store}"] * new
             known, desk = activity.known(connection), Desk(connection, datetime.now(UTC))
             for it in known.values():
-                if (it.project, it.status) == (self.project, "active") and it.name not in self.found.kinds:
+                if self._is_ours(it) and it.name not in self.found.kinds:
                     connection.execute("UPDATE sources SET status = 'gone', error = NULL WHERE id = ?", [it.id])
                     retire(desk, it.name, "it is no longer collected")
                     self.found.notes.append(f"{it.name} is no longer collected")
@@ -194,22 +200,17 @@ class _Collection:
                 verdicts += runs.verdicts(connection, self.judge, known)
             own = Replayed(Ledger(connection, known.name, now))
             own.added = memory.added
-            self._record(own, source, verdicts)
+            for verdict in verdicts:
+                self._record(own, source, verdict, rhythm.judged.get(id(verdict[1])) if rhythm else None)
             due = 0 if self.request.as_at or any(reading.fails.any() for _, reading in verdicts) else due
             state = [source.problem and source.problem.brief, due, known.id, known.checkpoint]
             connection.execute("UPDATE sources SET error = ?, due = iif(checkpoint = ?4, ?2, 0) WHERE id = ?3", state)
 
-    def _record(self, memory: Replayed, source: _Source, verdicts: list[Verdict]) -> None:
-        """As scans: each has the next verdict of every monitor that has one left."""
-        job, version = (
-            Job(source.stream.name, (), None, whole=False),
-            json.loads(source.known.checkpoint).get("version"),
-        )
-        log = Log(job.table, source.stream.path)
-        delta = (log, version) if source.stream.kind == "delta" and not source.problem else None
-        self.found.readings += [reading for _, reading in verdicts]
-        while verdicts:
-            first = {reading.monitor.title: (filing, reading) for filing, reading in reversed(verdicts)}
-            outcomes = [(Task(it.monitor, [it.measure], Slot(at.at, None)), at, [it]) for at, it in first.values()]
-            record(memory, job, self.request, outcomes, self.store, 0, delta)
-            verdicts = [pair for pair in verdicts if pair[1] is not first[pair[1].monitor.title][1]]
+    def _record(self, memory: Replayed, source: _Source, verdict: Verdict, load: Load | None) -> None:
+        """As a scan: of the table as that load left it, or else as it is."""
+        (filing, reading), job = verdict, Job(source.stream.name, (), None, whole=False)
+        version = load.version if load else json.loads(source.known.checkpoint).get("version")
+        delta = (Log(job.table, source.stream.path), version) if source.stream.kind == "delta" else None
+        outcome = (Task(reading.monitor, [reading.measure], Slot(filing.at, None)), filing, [reading])
+        record(memory, job, self.request, [outcome], self.store, 0, None if source.problem else delta)
+        self.found.readings.append(reading)

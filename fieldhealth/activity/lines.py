@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import json
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,6 +48,8 @@ def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iter
         hint = "Check the path; it starts at the project file's folder."
         raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
     reader = _Reader({name: it for name, it in seen.items() if name in found}, take)
+    for name in (name for name in seen if name not in found and seen[name].get("offset")):
+        yield from reader.rotated(folder / name, seen[name])
     for name, now in found.items():
         if (before := seen.get(name, {})).get("file") == now:
             continue
@@ -81,31 +84,35 @@ class _Reader:
             offset, number = before.get("offset", 0), before.get("lines", 0)
             if offset and _edges(file, offset) != before["edges"]:
                 self.news.notes.append(f"{name} was rotated or rewritten")
-                yield from self._rotated(path, before["file"][1])
+                yield from self.rotated(path, before)
                 offset = number = 0
             file.seek(offset)
             sound = True
-            for line in iter(lambda: file.readline(LONGEST_LINE), b""):
+            while line := file.readline(LONGEST_LINE):
                 number += 1
                 unfinished = not line.endswith(b"\n") and len(line) < LONGEST_LINE
-                sound &= self._record(line, None if unfinished else f"line {number:,} of {name}")
+                sound &= self._record(line, f"line {number:,} of {name}", unfinished)
                 if sound and not unfinished:
                     offset, before = offset + len(line), {"lines": number}
                 yield from self._piece()
             state = {"offset": offset, "lines": before.get("lines", 0) * bool(offset), "edges": _edges(file, offset)}
         self.news.checkpoint[name] = state | {"file": now if sound else [-1, now[1]]}
 
-    def _rotated(self, path: Path, since: int) -> Iterator[News]:
-        """Its last lines went with it, to such as events.jsonl.1 or events.jsonl-20260301.gz."""
-        for sibling in sorted(glob.glob(f"{glob.escape(str(path))}[.-][0-9]*")):
-            if signature(Path(sibling))[1] >= since:
-                with _open(Path(sibling)) as file:
-                    for line in iter(lambda: file.readline(LONGEST_LINE), b""):
-                        self._record(line, None)
+    def rotated(self, path: Path, before: dict[str, Any]) -> Iterator[News]:
+        """Its last lines went with it. It is known by its content, and later ones by such names as events.jsonl.1."""
+        for sibling in sorted(path.parent.glob(f"{glob.escape(path.stem)}*")):
+            if sibling != path and sibling.is_file() and signature(sibling)[1] >= before["file"][1]:
+                with _open(sibling) as file:
+                    if _edges(file, before["offset"]) != before["edges"]:
+                        if not fnmatchcase(sibling.name.removeprefix(path.name), "[.-][0-9]*"):
+                            continue
+                        file.seek(0)
+                    while line := file.readline(LONGEST_LINE):
+                        self._record(line, f"a line of {sibling.name}", not line.endswith(b"\n"))
                         yield from self._piece()
 
-    def _record(self, line: str | bytes, place: str | None) -> bool:
-        """Without a place, a line that does not fit is no fault: it may be half written."""
+    def _record(self, line: str | bytes, place: str, unfinished: bool = False) -> bool:
+        """Whether it is sound. An unfinished line may be the first half of a record."""
         try:
             if line.strip():
                 if not isinstance(record := json.loads(line), dict):
@@ -113,9 +120,10 @@ class _Reader:
                 self.take(self.news, record)
                 self.size += 1
         except (ValueError, RecursionError) as error:
-            reason = error if type(error) is ValueError else "it is not JSON"
-            self.faults += [f"cannot read {place}: {reason}"] * bool(place and not self.faults)
-            return not place
+            parsed = type(error) is ValueError
+            if parsed or not unfinished or getattr(error, "msg", "") == "Extra data":
+                self.faults += [f"cannot read {place}: {error if parsed else 'it is not JSON'}"] * (not self.faults)
+                return False
         return True
 
     def _piece(self) -> Iterator[News]:

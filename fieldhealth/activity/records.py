@@ -21,7 +21,7 @@ def event(news: News, record: dict[str, Any]) -> None:
     state = _mapping(_mapping(details).get("update_progress")).get("state")
     texts = json.dumps(record), None if details is None else json.dumps(details)
     known_by = json.dumps([point, record, details], sort_keys=True)
-    update = (_text(origin.get("pipeline_name") or origin.get("pipeline_id")), _text(origin.get("update_id")))
+    update = (_text(origin.get("pipeline_id") or origin.get("pipeline_name")), _text(origin.get("update_id")))
     digest = hashlib.sha256(known_by.encode()).digest()[:16]
     news.events.append((digest, point, *update, state if state in _ENDS else None, *texts))
 
@@ -49,12 +49,12 @@ def _point(value: Any) -> int | None:
     """From ISO 8601, which is UTC if it does not say, or from milliseconds since 1970. The API has 0 for none."""
     if not value:
         return None
-    try:
+    with suppress(ValueError, TypeError, OverflowError, OSError):
         counted = not isinstance(value, str) or value.isdecimal()
         moment = datetime.fromtimestamp(float(value) / 1_000, UTC) if counted else datetime.fromisoformat(value)
-        return point_of(moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, TypeError, OverflowError, OSError):
-        raise ValueError("its time is neither ISO 8601 nor milliseconds since 1970") from None
+        if not (counted and moment.year < 1980):  # Else it counts seconds.
+            return point_of(moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
+    raise ValueError("its time is neither ISO 8601 nor milliseconds since 1970")
 
 
 def _parsed(value: Any) -> Any:

@@ -1,14 +1,13 @@
 """Whether a Delta table is late or short for its own rhythm. docs/activity.md explains the method."""
 
-import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from statistics import median
+from statistics import median, mode
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from fieldhealth.activity.loads import HOUR, PAUSE, SECOND, Load, gaps, loads_of
 from fieldhealth.activity.verdicts import Judge, Verdict
 from fieldhealth.checks import Measure
 from fieldhealth.metrics import Age, Rows
@@ -20,10 +19,8 @@ from fieldhealth.text import age_text, count
 from fieldhealth.thresholds import AGE, COUNT, Auto, Band
 from fieldhealth.thresholds.seasons import NIGHT_HOURS
 
-SECOND = 1_000_000
-PAUSE, HOUR = 600 * SECOND, 3_600 * SECOND
 DAILY_DEPTH, HOURLY_DEPTH = 192, 512  # In loads.
-MOST_COMMITS = 100_000
+RARE = 0.05  # Below this share of empty loads, none is ever normal.
 
 
 class Replayed(Memory):
@@ -31,49 +28,63 @@ class Replayed(Memory):
         """The commits are the history."""
 
 
-@dataclass(slots=True)
-class Load:
-    """Writes that follow each other without a pause. A stream of them is cut on the hour, once it has lasted one."""
-
-    start: int
-    end: int
-    rows: int | None
-    commits: int = 1
-
-
 class Rhythm:
     """Make it, hold its `verdicts` to their bands, and `conclude`."""
 
     def __init__(self, memory: Memory, judge: Judge, source: Known) -> None:
         self.memory, self.judge, self.source = memory, judge, source
-        self.loads = list(_loads(memory.ledger.connection, source.name, judge.until))
-        gaps = [later.start - load.end for load, later in zip(self.loads, self.loads[1:], strict=False)]
-        hourly = median(gaps[-DAILY_DEPTH:] or [0]) < NIGHT_HOURS * HOUR
+        self.loads, self.by_hour = loads_of(memory.ledger.connection, source.name, judge.until)
+        self.gaps = gaps(self.loads[-2 * HOURLY_DEPTH :])
+        self.usual = median(self.gaps[-DAILY_DEPTH:] or [0])
+        hourly = self.usual < NIGHT_HOURS * HOUR
         self.settings = (judge.activity.sensitivity, HOURLY_DEPTH if hourly else DAILY_DEPTH, hourly)
-        self.hours = [_nearest_hour(it.start, judge.request.zone) for it in self.loads[-2 * HOURLY_DEPTH :]]
+        starts = (it.start // HOUR * HOUR if self.by_hour else it.start for it in self.loads[-2 * HOURLY_DEPTH :])
+        self.hours = [_nearest_hour(start, judge.request.zone) for start in starts]
+        if not hourly:  # Its usual hour becomes noon, so that a job around midnight keeps its weekday.
+            shift = 43_200 - mode(hour % 86_400 for hour in self.hours)
+            self.hours = [hour + shift for hour in self.hours]
         self.waits: list[float] = []  # The points at which a verdict could change without a commit.
-        self.verdicts = [self._freshness(gaps), *self._volumes()] if self.loads else []
+        self.judged: dict[int, Load] = {}  # By the id of the reading of its volume.
+        self.verdicts = [self._freshness(), *self._volumes()] if self.loads else []
 
     def conclude(self) -> int | None:
         """Give the point at which it must be judged again."""
-        for _, reading in self.verdicts:
+        for filing, reading in self.verdicts:
             [lower], [upper] = (np.asarray(edge) for edge in (reading.band.lower, reading.band.upper))
-            if reading.measure.metric == Rows():  # More rows than usual are no fault.
-                reading.fails[:] = False
-                reading.hold(Band(reading.band.lower, None))
-                _tell(reading, f"a load of {count(int(reading.rows[0]), 'row')}", lower, f"at least {lower:,.0f}")
+            reading.fails[:] = False
+            if load := self.judged.get(id(reading)):  # More rows than usual are no fault.
+                lower = max(lower, self._fewest(load))
+                reading.hold(Band(np.array([lower]), None))
+                _tell(reading, f"a load of {count(load.rows or 0, 'row')}", lower, f"at least {lower:,.0f}")
                 continue
+            if not self.memory.accepted(filing.series, reading.measure, [0]):
+                upper = self._after_a_rest(upper)
             reading.course = None  # Any write ends a delay.
+            reading.hold(Band(reading.band.lower, np.array([upper])))
             found = f"the last write is {age_text(reading.values[0])} old"
             _tell(reading, found, upper, f"at most {age_text(np.nan_to_num(upper))}")
             self.waits += [] if np.isnan(upper) else [self.loads[-1].end + upper * SECOND]
         return int(min(self.waits)) if self.waits else None
 
-    def _freshness(self, gaps: list[int]) -> Verdict:
+    def _fewest(self, load: Load) -> int:
+        """A band would soon follow a job that runs but brings nothing."""
+        before = np.trim_zeros([it.rows for it in self.loads if it.start < load.start and it.rows is not None], "b")
+        return int(before.count(0) < RARE * len(before))
+
+    def _after_a_rest(self, upper: float) -> float:
+        """A band's slack grows with the wait. After a weekend, a table has only that of an ordinary day."""
+        longest = sorted(self.gaps, reverse=True)[:8]
+        rest = next((gap for gap, third in zip(longest, longest[2:], strict=False) if third >= 0.97 * gap), 0)
+        if not 2 * self.usual < rest < upper * SECOND < 2 * rest:
+            return upper
+        slack: float = max(self.usual / 2, 2 * HOUR) * 2 ** (-self.judge.activity.sensitivity / 5)
+        return min(upper, (rest + slack) / SECOND)
+
+    def _freshness(self) -> Verdict:
         """The wait after each load is a series, and the one that has not ended is held to its band."""
         monitor, last = self.judge.watch("freshness", dimension="timeliness"), self.loads[-1]
         measure = Measure("age_seconds", Age(None), Auto(AGE, *self.settings), "the age")
-        ages = [gap / SECOND for gap in (*gaps, max(self.judge.now - last.end, 0))]
+        ages = [gap / SECOND for gap in (*self.gaps, max(self.judge.now - last.end, 0))]
         verdict = self.judge.verdict(self.source.name, monitor, measure, last.start, ages[-1])
         self._remember(verdict, [(age, 1) for age in ages])
         return verdict
@@ -82,16 +93,17 @@ class Rhythm:
         """A load is judged once it has ended, or at once where loads are single commits."""
         monitor, loads = self.judge.watch("volume", dimension="completeness"), self.loads
         measure = Measure("row_count", Rows(), Auto(COUNT, *self.settings), "")
-        if self.judge.now < loads[-1].end + PAUSE and any(it.commits > 1 for it in loads[-10:-1]):
-            self.waits.append(loads[-1].end + PAUSE)
+        ends = (loads[-1].end // HOUR + 1) * HOUR if self.by_hour else loads[-1].end + PAUSE
+        if self.judge.now < ends and any(it.commits > 1 for it in loads[-10:-1]):
+            self.waits.append(ends)
             loads = loads[:-1]
         loads = [load for load in loads if load.rows is not None]
         chosen = past.unjudged(self.memory.ledger.connection, self.source.name, "volume", [it.start for it in loads])
-        for at in chosen:
-            rows = loads[at].rows or 0
-            verdict = self.judge.verdict(self.source.name, monitor, measure, loads[at].start, rows, rows)
-            if at == chosen[0]:
+        for load in loads[chosen.start :]:
+            verdict = self.judge.verdict(self.source.name, monitor, measure, load.start, load.rows or 0, load.rows or 0)
+            if not self.judged:
                 self._remember(verdict, [None if it.rows is None else (it.rows, it.rows) for it in self.loads])
+            self.judged[id(verdict[1])] = load
             yield verdict
 
     def _remember(self, verdict: Verdict, samples: list[tuple[float, int] | None]) -> None:
@@ -110,23 +122,3 @@ def _nearest_hour(point: int, zone: ZoneInfo) -> int:
 def _tell(reading: Reading, found: str, edge: float, expected: str) -> None:
     learning = f"judged once there are {count(Auto.least, 'earlier load')}"
     reading.detail = f"{found}; {learning if np.isnan(edge) else f'{expected} expected'}"
-
-
-def _loads(connection: sqlite3.Connection, name: str, until: int) -> Iterator[Load]:
-    """Of the tables that were at its path too, since some jobs make their table anew each time."""
-    writes = connection.execute(
-        """SELECT point, rows_added + coalesce(rows_updated, 0) FROM commits
-           WHERE source_id IN (SELECT id FROM sources WHERE name = ?) AND is_write AND point <= ?
-           GROUP BY point, version ORDER BY point DESC LIMIT ?""",
-        [name, until, MOST_COMMITS],
-    ).fetchall()
-    load = None
-    for point, rows in reversed(writes):
-        cut = load and point // HOUR > load.end // HOUR and (point // HOUR * HOUR - load.start >= HOUR - PAUSE)
-        if load and point - load.end <= PAUSE and not cut:
-            load.end, load.commits = point, load.commits + 1
-            load.rows = None if load.rows is None or rows is None else load.rows + rows
-            continue
-        yield from [load] if load else []
-        load = Load(point, point, rows)
-    yield from [load] if load else []

@@ -24,11 +24,17 @@ class Stream(NamedTuple):
 PIPELINE = "pipeline "
 
 
-def streams(activity: Activity, folder: Path, tables: list[str], notes: list[str]) -> list[Stream]:
-    """A path that leads nowhere is a source too, so that reading it fails: a disk may not be mounted."""
+def streams(activity: Activity, folder: Path, tables: list[str], before: list[str], notes: list[str]) -> list[Stream]:
+    """A disk may not be mounted. So a path that leads nowhere is a source too, and reading it fails.
+
+    So are the tables of `before`, if the pattern that matched them now matches none.
+    """
     found, skip = dict[str, Stream](), [_name(it, folder) for it in activity.skip]
     for pattern in activity.delta:
         paths = list(_tables(os.path.join(folder, os.path.expanduser(pattern)), pattern, folder))
+        if not any(map(os.path.exists, paths)):
+            lost = [os.path.join(folder, it) for it in before if fnmatchcase(_name(it, folder), _name(pattern, folder))]
+            paths = lost or paths
         notes += [f"activity: {pattern} matches no Delta table"] * (not paths)
         for path in paths:
             name = _name(path, folder)

@@ -42,8 +42,8 @@ class Judge:
 
     @property
     def until(self) -> int:
-        """What a log has is known, even if its writer's clock is ahead."""
-        return self.now if self.request.as_at else 2**62
+        """A writer's clock may be ahead. What is dated over a day from now would hide all that follows it."""
+        return self.now if self.request.as_at else self.now + 86_400_000_000
 
     def watch(self, test: str, **settings: Any) -> Watch:
         return Watch(test=test, level=self.activity.level, notify=self.activity.notify, samples=0, **settings)

@@ -54,21 +54,23 @@ class Commit:
             elif kind == "metaData":
                 self.metadata = body
         self.operation = _text(self.info.get("operation"))
+        given = self.info.get("operationMetrics")
+        self.metrics = {_snake(key): _whole(it) for key, it in given.items()} if isinstance(given, dict) else {}
         stamp = _whole(self.info.get("inCommitTimestamp") or self.info.get("timestamp"))
         self.point = stamp * 1_000 if isinstance(stamp, int) and 0 < stamp < 10**14 else signature[1] // 1_000
 
     @property
     def is_write(self) -> bool:
-        """Whether it delivered data. Deleting rows or tidying files makes no table fresh."""
+        """Whether it delivered data. Deleting rows, tidying files or going back makes no table fresh."""
+        if self.operation == "MERGE" and self._counts()[:2] == (0, 0) and self.removed:
+            return False
         if self.added:
-            return "add" in self._changes and self.operation not in ("DELETE", "OPTIMIZE", "REORG")
+            return "add" in self._changes and self.operation not in ("DELETE", "OPTIMIZE", "REORG", "RESTORE")
         return bool(_WRITES.fullmatch(self.operation or ""))
 
     def summary(self) -> dict[str, Any]:
         """A number of rows is None where neither the metrics nor the files' statistics tell it."""
-        info, given = self.info, self.info.get("operationMetrics")
-        metrics = {_snake(key): _whole(it) for key, it in given.items()} if isinstance(given, dict) else {}
-        added, updated, deleted = (_first(metrics, names) for names in (_ADDED, _UPDATED, _DELETED))
+        info, (added, updated, deleted) = self.info, self._counts()
         if self.operation in ("UPDATE", "DELETE"):
             added, updated, deleted = (0, updated, 0) if self.operation == "UPDATE" else (0, 0, deleted)
         elif self.operation != "MERGE" or not self._changes:
@@ -90,8 +92,11 @@ class Commit:
             "files_added": len(self.added),
             "files_removed": len(self.removed),
             "bytes_added": sum(file.size or 0 for file in self.added),
-            "metrics": metrics,
+            "metrics": self.metrics,
         }
+
+    def _counts(self) -> tuple[int | None, int | None, int | None]:
+        return _first(self.metrics, _ADDED), _first(self.metrics, _UPDATED), _first(self.metrics, _DELETED)
 
 
 def _rows(files: Iterable[File]) -> int | None:

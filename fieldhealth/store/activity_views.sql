@@ -24,8 +24,8 @@ SELECT path, status, version, files, size_bytes, row_count AS "rows",
 FROM _tables
 
 -- always pipeline_events
-SELECT make_timestamptz(point) AS timestamp, unnest(from_json(body, getvariable('event_fields'))),
-       details::JSON AS details, source AS _source_pipeline
+SELECT make_timestamptz(point) AS timestamp, source AS _source_pipeline, details::JSON AS details,
+       unnest(from_json(body, getvariable('event_fields')))
 FROM _events
 
 -- always jobs_stats

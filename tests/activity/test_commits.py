@@ -116,6 +116,8 @@ def test_wildcards_find_new_tables_once_and_skip_leaves_some_out():
     shutil.rmtree("hr/d")
     assert "hr/d is no longer collected" in lake.collect().notes
     assert rows(lake, "SELECT path FROM delta_tables WHERE status = 'gone'") == [("hr/d",)]
+    shutil.rmtree("hr/f")
+    assert [it.table for it in lake.collect() if it.status == "error"] == ["hr/f"]
 
 
 @pytest.mark.parametrize("new_commits", [1, 3, 5])

@@ -81,12 +81,13 @@ def test_a_run_is_summed_up_in_sixteen_columns(save):
 
 def test_logs_are_united_and_new_fields_are_kept():
     (
-        append("a.jsonl", ended("u1", 0, odd={}, Level="x")),
+        append("a.jsonl", ended("u1", 0, odd={}, Level="x", Details="y")),
         append("b.jsonl", ended("u2", 1, cost={"dbu": 1.5}, odd=[1, "a"])),
     )
     (lake := project(event_logs={"one": "a.jsonl", "two words": "b*"})).collect()
     query = "SELECT _source_pipeline, cost.dbu, level FROM pipeline_events ORDER BY 1"
     assert rows(lake, query) == [("one", None, None), ("two words", 1.5, None)]
+    assert rows(lake, "SELECT count(run_status) FROM events_summary") == [(2,)]
 
 
 def test_a_table_that_gains_a_column_doubles_no_event():
@@ -106,7 +107,7 @@ def test_a_half_written_line_waits(monkeypatch):
     assert taken == [(7, 0), (1, 0), (0, 0)]
 
 
-@pytest.mark.parametrize("moved", ["log.1", "log-20260302.gz"])
+@pytest.mark.parametrize("moved", ["log.1", "log-20260302.gz", "log_old"])
 def test_a_rotated_log_is_noticed_and_its_last_lines_are_not_lost(moved):
     append("log", ended("u1", 0))
     (lake := project(event_logs={"ingest": "log"})).collect()
@@ -118,7 +119,13 @@ def test_a_rotated_log_is_noticed_and_its_last_lines_are_not_lost(moved):
 
 
 @pytest.mark.parametrize(
-    ("line", "why"), [("{oops\n", "not JSON"), ("[]\n", "not a JSON object"), ("{}\n", "no timestamp")]
+    ("line", "why"),
+    [
+        ("{oops\n", "not JSON"),
+        ("[]\n", "not a JSON object"),
+        ("{}\n", "no timestamp"),
+        ('{"timestamp": 1798700000}\n', "milliseconds"),
+    ],
 )
 def test_a_bad_line_is_named_until_it_is_mended_and_the_others_are_taken(line, why):
     append("log", ended("u1", 0))
@@ -223,3 +230,18 @@ def test_a_fault_in_the_settings_has_a_code_and_a_place(activity, code, cli):
     Path("fieldhealth.yaml").write_text(json.dumps({"activity": activity}))
     done = cli("validate")
     assert (done.exit_code, f"fieldhealth.yaml:1: {code}" in done.output, "hidden" in done.output) == (2, True, False)
+
+
+def test_a_log_that_was_moved_away_and_not_made_anew_loses_no_line():
+    append("a.jsonl", ended("u1", 0)), append("b.jsonl", ended("u2", 1))
+    (lake := project(event_logs={"ingest": "*.jsonl"})).collect()
+    append("a.jsonl", ended("u3", 2, "FAILED")), Path("a.jsonl").rename("a.jsonl.1")
+    assert lake.collect().exit_code == 1
+    append("b.jsonl", ended("u4", 3) | {"origin": {"pipeline_id": "p1", "pipeline_name": "renamed"}})
+    assert (lake.collect().exit_code, lake.store.incidents()) == (0, [])
+
+
+@pytest.mark.parametrize("text", [json.dumps(RUN), "\r".join(map(json.dumps, RUN)), "{}"])
+def test_a_last_line_that_no_more_text_could_mend_does_not_wait(text):
+    append("log", text)
+    assert project(event_logs={"ingest": "log"}).collect().exit_code == 2

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -18,6 +19,8 @@ def test_a_late_table_opens_an_incident_which_only_a_write_resolves(hook, table)
     assert verdicts(lake, 30.6)["freshness"] == "failed"
     commit("t", add("big", 9, dataChange=False), day=30.7, operation="OPTIMIZE")
     commit("t", add("less", 9), day=30.7, operation="DELETE")
+    commit("t", add("older", 1_000), day=30.7, operation="RESTORE")
+    commit("t", add("mended", 9), day=30.7, operation="UPDATE", operationMetrics={"numUpdatedRows": "1"})
     assert verdicts(lake, 30.8)["freshness"] == "failed"
     loads("t", [31])
     assert verdicts(lake, 31.1)["freshness"] == "passed"
@@ -29,7 +32,7 @@ def test_a_table_that_stops_is_found_though_nothing_is_new(monkeypatch):
     now = lake.request().now
     loads("t", [(now - START) / timedelta(1) - 0.2 - day for day in range(30)][::-1])
     assert (lake.collect().status, lake.collect().results) == ("passed", [])
-    later = lake.request(now=None).__class__(**vars(lake.request()) | {"now": now + timedelta(2)})
+    later = replace(lake.request(), now=now + timedelta(2))
     monkeypatch.setattr(lake, "request", lambda **_: later)
     assert (lake.collect().exit_code, lake.collect().exit_code, len(lake.store.incidents())) == (1, 1, 1)
 
@@ -42,6 +45,7 @@ def test_each_new_load_is_judged_and_only_a_short_one_fails():
     assert [it.status for it in found] == ["passed", "failed", "passed", "failed"]
     assert found[1].message.startswith("a load of 103 rows; at least ")
     assert [it["status"] for it in lake.store.incidents(all=True)] == ["open", "resolved"]
+    assert [it["version"] for it in lake.store.incident(1)["changes"]["commits"]] == [31]
 
 
 def test_a_weekend_is_no_delay_for_a_table_that_rests_then():
@@ -88,3 +92,29 @@ def test_the_scheduler_collects_once_each_time_that_it_is_due(until):
     loads("t", [2])
     with fh.Scheduler(lake):
         until(lambda: lake.sql("SELECT version FROM delta_tables") == [{"version": 2}])
+
+
+@pytest.mark.parametrize("minutes", [15, 30, 60])
+def test_office_hours_allow_the_night_and_the_weekend_but_not_a_missed_monday(minutes):
+    chance, lake = random.Random(minutes), project(delta="t")
+    for day in (day for day in range(33) if day % 7 < 5):
+        loads("t", [day + (minute + chance.random()) / 1_440 for minute in range(180, 660, minutes)])
+        if day >= 29:
+            assert set(verdicts(lake, day + 1.1).values()) == {"passed"}
+    assert (verdicts(lake, 35.13)["freshness"], verdicts(lake, 35.25)["freshness"]) == ("passed", "failed")
+
+
+def test_loads_that_are_about_a_pause_apart_are_judged_by_the_hour():
+    chance = random.Random(1)
+    times = [(minute + chance.random() / 2) / 1_440 for minute in range(0, 2_940, 10)]
+    loads("t", times[:-6])
+    assert verdicts(lake := project(delta="t"), 2)["volume"] == "passed"
+    loads("t", times[-6:], 300)
+    assert verdicts(lake, 2.05)["volume"] == "failed"
+
+
+def test_empty_loads_do_not_become_normal_and_a_commit_from_the_future_hides_nothing():
+    loads("t", range(30)), loads("t", [36_500])
+    for day in range(30, 45):
+        commit("t", day=day)
+    assert [it.status for it in project(delta="t").collect()] == ["failed", "failed"]

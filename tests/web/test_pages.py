@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fieldhealth as fh
 from fieldhealth.demo import run_demo
+from tests.activity import logs
 from tests.servers import missing
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
@@ -162,6 +163,21 @@ def test_every_page_fits_a_phone_and_shows_data_as_text(visit, table, ran):
         assert len(seen) > (20 if ran else 10)
         page.goto("/monitors")
         expect(page.locator("main")).to_contain_text(f"email:{MARKUP}")
+
+
+def test_collect_from_the_activity_page_and_see_what_changed(visit):
+    logs.loads("lake/t", range(20)), logs.append("log", logs.ended(MARKUP, 0, "FAILED"))
+    logs.project(delta="lake/*", event_logs={"ingest": "log"}).collect(at=logs.START + timedelta(19.5))
+    logs.commit("lake/t", logs.add("f", 3), day=20, userName=MARKUP)
+    with visit(viewport={"width": 380, "height": 700}) as page:
+        page.get_by_role("link", name="Activity").click()
+        press(page, "Collect now")
+        expect(page.get_by_role("alert")).to_contain_text("1 new commit in 1 table")
+        expect(page.locator("svg.chart")).to_have_count(2)
+        assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, 380]
+        page.goto("/incidents/3")
+        expect(page.locator("section", has_text="What changed")).to_contain_text("1 commit since the last good scan")
+        assert all(page.goto(path).ok for path in ("/", "/monitors", "/profiles", "/setup", "/activity?source=lake/t"))
 
 
 def test_only_the_token_the_own_host_and_the_own_origin_get_in(table, until):
