@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test wheel bench
 
 demo: .venv/base
 	$(BIN)/fieldhealth demo
@@ -15,6 +15,14 @@ test: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# The wheel alone, with no extras and outside the checkout, must do what the README starts with.
+wheel:
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; $(PYTHON) -m venv "$$away"; PATH="$$away/bin:$$PATH"; \
+	pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$$away" .; cd "$$away"; \
+	pip install --quiet --disable-pip-version-check ./*.whl; fieldhealth demo >/dev/null; \
+	printf 'id,city\n1,Oslo\n2,Lima\n' >t.csv; fieldhealth init t.csv >/dev/null; fieldhealth run; \
+	fieldhealth sql "SELECT run_status FROM events_summary"
 
 bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py

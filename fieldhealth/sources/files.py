@@ -2,10 +2,13 @@
 
 import atexit
 import shutil
+import signal
 import sys
 import tempfile
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.sources.cells import read_cells
@@ -72,5 +75,7 @@ def _standard_input(stream: object) -> Path:
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with (path := Path(folder, "standard input")).open("wb") as file:
-        shutil.copyfileobj(sys.stdin.buffer, file)
+        if hasattr(signal, "siginterrupt"):  # Under Polars' handler, a read would go on waiting after Ctrl-C.
+            signal.siginterrupt(signal.SIGINT, True)
+        file.writelines(iter(cast(BufferedReader, sys.stdin.buffer).read1, b""))
     return path

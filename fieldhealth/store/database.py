@@ -17,6 +17,10 @@ WAIT_SECONDS = 60
 ROWS_A_STATEMENT = 100
 # The script at index n takes a store from format n to format n + 1.
 MIGRATIONS = [Path(__file__).with_name("schema.sql")]
+_ADVICE = {
+    sqlite3.SQLITE_CORRUPT: "It was left as it is. Restore it from a backup, or move it away to start anew.",
+    **dict.fromkeys((sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR), "The disk may be full. What it held before is kept."),
+}
 
 
 @contextmanager
@@ -39,7 +43,9 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
             yield connection, write and found == 0
             connection.execute("COMMIT" if write else "ROLLBACK")
     except (sqlite3.Error, OSError) as error:
-        hint = f"{cause(error).capitalize()}. It must be a fieldhealth store on a local disk that can be written."
+        advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+        usual = "It must be a fieldhealth store on a local disk that can be written."
+        hint = f"{cause(error).capitalize()}. {advice or usual}"
         raise StoreError.of(Code.STORE, f"cannot use the store {path}", hint) from error
 
 
