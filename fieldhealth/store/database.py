@@ -39,6 +39,10 @@ def transaction(path: Path, write: bool) -> Iterator[tuple[sqlite3.Connection, b
             # A plain BEGIN that reads and then writes fails at once if another process wrote in between.
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             found = _format(connection, path)
+            if found < len(MIGRATIONS) and not write:  # Even a reader then writes, and another may be doing so.
+                connection.execute("ROLLBACK")
+                connection.execute("BEGIN IMMEDIATE")
+                found = _format(connection, path)
             _migrate(connection, found)
             yield connection, write and found == 0
             connection.execute("COMMIT" if write else "ROLLBACK")

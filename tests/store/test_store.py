@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -131,3 +132,16 @@ def test_a_read_only_store_can_be_read_and_gets_no_files_beside_it(table, monkey
     with pytest.raises(fh.StoreError, match="read-only"):
         table.run()
     assert [path.name for path in Path(".fieldhealth").iterdir()] == ["store.db"]
+
+
+def test_a_store_can_be_read_while_it_is_being_made():
+    def use(path, write):
+        with database.transaction(path, write) as (connection, _):
+            return connection.execute("SELECT count(*) FROM scans").fetchone()
+
+    with ThreadPoolExecutor(4) as pool:
+        for path in (Path(f"{number}.db").absolute() for number in range(40)):
+            writer = pool.submit(use, path, True)
+            while not writer.done():
+                assert list(pool.map(use, [path] * 2, [False] * 2)) == [(0,), (0,)]
+            assert writer.result() == (0,)
