@@ -24,18 +24,20 @@ _ALWAYS, DEFAULT_VIEWS = ({name: text for kind, name, text in _PARTS if kind == 
 _PATH = "iif(s.status = 'replaced', s.name || '#' || s.id, s.name) AS path"
 _OF = "JOIN sources AS s ON s.id = source_id"
 _LIVE = "FROM files WHERE source_id = s.id AND removed IS NULL"
+SCANS_AS_RUNS = """SELECT *, unixepoch(stored_at) * 1000000 AS ended, 'fieldhealth ' || table_name AS pipeline,
+                       'scan-' || id AS update_id, iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
+                   FROM scans WHERE table_name NOT IN (SELECT name FROM sources)"""
 # A scan is a run of three events. Its rows count as those of one flow, which is its table.
 _SCAN = """SELECT 'fieldhealth', {}, json_object(
-               'id', 'scan-' || id || '-{kind}', 'event_type', '{kind}', 'message', table_name || ': ' || status,
+               'id', update_id || '-{kind}', 'event_type', '{kind}', 'message', table_name || ': ' || status,
                'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,
-               'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', 'fieldhealth ' || table_name,
-                                     'update_id', 'scan-' || id, 'flow_name', table_name)
-           ), json_object('{kind}', json_object({})) FROM scans WHERE table_name NOT IN (SELECT name FROM sources)"""
-_END = "unixepoch(stored_at) * 1000000"
+               'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', pipeline,
+                                     'update_id', update_id, 'flow_name', table_name)
+           ), json_object('{kind}', json_object({})) FROM ({runs})"""
 _SCAN_EVENTS = (
-    (f"{_END} - CAST(seconds * 1e6 AS INT)", "create_update", "'cause', iif(scheduled, 'SCHEDULE', 'USER_ACTION')"),
-    (_END, "flow_progress", "'metrics', json_object('num_upserted_rows', row_count)"),
-    (_END, "update_progress", "'state', iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED')"),
+    ("ended - CAST(seconds * 1e6 AS INT)", "create_update", "'cause', iif(scheduled, 'SCHEDULE', 'USER_ACTION')"),
+    ("ended", "flow_progress", "'metrics', json_object('num_upserted_rows', row_count)"),
+    ("ended", "update_progress", "'state', outcome"),
 )
 _STORED = {
     "_commits": f"""SELECT {_PATH}, c.*, info, (SELECT coalesce(sum(size), 0) FROM files
@@ -56,7 +58,7 @@ _STORED = {
     "_events": " UNION ALL ".join(
         [
             f"SELECT substr(name, instr(name, ' ') + 1) AS source, point, body, details FROM events {_OF}",
-            *(_SCAN.format(time, details, kind=kind) for time, kind, details in _SCAN_EVENTS),
+            *(_SCAN.format(time, details, kind=kind, runs=SCANS_AS_RUNS) for time, kind, details in _SCAN_EVENTS),
         ]
     ),
     "_job_runs": 'SELECT *, "end" AS finish FROM job_runs',

@@ -1,4 +1,4 @@
-"""What a page shows. Each query goes by an index, so that it does not slow down as the store grows."""
+"""What a page shows. Except for `activity`, each query goes by an index and does not slow down as the store grows."""
 
 import json
 import time
@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from fieldhealth.store.activity_views import SCANS_AS_RUNS
 from fieldhealth.store.listings import Listings
 from fieldhealth.store.views import RESULTS, Row
 from fieldhealth.windows import point_of
@@ -105,9 +106,7 @@ class Board(Listings):
         iso = "strftime('%Y-%m-%dT%H:%M:%S+00:00', {} / 1000000, 'unixepoch')".format
         own = "JOIN sources AS s ON s.id = source_id AND s.name = coalesce(:source, s.name)"
         runs = f"""SELECT point, s.name AS source, update_id, outcome FROM events {own} WHERE outcome NOT NULL
-                   UNION ALL SELECT unixepoch(stored_at) * 1000000, 'fieldhealth ' || table_name, 'scan-' || id,
-                       iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED')
-                   FROM scans WHERE :source IS NULL AND table_name NOT IN (SELECT name FROM sources)"""
+                   UNION ALL SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS}) WHERE :source IS NULL"""
         both = f"""SELECT point, iif(is_write, 'writes', 'other commits') AS kind FROM commits {own} UNION ALL
                    SELECT point, iif(outcome = 'FAILED', 'failed runs', 'other runs') FROM ({runs})"""
         last = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
