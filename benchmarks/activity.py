@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 from deltalake import DeltaTable
-from speed import race, show
+from timing import heading, race, show
 
 import fieldhealth as fh
 
@@ -54,6 +54,6 @@ def compare(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(f"{'seconds':<34}{'ours':>8}{'other':>8}  {'ratio':<16}target")
+    heading(sides=("ours", "other"))
     with tempfile.TemporaryDirectory() as name:
         compare(Path(name))

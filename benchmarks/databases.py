@@ -15,55 +15,33 @@ import duckdb
 import polars as pl
 import psycopg
 
-import fieldhealth as fh
 from fieldhealth.sql import OFFLINE
 
 sys.path.append(str(Path(__file__).parent.parent))
-from speed import race, show
-from workload import BY_HAND, MONITORS, orders
+from plain import REFERENCE, statement
+from timing import heading, race, show
+from workload import agree, orders, project, reference_monitors
 
 from tests import servers
 
-MATCHES = {"duckdb": "regexp_matches({}, '{}')", "postgres": "{} ~ '{}'", "spark": "{} RLIKE '{}'"}
 GOAL = 1 / 1.2
-
-
-def statement(engine: str, by: str | None, distinct: bool) -> tuple[str, list[str]]:
-    numbers = {by: by} if by else {}
-    for name in ("order_id", "order_uuid", "customer_id", "email", "city", "amount"):
-        numbers[f"null:{name}"] = f"count(*) - count({name})"
-    for name in ("order_id", "order_uuid") * distinct:
-        numbers[f"unique:{name}"] = f"count({name}) - count(DISTINCT {name})"
-    for name in ("status", "customer_id") * distinct:
-        numbers[f"cardinality:{name}"] = f"count(DISTINCT {name})"
-    for name in ("amount", "quantity"):
-        numbers |= {f"average:{name}": f"avg({name})", f"min:{name}": f"min({name})", f"max:{name}": f"max({name})"}
-    for name in ("city", "sku"):
-        numbers |= {f"{end}_length:{name}": f"{end}(length({name}))" for end in ("min", "max")}
-    for title, (name, pattern) in BY_HAND.items():
-        text = pattern.replace("\\", "\\\\").replace("'", "\\'") if engine == "spark" else pattern.replace("'", "''")
-        numbers[title] = f"count(CASE WHEN NOT {MATCHES[engine].format(name, text)} THEN 1 END)"
-    return f"SELECT {', '.join(numbers.values())} FROM orders {f'GROUP BY {by}' if by else ''}", list(numbers)
+DISTINCT = ("unique", "cardinality")
 
 
 def cases(engine: str, source: str, fetch: Callable[[str], list], rounds: int) -> None:
-    for name, by, distinct in (
-        ("", None, True),
-        (", no distinct counts", None, False),
-        (" by store_id", "store_id", True),
-    ):
-        os.environ.update(SOURCE=source, GROUP_BY=by or "none", TIMESTAMP="none", SCHEDULE="external")
-        project = fh.Project.load(MONITORS, store=Path(tempfile.mkdtemp(dir="."), "store.db"))
-        query, names = statement(engine, by, distinct)
-        chosen = [it.title for it in project.tables["orders"] if distinct or it.test not in ("unique", "cardinality")]
+    def case(name: str, by: str | None, without: tuple[str, ...]) -> None:
+        loaded = project(source, [it for it in reference_monitors() if it["test"] not in without], group_by=by)
+        numbers = [it for it in REFERENCE if not it.startswith(without)]
 
-        def ours(project: fh.Project = project, chosen: list[str] = chosen) -> fh.Report:
-            return project.run(monitor=chosen)
+        def theirs() -> pl.DataFrame:
+            rows = [list(map(float, row)) for row in fetch(statement(engine, by, numbers))]
+            return pl.DataFrame(rows, [*filter(None, [by]), *numbers], orient="row")
 
-        def theirs(query: str = query, names: list[str] = names) -> pl.DataFrame:
-            return pl.DataFrame([list(map(float, row)) for row in fetch(query)], names, orient="row")
+        show(engine + name, *race(loaded.run, theirs, rounds, agree), GOAL)
 
-        show(engine + name, *race(ours, theirs, rounds), GOAL)
+    case("", None, ())
+    case(", no distinct counts", None, DISTINCT)
+    case(" by store_id", "store_id", ())
 
 
 def on_duckdb(frame: pl.DataFrame, rounds: int) -> None:
@@ -102,7 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, help="by default 10, 2 and 5 million")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print(f"{'seconds':<34}{'ours':>8}{'plain':>8}  {'ratio':<16}target")
+    heading()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for engine in options.engines:

@@ -3,28 +3,21 @@
 Run as `python benchmarks/learning.py`.
 """
 
-import json
 import tempfile
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import yaml
-from speed import race, show
-from workload import DAYS, FIRST_DAY, MONITORS, by_hand, orders
-
-import fieldhealth as fh
+import workload
+from plain import by_hand
+from timing import heading, race, show
+from workload import DAYS, FIRST_DAY, orders, reference_monitors
 
 ROUNDS = 3
 
-
-def project(source: Path, monitors: list[dict], **settings: str) -> fh.Project:
-    """On a new store."""
-    folder = Path(tempfile.mkdtemp(dir=source.parent))
-    table = {"source": str(source), "timestamp": "created_at", "schedule": "daily", **settings, "monitors": monitors}
-    (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {"orders": table}}))
-    return fh.Project.load(folder)
+project = partial(workload.project, timestamp="created_at", schedule="daily")
 
 
 def series(path: Path, groups: int, windows: int, step: str = "D") -> Path:
@@ -39,24 +32,21 @@ def series(path: Path, groups: int, windows: int, step: str = "D") -> Path:
 def main(folder: Path) -> None:
     large, table = folder / "large.parquet", orders(10_000_000)
     table.write_parquet(large, row_group_size=250_000)
-    print(f"{'seconds':<34}{'ours':>8}{'plain':>8}  {'ratio':<16}target")
+    heading()
     average, end = {"test": "average", "column": "x", "auto": True}, FIRST_DAY + timedelta(193)
 
     many = project(series(folder / "many.parquet", 10_000, 193), [average], group_by="g")
-    show("judging 10,000 series", *race(lambda: many.run(at=end), lambda: by_hand(table.lazy()).shape, ROUNDS), 1)
+    show("judging 10,000 series", *race(lambda: many.run(at=end), lambda: by_hand(table.lazy()), ROUNDS), 1)
 
-    fixed = next(iter(yaml.safe_load(MONITORS.read_text())["tables"].values()))["monitors"]
     monitors = [
         {key: value for key, value in each.items() if key not in ("min", "max")}
         | ({} if each["test"] == "cardinality" else {"auto": True})
-        for each in fixed
+        for each in reference_monitors()
     ]
     daily, last = pl.scan_parquet(large).with_columns(day=pl.col("created_at").dt.date()), FIRST_DAY + timedelta(DAYS)
     for name in ("train", "run"):
         times = race(
-            lambda name=name: getattr(project(large, monitors), name)(at=last),
-            lambda: by_hand(daily, "day").shape,
-            ROUNDS,
+            lambda name=name: getattr(project(large, monitors), name)(at=last), lambda: by_hand(daily, "day"), ROUNDS
         )
         show(f"{DAYS} windows, first {name}", *times, 1 / 2)
 

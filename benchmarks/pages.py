@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from speed import show
+from timing import heading, show
 
 import fieldhealth as fh
 from fieldhealth.demo import run_demo
@@ -72,6 +72,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         demo = times(run_demo(Path(name, "demo"))[0])
         for tables, monitors in ((1, 10), (25, 20)):
-            print(f"{f'{tables * monitors} monitors':<34}{'large':>8}{'demo':>8}  {'ratio':<16}target")
+            heading(f"{tables * monitors} monitors", ("large", "demo"))
             for page, seconds in times(year(Path(name, str(tables)), tables, monitors)).items():
                 show(page, seconds, demo[page], 1 / 5)

@@ -1,12 +1,11 @@
 """Time a profile and its drift beside DuckDB's SUMMARIZE, and ninety sliced windows beside one snapshot."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import duckdb
-from speed import race, show
-from workload import orders
+from timing import heading, race, show
+from workload import orders, project
 
 import fieldhealth as fh
 from fieldhealth.sql import OFFLINE
@@ -26,9 +25,9 @@ def windows(folder: Path) -> None:
     orders(10_000_000).write_parquet(folder / "orders.parquet", row_group_size=250_000)
 
     def refresh(**profile: object) -> fh.Report:
-        table = {"source": "orders.parquet", "timestamp": "created_at", "profile": {"columns": COLUMNS, **profile}}
-        (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {"orders": table}}))
-        report = fh.Project.load(folder, store=Path(tempfile.mkdtemp(dir=folder), "store.db")).run()
+        report = project(
+            folder / "orders.parquet", [], timestamp="created_at", profile={"columns": COLUMNS, **profile}
+        ).run()
         assert report.ok, report
         return report
 
@@ -40,7 +39,7 @@ def windows(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(f"{'seconds':<34}{'ours':>8}{'other':>8}  {'ratio':<16}target")
+    heading(sides=("ours", "other"))
     halves()
     with tempfile.TemporaryDirectory() as name:
         windows(Path(name))

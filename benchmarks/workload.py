@@ -1,22 +1,20 @@
-"""The reference workload: a table of orders, its 22 monitors, and the same numbers by hand in Polars."""
+"""The reference workload: a table of orders and its 22 monitors."""
 
+import json
+import math
+import tempfile
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import yaml
+
+import fieldhealth as fh
 
 DAYS = 90
 FIRST_DAY = datetime(2026, 1, 1)
-MONITORS = Path(__file__).with_name("orders.yaml")
-
-_HOST = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-BY_HAND = {
-    "email:email": ("email", rf"^[A-Za-z0-9.!#$%&'*+/=?^_`{{|}}~-]+@{_HOST}(?:\.{_HOST})+$"),
-    "uuid:order_uuid": ("order_uuid", r"^[0-9A-Fa-f]{8}-(?:[0-9A-Fa-f]{4}-){3}[0-9A-Fa-f]{12}$"),
-    "regex:sku": ("sku", r"^SKU-[0-9]{5}$"),
-    "regex:status": ("status", r"^(?:new|paid|shipped|returned|cancelled)$"),
-}
 
 
 def orders(rows: int, seed: int = 7) -> pl.DataFrame:
@@ -63,21 +61,30 @@ def orders(rows: int, seed: int = 7) -> pl.DataFrame:
     ).with_columns(faulty("email", 0.02))
 
 
-def by_hand(table: pl.LazyFrame, by: str | None = None) -> pl.DataFrame:
-    """One query, with a column for each result. It judges nothing and stores nothing."""
-    numbers = {}
-    for name in ("order_id", "order_uuid", "customer_id", "email", "city", "amount"):
-        numbers[f"null:{name}"] = pl.col(name).null_count()
-    for name in ("order_id", "order_uuid"):
-        numbers[f"unique:{name}"] = pl.len() - pl.col(name).n_unique()
-    for name in ("status", "customer_id"):
-        numbers[f"cardinality:{name}"] = pl.col(name).n_unique() - (pl.col(name).null_count() > 0)
-    for name in ("amount", "quantity"):
-        numbers[f"average:{name}"] = pl.col(name).mean()
-        numbers[f"min:{name}"], numbers[f"max:{name}"] = pl.col(name).min(), pl.col(name).max()
-    for name in ("city", "sku"):
-        lengths = pl.col(name).str.len_chars()
-        numbers[f"min_length:{name}"], numbers[f"max_length:{name}"] = lengths.min(), lengths.max()
-    for title, (name, pattern) in BY_HAND.items():
-        numbers[title] = (~pl.col(name).str.contains(pattern)).sum()
-    return (table.group_by(by).agg(**numbers) if by else table.select(**numbers)).collect()
+def reference_monitors() -> list[dict]:
+    return yaml.safe_load(Path(__file__).with_name("orders.yaml").read_text())
+
+
+def project(source: Path | str, monitors: list[dict], others: dict | None = None, **settings: object) -> fh.Project:
+    """With the table orders, on a new store beside the source, or for a URL in the working folder."""
+    folder = Path(tempfile.mkdtemp(dir=source.parent if isinstance(source, Path) else "."))
+    table = {"source": str(source), "schedule": "external", **settings, "monitors": monitors}
+    (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {"orders": table, **(others or {})}}))
+    return fh.Project.load(folder)
+
+
+def numbers_of(report: fh.Report) -> Iterator[tuple[fh.Result, str, float]]:
+    """Each result, with the name that the baselines give it and its number."""
+    for result in report:
+        name = f"{result.metric if result.test == 'string_length' else result.test}:{result.column}"
+        yield result, name, result.value if result.failing is None else result.failing
+
+
+def agree(report: fh.Report, expected: pl.DataFrame) -> None:
+    """A column of `expected` that is not named test:column holds the group, or the day."""
+    by = next((name for name in expected.columns if ":" not in name), None)
+    rows = {row.get(by): row for row in expected.iter_rows(named=True)}
+    assert len(report.results) == (expected.width - bool(by)) * len(rows), report
+    for result, name, got in numbers_of(report):
+        want = rows[result.window.start.date() if by == "day" else by and result.group[by]][name]
+        assert got == want or math.isclose(got, want, rel_tol=1e-11), (result, want)

@@ -1,0 +1,107 @@
+"""What must not grow: time and memory up to 100 million rows, a scheduler's memory, a scan on an old store, the start."""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+from timing import apart, heading, peak_gigabytes, python, race, seconds_of, show
+from workload import FIRST_DAY, orders, project, reference_monitors
+
+import fieldhealth as fh
+from fieldhealth.scheduler import service
+
+PIECE = 5_000_000
+TICKS = 1_000
+
+
+def write_piece(path: Path, number: int) -> None:
+    own = pl.col("order_id") + number * PIECE, pl.col("customer_id") + number * PIECE // 10
+    orders(PIECE, seed=number).with_columns(own).write_parquet(path, row_group_size=250_000)
+
+
+def scan(folder: Path) -> tuple[float, float, int]:
+    loaded, start = project(folder, reference_monitors()), time.perf_counter()
+    report = loaded.run()
+    assert report.exit_code < 2, report
+    surplus = next(it.failing for it in report if it.monitor == "unique:order_uuid")
+    return time.perf_counter() - start, peak_gigabytes(), surplus
+
+
+def rows(folder: Path) -> None:
+    """Where every key repeats, the second half of the table is its first half again."""
+    for number in range(20):
+        apart(write_piece, folder / f"{number}.parquet", number)
+    heading(sides=("100M", "10M"))
+    for name, copies in (("distinct keys", 1), ("every key repeats", 2)):
+        found = []
+        for pieces in (20, 2):
+            (data := folder / f"{name} {pieces}").mkdir()
+            for number in range(pieces):
+                (data / f"{number:02}.parquet").hardlink_to(folder / f"{number % (pieces // copies)}.parquet")
+            found.append(apart(scan, data))
+            assert found[-1][2] == pieces * PIECE * (copies - 1) // copies
+        show(name, found[0][0], found[1][0], 1 / 15)
+        print(f"  peak memory: {found[0][1]:.2f} GB and {found[1][1]:.2f} GB; target 4 GB", flush=True)
+
+
+def start(folder: Path) -> None:
+    orders(10_000).write_parquet(small := folder / "small.parquet")
+    fixed = project(small, [it for it in reference_monitors() if it["test"] != "cardinality"])
+    heading(sides=("ours", "import"))
+    for name, command, goal in (("a small run", ["run", "-c", fixed.path], 1 / 2.5), ("--help", ["--help"], 1)):
+        show(name, *race(python("-m", "fieldhealth", *command), python("-c", "import polars"), 21), goal)
+
+
+def history(folder: Path) -> None:
+    """A scan each day for three years, with more than a year of them kept. Some fail, so incidents pile up."""
+    (frame := orders(10_000)).write_parquet(small := folder / "small.parquet")
+    bad, loaded = frame.with_columns(amount=-pl.col("amount")), project(small, reference_monitors(), group_by="region")
+
+    def day(number: int) -> float:
+        return seconds_of(
+            lambda: loaded.run(data=frame if number % 9 else bad, at=FIRST_DAY + timedelta(number - 1_095))
+        )
+
+    times = list(map(day, range(1_095)))
+    heading(sides=("then", "at first"))
+    for name, end in (("a scan after one year", 365), ("after three years", 1_095)):
+        show(name, statistics.median(times[end - 30 : end]), statistics.median(times[10:40]), 1 / 1.25)
+
+
+def scheduler(folder: Path) -> None:
+    """A window is due each second, and each is scanned. The ticks between them come faster than usual."""
+    orders(1_000).write_parquet(small := folder / "small.parquet")
+    loaded = project(small, reference_monitors(), schedule={"cron": "* * * * * ?"})
+    service.TICK_SECONDS, sizes, ticks = 0.05, [], 0
+
+    def megabytes() -> float:
+        return int(subprocess.check_output(["sh", "-c", "ps -o rss= -p $PPID"])) / 1e3
+
+    class Counting(fh.Scheduler):
+        def _tick(self, name: str) -> object:
+            nonlocal ticks
+            if (ticks := ticks + 1) % (TICKS // 5) == 0:
+                sizes.append(megabytes())
+            return super()._tick(name)
+
+    with Counting(loaded):
+        while len(sizes) < 6:
+            time.sleep(0.2)
+    [scans] = loaded.sql("SELECT count(*) AS n FROM scans")
+    print(
+        f"a scheduler's MB at every {TICKS // 5} ticks, over {scans['n']} scans: {', '.join(map('{:.1f}'.format, sizes))}"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start, history, scheduler, rows)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    for part in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as temporary:
+            parts[part](Path(temporary))
