@@ -123,9 +123,9 @@ BASELINES = {
     "profile": (
         _profile,
         f"""FROM (
-                SELECT count(COLUMNS(*)), count(DISTINCT COLUMNS(*)), avg(COLUMNS({NUMERIC})), stddev(COLUMNS({NUMERIC})),
-                    quantile_disc(COLUMNS({NUMERIC}), {_PERCENTILES}), avg(length(COLUMNS({TEXT}))),
-                    histogram(COLUMNS({[*TEXT, "store_id", "quantity"]}))
+                SELECT count(COLUMNS(*)), count(DISTINCT COLUMNS(*)), avg(COLUMNS({NUMERIC})),
+                    stddev(COLUMNS({NUMERIC})), quantile_disc(COLUMNS({NUMERIC}), {_PERCENTILES}),
+                    avg(length(COLUMNS({TEXT}))), histogram(COLUMNS({[*TEXT, "store_id", "quantity"]}))
                 FROM (SELECT {", ".join(NUMERIC + TEXT)} FROM orders))""",
     ),
     "drift": (

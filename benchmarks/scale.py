@@ -1,4 +1,4 @@
-"""What must not grow: time and memory up to 100 million rows, a scheduler's memory, a scan on an old store, the start."""
+"""What must stay small: the start, a scan on an old store, a scheduler's memory, and 100 million rows."""
 
 import argparse
 import statistics
@@ -93,9 +93,7 @@ def scheduler(folder: Path) -> None:
         while len(sizes) < 6:
             time.sleep(0.2)
     [scans] = loaded.sql("SELECT count(*) AS n FROM scans")
-    print(
-        f"a scheduler's MB at every {TICKS // 5} ticks, over {scans['n']} scans: {', '.join(map('{:.1f}'.format, sizes))}"
-    )
+    print(f"scheduler MB every {TICKS // 5} ticks, over {scans['n']} scans: {', '.join(map('{:.1f}'.format, sizes))}")
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ SHAPES: dict[str, Callable[[], Shape]] = {
 def monitors_for(numbers: list[str]) -> Iterator[dict]:
     """With bounds that hold."""
     own = {"regex": {"pattern": r"SKU-\d{5}", "max": "100%"}, "cardinality": {}}
-    own |= dict.fromkeys(("null", "unique"), {"max": "100%"})
+    own |= {"null": {"max": "100%"}, "unique": {"max": "100%"}}
     for test, column in (number.split(":") for number in numbers if not number.startswith("max_length")):
         yield {"test": test.replace("min_length", "string_length"), "column": column, **own.get(test, {"max": 10**9})}
 

@@ -144,7 +144,7 @@ def terminal(readings: Sequence[Reading], total: str = "") -> "RenderableType":
     for title, lines in sections(readings).items():
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
         table.add_column(no_wrap=True)
-        table.add_column(max_width=30, overflow="fold")
+        table.add_column(max_width=40, overflow="fold")
         table.add_column(overflow="fold")
         for line in lines:
             status = Text(line.status, COLOURS[line.status])

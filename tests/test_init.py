@@ -78,3 +78,11 @@ def test_daily_files_that_lag_beside_another_table(cli, write):
         rows.select("created_at", "amount").write_csv(f"data/orders_{day}.csv")
     assert cli("init", "data").exit_code == 0 and list(fh.Project.load().tables) == ["orders", "regions"]
     assert titles("orders")["volume"].delay == "2d" and cli("run").exit_code == 0
+
+
+def test_the_column_with_rows_on_most_days_dates_them_whatever_its_name(cli):
+    days = [date.today() - timedelta(1 + at % 60) for at in range(6_000)]
+    born = [date(1990, 1, 1) + timedelta(at // 4) for at in range(6_000)]
+    pl.DataFrame({"Geburtsdatum": born, "Aufnahme": days}).write_parquet("visits.parquet")
+    cli("init", "visits.parquet")
+    assert titles("visits")["volume"].timestamp == "Aufnahme"

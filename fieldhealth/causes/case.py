@@ -57,5 +57,10 @@ class Case:
         """Else every scan is of all records, and only the latest can be read again."""
         return self.plan.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a result's `failing` is a number of the table's rows. What a query returns may stand for many."""
+        return self.incident["result"]["failing"] is not None and self.monitor.test != "custom_sql"
+
     def scope(self, slot: Slot) -> Scope:
         return Scope.of(self.plan, self.monitor, slot)

@@ -54,7 +54,7 @@ def _gathered(case: Case, scope: Scope, rules: Sequence[Rule]) -> Row:
         text = f"{NOTHING}: {faults:,} of {count(rows, 'row')} fail, which leaves nothing to compare."
     else:
         text = f"{NOTHING}: no plain slice of the other columns holds the {failing} of {rows:,}."
-    if counted not in (None, faults) or not faults:
+    if (case.counts_rows and counted != faults) or not faults:
         text += f" The scan saw other rows than the source has now{f': {counted:,} failed then' if counted else ''}."
     numbers = {"failing": faults, "rows": rows, "failing_inside": hits, "rows_inside": inside}
     return {"text": text, "conditions": where, **numbers}

@@ -3,17 +3,19 @@
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from fieldhealth.causes.case import Case
 from fieldhealth.engines import ROW, Rule
 from fieldhealth.errors import Code, ConfigError, SourceError, cause
-from fieldhealth.scanning.rows import Scope
+from fieldhealth.scanning.rows import Scope, typed_by
 from fieldhealth.sources import Source
 from fieldhealth.sources.table import is_text
-from fieldhealth.text import count, plain, to_json
+from fieldhealth.text import count, from_json, plain, to_json
 
 ENDINGS = (".csv", ".parquet", ".jsonl", ".json")
 _PLACE = "\0"  # Tells a row that two overlapping windows hold from a true twin.
@@ -43,18 +45,18 @@ def failing_rows(case: Case, as_written: bool = False) -> tuple[pl.DataFrame, li
     counted = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
     if case.windowed and len(case.failures()) < case.incident["occurrences"]:
         notes.append(f"only {len(case.failures()):,} of its {case.incident['occurrences']:,} scans are still stored")
-    if None not in counted and (total := sum(counted if case.windowed else counted[:1])) != every.height:
+    if case.counts_rows and (total := sum(counted if case.windowed else counted[:1])) != every.height:
         notes.append(f"the scans counted {count(total, 'failing row')}; the source or the monitor has changed since")
     return every.unique(_PLACE, keep="first", maintain_order=True).drop(_PLACE), notes
 
 
 def _of_one_scan(case: Case, scope: Scope, rules: list[Rule], as_written: bool) -> pl.DataFrame:
-    keys = scope.keys(None, as_written)
+    table = scope.reader.table
+    keys = table.faithful(typed_by(case.monitor))
+    keys = {name: table.written(key) for name, key in keys.items()} if as_written else keys
     rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))
-    rows = (rows if scope.reader.table.remote else rows.sort(ROW)).with_columns(
-        pl.selectors.categorical().cast(pl.String)
-    )
-    place = pl.struct(ROW, file=pl.lit(scope.reader.table.path)).alias(_PLACE)
+    rows = (rows if table.remote else rows.sort(ROW)).with_columns(pl.selectors.categorical().cast(pl.String))
+    place = pl.struct(ROW, file=pl.lit(table.path)).alias(_PLACE)
     return rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items()))
 
 
@@ -74,7 +76,7 @@ def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
             elif ending == ".csv":
                 _for_spreadsheets(rows).write_csv(draft)
             else:
-                lines = list(map(to_json, rows.iter_rows(named=True)))
+                lines = list(map(to_json, _as_records(case, rows)))
                 draft.write_text(
                     "".join(f"{line}\n" for line in lines) if ending == ".jsonl" else f"[{', '.join(lines)}]"
                 )
@@ -83,6 +85,13 @@ def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
         reason = getattr(error, "strerror", None) or cause(error)
         raise ConfigError.of(Code.NO_FILE, f"cannot write {path}", f"{reason}.") from error
     return rows.height, notes
+
+
+def _as_records(case: Case, rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """What was an object or a list in a JSON file is one again."""
+    nested = {table.names[at] for table in case.plan.tables for at in table.nested}
+    for row in rows.iter_rows(named=True):
+        yield row | {name: from_json(row[name]) for name in nested if str(row[name]).startswith(("{", "["))}
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:

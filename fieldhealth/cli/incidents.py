@@ -157,7 +157,8 @@ def rows(
                 output.log(f"note: {note}")
         else:
             listings.samples(kept := open_store(config, env, store).incident(id)["samples"], format)
-            output.log(f"The incident has kept {count(len(kept), 'row')}; -o FILE reads all that fail from the source.")
+            more = "-o FILE reads all that fail from the source" if kept else f"try: fieldhealth incidents explain {id}"
+            output.log(f"The incident has kept {count(len(kept), 'row')}; {more}")
 
 
 @app.command()

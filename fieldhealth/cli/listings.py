@@ -113,6 +113,8 @@ def incident(found: Row, format: Format) -> None:
         error = "collect" if error and found["result"]["test"] == "collect" else error
         step = error or f"incidents {step} {found['id']}"
         print("\n" + printable(f"Next: fieldhealth {step}"))
+        if found["cause"] != "error" and found["result"]["test"] != "collect":
+            print(printable(f"Once the data is mended: fieldhealth run {shlex.quote(found['table'])}"))
 
 
 def _changes(changes: Row) -> None:

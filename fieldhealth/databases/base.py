@@ -124,6 +124,7 @@ class Database(ABC):
                 if {spell(name), spell(bare)} & {spell(".".join(path[at:])) for at in range(len(path))}:
                     return table(*path)
         hint = suggest(name, dict.fromkeys(path[-1] for path in known), "tables")
+        hint += " Name one with table, or --table." * (name == "data")
         raise SourceError.of(Code.NO_SOURCE, f"the database has no table {quoted(name)}", hint)
 
     def fields(

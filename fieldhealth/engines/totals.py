@@ -72,7 +72,7 @@ class Totals(ABC):
             case m.Age():
                 return self._age(columns[0]) if columns else self._commit_age()
             case m.Columns():
-                return lambda totals: np.array([self.table.types()])
+                return lambda totals: np.array([self.table.layout()])
             case m.Present(past=past):
                 return _count(self.total("count", "past", columns[0]) if past else self.present(_keys(columns)))
             case m.Distinct():

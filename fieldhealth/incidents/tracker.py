@@ -26,6 +26,7 @@ class Tracker:
 
     def __init__(self, memory: Memory, desk: Desk, route: Route, revisits: Collection[str] | None) -> None:
         self.ledger, self.desk, self.route, self.revisits = memory.ledger, desk, route, revisits
+        self.shifted: list[int] = []  # The incidents that stay although their monitors pass.
         self.unresolved, self.values_at = Unresolved.of(desk, self.ledger.table), cache(memory.values)
 
     def monitor(self, monitor_id: int, filing: Filing, readings: Sequence[Reading]) -> None:
@@ -160,5 +161,6 @@ class Tracker:
             self.desk.resolve(incident.id, "recovered", result.message, result.to_dict())
             return
         self.desk.connection.execute("UPDATE incidents SET shifted_point = ? WHERE id = ?", [filing.point, incident.id])
+        self.shifted.append(incident.id)
         if incident.shifted_point is None:
             self.desk.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")

@@ -258,6 +258,11 @@ class Plan:
     def table(self, day: datetime) -> Table:
         return self._once(self.job.data.on(day).path if self.job.dated else "table", partial(self.read, day))
 
+    @property
+    def tables(self) -> list[Table]:
+        """Those that are open."""
+        return [it for it in self._done.values() if isinstance(it, Table)]
+
     def read(self, day: datetime) -> Table:
         table = self.job.read(self._wanted(), day)
         self.notes.update(dict.fromkeys(table.notes))

@@ -12,6 +12,7 @@ from fieldhealth.scanning.job import Job, Request, Roster, identities, nobody
 from fieldhealth.scanning.plan import Task
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Desk, Filing, Memory, past, prune, transaction
+from fieldhealth.text import count
 from fieldhealth.windows import before, point_of
 
 Outcome = tuple[Task, Filing, list[Reading]]
@@ -25,8 +26,8 @@ def record(
     store: Path,
     seconds: float,
     delta: tuple[Log, int] | None,
-) -> bool:
-    """Say whether the scan was a backfill, for any of its monitors."""
+) -> list[str]:
+    """Gives what the run has to say of it."""
     ledger, roster, project = memory.ledger, request.roster, None
     desk = Desk(ledger.connection, ledger.now, as_at=request.as_at)
     desk.end_mutes()
@@ -42,12 +43,8 @@ def record(
     revisits = {filing.series for task, filing, _ in outcomes if task.revisit} if request.scheduled else None
     others = set(roster.series[job.table].values() if roster else ()) - {filing.series for _, filing, _ in outcomes}
     current = [(ids[task.title], filing, readings) for task, filing, readings in outcomes if task.title not in late]
-    _track(
-        Tracker(memory, desk, request.route if request.notify else nobody, revisits),
-        current,
-        others,
-        job.whole and not late,
-    )
+    tracker = Tracker(memory, desk, request.route if request.notify else nobody, revisits)
+    _track(tracker, current, others, job.whole and not late)
     if delta:
         note_changes(ledger, *delta, request.now if request.scheduled else None)
     status = Report([reading for _, _, readings in outcomes for reading in readings]).status
@@ -64,7 +61,11 @@ def record(
         desk.post(job.table)
     if request.retention and not late:
         _prune(memory, job, request, max(filing.at for _, filing, _ in outcomes))
-    return bool(late)
+    notes = ["a backfill, as a later window was scanned before; no incident was touched"] * bool(late)
+    if shifted := tracker.shifted:
+        named = ", ".join(map(str, shifted[:10])) + ", ..." * (len(shifted) > 10)
+        notes.append(f"what passes is not back at its earlier level in {count(len(shifted), 'open incident')}: {named}")
+    return notes
 
 
 def follow_edits(roster: Roster, store: Path) -> None:

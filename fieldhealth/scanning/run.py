@@ -119,8 +119,8 @@ def settle(
         if trained := {point for added in memory.added.values() for point, entry in added.items() if entry.samples}:
             said.append(f"learned from {count(len(trained), 'earlier window')}")
         outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, memory), strict=True)]
-        if not request.dry_run and record(memory, job, request, outcomes, store.path, plan.lap(), plan.delta):
-            said.append("a backfill, as a later window was scanned before; no incident was touched")
+        if not request.dry_run:
+            said += record(memory, job, request, outcomes, store.path, plan.lap(), plan.delta)
         wanting = [] if request.dry_run else samples.wanting(connection, outcomes)
     said += samples.keep(job, request, store, wanting)
     notes += [*(f"{job.table}: {note}" for note in said), *[f"made a new store at {store.path}"] * new]

@@ -10,7 +10,7 @@ from fieldhealth.checks import Monitor
 from fieldhealth.engines import ROW, Focus
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, ScanError
 from fieldhealth.scanning.job import Job, Request, as_data
-from fieldhealth.scanning.rows import Scope, plan_for, rules_of
+from fieldhealth.scanning.rows import Scope, plan_for, rules_of, typed_by
 from fieldhealth.scanning.run import as_monitors, as_others
 from fieldhealth.sources import Source, Table, Wanted, dialect_of
 from fieldhealth.sources.frames import is_a
@@ -69,7 +69,8 @@ def _whole(job: Job, request: Request) -> pl.DataFrame:
     if len(table.signatures) > 1:  # A column that only some have would be lost.
         raise ConfigError.of(Code.CONFLICT, "split takes one file or a frame", "Read the files into one frame first.")
     with table.reading():
-        return table.frame.lazy().select(pl.col(table.column(name).key).alias(name) for name in table.names).collect()
+        keys = table.faithful([name for monitor in job.monitors for name in typed_by(monitor)])
+        return table.frame.lazy().select(pl.col(key).alias(name) for name, key in keys.items()).collect()
 
 
 def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
@@ -79,10 +80,15 @@ def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
     if arrow:
         import pyarrow as pa
 
-        # Arrow cannot filter its view types.
-        plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-        able = frame.cast(pa.schema([each.with_type(plain.get(each.type, each.type)) for each in frame.schema]))
-        good, rest = (able.filter(mask).cast(frame.schema) for mask in (~bad, bad))
+        def filtered(column: Any, mask: Any) -> Any:
+            try:
+                return column.filter(mask)
+            except pa.ArrowNotImplementedError:  # Arrow cannot filter its view types.
+                return pl.Series(column).filter(pl.Series(mask)).to_arrow(compat_level=pl.CompatLevel.newest())
+
+        good, rest = (
+            frame.from_arrays([filtered(it, mask) for it in frame.columns], schema=frame.schema) for mask in (~bad, bad)
+        )
         return good, rest.append_column(BROKE, pa.array(names.to_list(), pa.list_(pa.string())))
     if isinstance(frame, pl.DataFrame):
         return frame.filter(pl.Series(~bad)), frame.filter(pl.Series(bad)).with_columns(names)

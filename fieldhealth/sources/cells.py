@@ -1,6 +1,6 @@
 """From the cells of text files or sheets to one typed table. No row is dropped or changed in silence."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, reduce
 from operator import or_
 from typing import Protocol
@@ -11,7 +11,15 @@ from fieldhealth.errors import Code, Problem
 from fieldhealth.sources.layout import Header
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table, Wanted, fold, reading
-from fieldhealth.sources.text_types import MISSING_WORDS, Ambiguous, Locale, conventions, typed, words_among_numbers
+from fieldhealth.sources.text_types import (
+    MISSING_WORDS,
+    Ambiguous,
+    Locale,
+    conventions,
+    is_code,
+    typed,
+    words_among_numbers,
+)
 from fieldhealth.text import count, quoted
 from fieldhealth.threads import side_by_side
 
@@ -25,6 +33,7 @@ class Grid(Protocol):
     header: Header
     cells: pl.LazyFrame
     gaps: bool
+    declared: Collection[int]  # The columns whose every cell is stored as text, though it could be a number.
     mark: str | None  # The decimal mark that 1.200 has, if nothing says otherwise.
     notes: list[str]
 
@@ -56,7 +65,11 @@ def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted)
     for text, values in zip(texts, side_by_side(convert, texts), strict=True):
         columns[f"c{text.name[1:]}"] = values
         if values.dtype != pl.String:
-            columns[text.name] = text
+            columns[text.name], index = text, int(text.name[1:])
+            if all(at in grid.declared for at, grid in zip(places[index], grids, strict=True)) and is_code(
+                values, text
+            ):
+                table.codes.add(index)
     table.frame, table.textual = pl.DataFrame(columns), True
     return table
 

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -24,6 +24,8 @@ HEAD_ROWS = 10_000  # Of a file that is opened only for its types.
 
 
 class CsvFile:
+    declared: Collection[int] = ()
+
     def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
         self.name, self.notes, self.limit = path.name, list[str](), HEAD_ROWS if wanted.types_only else None
         with reading(path.name):

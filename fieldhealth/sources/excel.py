@@ -1,5 +1,6 @@
 """A sheet of a workbook. Its cells go by the same rules as those of a text file."""
 
+from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,9 @@ class Sheet:
         if len(found) > 1:
             self.notes.append(f"read the sheet {quoted(title)} of {path.name}; name another with sheet")
         columns = {f"t{at}": [_text(row[at]) or None for row in cells] for at in range(len(self.header.names))}
+        self.declared: Collection[int] = [
+            at for at in range(len(columns)) if all(isinstance(it[at], str) for it in cells)
+        ]
         self.cells = pl.LazyFrame(columns, dict.fromkeys(columns, pl.String))
 
 

@@ -58,6 +58,7 @@ def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table
                 hint = f"Name files of one kind, or write source: {{path: ..., format: {formats[0]}}}."
                 raise SourceError.of(Code.FORMAT, f"{source.path} cannot be read as {' and '.join(formats)}", hint)
     table.path, table.signatures = source.path, signatures
+    table.codes.update(map(table.position, source.text))
     if others:
         table.notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")
     return table

@@ -13,7 +13,7 @@ from fieldhealth.objects import from_objects
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table, Wanted, fold, reading
-from fieldhealth.sources.text_types import Ambiguous, Locale, typed
+from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
 from fieldhealth.text import quoted
 
 
@@ -57,13 +57,18 @@ def _column(table: Table, index: int, values: list[Any], source: Source) -> dict
     """Text can be dates, or numbers in quotes. An object or a list is its JSON."""
     nested = (dict, list)
     if any(issubclass(kind, nested) for kind in set(map(type, values))):
+        table.nested |= {index} if all(it is None or isinstance(it, nested) for it in values) else set()
         values = [json.dumps(it, ensure_ascii=False, sort_keys=True) if isinstance(it, nested) else it for it in values]
     column = from_objects(values) if any(value is not None for value in values) else pl.Series(values, dtype=pl.Null)
     if column.dtype != pl.String:
         return {f"c{index}": column} | ({f"t{index}": column.cast(pl.String)} if column.dtype.is_integer() else {})
     text = column.set(column.is_in(list(source.null_values)).fill_null(False), None) if source.null_values else column
     try:
-        return {f"c{index}": typed(text, Locale(source.decimal, source.date_format)), f"t{index}": text}
+        column = typed(text, Locale(source.decimal, source.date_format))
+        table.codes |= (
+            {index} if all(it is None or isinstance(it, str) for it in values) and is_code(column, text) else set()
+        )
+        return {f"c{index}": column, f"t{index}": text}
     except Ambiguous as doubt:
         message = f"the column {quoted(table.names[index])} of {table.name} can be read in two ways"
         table.doubts[index] = Problem(Code.FORMAT, message, str(doubt))

@@ -14,6 +14,7 @@ import polars as pl
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, cause, suggest
 from fieldhealth.metrics import Need
 from fieldhealth.objects import READ_ERRORS
+from fieldhealth.sources import text_types
 from fieldhealth.sql import identifier
 from fieldhealth.text import quoted
 
@@ -58,6 +59,14 @@ class Column:
     dtype: pl.DataType
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Each column's type. In a text file that lacks its header, the names are a row's values."""
+
+    types: dict[str, str | None]
+    textual: bool
+
+
 @dataclass
 class Table:
     """`frame` has the column `names[7]` as `c7`, and as `t7` its text as written, if a file gave it a type."""
@@ -68,6 +77,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     faults: dict[int, Problem] = field(default_factory=dict)
     doubts: dict[int, Problem] = field(default_factory=dict)  # Text that is numbers or dates, but in two ways.
+    codes: set[int] = field(default_factory=set)  # Text that is numbers only to the tests that need numbers.
+    nested: set[int] = field(default_factory=set)  # Text that stands for the objects and lists of a JSON file.
     fields: list[str] = field(default_factory=list)  # The names that stand for a part of another column.
     model: str = ""  # Of several files, the one that set the columns.
     textual: bool = False  # Its types come from its values.
@@ -106,6 +117,22 @@ class Table:
         """The key of that column's text as its file spells it; with no such text, the same key."""
         return text if (text := f"t{key[1:]}") in self.schema else key
 
+    def faithful(self, typed: Collection[str] = ()) -> dict[str, str]:
+        """The key under which each of its own columns loses nothing of what its file has.
+
+        A text file's column has its type if that spells each value as it was written, or if it is among `typed`.
+        """
+        found, kept = dict[str, str](), {self.column(name).key for name in typed}
+        for at, name in enumerate(self.names):
+            key, text = f"c{at}", self.written(f"c{at}")
+            if key in self.schema and name not in self.fields:
+                same = self.frame.lazy().select(text_types.spells(pl.col(key), pl.col(text), self.schema[key]).all())
+                plain = text == key or key in kept or (at not in self.codes and same.collect().item())
+                while name in found:  # A header may have it twice.
+                    name += "_"
+                found[name] = key if plain else text
+        return found
+
     def type_name(self, name: str) -> str:
         column = self.column(name)
         native = self.remote.fields[column.key].native if self.remote else ""
@@ -126,14 +153,16 @@ class Table:
             hint += f" Its columns are those of {self.model}." if self.model else ""
             raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
         if len(found) > 1:
-            message = f"{quoted(name)} could be {' or '.join(quoted(self.names[index]) for index in found)}"
+            alike_names = " or ".join(dict.fromkeys(quoted(self.names[index]) for index in found))
+            message = f"{quoted(name)} could be any of {len(found)} columns: {alike_names}"
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
         return found[0]
 
     def _find(self, name: str, need: Need) -> Column:
         if (at := self.position(name)) in self.faults:
             raise SourceError(self.faults[at])
-        key = self.written(f"c{at}") if need in ("text", "written") else f"c{at}"
+        as_text = need in ("text", "written") or (at in self.codes and need not in ("number", "time"))
+        key = self.written(f"c{at}") if as_text else f"c{at}"
         column = Column(key, self.schema[key])
         if need in ("number", "time") and at in self.doubts:
             raise SourceError(self.doubts[at])
@@ -142,10 +171,11 @@ class Table:
             message = f"the column {quoted(name)} in {self.name} holds {held}, not {wanted}"
             hint = self._no_number(key) if need == "number" and held == "text" else ""
             if need == "time":
-                hint = (
-                    f"A timestamp can be converted in SQL, as in timestamp: {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
-                )
-                hint = f"{hint} Or give its source a date_format." if self.textual else hint
+                numbers = column.dtype.is_numeric()
+                way = f"to_timestamp({name})" if numbers else f"strptime({name}, '%d/%m/%Y')"
+                hint = f'A timestamp can be converted in SQL, as in timestamp: {{sql: "{way}"}}.'
+                hint += " For milliseconds, use epoch_ms." * numbers
+                hint = f"{hint} Or give its source a date_format." if self.textual and not numbers else hint
                 hint = "Convert it in the database's SQL, with timestamp: {sql: ...}." if self.remote else hint
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
@@ -182,7 +212,7 @@ class Table:
                 hint = "Scan it when it is not being written."
                 raise SourceError.of(Code.CHANGED, f"{changed[0].name} changed during the scan", hint)
 
-    def types(self) -> dict[str, str | None]:
+    def layout(self) -> Layout:
         """Of its own columns. Where types come from the values, a fraction among whole numbers is no new one."""
 
         def kind(at: int) -> str | None:
@@ -198,7 +228,7 @@ class Table:
                 return "numbers" if self.frame.lazy().select(digits).collect().item() else "text"
             return "text" if is_text(dtype) else str(dtype)
 
-        return {name: kind(at) for at, name in enumerate(self.names) if name not in self.fields}
+        return Layout({name: kind(at) for at, name in enumerate(self.names) if name not in self.fields}, self.textual)
 
     def extended(self, columns: Mapping[str, pl.DataType]) -> "Table":
         """A copy with more columns, which are null until a reader fills them in."""

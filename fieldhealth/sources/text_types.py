@@ -69,6 +69,18 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
     return text if not locale or (values := _spelled(bare, locale)) is None else values
 
 
+def spells(values: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether each value is written in the plain way: ISO 8601, or a number's shortest digits, with or without .0."""
+    if dtype.is_temporal():
+        return text.str.contains(f"^{_DATE}")
+    return values.cast(pl.String).str.strip_suffix(".0").eq_missing(text.str.strip_suffix(".0"))
+
+
+def is_code(values: pl.Series, text: pl.Series) -> bool:
+    """Whether what a file declares to be text would change as numbers: 1.10 is not 1.1, and +49 is not 49."""
+    return values.dtype.is_numeric() and not values.cast(pl.String).equals(text)
+
+
 def _bare(text: pl.Series) -> pl.Series:
     """Among numbers or dates, a cell of spaces is empty."""
     if not text.str.contains(r"^(?:\s|$)|\s$").any():

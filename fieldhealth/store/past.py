@@ -57,6 +57,12 @@ def vanished(memory: Memory, filing: Filing, measure: Measure, present: Groups) 
     return sorted({*ids_in(entries).tolist(), *troubled}.difference(ledger.group_ids(present)))
 
 
+def given_up(ledger: Ledger, series: str, point: int) -> bool:
+    """Whether a person has resolved the incident of the series' failure at this point."""
+    query = "SELECT 1 FROM incidents WHERE series = ? AND last_point = ? AND resolution = 'by_hand'"
+    return bool(ledger.connection.execute(query, [series, point]).fetchall())
+
+
 def unjudged(connection: sqlite3.Connection, table: str, monitor: str, points: Sequence[int]) -> range:
     """The positions of the points after a monitor's newest reading; if there are none, or it has none, the last."""
     query = """SELECT max(point) FROM readings

@@ -198,6 +198,8 @@ class Draft:
                     -3,
                 ):
                     quiet.setdefault(row["monitor"], row["sensitivity"])
+        if restless := [it.title for it in learners.monitors if it.title not in quiet]:
+            self.notes.append(f"left out, as the past would often have failed them: {', '.join(restless)}")
         return [
             it._replace(settings=it.settings | {"sensitivity": quiet[monitor.title]})
             if quiet.get(monitor.title)

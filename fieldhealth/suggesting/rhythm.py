@@ -35,7 +35,7 @@ def find_rhythm(job: Job, request: Request, columns: dict[str, Record]) -> Rhyth
 
     times = [name for name, it in columns.items() if "min" in it.numbers and not it.sketch]
     times = [it for it in times if columns[it].numbers["percent_null"] < 5 and not re.search(_UNLIKELY, it.lower())]
-    candidates = ((name, schedule) for name in sorted(times, key=merit, reverse=True)[:3] for schedule in WINDOWS)
+    candidates = ((name, schedule) for schedule in WINDOWS for name in sorted(times, key=merit, reverse=True)[:3])
     return next(filter(None, (_tried(job, request, *candidate) for candidate in candidates)), None)
 
 

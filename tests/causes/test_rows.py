@@ -212,3 +212,31 @@ def test_an_export_that_cannot_be_is_refused(table, cli, write, arguments, says)
     table.define(NULLS, {"test": "average", "column": "x", "min": 5}, NULLS | {"column": "y"}, source="in").run()
     done = cli("incidents", "rows", *arguments.split())
     assert done.exit_code == 2 and says in done.stderr
+
+
+def test_split_of_a_text_file_changes_no_value_that_no_monitor_reads(write):
+    header, row = (
+        "id,phone,ip,sku,born,code,day,price,price",
+        "1,+4917,192.168.100.200,12E3,3/13/55,250.10,2026-03-01,1.50,2",
+    )
+    write("in.csv", f"{header}\n{row}\n")
+    good, _ = fh.split("in.csv", [fh.Unique("id")])
+    assert good.row(0) == (1, *row.split(",")[1:6], date(2026, 3, 1), "1.50", 2)
+    assert fh.split("in.csv", [fh.Min("code", min=0)])[0]["code"].item() == 250.1
+
+
+def test_an_export_of_json_gives_its_records_back(table, write):
+    records = [{"x": None, "user": {"id": 1}, "tags": [], "v": "1.10"}, {"x": 1, "user": None, "tags": [2], "v": "1.1"}]
+    write("t.jsonl", "\n".join(map(json.dumps, records)))
+    table.define(NULLS, {"test": "null", "column": "user.id"}, source="t.jsonl").run()
+    for incident, record in enumerate(records, 1):
+        fh.Project.load().export_rows(incident, "out.jsonl")
+        assert json.loads(Path("out.jsonl").read_text()) == record
+
+
+def test_a_query_that_returns_one_row_for_many_is_no_sign_of_a_changed_source(table):
+    table.define({"test": "custom_sql", "sql": "SELECT x FROM t GROUP BY x HAVING count(*) > 1"}).fill(
+        x=[1, 1, 2]
+    ).run()
+    assert fh.Project.load().export_rows(1, "out.csv") == {"rows": 2, "notes": []}
+    assert "other rows" not in fh.Project.load().explain(1)["text"]

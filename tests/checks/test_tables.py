@@ -224,3 +224,18 @@ def test_the_ready_made_files_show_every_test_and_run(write, cli):
     pl.DataFrame(rows).write_parquet("data/subscriptions.parquet")
     results = json.loads(cli("run", "--at", "2026-03-02T06:00", "--format", "json").stdout)["results"]
     assert "".join(result["status"][0] for result in results) == "lppffp"
+
+
+def test_a_file_without_its_header_fails_until_a_person_accepts_it_and_no_value_gets_out(table, write, hook):
+    table.define({"test": "schema"}, source="t.csv")
+
+    def day(number, text):
+        write("t.csv", text)
+        return table.run(f"2026-03-0{number}").status
+
+    assert day(1, "id,name,city\n1,Al,Oslo\n") == "learning"
+    assert [day(number, "7,Jane Roe,Lima\n8,Bo,Lima\n") for number in (2, 3)] == ["failed", "failed"]
+    assert "Jane" not in str(hook.taken) and b"Jane" not in table.store.path.read_bytes()
+    assert [day(4, "id,name,city\n1,Al,Oslo\n"), day(5, "a,b,c\n1,Al,Oslo\n")] == ["passed", "failed"]
+    table.store.resolve([2])
+    assert [day(number, "a,b,c\n1,Al,Oslo\n") for number in (6, 7)] == ["learning", "passed"]

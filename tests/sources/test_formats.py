@@ -158,3 +158,18 @@ def test_sparks_far_timestamps_keep_their_year():
         file.write_table(stamps)
         file.add_key_value_metadata({"org.apache.spark.version": "4"})
     assert [result.group["ts"].year for result in fh.scan("t.parquet", fh.Null("ts", group_by="ts"))] == [3000, 9999]
+
+
+@pytest.mark.parametrize("name", ["codes.jsonl", "codes.xlsx", "codes.csv"])
+def test_text_that_would_change_as_numbers_stays_text_but_for_numeric_tests(name):
+    codes = pl.DataFrame({"v": ["1.1", "1.10", "2.5"]})
+    codes.write_ndjson("codes.jsonl"), codes.write_csv("codes.csv")
+    book = openpyxl.Workbook()
+    for row in (codes.columns, *codes.rows()):
+        book.active.append(row)
+    book.save("codes.xlsx")
+    monitors = [fh.Unique("v"), fh.Values("v", ["1.1", "2.5"]), fh.Volume(min=0, where="v = '1.10'")]
+    monitors += [fh.Max("v", max=3), fh.Null("v", group_by="v")]
+    report = fh.scan(fh.Source(name, text=["v"] * name.endswith("csv")), monitors)
+    assert [it.value for it in report][:4] == [0, 1, 1, 2.5]
+    assert [it.group["v"] for it in report if it.group] == codes["v"].to_list()
