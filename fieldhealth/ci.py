@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from xml.etree import ElementTree as xml
 
 from fieldhealth import display
 from fieldhealth.checks import Level, rank
@@ -14,6 +13,8 @@ _MARKS = {"error": "💥", "failed": "❌", "no_data": "⚠️", "learning": "�
 
 def junit(readings: Sequence[Reading], fail_on: Level) -> str:
     """What does not fail the run and did not pass either is skipped."""
+    from xml.etree import ElementTree as xml
+
     root, suites = xml.Element("testsuites", name="fieldhealth"), {}
     for reading in readings:
         if (heading := display.heading(reading)) not in suites:

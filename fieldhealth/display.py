@@ -98,7 +98,7 @@ def _section(readings: Sequence[Reading]) -> Iterator[Line]:
 
 
 def _lines(reading: Reading) -> Iterator[Line]:
-    for code in np.unique(reading.status).tolist():
+    for code in np.bincount(reading.status).nonzero()[0].tolist():
         status, title, indices = STATUSES[code], reading.monitor.title, np.flatnonzero(reading.status == code)
         if code >= LEARNING:
             groups = f" in {count(len(indices), 'group')}" if reading.groups.columns else ""

@@ -1,7 +1,7 @@
 """Find the values of a Polars column that break a pattern, by the cheapest route that gives the same answer."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -29,7 +29,7 @@ def verify(pattern: str, match: Match) -> None:
         message = f"the pattern {quoted(pattern)} spells out to more than {MAX_COPIES:,} characters"
         raise ConfigError.of(Code.LIMIT, message, "Use + or * in place of nested counts.")
     try:
-        _evaluate(pl.Series("probe", ["a"]), Mismatch("probe", pattern, match))
+        mismatches(Mismatch("probe", pattern, match), pl.Series("probe", ["a"]))
     except pl.exceptions.PolarsError as error:
         reason = str(error).partition("error: ")[2].rpartition("error: ")[2].partition("\n")[0].rstrip(".")
         message = f"the pattern {quoted(pattern)} cannot be compiled: {reason}"
@@ -39,33 +39,33 @@ def verify(pattern: str, match: Match) -> None:
 def matcher(first: pl.Series, rule: Mismatch) -> Matcher:
     """Choose the route by a column's first batch."""
     if first.dtype != pl.String:
-        return lambda values: by_distinct(values, rule)
+        return lambda values: by_distinct(values, partial(mismatches, rule))
     if len(first) < SHORTCUT_ROWS:
         return lambda values: _by_regex(values, rule)
     sample = first.gather_every(max(len(first) // SAMPLE_ROWS, 1)).drop_nulls()
     if sample.n_unique() <= max(len(sample) // 4, 1):
-        return lambda values: by_distinct(values, rule)
+        return lambda values: by_distinct(values, partial(mismatches, rule))
     shape = None if rule.veto else shape_of(patterns.parse(rule.pattern, rule.match))
     if shape and 2 * len(shape.misfits(sample)) <= len(sample):
         return lambda values: _by_shape(values, rule, shape)
-    return lambda values: pl.lit(_evaluate(values, rule))
+    return lambda values: pl.lit(mismatches(rule, values))
 
 
-def by_distinct(values: pl.Series, rule: Mismatch) -> pl.Expr:
+def by_distinct(values: pl.Series, breaks: Callable[[pl.Series], pl.Series]) -> pl.Expr:
     """`values` is named as the column, and has each of its values at least once."""
     distinct = values.unique()
-    broken = distinct.filter(_evaluate(distinct.cast(pl.String), rule))
+    broken = distinct.filter(breaks(distinct.cast(pl.String)))
     return pl.col(values.name).is_in(broken.implode()) if len(broken) else pl.lit(False)
 
 
 def _by_shape(values: pl.Series, rule: Mismatch, shape: Shape) -> pl.Expr:
     broken = np.zeros(len(values), bool)
     if len(misfits := shape.misfits(values)):
-        broken[misfits] = _evaluate(values.gather(misfits), rule).to_numpy()
+        broken[misfits] = mismatches(rule, values.gather(misfits)).to_numpy()
     return pl.lit(pl.Series(broken))
 
 
-def _evaluate(values: pl.Series, rule: Mismatch) -> pl.Series:
+def mismatches(rule: Mismatch, values: pl.Series) -> pl.Series:
     return values.to_frame().select(_by_regex(values, rule).fill_null(False)).to_series()
 
 

@@ -75,6 +75,12 @@ def _own_database() -> "DuckDBPyConnection":
 
 
 def connect(zone: str = "UTC") -> "DuckDBPyConnection":
+    """For a user's statements. What is made on it must be TEMP, since the others share its database."""
+    return _closed_database(zone).cursor()
+
+
+@cache
+def _closed_database(zone: str) -> "DuckDBPyConnection":
     import duckdb
 
     connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})

@@ -1,5 +1,6 @@
 """The command line: parse, call the library, show. Each command imports the library itself, when it runs."""
 
+import gc
 import sys
 
 from fieldhealth.cli.commands import app
@@ -8,4 +9,9 @@ from fieldhealth.cli.commands import app
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="fieldhealth")
+    # Imports make many objects and no garbage, and there is none worth looking for on the way out.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="fieldhealth")
+    finally:
+        gc.freeze()

@@ -54,7 +54,7 @@ def _finite(ticks: str, first: int, last: int) -> str:
 
 
 class DuckDb(Database):
-    """A file is open for one statement at a time, since it keeps its writers out."""
+    """A file is open only while it is read, since it keeps its writers out."""
 
     dialect = "duckdb"
     text = 'CAST(_0 AS TEXT) COLLATE "binary"'
@@ -151,7 +151,7 @@ class DuckDb(Database):
         """Only users' SQL depends on the time zone."""
         with ExitStack() as stack:
             if isinstance(self.data, Path):
-                connection = stack.enter_context(self._open(self.data))
+                connection = stack.enter_context(opened(self.data))
             else:  # A relation has no public way to be stopped.
                 connection = self.data._con if isinstance(self.data, duckdb.DuckDBPyRelation) else self.data
             if session.what:
@@ -160,11 +160,12 @@ class DuckDb(Database):
                 stack.callback(_restore, connection, before)
             yield connection
 
-    def _open(self, file: Path) -> duckdb.DuckDBPyConnection:
-        try:
-            return duckdb.connect(file, read_only=True, config=sql.OFFLINE)
-        except duckdb.Error as error:
-            raise self.unreachable(error, "While it is open elsewhere, give fh.scan that connection.") from None
+
+def opened(file: Path) -> duckdb.DuckDBPyConnection:
+    try:
+        return duckdb.connect(file, read_only=True, config=sql.OFFLINE)
+    except duckdb.Error as error:
+        raise DuckDb(file).unreachable(error, "While it is open elsewhere, give fh.scan that connection.") from None
 
 
 def _restore(connection: duckdb.DuckDBPyConnection, zone: Row) -> None:

@@ -6,8 +6,8 @@
 from fieldhealth.engines.frames.engine import FrameReader
 from fieldhealth.engines.frames.expressions import sql_frame
 from fieldhealth.engines.measured import Measured, labels
-from fieldhealth.engines.reader import AT_FAULT, ROW, Condition, Focus, Others, Reader, Rule, Selection
-from fieldhealth.sources import Table
+from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Others, Reader, Rule, Selection
+from fieldhealth.sources import ROW, Table
 
 
 def reader_for(table: Table, selection: Selection, others: Others) -> Reader:

@@ -5,7 +5,7 @@ import polars as pl
 from fieldhealth import sql
 from fieldhealth.engines.reader import Reader
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.matching import Matcher
+from fieldhealth.matching import Matcher, by_distinct
 from fieldhealth.metrics import Failing, Metric, NotIn, Orphan, Outside, RowRule, inputs
 from fieldhealth.sources.table import Column, is_text
 from fieldhealth.sources.text_types import typed
@@ -39,15 +39,16 @@ def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigErr
 def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> Matcher:
     members = members_of(dtype, rule, catalog)
 
-    def match(values: pl.Series) -> pl.Expr:
+    def outside(values: pl.Series) -> pl.Series:
         own = exactly_as(values, members.dtype)
         if len(members) <= SHORT_LIST:
             inside = own.is_in(members.implode())
         else:
             inside = members.gather(members.search_sorted(own).clip(upper_bound=len(members) - 1)) == own
-        return pl.lit(values.is_not_null() & ~inside.fill_null(False))
+        return values.is_not_null() & ~inside.fill_null(False)
 
-    return match
+    coded = isinstance(dtype, pl.Categorical | pl.Enum)
+    return lambda values: by_distinct(values, outside) if coded else pl.lit(outside(values))
 
 
 def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:

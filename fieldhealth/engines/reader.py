@@ -19,7 +19,6 @@ from fieldhealth.metrics import Metric, Outside, RowRule
 from fieldhealth.sources import Table, Wanted
 from fieldhealth.windows import Window, pin
 
-ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
 AT_FAULT = "at fault"
 
 Rule = RowRule | Outside

@@ -293,8 +293,8 @@ class Project:
 
     def explain(self, incident: int) -> dict[str, Any]:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
-        with self.redacting():
-            return causes.explain(self._case(incident))
+        with self.redacting(), (case := self._case(incident)).plan.job.held():
+            return causes.explain(case)
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, activity and the tables."""

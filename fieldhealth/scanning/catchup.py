@@ -34,8 +34,9 @@ def catch_up(job: Job, request: Request, store: Store, recheck: bool) -> Report:
     whole = len(monitors) == sum(monitor.enabled for monitor in job.monitors)
     plan = Plan(replace(job, monitors=monitors, whole=False), request)
     firsts = [Task(each, each.measures(), _slot(next(iter(due[each.title])))) for each in monitors]
-    lessons = training.plan_lessons(plan, firsts, store)
-    tasks = sorted(_measure(plan, {each.title: list(due[each.title]) for each in monitors}), key=_end)
+    with job.held():
+        lessons = training.plan_lessons(plan, firsts, store)
+        tasks = sorted(_measure(plan, {each.title: list(due[each.title]) for each in monitors}), key=_end)
     notes = plan.told()
     if any(len(windows) >= MAX_WINDOWS for windows in due.values()):
         notes.append(f"{job.table}: only the newest {MAX_WINDOWS:,} windows are caught up")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -15,7 +16,18 @@ from fieldhealth.checks import Level, Monitor, Sql
 from fieldhealth.errors import Code, Problem, Redact, SourceError
 from fieldhealth.groups import identity
 from fieldhealth.incidents import Route
-from fieldhealth.sources import Source, Table, Wanted, dialect_of, read_database, read_files, read_frame, settled
+from fieldhealth.sources import (
+    ROW,
+    Source,
+    Table,
+    Wanted,
+    dialect_of,
+    held_open,
+    read_database,
+    read_files,
+    read_frame,
+    settled,
+)
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment, Window, parse_moment
 
@@ -51,8 +63,15 @@ class Job:
             table = read_files(self.table, data, self.folder, replace(wanted, day=day))
         else:
             table = read_frame(self.table, data, wanted)
+        if wanted.numbered and ROW not in table.frame.collect_schema():
+            table.frame = table.frame.with_row_index(ROW)
+            vars(table).pop("schema", None)
         table.add_fields(wanted.hints)
         return table
+
+    def held(self) -> AbstractContextManager[object]:
+        """Around several statements, so that its database is opened once."""
+        return held_open(self.data, self.folder)
 
     def with_monitors(self, monitors: Sequence[Monitor]) -> "Job":
         return replace(self, monitors=monitors)

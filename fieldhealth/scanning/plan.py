@@ -12,7 +12,7 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.engines import ROW, Measured, Others, Reader, Selection, reader_for, sql_frame, stamps
+from fieldhealth.engines import Measured, Others, Reader, Selection, reader_for, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
 from fieldhealth.metrics import Age, Columns, Metric, inputs
 from fieldhealth.scanning import profiled
@@ -267,8 +267,6 @@ class Plan:
         table = self.job.read(self._wanted(), day)
         self.notes.update(dict.fromkeys(table.notes))
         self.delta = (table.log, table.version or 0) if table.log else None
-        if self.shown and not table.remote:
-            table.frame = table.frame.with_row_index(ROW)
         return table
 
     def _wanted(self) -> Wanted:
@@ -288,7 +286,7 @@ class Plan:
                     mentioned = sql.check(key, text, self.job.table).columns
                     names, every = names.union(mentioned or ()), every or mentioned is None
         runs_sql = any(it.monitor.expressions or profiled.profile_of(it) for it in self.tasks) and not self.shown
-        return Wanted(None if every else names, self.types_only, names, sql=runs_sql)
+        return Wanted(None if every else names, self.types_only, names, sql=runs_sql, numbered=bool(self.shown))
 
     def others(self, day: datetime) -> Others:
         jobs = {job.table.lower(): job for job in (*self.request.others, self.job)}

@@ -84,9 +84,10 @@ def shown(readings: Sequence[Reading]) -> list[Reading]:
 
 def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
     request.progress(job.table, 0)
-    plan = Plan(job, replace(request, store=store.path if store else None)).bind()
-    lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
-    plan.execute()
+    with job.held():
+        plan = Plan(job, replace(request, store=store.path if store else None)).bind()
+        lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
+        plan.execute()
     notes += plan.told()
     if store:
         return settle(plan, plan.tasks, lessons, store, notes)

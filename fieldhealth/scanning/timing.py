@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Monitor
 from fieldhealth.errors import Code, ConfigError
@@ -69,20 +71,23 @@ def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[date
 
 def start_before(monitor: Monitor, point: int) -> int | None:
     """The start of the monitor's window that ends at this point."""
-    end = moment_of(point, monitor.zone)
-    return None if end.year < 1900 else point_of(_ending(monitor, end).start)
+    return _start_before(monitor.period, monitor.span, monitor.zone, point)
+
+
+@lru_cache(maxsize=4_096)
+def _start_before(period: str | None, span: str | None, zone: ZoneInfo, point: int) -> int | None:
+    end = moment_of(point, zone)
+    return None if end.year < 1900 else point_of(_ending(period, span, zone, end).start)
 
 
 def slot_before(monitor: Monitor, later: Slot) -> Slot | None:
     if not (later.window and (monitor.period or monitor.span)):
         return None
-    return Slot(later.window.start, _ending(monitor, later.window.start))
+    return Slot(later.window.start, _ending(monitor.period, monitor.span, monitor.zone, later.window.start))
 
 
-def _ending(monitor: Monitor, end: datetime) -> Window:
-    if monitor.period:
-        return window_of(end - TICK, monitor.period, monitor.zone)
-    return Window(before(end, str(monitor.span), monitor.zone), end)
+def _ending(period: str | None, span: str | None, zone: ZoneInfo, end: datetime) -> Window:
+    return window_of(end - TICK, period, zone) if period else Window(before(end, str(span), zone), end)
 
 
 def _just_after(moment: datetime, monitor: Monitor) -> datetime:

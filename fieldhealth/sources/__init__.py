@@ -1,7 +1,7 @@
 """Turn a path or a frame into a `Table`, touching only the columns in use."""
 
-from fieldhealth.sources.database import dialect_of, read_database
+from fieldhealth.sources.database import dialect_of, held_open, read_database
 from fieldhealth.sources.files import read_files
 from fieldhealth.sources.frames import read_frame, settled
 from fieldhealth.sources.source import Source, SourceSetting, expand
-from fieldhealth.sources.table import Column, Table, Wanted, nan_to_null
+from fieldhealth.sources.table import ROW, Column, Table, Wanted, nan_to_null

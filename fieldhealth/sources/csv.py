@@ -2,6 +2,7 @@
 
 import csv
 import io
+import mmap
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -58,7 +59,7 @@ class CsvFile:
         field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n]*)'
         options = {"separator": self.delimiter, "skip_lines": self.header.line - 1, "new_columns": keys}
         scan = partial(pl.scan_csv, self.data, infer_schema=False, glob=False, **options)  # type: ignore[arg-type]
-        if self.header.line == 1 and not self.limit and is_regular(self._bytes(), self.delimiter, len(keys)):
+        if self.header.line == 1 and not self.limit and is_regular(self._whole(), self.delimiter, len(keys)):
             return scan(), False
         with suppress(pl.exceptions.PolarsError):
             lines = pl.scan_lines(self.data, glob=False, name="line", n_rows=self.limit)
@@ -109,6 +110,14 @@ class CsvFile:
 
     def _text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self._bytes(), "utf-8-sig", newline="")
+
+    def _whole(self) -> bytes | mmap.mmap:
+        with self._bytes() as file:  # As Polars will, a plain file is mapped: that is quicker than reading it.
+            return (
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if isinstance(file, io.BufferedReader)
+                else file.read()
+            )
 
     def _bytes(self) -> IO[bytes]:
         return opened(self.data) if isinstance(self.data, Path) else io.BytesIO(self.data)

@@ -1,7 +1,8 @@
 """Tables that stay in their database."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,6 +64,18 @@ def connect(data: Any, folder: Path) -> "Database":
     from fieldhealth.databases.duckdb import DuckDb
 
     return DuckDb(data)
+
+
+@contextmanager
+def held_open(data: Any, folder: Path) -> Iterator[None]:
+    """Opening a DuckDB file takes longer than most statements, but not while the process has it open already."""
+    with ExitStack() as stack:
+        with suppress(SourceError):  # The first statement will meet it again.
+            if isinstance(data, Source) and dialect_of(data, folder) == "duckdb":
+                from fieldhealth.databases.duckdb import opened
+
+                stack.enter_context(opened(_file(data, folder)))
+        yield
 
 
 def read_database(name: str, data: Any, folder: Path, wanted: Wanted) -> Table:

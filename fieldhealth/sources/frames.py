@@ -9,7 +9,7 @@ import polars as pl
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.objects import READ_ERRORS, from_objects
 from fieldhealth.sources.pandas import read_pandas
-from fieldhealth.sources.table import Table, Wanted, convert_each, reading
+from fieldhealth.sources.table import ROW, Table, Wanted, convert_each, reading
 
 
 def is_a(data: Any, library: str, *kinds: str) -> bool:
@@ -43,9 +43,12 @@ def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
 def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: Wanted) -> Table:
     if isinstance(frame, pl.DataFrame):
         return convert_each(name, frame.columns, wanted, frame.to_series)
-    names = frame.collect_schema().names()
+    # Numbered before its schema is asked for, a file can still skip to a slice or a window.
+    frame = frame.with_row_index("\0") if wanted.numbered else frame
+    names = frame.collect_schema().names()[wanted.numbered :]
     # By position, because Polars takes a name such as ^x$ or * for a pattern.
-    return Table(name, names, frame.select(pl.nth(index).alias(f"c{index}") for index in wanted.among(names)))
+    columns = {f"c{index}": pl.nth(index + wanted.numbered) for index in wanted.among(names)}
+    return Table(name, names, frame.select(**columns, **({ROW: pl.nth(0)} if wanted.numbered else {})))
 
 
 def _from_arrow(column: Any) -> pl.Series:

@@ -45,7 +45,7 @@ def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Tab
         table = _with_uuids_as_text(table, model)
     if size <= SMALL_BYTES and len(files) == 1:
         table.whole = partial(_small, frame)
-    elif size >= LARGE_BYTES and len(files) <= FEW_FILES:
+    elif size >= LARGE_BYTES and len(files) <= FEW_FILES and not any("=" in str(it.parent) for it in files):
         table.whole = partial(_large, files)
     return table
 

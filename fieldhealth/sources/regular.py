@@ -1,8 +1,6 @@
-"""The quick proof that a delimited file is in order, for the many that have no quotes and no empty rows."""
-
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO
+from mmap import mmap
 
 import numpy as np
 import polars as pl
@@ -12,15 +10,18 @@ from fieldhealth.threads import side_by_side
 BLOCK_BYTES = 1 << 22
 
 
-def is_regular(file: IO[bytes], delimiter: str, width: int) -> bool:
+def is_regular(file: bytes | mmap, delimiter: str, width: int) -> bool:
     """Whether it is UTF-8 with no quote, and each line has so many fields, not all empty. False proves nothing."""
 
-    def regular(block: bytes) -> bool:
-        pl.Series([block]).cast(pl.String)  # Raises unless it is UTF-8.
-        data = np.frombuffer(block, np.uint8)
-        ends = np.flatnonzero(data == ord("\n"))
+    def regular(place: slice) -> bool:
+        data = np.frombuffer(file, np.uint8)[place]
+        data = data if data[-1] == ord("\n") else np.append(data, np.uint8(ord("\n")))
+        if data.max() > 0x7F:
+            pl.Series([data.tobytes()]).cast(pl.String)  # Raises unless it is UTF-8.
+        controls = np.flatnonzero(data <= ord("\r"))
+        ends = controls[data[controls] == ord("\n")]
         returns = data[ends - 1] == ord("\r")
-        if b'"' in block or (b"\r" in block and np.count_nonzero(data == ord("\r")) != returns.sum()):
+        if (data == ord('"')).any() or np.count_nonzero(data[controls] == ord("\r")) != returns.sum():
             return False
         # The delimiters before each line's end: those in the whole words of 64 bytes, and those in the last.
         bits = np.packbits(data == ord(delimiter), bitorder="little")
@@ -30,13 +31,16 @@ def is_regular(file: IO[bytes], delimiter: str, width: int) -> bool:
         filled = np.diff(ends, prepend=-1) - returns > width
         return bool((np.diff(before, prepend=0) == width - 1).all() and filled.all())
 
-    with file, suppress(pl.exceptions.PolarsError):
-        return delimiter.isascii() and all(side_by_side(regular, _blocks(file)))
+    with suppress(pl.exceptions.PolarsError):
+        lines = len(file) <= BLOCK_BYTES or b"\n" in file[:BLOCK_BYTES]  # Else they end in a lone carriage return.
+        return delimiter.isascii() and lines and all(side_by_side(regular, _blocks(file)))
     return False
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Of whole lines. Where the lines end in a lone carriage return, no more is read than shows it."""
-    while block := file.read(BLOCK_BYTES):
-        block += file.readline(-1 if b"\n" in block or b"\r" not in block else 0)
-        yield block if block.endswith(b"\n") else block + b"\n"
+def _blocks(file: bytes | mmap) -> Iterator[slice]:
+    """Of whole lines."""
+    start = 0
+    while start < len(file):
+        end = file.find(b"\n", start + BLOCK_BYTES) + 1 or len(file)
+        yield slice(start, end)
+        start = end

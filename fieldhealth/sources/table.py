@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fieldhealth.databases import Remote
     from fieldhealth.sources.delta_log import Log
 
+ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
 Slices = list[tuple[int, int | None]]
 
 
@@ -41,6 +42,7 @@ class Wanted:
     named: Collection[str] = ()
     day: datetime | None = None
     sql: bool = False  # Users' SQL will run on it.
+    numbered: bool = False  # It needs the column ROW.
 
     @property
     def hints(self) -> Collection[str]:

@@ -1,19 +1,18 @@
 """Mark the rows that break a rule. The rules are those that are counted, so the two agree."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import assert_never
 
-import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines.frames.aggregates import length, to_arrays
-from fieldhealth.engines.frames.distinct import Key, hash_rows
+from fieldhealth.engines.frames.distinct import Key, hash_rows, repeats, shortened
 from fieldhealth.engines.frames.queries import returned_rows
 from fieldhealth.engines.frames.selection import RowReader
 from fieldhealth.engines.members import operands, outsiders
-from fieldhealth.engines.reader import ROW
 from fieldhealth.matching import Matcher, matcher
+from fieldhealth.sources import ROW
 from fieldhealth.thresholds import Band
 
 Marker = Callable[[pl.DataFrame], pl.Series]
@@ -47,10 +46,6 @@ def value_matcher(reader: RowReader, first: pl.Series, rule: m.Mismatch | m.NotI
     return matcher(first, rule) if isinstance(rule, m.Mismatch) else outsiders(first.dtype, rule, reader.catalog)
 
 
-def batches(reader: RowReader, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
-    return (reader.batch(chunk).rows for chunk in reader.chunks([ROW, *keys]))
-
-
 def _outside(values: pl.DataFrame, band: Band) -> pl.Series:
     [numbers] = to_arrays(values).values()
     return pl.Series(~band.holds(numbers)) & values.to_series().is_not_null()
@@ -58,10 +53,9 @@ def _outside(values: pl.DataFrame, band: Band) -> pl.Series:
 
 def _suspects(reader: RowReader, key: Key) -> pl.DataFrame:
     """The rows whose key's hash is not alone. Two passes take far less memory than holding every key."""
-    hashes = pl.concat(hash_rows(key.rows(rows)) for rows in batches(reader, key.names)).to_numpy(writable=True)
-    hashes.sort()
-    twins = pl.Series(np.unique(hashes[1:][hashes[1:] == hashes[:-1]])).implode()
-    return pl.concat(rows.filter(hash_rows(rows[key.names]).is_in(twins)) for rows in batches(reader, key.names))
+    twins = repeats(pl.concat(reader.each(key.names, lambda rows: shortened(hash_rows(key.rows(rows)))))).implode()
+    found = reader.each([ROW, *key.names], lambda rows: rows.filter(shortened(hash_rows(rows[key.names])).is_in(twins)))
+    return pl.concat(found)
 
 
 def _surplus(rows: pl.DataFrame, key: Key) -> pl.Series:

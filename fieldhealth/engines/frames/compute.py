@@ -1,6 +1,7 @@
 """One pass over a table: every metric of every grouping, from one read of the rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -12,7 +13,7 @@ from fieldhealth.engines.frames.queries import count_returned
 from fieldhealth.engines.frames.selection import Chunk, RowReader
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.reader import Groupings
-from fieldhealth.matching import by_distinct
+from fieldhealth.matching import by_distinct, mismatches
 from fieldhealth.metrics import Failing, Mismatch, Query
 from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
@@ -22,15 +23,12 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
     groupings = [Grouping(reader, columns, metrics) for columns, metrics in wanted.items()]
     masks = {name: mask for grouping in groupings for name, mask in grouping.aggregates.masks.items()}
 
-    def reread(keys: list[str], pick: Callable[[pl.DataFrame], pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        return side_by_side(lambda chunk: pick(reader.batch(chunk).rows), reader.chunks(keys))
-
     def work(chunk: Chunk) -> tuple[Values, int, list[Partial]]:
         batch = reader.batch(chunk)
         few: dict[str, pl.Series] = {}
         taken = [grouping.take_distinct(batch.rows, few) for grouping in groupings]
         found = {
-            name: by_distinct(few[key], rule)
+            name: by_distinct(few[key], partial(mismatches, rule))
             if key in few and isinstance(rule, Mismatch)
             else matchers[name](batch.rows[key])
             for name, (key, rule) in masks.items()
@@ -50,11 +48,11 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
         if len(ahead) > 1:
             first = reader.batch(first).rows if reader.cut else first
             for grouping in groupings:
-                grouping.count_across(first, reread if isinstance(reader.table.frame, pl.LazyFrame) else None)
+                grouping.count_across(first, reader.each if isinstance(reader.table.frame, pl.LazyFrame) else None)
         for rows, nulls, partials in side_by_side(work, chain(ahead, chunks)):
             in_window, undated = in_window + rows, undated + nulls
-            for grouping, partial in zip(groupings, partials, strict=True):
-                grouping.add(partial)
+            for grouping, own in zip(groupings, partials, strict=True):
+                grouping.add(own)
             advance(int(rows.sum()))
         found = {grouping.columns: Measured(*grouping.finish(), in_window, undated) for grouping in groupings}
         for measured in found.values():

@@ -67,10 +67,14 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
     dtypes = rows.dtypes
     if any(dtype.is_nested() or dtype == pl.Null for dtype in dtypes):
         return Few(key)
+    whole = dtypes[0].is_temporal() or (dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128))
+    if whole := whole and len(dtypes) == 1 and not key.groups:
+        _, least, most = _Integers(key).take(first)
+        if rows.height and most - least < BITMAP_BYTES:
+            return _Integers(key)
     if rows.height and hash_rows(rows).approx_n_unique() < FEW_SHARE * rows.height:  # type: ignore[operator]
         return Few(key)
-    whole = dtypes[0].is_temporal() or (dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128))
-    if whole and len(dtypes) == 1 and not key.groups:
+    if whole:
         return _Integers(key)
     wide = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
     return _Sieve(key, reread if wide else None)
@@ -80,7 +84,11 @@ def hash_rows(rows: pl.DataFrame) -> pl.Series:
     return rows.hash_rows()
 
 
-def _repeats(hashes: pl.Series) -> pl.Series:
+def shortened(hashes: pl.Series) -> pl.Series:
+    return pl.Series("short", hashes.to_numpy().astype(np.uint32))
+
+
+def repeats(hashes: pl.Series) -> pl.Series:
     """Each hash as often as it repeats. NumPy sorts on one core, so each thread takes a range of them."""
 
     def within(low: int) -> pl.Series:
@@ -173,7 +181,7 @@ class _Sieve:
     def take(self, batch: pl.DataFrame) -> pl.DataFrame:
         rows = self.key.rows(batch)
         hashes = hash_rows(rows).alias("hash")
-        short = pl.Series("short", hashes.to_numpy().astype(np.uint32))
+        short = shortened(hashes)
         return pl.DataFrame([hashes, short]) if self.reread else rows.hstack([short])
 
     def add(self, taken: pl.DataFrame) -> None:
@@ -181,7 +189,7 @@ class _Sieve:
 
     def finish(self) -> pl.DataFrame:
         parts, self.parts = pl.concat(self.parts), []
-        rows, kept, repeated = parts.height, parts.lazy(), _repeats(parts["short"])
+        rows, kept, repeated = parts.height, parts.lazy(), repeats(parts["short"])
         if len(repeated) > SIFT_SHARE * rows:
             return self._compare_again(None, rows) if self.reread else self.key.surplus([kept.drop("short").collect()])
         suspects = kept.filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()

@@ -1,6 +1,7 @@
 """What is asked of an engine, answered from batches of rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,14 @@ from fieldhealth.engines.frames import blame
 from fieldhealth.engines.frames.aggregates import Aggregates
 from fieldhealth.engines.frames.compute import measure
 from fieldhealth.engines.frames.queries import count_returned
-from fieldhealth.engines.frames.selection import RowReader
+from fieldhealth.engines.frames.selection import Chunk, RowReader
 from fieldhealth.engines.frames.wholes import Wholes
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.members import members_of, operands
 from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Groupings
 from fieldhealth.groups import Groups
+from fieldhealth.sources import ROW
+from fieldhealth.threads import side_by_side
 
 
 class FrameReader(RowReader):
@@ -70,6 +73,12 @@ class FrameReader(RowReader):
         used = [column.key for rule in focus.rules for column in operands(self, rule)]
         with self.table.reading():
             markers = [blame.marker(self, rule, focus.grouping, quick) for rule in focus.rules]
-            for rows in blame.batches(self, [*keys, *used, *self.group_keys(focus.grouping)]):
+
+            def marked(chunk: Chunk) -> pl.DataFrame:
+                rows = self.batch(chunk).rows
                 marks = [mark(rows) for mark in markers] or [pl.repeat(False, rows.height, eager=True)]
-                yield rows.with_columns(pl.any_horizontal(marks).alias(AT_FAULT))
+                return rows.with_columns(pl.any_horizontal(marks).alias(AT_FAULT))
+
+            chunks = self.chunks([ROW, *keys, *used, *self.group_keys(focus.grouping)])
+            yield from map(marked, islice(chunks, 1))  # A few samples seldom need more.
+            yield from side_by_side(marked, chunks)

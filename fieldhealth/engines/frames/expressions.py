@@ -13,11 +13,10 @@ class Expression:
     def __init__(
         self, table: Table, text: str, what: str, zone: str, catalog: sql.Catalog, timeout: int, test: str = ""
     ) -> None:
-        self.table, self.what, self.catalog, self.timeout = table, what, catalog, timeout
+        self.table, self.what, self.zone, self.catalog, self.timeout = table, what, zone, catalog, timeout
         self.mentions = sql.expression(text, what, table.name)
         self.keys = set(sql_keys(table, self.mentions).values())
         self._value = f"{sql.enclosed(text)} {test}"
-        self._connection = sql.connect(zone)
         self.dtype = self.of(table.schema.to_frame()).dtype
 
     def of(self, rows: pl.DataFrame) -> pl.Series:
@@ -25,7 +24,7 @@ class Expression:
         batch = batch.with_row_index("__row") if self.mentions.subquery else batch
         others = self.catalog(self.mentions)
         source = f"__batch AS {sql.identifier(self.table.name)}"
-        with sql.explained(self.what), self._connection.cursor() as cursor, sql.limited(cursor.interrupt, self.timeout):
+        with sql.explained(self.what), sql.connect(self.zone) as cursor, sql.limited(cursor.interrupt, self.timeout):
             sql.register(cursor, others | {"__batch": batch})
             if rows.is_empty():
                 # An aggregate or a window function would see one batch only; in a WHERE it is an error.

@@ -57,9 +57,7 @@ def _returned(
     with about("sql"):
         mentions = sql.select(query.sql, WHAT)
         keys = {*sql_keys(table, mentions).values(), number} - {""}
-        read = pl.concat(
-            reader.batch(it).rows for it in ([table.schema.to_frame()] if types_only else reader.chunks(keys))
-        )
+        read = reader.batch(table.schema.to_frame()).rows if types_only else pl.concat(reader.each(keys, lambda it: it))
         rows = sql_frame(table, read, mentions)
         frames = {table.name: rows} | ({"__rows": rows.with_columns(__row=read[number])} if number else {})
         others = reader.catalog(mentions.without(table.name))

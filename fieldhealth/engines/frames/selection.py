@@ -1,9 +1,9 @@
 """Read the rows that a pass is about, in batches, and only the columns and row groups that it needs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,10 +17,12 @@ from fieldhealth.engines.reader import Others, Reader, Selection, nan_key
 from fieldhealth.errors import about
 from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.text import quoted
+from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
 BATCH_ROWS = 250_000
 
+T = TypeVar("T")
 Chunk = pl.DataFrame | pl.LazyFrame
 
 
@@ -76,11 +78,11 @@ class RowReader(Reader):
             used.add(self._stamp)
             frame = frame.filter(self._inside(pl.col(self._stamp)) | pl.col(self._stamp).is_null())
         if not used:  # A frame needs a column to have rows.
-            frame = frame.select(pl.repeat(None, pl.len()))
+            frame = pl.repeat(None, frame.select(pl.len()).lazy().collect().item(), eager=True).to_frame()
         else:
             frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
-        if any(part.mentions.subquery for part in expressions):
-            yield frame  # In batches, the subquery would run for each.
+        if not used or any(part.mentions.subquery for part in expressions):
+            yield frame  # In batches, a subquery would run for each.
         elif isinstance(frame, pl.DataFrame):  # Its slices take no memory, so they can be larger.
             yield from frame.iter_slices(2 * BATCH_ROWS) if frame.height > 2 * BATCH_ROWS else [frame]
         elif self.table.slices:
@@ -89,6 +91,10 @@ class RowReader(Reader):
             batches = frame.collect_batches(chunk_size=BATCH_ROWS, maintain_order=False)
             yield next(batches, frame.clear())
             yield from batches
+
+    def each(self, keys: Collection[str], work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
+        """What `work` makes of each batch."""
+        return side_by_side(lambda chunk: work(self.batch(chunk).rows), self.chunks(keys))
 
     def batch(self, chunk: Chunk) -> Batch:
         rows, undated = nan_to_null(chunk if isinstance(chunk, pl.DataFrame) else chunk.collect()), 0

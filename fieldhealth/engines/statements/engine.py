@@ -10,13 +10,13 @@ from sqlglot import exp
 from fieldhealth.databases import Expr, fill, layer
 from fieldhealth.databases.syntax import column, every, over, selected, some
 from fieldhealth.engines.measured import Measured
-from fieldhealth.engines.reader import AT_FAULT, ROW, Condition, Focus, Groupings, Others, Selection
+from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Groupings, Others, Selection
 from fieldhealth.engines.statements.aggregates import Aggregates
 from fieldhealth.engines.statements.compute import measure
 from fieldhealth.engines.statements.marks import POSITION, Marks
 from fieldhealth.engines.statements.selection import RowQuery, seen
 from fieldhealth.metrics import Metric
-from fieldhealth.sources import Table
+from fieldhealth.sources import ROW, Table
 
 
 class SqlReader(RowQuery):
