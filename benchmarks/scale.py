@@ -24,27 +24,30 @@ def write_piece(path: Path, number: int) -> None:
     orders(PIECE, seed=number).with_columns(own).write_parquet(path, row_group_size=250_000)
 
 
-def scan(folder: Path) -> tuple[float, float, int]:
-    loaded, start = project(folder, reference_monitors()), time.perf_counter()
+def scan(path: Path) -> tuple[float, float, int]:
+    loaded, start = project(path, reference_monitors()), time.perf_counter()
     report = loaded.run()
     assert report.exit_code < 2, report
     surplus = next(it.failing for it in report if it.monitor == "unique:order_uuid")
     return time.perf_counter() - start, peak_gigabytes(), surplus
 
 
+def join(pieces: list[Path], path: Path) -> None:
+    pl.scan_parquet(pieces).sink_parquet(path, row_group_size=250_000)
+
+
 def rows(folder: Path) -> None:
     """Where every key repeats, the second half of the table is its first half again."""
-    for number in range(20):
-        apart(write_piece, folder / f"{number}.parquet", number)
+    pieces = [folder / f"{number}.parquet" for number in range(20)]
+    for number, piece in enumerate(pieces):
+        apart(write_piece, piece, number)
     heading(sides=("100M", "10M"))
     for name, copies in (("distinct keys", 1), ("every key repeats", 2)):
         found = []
-        for pieces in (20, 2):
-            (data := folder / f"{name} {pieces}").mkdir()
-            for number in range(pieces):
-                (data / f"{number:02}.parquet").hardlink_to(folder / f"{number % (pieces // copies)}.parquet")
-            found.append(apart(scan, data))
-            assert found[-1][2] == pieces * PIECE * (copies - 1) // copies
+        for size in (20, 2):
+            apart(join, pieces[: size // copies] * copies, path := folder / "orders.parquet")
+            found.append(apart(scan, path))
+            assert found[-1][2] == size * PIECE * (copies - 1) // copies
         show(name, found[0][0], found[1][0], 1 / 15)
         print(f"  peak memory: {found[0][1]:.2f} GB and {found[1][1]:.2f} GB; target 4 GB", flush=True)
 

@@ -1,19 +1,17 @@
 """The slices of a table that a grouped monitor reports on."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
+from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from fieldhealth.text import plain, to_json
 
 Key = tuple[Any, ...]
-
-_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass
@@ -39,7 +37,7 @@ class Groups:
 
     @cached_property
     def identities(self) -> list[str]:
-        return [identity(self.columns, key) for key in self.keys]
+        return identities(self.columns, self.keys)
 
     def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
         """The groups with these identities, and the position of each among these: -1 if it is not here."""
@@ -60,12 +58,23 @@ def identity(columns: Sequence[str], key: Key) -> str:
     Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
     on a day with an "A7".
     """
-    return _dump(dict(zip(columns, map(spelling, key), strict=False)))
+    return identities(columns, [key])[0]
+
+
+def identities(columns: Sequence[str], keys: Sequence[Key]) -> list[str]:
+    """As compact JSON, put together a column at a time."""
+    fields = []
+    for name, values in dict(zip(columns, zip(*keys, strict=True), strict=False)).items():
+        start = f"{_quoted(name)}:"
+        fields.append([start + ("null" if it is None else _quoted(it)) for it in map(spelling, values)])
+    return [f"{{{','.join(parts)}}}" for parts in zip(*fields, strict=True)] if fields else ["{}"] * len(keys)
 
 
 def spelling(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if type(value) is int:
+        return str(value)
     if isinstance(value, (float, Decimal)) and abs(value) != math.inf:
         digits = plain(Decimal(str(value)) if value else 0)
         return digits.rstrip("0").rstrip(".") if "." in digits else digits

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import fieldhealth as fh
 from fieldhealth import matching, shapes
 from fieldhealth.cli.commands import app
-from fieldhealth.engines.frames import distinct, grouping, pile, selection
+from fieldhealth.engines.frames import distinct, grouping, pile, selection, spill
 from fieldhealth.sources import parquet
 from tests.servers import door, postgres, put, spark  # noqa: F401
 
@@ -33,6 +33,7 @@ def own_folder(tmp_path, monkeypatch):
 def tiny_batches(monkeypatch):
     """Send a handful of rows down the paths that millions take."""
     monkeypatch.setattr(selection, "BATCH_ROWS", 4)
+    monkeypatch.setattr(spill, "HEAP_ROWS", 2)
     monkeypatch.setattr(pile, "SLACK_BYTES", 150)
     monkeypatch.setattr(grouping, "STREAMING_ROWS", 3)
     monkeypatch.setattr(distinct, "BITMAP_BYTES", 16)

@@ -105,7 +105,7 @@ class Reader(ABC):
     ) -> Iterator[pl.DataFrame]:
         """Batches of the rows at fault, with `ROW`, these keys and the grouping's.
 
-        It may stop at `most` of each group, and if `quick`, miss some duplicates.
+        With `most` it may stop at so many of each group, and if `quick`, find only duplicates that are near each other.
         """
 
     @abstractmethod

@@ -96,7 +96,7 @@ class Memory:
 
 
 def ids_in(entries: list[Entry]) -> Values:
-    return np.unique(_unpack(entries)["group"])
+    return np.bincount(_unpack(entries)["group"]).nonzero()[0]
 
 
 def _unpack(entries: list[Entry]) -> Values:

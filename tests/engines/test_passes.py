@@ -9,7 +9,8 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import fieldhealth as fh
-from fieldhealth.engines.frames import compute, distinct
+from fieldhealth.engines.frames import compute, distinct, selection
+from fieldhealth.sources import parquet
 
 DATA = pl.DataFrame({"a": [1, 2, None, 2], "b": ["x", "y", "y", "z"], "unused": [0, 0, 0, 0]})
 
@@ -116,3 +117,25 @@ def test_totals_merge_as_they_pile_up(tiny_batches):
     data = pl.select(g=pl.int_range(120) % 6, x=pl.int_range(120))
     report = fh.scan(data, [fh.Null("x", group_by="g"), fh.Max("x", min=0, group_by="g")])
     assert [(result.rows, result.value) for result in report] == [(20, 0)] * 6 + [(20, 114 + g) for g in range(6)]
+
+
+def test_numbered_rows_of_a_large_file_are_read_a_slice_at_a_time(tiny_batches, monkeypatch):
+    monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
+    pl.DataFrame({"x": [None, *range(19)]}).write_parquet("t.parquet", row_group_size=5)
+    plans, batch = [], selection.RowReader.batch
+    monkeypatch.setattr(
+        selection.RowReader, "batch", lambda self, chunk: plans.append(chunk.explain()) or batch(self, chunk)
+    )
+    assert len(fh.split("t.parquet", [fh.Null("x")])[1]) == 1
+    assert len(plans) == 4 and not any("SLICE[" in plan for plan in plans)
+
+
+@pytest.mark.parametrize("group", [pl.Categorical, pl.Enum(["a", "b"]), pl.String])
+def test_keys_that_all_repeat_far_apart_are_counted_and_sampled(tiny_batches, table, group):
+    keys = [f"key {at}" for at in range(20)] * 2
+    pl.DataFrame({"k": keys, "g": pl.Series(["a"] * 39 + ["b"], dtype=group)}).write_parquet(
+        "t.parquet", row_group_size=4
+    )
+    report = table.define({"test": "unique", "column": "k", "group_by": "g"}).run()
+    assert [it.failing for it in report] == [19, 0]
+    assert len(table.store.incident(1)["samples"]) == 5

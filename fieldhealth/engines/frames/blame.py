@@ -1,25 +1,30 @@
 """Mark the rows that break a rule. The rules are those that are counted, so the two agree."""
 
-from collections.abc import Callable, Sequence
-from typing import assert_never
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, assert_never
 
 import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines.frames.aggregates import length, to_arrays
-from fieldhealth.engines.frames.distinct import Key, hash_rows, repeats, shortened
+from fieldhealth.engines.frames.distinct import Key, Reread
+from fieldhealth.engines.frames.hashes import finder, hash_rows, repeats, shortened
+from fieldhealth.engines.frames.pile import picked
 from fieldhealth.engines.frames.queries import returned_rows
 from fieldhealth.engines.frames.selection import RowReader
 from fieldhealth.engines.members import operands, outsiders
+from fieldhealth.engines.reader import Focus
 from fieldhealth.matching import Matcher, matcher
 from fieldhealth.sources import ROW
 from fieldhealth.thresholds import Band
 
+SAMPLED_TWINS = 100_000  # Samples are looked for among so many of the duplicates.
+
 Marker = Callable[[pl.DataFrame], pl.Series]
 
 
-def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[str], quick: bool = False) -> Marker:
-    """Gives true for each row of a batch that is at fault. If `quick`, only duplicates within a batch are."""
+def marker(reader: RowReader, rule: m.RowRule | m.Outside, focus: Focus, most: int | None, quick: bool) -> Marker:
+    """Gives true for each row of a batch that is at fault. `most` and `quick` are those of `Reader.failing`."""
     columns = operands(reader, rule)
     key = columns[0].key if columns else ""
     match rule:
@@ -29,16 +34,23 @@ def marker(reader: RowReader, rule: m.RowRule | m.Outside, grouping: Sequence[st
             match = value_matcher(reader, pl.Series(key, [], columns[0].dtype), rule)
             return lambda rows: rows.with_columns(at=match(rows[key]).fill_null(False))["at"]
         case m.Query():
-            positions = returned_rows(reader, rule, ROW).implode()
-            return lambda rows: rows[ROW].is_in(positions)
+            positions = finder(returned_rows(reader, rule, ROW))
+            return lambda rows: positions(rows[ROW])
         case m.Outside():
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
             return lambda rows: _outside(rows.select(length(columns[0]) if rule.length else key), band)
         case m.Duplicate():
-            groups = tuple(reader.group_keys(grouping))
-            whole = Key(groups, tuple(column.key for column in columns))
-            surplus = None if quick else _surplus(_suspects(reader, whole), whole)
-            return lambda rows: rows[ROW].is_in(_surplus(rows, whole) if surplus is None else surplus)
+            whole = Key(tuple(reader.group_keys(focus.grouping)), tuple(column.key for column in columns))
+            if quick:
+                return lambda rows: finder(_surplus(_suspects(lambda _, work: [work(rows)], whole, False), whole))(
+                    rows[ROW]
+                )
+
+            def read(keys: list[str], work: Callable[[pl.DataFrame], Any]) -> Iterator[Any]:
+                return reader.each(keys, lambda rows: work(reader.among(rows, focus.grouping, focus.groups)))
+
+            surplus = finder(_surplus(_suspects(read, whole, bool(most)), whole))
+            return lambda rows: surplus(rows[ROW])
     assert_never(rule)
 
 
@@ -51,15 +63,18 @@ def _outside(values: pl.DataFrame, band: Band) -> pl.Series:
     return pl.Series(~band.holds(numbers)) & values.to_series().is_not_null()
 
 
-def _suspects(reader: RowReader, key: Key) -> pl.DataFrame:
-    """The rows whose key's hash is not alone. Two passes take far less memory than holding every key."""
-    twins = repeats(pl.concat(reader.each(key.names, lambda rows: shortened(hash_rows(key.rows(rows)))))).implode()
-    found = reader.each([ROW, *key.names], lambda rows: rows.filter(shortened(hash_rows(rows[key.names])).is_in(twins)))
+def _suspects(read: Reread, key: Key, some: bool) -> pl.DataFrame:
+    """The rows whose key's hash is not alone, or `some` of them. Two passes take far less memory than every key."""
+    hashes = pl.concat(read(key.names, lambda rows: shortened(hash_rows(key.rows(rows)))))
+    by_chance = len(hashes) ** 2 >> 32  # Twice as many as are expected.
+    twins = finder(repeats(hashes)[: SAMPLED_TWINS + by_chance if some else None])
+    found: Iterable[pl.DataFrame] = read(
+        [ROW, *key.names], lambda it: picked(it, twins(shortened(hash_rows(it[key.names]))))
+    )
     return pl.concat(found)
 
 
 def _surplus(rows: pl.DataFrame, key: Key) -> pl.Series:
-    """The positions of all but the first row of each key, as one list."""
+    """The positions of all but the first row of each key."""
     whole = rows.select(ROW, *key.names).drop_nulls(key.columns).sort(ROW)
-    first = whole.unique(key.names, keep="first")[ROW].implode()
-    return whole.filter(~pl.col(ROW).is_in(first))[ROW].implode()
+    return whole.filter(~pl.struct(key.names).is_first_distinct())[ROW]

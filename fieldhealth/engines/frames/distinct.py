@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
-from fieldhealth.engines.frames.pile import Pile
+from fieldhealth.engines.frames import spill
+from fieldhealth.engines.frames.hashes import Finder, finder, hash_rows, repeats, shortened
+from fieldhealth.engines.frames.pile import Pile, picked
 from fieldhealth.errors import Code, SourceError
-from fieldhealth.threads import side_by_side
 
 FEW_SHARE = 0.5  # With a smaller share of distinct values in a batch, its distinct values are kept.
 # Whole numbers go in a bitmap if their range is within this size, or this many times their number.
 BITMAP_BYTES = 1 << 25
 DENSE_SPAN = 8
-SORT_THREADS = 4
 SIFT_SHARE = 0.1  # If more of the hashes repeat, comparing all rows is cheaper than sifting them.
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
-Reread = Callable[[list[str], Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataFrame]]
+Reread = Callable[[list[str], Callable[[pl.DataFrame], Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,12 @@ class Key:
             return pl.DataFrame({"n": [rows.height]})
         return rows.group_by(self.groups).agg(n=pl.len().cast(pl.Int64))
 
-    def surplus(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """The rows of each group less its distinct rows, as `n`."""
-        distinct, tallies = Pile(), []
-        for part in parts:
-            distinct.add(part, _unique, merged=False)
-            tallies.append(self.tally(part))
-        signed = pl.concat([*tallies, self.tally(distinct.total(_unique)).with_columns(-pl.col("n"))])
+    def surplus(self, heaps: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """The rows of each group less its distinct rows, as `n`. No row of one heap equals any of another."""
+        tallies = [(self.tally(heap), self.tally(_unique(heap)).with_columns(-pl.col("n"))) for heap in heaps]
+        if not tallies:
+            return pl.DataFrame()
+        signed = pl.concat(chain.from_iterable(tallies))
         return signed.group_by(self.groups).sum() if self.groups else signed.sum()
 
 
@@ -78,26 +78,6 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
         return _Integers(key)
     wide = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
     return _Sieve(key, reread if wide else None)
-
-
-def hash_rows(rows: pl.DataFrame) -> pl.Series:
-    return rows.hash_rows()
-
-
-def shortened(hashes: pl.Series) -> pl.Series:
-    return pl.Series("short", hashes.to_numpy().astype(np.uint32))
-
-
-def repeats(hashes: pl.Series) -> pl.Series:
-    """Each hash as often as it repeats. NumPy sorts on one core, so each thread takes a range of them."""
-
-    def within(low: int) -> pl.Series:
-        ordered = hashes.filter(hashes.is_between(low, min(low + step, 2**32) - 1)).to_numpy(writable=True)
-        ordered.sort()
-        return pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
-
-    step = 2**32 // min(pl.thread_pool_size(), SORT_THREADS) + 1
-    return pl.concat(side_by_side(within, range(0, 2**32, step)))
 
 
 def _unique(rows: pl.DataFrame) -> pl.DataFrame:
@@ -189,27 +169,35 @@ class _Sieve:
 
     def finish(self) -> pl.DataFrame:
         parts, self.parts = pl.concat(self.parts), []
-        rows, kept, repeated = parts.height, parts.lazy(), repeats(parts["short"])
-        if len(repeated) > SIFT_SHARE * rows:
-            return self._compare_again(None, rows) if self.reread else self.key.surplus([kept.drop("short").collect()])
-        suspects = kept.filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
+        size, repeated = parts.height, repeats(parts["short"])
+        if len(repeated) > SIFT_SHARE * size:
+            if not self.reread:
+                return self.key.surplus([parts.drop("short")])
+            del parts, repeated
+            return self._compare_again(None, size)
+        suspects = parts.lazy().filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
         if not self.reread:
             return self.key.surplus([suspects])
+        del parts
         twins = suspects["hash"].filter(suspects["hash"].is_duplicated())
-        return self._compare_again(twins.unique().implode(), len(twins)) if len(twins) else pl.DataFrame()
+        return self._compare_again(finder(twins), len(twins)) if len(twins) else pl.DataFrame()
 
-    def _compare_again(self, hashes: pl.Series | None, expected: int) -> pl.DataFrame:
+    def _compare_again(self, among: Finder | None, expected: int) -> pl.DataFrame:
         """Read the rows with these hashes again, or all of them."""
         assert self.reread
-        found = []
+        found, types, heaps = [], dict[Any, Any](), spill.heaps(expected)
 
-        def pick(batch: pl.DataFrame) -> pl.DataFrame:
+        def pick(batch: pl.DataFrame) -> Any:
             rows = self.key.rows(batch)
-            rows = rows if hashes is None else rows.filter(hash_rows(rows).is_in(hashes))
+            rows = picked(rows, among(hash_rows(rows))) if among else rows
             found.append(rows.height)
-            return rows
+            types.update(rows.schema)
+            return rows if heaps == 1 else spill.packed(rows, hash_rows(rows), heaps)
 
-        surplus = self.key.surplus(self.reread(self.key.names, pick))
+        parts = self.reread(self.key.names, pick)
+        surplus = self.key.surplus(
+            [pl.concat(parts)] if heaps == 1 else (it.cast(types) for it in spill.by_heap(parts))
+        )
         if sum(found) != expected:
             hint = "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
             raise SourceError.of(Code.CHANGED, "the rows changed during the scan", hint)

@@ -10,6 +10,7 @@ from fieldhealth import metrics as m
 from fieldhealth.engines.frames import blame
 from fieldhealth.engines.frames.aggregates import Aggregates
 from fieldhealth.engines.frames.compute import measure
+from fieldhealth.engines.frames.pile import picked
 from fieldhealth.engines.frames.queries import count_returned
 from fieldhealth.engines.frames.selection import Chunk, RowReader
 from fieldhealth.engines.frames.wholes import Wholes
@@ -39,19 +40,23 @@ class FrameReader(RowReader):
     def failing(
         self, focus: Focus, keys: Sequence[str], most: int | None = None, quick: bool = False
     ) -> Iterator[pl.DataFrame]:
-        for rows in self._marked(focus, keys, quick):
-            yield self.among(rows.filter(AT_FAULT), focus.grouping, focus.groups)
+        for rows in self._marked(focus, keys, most, quick):
+            yield self.among(picked(rows, AT_FAULT), focus.grouping, focus.groups)
 
     def sample(self, focus: Focus, keys: Sequence[str], size: int) -> pl.DataFrame:
         """The rows that drew the lowest lots."""
         rng, kept, limits = np.random.default_rng(0), list[pl.DataFrame](), {True: 1.0, False: 1.0}
+
+        def lucky() -> pl.Expr:
+            return pl.col("lot") < pl.when(AT_FAULT).then(limits[True]).otherwise(limits[False])
+
         for batch in self._focused(focus, keys):
-            drawn = batch.with_columns(lot=rng.random(batch.height))
-            drawn = drawn.filter(pl.col("lot") < pl.when(AT_FAULT).then(limits[True]).otherwise(limits[False]))
-            merged = pl.concat([*kept, drawn.with_columns(pl.selectors.categorical().cast(pl.String))])
-            kept = [merged.filter(pl.col(AT_FAULT) == side).sort("lot").head(size) for side in limits]
-            limits = {side: it["lot"][-1] if it.height == size else 1 for side, it in zip(limits, kept, strict=True)}
-        return pl.concat(kept)
+            drawn = picked(batch.with_columns(lot=rng.random(batch.height)), lucky())
+            kept.append(drawn.with_columns(pl.selectors.categorical().cast(pl.String)))
+            for side in limits:
+                lots = np.concatenate([it["lot"].filter(it[AT_FAULT] == side) for it in kept])
+                limits[side] = np.partition(lots, size)[size] if len(lots) > size else 1
+        return pl.concat(kept).filter(lucky()).sort(~pl.col(AT_FAULT), "lot")
 
     def tally(self, focus: Focus, where: Sequence[Condition]) -> pl.DataFrame:
         inside = pl.all_horizontal(condition.holds for condition in where) if where else pl.lit(False)
@@ -65,14 +70,14 @@ class FrameReader(RowReader):
         return merged.agg(pl.sum("rows", "sum"), pl.min("min"), pl.max("max"))
 
     def _focused(self, focus: Focus, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for rows in self._marked(focus, [*keys, *filter(None, [focus.value])], quick=False):
+        for rows in self._marked(focus, [*keys, *filter(None, [focus.value])], None, quick=False):
             rows = self.among(rows, focus.grouping, focus.groups)
             yield rows.filter(pl.col(focus.value).cast(pl.Float64).is_finite()) if focus.value else rows
 
-    def _marked(self, focus: Focus, keys: Sequence[str], quick: bool) -> Iterator[pl.DataFrame]:
+    def _marked(self, focus: Focus, keys: Sequence[str], most: int | None, quick: bool) -> Iterator[pl.DataFrame]:
         used = [column.key for rule in focus.rules for column in operands(self, rule)]
         with self.table.reading():
-            markers = [blame.marker(self, rule, focus.grouping, quick) for rule in focus.rules]
+            markers = [blame.marker(self, rule, focus, most, quick) for rule in focus.rules]
 
             def marked(chunk: Chunk) -> pl.DataFrame:
                 rows = self.batch(chunk).rows

@@ -17,9 +17,9 @@ class Pile:
         self.room: float = SLACK_BYTES
         self.merged = True
 
-    def add(self, part: pl.DataFrame, merge: Merge, merged: bool = True) -> None:
-        """`merged` says that merging the part on its own would not change it."""
-        self.merged = merged and not self.parts
+    def add(self, part: pl.DataFrame, merge: Merge) -> None:
+        """Merging the part on its own must not change it."""
+        self.merged = not self.parts
         self.parts.append(part)
         self.room -= part.estimated_size()
         if self.room < 0:
@@ -29,3 +29,8 @@ class Pile:
         if not self.merged:
             self.parts, self.merged = [merge(pl.concat(self.parts, how="vertical_relaxed"))], True
         return self.parts[0]
+
+
+def picked(rows: pl.DataFrame, chosen: pl.Series | pl.Expr | str) -> pl.DataFrame:
+    """With their text copied. Only filtered, a few rows would keep all the text of their batch in memory."""
+    return rows.filter(chosen).with_columns(pl.selectors.string().as_expr() + "", pl.selectors.binary().as_expr() + b"")
