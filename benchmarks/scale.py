@@ -71,7 +71,7 @@ def history(folder: Path) -> None:
         )
 
     times = list(map(day, range(1_095)))
-    heading(sides=("then", "at first"))
+    heading(sides=("later", "early"))
     for name, end in (("a scan after one year", 365), ("after three years", 1_095)):
         show(name, statistics.median(times[end - 30 : end]), statistics.median(times[10:40]), 1 / 1.25)
 

@@ -180,8 +180,9 @@ def test_databases(scan):
 @given(st.lists(COLUMNS["uuid"][0] | st.none(), min_size=1, max_size=20))
 def test_each_route_finds_the_same_rows(tiny_batches, route, values):
     rule, column = fh.Uuid("s").failing(), pl.Series("s", values, pl.String)
-    shape = [shapes.shape_of(patterns.parse(rule.pattern))] * (route == "_by_shape")
-    found = column.to_frame().with_columns(found=getattr(matching, route)(column, rule, *shape).fill_null(False))
+    given = [rule, shapes.shape_of(patterns.parse(rule.pattern))][: 1 + (route == "_by_shape")]
+    given = [lambda it: matching.mismatches(rule, it)] if route == "by_distinct" else given
+    found = column.to_frame().with_columns(found=getattr(matching, route)(column, *given).fill_null(False))
     assert found["found"].to_list() == [value is not None and not is_uuid(value) for value in values]
 
 

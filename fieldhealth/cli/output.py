@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from fieldhealth.text import plain, printable, to_json
 
 if TYPE_CHECKING:
-    from fieldhealth.activity import Collected
+    from fieldhealth.activity.collector import Collected
     from fieldhealth.report import Report
 
 VERDICTS_SHOWN = 12

@@ -9,13 +9,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from fieldhealth import causes, sql
-from fieldhealth.activity import Collected, collect
+from fieldhealth import sql
 from fieldhealth.alerts import Courier
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
@@ -25,7 +24,6 @@ from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.schema import DEFAULT_STORE
 from fieldhealth.project.validation import against_table, in_order, syntax
-from fieldhealth.project.workshop import Workshop
 from fieldhealth.report import Report
 from fieldhealth.scanning import (
     NOTHING_ENABLED,
@@ -46,6 +44,11 @@ from fieldhealth.store import Store
 from fieldhealth.store.activity_views import Views
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment
+
+if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
+    from fieldhealth.activity.collector import Collected
+    from fieldhealth.causes import Case
+    from fieldhealth.project.workshop import Workshop
 
 DEFAULT_FILE = "fieldhealth.yaml"
 REPORTED, DRAWN = 500, 20  # A report lists so many incidents and monitors, and draws so many of the incidents.
@@ -135,8 +138,10 @@ class Project:
         report.notes[:0] = self.notes
         return self.notify(report, request) if notify and not dry_run else report
 
-    def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> Collected:
+    def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> "Collected":
         """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""
+        from fieldhealth.activity.collector import collect
+
         self._refuse_faults()
         rank(fail_on)
         if not (self.activity and (self.activity.delta or self.activity.event_logs or self.activity.job_runs)):
@@ -244,8 +249,10 @@ class Project:
         """The score by day and dimension, the tables from worst to best, the incidents' number, and the scheduler."""
         return overview.health(list(self._jobs.values()), self.store, days)
 
-    def workshop(self, table: str) -> Workshop:
+    def workshop(self, table: str) -> "Workshop":
         """To try out, add and change a table's monitors."""
+        from fieldhealth.project.workshop import Workshop
+
         return Workshop(self, self._loaded, self._named([table])[0])
 
     def to_html(self, *, samples: bool = False) -> str:
@@ -279,6 +286,8 @@ class Project:
 
     def failing_rows(self, incident: int) -> pl.DataFrame:
         """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
+        from fieldhealth import causes
+
         with self.redacting():
             rows, notes = causes.failing_rows(self._case(incident))
         for note in notes:
@@ -287,12 +296,16 @@ class Project:
 
     def export_rows(self, incident: int, path: FilePath) -> dict[str, Any]:
         """Write those rows as CSV, Parquet or JSON, by the path's ending. Gives their number as `rows`, and `notes`."""
+        from fieldhealth import causes
+
         with self.redacting():
             rows, notes = causes.write_rows(self._case(incident), Path(path))
         return {"rows": rows, "notes": list(map(self._redact, notes))}
 
     def explain(self, incident: int) -> dict[str, Any]:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
+        from fieldhealth import causes
+
         with self.redacting(), (case := self._case(incident)).plan.job.held():
             return causes.explain(case)
 
@@ -348,8 +361,10 @@ class Project:
         except ProblemError as error:
             yield replace(error.problems[0], place=self._loaded.view_places[name])
 
-    def _case(self, incident: int) -> causes.Case:
-        return causes.Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())
+    def _case(self, incident: int) -> "Case":
+        from fieldhealth.causes import Case
+
+        return Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())
 
     @contextmanager
     def redacting(self) -> Iterator[None]:

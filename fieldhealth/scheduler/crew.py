@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from fieldhealth.activity import Activity, collect_as_scheduled, is_due
+from fieldhealth.activity import Activity
+from fieldhealth.activity.collector import collect_as_scheduled, is_due
 from fieldhealth.errors import Code, Problem, StoreError
 from fieldhealth.report import Report
 from fieldhealth.scanning import Job, Request, catch_up, debts

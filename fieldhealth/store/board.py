@@ -1,4 +1,4 @@
-"""What a page shows. Except for `activity`, each query goes by an index and does not slow down as the store grows."""
+"""What a page shows. Each query goes by an index and does not slow down as the store grows."""
 
 import json
 import time
@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fieldhealth.store.activity_views import SCANS_AS_RUNS
+from fieldhealth.store.activity_board import recent_activity
+from fieldhealth.store.database import transaction
 from fieldhealth.store.listings import Listings
 from fieldhealth.store.views import RESULTS, Row
 from fieldhealth.windows import point_of
@@ -103,27 +104,8 @@ class Board(Listings):
 
     def activity(self, source: str | None, days: int, limit: int) -> Row:
         """The `sources`, the newest `commits` and `runs`, and both `by_day` in the last days that had any."""
-        iso = "strftime('%Y-%m-%dT%H:%M:%S+00:00', {} / 1000000, 'unixepoch')".format
-        own = "JOIN sources AS s ON s.id = source_id AND s.name = coalesce(:source, s.name)"
-        runs = f"""SELECT point, s.name AS source, update_id, outcome FROM events {own} WHERE outcome NOT NULL
-                   UNION ALL SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS}) WHERE :source IS NULL"""
-        both = f"""SELECT point, iif(is_write, 'writes', 'other commits') AS kind FROM commits {own} UNION ALL
-                   SELECT point, iif(outcome = 'FAILED', 'failed runs', 'other runs') FROM ({runs})"""
-        last = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
-                           (SELECT max(point) FROM events WHERE source_id = s.id AND outcome NOT NULL))"""
-        queries = {
-            "sources": f"""SELECT name, kind, error, checkpoint ->> 'version' AS version, {iso(last)} AS last,
-                               (SELECT min(id) FROM incidents WHERE table_name = name AND status != 'resolved') incident
-                           FROM sources AS s WHERE status = 'active' AND name = coalesce(:source, name)
-                           ORDER BY incident IS NULL, name""",
-            "commits": f"""SELECT s.name AS source, c.*, {iso("point")} AS timestamp FROM commits AS c {own}
-                           ORDER BY point DESC, version DESC LIMIT :limit""",
-            "runs": f"SELECT *, {iso('point')} AS timestamp FROM ({runs}) ORDER BY point DESC LIMIT :limit",
-            "by_day": f"""WITH days AS (
-                              SELECT point / 86400000000 AS day, kind, count(*) AS n FROM ({both}) GROUP BY 1, 2)
-                          SELECT * FROM days WHERE day > (SELECT max(day) FROM days) - :days""",
-        }
-        return {name: self._rows(query, source=source, days=days, limit=limit) for name, query in queries.items()}
+        with transaction(self.path, write=False) as (connection, _):
+            return recent_activity(connection, source, days, limit)
 
     def scheduler(self) -> Row:
         """Whether a resident one is `alive`, and when any made its `last_scan`."""

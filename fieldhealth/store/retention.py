@@ -27,7 +27,7 @@ def prune(ledger: Ledger, cutoff: int, depths: Mapping[str, int]) -> None:
     ids = json.dumps([number for number, _ in old])
     execute("DELETE FROM results WHERE reading_id IN (SELECT value FROM json_each(?))", [ids])
     execute("DELETE FROM readings WHERE id IN (SELECT value FROM json_each(?))", [ids])
-    execute("DELETE FROM scans WHERE table_name = ? AND point < ?", [ledger.table, cutoff])
+    execute("DELETE FROM scans WHERE +table_name = ? AND point < ?", [ledger.table, cutoff])
     ledger.connection.executemany(
         """DELETE FROM history WHERE series = ?1 AND point < ?2 AND point <= (
                SELECT DISTINCT point FROM history WHERE series = ?1 ORDER BY point DESC LIMIT 1 OFFSET ?3)""",

@@ -16,6 +16,8 @@ CREATE TABLE scans (
 );
 
 CREATE INDEX scans_by_table ON scans (table_name);
+CREATE INDEX scans_by_point ON scans (point);
+CREATE INDEX scans_by_time ON scans (stored_at);
 CREATE INDEX scheduled_scans ON scans (id) WHERE scheduled;
 
 CREATE TABLE monitors (
@@ -113,7 +115,7 @@ CREATE TABLE history (
     -- For each group, little-endian: its id (int64), value (float64) and rows (int64). Null before the first row.
     samples BLOB
 );
-CREATE UNIQUE INDEX history_by_series ON history (series, noun, point);
+CREATE UNIQUE INDEX history_by_series ON history (series, point, noun);
 
 CREATE TABLE incidents (
     id INTEGER PRIMARY KEY,
@@ -271,6 +273,7 @@ CREATE TABLE commits (
     metrics TEXT NOT NULL, -- JSON
     UNIQUE (source_id, version)
 );
+CREATE INDEX commits_by_point ON commits (point);
 
 CREATE TABLE commit_actions (
     source_id INTEGER NOT NULL REFERENCES sources,
@@ -305,6 +308,7 @@ CREATE TABLE events (
     UNIQUE (source_id, digest)
 );
 CREATE INDEX outcomes ON events (source_id, point) WHERE outcome NOT NULL;
+CREATE INDEX outcomes_by_point ON events (point) WHERE outcome NOT NULL;
 
 CREATE TABLE job_runs (
     source_id INTEGER NOT NULL REFERENCES sources,
