@@ -1,5 +1,6 @@
 """Numbers and values as text, for people and as strict JSON."""
 
+import hashlib
 import json
 import math
 import re
@@ -83,6 +84,11 @@ def to_json(value: Any) -> str:
     if isinstance(value, (list, tuple)):
         return "[" + ", ".join(map(to_json, value)) + "]"
     return _dump(plain(value))
+
+
+def digest(*parts: object) -> str:
+    """What the store knows settings by, in place of their text. Changing it changes the store's format."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:24]
 
 
 def from_json(text: str) -> Any:

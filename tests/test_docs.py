@@ -80,3 +80,10 @@ def test_every_key_test_and_code_is_in_the_manual():
 def test_links_lead_somewhere(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     assert [link for link in re.findall(r"\]\(([^)#]+)", PAGES[page]) if not (folder / link).exists()] == []
+
+
+def test_the_guides_new_test_runs_on_every_engine(scan):
+    exec(blocks("contributing.md", "python")[0], names := {"__name__": "example"})
+    report = scan({"code": ["DE", "Germany", None, "fr"], "g": [1, 1, 2, 2]}, names["Country"]("code", group_by="g"))
+    assert [(result.failing, result.rows) for result in report] == [(1, 2), (1, 2)]
+    assert report.results[0].message == "code is not a country code in 1 of 2 rows; none allowed"

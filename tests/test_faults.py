@@ -18,6 +18,11 @@ NULLS = {"test": "null", "column": "x"}
 COMMAND = [sys.executable, "-m", "fieldhealth"]
 
 
+def cap():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+
 def test_a_full_disk(table):
     table.define(NULLS | {"group_by": "x"}).day(1, x=[1])
     table.fill(x=range(50_000))
@@ -82,12 +87,28 @@ def test_ctrl_c(table):
     ids=["aliases", "nesting", "size", "monitors", "pattern"],
 )
 def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(text):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-
     Path("fieldhealth.yaml").write_text(text)
     done = subprocess.run([*COMMAND, "validate", "--offline"], capture_output=True, text=True, preexec_fn=cap)
     assert done.returncode == 2 and any(it in done.stderr for it in ("FH-CFG-016", "FH-CFG-009", "nesting depth"))
     with pytest.raises(fh.ConfigError):
         fh.Project.load()
+
+
+def test_too_many_groups_are_refused_within_that_cap_and_the_other_monitors_run(table):
+    table.define(NULLS | {"group_by": "x"}, NULLS).fill(x=pl.int_range(10_000_000, eager=True))
+    done = subprocess.run([*COMMAND, "run", "--format", "json"], capture_output=True, preexec_fn=cap)
+    refused, other = json.loads(done.stdout)["results"]
+    assert (done.returncode, "FH-CFG-016" in refused["message"], other["status"]) == (2, True, "passed")
+
+
+def test_a_read_only_folder(table):
+    table.define(NULLS).day(1, x=[1])
+    Path(".fieldhealth").chmod(0o555)
+    # Root writes anywhere, unless it gives up that right.
+    plainly = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    run, listed = (
+        subprocess.run([*plainly, *COMMAND, it], capture_output=True, text=True) for it in ("run", "history")
+    )
+    Path(".fieldhealth").chmod(0o755)
+    assert (run.returncode, "FH-STO-001" in run.stderr, "read-only" in run.stderr) == (2, True, True)
+    assert (listed.returncode, "null:x" in listed.stdout, len(table.store.history())) == (0, True, 1)

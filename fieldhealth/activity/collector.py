@@ -20,8 +20,8 @@ from fieldhealth.incidents import retire
 from fieldhealth.report import Report
 from fieldhealth.results import Status
 from fieldhealth.scanning import Job, Request, learning
-from fieldhealth.scanning.plan import Task
 from fieldhealth.scanning.record import record
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Desk, Ledger, activity, transaction

@@ -92,6 +92,11 @@ class Options(Model):
         return ZoneInfo(str(self.timezone or "UTC"))
 
     @property
+    def stamp(self) -> object:
+        """The timestamp as plain values, in which SQL stays apart from a column's name."""
+        return (self.timestamp.sql,) if isinstance(self.timestamp, Sql) else self.timestamp
+
+    @property
     def period(self) -> str | None:
         return self.schedule.period if isinstance(self.schedule, Schedule) else None
 

@@ -10,22 +10,7 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import incidents, listings, operations, output, pages, profiles
-from fieldhealth.cli.common import (
-    DEFAULT_FILE,
-    SETTINGS,
-    As,
-    At,
-    Config,
-    Env,
-    OneTable,
-    Only,
-    ReportAs,
-    StorePath,
-    Tables,
-    handled,
-    open_project,
-    open_store,
-)
+from fieldhealth.cli.common import SETTINGS, As, At, OneTable, Only, Place, ReportAs, Tables, handled, placed
 from fieldhealth.errors import ProblemError
 from fieldhealth.text import count, to_json
 
@@ -73,27 +58,28 @@ app.command()(profiles.init)
 
 
 @app.command()
+@placed
 def validate(
+    place: Place,
     offline: Annotated[bool, Option("--offline", help="Check the files alone, and open no table.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Check the project against its tables."""
     with handled(format):
-        project = open_project(config, env, store, strict=False)
+        project = place.project(strict=False)
         for note in project.notes:
             output.log(f"note: {note}")
         if problems := project.validate(offline=offline):
             raise ProblemError(*problems)
         size = sum(map(len, project.tables.values()))
-        summary = f"{config} is valid: {count(len(project.tables), 'table')}, {count(size, 'monitor')}"
+        summary = f"{place.config} is valid: {count(len(project.tables), 'table')}, {count(size, 'monitor')}"
         print(to_json({"status": "valid", "errors": []}) if format == "json" else summary)
 
 
 @app.command()
+@placed
 def run(
+    place: Place,
     tables: Tables = None,
     monitor: Only = None,
     at: At = None,
@@ -101,14 +87,11 @@ def run(
     fail_on: FailOn = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store and send nothing.")] = False,
     no_notify: NoNotify = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: ReportAs = "table",
 ) -> None:
     """Scan tables, keep the results, and alert."""
     with handled(format):
-        project = open_project(config, env, store)
+        project = place.project()
         with output.progress() as progress:
             report = project.run(
                 *tables or (),
@@ -125,24 +108,25 @@ def run(
 
 
 @app.command()
+@placed
 def collect(
+    place: Place,
     at: Annotated[str | None, Option(metavar="TIME", help="Judge as at this time.")] = None,
     fail_on: FailOn = "info",
     no_notify: NoNotify = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: ReportAs = "table",
 ) -> None:
     """Take in Delta commits and pipelines' events."""
     with handled(format):
-        found = open_project(config, env, store).collect(at=at, fail_on=fail_on, notify=not no_notify)
+        found = place.project().collect(at=at, fail_on=fail_on, notify=not no_notify)
     with handled(exit_code=found.exit_code):
         output.collected(found, format)
 
 
 @app.command()
+@placed
 def train(
+    place: Place,
     tables: Tables = None,
     monitor: Only = None,
     at: At = None,
@@ -150,15 +134,12 @@ def train(
         list[float] | None, Option(metavar="-5..5", help="Try this in place of each monitor's; may be repeated.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Store nothing.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Learn from older rows; show what would have fired."""
     with handled(format), output.progress() as progress:
         options: dict[str, Any] = {"monitor": monitor or (), "sensitivity": sensitivity or (), "dry_run": dry_run}
-        found = open_project(config, env, store).train(*tables or (), at=at, progress=progress, **options)
+        found = place.project().train(*tables or (), at=at, progress=progress, **options)
     with handled(exit_code=2 * any(row["error"] for row in found)):
         listings.training(found, format)
 
@@ -168,45 +149,42 @@ app.command()(profiles.profile)
 
 
 @app.command()
-def monitors(
-    tables: Tables = None, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
-) -> None:
+@placed
+def monitors(place: Place, tables: Tables = None, format: As = "table") -> None:
     """List the monitors with their last and next run."""
     with handled():
-        listings.monitors(open_project(config, env, store).monitors(*tables or ()), format)
+        listings.monitors(place.project().monitors(*tables or ()), format)
 
 
 @app.command()
+@placed
 def history(
+    place: Place,
     table: OneTable = None,
     monitor: Annotated[str | None, Option(metavar="NAME", help="Only this monitor.")] = None,
     limit: Annotated[int | None, Option(min=1, help="At most this many; by default 50, and all in JSON.")] = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """List stored results, the newest first."""
     with handled():
         shown = limit or (50 if format == "table" else None)
-        rows = open_store(config, env, store, table=table, monitor=monitor).history(table, monitor, shown and shown + 1)
+        rows = place.open_store(table=table, monitor=monitor).history(table, monitor, shown and shown + 1)
         listings.history(rows[:shown], format)
         if shown and len(rows) > shown:
             output.log("There are older results: raise --limit, or name a table or --monitor.")
 
 
 @app.command()
+@placed
 def score(
+    place: Place,
     table: OneTable = None,
     days: Annotated[int | None, Option(min=1, help="The newest so many; by default 7, and all in JSON.")] = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Show the quality score by day and dimension."""
     with handled():
-        found = open_store(config, env, store, table=table).score(table, days or (7 if format == "table" else None))
+        found = place.open_store(table=table).score(table, days or (7 if format == "table" else None))
         listings.score(found, format)
 
 
@@ -215,14 +193,11 @@ app.add_typer(operations.channels, name="channels")
 
 
 @app.command()
-def sql(
-    query: str, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
-) -> None:
+@placed
+def sql(place: Place, query: str, format: As = "table") -> None:
     """Query scans, results, incidents and tables."""
     with handled():
-        asked = (
-            open_store(config, env, store) if store and not os.path.exists(config) else open_project(config, env, store)
-        )
+        asked = place.open_store() if place.store and not os.path.exists(place.config) else place.project()
         output.rows(asked.sql(query), format)
 
 

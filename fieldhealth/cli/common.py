@@ -1,8 +1,11 @@
 """What all commands share: options, the project and store that they name, and exit codes."""
 
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,29 +38,47 @@ Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default,
 Only = Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")]
 At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
-
-
 ReportAs = Annotated[output.RunFormat, Option("--format", help="How to print the answer.")]
 
 
-def open_project(config: Path, env: str | None, store: Path | None, strict: bool = True) -> "Project":
-    from fieldhealth.project import Project
+@dataclass(frozen=True)
+class Place:
+    """The options with which a command finds its project and its store."""
 
-    return Project.load(config, env=env, store=store, strict=strict)
+    config: Config = DEFAULT_FILE
+    env: Env = None
+    store: StorePath = None
 
+    def project(self, strict: bool = True) -> "Project":
+        from fieldhealth.project import Project
 
-def open_store(config: Path, env: str | None, store: Path | None, **names: str | None) -> "Store":
-    """A script's store has no project file, and needs none."""
-    from fieldhealth.store import Store
+        return Project.load(self.config, env=self.env, store=self.store, strict=strict)
 
-    found = Store(store) if store else open_project(config, env, store).store
-    if not found.path.exists():
-        output.log(f"note: there is no store at {found.path} yet")
+    def open_store(self, **names: str | None) -> "Store":
+        """A script's store has no project file, and needs none."""
+        from fieldhealth.store import Store
+
+        found = Store(self.store) if self.store else self.project().store
+        if not found.path.exists():
+            output.log(f"note: there is no store at {found.path} yet")
+            return found
+        for kind, name in names.items():  # An empty listing looks healthy, so say when it is only a typo.
+            if name and name not in (known := sorted({row[kind] for row in found.names()})):
+                output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
         return found
-    for kind, name in names.items():  # An empty listing looks healthy, so say when it is only a typo.
-        if name and name not in (known := sorted({row[kind] for row in found.names()})):
-            output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
-    return found
+
+
+def placed(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Place`, in place of its first parameter."""
+    shared, (_, *own) = inspect.signature(Place).parameters, inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        command(Place(*map(given.pop, shared)), **given)
+
+    vars(call)["__signature__"] = inspect.Signature([*own, *shared.values()])
+    call.__annotations__ = {it.name: it.annotation for it in (*own, *shared.values())}
+    return call
 
 
 @contextmanager

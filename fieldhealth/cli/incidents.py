@@ -7,18 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import listings, output
-from fieldhealth.cli.common import (
-    DEFAULT_FILE,
-    SETTINGS,
-    As,
-    Config,
-    Env,
-    OneTable,
-    StorePath,
-    handled,
-    open_project,
-    open_store,
-)
+from fieldhealth.cli.common import SETTINGS, As, OneTable, Place, handled, placed
 from fieldhealth.text import count, printable, to_json
 
 if TYPE_CHECKING:
@@ -36,35 +25,35 @@ Author = Annotated[str | None, Option(metavar="NAME", help="By default, your use
 
 
 @app.command("list")
+@placed
 def list_(
+    place: Place,
     table: OneTable = None,
     monitor: OfMonitor = None,
     level: OfLevel = None,
     status: Annotated[Literal["open", "acknowledged", "muted", "resolved"] | None, Option(help="Only these.")] = None,
     all: Annotated[bool, Option("--all", help="Resolved ones too.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """List the unresolved incidents."""
     with handled():
-        found = open_store(config, env, store, table=table, monitor=monitor)
+        found = place.open_store(table=table, monitor=monitor)
         listings.incidents(found.incidents(table, monitor=monitor, level=level, status=status, all=all), format)
 
 
 @app.command()
-def show(
-    id: int, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
-) -> None:
+@placed
+def show(place: Place, id: int, format: As = "table") -> None:
     """Show an incident and what happened to it."""
     with handled():
-        listings.incident(open_store(config, env, store).incident(id), format)
+        listings.incident(place.open_store().incident(id), format)
 
 
 def _change(name: str, about: str, method: str) -> None:
     @app.command(name, help=about)
+    @placed
     def change(
+        place: Place,
         ids: Ids = None,
         duration: Annotated[
             str | None, Option("--for", metavar="SPAN", help="Such as 4h.", hidden=name != "mute")
@@ -75,9 +64,6 @@ def _change(name: str, about: str, method: str) -> None:
         all: All = False,
         note: Note = "",
         author: Author = None,
-        config: Config = DEFAULT_FILE,
-        env: Env = None,
-        store: StorePath = None,
         format: As = "table",
     ) -> None:
         if bool(ids) == any((table, monitor, level, all)):
@@ -85,7 +71,7 @@ def _change(name: str, about: str, method: str) -> None:
         if (duration is None) == (name == "mute"):
             raise typer.BadParameter("mute, and only mute, takes --for, such as --for 1d")
         with handled():
-            found = open_store(config, env, store, table=table, monitor=monitor)
+            found = place.open_store(table=table, monitor=monitor)
             status = "open" if name == "ack" else None  # A filter does not end a mute by the way.
             chosen = ids or [row["id"] for row in found.incidents(table, monitor=monitor, level=level, status=status)]
             getattr(found, method)(chosen, *[duration] * (duration is not None), note=note, author=author)
@@ -101,73 +87,63 @@ _change("resolve", "Resolve it by hand.", "resolve")
 
 
 @app.command()
-def comment(
-    id: int,
-    text: str,
-    author: Author = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
-    format: As = "table",
-) -> None:
+@placed
+def comment(place: Place, id: int, text: str, author: Author = None, format: As = "table") -> None:
     """Add a comment to an incident's audit trail."""
     with handled():
-        (found := open_store(config, env, store)).comment(id, text, author=author)
+        (found := place.open_store()).comment(id, text, author=author)
         print(to_json(found.incident(id)) if format == "json" else f"The comment is added to incident {id}.")
 
 
 @app.command()
+@placed
 def feedback(
+    place: Place,
     id: int,
     false_alarm: Annotated[bool, Option("--false-alarm", help="Make its values normal, and resolve it.")] = False,
     confirmed: Annotated[bool, Option("--confirmed", help="Keep its values out of the baseline for good.")] = False,
     author: Author = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Tell a learned band whether it was right."""
     if false_alarm == confirmed:
         raise typer.BadParameter("give either --false-alarm or --confirmed")
     with handled():
-        found = open_store(config, env, store)
+        found = place.open_store()
         outcome = found.feedback(id, "confirmed" if confirmed else "false_alarm", author=author)
         verdict = "confirmed" if confirmed else "resolved as a false alarm"
         print(to_json(found.incident(id)) if format == "json" else f"Incident {id} is {verdict}: {outcome}.")
 
 
 @app.command()
+@placed
 def rows(
+    place: Place,
     id: int,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="All of them: .csv, .parquet, .jsonl.")
     ] = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Show some failing rows, or export them all."""
     with handled():
         if out:
-            done = open_project(config, env, store).export_rows(id, out)
+            done = place.project().export_rows(id, out)
             print(to_json(done) if format == "json" else f"Wrote {count(done['rows'], 'row')} to {out}.")
             for note in done["notes"]:
                 output.log(f"note: {note}")
         else:
-            listings.samples(kept := open_store(config, env, store).incident(id)["samples"], format)
+            listings.samples(kept := place.open_store().incident(id)["samples"], format)
             more = "-o FILE reads all that fail from the source" if kept else f"try: fieldhealth incidents explain {id}"
             output.log(f"The incident has kept {count(len(kept), 'row')}; {more}")
 
 
 @app.command()
-def explain(
-    id: int, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
-) -> None:
+@placed
+def explain(place: Place, id: int, format: As = "table") -> None:
     """Find what the failing rows have in common."""
     with handled():
-        found = open_project(config, env, store).explain(id)
+        found = place.project().explain(id)
         print(to_json(found) if format == "json" else printable(found["text"]))
 
 

@@ -10,20 +10,19 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import listings, output
-from fieldhealth.cli.common import DEFAULT_FILE, SETTINGS, As, Config, Env, ReportAs, StorePath, handled, open_project
+from fieldhealth.cli.common import SETTINGS, As, Place, ReportAs, handled, placed
 from fieldhealth.text import count, printable, to_json
 
 channels = typer.Typer(help="List the channels, or test them.", **SETTINGS)
 
 
+@placed
 def schedule(
+    place: Place,
     once: Annotated[bool, Option("--once", help="Scan what is due or was missed, and exit.")] = False,
     at: Annotated[str | None, Option(metavar="TIME", help="With --once: as at this time.")] = None,
     workers: Annotated[int, Option(help="How many tables are scanned side by side.")] = 4,
     timeout: Annotated[str, Option(metavar="SPAN", help="The longest that a table's scan may take.")] = "1h",
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: ReportAs = "table",
 ) -> None:
     """Scan each table when a window is due."""
@@ -32,7 +31,7 @@ def schedule(
     if at and not once:
         raise typer.BadParameter("--at needs --once")
     with handled(format):
-        scheduler = Scheduler(open_project(config, env, store), workers=workers, timeout=timeout)
+        scheduler = Scheduler(place.project(), workers=workers, timeout=timeout)
         if not once:
             return _reside(scheduler)
         report = scheduler.once(at)
@@ -58,23 +57,23 @@ def _reside(scheduler: Any) -> None:
 
 
 @channels.command("list")
-def list_(config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table") -> None:
+@placed
+def list_(place: Place, format: As = "table") -> None:
     """List the channels, and the alerts that wait."""
     with handled():
-        listings.channels(open_project(config, env, store).channels(), format)
+        listings.channels(place.project().channels(), format)
 
 
 @channels.command()
+@placed
 def test(
+    place: Place,
     names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default, all.", show_default=False)] = None,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Send a test message."""
     with handled():
-        found = open_project(config, env, store).test_channels(*names or ())
+        found = place.project().test_channels(*names or ())
     with handled(exit_code=2 * any(found.values())):
         listings.tested(
             [{"channel": name, "error": problem and str(problem)} for name, problem in found.items()], format
@@ -82,10 +81,9 @@ def test(
 
 
 @channels.command()
-def drop(
-    name: str, config: Config = DEFAULT_FILE, env: Env = None, store: StorePath = None, format: As = "table"
-) -> None:
+@placed
+def drop(place: Place, name: str, format: As = "table") -> None:
     """Give up the alerts that wait for a channel."""
     with handled():
-        dropped = open_project(config, env, store).drop_alerts(name)
+        dropped = place.project().drop_alerts(name)
         print(to_json({"dropped": dropped}) if format == "json" else f"Dropped {count(dropped, 'alert')}.")

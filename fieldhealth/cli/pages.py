@@ -8,17 +8,16 @@ from typing import Annotated
 from typer import Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import DEFAULT_FILE, As, Config, Env, StorePath, handled, open_project
+from fieldhealth.cli.common import As, Place, handled, placed
 from fieldhealth.errors import Code, ConfigError, needs_extra
 from fieldhealth.text import to_json
 
 
+@placed
 def ui(
+    place: Place,
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes any that is free.")] = 8462,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Serve a web page for triage and setting up."""
@@ -27,27 +26,26 @@ def ui(
             import matplotlib  # noqa: F401
 
             from fieldhealth.web import Server
-        server = Server(open_project(config, env, store), host, port)
+        server = Server(place.project(), host, port)
         print(to_json({"url": server.url}) if format == "json" else f"Open {server.url}")
         output.log("Ctrl-C stops it." if server.local else "It is open to the network, and HTTP is not encrypted.")
         server.run()
 
 
+@placed
 def report(
+    place: Place,
     file: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Or - for standard output.")] = Path(
         "fieldhealth-report.html"
     ),
     samples: Annotated[bool, Option("--samples", help="Show failing rows too.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Write the state of all tables as one HTML file."""
     with handled():
         if str(file) != "-" and os.path.isfile(file) and file.suffix.lower() not in (".html", ".htm"):
             raise ConfigError.of(Code.CONFLICT, f"{file} is there already, and is no page", "Name a .html file.")
-        page = open_project(config, env, store).to_html(samples=samples).encode()
+        page = place.project().to_html(samples=samples).encode()
         if str(file) == "-":
             sys.stdout.buffer.write(page)
             return

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import DEFAULT_FILE, As, At, Config, Env, StorePath, handled, open_project, open_store
+from fieldhealth.cli.common import DEFAULT_FILE, As, At, Config, Place, handled, placed
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.text import count, printable, quoted, to_json
 
@@ -32,15 +32,14 @@ def init(
         print(to_json(vars(made)) if format == "json" else "\n".join(map(printable, made.told())))
 
 
+@placed
 def profile(
+    place: Place,
     target: Annotated[str | None, Argument(metavar="TABLE|FILE", help="By default, each table with a profile.")] = None,
     against: Annotated[str | None, Option(metavar="FILE", help="Show a file's drift from this one.")] = None,
     table: Inside = None,
     at: At = None,
     full: Annotated[bool, Option("--full", help="Profile every window again, not only the recent.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Refresh a table's profile, or sum up any file."""
@@ -48,7 +47,7 @@ def profile(
 
     with handled(format), output.progress() as progress:
         pathlike = target and (os.path.isfile(target) or any(mark in target for mark in "/\\*") or target == "-")
-        project = None if pathlike or (target and not os.path.exists(config)) else open_project(config, env, store)
+        project = None if pathlike or (target and not os.path.exists(place.config)) else place.project()
         if project and not (target and target not in project.tables and (os.path.exists(target) or "." in target)):
             if against or table:
                 raise ConfigError.of(
@@ -72,13 +71,12 @@ def profile(
                 output.log(f"note: {note}")
 
 
+@placed
 def forget(
+    place: Place,
     table: str,
     profiles_only: Annotated[bool, Option("--profiles-only", help="Keep its results and incidents.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
-    config: Config = DEFAULT_FILE,
-    env: Env = None,
-    store: StorePath = None,
     format: As = "table",
 ) -> None:
     """Remove what the store holds of a table."""
@@ -87,6 +85,6 @@ def forget(
         output.log(f"Nothing was removed. --yes removes {what} for good.")
         raise typer.Exit(2)
     with handled():
-        if not (removed := open_store(config, env, store).forget(table, profiles_only=profiles_only)):
+        if not (removed := place.open_store().forget(table, profiles_only=profiles_only)):
             raise ConfigError.of(Code.NOT_FOUND, f"the store holds nothing like {what}", "Check the name.")
         print(to_json({"removed": removed}) if format == "json" else f"Removed {what}: {count(removed, 'row')}.")

@@ -1,6 +1,5 @@
 """Bring a table's stored profile up to date. Each step is a transaction, so a refresh that is cut off goes on later."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from fieldhealth.profiling.measuring import Measuring
 from fieldhealth.sources import Table
 from fieldhealth.store import transaction
 from fieldhealth.store.profiles import BASELINE, Place, Records, Shelf, Shelved, retired
+from fieldhealth.text import digest
 from fieldhealth.windows import HOURS, TICK, Window, before, point_of, seconds
 
 COMPARED_AT_ONCE = 20
@@ -132,7 +132,7 @@ class Refresh:
 
 
 def series_of(table: str, profile: Profile) -> str:
-    return digest(table, profile.dates and (repr(profile.timestamp), profile.zone.key), profile.where)
+    return digest(table, profile.dates and (profile.stamp, profile.zone.key), profile.where)
 
 
 def selection(profile: Profile, windows: Sequence[Window] | None) -> Selection:
@@ -180,10 +180,6 @@ def of_baseline(profile: Profile, table: Table, others: Others) -> Measuring:
     ]
     measuring.notes += [f"the baseline lacks what these need: {', '.join(lost)}"] * bool(lost)
     return measuring
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def _merged(old: Records, new: Records) -> Records:

@@ -12,8 +12,9 @@ from fieldhealth.scanning import training
 from fieldhealth.scanning.dues import MAX_WINDOWS, Owed, owed, scan_of
 from fieldhealth.scanning.job import Job, Request
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan, Task
+from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.run import settle, shown
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Filing, Ledger, Store, transaction
 from fieldhealth.windows import Window

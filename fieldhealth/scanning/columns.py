@@ -9,7 +9,7 @@ from fieldhealth.groups import WHOLE
 from fieldhealth.metrics import Columns, Rows
 from fieldhealth.results import FAILED, LEARNING, PASSED, Reading
 from fieldhealth.scanning import learning
-from fieldhealth.scanning.plan import Task
+from fieldhealth.scanning.task import Task
 from fieldhealth.store import Filing, Memory, past
 from fieldhealth.text import count, quoted
 from fieldhealth.thresholds import Fixed

@@ -1,7 +1,5 @@
 """What to scan, and the identities under which its results are kept."""
 
-import hashlib
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from fieldhealth.checks import Level, Monitor, Sql
+from fieldhealth.checks import Level, Monitor
 from fieldhealth.errors import Code, Problem, Redact, SourceError
 from fieldhealth.groups import identity
 from fieldhealth.incidents import Route
@@ -28,7 +26,7 @@ from fieldhealth.sources import (
     read_frame,
     settled,
 )
-from fieldhealth.text import quoted
+from fieldhealth.text import digest, quoted
 from fieldhealth.windows import Moment, Window, parse_moment
 
 MAX_MONITORS = 20_000
@@ -162,14 +160,11 @@ def identities(table: str, monitor: Monitor) -> tuple[str, str, str]:
     rows: tuple[Any, ...] = (table,)
     period, span = monitor.period, monitor.span
     if period or span:
-        stamp = (monitor.timestamp.sql,) if isinstance(monitor.timestamp, Sql) else monitor.timestamp
-        rows = (table, stamp, period, span, str(monitor.timezone or "UTC"))
+        rows = (table, monitor.stamp, period, span, str(monitor.timezone or "UTC"))
     sliced = (*rows, monitor.where, monitor.grouping)
     listed = tuple(sorted(identity(monitor.grouping, key) for key in monitor.listed))
     delay = monitor.delay if period and monitor.delay != "0s" else None
     return _digest(*rows, delay), _digest(*sliced, listed), _digest(*sliced, monitor.definition())
 
 
-@lru_cache(maxsize=4 * MAX_MONITORS)
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+_digest = lru_cache(maxsize=4 * MAX_MONITORS)(digest)

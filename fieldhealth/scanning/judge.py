@@ -12,7 +12,7 @@ from fieldhealth.metrics import Columns, Failing, Metric, Rows
 from fieldhealth.results import ERROR, NO_DATA, Reading, percent
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.columns import judge_columns
-from fieldhealth.scanning.plan import Task
+from fieldhealth.scanning.task import Task
 from fieldhealth.store import Entry, Filing, Memory, past
 from fieldhealth.thresholds import Band, Fixed, Moving, Values
 

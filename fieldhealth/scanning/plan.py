@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -11,12 +11,13 @@ from typing import Any, Self, TypeVar
 import polars as pl
 
 from fieldhealth import sql
-from fieldhealth.checks import Measure, Monitor
-from fieldhealth.engines import Measured, Others, Reader, Selection, reader_for, sql_frame, stamps
+from fieldhealth.checks import Monitor
+from fieldhealth.engines import Others, Reader, Selection, reader_for, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
-from fieldhealth.metrics import Age, Columns, Metric, inputs
+from fieldhealth.metrics import Age, Columns, Metric
 from fieldhealth.scanning import profiled
 from fieldhealth.scanning.job import Job, Request, identities
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot, going_back, slot
 from fieldhealth.sources import Source, Table, Wanted
 from fieldhealth.sources.delta_log import Log
@@ -25,52 +26,6 @@ from fieldhealth.text import count
 from fieldhealth.windows import Window, parse_moment, seconds
 
 T = TypeVar("T")
-
-
-@dataclass
-class Task:
-    """A monitor on its way through a scan. It ends with a problem, a reason for having no rows, or numbers."""
-
-    monitor: Monitor
-    measures: list[Measure]
-    slot: Slot
-    problem: Problem | None = None
-    why_empty: str = ""
-    excused: bool = False
-    windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
-    measured: Measured | None = None
-    blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
-    alone: Sequence[bool] = ()  # For each window of a drift test: whether it has none to be compared with.
-    reader: Reader | None = None  # For those who want its rows.
-    training: bool = False  # Its windows are history, and are not judged.
-    revisit: bool = False  # The scheduler has judged this window before.
-
-    def __post_init__(self) -> None:
-        self.title = self.monitor.title
-        self.metrics = [metric for measure in self.measures for metric in measure.metrics]
-        self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
-
-    @property
-    def slots(self) -> list[Slot]:
-        return [Slot(window.end, window) for window in self.windows] or [self.slot]
-
-    def take(self, measured: Measured) -> None:
-        self.measured = measured
-        if not measured.in_window.any():
-            self.why_empty = "no rows in the window" if self.blind else "the table has no rows"
-            self.excused = any(self.blind[:1])
-        elif list(self.alone) == [True]:
-            self.measured, self.why_empty, self.excused = None, "there is no window before it to compare with", True
-
-    def parts(self) -> Iterator["Task"]:
-        """One for each window that it was spread over."""
-        for number, window in enumerate(self.windows):
-            part = replace(self, slot=Slot(window.end, window), windows=(), blind=self.blind[number : number + 1])
-            part.alone = self.alone[number : number + 1]
-            if self.measured:
-                part.why_empty, part.excused = "", False
-                part.take(self.measured.part(number))
-            yield part
 
 
 class Plan:

@@ -18,30 +18,31 @@ from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
 from fieldhealth.profiling.measuring import Measuring
 from fieldhealth.profiling.recent import Recent
-from fieldhealth.profiling.refresh import Refresh, check, digest, of_baseline
+from fieldhealth.profiling.refresh import Refresh, check, of_baseline
 from fieldhealth.scanning.job import Job, as_data
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import Source, Wanted, dialect_of
 from fieldhealth.sources.table import signature
 from fieldhealth.store import transaction
 from fieldhealth.store.profiles import SNAPSHOT, Shelf
-from fieldhealth.text import count, quoted
+from fieldhealth.text import count, digest, quoted
 from fieldhealth.windows import TICK, Window, last_whole, point_of, window_of
 
 if TYPE_CHECKING:
-    from fieldhealth.scanning.plan import Plan, Task
+    from fieldhealth.scanning.plan import Plan
 
 Filed = tuple[str, Window]  # With its granularity.
 
 FILES_BACK = 400  # Of a file a day, so many earlier windows are looked for.
 
 
-def profile_of(task: "Task") -> Profile | None:
+def profile_of(task: Task) -> Profile | None:
     monitor = task.monitor
     return monitor if isinstance(monitor, Profile) else monitor.profile if isinstance(monitor, ProfileTest) else None
 
 
-def try_out(plan: "Plan", task: "Task", profile: Profile) -> None:
+def try_out(plan: "Plan", task: Task, profile: Profile) -> None:
     table, others = plan.table(task.slot.day), plan.others(task.slot.day)
     measuring = check(profile, table, others, profile.dates and not plan.job.dated)
     if isinstance(task.monitor, ProfileTest):
@@ -61,7 +62,7 @@ def _fits(test: ProfileTest, measuring: Measuring | None) -> None:
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Choose another metric.", ("metric",))
 
 
-def fill(plan: "Plan", tasks: Sequence["Task"], profile: Profile) -> None:
+def fill(plan: "Plan", tasks: Sequence[Task], profile: Profile) -> None:
     request, job = plan.request, plan.job
     at = tasks[0].slot.at - TICK if request.window else request.as_at or request.now
     by_timestamp = profile.dates and not (job.dated or job.batch)
@@ -126,7 +127,7 @@ def _filed(slot: Slot, profile: Profile) -> Filed:
     raise ConfigError.of(Code.CONFLICT, "the window is none of the profile's", hint, ("granularities",))
 
 
-def _read(shelf: Shelf, task: "Task", refresh: Refresh) -> None:
+def _read(shelf: Shelf, task: Task, refresh: Refresh) -> None:
     """A window that is judged counts as empty if it is so now, whatever is stored of it."""
     if not isinstance(test := task.monitor, ProfileTest):
         task.measured = Measured(WHOLE, None, {Rows(): np.array([refresh.rows])}, np.ones(1, int), 0)

@@ -9,7 +9,7 @@ from fieldhealth.incidents import Tracker, note_changes, reconcile
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
 from fieldhealth.scanning.job import Job, Request, Roster, identities, nobody
-from fieldhealth.scanning.plan import Task
+from fieldhealth.scanning.task import Task
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Desk, Filing, Memory, past, prune, transaction
 from fieldhealth.text import count

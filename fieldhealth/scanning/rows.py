@@ -10,7 +10,8 @@ from fieldhealth.errors import Code, SourceError
 from fieldhealth.groups import Key
 from fieldhealth.metrics import inputs
 from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.plan import Plan, Task
+from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import Wanted
 

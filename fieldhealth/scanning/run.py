@@ -13,8 +13,9 @@ from fieldhealth.results import Reading
 from fieldhealth.scanning import samples, training
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes
 from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan, Task
+from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.record import record
+from fieldhealth.scanning.task import Task
 from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
 from fieldhealth.text import count
 from fieldhealth.windows import Moment

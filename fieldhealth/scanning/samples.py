@@ -13,9 +13,9 @@ from fieldhealth.groups import Key
 from fieldhealth.metrics import Duplicate, inputs
 from fieldhealth.results import Reading
 from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.plan import Task
 from fieldhealth.scanning.record import Outcome
 from fieldhealth.scanning.rows import Scope, plan_for
+from fieldhealth.scanning.task import Task
 from fieldhealth.store import Store, transaction
 from fieldhealth.text import plain, to_json
 

@@ -10,7 +10,8 @@ import numpy as np
 from fieldhealth.checks import Measure
 from fieldhealth.errors import Problem
 from fieldhealth.scanning import learning
-from fieldhealth.scanning.plan import Plan, Task
+from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot, start_before
 from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
 from fieldhealth.thresholds import Moving

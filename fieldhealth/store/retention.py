@@ -28,9 +28,9 @@ def prune(ledger: Ledger, cutoff: int, depths: Mapping[str, int]) -> None:
     execute("DELETE FROM results WHERE reading_id IN (SELECT value FROM json_each(?))", [ids])
     execute("DELETE FROM readings WHERE id IN (SELECT value FROM json_each(?))", [ids])
     execute("DELETE FROM scans WHERE +table_name = ? AND point < ?", [ledger.table, cutoff])
-    ledger.connection.executemany(
+    ledger.connection.executemany(  # With DISTINCT, SQLite gives the last row for an offset past the end.
         """DELETE FROM history WHERE series = ?1 AND point < ?2 AND point <= (
-               SELECT DISTINCT point FROM history WHERE series = ?1 ORDER BY point DESC LIMIT 1 OFFSET ?3)""",
+               SELECT point FROM history WHERE series = ?1 GROUP BY point ORDER BY point DESC LIMIT 1 OFFSET ?3)""",
         [(series, cutoff, depths.get(series, -1) + 1) for series in {series for _, series in old}],
     )
 

@@ -40,7 +40,7 @@ class Draft:
         records = {place.column: record for place, record in summary.records.items()}
         self.rows, self.notes = records.pop(TABLE).numbers["count"] if records else 0, list(summary.notes)
         self.rhythm = rhythm = find_rhythm(job, self.request, records)
-        self.all_columns, self.columns = records, dict(list(records.items())[:MAX_COLUMNS])
+        self.columns = dict(list(records.items())[:MAX_COLUMNS])
         if len(records) > MAX_COLUMNS:
             self.notes.append(f"only the first {MAX_COLUMNS} of its {len(records):,} columns have monitors")
         self.settings: dict[str, Any] = {"schedule": "external"}

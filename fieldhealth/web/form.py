@@ -13,12 +13,12 @@ from fieldhealth.errors import ProblemError
 from fieldhealth.models import listed
 from fieldhealth.project import Project
 from fieldhealth.project.document import scalar
+from fieldhealth.schedules import NAMED
 from fieldhealth.text import plain
 
 SAME, SQL, CRON = "", "{sql}", "cron"  # Choices: as the table has it, a SQL expression, a cron expression.
 _PERIODS = {"1h": "Every hour", "3h": "Every 3 hours", "6h": "Every 6 hours", "12h": "Every 12 hours"}
 _PERIODS |= {"1d": "Daily", "1w": "Weekly", "1mo": "Monthly", CRON: "By cron", "external": "When a script runs it"}
-_NAMED = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
 _THRESHOLDS = {
     "absolute": "A number of rows",
     "percentage": "A percentage",
@@ -251,7 +251,7 @@ class Form:
         }
         defaults, stamp = self.workshop.defaults, settings.get("timestamp")
         schedule = settings.get("schedule")
-        schedule = schedule if isinstance(schedule, dict) else {"every": _NAMED.get(schedule or "", schedule)}
+        schedule = schedule if isinstance(schedule, dict) else {"every": NAMED.get(schedule or "", schedule)}
         values |= {key: plain(it) for key, it in schedule.items() if it} | {
             "every": CRON if "cron" in schedule else schedule.get("every") or SAME
         }
@@ -293,7 +293,7 @@ class Form:
         found |= {"timestamp": {"sql": values["timestamp_sql"]}} if values.get("timestamp") == SQL else {}
         if every := values.get("every"):
             schedule = {key: values[key] for key in ("every", "on", "at") if values.get(key)}
-            named = {it: name for name, it in _NAMED.items()} | {"external": "external"}
+            named = {it: name for name, it in NAMED.items()} | {"external": "external"}
             found["schedule"] = (
                 {"cron": values["cron"]}
                 if every == CRON

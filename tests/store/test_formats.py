@@ -1,0 +1,51 @@
+"""What users stored with any release opens, whole."""
+
+import gzip
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import fieldhealth as fh
+from fieldhealth.store.database import MIGRATIONS
+from tests.store import formats
+
+
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+def saved(request):
+    formats.write_project()
+    Path(".fieldhealth").mkdir()
+    shutil.copy(formats.FOLDER / f"format-{request.param}.db", ".fieldhealth/store.db")
+    return request.param
+
+
+def holds(now, then):
+    """A later release may add keys, but takes none away and changes no value."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def test_it_shows_all_that_it_showed(saved):
+    with closing(sqlite3.connect(".fieldhealth/store.db")) as store:
+        names = [name for (name,) in store.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
+        assert [name for name in names if not store.execute(f"SELECT 1 FROM {name}").fetchall()] == []
+    then = json.loads(gzip.decompress((formats.FOLDER / f"format-{saved}.json.gz").read_bytes()))
+    now = formats.contents(fh.Project.load())
+    assert [name for name in then if not holds(now[name], then[name])] == []
+
+
+def test_the_next_scan_goes_on_from_it(saved, hook, monkeypatch):
+    monkeypatch.setenv("HOOK", hook.url)
+    project = fh.Project.load()
+    report = project.run(at=formats.after(formats.BAD_DAY + 1))
+    assert {result.status for result in report} == {"passed"}  # None is learning: each series has kept its history.
+    assert project.store.incident(1)["resolution"] == "recovered"
+    assert [[kind for kind, _ in events] for events in hook.events()] == [["opened"] * 2, ["resolved"], ["resolved"]]
+    assert project.sql("SELECT DISTINCT monitor_version FROM orders_profile_metrics") == [{"monitor_version": 0}]
+    assert not project.collect(at=formats.after(3)).taken.total()
