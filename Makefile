@@ -24,13 +24,9 @@ wheel:
 	printf 'id,city\n1,Oslo\n2,Lima\n' >t.csv; fieldhealth init t.csv >/dev/null; fieldhealth run; \
 	fieldhealth sql "SELECT run_status FROM events_summary"
 
+BENCH ?= speed peers features shapes activity pages scale learning profiles databases
 bench: .venv/dev
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/learning.py
-	$(BIN)/python benchmarks/profiles.py
-	$(BIN)/python benchmarks/pages.py
-	$(BIN)/python benchmarks/activity.py
-	$(BIN)/python benchmarks/databases.py
+	set -e; for part in $(BENCH); do echo; echo "== $$part"; $(BIN)/python benchmarks/$$part.py; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

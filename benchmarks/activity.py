@@ -10,7 +10,8 @@ from pathlib import Path
 
 import polars as pl
 from deltalake import DeltaTable
-from timing import heading, race, show
+from plain_operations import collect
+from timing import heading, python, race, show
 
 import fieldhealth as fh
 
@@ -41,15 +42,23 @@ def make_lake(folder: Path) -> list[Path]:
 def compare(folder: Path) -> None:
     tables = make_lake(folder)
 
+    def new() -> Path:
+        return Path(tempfile.mkdtemp(dir=folder), "store.db")
+
     def first() -> None:
-        store = Path(tempfile.mkdtemp(dir=folder), "store.db")
-        assert fh.Project.load(folder, store=store).collect().taken.total() == TABLES * COMMITS
+        assert fh.Project.load(folder, store=new()).collect().taken.total() == TABLES * COMMITS
 
     def again() -> None:
         assert not fh.Project.load(folder).collect().taken.total()
 
     fh.Project.load(folder).collect()
     show("first, beside history()", *race(first, lambda: [list(DeltaTable(it).history()) for it in tables], 3), 1)
+    show("first, beside one by hand", *race(first, lambda: collect(folder / "lake", new()), 3), 1 / 1.5, 0.02)
+    sides = (
+        lambda: python("-m", "fieldhealth", "collect", "-c", folder, "--store", new())(),
+        lambda: python("plain_operations.py", "collect", folder / "lake", new())(),
+    )
+    show("the same, on the command line", *race(*sides, 3), 1 / 1.5, 0.02)
     show("nothing new, beside the first", *race(again, first, 3), 10)
 
 

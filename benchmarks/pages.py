@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from timing import heading, show
+from plain_operations import report
+from timing import heading, python, race, show
 
 import fieldhealth as fh
 from fieldhealth.demo import run_demo
@@ -56,6 +57,7 @@ def times(project: fh.Project) -> dict[str, float]:
         "a monitor": monitor,
     }
     paths |= {"incidents": "/incidents", "an incident": f"/incidents/{incident['id']}", "new monitor": "/setup"}
+    paths |= {"activity": "/activity"}
 
     def once(path: str) -> float:
         start = time.perf_counter()
@@ -68,10 +70,20 @@ def times(project: fh.Project) -> dict[str, float]:
     }
 
 
+def reports(project: fh.Project) -> None:
+    show("report, beside one by hand", *race(project.to_html, lambda: report(project.store.path), 3), 1 / 1.5, 0.02)
+    ours = python("-m", "fieldhealth", "report", "-c", project.path, "-o", "-")
+    theirs = python("plain_operations.py", "report", project.store.path)
+    show("the same, on the command line", *race(ours, theirs, 3), 1 / 1.5, 0.02)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        demo = times(run_demo(Path(name, "demo"))[0])
+        demo = times(small := run_demo(Path(name, "demo"))[0])
+        heading("the demo")
+        reports(small)
         for tables, monitors in ((1, 10), (25, 20)):
             heading(f"{tables * monitors} monitors", ("large", "demo"))
-            for page, seconds in times(year(Path(name, str(tables)), tables, monitors)).items():
+            for page, seconds in times(large := year(Path(name, str(tables)), tables, monitors)).items():
                 show(page, seconds, demo[page], 1 / 5)
+            reports(large)

@@ -155,8 +155,8 @@ class Table:
             hint += f" Its columns are those of {self.model}." if self.model else ""
             raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
         if len(found) > 1:
-            alike_names = " or ".join(dict.fromkeys(quoted(self.names[index]) for index in found))
-            message = f"{quoted(name)} could be any of {len(found)} columns: {alike_names}"
+            first, *others = dict.fromkeys(quoted(self.names[index]) for index in found)
+            message = f"{quoted(name)} could be {' or '.join([first, *others]) if others else 'any of several columns'}"
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
         return found[0]
 

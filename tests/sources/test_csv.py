@@ -65,7 +65,7 @@ def test_quoted_commas_and_newlines_and_a_leading_hash_are_data():
         ("Report\n\na,b\n1,2\n3,4,5\n", "line 5 of t.csv has 3 fields"),
         ("a,b\n1,2\n3,4,\n5,6\n", "line 3 of t.csv has 3 fields"),
         ("a,b\n1,日本語のテキストです\n".encode("shift_jis") + b"2,\x81\x8d\n", "encoding"),
-        ("a,a\n1,2\n", "could be any of 2 columns"),
+        ("a,a\n1,2\n", "could be any of several columns"),
         ("", "is empty"),
     ],
 )
