@@ -1,6 +1,8 @@
 """What must stay small: the start, a scan on an old store, a scheduler's memory, and 100 million rows."""
 
 import argparse
+import itertools
+import os
 import statistics
 import subprocess
 import tempfile
@@ -14,6 +16,7 @@ from workload import FIRST_DAY, orders, project, reference_monitors
 
 import fieldhealth as fh
 from fieldhealth.scheduler import service
+from fieldhealth.scheduler.crew import Crew
 
 PIECE = 5_000_000
 TICKS = 1_000
@@ -76,27 +79,35 @@ def history(folder: Path) -> None:
         show(name, statistics.median(times[end - 30 : end]), statistics.median(times[10:40]), 1 / 1.25)
 
 
+def megabytes(process: int) -> str:
+    return f"{int(subprocess.check_output(['ps', '-o', 'rss=', '-p', str(process)])) / 1e3:.1f}"
+
+
 def scheduler(folder: Path) -> None:
-    """A window is due each second, and each is scanned. The ticks between them come faster than usual."""
+    """First the resident one, with ticks quicker than usual and a window each second; then a scan for each tick."""
     orders(1_000).write_parquet(small := folder / "small.parquet")
     loaded = project(small, reference_monitors(), schedule={"cron": "* * * * * ?"})
-    service.TICK_SECONDS, sizes, ticks = 0.05, [], 0
-
-    def megabytes() -> float:
-        return int(subprocess.check_output(["sh", "-c", "ps -o rss= -p $PPID"])) / 1e3
+    service.TICK_SECONDS, ticks, sizes = 0.05, itertools.count(1), []
 
     class Counting(fh.Scheduler):
         def _tick(self, name: str) -> object:
-            nonlocal ticks
-            if (ticks := ticks + 1) % (TICKS // 5) == 0:
-                sizes.append(megabytes())
+            sizes.extend([] if next(ticks) % (TICKS // 5) else [megabytes(os.getpid())])
             return super()._tick(name)
 
     with Counting(loaded):
-        while len(sizes) < 6:
+        while len(sizes) < 5:
             time.sleep(0.2)
-    [scans] = loaded.sql("SELECT count(*) AS n FROM scans")
-    print(f"scheduler MB every {TICKS // 5} ticks, over {scans['n']} scans: {', '.join(map('{:.1f}'.format, sizes))}")
+    print(f"MB at every {TICKS // 5} ticks: {', '.join(sizes)}")
+
+    loaded, crew, sizes = project(small, reference_monitors(), schedule="hourly"), Crew("1h"), []
+    for hour in range(1, TICKS + 1):
+        assert crew.scan(
+            *loaded.scheduled(), loaded.request(at=FIRST_DAY + timedelta(hours=hour)), loaded.store, False
+        ).readings
+        if hour % (TICKS // 5) == 0:
+            sizes.append(f"{megabytes(os.getpid())} and {megabytes(crew._idle[0].process.pid)}")
+    crew.rest()
+    print(f"MB of it and of a worker that never rests, at every {TICKS // 5} scans: {', '.join(sizes)}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_COMMAND = "import sys; sys.path[:] = sys.argv[1:]; from fieldhealth.scheduler.worker import serve; serve()"
+_COMMAND = """import gc, sys
+gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+sys.path[:] = sys.argv[1:]
+from fieldhealth.scheduler.worker import serve
+serve()"""
 
 
 class Stopped(Exception):

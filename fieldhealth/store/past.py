@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+import numpy as np
+
 from fieldhealth.checks import Measure
 from fieldhealth.groups import Groups
 from fieldhealth.metrics import Rows
@@ -54,7 +56,9 @@ def vanished(memory: Memory, filing: Filing, measure: Measure, present: Groups) 
                WHERE status != 'resolved' AND table_name = ? AND first_point <= ? AND series = ? AND group_id > 0"""
     ledger = memory.ledger
     troubled = [number for (number,) in ledger.connection.execute(query, [ledger.table, filing.point, filing.series])]
-    return sorted({*ids_in(entries).tolist(), *troubled}.difference(ledger.group_ids(present)))
+    known = ids_in(entries)
+    gone = known[~np.isin(known, ids := ledger.group_ids(present))].tolist()
+    return sorted({*gone, *(set(troubled).difference(ids) if troubled else ())})
 
 
 def given_up(ledger: Ledger, series: str, point: int) -> bool:

@@ -37,7 +37,8 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
         if len(groupings) > 1:
             rows = rows.collect().lazy()
         totals = [grouping.take_totals(rows, batch.rows.height) for grouping in groupings]
-        return batch.in_window, batch.undated, [(*pair, batch.rows) for pair in zip(totals, taken, strict=True)]
+        wholes = [grouping.take_wholes(batch.rows) for grouping in groupings]
+        return batch.in_window, batch.undated, list(zip(totals, taken, wholes, strict=True))
 
     in_window, undated = np.zeros(reader.parts, int), 0
     with reader.table.reading():
@@ -49,7 +50,9 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
             first = reader.batch(first).rows if reader.cut else first
             for grouping in groupings:
                 grouping.count_across(first, reader.each if isinstance(reader.table.frame, pl.LazyFrame) else None)
-        for rows, nulls, partials in side_by_side(work, chain(ahead, chunks)):
+        chunks = chain(iter(ahead), chunks)
+        del first, ahead  # Else the first batch would stay in memory to the end.
+        for rows, nulls, partials in side_by_side(work, chunks):
             in_window, undated = in_window + rows, undated + nulls
             for grouping, own in zip(groupings, partials, strict=True):
                 grouping.add(own)

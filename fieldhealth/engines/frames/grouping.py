@@ -19,7 +19,7 @@ from fieldhealth.thresholds import Values
 
 STREAMING_ROWS = 50_000  # Polars' streaming engine starts slower, and groups faster.
 
-# One batch's aggregates, what each distinct counter took from it, and its rows.
+# One batch's aggregates, what each distinct counter took from it, and the columns that are gathered whole.
 Partial = tuple[pl.DataFrame, list[Any], pl.DataFrame]
 
 
@@ -54,12 +54,15 @@ class Grouping:
     def take_totals(self, rows: pl.LazyFrame, height: int) -> pl.DataFrame:
         return self._aggregate(rows, height, self.aggregates.partial.values())
 
+    def take_wholes(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows[self.needed if self.aggregates.wholes else []]
+
     def add(self, partial: Partial) -> None:
         self.partials.add(partial[0], self._merge)
         for counter, part in zip(self.counters.values(), partial[1], strict=True):
             counter.add(part)
         if self.aggregates.wholes:
-            self.gathered.append(partial[2][self.needed])
+            self.gathered.append(partial[2])
 
     def finish(self) -> tuple[Groups, tuple[Values, Values] | None, dict[Metric, Values]]:
         totals = self.partials.total(self._merge)

@@ -20,7 +20,8 @@ from fieldhealth.text import quoted
 from fieldhealth.threads import side_by_side
 from fieldhealth.thresholds import Values
 
-BATCH_ROWS = 250_000
+BATCH_ROWS = 500_000
+BATCH_COLUMNS = 12  # With more, a batch from a file has fewer rows, down to a quarter.
 
 T = TypeVar("T")
 Chunk = pl.DataFrame | pl.LazyFrame
@@ -36,9 +37,10 @@ class Batch:
 class RowReader(Reader):
     def __init__(self, table: Table, selection: Selection, others: Others) -> None:
         timestamp, catalog = selection.span[0] if selection.span else None, others.frames
+        self.size = max(BATCH_ROWS * BATCH_COLUMNS // max(len(table.schema), BATCH_COLUMNS), BATCH_ROWS // 4)
         # A window on a column leaves it to Polars to skip row groups.
         with table.reading():
-            table = table if isinstance(timestamp, str) else table.whole(table, BATCH_ROWS)
+            table = table if isinstance(timestamp, str) else table.whole(table, self.size)
         super().__init__(table, selection, others)
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
@@ -83,12 +85,12 @@ class RowReader(Reader):
             frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
         if not used or any(part.mentions.subquery for part in expressions):
             yield frame  # In batches, a subquery would run for each.
-        elif isinstance(frame, pl.DataFrame):  # Its slices take no memory, so they can be larger.
-            yield from frame.iter_slices(2 * BATCH_ROWS) if frame.height > 2 * BATCH_ROWS else [frame]
+        elif isinstance(frame, pl.DataFrame):
+            yield from frame.iter_slices(BATCH_ROWS) if frame.height > BATCH_ROWS else [frame]
         elif self.table.slices:
             yield from (frame.slice(offset, length) for offset, length in self.table.slices)
         else:
-            batches = frame.collect_batches(chunk_size=BATCH_ROWS, maintain_order=False)
+            batches = frame.collect_batches(chunk_size=self.size, maintain_order=False)
             yield next(batches, frame.clear())
             yield from batches
 
