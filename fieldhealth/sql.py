@@ -1,6 +1,7 @@
 """Users' SQL: one read-only statement, run by a DuckDB that can reach nothing but the frames it is given."""
 
 import json
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -87,6 +88,11 @@ def _closed_database(zone: str) -> "DuckDBPyConnection":
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
+
+
+if hasattr(os, "register_at_fork"):  # A child that inherits an open database crashes as it ends.
+    os.register_at_fork(before=_own_database.cache_clear)
+    os.register_at_fork(before=_closed_database.cache_clear)
 
 
 @contextmanager

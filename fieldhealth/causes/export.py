@@ -89,9 +89,9 @@ def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
 
 def _as_records(case: Case, rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
     """What was an object or a list in a JSON file is one again."""
-    nested = {table.names[at] for table in case.plan.tables for at in table.nested}
+    nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.plan.tables))
     for row in rows.iter_rows(named=True):
-        yield row | {name: from_json(row[name]) for name in nested if str(row[name]).startswith(("{", "["))}
+        yield row | {name: from_json(row[name]) for name in nested if row[name]}
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:

@@ -11,10 +11,11 @@ from fieldhealth.results import FAILED, LEARNING, PASSED, Reading
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.task import Task
 from fieldhealth.store import Filing, Memory, past
-from fieldhealth.text import count, quoted
+from fieldhealth.text import count, digest, quoted
 from fieldhealth.thresholds import Fixed
 
 SHOWN = 10
+_REFUSED = "\0"  # Beside the stored columns: a digest of the names that were not taken in their place.
 
 
 def judge_columns(table: str, task: Task, filing: Filing, memory: Memory | None) -> Reading:
@@ -22,16 +23,18 @@ def judge_columns(table: str, task: Task, filing: Filing, memory: Memory | None)
     assert task.measured and isinstance(measure.threshold, Fixed)
     layout = task.measured.values[Columns()][0]
     earlier = memory.entries(filing.series, measure, filing.point - 1, 1) if memory else []
-    before = json.loads(earlier[0].samples or b"{}") if earlier else layout.types
+    before = json.loads(earlier[0].samples or b"{}") if earlier else dict(layout.types)
+    refused, names = before.pop(_REFUSED, None), digest(sorted(layout.types))
     now = {name: kind or before.get(name) for name, kind in layout.types.items()}  # An empty column shows no type.
     changes = list(_changes(before, now))
     detail = ", ".join(changes[:SHOWN] + [f"and {len(changes) - SHOWN} more"] * (len(changes) > SHOWN))
     if memory and layout.textual and now.keys() - before and 2 * len(now.keys() & before) < len(before):
         # The new names may be a row's values, so they are neither told nor kept until a person accepts them.
-        if past.given_up(memory.ledger, filing.series, earlier[0].point):
+        if names == refused and past.given_up(memory.ledger, filing.series, earlier[0].point):
             changes, earlier = [], []
         else:
-            now, detail = before, "most columns have other names; if the header is right, resolve this by hand"
+            now = before | {_REFUSED: names}
+            detail = "most columns have other names; if the header is right, resolve this by hand"
     if memory:
         entry = learning.entry(task.monitor, task.slot, trained=False)
         memory.add(filing.series, measure, entry._replace(samples=json.dumps(now).encode()))

@@ -1,6 +1,6 @@
 """From the cells of text files or sheets to one typed table. No row is dropped or changed in silence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache, reduce
 from operator import or_
 from typing import Protocol
@@ -33,7 +33,7 @@ class Grid(Protocol):
     header: Header
     cells: pl.LazyFrame
     gaps: bool
-    declared: Collection[int]  # The columns whose every cell is stored as text, though it could be a number.
+    typed: bool  # It tells numbers from text, so a cell that is spelled oddly was meant as text.
     mark: str | None  # The decimal mark that 1.200 has, if nothing says otherwise.
     notes: list[str]
 
@@ -65,11 +65,8 @@ def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted)
     for text, values in zip(texts, side_by_side(convert, texts), strict=True):
         columns[f"c{text.name[1:]}"] = values
         if values.dtype != pl.String:
-            columns[text.name], index = text, int(text.name[1:])
-            if all(at in grid.declared for at, grid in zip(places[index], grids, strict=True)) and is_code(
-                values, text
-            ):
-                table.codes.add(index)
+            columns[text.name] = text
+            table.codes |= {int(text.name[1:])} if grids[0].typed and is_code(values, text) else set()
     table.frame, table.textual = pl.DataFrame(columns), True
     return table
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import mmap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -25,7 +25,7 @@ HEAD_ROWS = 10_000  # Of a file that is opened only for its types.
 
 
 class CsvFile:
-    declared: Collection[int] = ()
+    typed = False
 
     def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
         self.name, self.notes, self.limit = path.name, list[str](), HEAD_ROWS if wanted.types_only else None

@@ -1,6 +1,5 @@
 """A sheet of a workbook. Its cells go by the same rules as those of a text file."""
 
-from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,8 @@ from fieldhealth.text import plain, quoted
 
 class Sheet:
     """With no `sheet`, it is the first of those that have the most of the tested columns."""
+
+    typed = True
 
     def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
         self.name, self.notes, self.gaps = path.name, list[str](), True
@@ -41,9 +42,6 @@ class Sheet:
         if len(found) > 1:
             self.notes.append(f"read the sheet {quoted(title)} of {path.name}; name another with sheet")
         columns = {f"t{at}": [_text(row[at]) or None for row in cells] for at in range(len(self.header.names))}
-        self.declared: Collection[int] = [
-            at for at in range(len(columns)) if all(isinstance(it[at], str) for it in cells)
-        ]
         self.cells = pl.LazyFrame(columns, dict.fromkeys(columns, pl.String))
 
 

@@ -18,7 +18,7 @@ from fieldhealth.sources.excel import Sheet
 from fieldhealth.sources.json import read_json
 from fieldhealth.sources.parquet import read_arrow, read_parquet
 from fieldhealth.sources.source import ENDINGS, Format, Source
-from fieldhealth.sources.table import Table, Wanted, reading, signature
+from fieldhealth.sources.table import Table, Wanted, fold, reading, signature
 from fieldhealth.text import count
 
 _OPENINGS: dict[bytes, Format] = {
@@ -58,7 +58,7 @@ def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table
                 hint = f"Name files of one kind, or write source: {{path: ..., format: {formats[0]}}}."
                 raise SourceError.of(Code.FORMAT, f"{source.path} cannot be read as {' and '.join(formats)}", hint)
     table.path, table.signatures = source.path, signatures
-    table.codes.update(map(table.position, source.text))
+    table.codes.update(at for at, own in enumerate(table.names) if fold(own) in map(fold, source.text))
     if others:
         table.notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")
     return table

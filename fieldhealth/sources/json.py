@@ -65,9 +65,7 @@ def _column(table: Table, index: int, values: list[Any], source: Source) -> dict
     text = column.set(column.is_in(list(source.null_values)).fill_null(False), None) if source.null_values else column
     try:
         column = typed(text, Locale(source.decimal, source.date_format))
-        table.codes |= (
-            {index} if all(it is None or isinstance(it, str) for it in values) and is_code(column, text) else set()
-        )
+        table.codes |= {index} if is_code(column, text) else set()
         return {f"c{index}": column, f"t{index}": text}
     except Ambiguous as doubt:
         message = f"the column {quoted(table.names[index])} of {table.name} can be read in two ways"

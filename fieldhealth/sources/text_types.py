@@ -70,15 +70,21 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
 
 
 def spells(values: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Whether each value is written in the plain way: ISO 8601, or a number's shortest digits, with or without .0."""
+    """Whether each is written plainly: as ISO 8601 with no offset, or a number's shortest digits, .0 or not."""
     if dtype.is_temporal():
-        return text.str.contains(f"^{_DATE}")
+        return text.str.contains(rf"^{_DATE}(?:{_TIME}(?:Z|\+00:00)?)?$")
     return values.cast(pl.String).str.strip_suffix(".0").eq_missing(text.str.strip_suffix(".0"))
 
 
 def is_code(values: pl.Series, text: pl.Series) -> bool:
-    """Whether what a file declares to be text would change as numbers: 1.10 is not 1.1, and +49 is not 49."""
-    return values.dtype.is_numeric() and not values.cast(pl.String).equals(text)
+    """Whether what a file declares to be text only looks like numbers: +49, 12E3, or 1.10 beside 1.9.
+
+    Amounts have no zero at the end of a fraction, or else all have as many decimals.
+    """
+    if not values.dtype.is_numeric():
+        return False
+    uneven = text.str.extract(r"\.([0-9]+)$").drop_nulls().str.len_bytes().n_unique() > 1
+    return bool(text.str.contains(r"^\+[0-9]+$|^[0-9]+E[0-9]+$" + r"|\.[0-9]+0$" * uneven).any())
 
 
 def _bare(text: pl.Series) -> pl.Series:

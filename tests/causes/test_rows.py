@@ -240,3 +240,13 @@ def test_a_query_that_returns_one_row_for_many_is_no_sign_of_a_changed_source(ta
     ).run()
     assert fh.Project.load().export_rows(1, "out.csv") == {"rows": 2, "notes": []}
     assert "other rows" not in fh.Project.load().explain(1)["text"]
+
+
+def test_an_export_of_files_that_disagree_on_what_is_an_object(table, write):
+    table.define(NULLS, source="d/{date}.jsonl", schedule="daily")
+    for day, value in enumerate([{"a": 1}, "[urgent] call"], 1):
+        write(f"d/2026-03-0{day}.jsonl", json.dumps({"x": None, "o": value, "at": "2026-03-01T10:00+02:00"}))
+        table.run(f"2026-03-0{day + 1}")
+    assert fh.Project.load().failing_rows(1)["at"].to_list() == ["2026-03-01T10:00+02:00"] * 2
+    fh.Project.load().export_rows(1, "out.json")
+    assert [row["o"] for row in json.loads(Path("out.json").read_text())] == ['{"a": 1}', "[urgent] call"]

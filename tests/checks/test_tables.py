@@ -239,3 +239,6 @@ def test_a_file_without_its_header_fails_until_a_person_accepts_it_and_no_value_
     assert [day(4, "id,name,city\n1,Al,Oslo\n"), day(5, "a,b,c\n1,Al,Oslo\n")] == ["passed", "failed"]
     table.store.resolve([2])
     assert [day(number, "a,b,c\n1,Al,Oslo\n") for number in (6, 7)] == ["learning", "passed"]
+    assert day(8, "a,b,c,d\n1,Al,Oslo,1\n") == "failed"
+    table.store.resolve([3])
+    assert day(9, "7,Jane Roe,Lima,2\n8,Bo,Lima,2\n") == "failed" and b"Jane" not in table.store.path.read_bytes()

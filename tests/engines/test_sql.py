@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -99,3 +101,9 @@ def test_a_timestamp_must_be_a_time():
     column, computed = fh.scan(pl.DataFrame(DATA), monitors)
     assert "holds text, not dates or timestamps" in column.message
     assert "gives Int64, not a date or timestamp" in computed.message
+
+
+def test_a_process_that_has_checked_sql_can_fork():
+    script = "import os, sys; from fieldhealth import sql; sql.select('SELECT 1', 'it'); child = os.fork()"
+    script += "; sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

@@ -173,3 +173,14 @@ def test_text_that_would_change_as_numbers_stays_text_but_for_numeric_tests(name
     report = fh.scan(fh.Source(name, text=["v"] * name.endswith("csv")), monitors)
     assert [it.value for it in report][:4] == [0, 1, 1, 2.5]
     assert [it.group["v"] for it in report if it.group] == codes["v"].to_list()
+
+
+@pytest.mark.parametrize("prices", [["10.25", "9.50"], ["10.25", "9"], ["1,010.50", "9.00"], ["10.25", 9.5]])
+def test_amounts_in_quotes_are_numbers(write, prices):
+    write("t.jsonl", "\n".join(json.dumps({"p": price}) for price in prices))
+    assert fh.scan("t.jsonl", fh.Volume(min=0, where="p > 10")).results[0].value == 1
+
+
+def test_a_column_of_text_that_is_gone_breaks_no_other_monitor(write):
+    write("t.csv", "id\n1\n")
+    assert fh.scan(fh.Source("t.csv", text="code"), fh.Null("id")).ok
