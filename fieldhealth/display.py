@@ -1,8 +1,9 @@
 """A run as people read it: failures first, and the groups that are fine folded into one line."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import time, timedelta
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,23 @@ def window_text(window: Window) -> str:
     return f"{start:%Y-%m-%d {clock}} to {end:{'' if start.date() == end.date() else '%Y-%m-%d '}{clock}}"
 
 
+def when_text(result: Mapping[str, Any]) -> str:
+    """Of a result as JSON has it: its window, else its time."""
+    if result["window"]:
+        return window_text(Window.from_dict(result["window"]))
+    at = result.get("at")
+    return f"{datetime.fromisoformat(at):%Y-%m-%d %H:%M}".removesuffix(" 00:00") if at else "all records"
+
+
+def as_text(renderable: Any, notes: Iterable[str]) -> str:
+    """What a terminal would show, without colours."""
+    from rich.console import Console
+
+    Console(file=(text := io.StringIO()), color_system=None, force_jupyter=False).print(renderable)
+    lines = (*text.getvalue().splitlines(), *(f"note: {printable(note)}" for note in notes))
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def changes_text(changes: dict[str, Any]) -> str:
     """What stands above an incident's commits."""
     good, listed = changes["last_good_version"], len(changes["commits"])
@@ -87,10 +105,12 @@ def _urgency(line: Line) -> int:
 def _section(readings: Sequence[Reading]) -> Iterator[Line]:
     """A table that is empty or cannot be read says so once, not once for each monitor."""
     shared: dict[tuple[str, str], dict[str, None]] = {}
+    windowed = any(it.window and it.monitor.windowed for it in readings)
     for reading in readings:
+        whole = windowed and reading.monitor.by_window and not reading.monitor.timestamp
         for line in _lines(reading):
             if reading.groups.columns or reading.judged[0]:
-                yield line
+                yield replace(line, message=f"in all records: {line.message}") if whole else line
             else:
                 shared.setdefault((line.status, line.message), {})[line.monitor] = None
     for (status, message), names in shared.items():

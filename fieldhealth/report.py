@@ -1,6 +1,5 @@
 """What a run returns."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -151,13 +150,8 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        from rich.console import Console
-
-        text = io.StringIO()
-        Console(file=text, color_system=None, force_jupyter=False).print(display.terminal(self.readings))
-        lines = [*text.getvalue().splitlines(), *(f"note: {printable(note)}" for note in self.notes)]
-        lines += (printable(str(problem)) for problem in self.problems)
-        return "\n".join(line.rstrip() for line in lines)
+        text = display.as_text(display.terminal(self.readings), self.notes)
+        return "\n".join([text, *(printable(str(problem)) for problem in self.problems)])
 
     def _repr_html_(self) -> str:
         return display.notebook(self.readings, self.notes)

@@ -26,6 +26,11 @@ def quoted(value: object) -> str:
     return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
 
 
+def fold(name: str) -> str:
+    """Names that differ only in case or surrounding spaces are the same."""
+    return name.strip().casefold()
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -65,6 +65,10 @@ class Window:
 
     start: datetime
     end: datetime
+
+    @classmethod
+    def from_dict(cls, edges: dict[str, str]) -> Self:
+        return cls(datetime.fromisoformat(edges["start"]), datetime.fromisoformat(edges["end"]))
 
     def to_dict(self) -> dict[str, str]:
         return {"start": self.start.isoformat(), "end": self.end.isoformat()}

@@ -101,3 +101,14 @@ def test_a_scan_prints_nothing_and_leaves_logging_alone(capfd, tmp_path):
 def test_a_wrong_call_raises(monitors, options, says):
     with pytest.raises(fh.ConfigError, match=says):
         fh.scan(DATA, monitors, **options)
+
+
+def test_under_a_window_a_monitor_of_all_records_says_so(table):
+    table.define(
+        {"test": "volume", "min": 0},
+        {"test": "null", "column": "t", "timestamp": "none"},
+        timestamp="t",
+        schedule="daily",
+    )
+    shown = str(table.day(2, t=[datetime(2026, 3, 1), datetime(2026, 2, 1)]))
+    assert "in all records: 0 null" in shown and shown.count("all records") == 1

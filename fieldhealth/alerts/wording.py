@@ -3,13 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 from fieldhealth.checks import rank
-from fieldhealth.display import group_text, window_text
+from fieldhealth.display import group_text, when_text
 from fieldhealth.text import count, printable
-from fieldhealth.windows import Window
 
 MONITORS_SHOWN, GROUPS_SHOWN, LINE = 10, 3, 240
 KINDS = {"opened": "opened", "reminder": "still open", "resolved": "resolved"}
@@ -48,7 +46,7 @@ def _section(kind: str, events: Sequence[Event]) -> Iterator[str]:
             event
         )
     for monitor, members in list(by_monitor.items())[:MONITORS_SHOWN]:
-        level, when = members[0]["incident"]["level"], _when(members[0]["result"])
+        level, when = members[0]["incident"]["level"], when_text(members[0]["result"])
         yield f"{KINDS[kind].capitalize()}: {monitor} ({level}, {when})"
         for event in members[:GROUPS_SHOWN]:
             incident = event["incident"]
@@ -59,11 +57,6 @@ def _section(kind: str, events: Sequence[Event]) -> Iterator[str]:
         yield ""
     if len(by_monitor) > MONITORS_SHOWN:
         yield from (f"{KINDS[kind].capitalize()}: {count(len(by_monitor) - MONITORS_SHOWN, 'more monitor')}", "")
-
-
-def _when(result: dict[str, Any]) -> str:
-    window = result["window"]
-    return window_text(Window(*map(datetime.fromisoformat, window.values()))) if window else "all records"
 
 
 def _excess(result: dict[str, Any]) -> float:

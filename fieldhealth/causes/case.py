@@ -46,7 +46,7 @@ class Case:
         """Each scan that failed, oldest first, with what marks its rows."""
         scans: dict[Slot, list[Row]] = {}
         for result in reversed(self.incident["results"] or [self.incident["result"]]):
-            window = result["window"] and Window(*map(datetime.fromisoformat, result["window"].values()))
+            window = result["window"] and Window.from_dict(result["window"])
             at = window.end if window else datetime.fromisoformat(result.get("at") or self.incident["last_seen_at"])
             scans.setdefault(Slot(at, window), []).append(result)
         found = [(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]

@@ -12,7 +12,7 @@ from fieldhealth import sql
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
 from fieldhealth.models import Model, Texts
 from fieldhealth.profile_columns import DRIFT, PROFILE, TABLE, numbers
-from fieldhealth.text import quoted
+from fieldhealth.text import fold, quoted
 
 Kind = Literal["aggregate", "derived", "drift"]
 SIDES = ("current_df", "base_df")
@@ -43,7 +43,7 @@ class CustomMetric(Model):
         return f"the metric {self.name}"
 
     def is_on(self, column: str) -> bool:
-        return column.strip().casefold() in (name.strip().casefold() for name in self.columns)
+        return fold(column) in (fold(name) for name in self.columns)
 
     def sql(self, names: Mapping[str, str | None], quote: str = '"') -> str:
         """With each placeholder filled in by a name."""

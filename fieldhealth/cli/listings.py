@@ -164,13 +164,10 @@ def _time(text: str | None) -> str | None:
     return text and f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
-def _when(row: Row) -> str | None:
-    from fieldhealth.display import window_text
-    from fieldhealth.windows import Window
+def _when(row: Row) -> str:
+    from fieldhealth.display import when_text
 
-    return (
-        window_text(Window(*map(datetime.fromisoformat, row["window"].values()))) if row["window"] else _time(row["at"])
-    )
+    return when_text(row)
 
 
 def _monitor(row: Row) -> str:

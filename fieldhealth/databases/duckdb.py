@@ -23,6 +23,7 @@ from fieldhealth.databases.base import (
     by_type,
 )
 from fieldhealth.databases.syntax import Expr, layer, table, verbatim
+from fieldhealth.text import fold
 
 RELATION = "fh_relation"
 _NANOS = 2**63 - 10**9
@@ -112,8 +113,8 @@ class DuckDb(Database):
         if isinstance(self.data, Path) or self.rows(ask, Session()) != self.rows(ask, Session()):
             return None
         with self.explained(Session()), self._querying(self.sql(layer(None, source)), Session()) as rows:
-            wanted = {part.strip().casefold() for name in names or () for part in (name, name.partition(".")[0])}
-            used = [it for it in rows.columns if names is None or it.strip().casefold() in wanted] or rows.columns[:1]
+            wanted = {fold(part) for name in names or () for part in (name, name.partition(".")[0])}
+            used = [it for it in rows.columns if names is None or fold(it) in wanted] or rows.columns[:1]
             return pl.DataFrame(rows.select(", ".join(map(sql.identifier, used))))
 
     def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ from sqlglot import exp
 from fieldhealth import sql
 from fieldhealth.databases.base import NAIVE, ZONED, Database, Field, Row, Session
 from fieldhealth.databases.syntax import Expr, column, layer
+from fieldhealth.text import fold
 from fieldhealth.windows import EPOCH, TICK
 
 QUICK_ROWS = 1_000
@@ -65,7 +66,7 @@ class Sqlite(Database):
             header = [it[0] for it in connection.execute(self.sql(layer(None, source).limit(0))).description]
             own = source.name if isinstance(source, exp.Table) else ""
             declared = dict(connection.execute("SELECT name, type FROM pragma_table_xinfo(?)", [own]))
-        typed = [name for name in header if names is None or name.strip().casefold() in names]
+        typed = [name for name in header if names is None or fold(name) in names]
         kinds = {name: self.fill(f"GROUP_CONCAT(DISTINCT {_KIND})", column("fh", name)) for name in typed}
         rows = layer(None, source).limit(QUICK_ROWS) if quick else source
         found = dict(zip(typed, self.rows(layer(kinds, rows), session)[0], strict=True)) if typed else {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fieldhealth import sql
 from fieldhealth.errors import Code, Problem, SourceError
-from fieldhealth.sources.table import fold
+from fieldhealth.text import fold
 
 WHAT = sql.NAMES["sql"]
 STRAY_GROUPS = Problem(Code.SQL, f"{WHAT} returns groups that the table has not", "Select its own columns.", ("sql",))

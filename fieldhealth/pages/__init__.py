@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fieldhealth.display import changes_text, group_text, rows_text, value_text, window_text
+from fieldhealth.display import changes_text, group_text, rows_text, value_text, when_text
 from fieldhealth.errors import needs_extra
 from fieldhealth.text import age_text, count, figure, printable
 from fieldhealth.windows import Window
@@ -38,17 +38,10 @@ def environment() -> "Environment":
         lstrip_blocks=True,
     )
     found.filters |= {"count": count, "group": group_text, "value": value_text, "printable": printable}
-    found.filters |= {"when": when, "moment": moment, "amount": amount, "band": band, "percent": percent}
+    found.filters |= {"when": when_text, "moment": moment, "amount": amount, "band": band, "percent": percent}
     found.filters |= {"changes": changes_text, "rows": rows_text}
     found.globals |= {"charts": charts, "style": lambda: (STATIC / "style.css").read_text("utf-8")}
     return found
-
-
-def when(row: Row) -> str:
-    """Its window, else its time."""
-    if window := row["window"]:
-        return window_text(Window(*map(datetime.fromisoformat, window.values())))
-    return f"{datetime.fromisoformat(row['at']):%Y-%m-%d %H:%M}" if row.get("at") else "all records"
 
 
 def moment(text: str, relative: bool = True) -> str:

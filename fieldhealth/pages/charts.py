@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fieldhealth import pages
+from fieldhealth.display import when_text
 from fieldhealth.text import printable
 
 WIDTH, HEIGHT = 760, 230
@@ -119,7 +120,7 @@ def course(rows: Sequence[Row]) -> Markup:
         axes.set_yticks([it for it in axes.get_yticks() if bottom <= it <= top and (it >= 0 or min(known) < 0)])
         axes.yaxis.set_major_formatter(lambda value, _: _short(value, rows[0]["metric"]))
         chart.tips = [
-            (time, f"{pages.when(row)}: {pages.amount(row['value'], row)}, {row['status']}")
+            (time, f"{when_text(row)}: {pages.amount(row['value'], row)}, {row['status']}")
             for time, row in zip(times, rows, strict=True)
         ]
     return chart.svg

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from fieldhealth.profile_columns import ALL_MODELS, DELTAS, TABLE
 from fieldhealth.profiling import formulas
 from fieldhealth.profiling.columns import CATEGORIES
 from fieldhealth.sketches import HUGE, Commonest, Floats, Sketch
-from fieldhealth.store.profiles import Drifts, Record, Records
+from fieldhealth.store.profiles import Drifts, Numbers, Record, Records
 
 EMPTY_BIN = 1e-4  # The share that PSI takes a bin with no values to have.
 OWN_BIN = 0.05  # A decile's edge that is so large a share of the values is a bin of its own.
-
-Numbers = dict[str, Any]
 
 
 def between(pairs: Sequence[tuple[Records, Records]], metrics: Sequence[CustomMetric]) -> list[Drifts]:

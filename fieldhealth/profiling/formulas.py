@@ -1,15 +1,12 @@
 """Derived and drift metrics: SQL in DuckDB's dialect over numbers that are already known."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks.custom import SIDES, CustomMetric, in_order
-from fieldhealth.store.profiles import Place, Record
-
-Numbers = dict[str, Any]
+from fieldhealth.store.profiles import Numbers, Place, Record
 
 
 def derive(metrics: Sequence[CustomMetric], records: Sequence[tuple[Place, Record]]) -> None:

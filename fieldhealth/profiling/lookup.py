@@ -12,9 +12,8 @@ from fieldhealth.errors import Code, ConfigError, Redact, suggest
 from fieldhealth.groups import Groups, Key
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.profile_columns import ALL_MODELS, TABLE
-from fieldhealth.sources.table import fold
 from fieldhealth.store.profiles import Numbers, Place, Shelf, Shelved
-from fieldhealth.text import quoted
+from fieldhealth.text import fold, quoted
 
 
 class _Cell(NamedTuple):

@@ -17,9 +17,8 @@ from fieldhealth.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.profiling import formulas, models
 from fieldhealth.profiling.columns import ColumnProfile, Get
 from fieldhealth.sources import Table
-from fieldhealth.sources.table import fold
 from fieldhealth.store.profiles import Place, Record, Records
-from fieldhealth.text import count
+from fieldhealth.text import count, fold
 
 SLICE_VALUES = 100
 VALUES_AT_ONCE = 200_000_000  # Columns take turns, so that no more values than these are in memory.

@@ -15,6 +15,7 @@ from fieldhealth.groups import spelling
 from fieldhealth.profile_columns import FAIRNESS
 from fieldhealth.profiling.columns import Get
 from fieldhealth.sketches import Sketch
+from fieldhealth.store.profiles import Numbers
 
 MAX_CLASSES = 1_000
 EXACT = 2**62  # Runs, so that each score is its own.
@@ -28,7 +29,6 @@ _RESIDUALS = {
 }
 _LOG = f"SUM(LN(CASE WHEN {{0}} < {_LEAST} THEN {_LEAST} ELSE {{0}} END))"
 
-Numbers = dict[str, Any]
 Confusion = Counter[tuple[str, str]]  # By prediction and label.
 
 

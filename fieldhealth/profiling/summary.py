@@ -1,6 +1,5 @@
 """A profile or a drift as people read it: a line for each column, with a small histogram."""
 
-import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.display import as_it_is, value_text
+from fieldhealth.display import as_it_is, as_text, value_text
 from fieldhealth.profile_columns import TABLE
 from fieldhealth.sketches import HUGE, Floats, Sketch
 from fieldhealth.store.profile_views import Row, as_frame, as_row, columns_of
@@ -112,12 +111,7 @@ class Summary:
         )
 
     def __repr__(self) -> str:
-        from rich.console import Console
-
-        Console(file=(text := io.StringIO()), color_system=None, force_jupyter=False).print(self)
-        return "\n".join(
-            line.rstrip() for line in [*text.getvalue().splitlines(), *(f"note: {printable(it)}" for it in self.notes)]
-        )
+        return as_text(self, self.notes)
 
     def _repr_html_(self) -> str:
         cells = (("td" if at else "th", line) for at, line in enumerate(self.lines()))

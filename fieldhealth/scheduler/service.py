@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from fieldhealth.display import heading, summary
 from fieldhealth.errors import Code, ConfigError, ProblemError
-from fieldhealth.project import Project
+from fieldhealth.project import Current, Project
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
 from fieldhealth.scanning import Job, next_due
@@ -81,7 +81,7 @@ class Scheduler:
         if self._clock:
             return self
         self.project.store.latest(())  # A store that cannot be used is said at once.
-        self._crew, self._seen, self._fault = Crew(self.timeout), self.project.fingerprint(), ""
+        self._crew, self._current = Crew(self.timeout), Current(self.project)
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
         pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1), "activity": Pool(1)}
         # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
@@ -179,17 +179,12 @@ class Scheduler:
             log.warning("%s", problem)
 
     def _tick(self, _: str) -> datetime:
-        # While an edit is broken, its fault may lie in a file that the project before knows nothing of.
-        if (found := self.project.fingerprint()) != self._seen or self._fault:
-            self._seen = found
-            try:
-                self.project, self._fault = self.project.reloaded(), ""
-            except ConfigError as error:
-                if self._fault != (fault := str(error)):
-                    log.error("the edited project cannot be loaded, so the one before goes on:\n%s", fault)
-                self._fault = fault
-            else:
-                self._announce()
+        before, known = self.project, self._current.fault
+        self.project = self._current.refreshed()
+        if self.project is not before:
+            self._announce()
+        elif self._current.fault != known:
+            log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._current.fault)
         self._beat(alive=True)
         self._crew.rest()
         self.project.courier.remind(None)

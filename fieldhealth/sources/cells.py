@@ -10,7 +10,7 @@ import polars as pl
 from fieldhealth.errors import Code, Problem
 from fieldhealth.sources.layout import Header
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted, fold, reading
+from fieldhealth.sources.table import Table, Wanted, reading
 from fieldhealth.sources.text_types import (
     MISSING_WORDS,
     Ambiguous,
@@ -20,7 +20,7 @@ from fieldhealth.sources.text_types import (
     typed,
     words_among_numbers,
 )
-from fieldhealth.text import count, quoted
+from fieldhealth.text import count, fold, quoted
 from fieldhealth.threads import side_by_side
 
 _BARE = pl.all().str.strip_chars(" ")

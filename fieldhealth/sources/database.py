@@ -13,8 +13,8 @@ import polars as pl
 from fieldhealth.errors import Code, Problem, SourceError, needs_extra
 from fieldhealth.sources.frames import is_a, read_polars
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted, fold
-from fieldhealth.text import quoted
+from fieldhealth.sources.table import Table, Wanted
+from fieldhealth.text import fold, quoted
 
 if TYPE_CHECKING:
     from fieldhealth.databases import Database

@@ -18,8 +18,8 @@ from fieldhealth.sources.excel import Sheet
 from fieldhealth.sources.json import read_json
 from fieldhealth.sources.parquet import read_arrow, read_parquet
 from fieldhealth.sources.source import ENDINGS, Format, Source
-from fieldhealth.sources.table import Table, Wanted, fold, reading, signature
-from fieldhealth.text import count
+from fieldhealth.sources.table import Table, Wanted, reading, signature
+from fieldhealth.text import count, fold
 
 _OPENINGS: dict[bytes, Format] = {
     b"PAR1": "parquet",

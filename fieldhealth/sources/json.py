@@ -12,9 +12,9 @@ from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.objects import from_objects
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted, fold, reading
+from fieldhealth.sources.table import Table, Wanted, reading
 from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
-from fieldhealth.text import quoted
+from fieldhealth.text import fold, quoted
 
 
 def read_json(name: str, paths: Sequence[Path], source: Source, wanted: Wanted) -> Table:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from fieldhealth.sources.table import fold
+from fieldhealth.text import fold
 
 SAMPLE_ROWS = 200
 

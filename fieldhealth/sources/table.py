@@ -16,7 +16,7 @@ from fieldhealth.metrics import Need
 from fieldhealth.objects import READ_ERRORS
 from fieldhealth.sources import text_types
 from fieldhealth.sql import identifier
-from fieldhealth.text import quoted
+from fieldhealth.text import fold, quoted
 
 if TYPE_CHECKING:
     from fieldhealth.databases import Remote
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 
 ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
 Slices = list[tuple[int, int | None]]
-
-
-def fold(name: str) -> str:
-    return name.strip().casefold()
 
 
 @dataclass(frozen=True)

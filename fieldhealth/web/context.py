@@ -1,6 +1,5 @@
 """What every view needs: the project as its files are now, and a page around its template."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,41 +8,24 @@ from urllib.parse import urlsplit
 from flask import flash, g, get_flashed_messages, redirect, request, url_for
 
 from fieldhealth import pages
-from fieldhealth.errors import ConfigError, ProblemError
-from fieldhealth.project import Project
+from fieldhealth.errors import ProblemError
+from fieldhealth.project import Current, Project
 
 PAGE = 25
 LONGEST_NOTICE = 600  # They travel in a cookie.
 
 
-class Current:
-    """While an edit of the files is broken, the project before it is shown, with the fault."""
-
-    def __init__(self, project: Project) -> None:
-        self._project, self._seen, self.fault = project, project.fingerprint(), ""
-        self._lock = threading.Lock()
-
-    def get(self) -> Project:
-        with self._lock:
-            if (found := self._project.fingerprint()) != self._seen or self.fault:
-                self._seen = found
-                try:
-                    self._project, self.fault = self._project.reloaded(), ""
-                except ConfigError as error:
-                    self.fault = f"The project's files have a fault, so this is how they were before. {error}"
-            return self._project
-
-
 def project() -> Project:
     current: Current = g.current
-    return current.get()
+    return current.refreshed()
 
 
 def page(template: str, **values: Any) -> str:
     """Someone without the token gets a page that leads nowhere."""
     if "current" not in g:
         return pages.render(template, link=None, notices=[], **values)
-    notices = [*[("bad", g.current.fault)] * bool(g.current.fault), *get_flashed_messages(with_categories=True)]
+    fault = f"The project's files have a fault, so this is how they were before. {g.current.fault}"
+    notices = [*[("bad", fault)] * bool(g.current.fault), *get_flashed_messages(with_categories=True)]
     shared = {"link": url_for, "here": here, "asked": request.args, "section": request.blueprint, "notices": notices}
     return pages.render(template, **shared, **values)
 

@@ -15,9 +15,9 @@ from werkzeug.exceptions import HTTPException
 
 from fieldhealth.errors import Code, ConfigError, ProblemError
 from fieldhealth.pages import STATIC
-from fieldhealth.project import Project
+from fieldhealth.project import Current, Project
 from fieldhealth.web import activity, incidents, monitors, overview, profiles, setup
-from fieldhealth.web.context import Current, here, page
+from fieldhealth.web.context import here, page
 
 TOKEN_NAME = "FIELDHEALTH_UI_TOKEN"
 MAX_REQUEST_BYTES = 2_000_000
