@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
+from fieldhealth.engines.frames.engine import FrameReader
 
 NULLS = {"test": "null", "column": "x"}
 COMMAND = [sys.executable, "-m", "fieldhealth"]
@@ -60,6 +61,21 @@ def test_a_file_replaced_during_a_scan_is_never_half_of_each(table, tiny_batches
     [result] = table.run(progress=replace)
     assert result.status == "error" and "FH-SRC-005" in result.message
     assert table.run().results[0].failing == 40
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_file_replaced_during_a_split_lets_no_bad_row_through(kind, monkeypatch):
+    def write(values):
+        getattr(pl.DataFrame({"id": [1, 2, 3], "x": values}), f"write_{kind}")(f"t.{kind}")
+
+    def then_replace(*arguments, failing=FrameReader.failing):
+        yield from failing(*arguments)
+        write([None, 2000, 3000])
+
+    write([1, 2, None])
+    monkeypatch.setattr(FrameReader, "failing", then_replace)
+    with pytest.raises(fh.ScanError, match="changed during the scan"):
+        fh.split(f"t.{kind}", fh.Null("x"))
 
 
 def test_ctrl_c(table):

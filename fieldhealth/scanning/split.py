@@ -12,7 +12,7 @@ from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, ScanErr
 from fieldhealth.scanning.job import Job, Request, as_data
 from fieldhealth.scanning.rows import Scope, plan_for, rules_of, typed_by
 from fieldhealth.scanning.run import as_monitors, as_others
-from fieldhealth.sources import Source, Table, Wanted, dialect_of
+from fieldhealth.sources import Source, Table, dialect_of
 from fieldhealth.sources.frames import is_a
 from fieldhealth.sources.table import reading
 
@@ -35,18 +35,20 @@ def split(
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
             return tuple(part.lazy() for part in split(job.data.collect(), active, table=table, tables=tables))
-    plan, broke = plan_for(job, request, active, ()), list[pl.DataFrame]()
+    in_database = dialect_of(job.data, job.folder)
+    in_file = isinstance(job.data, Source) and not in_database  # It is read once, for the marks and the parts alike.
+    plan, broke = plan_for(job, request, active, None if in_file else ()), list[pl.DataFrame]()
     try:
         scopes = {task.title: Scope.of(plan, task.monitor, task.slot) for task in plan.tasks}
         focused = {
             title: (it.reader, it.focus(rules_of(it.monitor), it.monitor.listed)) for title, it in scopes.items()
         }
         focused = {title: pair for title, pair in focused.items() if pair[1].rules}
-        if dialect_of(job.data, job.folder):
+        if in_database:
             return _in_place(plan.table(request.now), focused)
         for title, (reader, focus) in focused.items():
             broke += (rows.select(ROW, pl.lit(title).alias(BROKE)) for rows in reader.failing(focus, []))
-        frame = _whole(job, request) if isinstance(job.data, Source) else job.data
+        frame = _whole(plan.table(request.now), active) if in_file else job.data
     except ProblemError as error:
         raise ScanError(str(error)) from error
     found = pl.concat(broke or [pl.DataFrame(schema={ROW: pl.UInt32, BROKE: pl.String})])
@@ -64,12 +66,11 @@ def _in_place(table: Table, focused: Mapping[str, tuple[Any, Focus]]) -> tuple[A
     return engine.split(table, focused, BROKE)
 
 
-def _whole(job: Job, request: Request) -> pl.DataFrame:
-    table = job.read(Wanted(None, named=[str(each.subject) for each in job.monitors]), request.now)
+def _whole(table: Table, monitors: Iterable[Monitor]) -> pl.DataFrame:
     if len(table.signatures) > 1:  # A column that only some have would be lost.
         raise ConfigError.of(Code.CONFLICT, "split takes one file or a frame", "Read the files into one frame first.")
     with table.reading():
-        keys = table.faithful([name for monitor in job.monitors for name in typed_by(monitor)])
+        keys = table.faithful([name for monitor in monitors for name in typed_by(monitor)])
         return table.frame.lazy().select(pl.col(key).alias(name) for name, key in keys.items()).collect()
 
 
