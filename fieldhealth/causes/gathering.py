@@ -1,7 +1,7 @@
 """Where do the failing rows gather? A shallow tree proposes on half of a sample, and the other half decides."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import polars as pl
 
 from fieldhealth.causes.slices import VALUES_SHOWN, Condition, Feature, features
 from fieldhealth.engines import AT_FAULT
+from fieldhealth.thresholds import Flags
 
 DEPTH = 3
 LEAST_EXCESS = 0.2  # A slice's share of the failing rows must be this far above its share of the others.
@@ -18,6 +19,8 @@ WORTH_A_WORD = 0.04  # What a further condition or value must add to the merit; 
 CHANCE = 2e-4  # How likely it may be that the second half agrees by luck, for each slice tried.
 
 Slice = list[Condition]
+# Gives the failing rows inside, all rows inside, all failing rows, and all rows.
+Counter = Callable[[Slice], tuple[int, ...]]
 
 
 def gathering(sample: pl.DataFrame, keys: Mapping[str, str]) -> Slice:
@@ -26,7 +29,7 @@ def gathering(sample: pl.DataFrame, keys: Mapping[str, str]) -> Slice:
 
     ordered = sample.sort(AT_FAULT, maintain_order=True)
     first, second = ordered.gather_every(2), ordered.gather_every(2, offset=1)
-    failing = first[AT_FAULT].to_numpy()
+    failing, counts = first[AT_FAULT].to_numpy(), _counter(second)
     if first[AT_FAULT].n_unique() < 2 or second[AT_FAULT].n_unique() < 2:
         return []
     if not (found := list(features(first, keys, failing))):
@@ -36,31 +39,37 @@ def gathering(sample: pl.DataFrame, keys: Mapping[str, str]) -> Slice:
     for some in (found, [feature for feature in found if feature.ranged or feature.key not in ranged]):
         tree = DecisionTreeClassifier(criterion="entropy", max_depth=DEPTH, class_weight="balanced", random_state=0)
         tree.fit(np.column_stack([feature.codes for feature in some]), failing)
-        paths += (_plainest(second, path) for path in _paths(tree.tree_, some, 0, []))
-    return max((path for path in paths if _stands_out(second, path)), key=partial(_merit, second), default=[])
+        paths += (_plainest(counts, path) for path in _paths(tree.tree_, some, 0, []))
+    return max((path for path in paths if _stands_out(counts, path)), key=partial(_merit, counts), default=[])
 
 
-def counts(rows: pl.DataFrame, where: Slice) -> tuple[int, ...]:
-    """The failing rows inside, all rows inside, all failing rows, and all rows."""
-    inside, fault = (
-        pl.all_horizontal(condition.holds for condition in where) if where else pl.lit(False),
-        pl.col(AT_FAULT),
-    )
-    marked = rows.select(fault, inside=inside)
-    return marked.select(a=(fault & pl.col("inside")).sum(), b=pl.col("inside").sum(), c=fault.sum(), d=pl.len()).row(0)
+def _counter(rows: pl.DataFrame) -> Counter:
+    """Many slices share a condition, so its rows are found once."""
+    failing, known = rows[AT_FAULT].to_numpy(), dict[tuple[object, ...], Flags]()
+
+    def holds(condition: Condition) -> Flags:
+        if (key := (condition.key, condition.test, *condition.values.to_physical().to_list())) not in known:
+            known[key] = rows.select(condition.holds).to_series().to_numpy()
+        return known[key]
+
+    def counts(where: Slice) -> tuple[int, ...]:
+        inside = np.logical_and.reduce([holds(condition) for condition in where])
+        return *(int(np.count_nonzero(it)) for it in (inside & failing, inside, failing)), rows.height
+
+    return counts
 
 
-def _stands_out(rows: pl.DataFrame, where: Slice) -> bool:
+def _stands_out(counts: Counter, where: Slice) -> bool:
     from scipy.stats import hypergeom
 
-    hits, inside, faults, total = counts(rows, where)
+    hits, inside, faults, total = counts(where)
     excess = hits / faults - (inside - hits) / (total - faults)
     return bool(excess >= LEAST_EXCESS and hypergeom.sf(hits - 1, total, faults, inside) < CHANCE)
 
 
-def _merit(rows: pl.DataFrame, where: Slice) -> float:
+def _merit(counts: Counter, where: Slice) -> float:
     """What the slice tells of where a failing row is, in nats, less the price of its words."""
-    hits, inside, faults, total = counts(rows, where)
+    hits, inside, faults, total = counts(where)
     failing, sound = (hits + 0.5) / (faults + 1), (inside - hits + 0.5) / (total - faults + 1)
     told = failing * math.log(failing / sound) + (1 - failing) * math.log((1 - failing) / (1 - sound))
     words = sum(1 + math.log2(len(condition.values)) for condition in where)
@@ -75,10 +84,10 @@ def _paths(tree: Any, found: list[Feature], node: int, above: Slice) -> Iterator
             yield from _paths(tree, found, child, path)
 
 
-def _plainest(rows: pl.DataFrame, where: Slice) -> Slice:
+def _plainest(counts: Counter, where: Slice) -> Slice:
     """Without the conditions and values that are not worth their words."""
-    best = max([where, *_plainer(where)], key=partial(_merit, rows))
-    return where if best is where else _plainest(rows, best)
+    best = max([where, *_plainer(where)], key=partial(_merit, counts))
+    return where if best is where else _plainest(counts, best)
 
 
 def _plainer(where: Slice) -> Iterator[Slice]:

@@ -10,6 +10,8 @@ _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK S
 _SIGN = "[+\\-\N{MINUS SIGN}]?"
 _CLOCKS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
 _TIME = r"(?: [0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: [AaPp][Mm])?)?"
+_FRACTIONS = ["", ".%3f", ".%6f", ".%9f"]
+_MANY = 5_000
 _YEARS = {"%Y": "[0-9]{4}", "%y": "[0-9]{2}"}
 _PARTS = _YEARS | {"%d": "[0-9]{1,2}", "%m": "[0-9]{1,2}", "%B": "[A-Za-z]{3,9}"}
 # By what they settle. With dots, the day comes first everywhere.
@@ -47,14 +49,20 @@ def dates(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def parse(text: pl.Series, formats: list[str], unit: str = "us") -> pl.Series | None:
-    """Each value by the first format that fits it. With no time in any, they are dates."""
+    """Each value by the format that fits it. With no time in any, they are dates."""
     values, timed = None, any(re.search("%[HIkRTXcs+]", format) for format in formats)
-    for format in formats:
-        if timed:
-            parsed = text.str.to_datetime(format, time_unit="ns" if unit == "ns" else "us", strict=False)
-        else:
-            parsed = text.str.to_date(format, strict=False)
-        values = parsed if values is None else values.fill_null(parsed)
+
+    def read(part: pl.Series, format: str) -> pl.Series:
+        if not timed:
+            return part.str.to_date(format, strict=False)
+        return part.str.to_datetime(format, time_unit="ns" if unit == "ns" else "us", strict=False, cache=False)
+
+    if len(text) > _MANY:  # The likeliest goes first. Polars is five times as quick if it has a fixed width.
+        fixed = (format.replace("%S%.f", f"%S{digits}") for format, digits in product(formats, _FRACTIONS))
+        start = text.drop_nulls().head(100)
+        formats = [min(dict.fromkeys([*fixed, *formats]), key=lambda it: read(start, it).null_count()), *formats]
+    for format in dict.fromkeys(formats):
+        values = read(text, format) if values is None else values.fill_null(read(text, format))
         if values.null_count() == text.null_count():
             return values
     return None

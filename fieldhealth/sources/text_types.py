@@ -15,6 +15,7 @@ MISSING_WORDS = ["NA", "N/A", "NULL", "NaN"]
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
 _OFFSET = r"(?:Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)"
+_MICROSECONDS = len("2000-01-01T00:00:00.000000")
 _CLOCKS = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M"]
 
 
@@ -44,6 +45,8 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
             usual = not locale or not (locale.decimal == "," or locale.date_format)
             values = _numbers(text) if usual and first.is_numeric() else None
             if values is not None and (values.dtype.is_integer() or not _may_be_thousands(start)):
+                return values
+            if usual and first.is_temporal() and (values := _dates(text)) is not None:
                 return values
     if not (start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all() or (locale and locale.date_format)):
         return text
@@ -187,11 +190,15 @@ def _dates(text: pl.Series) -> pl.Series | None:
         return dates if _whole(dates, text) else None
     if text.str.contains(f"^{_DATE}(?:{_TIME})?$").all():
         return _timestamps(text, [*_CLOCKS, "%Y-%m-%d"])
+    if text.str.contains(f"^{_DATE}{_TIME}Z$").all():  # An offset is slow to parse.
+        utc = _timestamps(text.str.strip_suffix("Z"), _CLOCKS)
+        return None if utc is None else utc.dt.replace_time_zone("UTC")
     if text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
         return _timestamps(text.str.replace(" UTC$", "Z"), [f"{clock}%#z" for clock in _CLOCKS])
     return None
 
 
 def _timestamps(text: pl.Series, formats: list[str]) -> pl.Series | None:
-    fine = text.str.contains(r"\.[0-9]{6}0*[1-9]").any() and text.str.contains("^(1[7-9]|2[01])").all()  # or it wraps
+    fine = text.filter(text.str.len_bytes() > _MICROSECONDS).str.contains(r"\.[0-9]{6}0*[1-9]").any()
+    fine = fine and text.str.contains("^(1[7-9]|2[01])").all()  # Else it wraps.
     return spellings.parse(text, formats, "ns" if fine else "us")

@@ -1,4 +1,5 @@
 import gzip
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -149,6 +150,19 @@ def test_null_values_overrides_the_rule(write, table):
 def test_iso_dates_and_times(stamps):
     monitor = fh.Max("x", min=0, timestamp="ts", schedule="daily")
     assert values(f"ts,x\n{stamps[0]},1\n{stamps[1]},2\n", monitor, at="2026-03-02") == [1]
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+02:00"])
+@pytest.mark.parametrize("usual", ["T10:00:00", " 10:00:00.250", "T10:00:00.000250", " 10:00"])
+def test_a_late_timestamp_may_be_spelled_unlike_the_many_before_it(usual, zone):
+    stamps = [f"2026-03-01{clock}{zone}" for clock in [usual] * 6_000 + ["T11:00:00.5", " 12:00:01", "T13:00"]]
+    content = "ts\n" + "\n".join(stamps)
+    moments = [datetime.fromisoformat(it if zone else f"{it}Z") for it in stamps[-4:]]
+    micros = [round(moment.timestamp() * 1e6) for moment in moments]
+    monitors = [fh.Volume(min=0, name=f"at {it}", where=f"epoch_us(ts) = {it}") for it in micros]
+    assert values(content, *monitors) == [6_000, 1, 1, 1]
+    [result] = scan(f"{content}\n2026-02-30{usual}{zone}", fh.Freshness("ts", max="1d"))
+    assert "holds text" in result.message
 
 
 @pytest.mark.parametrize("content", ['id,size"\n1,\n2,\n3,15"\n4,x\n', 'id,size"\n1,\n2,\n3,5" x\n4,"y"\n'])
