@@ -71,6 +71,7 @@ def on_spark(frame: pl.DataFrame, rounds: int) -> None:
         cluster.put(frame, "orders")
         client = SparkSession(cluster.url)
         cases("spark", cluster.url, lambda query: client.sql(query).collect(), rounds)
+        client.stop()  # Else it would look for the server for minutes after that has gone.
 
 
 if __name__ == "__main__":

@@ -98,9 +98,7 @@ class Tables:
             back = (lambda parts: [it.to_pandas() for it in parts]) if feature == "split" else (lambda answer: answer)
             return lambda: back(function(pl.from_pandas(data[used]).lazy()))
         scans = {"Polars": pl.DataFrame.lazy, "Parquet": pl.scan_parquet}
-        types = (
-            {"infer_schema_length": None, "try_parse_dates": True} if feature == "schema" else {"schema": self.schema}
-        )
+        types = {"infer_schema_length": None} if feature == "schema" else {"schema": self.schema}
         scans["CSV"] = lambda path: pl.scan_csv(path, **types)
         return lambda: function(scans[door](data)) if door in scans else self._on_duckdb(lambda it: it.sql(query))
 

@@ -124,7 +124,7 @@ BASELINES = {
         _profile,
         f"""FROM (
                 SELECT count(COLUMNS(*)), count(DISTINCT COLUMNS(*)), avg(COLUMNS({NUMERIC})),
-                    stddev(COLUMNS({NUMERIC})), quantile_disc(COLUMNS({NUMERIC}), {_PERCENTILES}),
+                    stddev(COLUMNS({NUMERIC})), approx_quantile(COLUMNS({NUMERIC}), {_PERCENTILES}::FLOAT[]),
                     avg(length(COLUMNS({TEXT}))), histogram(COLUMNS({[*TEXT, "store_id", "quantity"]}))
                 FROM (SELECT {", ".join(NUMERIC + TEXT)} FROM orders))""",
     ),
