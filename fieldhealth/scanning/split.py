@@ -35,10 +35,10 @@ def split(
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
             return tuple(part.lazy() for part in split(job.data.collect(), active, table=table, tables=tables))
-    in_database = dialect_of(job.data, job.folder)
-    in_file = isinstance(job.data, Source) and not in_database  # It is read once, for the marks and the parts alike.
-    plan, broke = plan_for(job, request, active, None if in_file else ()), list[pl.DataFrame]()
     try:
+        in_database = dialect_of(job.data, job.folder)
+        in_file = isinstance(job.data, Source) and not in_database  # One read serves the marks and the parts.
+        plan, broke = plan_for(job, request, active, None if in_file else ()), list[pl.DataFrame]()
         scopes = {task.title: Scope.of(plan, task.monitor, task.slot) for task in plan.tasks}
         focused = {
             title: (it.reader, it.focus(rules_of(it.monitor), it.monitor.listed)) for title, it in scopes.items()
