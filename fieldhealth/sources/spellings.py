@@ -55,7 +55,7 @@ def parse(text: pl.Series, formats: list[str], unit: str = "us") -> pl.Series | 
     def read(part: pl.Series, format: str) -> pl.Series:
         if not timed:
             return part.str.to_date(format, strict=False)
-        return part.str.to_datetime(format, time_unit="ns" if unit == "ns" else "us", strict=False, cache=False)
+        return part.str.to_datetime(format, time_unit="ns" if unit == "ns" else "us", strict=False)
 
     if len(text) > _MANY:  # The likeliest goes first. Polars is five times as quick if it has a fixed width.
         fixed = (format.replace("%S%.f", f"%S{digits}") for format, digits in product(formats, _FRACTIONS))

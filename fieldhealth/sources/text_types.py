@@ -190,12 +190,12 @@ def _dates(text: pl.Series) -> pl.Series | None:
         return dates if _whole(dates, text) else None
     if text.str.contains(f"^{_DATE}(?:{_TIME})?$").all():
         return _timestamps(text, [*_CLOCKS, "%Y-%m-%d"])
-    if text.str.contains(f"^{_DATE}{_TIME}Z$").all():  # An offset is slow to parse.
+    if not text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
+        return None
+    if text.str.ends_with("Z").all():  # An offset is slow to parse.
         utc = _timestamps(text.str.strip_suffix("Z"), _CLOCKS)
         return None if utc is None else utc.dt.replace_time_zone("UTC")
-    if text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
-        return _timestamps(text.str.replace(" UTC$", "Z"), [f"{clock}%#z" for clock in _CLOCKS])
-    return None
+    return _timestamps(text.str.replace(" UTC$", "Z"), [f"{clock}%#z" for clock in _CLOCKS])
 
 
 def _timestamps(text: pl.Series, formats: list[str]) -> pl.Series | None:
