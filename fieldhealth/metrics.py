@@ -6,7 +6,8 @@ from typing import Any, Literal, assert_never
 from fieldhealth.patterns import Match
 from fieldhealth.sketches import RUNS
 
-Need = Literal["any", "key", "group", "number", "text", "time", "written"]
+# A "key" may be a code that only looks like a number. A "value" is compared with numbers.
+Need = Literal["any", "key", "value", "group", "number", "text", "time", "written"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class NotIn:
 
     column: str
     allowed: tuple[str, ...]
+    numeric: bool = False  # None of them was given as text.
 
 
 @dataclass(frozen=True)
@@ -209,9 +211,11 @@ def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
             return [(column, "key") for column in columns]
         case Formula(columns=columns):
             return [(column, "number") for column in columns]
-        case Distinct(column) | Frequent(column) | Distribution(column) | NotIn(column) | Orphan(column):
+        case NotIn(column, numeric=True):
+            return [(column, "value")]
+        case Distinct(column) | NotIn(column) | Orphan(column):
             return [(column, "key")]
-        case IsNull(column) | Present(column):
+        case IsNull(column) | Present(column) | Frequent(column) | Distribution(column):
             return [(column, "any")]
         case NaNs(column) | Mean(column) | MeanNoise(column) | Extreme(column):
             return [(column, "number")]

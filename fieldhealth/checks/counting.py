@@ -170,7 +170,8 @@ class Values(CountingTest, ColumnMonitor):
         texts = {plain(value) for value in self.allowed if value is not None}
         # As pandas and spreadsheets write them to a text file.
         texts |= {text for it in self.allowed if isinstance(it, bool) for text in (str(it), str(it).upper())}
-        return NotIn(self.column, tuple(sorted(texts)))
+        numeric = not any(isinstance(value, str) for value in self.allowed)
+        return NotIn(self.column, tuple(sorted(texts)), numeric)
 
 
 class Reference(CountingTest, ColumnMonitor):

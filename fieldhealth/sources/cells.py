@@ -1,118 +1,147 @@
 """From the cells of text files or sheets to one typed table. No row is dropped or changed in silence."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
-from operator import or_
+from dataclasses import replace
+from functools import cache
 from typing import Protocol
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem
+from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.sources.layout import Header
+from fieldhealth.sources.missing import MISSING_WORDS, missing_to_null
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table, Wanted, reading
-from fieldhealth.sources.text_types import (
-    MISSING_WORDS,
-    Ambiguous,
-    Locale,
-    conventions,
-    is_code,
-    typed,
-    words_among_numbers,
-)
+from fieldhealth.sources.text_table import TextTable
+from fieldhealth.sources.text_types import Ambiguous, Locale, conventions, is_code, typed
 from fieldhealth.text import count, fold, quoted
 from fieldhealth.threads import side_by_side
 
-_BARE = pl.all().str.strip_chars(" ")
-
 
 class Grid(Protocol):
-    """`cells` has the text of column 7 as `t7`. `gaps` says that some row may be empty."""
+    """One text file or sheet. `cells` has the text of column 7 as `t7`."""
 
     name: str
     header: Header
     cells: pl.LazyFrame
-    gaps: bool
+    gaps: bool  # Some row may be empty.
     typed: bool  # It tells numbers from text, so a cell that is spelled oddly was meant as text.
-    mark: str | None  # The decimal mark that 1.200 has, if nothing says otherwise.
+    delimiter: str  # A sheet's is empty.
+    faults: dict[int, Problem]  # The columns whose values cannot be known.
     notes: list[str]
 
 
 def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted) -> Table:
-    table = Table(name, list(grids[0].header.names), pl.DataFrame())
+    """The files' columns are united by name. A column that a file lacks is null in that file's rows."""
+    _require_headers(grids)
+    table = TextTable(name, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
+    # One sign of a header can be chance, such as the value "unknown" above a column of numbers.
+    table.names_are_certain = all(grid.header.signs > 1 for grid in grids)
+    table.header_is_absent = not grids[0].header.height
     for grid in grids[1:]:
-        table.names += [new for new in grid.header.names if fold(new) not in set(map(fold, table.names))]
-    places = {index: [_position(grid, table, index) for grid in grids] for index in wanted.among(table.names)}
-    places = {index: found for index, found in places.items() if index not in table.faults}
+        known = set(map(fold, table.names))
+        table.names += [new for new in grid.header.names if fold(new) not in known]
+    indexes = wanted.among(table.names)
     parts = []
-    for number, grid in enumerate(grids if places else ()):
+    for grid in grids:
         with reading(grid.name):
-            cells = _text(grid, {f"t{found[number]}" for found in places.values()}, source.null_values)
-        parts.append(pl.DataFrame({f"t{index}": cells[f"t{found[number]}"] for index, found in places.items()}))
+            parts.append(_read_text(grid, _positions(grid, table, indexes), source.null_values))
         table.notes += grid.notes
-    settled = cache(lambda: {found for grid in grids for found in conventions(grid.cells)})
-    locale, columns = Locale(source.decimal, source.date_format, grids[0].mark, settled), {}
-
-    def convert(text: pl.Series) -> pl.Series:
-        try:
-            return typed(text, locale)
-        except Ambiguous as doubt:
-            message = f"the column {quoted(table.names[int(text.name[1:])])} of {name} can be read in two ways"
-            table.doubts[int(text.name[1:])] = Problem(Code.FORMAT, message, str(doubt))
-            return text
-
-    texts = pl.concat(parts).get_columns() if parts else []
-    for text, values in zip(texts, side_by_side(convert, texts), strict=True):
-        columns[f"c{text.name[1:]}"] = values
-        if values.dtype != pl.String:
-            columns[text.name] = text
-            table.codes |= {int(text.name[1:])} if grids[0].typed and is_code(values, text) else set()
-    table.frame, table.textual = pl.DataFrame(columns), True
+    table.frame = _typed_columns(pl.concat(parts), table, grids, source)
     return table
 
 
-def _position(grid: Grid, table: Table, index: int) -> int:
-    """Where this file has the table's column `index`. If that is not clear, the column is at fault."""
-    name, names = table.names[index], grid.header.names
-    same = names == table.names[: len(names)] and index < len(names)
-    found = [index] if same else [at for at, own in enumerate(names) if fold(own) == fold(name)]
-    if len(found) != 1:
-        message = f"{grid.name} has {'more than one' if found else 'no'} column {quoted(name)}"
-        table.faults[index] = Problem(Code.UNREADABLE, message, "All files of a table need the tested columns.")
-    return found[0] if found else -1
+def _require_headers(grids: Sequence[Grid]) -> None:
+    """Among files that have a header, one without it would be null in every column."""
+    evident = {fold(name) for grid in grids if grid.header.signs for name in grid.header.names}
+    some_header = any(grid.header.height for grid in grids)
+    for grid in grids:
+        unrelated = evident and evident.isdisjoint(map(fold, grid.header.names))
+        if unrelated or (some_header and not grid.header.height):
+            message = f"{grid.name} seems to have no header, unlike other files of its table"
+            raise SourceError.of(Code.UNREADABLE, message, "Add the header, or move the file away.")
 
 
-def _text(grid: Grid, used: set[str], words: Sequence[str] | None) -> pl.DataFrame:
-    if grid.header.above:
-        grid.notes.append(f"skipped {count(grid.header.above, 'line')} above the header of {grid.name}")
-    if grid.gaps:
-        filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
-        if len(grid.header.names) == 1:  # An empty line between values is a null, and so is "".
-            filled = pl.first().is_not_null().cast(pl.Int8).cum_max(reverse=True) > 0
-        rows = grid.cells.select(*used, filled=filled).collect()
-        if empty := rows["filled"].not_().sum():
-            grid.notes.append(f"skipped {count(int(empty), 'empty row')} in {grid.name}")
-        rows = rows.filter("filled").drop("filled")
-    else:
-        rows = grid.cells.select(used).collect()
-    # What starts with none of their first letters, or a space, need not be looked at again.
-    starts = {word[0] for word in words or MISSING_WORDS if word}
-    first = [(pl.all() >= start) & (pl.all() < f"{start}\U0010ffff") for start in starts]
-    odd = rows.lazy().select(reduce(or_, first, pl.all() < "!").any()).collect(engine="in-memory")
-    doubtful = rows.select(key.name for key in odd if key.item())
-    if words is None and doubtful.width:
-        found = doubtful.select(_BARE.filter(_BARE.is_in(MISSING_WORDS)).unique().implode())
-        words = sorted({word for column in found.row(0) for word in column})
-        if words and (words := _meant_as_missing(set(words), doubtful, grid.cells)):
-            grid.notes.append(f"{', '.join(words)} in {grid.name} counts as missing")
-    present = (pl.all() != "") & ~(pl.all().is_in(words) | _BARE.is_in(words)) if words else pl.all() != ""
-    return rows.with_columns(doubtful.select(pl.when(present).then(pl.all()).name.keep()))
+def _positions(grid: Grid, table: Table, indexes: Sequence[int]) -> dict[int, int | None]:
+    """Where this file has each of these columns of the table. A column that it cannot give gets a fault."""
+    names = grid.header.names
+    same_order = names == table.names[: len(names)]
+    folded = list(map(fold, names))
+    positions = {}
+    for index in indexes:
+        name = fold(table.names[index])
+        found = [index] if same_order and index < len(names) else [at for at, own in enumerate(folded) if own == name]
+        if len(found) > 1:
+            message = f"{grid.name} has more than one column {quoted(table.names[index])}"
+            table.faults[index] = Problem(Code.UNREADABLE, message, "Give its columns distinct names.")
+        elif found and found[0] in grid.faults:
+            table.faults[index] = grid.faults[found[0]]
+        positions[index] = found[0] if found else None
+    return positions
 
 
-def _meant_as_missing(seen: set[str], loaded: pl.DataFrame, cells: pl.LazyFrame) -> list[str]:
-    """Those of the words that some column of the file, tested or not, has among numbers or dates."""
-    meant = words_among_numbers(loaded) & seen
-    if meant != seen:
-        holds = cells.drop(loaded.columns).select(_BARE.is_in(seen - meant).any()).collect()
-        meant |= words_among_numbers(cells.select(key.name for key in holds if key.item()).collect()) & seen
-    return sorted(meant)
+def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequence[str] | None) -> pl.DataFrame:
+    """The text of the file's rows, under the keys of the table's columns."""
+    header = grid.header
+    if header.above:
+        grid.notes.append(f"skipped {count(header.above, 'line')} above the header of {grid.name}")
+    if header.height > 1:
+        grid.notes.append(f"read {header.height} rows of {grid.name} as its header")
+    if not header.height:
+        grid.notes.append(f"{grid.name} has no header, so its first row is data; if that is wrong, set skip_rows")
+    # If it has none of the columns, its first one gives the number of rows.
+    used = {f"t{at}" for at in positions.values() if at is not None} or {"t0"}
+    rows, words = missing_to_null(_filled_rows(grid, used), grid.cells, null_values)
+    if words:
+        grid.notes.append(f"{', '.join(words)} in {grid.name} counts as missing")
+    absent = pl.repeat(None, rows.height, dtype=pl.String, eager=True) if None in positions.values() else None
+    return pl.DataFrame({f"t{index}": absent if at is None else rows[f"t{at}"] for index, at in positions.items()})
+
+
+def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
+    if not grid.gaps:
+        return grid.cells.select(used).collect()
+    filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
+    if len(grid.header.names) == 1:  # An empty line between values is a null, and so is "".
+        filled = pl.first().is_not_null().cast(pl.Int8).cum_max(reverse=True) > 0
+    rows = grid.cells.select(*used, filled=filled).collect()
+    if empty := rows["filled"].not_().sum():
+        grid.notes.append(f"skipped {count(int(empty), 'empty row')} in {grid.name}")
+    return rows.filter("filled").drop("filled")
+
+
+def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], source: Source) -> pl.DataFrame:
+    """Each column in its type as `c7`, and if that is not text, as it was written as `t7`."""
+    first = grids[0]
+    settled = cache(lambda: {found for grid in grids for found in conventions(grid.cells, MISSING_WORDS)})
+    has_semicolons = first.delimiter == ";" and len(first.header.names) > 1
+    locale = Locale(source.decimal, source.date_format, None if has_semicolons else ".", settled)
+
+    def convert(text: pl.Series) -> pl.Series:
+        index = int(text.name[1:])
+        column = f"the column {quoted(table.names[index])} of {table.name}"
+        try:
+            return typed(text, locale)
+        except Ambiguous as doubt:
+            # Where the comma is the decimal mark, files are not separated by commas.
+            if all(grid.delimiter == "," for grid in grids) and "," not in settled() and _is_thousands(text):
+                table.notes.append(f"read the commas in {column} as thousands; if that is wrong, set decimal")
+                return typed(text, replace(locale, decimal="."))
+            table.doubts[index] = Problem(Code.FORMAT, f"{column} can be read in two ways", str(doubt))
+            return text
+
+    columns = {}
+    for text, values in zip(texts, side_by_side(convert, texts.get_columns()), strict=True):
+        index = int(text.name[1:])
+        if first.typed and values.dtype == pl.String and text.str.contains(r"^[0-9]{1,18}$").all():
+            values = text.cast(pl.Int64)  # A cell that is shown as 007 is still a number to average, min and max.
+        if first.typed and is_code(values, text):
+            table.codes.add(index)
+        columns[f"c{index}"] = values
+        if values.dtype != pl.String:
+            columns[text.name] = text
+    return pl.DataFrame(columns)
+
+
+def _is_thousands(text: pl.Series) -> bool:
+    return bool(text.str.contains(r"^\s*[+\-\u2212]?[0-9,]*\s*$").all())

@@ -12,16 +12,18 @@ from typing import IO
 
 import polars as pl
 
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.sources.decoding import opened, recoded
-from fieldhealth.sources.layout import SAMPLE_ROWS, Header, find_header
+from fieldhealth.sources.layout import SAMPLE_ROWS, Header, Row, find_header
 from fieldhealth.sources.regular import is_regular
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Wanted, reading
+from fieldhealth.sources.totals import has_totals_label, rows_above_totals
 from fieldhealth.text import count
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 10_000  # Of a file that is opened only for its types.
+_TAIL_BYTES = 1 << 20  # The last row is looked for in so much of the end of a file.
 
 
 class CsvFile:
@@ -29,6 +31,7 @@ class CsvFile:
 
     def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
         self.name, self.notes, self.limit = path.name, list[str](), HEAD_ROWS if wanted.types_only else None
+        self.faults: dict[int, Problem] = {}
         with reading(path.name):
             if not source.encoding:
                 with suppress(UnicodeError):
@@ -40,17 +43,26 @@ class CsvFile:
         self.data, ways = data, dict[str, Header]()
         for self.delimiter in source.delimiter or DELIMITERS:
             rows = list(islice(self._records(strict=False), SAMPLE_ROWS + (source.skip_rows or 0)))
-            if isinstance(data, Path) and rows and "\0" in "".join(rows[0][1]):
+            if isinstance(data, Path) and rows and "\0" in "".join(rows[0].cells):
                 raise UnicodeError  # Plain letters in UTF-16 are valid UTF-8 too.
             if header := find_header(rows, wanted.hints, source.skip_rows):
                 ways[self.delimiter] = header
         if not ways:
             raise SourceError.of(Code.UNREADABLE, f"{self.name} is empty", "It needs at least a header.")
         self.delimiter, self.header = max(ways.items(), key=lambda way: way[1].merit)
-        self.mark = None if self.delimiter == ";" and len(self.header.names) > 1 else "."
-        self.cells, self.gaps = self._cells()
+        content = None if self.limit else self._whole()
+        self.cells, self.gaps = self._cells(content)
+        may_have_totals = content is None or has_totals_label(self._last_line(content))
+        if may_have_totals and (height := rows_above_totals(self.cells, self.name, self.notes)) is not None:
+            self.cells = self.cells.head(height)
 
-    def _cells(self) -> tuple[pl.LazyFrame, bool]:
+    def _last_line(self, content: bytes | mmap.mmap) -> list[str]:
+        """The fields of the last line that has any. This spares a file without a totals label a second pass."""
+        tail = content[-_TAIL_BYTES:].rstrip(f'{self.delimiter}" \t\r\n'.encode())
+        line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+        return line.decode(errors="replace").replace('"', "").split(self.delimiter)
+
+    def _cells(self, content: bytes | mmap.mmap | None) -> tuple[pl.LazyFrame, bool]:
         """Polars pads a short row, overlooks a long one and misreads a stray quote.
 
         So it gets only a file in which every record is in order. Python's reader takes the others, or names the line.
@@ -58,8 +70,9 @@ class CsvFile:
         keys, mark = [f"t{index}" for index in range(len(self.header.names))], f"\\x{{{ord(self.delimiter):x}}}"
         field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n]*)'
         options = {"separator": self.delimiter, "skip_lines": self.header.line - 1, "new_columns": keys}
+        options["has_header"] = self.header.height > 0
         scan = partial(pl.scan_csv, self.data, infer_schema=False, glob=False, **options)  # type: ignore[arg-type]
-        if self.header.line == 1 and not self.limit and is_regular(self._whole(), self.delimiter, len(keys)):
+        if self.header.line == 1 and content and is_regular(content, self.delimiter, len(keys)):
             return scan(), False
         with suppress(pl.exceptions.PolarsError):
             lines = pl.scan_lines(self.data, glob=False, name="line", n_rows=self.limit)
@@ -84,7 +97,10 @@ class CsvFile:
 
     def _checked_rows(self) -> Iterator[Sequence[str | None]]:
         width = len(self.header.names)
-        for line, row in islice(self._records(strict=True, skip=self.header.line - 1), 1, None):
+        records = self._records(strict=True, skip=self.header.line - 1)
+        if self.header.height:
+            next(records, None)
+        for line, row in records:
             if len(row) != width and "".join(row).strip():
                 message = f"line {line} of {self.name} has {count(len(row), 'field')}, not {width}"
                 raise SourceError.of(
@@ -92,7 +108,7 @@ class CsvFile:
                 )
             yield row if len(row) == width else [None] * width
 
-    def _records(self, strict: bool, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, strict: bool, skip: int = 0) -> Iterator[Row]:
         """Each row with the line on which it starts."""
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         line = skip + 1
@@ -102,7 +118,7 @@ class CsvFile:
                     islice(file, skip, None if strict else 20 * SAMPLE_ROWS), delimiter=self.delimiter, strict=strict
                 )
                 for row in reader:
-                    yield line, row
+                    yield Row(line, row)
                     line = skip + reader.line_num + 1
         except csv.Error as error:
             message = f"line {line} of {self.name} has a stray quote, or the file is cut off there"

@@ -1,44 +1,182 @@
 """Find the header of a text file or a sheet. The columns that the monitors name are the best evidence."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from fieldhealth.sources.missing import MISSING_WORDS
 from fieldhealth.text import fold
 
 SAMPLE_ROWS = 200
+_KIND_ROWS = 20  # So many rows show what kind of values a column has.
+_VALUE = re.compile(
+    r"(?P<date>[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}(?:[T ][0-9]{1,2}:.*)?)"
+    r"|(?P<number>[-+]?[$€£]?[0-9][0-9.,' ]*[%€]?)"
+    r"|(?P<email>[^@\s]+@[^@\s]+\.\w+)"
+    r"|(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
+)
+_YEAR = re.compile(r"(?:19|20)[0-9]{2}")
 
-Rows = Sequence[tuple[int, Sequence[str]]]  # Each with its line.
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[str]
+
+
+class Merge(NamedTuple):
+    """A range of merged cells. Lines count from 1, and columns from 0."""
+
+    lines: range
+    columns: range
+
+
+class Merit(NamedTuple):
+    """Of two ways to read a file, the one with the greater merit is right."""
+
+    tested_columns: int
+    several_columns: bool
+    share_of_fitting_rows: float
+    width: int
 
 
 class Header(NamedTuple):
-    """Of two ways to read a file, the one with the greater `merit` is right."""
-
-    line: int
+    line: int  # Its last line. In a file without a header, the line of the first row.
+    height: int  # The number of rows that it has: 0 in a file without a header.
     names: list[str]
     above: int  # The rows with something in them that stand before it.
-    merit: tuple[int, bool, float, int]
+    signs: int  # How many of its cells are evidently names. With none, it may be a row of values.
+    merit: Merit
 
 
-def find_header(rows: Rows, wanted: Collection[str], skip: int | None) -> Header | None:
+def find_header(
+    rows: Sequence[Row], wanted: Collection[str], skip: int | None, merges: Sequence[Merge] = ()
+) -> Header | None:
     """`skip` is the number of lines before it, if that is known."""
-    filled = [(line, row) for line, row in rows if line > (skip or 0) and "".join(row).strip()]
-    if not filled:
+    rows = [row for row in rows if row.line > (skip or 0) and "".join(row.cells).strip()]
+    if not rows:
         return None
-    folded, [(usual, _)] = set(map(fold, wanted)), Counter(len(row) for _, row in filled[::-1]).most_common(1)
-    matches = [len(folded.intersection(map(fold, row))) for _, row in filled]
-    at = 0
-    if skip is None:
-        untitled = (at for at, (_, row) in enumerate(filled) if not _is_title(row, usual))
-        at = matches.index(max(matches)) if any(matches) else next(untitled, 0)
-    (line, names), below = filled[at], [row for _, row in filled[at + 1 :]]
+    tested = set(map(fold, wanted))
+    top = bottom = _likeliest_row(rows, tested) if skip is None else 0
+    while top > 0 and _is_upper_header(rows[top - 1 :], merges):
+        top -= 1
+    while (skip is None or merges) and _is_upper_header(rows[bottom:], merges):
+        bottom += 1
+    names, height = _column_names(rows[top : bottom + 1], tested), bottom - top + 1
+    below = [row.cells for row in rows[bottom + 1 :]]
+    if skip is None and height == 1 and not tested.intersection(map(fold, names)) and _is_data(names, below):
+        names, height = [f"column_{number}" for number in range(1, len(names) + 1)], 0
     if len(below) > 1 and all(len(row) == len(names) + 1 > 2 and not row[-1] for row in below):
         names = [*names, ""]  # Each row but the header ends in a delimiter.
     fitting = sum(len(row) == len(names) for row in below) / len(below) if below else 1
-    return Header(line, list(names), at, (matches[at], len(names) > 1, fitting, len(names)))
+    merit = Merit(len(tested.intersection(map(fold, names))), len(names) > 1, fitting, len(names))
+    return Header(rows[bottom].line, height, names, top, _signs(names, below, tested) if height else 0, merit)
+
+
+def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
+    """The first row with the most tested columns, or else the first that is no title."""
+    [(width, _)] = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
+    first = next((at for at, row in enumerate(rows) if not _is_title(row.cells, width)), 0)
+    matches = [len(tested.intersection(map(fold, row.cells))) for row in rows]
+    best = matches.index(max(matches))
+    if not matches[best]:
+        return first
+    if best > first and _is_data(rows[best].cells, [row.cells for row in rows[best + 1 :]]):
+        return first  # One of its values happens to be the name of a tested column.
+    return best
 
 
 def _is_title(row: Sequence[str], width: int) -> bool:
     """A few cells on the left, where the table has many."""
     used = max(at for at, cell in enumerate(row, 1) if cell.strip())
     return used < width and used <= max(width // 2, 1)
+
+
+def _is_upper_header(rows: Sequence[Row], merges: Sequence[Merge]) -> bool:
+    """Whether the first two rows are parts of one header, as when Sales stands above Q1 and Q2."""
+    if len(rows) < 2 or rows[1].line != rows[0].line + 1 or len(rows[0].cells) != len(rows[1].cells):
+        return False
+    upper, lower = ([cell.strip() for cell in row.cells] for row in rows[:2])
+    if not any(upper[1:]) and lower[0]:
+        return False  # It is a title.
+    own = [merge for merge in merges if rows[0].line in merge.lines]
+    if any(rows[1].line in merge.lines for merge in own):
+        return True
+    if any(_kind(cell) and not _YEAR.fullmatch(cell) for cell in (*upper, *lower)):
+        return False
+    groups = [at for at in range(len(upper) - 1) if upper[at] and not upper[at + 1] and lower[at] and lower[at + 1]]
+    if not groups:
+        return False
+    merged = {at for merge in own for at in merge.columns}
+    if merged and not any(upper[at] and lower[at] for at in range(len(upper)) if at not in merged):
+        return True
+    kinds = _column_kinds([row.cells for row in rows[2:]], len(lower))
+    return any(kind and _is_word(cell) for cell, kind in zip(lower, kinds, strict=True))
+
+
+def _column_names(rows: Sequence[Row], tested: set[str]) -> list[str]:
+    """Each column's lowest label. If that is not unique, or a monitor asks for it, all its labels joined by spaces."""
+    if len(rows) == 1:
+        return list(rows[0].cells)
+    labels: list[list[str]] = [[] for _ in rows[0].cells]
+    for row in reversed(rows):
+        group = ""
+        for own, cell in zip(labels, row.cells, strict=True):
+            group = cell.strip() or (group if own else "")  # A label also covers the empty cells to its right.
+            if group:
+                own.insert(0, group)
+    lowest = [own[-1] if own else "" for own in labels]
+    repeats = Counter(map(fold, lowest))
+    return [
+        joined if repeats[fold(short)] > 1 or fold(joined) in tested else short
+        for short, joined in zip(lowest, map(" ".join, labels), strict=True)
+    ]
+
+
+def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether it has numbers, dates or addresses where the rows below have them, and words in no such column."""
+    kinds = _column_kinds(below or [row], len(row))
+    cells = [(cell.strip(), kind) for cell, kind in zip(row, kinds, strict=True) if kind and _is_filled(cell)]
+    return bool(cells) and all(_kind(cell) == kind for cell, kind in cells) and not _is_numbered_header(row)
+
+
+def _is_numbered_header(row: Sequence[str]) -> bool:
+    """Whether its numbers are labels: years, even steps such as 10, 20, 30, or the 0, 1 that pandas writes."""
+    filled = [cell.strip() for cell in row if cell.strip()]
+    labels = [cell for cell in filled if _kind(cell)]
+    if not all(label.isdecimal() and len(label) < 10 for label in labels):
+        return False
+    steps = {int(right) - int(left) for left, right in pairwise(labels)}
+    even_steps = len(labels) > 2 and len(steps) == 1 and steps != {0}
+    return even_steps or all(map(_YEAR.fullmatch, labels)) or filled in (["0"], ["0", "1"])
+
+
+def _signs(names: Sequence[str], below: Sequence[Sequence[str]], tested: set[str]) -> int:
+    """Count the cells that a monitor names, or that are a word above numbers, dates or addresses."""
+    if any(map(_kind, names)) and not _is_numbered_header(names):
+        return 0
+    kinds = _column_kinds(below, len(names))
+    return len(
+        {name for name, kind in zip(names, kinds, strict=True) if fold(name) in tested or (kind and _is_word(name))}
+    )
+
+
+def _column_kinds(rows: Sequence[Sequence[str]], width: int) -> list[str | None]:
+    """For each column, the kind that most of its first values have. Text has none."""
+    rows = [row for row in rows[:_KIND_ROWS] if len(row) >= width]
+    counts = (Counter(_kind(row[at]) for row in rows if _is_filled(row[at])) for at in range(width))
+    return [count.most_common(1)[0][0] if count else None for count in counts]
+
+
+def _kind(cell: str) -> str | None:
+    found = _VALUE.fullmatch(cell.strip())
+    return found.lastgroup if found else None
+
+
+def _is_filled(cell: str) -> bool:
+    return cell.strip() not in ("", "-") and cell.strip() not in MISSING_WORDS
+
+
+def _is_word(cell: str) -> bool:
+    return _is_filled(cell) and not _kind(cell)

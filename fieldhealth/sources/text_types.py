@@ -10,7 +10,6 @@ from fieldhealth.sources import spellings
 from fieldhealth.text import quoted
 
 FIRST_ROWS = 100  # What they are not, the column is not.
-MISSING_WORDS = ["NA", "N/A", "NULL", "NaN"]
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
@@ -80,14 +79,40 @@ def spells(values: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def is_code(values: pl.Series, text: pl.Series) -> bool:
-    """Whether what a file declares to be text only looks like numbers: +49, 12E3, or 1.10 beside 1.9.
+    """Whether text only looks like numbers: +49, 007.1, 12E3, or 1.10 beside 1.9.
 
     Amounts have no zero at the end of a fraction, or else all have as many decimals.
     """
     if not values.dtype.is_numeric():
         return False
-    uneven = text.str.extract(r"\.([0-9]+)$").drop_nulls().str.len_bytes().n_unique() > 1
-    return bool(text.str.contains(r"^\+[0-9]+$|^[0-9]+E[0-9]+$" + r"|\.[0-9]+0$" * uneven).any())
+    if text.filter(text < "1").str.contains(r"^\+[0-9]+$|^0[0-9]").any():
+        return True
+    if values.dtype.is_integer():
+        return False
+    if text.str.contains(r"^[0-9]+[eE][0-9]+$").any():
+        return True
+    if not text.filter(text.str.ends_with("0")).str.contains(r"\.[0-9]+0$").any():
+        return False
+    places = text.str.len_bytes() - text.str.find(".", literal=True)
+    return places.min() != places.max()
+
+
+def merges_spellings(values: pl.Series, text: pl.Series, one_file: bool) -> bool:
+    """Whether the text spells one number in two ways, such as 250.1 and 250.10.
+
+    pandas writes 7 as 7.0, so those count as two only within one file, and beside real fractions.
+    """
+    if values.dtype.is_integer() and not is_code(values, text):
+        return False
+    spelled = text.unique().str.strip_chars()
+    if not (one_file and (values.cast(pl.Float64) % 1 != 0).any()):
+        spelled = spelled.str.strip_suffix(".0")
+    return spelled.n_unique() > values.n_unique()
+
+
+def is_quantity(text: pl.Series) -> bool:
+    """Whether some number has a minus sign, a decimal comma or grouped thousands, or is nan. No code does."""
+    return not text.str.contains(r"^\s*(?:\+?[0-9.]+(?:[eE][+-]?[0-9]+)?)?\s*$").all()
 
 
 def _bare(text: pl.Series) -> pl.Series:
@@ -117,33 +142,22 @@ def _spelled(text: pl.Series, locale: Locale) -> pl.Series | None:
     return next((_numbers(each) if numbers else each for each in ways.values()), None)
 
 
-def conventions(cells: pl.LazyFrame) -> Iterator[str]:
+def conventions(cells: pl.LazyFrame, missing: list[str]) -> Iterator[str]:
     """The decimal marks and orders of day and month that some column can only be read by."""
-    for key in cells.head(1_000).select(pl.all().str.contains("^[^a-zA-Z]*([AP]M)?$|^N").all()).collect():
-        text = cells.select(pl.col(key.name).str.strip_chars().unique()).collect().to_series() if key.item() else None
-        if text is not None and len(text := text.filter(~text.is_in(["", *MISSING_WORDS]))):
+    stripped = pl.all().str.strip_chars()
+    may_be_typed = stripped.str.contains("^[^a-zA-Z]*([AP]M)?$") | stripped.is_in(missing)
+    for flag in cells.head(1_000).select(may_be_typed.all()).collect():
+        if not flag.item():
+            continue
+        text = cells.select(flag.name).select(stripped.unique()).collect().to_series()
+        if len(text := text.filter(~text.is_in(["", *missing]))):
             ways = spellings.numbers(text) or spellings.dates(text)
-            yield from ways if len(ways) == 1 else ()
+            if len(ways) == 1:
+                yield from ways
 
 
 def _whole(values: pl.Series, text: pl.Series) -> bool:
     return values.null_count() == text.null_count()
-
-
-def words_among_numbers(text: pl.DataFrame) -> set[str]:
-    """The words for missing that a column has, whose every other value is a number or date."""
-    words: set[str] = set()
-    for column in text:
-        column = column.str.strip_chars()
-        missing = column.is_in(MISSING_WORDS)
-        with suppress(Ambiguous):  # Then it is numbers or dates either way.
-            if not missing.any() or typed(column.filter(~missing & (column != "")), Locale()).dtype in (
-                pl.String,
-                pl.Null,
-            ):
-                continue
-        words.update(column.filter(missing).unique())
-    return words
 
 
 def _numbers(text: pl.Series) -> pl.Series | None:

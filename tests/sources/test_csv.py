@@ -86,10 +86,10 @@ def test_a_header_alone_is_no_data():
 
 
 def test_text_tests_see_the_text_and_the_others_the_type():
-    content = "zip,n\n00501,1.50\n501,1.5\n"
-    monitors = fh.Regex("zip", r"\d{5}"), fh.Unique("zip"), fh.StringLength("n", min=0), fh.Unique("n")
+    content = "zip,price\n00501,1.50\n501,1.5\n"
+    monitors = fh.Regex("zip", r"\d{5}"), fh.Unique("zip"), fh.StringLength("price", min=0), fh.Unique("price")
     assert values(content, *monitors) == [1, 0, 3, 4, 1]
-    assert scan(content, fh.Null("zip", group_by="n", where="n > 1")).results[0].group == {"n": 1.5}
+    assert scan(content, fh.Null("zip", group_by="price", where="price > 1")).results[0].group == {"price": 1.5}
     assert '"00501" has a leading zero' in scan(content, fh.Max("zip", min=0)).results[0].message
 
 
@@ -243,7 +243,7 @@ def test_numbers_as_people_write_them(content, largest):
     assert values(content, fh.Max("x", min=0)) == [largest]
 
 
-@pytest.mark.parametrize("content", ['x,y\n"1,200",a\n3,b', "x;y\n1.200;a", "x\n1,200"])
+@pytest.mark.parametrize("content", ["x\ty\n1,200\ta\n3\tb", 'x,y,z\n"1,200","0,5",0.5', "x;y\n1.200;a", "x\n1,200"])
 def test_a_number_that_nothing_settles_is_not_guessed(content):
     assert "decimal" in read(content, fh.Max("x", min=0)).message
     assert read(content, fh.Null("x")).status == "passed"
