@@ -41,6 +41,7 @@ class CsvFile:
 
     def _read(self, data: Path | bytes, source: Source, wanted: Wanted) -> None:
         self.data, ways = data, dict[str, Header]()
+        self.spaced = False  # Each delimiter is followed by a space, which is no part of the value.
         for self.delimiter in source.delimiter or DELIMITERS:
             rows = list(islice(self._records(strict=False), SAMPLE_ROWS + (source.skip_rows or 0)))
             if isinstance(data, Path) and rows and "\0" in "".join(rows[0].cells):
@@ -50,8 +51,12 @@ class CsvFile:
         if not ways:
             raise SourceError.of(Code.UNREADABLE, f"{self.name} is empty", "It needs at least a header.")
         self.delimiter, self.header = max(ways.items(), key=lambda way: way[1].merit)
+        names = self.header.names
+        self.spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
         content = None if self.limit else self._whole()
         self.cells, self.gaps = self._cells(content)
+        if self.spaced:
+            self.cells, self.gaps = self.cells.with_columns(pl.exclude("t0").str.strip_prefix(" ")), True
         may_have_totals = content is None or has_totals_label(self._last_line(content))
         if may_have_totals and (height := rows_above_totals(self.cells, self.name, self.notes)) is not None:
             self.cells = self.cells.head(height)
@@ -114,9 +119,8 @@ class CsvFile:
         line = skip + 1
         try:
             with self._text() as file:
-                reader = csv.reader(
-                    islice(file, skip, None if strict else 20 * SAMPLE_ROWS), delimiter=self.delimiter, strict=strict
-                )
+                lines = islice(file, skip, None if strict else 20 * SAMPLE_ROWS)
+                reader = csv.reader(lines, delimiter=self.delimiter, strict=strict, skipinitialspace=self.spaced)
                 for row in reader:
                     yield Row(line, row)
                     line = skip + reader.line_num + 1

@@ -10,13 +10,15 @@ from fieldhealth.sources.missing import MISSING_WORDS
 from fieldhealth.text import fold
 
 SAMPLE_ROWS = 200
-_KIND_ROWS = 20  # So many rows show what kind of values a column has.
+_KIND_ROWS = 10  # So many rows show what kind of values a column has.
 _VALUE = re.compile(
     r"(?P<date>[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}(?:[T ][0-9]{1,2}:.*)?)"
     r"|(?P<number>[-+]?[$€£]?[0-9][0-9.,' ]*[%€]?)"
     r"|(?P<email>[^@\s]+@[^@\s]+\.\w+)"
     r"|(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
 )
+_UNIT = re.compile(r"\(.+\)|\[.+\]|[$€£%]|EUR|USD|GBP|CHF|kg|km")
+_TALLEST_HEADER = 4
 _YEAR = re.compile(r"(?:19|20)[0-9]{2}")
 
 
@@ -78,7 +80,11 @@ def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
     """The first row with the most tested columns, or else the first that is no title."""
     [(width, _)] = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
     first = next((at for at, row in enumerate(rows) if not _is_title(row.cells, width)), 0)
-    matches = [len(tested.intersection(map(fold, row.cells))) for row in rows]
+    matches = []
+    for row in rows:
+        matches.append(len(tested.intersection(map(fold, row.cells))))
+        if matches[-1] == len(tested):
+            break
     best = matches.index(max(matches))
     if not matches[best]:
         return first
@@ -100,38 +106,47 @@ def _is_upper_header(rows: Sequence[Row], merges: Sequence[Merge]) -> bool:
     upper, lower = ([cell.strip() for cell in row.cells] for row in rows[:2])
     if not any(upper[1:]) and lower[0]:
         return False  # It is a title.
-    own = [merge for merge in merges if rows[0].line in merge.lines]
-    if any(rows[1].line in merge.lines for merge in own):
+    own = [merge for merge in merges if rows[0].line in merge.lines and len(merge.lines) <= _TALLEST_HEADER]
+    first_column = next(at for at in range(len(upper)) if upper[at] or lower[at])
+    if any(rows[1].line in merge.lines and merge.columns[0] <= first_column for merge in own):
         return True
     if any(_kind(cell) and not _YEAR.fullmatch(cell) for cell in (*upper, *lower)):
         return False
-    groups = [at for at in range(len(upper) - 1) if upper[at] and not upper[at + 1] and lower[at] and lower[at + 1]]
-    if not groups:
-        return False
+    # The columns that are under the label of the column to their left.
+    grouped = [at for at in range(1, len(upper)) if upper[at - 1] and not upper[at] and lower[at - 1] and lower[at]]
     merged = {at for merge in own for at in merge.columns}
-    if merged and not any(upper[at] and lower[at] for at in range(len(upper)) if at not in merged):
+    labeled_twice = {at for at in range(len(upper)) if upper[at] and lower[at]}
+    if merged.intersection(grouped) and labeled_twice <= merged:
         return True
+    if not grouped and lower[0]:
+        return False
     kinds = _column_kinds([row.cells for row in rows[2:]], len(lower))
-    return any(kind and _is_word(cell) for cell, kind in zip(lower, kinds, strict=True))
+    words_above_values = {at for at, kind in enumerate(kinds) if kind and _is_word(lower[at])}
+    if grouped:
+        return not words_above_values.isdisjoint(grouped)
+    # A row of units has nothing else in it. A single word could be a bad value, unless it is a known unit.
+    units = [cell for cell in lower if cell]
+    only_units = len(units) == len(words_above_values & labeled_twice)
+    return only_units and (len(units) > 1 or bool(_UNIT.fullmatch(units[0])))
 
 
 def _column_names(rows: Sequence[Row], tested: set[str]) -> list[str]:
-    """Each column's lowest label. If that is not unique, or a monitor asks for it, all its labels joined by spaces."""
+    """A column is known by any label that it alone has, or by all its labels joined with spaces."""
     if len(rows) == 1:
         return list(rows[0].cells)
     labels: list[list[str]] = [[] for _ in rows[0].cells]
     for row in reversed(rows):
-        group = ""
+        label = ""
         for own, cell in zip(labels, row.cells, strict=True):
-            group = cell.strip() or (group if own else "")  # A label also covers the empty cells to its right.
-            if group:
-                own.insert(0, group)
-    lowest = [own[-1] if own else "" for own in labels]
-    repeats = Counter(map(fold, lowest))
-    return [
-        joined if repeats[fold(short)] > 1 or fold(joined) in tested else short
-        for short, joined in zip(lowest, map(" ".join, labels), strict=True)
-    ]
+            label = cell.strip() or (label if own else "")  # A label also covers the empty cells to its right.
+            if label:
+                own.insert(0, label)
+    columns_with = Counter(label for own in labels for label in set(map(fold, own)))
+    names = []
+    for own in labels:
+        choices = [*(label for label in own if columns_with[fold(label)] == 1), " ".join(own)]
+        names.append(next((name for name in choices if fold(name) in tested), choices[0]))
+    return names
 
 
 def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 Cell = tuple[int, int]  # Its line, from 1, and its column, from 0.
 
 _MERGE = re.compile(rb"mergeCell\s+ref=.([A-Z]+[0-9]+):([A-Z]+[0-9]+)")
-# The end of a formula that is followed by no value, an empty one or 0.
-_DOUBTFUL_FORMULA = re.compile(rb"f(?:>|\s[^<>]*/>|/>)\s*<(?:/(?:\w+:)?c>|(?:\w+:)?v(?:\s*/>|>0?<))")
+_FORMULA_END = rb"f(?:>|\s[^<>]*/>|/>)\s*"
+_FORMULA_WITHOUT_VALUE = re.compile(_FORMULA_END + rb"<(?:/(?:\w+:)?c>|(?:\w+:)?v(?:\s*/>|><))")
+_FORMULA_WITH_ZERO = re.compile(_FORMULA_END + rb"<(?:\w+:)?v>0<")
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 
@@ -61,7 +62,9 @@ def _xlsx_details(archive: "ZipFile", title: str) -> Details:
     for corners in _MERGE.findall(content, content.rfind(b"sheetData")):
         (top, left), (bottom, right) = (_cell(corner.decode()) for corner in corners)
         details.merges.append(Merge(range(top, bottom + 1), range(left, right + 1)))
-    if not formats and not _DOUBTFUL_FORMULA.search(content):
+    # Some libraries save 0 for every formula, and ask the spreadsheet program to calculate them when it opens the file.
+    uncalculated = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
+    if not (formats or _FORMULA_WITHOUT_VALUE.search(content) or (uncalculated and _FORMULA_WITH_ZERO.search(content))):
         return details  # Going through the cells takes longer than reading their values did.
     zeros, computed = {}, False
     for place, cell in _xlsx_cells(content):
@@ -76,8 +79,7 @@ def _xlsx_details(archive: "ZipFile", title: str) -> Details:
         number_format = formats.get(cell.get("s", "0"))
         if number_format and value and kind == "n" and (shown := zero_padded(float(value), number_format)):
             details.padded[place] = shown
-    # Some libraries save 0 for every formula, and ask the spreadsheet program to calculate them when it opens the file.
-    if not computed and any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr")):
+    if uncalculated and not computed:
         details.unsaved_formulas |= zeros
     return details
 

@@ -104,6 +104,8 @@ def merges_spellings(values: pl.Series, text: pl.Series, one_file: bool) -> bool
     """
     if values.dtype.is_integer() and not is_code(values, text):
         return False
+    if text.hash().n_unique() == values.n_unique():  # This is quicker than comparing the text.
+        return False
     spelled = text.unique().str.strip_chars()
     if not (one_file and (values.cast(pl.Float64) % 1 != 0).any()):
         spelled = spelled.str.strip_suffix(".0")

@@ -28,6 +28,8 @@ def values(content, *monitors, **options):
         "\nsize,town\n2,Évora\n\n4.5,\n,\n 5.5 ,Porto\n\n",
         "size,town\r2,Évora\r4.5,\r5.5,Porto\r",
         "sep=;\nsize;town\n2;Évora\n4,5;\n5,5;Porto\n",
+        "size, town\n2, Évora\n4.5, \n5.5, Porto\n",
+        'size, town\n2, "Évora"\n4.5, ""\n5.5, Porto\n',
         "size|town\n2|Évora|\n4.5||\n5.5|Porto|\n",
         'Towns, by size\nExported:,"1 May"\n\nsize\ttown\n2\tÉvora\n4.5\t\n5.5\tPorto\n',
         "Towns,\nsize,town\n2,Évora\n4.5,\n5.5,Porto\n",

@@ -27,7 +27,7 @@ def values(source, *monitors, **options):
 def test_different_codes_are_different_values(write, one, other, third):
     write("t.csv", f"code,n\n{one},1\n{other},2\n{third},3\n")
     write("known.csv", f"code\n{one}\n{third}\n")
-    monitors = [fh.Unique("code"), fh.Cardinality("code", max=9), fh.Values("code", [one, third])]
+    monitors = [fh.Unique("code"), fh.Cardinality("code", schedule="external"), fh.Values("code", [one, third])]
     monitors += [fh.Reference("code", to="known.code"), fh.Volume(min=0, group_by="code")]
     assert values("t.csv", *monitors, tables={"known": "known.csv"}) == [0, 3, 1, 1, 1, 1, 1]
 
@@ -65,13 +65,13 @@ def test_codes_are_numbers_to_sql_and_to_the_tests_of_numbers(write):
 )
 def test_equal_amounts_are_one_value(write, content):
     write("t.csv", content)
-    assert values("t.csv", fh.Cardinality(content.partition("\n")[0], max=9)) == [2]
+    assert values("t.csv", fh.Cardinality(content.partition("\n")[0], schedule="external")) == [2]
 
 
 def test_a_file_that_pandas_saved_has_the_same_numbers(write):
     write("a.csv", "x\n7\n7.5\n")
     write("b.csv", "x\n7.0\n7.5\n")
-    assert values("*.csv", fh.Cardinality("x", max=9)) == [2]
+    assert values("*.csv", fh.Cardinality("x", schedule="external")) == [2]
 
 
 def test_quoted_thousands_in_a_comma_separated_file(write):

@@ -86,6 +86,20 @@ def test_a_header_of_two_rows_in_a_csv_file(write):
     assert [(it.value, it.rows) for it in fh.scan("t.csv", [fh.Null("id"), fh.Null("Q2")])] == [(0, 2), (1, 2)]
 
 
+@pytest.mark.parametrize("units", [[None, "EUR"], [None, "thousands", "tonnes"]])
+def test_a_row_of_units_is_part_of_the_header(units):
+    save([["id", "amount", "weight"], units, [1, 10, 5], [2, 20, 6]])
+    assert (result(fh.Max("amount", min=0)).value, result(fh.Volume(min=0)).value) == (20, 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "merges"), [([None, "twelve"], []), (["a", "pending", "ask Al"], []), (["a", 1], ["C1:C3"])]
+)
+def test_an_odd_first_row_is_no_part_of_the_header(first, merges):
+    save([["code", "amount"], first, ["b", 10], ["c", 20]], merges)
+    assert result(fh.Volume(min=0)).value == 3
+
+
 def test_a_cell_merged_over_rows_is_the_value_of_each():
     save([["region", "x"], ["North", 1], [None, 2], ["South", 3], [None, 4]], ["A2:A3"])
     assert result(fh.Null("region")).value == 1
