@@ -30,10 +30,9 @@ def missing_to_null(
     `rows` has the columns in use, and `all_cells` every column of the file.
     """
     words = MISSING_WORDS if null_values is None else list(null_values)
-    # Stripping spaces is slow, so only the columns that pass this quick test are looked at again.
-    may_be_missing = pl.all().is_in(words) | (pl.all() < "!") | pl.all().str.ends_with(" ")
-    flags = rows.lazy().select(may_be_missing.any()).collect(engine="in-memory")
-    suspects = rows.select(flag.name for flag in flags if flag.item())
+    # Stripping spaces is slow, so quicker tests first rule out most columns. Numbers and dates sort between $ and <.
+    suspects = _columns_with(rows, (pl.all() < "$") | (pl.all() >= "<")) if null_values is None else rows
+    suspects = _columns_with(suspects, pl.all().is_in(words) | (pl.all() < "!") | pl.all().str.ends_with(" "))
     if not suspects.width:
         return rows, []
     inferred: list[str] = []
@@ -43,6 +42,11 @@ def missing_to_null(
     if words:
         present &= ~(pl.all().is_in(words) | _STRIPPED.is_in(words))
     return rows.with_columns(suspects.select(pl.when(present).then(pl.all()).name.keep())), inferred
+
+
+def _columns_with(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
+    flags = rows.lazy().select(condition.any()).collect(engine="in-memory")
+    return rows.select(flag.name for flag in flags if flag.item())
 
 
 def _inferred_words(loaded: pl.DataFrame, all_cells: pl.LazyFrame) -> list[str]:

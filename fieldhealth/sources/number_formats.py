@@ -1,6 +1,7 @@
 """Show a number as a spreadsheet does under a format that pads it with zeros, such as 00000 or 000-0000."""
 
 import re
+from functools import cache
 
 # Places for digits, each perhaps after some literal text, and then perhaps decimals.
 _DIGITS_FORMAT = re.compile(r'(?:(?:"[\w -]*"|\\[\w ()/+-]|[ ()+-])*[0#])+(?:\.0+)?')
@@ -34,6 +35,11 @@ def _template(number_format: str, number: float) -> str | None:
     section, *others = number_format.split(";")
     if limit := re.match(r"\[<=([0-9]+)\]", section):  # As in the formats for postal codes and telephone numbers.
         section = others[0] if others and number > int(limit[1]) else section[limit.end() :]
+    return _section_template(section)
+
+
+@cache
+def _section_template(section: str) -> str | None:
     if not _DIGITS_FORMAT.fullmatch(section):
         return None
     template = _LITERAL.sub(lambda text: (text[1] or text[2] or "").replace("0", _LITERAL_ZERO), section)

@@ -68,7 +68,8 @@ def _xlsx_details(archive: "ZipFile", title: str) -> Details:
         return details  # Going through the cells takes longer than reading their values did.
     zeros, computed = {}, False
     for place, cell in _xlsx_cells(content):
-        value, formula, kind = cell.findtext("{*}v"), cell.findtext("{*}f"), cell.get("t", "n")
+        namespace = cell.tag.removesuffix("c")  # A search with the wildcard {*} is several times slower.
+        value, formula, kind = cell.findtext(f"{namespace}v"), cell.findtext(f"{namespace}f"), cell.get("t", "n")
         if formula is not None:
             if not value and (kind == "n" or (value is None and kind != "inlineStr")):
                 details.unsaved_formulas[place] = f"={formula}"
