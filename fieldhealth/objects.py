@@ -20,6 +20,8 @@ def from_objects(values: list[Any]) -> pl.Series:
     if any(issubclass(kind, np.number | np.bool_) for kind in kinds):
         values = list(map(_python, values))
         kinds = set(map(type, values)) - {type(None)}
+    if Decimal in kinds or {int, float} <= kinds:  # A decimal column has no NaN, which counts as null anyway.
+        values = [None if isinstance(value, float | Decimal) and value != value else value for value in values]
     with suppress(*READ_ERRORS):
         if (column := _typed(values, kinds)) is not None and column.null_count() == values.count(None):
             return column

@@ -5,6 +5,7 @@
 
 from fieldhealth.engines.frames.engine import FrameReader
 from fieldhealth.engines.frames.expressions import sql_frame
+from fieldhealth.engines.frames.file_window import WindowOfFiles
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.reader import AT_FAULT, Condition, Focus, Others, Reader, Rule, Selection
 from fieldhealth.sources import ROW, Table

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import groupby
 
 from fieldhealth.checks import Monitor
+from fieldhealth.errors import Code
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
 from fieldhealth.scanning import training
@@ -72,12 +73,20 @@ def _measure(plan: Plan, wanted: dict[str, list[Window]]) -> Iterator[Task]:
     spans = [span for run, monitors in alike.items() for each in plan.spread(monitors, run) for span in each]
     bound = [not span.problem for span in spans]
     plan.execute()
-    # One damaged day must not make errors of all the others.
-    apart = [span for span, was in zip(spans, bound, strict=True) if was and span.problem and len(span.windows) > 1]
+    apart = [span for span, was_bound in zip(spans, bound, strict=True) if _needs_single_windows(span, was_bound)]
     yield from (part for span in spans if not any(span is other for other in apart) for part in span.parts())
     singles = [plan.spread([span.monitor], [window])[0][0] for span in apart for window in span.windows]
     plan.execute()
     yield from singles
+
+
+def _needs_single_windows(span: Task, was_bound: bool) -> bool:
+    """One damaged day must not make errors of the others, and each day of a folder has the columns of its own files."""
+    if len(span.windows) < 2:
+        return False
+    if span.problem:
+        return was_bound or span.uneven or span.problem.code == Code.COLUMN_TYPE
+    return span.uneven
 
 
 def _runs(windows: Sequence[Window]) -> Iterator[tuple[Window, ...]]:

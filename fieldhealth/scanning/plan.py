@@ -12,17 +12,17 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks import Monitor
-from fieldhealth.engines import Others, Reader, Selection, reader_for, sql_frame, stamps
+from fieldhealth.engines import Others, Reader, Selection, WindowOfFiles, reader_for, sql_frame, stamps
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
-from fieldhealth.metrics import Age, Columns, Metric
+from fieldhealth.metrics import Age, Columns, Failing, IsNull, Metric
 from fieldhealth.scanning import profiled
 from fieldhealth.scanning.job import Job, Request, identities
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot, going_back, slot
-from fieldhealth.sources import Source, Table, Wanted
+from fieldhealth.sources import Source, Table, Use, Wanted
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Filing
-from fieldhealth.text import count
+from fieldhealth.text import count, fold
 from fieldhealth.windows import Window, parse_moment, seconds
 
 T = TypeVar("T")
@@ -108,7 +108,7 @@ class Plan:
             self.profiled.append(task)
             return
         try:
-            table = self.table(task.slot.day)
+            table = self.table(task.slot.day) if profile else self._table_of(task)
         except SourceError as error:
             if not (self.job.dated and error.problems[0].code == Code.NO_SOURCE):
                 raise
@@ -117,8 +117,10 @@ class Plan:
         if profile:
             profiled.try_out(self, task, profile)
             return
+        task.uneven = table.uneven
         for name, need in task.inputs:
             table.column(name, need)
+        self._refuse_vanished(task, table)
         with about("group_by"):
             for name in task.monitor.grouping:
                 table.column(name, "group")
@@ -149,6 +151,32 @@ class Plan:
         if span:
             parts = task.windows or [span[1]]
             task.blind = [stamps.is_blind(reader.stamp_type, part, monitor.zone) for part in parts]
+
+    def _table_of(self, task: Task) -> Table:
+        """Of a folder, a monitor reads the files of its window, and the schema test only the newest of those."""
+        monitor, window, day = task.monitor, task.slot.window, task.slot.day
+        use: Use = "layout" if Columns() in task.metrics else "rows"
+        if monitor.timestamp and window and (monitor.by_window or use == "layout") and not self.job.batch:
+            return self.table(day, self._file_window(monitor, window, day), use)
+        return self.table(day, use=use)
+
+    def _file_window(self, monitor: Monitor, window: Window, day: datetime) -> WindowOfFiles:
+        assert monitor.timestamp
+        timeout = seconds(str(monitor.timeout))
+        return WindowOfFiles(monitor.timestamp, window, monitor.zone, timeout, partial(self._catalog, day))
+
+    def _refuse_vanished(self, task: Task, table: Table) -> None:
+        """Only the null test counts the rows of files that lack a column. Any other would skip them, and pass."""
+        if not table.vanished:
+            return
+        counted = {it.rule.column for it in task.metrics if isinstance(it, Failing) and isinstance(it.rule, IsNull)}
+        names = {name for name, _ in task.inputs} - counted
+        for key, text in task.monitor.expressions.items():
+            with about(key):
+                names.update(sql.check(key, text, self.job.table).columns or ())
+        for name in sorted(names):
+            if problem := table.vanished.get(fold(name)):
+                raise SourceError(problem)
 
     def _run(self, reader: Reader, tasks: Sequence[Task]) -> None:
         wanted: dict[tuple[str, ...], dict[Metric, None]] = {}
@@ -204,14 +232,24 @@ class Plan:
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
         selection = Selection((monitor.timestamp, ever), None, monitor.zone)
-        return self._reader(self.table(limit), selection, limit).stamp_at("max")
+        table = self.table(limit, self._file_window(monitor, ever, limit), "newest rows")
+        return self._reader(table, selection, limit).stamp_at("max")
 
     def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
         key = (id(table), selection, self.by_day and day)
         return self._once(key, lambda: reader_for(table, selection, self.others(day)))
 
-    def table(self, day: datetime) -> Table:
-        return self._once(self.job.data.on(day).path if self.job.dated else "table", partial(self.read, day))
+    def table(self, day: datetime, window: WindowOfFiles | None = None, use: Use = "rows") -> Table:
+        """`window` and `use` choose among the files of a folder. Any other source is one table for all monitors."""
+        source = self.job.data.on(day) if self.job.dated else self.job.data
+        path = source.path if self.job.dated else "table"
+        if isinstance(source, Source) and self._once(("several", path), lambda: source.may_be_several(self.job.folder)):
+            folders: dict[str, Any] = self._once("folders", dict)
+            return self._once(
+                (path, window, use),
+                lambda: self._read(replace(self._wanted(), window=window, use=use, folders=folders), day),
+            )
+        return self._once(path, partial(self.read, day))
 
     @property
     def tables(self) -> list[Table]:
@@ -219,7 +257,10 @@ class Plan:
         return [it for it in self._done.values() if isinstance(it, Table)]
 
     def read(self, day: datetime) -> Table:
-        table = self.job.read(self._wanted(), day)
+        return self._read(self._wanted(), day)
+
+    def _read(self, wanted: Wanted, day: datetime) -> Table:
+        table = self.job.read(wanted, day)
         self.notes.update(dict.fromkeys(table.notes))
         self.delta = (table.log, table.version or 0) if table.log else None
         return table

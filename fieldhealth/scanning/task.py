@@ -26,6 +26,7 @@ class Task:
     blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
     alone: Sequence[bool] = ()  # For each window of a drift test: whether it has none to be compared with.
     reader: Reader | None = None  # For those who want its rows.
+    uneven: bool = False  # The files of its window disagree about a tested column.
     training: bool = False  # Its windows are history, and are not judged.
     revisit: bool = False  # The scheduler has judged this window before.
 

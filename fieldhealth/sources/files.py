@@ -5,20 +5,24 @@ import shutil
 import signal
 import sys
 import tempfile
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.sources.cells import read_cells
+from fieldhealth.sources.columnar import ArrowFiles
 from fieldhealth.sources.csv import CsvFile
 from fieldhealth.sources.delta import read_delta
 from fieldhealth.sources.excel import Sheet
+from fieldhealth.sources.folder import Files, Folder
 from fieldhealth.sources.json import read_json
-from fieldhealth.sources.parquet import read_arrow, read_parquet
-from fieldhealth.sources.source import ENDINGS, Format, Source
-from fieldhealth.sources.table import Table, Wanted, reading, signature
+from fieldhealth.sources.parquet import ParquetFiles
+from fieldhealth.sources.source import ENDINGS, Format, Listing, Source
+from fieldhealth.sources.table import Signature, Table, Wanted, reading, signature
+from fieldhealth.sources.text_files import TextFiles
 from fieldhealth.text import count, fold
 
 _OPENINGS: dict[bytes, Format] = {
@@ -38,30 +42,54 @@ def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table
             table = read_delta(name, delta, wanted)
             table.path = source.path
             return table
-        files, others = ([_standard_input(sys.stdin)], []) if source.path == "-" else source.files(folder)
-        if not files:
-            hint = f"Paths start at {folder.resolve()}; in a folder, files end in {', '.join(ENDINGS)}."
-            raise SourceError.of(Code.NO_SOURCE, f"no data at {source.path}", hint)
-        signatures = {file: signature(file) for file in files}
-        match sorted({source.format_of(file) or _by_opening(file) for file in files}):
-            case ["csv"]:
-                table = read_cells(name, [CsvFile(file, source, wanted) for file in files], source, wanted)
-            case ["excel"]:
-                table = read_cells(name, [Sheet(file, source, wanted) for file in files], source, wanted)
-            case ["json"]:
-                table = read_json(name, files, source, wanted)
-            case ["parquet"]:
-                table = read_parquet(name, files, sum(size for size, _ in signatures.values()), wanted)
-            case ["arrow"]:
-                table = read_arrow(name, files, wanted)
-            case formats:
-                hint = f"Name files of one kind, or write source: {{path: ..., format: {formats[0]}}}."
-                raise SourceError.of(Code.FORMAT, f"{source.path} cannot be read as {' and '.join(formats)}", hint)
-    table.path, table.signatures = source.path, signatures
+        folders = {} if wanted.folders is None else wanted.folders
+        if source.path not in folders:
+            folders[source.path] = _open(name, source, folder, wanted)
+        table = folders[source.path].table(wanted)
+    table.path = source.path
     table.codes.update(at for at, own in enumerate(table.names) if fold(own) in map(fold, source.text))
-    if others:
-        table.notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")
     return table
+
+
+def _open(name: str, source: Source, folder: Path, wanted: Wanted) -> Folder:
+    listing = Listing([_standard_input(sys.stdin)], [], []) if source.path == "-" else source.files(folder)
+    notes = _left_out(listing)
+    if not listing.data:
+        hint = f"Paths start at {folder.resolve()}; in a folder, files end in {', '.join(ENDINGS)}."
+        if listing.underscored:
+            hint = f"It {notes[-1]}."
+        raise SourceError.of(Code.NO_SOURCE, f"no data at {source.path}", hint)
+    signatures = {file: Signature(*signature(file)) for file in listing.data}
+    files: Files
+    match sorted({source.format_of(file) or _by_opening(file) for file in listing.data}):
+        case ["parquet"]:
+            files = ParquetFiles(name, signatures, wanted)
+        case ["arrow"]:
+            files = ArrowFiles(name, listing.data, wanted)
+        case ["csv" | "excel" | "json" as format]:
+            files = TextFiles(listing.data, source, wanted, partial(_read_text, name, format, source, wanted))
+        case formats:
+            hint = f"Name files of one kind, or write source: {{path: ..., format: {formats[0]}}}."
+            raise SourceError.of(Code.FORMAT, f"{source.path} cannot be read as {' and '.join(formats)}", hint)
+    return Folder(files, signatures, notes)
+
+
+def _read_text(name: str, format: Format, source: Source, wanted: Wanted, files: Sequence[Path]) -> Table:
+    if format == "json":
+        return read_json(name, files, source, wanted)
+    if format == "csv":
+        return read_cells(name, [CsvFile(file, source, wanted) for file in files], source, wanted)
+    return read_cells(name, [Sheet(file, source, wanted) for file in files], source, wanted)
+
+
+def _left_out(listing: Listing) -> list[str]:
+    notes = []
+    if others := listing.others:
+        notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")
+    if skipped := listing.underscored:
+        number = count(len(skipped), "data file")
+        notes.append(f"left out {number} under a name that starts with _, such as {skipped[0]}")
+    return notes
 
 
 def _by_opening(file: Path) -> Format:

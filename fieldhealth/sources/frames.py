@@ -8,8 +8,9 @@ import polars as pl
 
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.objects import READ_ERRORS, from_objects
+from fieldhealth.sources.arrow_types import with_named_zones
 from fieldhealth.sources.pandas import read_pandas
-from fieldhealth.sources.table import ROW, Table, Wanted, convert_each, reading
+from fieldhealth.sources.table import FILE, ROW, Table, Wanted, convert_each, reading
 
 
 def is_a(data: Any, library: str, *kinds: str) -> bool:
@@ -45,10 +46,18 @@ def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: Wanted) -
         return convert_each(name, frame.columns, wanted, frame.to_series)
     # Numbered before its schema is asked for, a file can still skip to a slice or a window.
     frame = frame.with_row_index("\0") if wanted.numbered else frame
-    names = frame.collect_schema().names()[wanted.numbered :]
-    # By position, because Polars takes a name such as ^x$ or * for a pattern.
-    columns = {f"c{index}": pl.nth(index + wanted.numbered) for index in wanted.among(names)}
-    return Table(name, names, frame.select(**columns, **({ROW: pl.nth(0)} if wanted.numbered else {})))
+    schema = frame.collect_schema()
+    positions = {own: position for position, own in enumerate(schema) if own not in ("\0", FILE)}
+    names, columns = list(positions), {}
+    for index in wanted.among(names):
+        # By position, because Polars takes a name such as ^x$ or * for a pattern.
+        column, dtype = pl.nth(positions[names[index]]), schema[names[index]]
+        columns[f"c{index}"] = column if (named := with_named_zones(dtype)) == dtype else column.cast(named)
+    if wanted.numbered:
+        columns[ROW] = pl.nth(0)
+    if FILE in schema:
+        columns[FILE] = pl.col(FILE)
+    return Table(name, names, frame.select(**columns))
 
 
 def _from_arrow(column: Any) -> pl.Series:

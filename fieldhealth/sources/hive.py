@@ -1,34 +1,65 @@
 """Folders named key=value give columns, but never replace one that the files have."""
 
 import re
-from functools import partial
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
 
+from fieldhealth.sources.table import FILE
 from fieldhealth.sources.text_types import typed
 
 _PLAIN = re.compile(r"\w+=[\w.:%-]+")
 
 
-def scan_partitioned(files: list[Path], schema: pl.Schema | None) -> pl.LazyFrame:
-    scan = partial(pl.scan_parquet, files, glob=False, extra_columns="ignore", schema=schema)
-    own = scan(hive_partitioning=False)
-    paths = [[part for part in file.parent.parts if "=" in part] for file in files]
-    if not any(paths):
-        return own
-    folders = [{unquote(key): unquote(value) for key, value in (part.split("=", 1) for part in path)} for path in paths]
-    keys = list(dict.fromkeys(key for folder in folders for key in folder))
-    taken = schema or own.collect_schema()
-    columns = {key: _column([folder.get(key) for folder in folders]) for key in keys if key not in taken}
-    # Polars skips the folders outside a window, but only understands a layout that is the same for every file.
-    layouts = {tuple(part.partition("=")[0] if _PLAIN.fullmatch(part) else "" for part in path) for path in paths}
-    if layouts == {tuple(columns)}:
-        return scan(hive_partitioning=True, hive_schema={key: values.dtype for key, values in columns.items()})
-    names = [file.as_posix() for file in files]
-    added = {key: pl.col("__file").replace_strict(names, values) for key, values in columns.items()}
-    return scan(hive_partitioning=False, include_file_paths="__file").with_columns(**added).drop("__file")
+class Partitions:
+    """`columns` has a value for each file under each key. All files together decide a key's type."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._folders = {file: _folders(file) for file in files}
+        pairs = [dict(map(_key_and_value, folders)) for folders in self._folders.values()]
+        keys = dict.fromkeys(key for found in pairs for key in found)
+        self.columns = {key: _column([found.get(key) for found in pairs]) for key in keys}
+        self.paths = [file.as_posix() for file in files]
+        self._positions = {file: position for position, file in enumerate(files)}
+
+    def keys_of(self, file: Path) -> list[str]:
+        return [_key_and_value(folder)[0] for folder in self._folders[file]]
+
+    def plain_schema(self, files: Sequence[Path], own: Collection[str]) -> pl.Schema | None:
+        """Return the keys' types if Polars can read these folders itself, which is faster than `add_to`."""
+        keys = list(self.columns)
+        for folders in {self._folders[file] for file in files}:
+            if [folder.partition("=")[0] for folder in folders] != keys or not all(map(_PLAIN.fullmatch, folders)):
+                return None
+        if not keys or any(key in own for key in keys):
+            return None
+        return pl.Schema({key: values.dtype for key, values in self.columns.items()})
+
+    def add_to(self, frame: pl.LazyFrame, files: Sequence[Path], own: Collection[str]) -> pl.LazyFrame:
+        """Add the keys that are not among the files' own columns. The frame must have the column FILE."""
+        positions = [self._positions[file] for file in files]
+        paths = [self.paths[position] for position in positions]
+        return frame.with_columns(
+            pl.col(FILE).replace_strict(paths, values.gather(positions)).alias(key)
+            for key, values in self.columns.items()
+            if key not in own
+        )
+
+
+def label(file: Path) -> str:
+    """How a message names a file. Files in different partitions often have the same name."""
+    return "/".join([*_folders(file), file.name])
+
+
+def _folders(file: Path) -> tuple[str, ...]:
+    return tuple(part for part in file.parts[:-1] if "=" in part)
+
+
+def _key_and_value(folder: str) -> tuple[str, str]:
+    key, _, value = folder.partition("=")
+    return unquote(key), unquote(value)
 
 
 def _column(values: list[str | None]) -> pl.Series:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +13,38 @@ from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.objects import from_objects
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted, reading
+from fieldhealth.sources.table import FilePart, Table, Wanted, reading
 from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
-from fieldhealth.text import fold, quoted
+from fieldhealth.text import fold, quoted, to_json
+
+FLOAT_DIGITS = 15  # A float keeps every number with up to so many digits.
 
 
 def read_json(name: str, paths: Sequence[Path], source: Source, wanted: Wanted) -> Table:
     table = Table(name, [], pl.DataFrame(), textual=True)
-    files = {path: _records(path, source, table.notes) for path in paths}
-    keys = {path: dict.fromkeys(key for record in records for key in record) for path, records in files.items()}
-    table.names = list(dict.fromkeys(key for found in keys.values() for key in found))
+    files = [_records(path, source, table.notes) for path in paths]
+    keys = [dict.fromkeys(key for record in records for key in record) for records in files]
+    table.names = list(dict.fromkeys(key for found in keys for key in found))
     columns: dict[str, pl.Series] = {}
     for index in wanted.among(table.names):
         key = table.names[index]
-        if lacking := next((path for path in paths if files[path] and key not in keys[path]), None):
-            message = f"{lacking.name} has no column {quoted(key)}"
-            table.faults[index] = Problem(Code.UNREADABLE, message, "All files of a table need the tested columns.")
-        columns |= _column(table, index, [record.get(key) for records in files.values() for record in records], source)
+        columns |= _column(table, index, [record.get(key) for records in files for record in records], source)
     for path in wanted.hints:  # A field within objects is taken out here, so that it is typed on its own.
         top, *inner = path.split(".")
+        if not inner or fold(path) in map(fold, table.names):
+            continue
         key = next((key for key in table.names if fold(key) == fold(top)), "")
-        values = [_dig(record, [key, *inner]) for records in files.values() for record in records] if inner else []
-        if fold(path) not in map(fold, table.names) and any(value is not _ABSENT for value in values):
+        by_file = [[_dig(record, [key, *inner]) for record in records] for records in files]
+        having = [found for found, own in zip(keys, by_file, strict=True) if any(it is not _ABSENT for it in own)]
+        for found in having:
+            found[path] = None
+        if having:
             table.names.append(path)
             table.fields.append(path)
-            columns |= _column(table, len(table.names) - 1, [None if it is _ABSENT else it for it in values], source)
-    if not table.names and not any(files.values()):  # With no record, nothing says that a column is not there.
+            values = [None if value is _ABSENT else value for own in by_file for value in own]
+            columns |= _column(table, len(table.names) - 1, values, source)
+    table.parts = [FilePart(found, len(records)) for found, records in zip(keys, files, strict=True)]
+    if not table.names and not any(files):  # With no record, nothing says that a column is not there.
         table.names = list(wanted.hints) or [""]
         columns = {f"c{index}": pl.Series([], dtype=pl.Null) for index in range(len(table.names))}
     table.frame = pl.DataFrame(columns)
@@ -55,10 +62,15 @@ def _dig(value: Any, path: list[str]) -> Any:
 
 def _column(table: Table, index: int, values: list[Any], source: Source) -> dict[str, pl.Series]:
     """Text can be dates, or numbers in quotes. An object or a list is its JSON."""
-    nested = (dict, list)
-    if any(issubclass(kind, nested) for kind in set(map(type, values))):
-        table.nested |= {index} if all(it is None or isinstance(it, nested) for it in values) else set()
-        values = [json.dumps(it, ensure_ascii=False, sort_keys=True) if isinstance(it, nested) else it for it in values]
+    nested, kinds = (dict, list), set(map(type, values))
+    if bytes in kinds and fold(table.names[index]) in map(fold, source.text):
+        values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    elif bytes in kinds:
+        values = _with_numbers(values)
+    if not kinds.isdisjoint(nested):
+        if all(value is None or isinstance(value, nested) for value in values):
+            table.nested.add(index)
+        values = [_as_json(value) if isinstance(value, nested) else value for value in values]
     column = from_objects(values) if any(value is not None for value in values) else pl.Series(values, dtype=pl.Null)
     if column.dtype != pl.String:
         return {f"c{index}": column} | ({f"t{index}": column.cast(pl.String)} if column.dtype.is_integer() else {})
@@ -71,6 +83,51 @@ def _column(table: Table, index: int, values: list[Any], source: Source) -> dict
         message = f"the column {quoted(table.names[index])} of {table.name} can be read in two ways"
         table.doubts[index] = Problem(Code.FORMAT, message, str(doubt))
         return {f"c{index}": text}
+
+
+def _number(literal: bytes) -> float | Decimal:
+    """Return a float if it has all the digits of the literal, and otherwise a decimal."""
+    number = float(literal)
+    if (len(literal) <= FLOAT_DIGITS and 1e-300 < abs(number) < 1e300) or repr(number).encode() == literal:
+        return number
+    exact = Decimal(literal.decode())
+    return number if exact == Decimal(repr(number)) else exact
+
+
+def _with_numbers(values: list[Any]) -> list[Any]:
+    """Some writers give every float 17 digits. Those stay floats, unless two different numbers would become one."""
+    values = [_number(value) if isinstance(value, bytes) else value for value in values]
+    if Decimal not in set(map(type, values)):
+        return values
+    decimals = {value for value in values if isinstance(value, Decimal)}
+    are_floats = all(number == Decimal(f"{float(number):.17g}") for number in decimals)
+    if are_floats and set(map(float, decimals)).isdisjoint(value for value in values if isinstance(value, float)):
+        return [float(value) if isinstance(value, Decimal) else value for value in values]
+    return values
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return _ENCODER.encode(value)
+    except TypeError:  # It holds a decimal, which only the slower writer keeps.
+        return to_json(_sorted_with_numbers(value))
+
+
+def _sorted_with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted_with_numbers(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return list(map(_sorted_with_numbers, value))
+    return _number(value) if isinstance(value, bytes) else value
+
+
+def _float(value: Any) -> float:
+    if isinstance(number := _number(value), Decimal):
+        raise TypeError("no float holds this number")
+    return number
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, default=_float)
 
 
 def _records(path: Path, source: Source, notes: list[str]) -> list[dict[str, Any]]:
@@ -97,8 +154,11 @@ def _records(path: Path, source: Source, notes: list[str]) -> list[dict[str, Any
 
 
 def _values(text: str) -> list[Any]:
-    """All that stand one after another, however they are laid out."""
-    decoder, values, at = json.JSONDecoder(), [], 0
+    """All that stand one after another, however they are laid out.
+
+    A number with a fraction stays its literal, as bytes, until its column is needed.
+    """
+    decoder, values, at = json.JSONDecoder(parse_float=str.encode), [], 0
     while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
         value, at = decoder.raw_decode(text, at)
         values.append(value)

@@ -1,120 +1,173 @@
-"""Parquet and Arrow files: one, a glob, or hive folders."""
+"""Parquet files. Polars reads them; DuckDB reads their footers, and the few files that Polars would get wrong."""
 
 import glob
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from fieldhealth import sql
-from fieldhealth.errors import Code, Problem, SourceError, cause
-from fieldhealth.objects import READ_ERRORS
-from fieldhealth.sources.frames import read_polars
-from fieldhealth.sources.hive import scan_partitioned
-from fieldhealth.sources.table import Slices, Table, Wanted, reading
-from fieldhealth.text import quoted
+from fieldhealth.sources.arrow_types import has_interval
+from fieldhealth.sources.columnar import ColumnarFiles
+from fieldhealth.sources.table import FILE, Signature, Slices, Table, Wanted
 
 SMALL_BYTES = 1 << 20  # So little is read in one piece: starting a stream would take longer.
+COUNTED_BYTES = 16 << 20  # Up to this size, reading a column to count the rows is quicker than starting DuckDB.
 LARGE_BYTES = 64 << 20
 FEW_FILES = 8
 CODED_BYTES_A_ROW = 1.5  # Text that takes less room than this must have a small dictionary.
 LARGEST_ROW_GROUP = 2_000_000
 _NANOSECONDS = pl.Datetime("ns")
+_NO_ROWS = b"\x16\x00\x19"  # How a footer spells a row count of 0 that is followed by the list of row groups.
+_ROW_GROUPS = "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_id = 0"
 
 
-def read_parquet(name: str, files: list[Path], size: int, wanted: Wanted) -> Table:
-    # The window's own folder, if there is one, sets the columns: no other day's file is then opened.
-    model = next((file for file in files if wanted.day and f"={wanted.day:%Y-%m-%d}" in str(file.parent)), files[0])
-    with reading(model.name):
-        schema = _scan(model).collect_schema() if len(files) > 1 else None
-    frame = scan_partitioned(files, schema)
-    table = read_polars(name, frame, wanted)
-    if _NANOSECONDS in table.schema.values() and "org.apache.spark.version" in pl.read_parquet_metadata(model):
-        # Spark's INT96 times are microseconds. As nanoseconds, the year 9999 would be cut down to 2262.
-        types = _scan(model).collect_schema().items()
-        coarser = pl.Schema({key: pl.Datetime("us") if dtype == _NANOSECONDS else dtype for key, dtype in types})
-        table = read_polars(name, frame := scan_partitioned(files, coarser), wanted)
-    if schema:
-        used = {name: dtype for at, (name, dtype) in enumerate(schema.items()) if f"c{at}" in table.schema}
-        table.model, table.diagnose = model.name, partial(_at_fault, files, used, _scan)
-    if pl.Binary in table.schema.values():
-        table = _with_uuids_as_text(table, model)
-    if size <= SMALL_BYTES and len(files) == 1:
-        table.whole = partial(_small, frame)
-    elif size >= LARGE_BYTES and len(files) <= FEW_FILES and not any("=" in str(it.parent) for it in files):
-        table.whole = partial(_large, files)
-    return table
+class ParquetFiles(ColumnarFiles):
+    def __init__(self, name: str, signatures: Mapping[Path, Signature], wanted: Wanted) -> None:
+        super().__init__(name, list(signatures), wanted)
+        self._signatures = signatures
+        self._for_duckdb: set[Path] = set()
+
+    def read(self, files: Sequence[Path]) -> Table:
+        table = super().read(files)
+        size = sum(self._signatures[file].size for file in files)
+        # A footer's total can be wrong, and it is what Polars gives for a count.
+        table.count_rows = partial(_count_by_reading, table) if size <= COUNTED_BYTES else partial(_count, files)
+        if size <= SMALL_BYTES and len(files) == 1:
+            table.whole = _small
+        elif size >= LARGE_BYTES and len(files) <= FEW_FILES and self._can_slice(files):
+            table.whole = partial(_large, files)
+        return table
+
+    def _can_slice(self, files: Sequence[Path]) -> bool:
+        one_schema = len({id(self.schema(file)) for file in files}) == 1
+        return one_schema and not self.partitions.columns and self._for_duckdb.isdisjoint(files)
+
+    def _read_schema(self, file: Path) -> pl.Schema:
+        schema = pl.scan_parquet(file, glob=False, hive_partitioning=False).collect_schema()
+        if _NANOSECONDS in schema.values() and "org.apache.spark.version" in pl.read_parquet_metadata(file):
+            # Spark's INT96 times are microseconds. As nanoseconds, the year 9999 would be cut down to 2262.
+            types = schema.items()
+            schema = pl.Schema({name: pl.Datetime("us") if dtype == _NANOSECONDS else dtype for name, dtype in types})
+        dtypes = schema.dtypes()
+        intervals = [position for position, dtype in enumerate(dtypes) if has_interval(dtype)]
+        if (intervals and set(intervals) & set(self.wanted.among(schema.names()))) or _hides_rows(file):
+            self._for_duckdb.add(file)
+        return schema
+
+    def _read_run(self, files: list[Path], wanted: Wanted) -> Table:
+        table = super()._read_run(files, wanted)
+        return _with_uuids_as_text(table, files[0]) if pl.Binary in table.schema.values() else table
+
+    def _scan(self, files: list[Path]) -> pl.LazyFrame:
+        schema, frames = self.schema(files[0]), []
+        for by_duckdb, run in groupby(files, self._for_duckdb.__contains__):
+            if by_duckdb:
+                frames += [self.partitions.add_to(_scan_by_duckdb(file, schema), [file], schema) for file in run]
+            else:
+                frames.append(self._scan_by_polars(list(run), schema))
+        if len(frames) == 1:
+            return frames[0]
+        # Polars puts the column FILE after the partitions' columns, and `add_to` before them.
+        return pl.concat(frames, how="diagonal")
+
+    def _scan_by_polars(self, files: list[Path], schema: pl.Schema) -> pl.LazyFrame:
+        scan = partial(pl.scan_parquet, files, glob=False, schema=schema)
+        if len(self.paths) == 1 and not self.partitions.columns:
+            return scan(hive_partitioning=False)
+        if hive_schema := self.partitions.plain_schema(files, schema):
+            return scan(hive_partitioning=True, hive_schema=hive_schema, include_file_paths=FILE)
+        return self.partitions.add_to(scan(hive_partitioning=False, include_file_paths=FILE), files, schema)
 
 
-def read_arrow(name: str, files: list[Path], wanted: Wanted) -> Table:
-    with reading(files[0].name):
-        schema = _scan_arrow(files[0]).collect_schema()
-    used = {schema.names()[at]: schema.dtypes()[at] for at in wanted.among(schema.names())}
-    if problem := _at_fault(files, used, _scan_arrow, rows=0):
-        raise SourceError(problem)
-    table = read_polars(name, pl.concat(_scan_arrow(file).select(pl.selectors.by_name(used)) for file in files), wanted)
-    table.diagnose = partial(_at_fault, files, used, _scan_arrow)
-    table.names += [name for name in schema if name not in used]  # For the hint after a typo.
-    return table
-
-
-def _scan(file: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(file, glob=False, hive_partitioning=False)
-
-
-def _scan_arrow(file: Path) -> pl.LazyFrame:
+def _hides_rows(file: Path) -> bool:
+    """Whether the footer's total is 0 though its row groups have rows. Polars then reads none of them."""
     with file.open("rb") as data:
-        is_stream = data.read(6) != b"ARROW1"
-    return pl.read_ipc_stream(file).lazy() if is_stream else pl.scan_ipc(file, glob=False, hive_partitioning=False)
+        data.seek(-8, os.SEEK_END)
+        length = int.from_bytes(data.read(4), "little")
+        data.seek(-8 - length, os.SEEK_END)
+        if _NO_ROWS not in data.read(length):
+            return False
+    if pl.scan_parquet(file, glob=False, hive_partitioning=False).select(pl.len()).collect().item():
+        return False
+    return _count([file]) > 0
 
 
-def _at_fault(
-    files: list[Path], used: dict[str, pl.DataType], scan: Callable[[Path], pl.LazyFrame], rows: int | None = None
-) -> Problem | None:
-    """The first file that lacks a column, types it otherwise or cannot be read."""
-    for file in files:
-        name = "/".join([*(part for part in file.parent.parts if "=" in part), file.name])
-        try:
-            schema = scan(file).collect_schema()
-            for column, dtype in used.items():
-                if schema.get(column) != dtype:
-                    fault = f"holds {schema[column]}, not {dtype}, in the" if column in schema else "has no"
-                    hint = "All files of a table need the tested columns, with the same types."
-                    return Problem(Code.UNREADABLE, f"{name} {fault} column {quoted(column)}", hint)
-            scan(file).select(pl.selectors.by_name(used)).slice(0, rows).collect()
-        except READ_ERRORS as error:
-            return Problem(Code.UNREADABLE, f"cannot read {name}", f"{cause(error)}.")
-    return None
+def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
+    """The columns in use are read into memory, one file at a time."""
+
+    def read(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        names = [name for name in schema if columns is None or name in columns] or schema.names()[:1]
+        positions = ", ".join(f"#{schema.names().index(name) + 1}" for name in names)
+        with sql.own_cursor() as cursor:
+            relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
+            found = pl.DataFrame(relation)
+        rows = pl.DataFrame({name: _as(column, schema[name]) for name, column in zip(names, found, strict=True)})
+        rows = rows if predicate is None else rows.filter(predicate)
+        yield rows if limit is None else rows.head(limit)
+
+    return register_io_source(read, schema=schema).with_columns(pl.lit(file.as_posix()).alias(FILE))
 
 
-def _from_footer(query: str, file: Path) -> list[tuple[Any, ...]]:
+def _as(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if column.dtype == pl.String and dtype == pl.Binary:  # DuckDB gives a UUID as text, and Polars as bytes.
+        return column.str.replace_all("-", "").str.decode("hex")
+    return column.cast(dtype)
+
+
+def _pattern(file: Path) -> str:
+    return glob.escape(str(file.absolute()))
+
+
+def _from_footers(query: str, files: Sequence[Path]) -> list[tuple[Any, ...]]:
     """Polars does not show a file's layout or logical types, but DuckDB does."""
     with sql.own_cursor() as cursor:
-        return cursor.execute(query, [glob.escape(str(file.absolute()))]).fetchall()
+        return cursor.execute(query, [list(map(_pattern, files))]).fetchall()
+
+
+def _count(files: Sequence[Path]) -> int:
+    return sum(rows for (rows,) in _from_footers(_ROW_GROUPS, files))
+
+
+def _count_by_reading(table: Table) -> int:
+    if not table.schema:
+        return 0
+    first = table.frame.lazy().select(pl.first())
+    return first.collect().height
 
 
 def _with_uuids_as_text(table: Table, file: Path) -> Table:
     """Polars gives Parquet's UUID type as plain bytes."""
     query = "SELECT name FROM parquet_schema(?) WHERE logical_type ILIKE 'uuid%'"
-    names = {name for (name,) in _from_footer(query, file)}
+    names = {name for (name,) in _from_footers(query, [file])}
     keys = [f"c{index}" for index, name in enumerate(table.names) if name in names and f"c{index}" in table.schema]
     text = pl.col(keys).bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
     return replace(table, frame=table.frame.with_columns(text))
 
 
-def _small(frame: pl.LazyFrame, table: Table, rows: int) -> Table:
-    return replace(table, slices=[(0, None)]) if frame.select(pl.len()).collect().item() <= rows else table
+def _small(table: Table, rows: int) -> Table:
+    return replace(table, slices=[(0, None)]) if _claimed_rows(table) <= rows else table
 
 
-def _large(files: list[Path], table: Table, rows: int) -> Table:
+def _claimed_rows(table: Table) -> int:
+    """What the footers give as their totals."""
+    return int(table.frame.lazy().select(pl.len()).collect().item())
+
+
+def _large(files: Sequence[Path], table: Table, rows: int) -> Table:
     """Read by the row group, and keep text of few values in the dictionary that the file has for it.
 
     When Polars streams a file to a slower consumer, it decodes far ahead: twice the memory of reading each slice
-    when its turn comes. No number depends on what the footer says.
+    when its turn comes.
     """
     import duckdb
 
@@ -123,10 +176,12 @@ def _large(files: list[Path], table: Table, rows: int) -> Table:
     weights: Counter[str] = Counter()
     try:
         for file in files:
-            for number, size, name, weight in _from_footer(query, file):
+            for number, size, name, weight in _from_footers(query, [file]):
                 sizes[file, number] = size
                 weights[name] += weight
     except duckdb.Error:
+        return table
+    if sum(sizes.values()) != _claimed_rows(table):  # Polars finds a slice by the footers' totals.
         return table
     limit = CODED_BYTES_A_ROW * sum(sizes.values())
     few = [f"c{index}" for index, name in enumerate(table.names) if 0 < weights[name] < limit]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -31,6 +31,12 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t"}
 _DATE = re.compile(r"\{date(?::([^{}]+))?\}")
 _ADDRESS = re.compile(r"(?i)://|\b(password|pwd) *=|^\w{2,}:.*@")  # A path is shown in messages; this never is.
 _ISO_DAY = "%Y-%m-%d"
+
+
+class Listing(NamedTuple):
+    data: list[Path]
+    others: list[Path]  # Files of another kind that lie among them.
+    underscored: list[str]  # Data files that are left out for a leading _, each from that name on.
 
 
 def _encoding(name: str) -> str:
@@ -88,28 +94,44 @@ class Source(Model):
             return None
         return next((day for day in days if expand(self.on(day).path, folder)), None)
 
-    def files(self, folder: Path) -> tuple[list[Path], list[Path]]:
-        """The data files, and the other files that lie among them in a folder."""
+    def files(self, folder: Path) -> Listing:
         named = Path(os.path.expanduser(self.path)).parts
-        found = (Path(name) for name in expand(self.path, folder))
-        tops = [folder / top for top in found if not any(hidden(part) and part not in named for part in top.parts)]
+        tops, skipped = list[Path](), list[Path]()
+        for top in map(Path, expand(self.path, folder)):
+            if any(hidden(part) and part not in named for part in top.parts):
+                skipped.append(folder / top)
+            else:
+                tops.append(folder / top)
         if len(tops) == 1 and tops[0].name == Path(self.path).name and tops[0].is_file():
-            return tops, []
-        inside = [file for top in tops if top.is_dir() for file in _walk(top)]
+            return Listing(tops, [], [])
+        inside = [file for top in tops if top.is_dir() for file in _walk(top, skipped)]
         taken = set(filter(self._takes, inside))
         # Writers leave manifests among their Parquet files.
         taken = {file for file in taken if self.format_of(file) == "parquet"} or taken
         data = {top for top in tops if top.is_file()} | taken
-        for parent in {parent for file in data for parent in file.parents} | set(tops):
+        folders = {file.parent for file in data} | (set(tops) - data)
+        for parent in folders.union(*(each.parents for each in folders)):
             if (parent / "_delta_log").is_dir():
                 hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
                 raise SourceError.of(Code.FORMAT, f"{self.path} is in a Delta table", hint)
-        return sorted(data), [file for file in inside if file not in data]
+        formats = {self.format_of(file) for file in data} - {None} or set(_KINDS)
+        underscored = {
+            _from_underscore(file)
+            for top in skipped
+            for file in (_walk(top, []) if top.is_dir() else [top])
+            if _by_ending(file) in formats
+        }
+        return Listing(sorted(data), [file for file in inside if file not in data], sorted(underscored - {""}))
+
+    def may_be_several(self, folder: Path) -> bool:
+        """Whether it is a folder or a glob, and not one file, a Delta table or a database."""
+        path = folder / os.path.expanduser(self.path)
+        return not (self.url or self.path == "-" or os.path.isfile(path) or self.delta(folder))
 
     def changed(self, folder: Path) -> datetime | None:
         """When anything at its path was last written or moved there; None if nothing is there."""
         tops = [folder / name for name in expand(self.path, folder)]
-        files = (file for top in tops for file in ([top, *_walk(top)] if top.is_dir() else [top]))
+        files = (file for top in tops for file in ([top, *_walk(top, [])] if top.is_dir() else [top]))
         times = [max(status.st_mtime, status.st_ctime) for status in map(os.stat, files)]
         return datetime.fromtimestamp(max(times), UTC) if times else None
 
@@ -162,7 +184,16 @@ def hidden(name: str) -> bool:
     return name.startswith(("_", ".", "~$")) and "=" not in name
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _from_underscore(file: Path) -> str:
+    """Return the path from its last hidden name on, or "" if that name is hidden for another reason than a _."""
+    start = max(position for position, part in enumerate(file.parts) if hidden(part))
+    return "/".join(file.parts[start:]) if file.parts[start].startswith("_") else ""
+
+
+def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+    """Yield the files in a folder and its subfolders. What is hidden for a leading _ goes into `skipped`."""
     for entry in folder.iterdir():
         if not hidden(entry.name):
-            yield from _walk(entry) if entry.is_dir() else [entry]
+            yield from _walk(entry, skipped) if entry.is_dir() else [entry]
+        elif entry.name.startswith("_"):
+            skipped.append(entry)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import polars as pl
 
@@ -15,22 +15,64 @@ from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceE
 from fieldhealth.metrics import Need
 from fieldhealth.objects import READ_ERRORS
 from fieldhealth.sources import text_types
+from fieldhealth.sources.arrow_types import with_named_zones
+from fieldhealth.sources.fields import json_fields, struct_fields
 from fieldhealth.sql import identifier
 from fieldhealth.text import fold, quoted
 
 if TYPE_CHECKING:
     from fieldhealth.databases import Remote
     from fieldhealth.sources.delta_log import Log
+    from fieldhealth.sources.folder import Folder
 
 ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
+FILE = "\0file"  # While a folder's files are being chosen, the column that has the path of each row's file.
 Slices = list[tuple[int, int | None]]
+# What a folder is read for: all rows of a window, its newest rows, or the columns of its newest files.
+Use = Literal["rows", "newest rows", "layout"]
+
+
+class Signature(NamedTuple):
+    size: int
+    written_ns: int
+
+
+class FilePart(NamedTuple):
+    """What one file gave to a table that was read from several text files."""
+
+    names: Collection[str]
+    rows: int
+
+
+class TimeRange(NamedTuple):
+    first: datetime
+    last: datetime
+
+
+class Located(NamedTuple):
+    times: dict[Path, TimeRange]  # Of each file's rows in the window, for the files that have any.
+    undated: dict[Path, int]  # How many rows have no timestamp.
+
+
+class FileWindow(Protocol):
+    """A monitor's window, as far as a folder needs it to choose files."""
+
+    @property
+    def column(self) -> str:
+        """The timestamp's name, or "" if SQL computes it."""
+
+    def locate(self, table: "Table") -> Located:
+        """The table must have the column FILE."""
+
+    def with_earlier_times(self) -> "FileWindow": ...
 
 
 @dataclass(frozen=True)
 class Wanted:
     """The columns to load; None for all. With `types_only`, a text file is typed from its first rows.
 
-    `named` are those that the monitors name, and `day` the start of the window.
+    `named` are those that the monitors name. Of a folder, only the files of `window` are read.
+    `folders` keeps the folders that are open, so that several windows share one listing.
     """
 
     names: Collection[str] | None
@@ -39,6 +81,9 @@ class Wanted:
     day: datetime | None = None
     sql: bool = False  # Users' SQL will run on it.
     numbered: bool = False  # It needs the column ROW.
+    window: FileWindow | None = None
+    use: Use = "rows"
+    folders: "dict[str, Folder] | None" = None
 
     @property
     def hints(self) -> Collection[str]:
@@ -63,6 +108,7 @@ class Layout:
 
     types: dict[str, str | None]
     textual: bool
+    nested: dict[str, dict[str, str | None]]  # For each column of objects or lists, the type at each path in it.
 
 
 @dataclass
@@ -78,13 +124,19 @@ class Table:
     codes: set[int] = field(default_factory=set)  # Text that is numbers only to the tests that need numbers.
     nested: set[int] = field(default_factory=set)  # Text that stands for the objects and lists of a JSON file.
     fields: list[str] = field(default_factory=list)  # The names that stand for a part of another column.
-    model: str = ""  # Of several files, the one that set the columns.
+    column_hint: str = ""  # Added to the error about a column that it lacks.
+    parts: list[FilePart] = field(default_factory=list)
+    clashes: dict[int, list[pl.DataType]] = field(default_factory=dict)  # Its files' types, where none holds them all.
+    uneven: bool = False  # Its files disagree about a tested column.
+    vanished: dict[str, Problem] = field(default_factory=dict)  # By folded name, the columns its newest files lack.
+    undated_elsewhere: int = 0  # Rows without a timestamp in the folder's files that it was not read from.
+    count_rows: Callable[[], int] | None = None  # If the frame's own count cannot be trusted.
     textual: bool = False  # Its types come from its values.
     diagnose: Callable[[], Problem | None] = lambda: None  # After a failure: which of its files is at fault.
     path: str = ""
     log: "Log | None" = None  # Of a Delta table,
     version: int | None = None  # and the version that is read.
-    signatures: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    signatures: dict[Path, Signature] = field(default_factory=dict)
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
     # The same table, as it is best read from end to end in batches of about so many rows.
     whole: Callable[["Table", int], "Table"] = lambda table, rows: table
@@ -148,7 +200,7 @@ class Table:
         found = [index for index in alike if self.names[index] == name] or alike
         if not found:
             hint = suggest(name, self.names, "columns")
-            hint += f" Its columns are those of {self.model}." if self.model else ""
+            hint += f" {self.column_hint}" if self.column_hint else ""
             raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
         if len(found) > 1:
             first, *others = dict.fromkeys(quoted(self.names[index]) for index in found)
@@ -217,6 +269,8 @@ class Table:
             dtype = self.schema.get(f"c{at}", pl.Null())
             if self.remote:
                 return self.remote.fields[f"c{at}"].native or None
+            if at in self.clashes:
+                return " and ".join(sorted("text" if is_text(each) else str(each) for each in self.clashes[at]))
             if dtype == pl.Null or at in self.doubts:
                 return None
             if self.textual and (dtype.is_numeric() or dtype.is_temporal()):
@@ -226,13 +280,39 @@ class Table:
                 return "numbers" if self.frame.lazy().select(digits).collect().item() else "text"
             return "text" if is_text(dtype) else str(dtype)
 
-        return Layout({name: kind(at) for at, name in enumerate(self.names) if name not in self.fields}, self.textual)
+        own = {name: at for at, name in enumerate(self.names) if name not in self.fields}
+        nested = {}
+        for name, at in own.items():
+            dtype = self.schema.get(f"c{at}", pl.Null())
+            if at in self.nested:
+                nested[name] = dict(json_fields(name, self.frame.lazy().select(f"c{at}").collect().to_series()))
+            elif dtype.is_nested() and not self.remote:
+                nested[name] = dict(struct_fields(name, dtype))
+        return Layout({name: kind(at) for name, at in own.items()}, self.textual, nested)
 
     def extended(self, columns: Mapping[str, pl.DataType]) -> "Table":
         """A copy with more columns, which are null until a reader fills them in."""
         keyed = {f"c{at}": pl.lit(None, dtype) for at, dtype in enumerate(columns.values(), len(self.names))}
         more = {"names": [*self.names, *columns], "fields": [*self.fields, *columns]}
         return replace(self, frame=self.frame.with_columns(**keyed), **more) if columns else self  # type: ignore[arg-type]
+
+    def with_only(self, rows: pl.DataFrame, present: Collection[str]) -> "Table":
+        """Return a table of some of its rows, without the columns whose folded names are not in `present`."""
+        kept = [old for old, name in enumerate(self.names) if fold(name) in present]
+        moved = {old: new for new, old in enumerate(kept)}
+        keys = {f"{kind}{old}": f"{kind}{new}" for old, new in moved.items() for kind in "ct"} | {ROW: ROW}
+        columns = {new: rows[old] for old, new in keys.items() if old in rows}
+        return replace(
+            self,
+            names=[self.names[old] for old in kept],
+            frame=pl.DataFrame(columns or {"none": pl.repeat(None, rows.height, eager=True)}),
+            notes=list(self.notes),
+            faults={moved[old]: problem for old, problem in self.faults.items() if old in moved},
+            doubts={moved[old]: problem for old, problem in self.doubts.items() if old in moved},
+            codes={moved[old] for old in self.codes if old in moved},
+            nested={moved[old] for old in self.nested if old in moved},
+            vanished={},
+        )
 
     def add_fields(self, paths: Collection[str]) -> None:
         """Make a column of each such as address.zip, unless one has that very name."""
@@ -267,7 +347,9 @@ def convert_each(name: str, names: list[str], wanted: Wanted, convert: Callable[
     for index in wanted.among(names):
         try:
             with reading(f"the column {quoted(names[index])} of {name}"):
-                columns[f"c{index}"] = convert(index)
+                column = convert(index)
+                dtype = with_named_zones(column.dtype)
+                columns[f"c{index}"] = column if dtype == column.dtype else column.cast(dtype)
         except SourceError as error:
             faults[index] = error.problems[0]
     if faults and not columns:
@@ -278,6 +360,11 @@ def convert_each(name: str, names: list[str], wanted: Wanted, convert: Callable[
 def signature(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def first_row_of(file_number: int) -> pl.Expr:
+    """Each file of a folder has its own range of ROW, so a row has the same number in every window."""
+    return pl.lit(file_number << 32, pl.UInt64)
 
 
 def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:

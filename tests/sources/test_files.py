@@ -48,7 +48,7 @@ def test_csv_files_are_matched_by_column_name_and_typed_together(write):
 def test_a_parquet_file_that_lacks_the_column_is_not_skipped():
     save("a.parquet", x=[1], y=[1])
     save("b.parquet", y=[1])
-    assert [result.status for result in fh.scan("*.parquet", [fh.Null("x"), fh.Null("y")])] == ["error", "passed"]
+    assert [result.status for result in fh.scan("*.parquet", [fh.Null("x"), fh.Null("y")])] == ["failed", "passed"]
 
 
 @pytest.mark.parametrize(

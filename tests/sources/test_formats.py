@@ -107,22 +107,11 @@ def test_a_field_of_a_struct_is_a_column(name):
 
 
 @pytest.mark.parametrize(("ending", "method"), [("parquet", "write_parquet"), ("arrow", "write_ipc")])
-@pytest.mark.parametrize(
-    ("other", "says"), [({"y": [1]}, "has no column"), ({"x": ["1"]}, "holds String, not Int64"), ({}, "")]
-)
-def test_the_file_at_fault_is_named(ending, method, other, says):
-    for name, columns in (("a", {"x": [1]}), ("b", other or {"x": [1]}), ("c", {"x": [1]})):
-        getattr(pl.DataFrame(columns), method)(f"{name}.{ending}")
-    if not other:
-        Path(f"b.{ending}").write_bytes(b"torn")
-    assert f"b.{ending} {says}".strip() in fh.scan(f"*.{ending}", fh.Max("x", min=0)).results[0].message
-
-
-def test_a_column_that_only_a_later_file_has_names_the_one_that_lacks_it(write):
-    for ending, method in (("parquet", "write_parquet"), ("csv", "write_csv"), ("jsonl", "write_ndjson")):
-        getattr(pl.DataFrame({"y": [1]}), method)(f"a.{ending}")
-        getattr(pl.DataFrame({"y": [1], "x": [1]}), method)(f"b.{ending}")
-        assert f"a.{ending}" in fh.scan(f"*.{ending}", fh.Null("x")).results[0].message
+def test_the_damaged_file_is_named(ending, method):
+    for name in "ac":
+        getattr(pl.DataFrame({"x": [1]}), method)(f"{name}.{ending}")
+    Path(f"b.{ending}").write_bytes(b"torn")
+    assert f"cannot read b.{ending}" in fh.scan(f"*.{ending}", fh.Max("x", min=0)).results[0].message
 
 
 @pytest.mark.parametrize("delta", [True, False])

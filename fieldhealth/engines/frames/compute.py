@@ -40,7 +40,7 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
         wholes = [grouping.take_wholes(batch.rows) for grouping in groupings]
         return batch.in_window, batch.undated, list(zip(totals, taken, wholes, strict=True))
 
-    in_window, undated = np.zeros(reader.parts, int), 0
+    in_window, undated = np.zeros(reader.parts, int), reader.table.undated_elsewhere
     with reader.table.reading():
         chunks = reader.chunks({key for grouping in groupings for key in grouping.aggregates.keys})
         ahead = list(islice(chunks, 2))

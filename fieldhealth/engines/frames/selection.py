@@ -80,7 +80,9 @@ class RowReader(Reader):
             used.add(self._stamp)
             frame = frame.filter(self._inside(pl.col(self._stamp)) | pl.col(self._stamp).is_null())
         if not used:  # A frame needs a column to have rows.
-            frame = pl.repeat(None, frame.select(pl.len()).lazy().collect().item(), eager=True).to_frame()
+            count = self.table.count_rows
+            rows = count() if count else frame.select(pl.len()).lazy().collect().item()
+            frame = pl.repeat(None, rows, eager=True).to_frame()
         else:
             frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
         if not used or any(part.mentions.subquery for part in expressions):

@@ -1,0 +1,174 @@
+"""Files that declare their columns' types, as Parquet and Arrow do: united by name, and widened where types differ."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import polars as pl
+
+from fieldhealth.errors import Code, Problem, cause
+from fieldhealth.objects import READ_ERRORS
+from fieldhealth.sources.fields import struct_fields
+from fieldhealth.sources.frames import read_polars
+from fieldhealth.sources.hive import Partitions, label
+from fieldhealth.sources.table import FILE, ROW, FileWindow, Table, Wanted, first_row_of, reading
+from fieldhealth.sources.text_types import typed
+from fieldhealth.sources.widening import common_type, convert
+from fieldhealth.text import fold, quoted
+
+Run = tuple[list[Path], Table]  # Consecutive files with one schema, which one scan reads.
+
+
+class ColumnarFiles(ABC):
+    def __init__(self, name: str, paths: Sequence[Path], wanted: Wanted) -> None:
+        self.name, self.paths, self.wanted = name, paths, wanted
+        self.partitions = Partitions(paths)
+        self._numbers = {file: number for number, file in enumerate(paths)}
+        self._schemas: dict[Path, pl.Schema] = {}
+        # Files with equal schemas share one object, so that thousands of them take little memory and compare quickly.
+        self._distinct: dict[tuple[tuple[str, pl.DataType], ...], pl.Schema] = {}
+        self._names: dict[int, frozenset[str]] = {}
+
+    @abstractmethod
+    def _read_schema(self, file: Path) -> pl.Schema: ...
+
+    @abstractmethod
+    def _scan(self, files: list[Path]) -> pl.LazyFrame:
+        """Return the rows of files that have one schema, with the partitions' columns and the column FILE."""
+
+    def _read_run(self, files: list[Path], wanted: Wanted) -> Table:
+        return read_polars(self.name, self._scan(files), wanted)
+
+    def schema(self, file: Path) -> pl.Schema:
+        if file not in self._schemas:
+            with reading(label(file)):
+                schema = self._read_schema(file)
+            self._schemas[file] = self._distinct.setdefault(tuple(schema.items()), schema)
+        return self._schemas[file]
+
+    def columns(self, file: Path) -> frozenset[str]:
+        schema = self.schema(file)
+        if id(schema) not in self._names:
+            paths = (path for name, dtype in schema.items() for path, _ in struct_fields(name, dtype))
+            self._names[id(schema)] = frozenset(map(fold, paths))
+        names = self._names[id(schema)]
+        return names.union(map(fold, self.partitions.keys_of(file))) if self.partitions.columns else names
+
+    def read(self, files: Sequence[Path]) -> Table:
+        if self.wanted.numbered and len(self.paths) > 1:
+            runs = [([file], self._numbered(file)) for file in files]
+        else:
+            runs = list(self._runs(files, self.wanted))
+        table = runs[0][1] if len(runs) == 1 else _unite(runs, self.wanted)
+        table.frame = table.frame.drop(FILE, strict=False)
+        table.diagnose = partial(self._first_unreadable, files)
+        return table
+
+    def read_layout(self, files: Sequence[Path]) -> Table:
+        return self.read(files)
+
+    def needs_choosing(self, window: FileWindow) -> bool:
+        return self._partition_table(window) is not None or len({id(self.schema(file)) for file in self.paths}) > 1
+
+    def timestamps(self, window: FileWindow) -> Iterator[Table]:
+        unknown = self.paths
+        if (table := self._partition_table(window)) is not None:
+            rows = table.frame.lazy().collect()
+            yield replace(table, frame=rows.drop_nulls())
+            unknown = [Path(file) for file in rows.filter(pl.col("c0").is_null())[FILE]]
+        by_schema = sorted(unknown, key=lambda file: id(self.schema(file)))
+        for files, table in self._runs(by_schema, Wanted(self.wanted.names and self.wanted.hints)):
+            table.add_fields(self.wanted.hints)
+            table.diagnose = partial(self._first_unreadable, files)
+            if window.column in table and table.schema.get(key := f"c{table.position(window.column)}") == pl.String:
+                # Text is no timestamp, but it can show that its file lies outside the window.
+                rows = table.frame.lazy().select(FILE, key).collect()
+                table = replace(table, frame=rows.with_columns(typed(rows[key]).alias(key)))
+            yield table
+
+    def _partition_table(self, window: FileWindow) -> Table | None:
+        """Return one row for each file if the folders' names give the timestamp. No other file is then opened."""
+        keys = [key for key in self.partitions.columns if fold(key) == fold(window.column)]
+        if not keys or not self.partitions.columns[keys[0]].dtype.is_temporal():
+            return None
+        frame = pl.DataFrame({"c0": self.partitions.columns[keys[0]], FILE: self.partitions.paths})
+        table = Table(self.name, keys[:1], frame)
+        sample = next(iter(window.locate(table).times), self.paths[-1])
+        return None if fold(window.column) in map(fold, self.schema(sample)) else table
+
+    def _runs(self, files: Sequence[Path], wanted: Wanted) -> Iterator[Run]:
+        for _, run in groupby(files, lambda file: id(self.schema(file))):
+            members = list(run)
+            yield members, self._read_run(members, wanted)
+
+    def _numbered(self, file: Path) -> Table:
+        table = self._read_run([file], self.wanted)
+        return replace(table, frame=table.frame.with_columns(pl.col(ROW) + first_row_of(self._numbers[file])))
+
+    def _first_unreadable(self, files: Sequence[Path]) -> Problem | None:
+        for file in files:
+            try:
+                self._read_run([file], self.wanted).frame.lazy().collect()
+            except READ_ERRORS as error:
+                return Problem(Code.UNREADABLE, f"cannot read {label(file)}", f"{cause(error)}.")
+        return None
+
+
+class ArrowFiles(ColumnarFiles):
+    def __init__(self, name: str, paths: Sequence[Path], wanted: Wanted) -> None:
+        super().__init__(name, paths, wanted)
+        self._frames: dict[Path, pl.LazyFrame] = {}
+
+    def _read_schema(self, file: Path) -> pl.Schema:
+        with file.open("rb") as data:
+            is_stream = data.read(6) != b"ARROW1"
+        frame = pl.read_ipc_stream(file).lazy() if is_stream else pl.scan_ipc(file, glob=False, hive_partitioning=False)
+        self._frames[file] = frame
+        return frame.collect_schema()
+
+    def _scan(self, files: list[Path]) -> pl.LazyFrame:
+        own = self.schema(files[0])
+        frame = pl.concat(self._frames[file].with_columns(pl.lit(file.as_posix()).alias(FILE)) for file in files)
+        return self.partitions.add_to(frame, files, own)
+
+
+def _unite(runs: Sequence[Run], wanted: Wanted) -> Table:
+    """A column that a file lacks is null there. One whose types cannot be widened is at fault, and no other is."""
+    tables = [table for _, table in runs]
+    # Names that differ only in case are one column, unless some file has both.
+    twins = any(len(set(map(fold, table.names))) < len(table.names) for table in tables)
+    identify = str if twins else fold
+    names = {identify(name): name for table in tables for name in table.names}
+    keys = [{identify(name): f"c{position}" for position, name in enumerate(table.names)} for table in tables]
+    united = Table(tables[0].name, list(names.values()), pl.DataFrame())
+    selections: list[dict[str, pl.Expr]] = [{} for _ in tables]
+    for position in wanted.among(united.names):
+        name = united.names[position]
+        own_keys = [own.get(identify(name), "") for own in keys]
+        having = [(run, key) for run, key in zip(runs, own_keys, strict=True) if key in run[1].schema]
+        dtypes = {table.schema[key]: files[-1] for (files, table), key in having}
+        if len(dtypes) == 1:
+            [target] = dtypes
+        elif (widened := common_type([table.frame.lazy().select(key) for (_, table), key in having])) is not None:
+            target = widened
+        else:
+            target = pl.Null()
+            dtypes.pop(target, None)
+            united.faults[position], united.clashes[position] = _clash(name, dtypes), list(dtypes)
+        for selection, table, key in zip(selections, tables, own_keys, strict=True):
+            selection[f"c{position}"] = convert(pl.col(key), table.schema.get(key, pl.Null()), target)
+    extra = [ROW] if wanted.numbered else []
+    united.frame = pl.concat(
+        table.frame.lazy().with_columns(**selection).select(*selection, *extra)
+        for table, selection in zip(tables, selections, strict=True)
+    )
+    return united
+
+
+def _clash(name: str, dtypes: dict[pl.DataType, Path]) -> Problem:
+    places = " and ".join(f"{dtype} in {label(file)}" for dtype, file in dtypes.items())
+    hint = "No type holds the values of all these files. Write them with one type."
+    return Problem(Code.UNREADABLE, f"the column {quoted(name)} holds {places}", hint)

@@ -1,0 +1,137 @@
+"""Choose which files of a folder a monitor reads: those of its window, or the newest.
+
+A folder's columns and types are those of the chosen files, so a file from another time cannot change or block them.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from fieldhealth.errors import Code, ConfigError, Problem, SourceError
+from fieldhealth.sources.hive import label
+from fieldhealth.sources.newest import Arrivals
+from fieldhealth.sources.table import FILE, FileWindow, Signature, Table, TimeRange, Use, Wanted
+from fieldhealth.text import fold, quoted
+
+
+class Files(Protocol):
+    """The files of one table, all in one format."""
+
+    def read(self, files: Sequence[Path]) -> Table:
+        """Return the rows of these files, with their columns united by name."""
+
+    def read_layout(self, files: Sequence[Path]) -> Table:
+        """Like `read`, but the types owe nothing to any other file."""
+
+    def columns(self, file: Path) -> Collection[str]:
+        """Return the folded names of a file's columns and fields."""
+
+    def needs_choosing(self, window: FileWindow) -> bool:
+        """Whether the window's files must be found first. If not, filtering all rows gives the same result."""
+
+    def timestamps(self, window: FileWindow) -> Iterator[Table]:
+        """Yield tables that together have the timestamp of every row, and its file's path in the column FILE."""
+
+
+class _Choice(NamedTuple):
+    files: Sequence[Path]
+    times: Mapping[Path, TimeRange]
+    undated: Mapping[Path, int] = {}  # How many rows without a timestamp each file has, whether chosen or not.
+
+
+class Folder:
+    """One listing of a source's files. It keeps each table that it has read, so monitors with one window share it."""
+
+    def __init__(self, files: Files, signatures: Mapping[Path, Signature], notes: list[str]) -> None:
+        self._files, self._signatures, self._notes = files, signatures, notes
+        self._paths = list(signatures)
+        self._tables: dict[tuple[tuple[Path, ...], Use], Table] = {}
+
+    def table(self, wanted: Wanted) -> Table:
+        use = wanted.use if len(self._paths) > 1 else "rows"
+        choice = self._choose(wanted.window) if use == "rows" else self._choose_newest(wanted.window)
+        key = (tuple(choice.files), use)
+        if key not in self._tables:
+            table = self._files.read_layout(choice.files) if use == "layout" else self._files.read(choice.files)
+            table.signatures = {file: self._signatures[file] for file in choice.files}
+            table.notes += self._notes
+            table.undated_elsewhere = sum(rows for file, rows in choice.undated.items() if file not in table.signatures)
+            if len(choice.files) < len(self._paths):
+                table.column_hint = f"Its columns come from files such as {label(choice.files[-1])}."
+            if len(choice.files) > 1:
+                self._mark_vanished(table, choice, wanted)
+            self._tables[key] = table
+        return self._tables[key]
+
+    @cached_property
+    def _arrivals(self) -> Arrivals:
+        return Arrivals(self._signatures)
+
+    def _choose(self, window: FileWindow | None) -> _Choice:
+        if window is None or len(self._paths) == 1 or not self._files.needs_choosing(window):
+            return _Choice(self._paths, {})
+        choice = self._in_window(window)
+        if choice.files:
+            return choice
+        # An empty window still needs columns. The window's own filter leaves out this file's rows.
+        return choice._replace(files=[self._last_with_columns()])
+
+    def _choose_newest(self, window: FileWindow | None) -> _Choice:
+        """Files after the window are left for a later scan, so that a backfill sees the columns of its own time."""
+        for span in (window, window.with_earlier_times()) if window else ():
+            if (choice := self._in_window(span)).files:
+                return _Choice(self._arrivals.newest_load(choice.files, choice.times), choice.times)
+        arrived = self._arrivals.oldest_first
+        return _Choice(self._arrivals.newest_load(arrived[: arrived.index(self._last_with_columns()) + 1], {}), {})
+
+    def _last_with_columns(self) -> Path:
+        """An empty JSON file has no columns, and says nothing about them."""
+        return next(filter(self._files.columns, reversed(self._arrivals.oldest_first)), self._paths[-1])
+
+    def _in_window(self, window: FileWindow) -> _Choice:
+        times: dict[Path, TimeRange] = {}
+        undated: dict[Path, int] = {}
+        unplaced: set[Path] = set()
+        for table in self._files.timestamps(window):
+            try:
+                located = window.locate(table)
+            except (ConfigError, SourceError) as error:
+                if error.problems[0].code not in (Code.NO_COLUMN, Code.COLUMN_TYPE, Code.FORMAT):
+                    return _Choice(self._paths, {})  # The scan itself meets this error, and reports it.
+                rows = table.frame.lazy().group_by(FILE).len().collect()
+                undated |= {Path(file): number for file, number in rows.iter_rows()}
+                unplaced.update(Path(file) for file in rows[FILE])
+            else:
+                times |= located.times
+                undated |= located.undated
+        chosen = times.keys() | self._next_to(times.keys(), unplaced)
+        return _Choice([file for file in self._paths if file in chosen], times, undated)
+
+    def _next_to(self, inside: Collection[Path], unplaced: Collection[Path]) -> set[Path]:
+        """A file without a usable timestamp may belong to the window if it arrived next to one that does."""
+        found: set[Path] = set()
+        if unplaced:
+            for order in (self._arrivals.oldest_first, reversed(self._arrivals.oldest_first)):
+                adjacent = False
+                for file in order:
+                    if file not in unplaced:
+                        adjacent = file in inside
+                    elif adjacent:
+                        found.add(file)
+        return found
+
+    def _mark_vanished(self, table: Table, choice: _Choice, wanted: Wanted) -> None:
+        """Find the tested columns that older files have and the newest do not."""
+        files = [file for file in choice.files if self._files.columns(file)]
+        layouts = {frozenset(self._files.columns(file)) for file in files}
+        uneven = [name for name in wanted.hints if len({fold(name) in layout for layout in layouts}) > 1]
+        table.uneven = bool(uneven or table.clashes)
+        if not uneven:
+            return
+        newest = self._arrivals.newest_load(files, choice.times)
+        for name in sorted(uneven):
+            if not any(fold(name) in self._files.columns(file) for file in newest):
+                message = f"{label(newest[-1])} has no column {quoted(name)}, though older files have it"
+                hint = "Restore the column, or remove the monitors that need it."
+                table.vanished[fold(name)] = Problem(Code.NO_COLUMN, message, hint)
