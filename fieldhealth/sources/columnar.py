@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -16,7 +17,7 @@ from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.hive import Partitions, label
 from fieldhealth.sources.table import FILE, ROW, FileWindow, Table, Wanted, first_row_of, reading
 from fieldhealth.sources.text_types import typed
-from fieldhealth.sources.widening import common_type, convert
+from fieldhealth.sources.widening import common_type, convert, has_values
 from fieldhealth.text import fold, quoted
 
 Run = tuple[list[Path], Table]  # Consecutive files with one schema, which one scan reads.
@@ -64,6 +65,8 @@ class ColumnarFiles(ABC):
             runs = list(self._runs(files, self.wanted))
         table = runs[0][1] if len(runs) == 1 else _unite(runs, self.wanted)
         table.frame = table.frame.drop(FILE, strict=False)
+        if len(files) < len(self.paths):
+            table = _without_types_of_empty_columns(table)
         table.diagnose = partial(self._first_unreadable, files)
         return table
 
@@ -166,6 +169,16 @@ def _unite(runs: Sequence[Run], wanted: Wanted) -> Table:
         for table, selection in zip(tables, selections, strict=True)
     )
     return united
+
+
+def _without_types_of_empty_columns(table: Table) -> Table:
+    """pandas saves a column without values as floats, and DuckDB as integers, whatever it holds on other days."""
+    empty = {}
+    for key, dtype in table.schema.items():
+        with suppress(*READ_ERRORS):  # A damaged column is reported by the monitors that read it.
+            if key != ROW and dtype in (pl.Float64, pl.Int32) and not has_values(table.frame.lazy().select(key)):
+                empty[key] = pl.lit(None)
+    return replace(table, frame=table.frame.with_columns(**empty)) if empty else table
 
 
 def _clash(name: str, dtypes: dict[pl.DataType, Path]) -> Problem:

@@ -21,7 +21,7 @@ def common_type(parts: Sequence[pl.LazyFrame]) -> pl.DataType | None:
     if (found := _widen(columns)) is not None:
         return found
     # Writers give a column without values any type: pandas, for one, makes it a float.
-    filled = {dtype: column for dtype, column in columns.items() if _any(column, _values(dtype).is_not_null())}
+    filled = {dtype: column for dtype, column in columns.items() if has_values(column)}
     return _widen(filled) if len(filled) < len(columns) else None
 
 
@@ -32,6 +32,12 @@ def convert(column: pl.Expr, dtype: pl.DataType, target: pl.DataType) -> pl.Expr
     if _kind(dtype) != _kind(target):  # Then the column has no values.
         return pl.lit(None, target)
     return column.cast(target, strict=False)
+
+
+def has_values(column: pl.LazyFrame) -> bool:
+    """Reads a one-column frame only as far as its first value."""
+    values = _values(column.collect_schema().dtypes()[0])
+    return not column.filter(values.is_not_null()).head(1).collect().is_empty()
 
 
 def _kind(dtype: pl.DataType) -> object:
@@ -110,12 +116,8 @@ def _fits(column: pl.LazyFrame, dtype: pl.DataType, target: pl.DataType) -> bool
         return True
     values = _values(dtype)
     there_and_back = values.cast(target, strict=False).cast(dtype, strict=False)
-    return not _any(column, there_and_back.ne_missing(values))
+    return not column.select(there_and_back.ne_missing(values).any()).collect().item()
 
 
 def _values(dtype: pl.DataType) -> pl.Expr:
     return pl.first().fill_nan(None) if dtype.is_float() else pl.first()
-
-
-def _any(column: pl.LazyFrame, condition: pl.Expr) -> bool:
-    return bool(column.select(condition.any()).collect().item())

@@ -153,6 +153,23 @@ def test_a_clash_outside_the_window_blocks_nothing(ending):
     assert on(9, fh.Null("v", **DAILY))[0].status == "no_data"
 
 
+def test_a_day_without_values_has_no_type_of_its_own(table):
+    table.define(
+        {"test": "schema"}, {"test": "email", "column": "v"}, {"test": "null", "column": "v"}, source="p", **DAILY
+    )
+    save("p/1.parquet", 1, v=["al@example.com"])
+    table.run("2026-03-02")
+    save("p/2.parquet", 2, v=[float("nan"), None])
+    assert [(it.value, it.rows) for it in table.run("2026-03-03")] == [(0, 2), (0, 2), (2, 2)]
+
+
+def test_a_group_is_the_same_on_a_day_that_was_saved_as_floats(table):
+    table.define({"test": "volume", "min": 1, "group_by": "shop"}, source="p", **DAILY)
+    for day, shops in enumerate([[1, 2], [1.0, 2.0], [1, 2]], 1):
+        save(f"p/{day}.parquet", day, shop=shops)
+        assert [it.status for it in table.run(f"2026-03-0{day + 1}")] == ["passed", "passed"]
+
+
 def test_rows_without_a_timestamp_are_counted_in_every_file():
     save("p/0.parquet", v=[1, 2])
     save("p/1.parquet", ts=[date(2026, 3, 1), None], v=[1, 2])
