@@ -11,7 +11,7 @@ from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.sources.layout import Header
 from fieldhealth.sources.missing import MISSING_WORDS, missing_to_null
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted, reading
+from fieldhealth.sources.table import FilePart, Table, Wanted, reading
 from fieldhealth.sources.text_table import TextTable
 from fieldhealth.sources.text_types import Ambiguous, Locale, conventions, is_code, typed
 from fieldhealth.text import count, fold, quoted
@@ -46,6 +46,7 @@ def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted)
     for grid in grids:
         with reading(grid.name):
             parts.append(_read_text(grid, _positions(grid, table, indexes), source.null_values))
+        table.parts.append(FilePart(grid.header.names, parts[-1].height))
         table.notes += grid.notes
     table.frame = _typed_columns(pl.concat(parts), table, grids, source)
     return table
