@@ -187,6 +187,8 @@ class Reading:
         if not isinstance(threshold, Fixed):
             if status == "learning":
                 return f"{found}; judged once there are {count(threshold.least, 'earlier scan')}"
+            if upper is None:
+                return f"{found}, and no earlier window in its history has any; at least 1 expected"
             lower = max(lower, 0) if threshold.mode == "rolling" else lower
             edges = dict.fromkeys(f"{figure(edge, [value], digits=3)}{self.measure.unit}" for edge in (lower, upper))
             return f"{found}; {' to '.join(edges)} expected{self.occasion}"

@@ -13,7 +13,7 @@ from fieldhealth.errors import Code, ConfigError, Problem
 from fieldhealth.groups import Key
 from fieldhealth.metrics import Columns, Extreme, Failing, Length, Metric, Need, Outside, RowRule, Rows
 from fieldhealth.models import listed
-from fieldhealth.thresholds import Auto, Edge, Kind, Moving, Threshold
+from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, Moving, Threshold
 
 # How many scans auto learns from, by the hours of a window: enough to have seen the turn of the month twice.
 DEPTHS = {1: 1_536, 3: 512, 6: 256, 24: 192, 168: 104, math.inf: 38}
@@ -156,7 +156,8 @@ class Learnable(Monitor):
         return self
 
     def learned(self, kind: Kind) -> Auto:
-        return Auto(kind, self.sensitivity, self.depth, by_hour=(self.hours or 24) < 24)
+        threshold = {COUNT: AutoVolume, AGE: AutoFreshness}.get(kind, Auto)
+        return threshold(kind, self.sensitivity, self.depth, by_hour=(self.hours or 24) < 24)
 
 
 class ColumnMonitor(Monitor):

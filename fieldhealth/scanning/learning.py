@@ -15,7 +15,7 @@ from fieldhealth.results import Course, Reading, percent
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, Filing, Memory
 from fieldhealth.store.memory import SAMPLE
-from fieldhealth.thresholds import Band, Bands, History, Moving, Rolling, Values
+from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, Moving, Rolling, Values
 from fieldhealth.windows import HOURS, point_of
 
 TOGETHER = 2_000  # The detector takes as long for one series as for dozens, so it gets up to so many at once.
@@ -43,6 +43,12 @@ class Past(NamedTuple):
             lower[near, at] = np.minimum(lower[near, at], np.minimum(values[near], normal))
             upper[near, at] = np.maximum(upper[near, at], np.maximum(values[near], normal))
         return lower, upper
+
+    def without_rows(self) -> Flags:
+        """The series that have been empty for the whole history, unless a person has called that normal."""
+        empty: Flags = ~self.history.rows.any(axis=0)
+        empty[[at for at, normal in self.accepted if normal == 0]] = False
+        return empty
 
 
 def samples(memory: Memory, measure: Measure, measured: Measured) -> Values:
@@ -80,6 +86,8 @@ def hold(memory: Memory, filed: Iterable[tuple[Filing, Reading]]) -> None:
         parts = zip(*(np.split(field, ends[:-1], axis=1) for field in threshold.bands(history)), strict=True)
         for (reading, past), bands in zip(members, map(Bands._make, parts), strict=True):
             lower, upper = past.edges(bands, reading.monitor, reading.measure)
+            if isinstance(threshold, AutoVolume) and not reading.monitor.allow_empty:
+                lower[:, past.without_rows()] = 1
             reading.hold(Band(lower[0], upper[0]))
             normal = threshold.normal(past.history, bands) if reading.fails.any() else bands
             points = np.array([*(entry.point for entry in past.entries), -(2**63)])
