@@ -5,6 +5,7 @@ often towards the tails, and around the median. A value that reaches across such
 """
 
 import math
+from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,18 +14,26 @@ from numpy.typing import NDArray
 RUNS = 1_000
 TAIL = 20  # In the tails, a run has a twentieth as many values as lie beyond it.
 HUGE = 1e140  # Larger numbers count as this and smaller ones than its inverse as 0, so that squares stay in range.
+# Whole numbers and decimals this large are sketched as offsets from the lowest, since floats would merge them.
+LARGE = 2**40
+NARROW = 2**-10  # But only if their range is less than this share of their size.
 
 Floats = NDArray[np.float64]
 
 
 class Sketch(NamedTuple):
-    """`weights` are negative for the runs of several different values. `squares` are summed around the mean."""
+    """`weights` are negative for the runs of several different values. `squares` are summed around the mean.
+
+    A sketch of large numbers that lie close together also has `offsets`: its values less the exact `origin`.
+    """
 
     values: Floats
     weights: NDArray[np.int64]
     distinct: int = 0
     zeros: int = 0
     squares: float = 0
+    origin: Decimal = Decimal(0)
+    offsets: Floats | None = None
 
     @classmethod
     def of(cls, ordered: NDArray[Any], runs: int = RUNS) -> Self:
@@ -46,13 +55,38 @@ class Sketch(NamedTuple):
         zeros = np.searchsorted(ordered, 0, "right") - np.searchsorted(ordered, 0)
         return cls(values, np.where(alone, weights, -weights), int(distinct), int(zeros), float(numbers.var()) * size)
 
+    @property
+    def needs_origin(self) -> bool:
+        """Whether its numbers are so large and so close together that floats may have merged some."""
+        lowest, highest = self.values[[0, -1]]
+        return bool(abs(lowest) > LARGE and highest - lowest < abs(lowest) * NARROW)
+
+    def counted_from(self, origin: Decimal) -> Self:
+        """The sketch of the real numbers, given that this one was made from their offsets."""
+        return self._replace(values=self.values + float(origin), zeros=0, origin=origin, offsets=self.values)
+
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
-        size = len(data) // 16
-        return cls(np.frombuffer(data, "<f8", size), np.frombuffer(data, "<i8", size, 8 * size))
+        has_origin = len(data) % 16 != 0
+        size = int.from_bytes(data[-8:], "little") if has_origin else len(data) // 16
+        sketch = cls(np.frombuffer(data, "<f8", size), np.frombuffer(data, "<i8", size, 8 * size))
+        return sketch.counted_from(Decimal(data[16 * size : -8].decode())) if has_origin else sketch
 
     def packed(self) -> bytes:
-        return self.values.astype("<f8").tobytes() + self.weights.astype("<i8").tobytes()
+        """16 bytes for each run. An origin follows as text in blocks of 16 bytes, and then the number of runs in 8."""
+        values = self.values if self.offsets is None else self.offsets
+        runs = values.astype("<f8").tobytes() + self.weights.astype("<i8").tobytes()
+        if self.offsets is None:
+            return runs
+        origin = str(self.origin).encode()
+        return runs + origin + b" " * (-len(origin) % 16) + len(values).to_bytes(8, "little")
+
+    def merged(self) -> Self:
+        """With one run for each value. Rounding can give neighbouring runs the same mean, or swap them."""
+        values, starts = np.unique(np.maximum.accumulate(self.values), return_index=True)
+        weights = np.add.reduceat(np.abs(self.weights), starts)
+        unchanged = np.diff(starts, append=len(self.values)) == 1
+        return self._replace(values=values, weights=np.where(unchanged, self.weights[starts], weights), offsets=None)
 
     @property
     def size(self) -> int:
@@ -69,11 +103,12 @@ class Sketch(NamedTuple):
 
     def curve(self) -> tuple[Floats, Floats]:
         """Points between which the share of the values at or below a number rises in a straight line."""
-        sizes = np.abs(self.weights)
-        after, alone = sizes.cumsum(), self.weights > 0
+        values, weights, *_ = self.merged()
+        sizes = np.abs(weights)
+        after, alone = sizes.cumsum(), weights > 0
         steps = np.flatnonzero(alone)
         shares = np.insert(np.where(alone, after, after - sizes / 2), steps, (after - sizes)[steps]) / after[-1]
-        return np.insert(self.values, steps, np.nextafter(self.values[steps], -math.inf)), shares
+        return np.insert(values, steps, np.nextafter(values[steps], -math.inf)), shares
 
 
 class Commonest(NamedTuple):

@@ -14,6 +14,7 @@ from fieldhealth.store.profiles import Drifts, Numbers, Record, Records
 
 EMPTY_BIN = 1e-4  # The share that PSI takes a bin with no values to have.
 OWN_BIN = 0.05  # A decile's edge that is so large a share of the values is a bin of its own.
+OFFSET_DECIMALS = 9  # Offsets are rounded, so that adding floats does not separate equal decimals.
 
 
 def between(pairs: Sequence[tuple[Records, Records]], metrics: Sequence[CustomMetric]) -> list[Drifts]:
@@ -38,43 +39,103 @@ def _of(current: Record, base: Record, column: str) -> Numbers:
     if column == TABLE:
         ours, theirs = set(now["non_null_columns"]), set(before["non_null_columns"])
         numbers |= {"non_null_columns_added": len(ours - theirs), "non_null_columns_missing": len(theirs - ours)}
-    elif current.sketch and base.sketch:
-        numbers |= _of_numbers(current.sketch, base.sketch, now["count"], before["count"])
+    elif (current.sketch or base.sketch) and all(it.sketch or not it.numbers["count"] for it in (current, base)):
+        numbers |= _of_numbers(current, base)
         numbers |= {"drift_statistic": "ks_statistic", "drift_score": numbers["ks_statistic"]}
-    elif current.items and base.items and not (current.sketch or base.sketch):
-        numbers |= _of_categories(*_counts(current.items, base.items, now["count"], before["count"]))
+    elif (current.items or base.items) and all(
+        _has_categories(it) or not it.numbers["count"] for it in (current, base)
+    ):
+        numbers |= _of_categories(current, base)
         numbers |= {"drift_statistic": "js_distance", "drift_score": numbers["js_distance"]}
     return numbers
 
 
-def _of_numbers(current: Sketch, base: Sketch, size: int, base_size: int) -> Numbers:
+def _has_categories(record: Record) -> bool:
+    return bool(record.items) and not record.sketch
+
+
+def _greater_drift(one: Numbers, other: Numbers) -> Numbers:
+    """Each measure is taken with the nulls and without, since many nulls would hide a change in the other values."""
+    return {name: (min if name.endswith("_pvalue") else max)(one[name], other[name]) for name in one}
+
+
+def _of_numbers(current: Record, base: Record) -> Numbers:
+    sizes = np.array([it.numbers["count"] for it in (current, base)], float)
+    rows = sizes + [it.numbers["num_nulls"] for it in (current, base)]
+    present = (sizes / rows)[:, None]
+    # A window with only nulls borrows the other's sketch, which then has no weight.
+    ours, theirs = _comparable(current.sketch or base.sketch, base.sketch or current.sketch)
+    curves, edges = (ours.curve(), theirs.curve()), _decile_edges(theirs)
+    points = np.concatenate([[-math.inf], *(values for values, _ in curves)])
+    shares = np.array([np.interp(points, *curve, left=0, right=1) for curve in curves])
+    bins = np.array([np.diff(np.interp(edges, *curve, left=0, right=1)) for curve in curves])
+
+    with_nulls = _kolmogorov_smirnov(1 - present + present * shares, rows)  # Null is the lowest value.
+    with_nulls["population_stability_index"] = _stability(np.hstack([1 - present, present * bins]))
+    with_nulls["wasserstein_distance"] = float(np.ptp(present)) * _distance_to_null(base if base.sketch else current)
+    if not sizes.all():
+        return with_nulls
+    without_nulls = _kolmogorov_smirnov(shares, sizes)
+    without_nulls["population_stability_index"] = _stability(bins)
+    without_nulls["wasserstein_distance"] = _wasserstein(ours, theirs)
+    return _greater_drift(with_nulls, without_nulls)
+
+
+def _comparable(current: Sketch | None, base: Sketch | None) -> tuple[Sketch, Sketch]:
+    """Sketches of large numbers are moved to one origin near 0, where floats tell their values apart."""
+    assert current and base
+    if current.offsets is not None and base.offsets is not None:
+        shifted = current.offsets + float(current.origin - base.origin)
+        current = current._replace(values=shifted.round(OFFSET_DECIMALS))
+        base = base._replace(values=base.offsets.round(OFFSET_DECIMALS))
+    return current.merged(), base.merged()
+
+
+def _kolmogorov_smirnov(shares: Floats, sizes: Floats) -> Numbers:
+    """`shares` has a row for each window, with its distribution function at the same points."""
     from scipy.special import kolmogorov
 
-    ours, theirs = current.curve(), base.curve()
-    gap = max(np.abs(np.interp(one[0], *other) - one[1]).max() for one, other in ((ours, theirs), (theirs, ours)))
-    root = math.sqrt(size * base_size / (size + base_size))
+    gap, root = float(np.abs(shares[0] - shares[1]).max()), math.sqrt(sizes.prod() / sizes.sum())
+    # The limit's distribution, with Vrbik's correction for small samples.
+    pvalue = kolmogorov(root * gap + 1 / (6 * root) + (root * gap - 1) / (4 * root * root))
+    return {"ks_statistic": gap, "ks_pvalue": float(pvalue)}
+
+
+def _wasserstein(current: Sketch, base: Sketch) -> float:
     values = np.concatenate([current.values, base.values])
     order = np.argsort(values, kind="stable")
-    masses = np.concatenate([np.abs(current.weights) / size, np.abs(base.weights) / -base_size])[order].cumsum()[:-1]
-    distance = float(np.where(np.abs(masses) < 1e-13, 0, np.abs(masses)) @ np.diff(values[order]))
-    return {
-        "ks_statistic": float(gap),
-        # The limit's distribution, with Vrbik's correction for small samples.
-        "ks_pvalue": float(kolmogorov(root * gap + 1 / (6 * root) + (root * gap - 1) / (4 * root * root))),
-        "wasserstein_distance": distance if distance < HUGE / 1e20 else math.inf,
-        "population_stability_index": _stability(base, base_size, ours, theirs),
-    }
+    weights = np.concatenate([np.abs(current.weights) / current.size, np.abs(base.weights) / -base.size])
+    masses = np.abs(weights[order].cumsum()[:-1])
+    distance = float(np.where(masses < 1e-13, 0, masses) @ np.diff(values[order]))
+    return distance if distance < HUGE / 1e20 else math.inf
 
 
-def _stability(base: Sketch, size: int, ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> float:
-    runs = np.searchsorted(np.abs(base.weights).cumsum(), np.arange(1, 10) * size / 10)
-    heavy = runs[base.weights[runs] > max(OWN_BIN * size, 1)]
-    edges = np.sort(
-        np.concatenate([[-math.inf, math.inf], base.values[runs], np.nextafter(base.values[heavy], -math.inf)])
-    )
-    now, before = (np.maximum(np.diff(np.interp(edges, *curve, left=0, right=1)), 0) for curve in (ours, theirs))
-    now, before = np.where(now, now, EMPTY_BIN), np.where(before, before, EMPTY_BIN)
+def _distance_to_null(record: Record) -> float:
+    """How far a value counts as having moved when it goes missing."""
+    choices = (abs(record.numbers.get(name) or 0) for name in ("stddev", "median"))
+    return float(next((distance for distance in choices if 0 < distance < math.inf), 1))
+
+
+def _decile_edges(base: Sketch) -> Floats:
+    runs = np.searchsorted(np.abs(base.weights).cumsum(), np.arange(1, 10) * base.size / 10)
+    heavy = runs[base.weights[runs] > max(OWN_BIN * base.size, 1)]
+    below_heavy = np.nextafter(base.values[heavy], -math.inf)
+    return np.sort(np.concatenate([[-math.inf, math.inf], base.values[runs], below_heavy]))
+
+
+def _stability(bins: Floats) -> float:
+    """`bins` has a row for each window, with its share of the rows in each bin."""
+    now, before = np.where(bins > 0, bins, EMPTY_BIN)
     return float((now - before) @ np.log(now / before))
+
+
+def _of_categories(current: Record, base: Record) -> Numbers:
+    sizes, nulls = ([it.numbers[name] for it in (current, base)] for name in ("count", "num_nulls"))
+    if not (current.items and base.items):
+        return _of_counts(np.array([sizes[0], nulls[0]], float), np.array([sizes[1], nulls[1]], float))
+    now, before = _counts(current.items, base.items, *sizes)
+    with_nulls = _of_counts(np.append(now, nulls[0]), np.append(before, nulls[1]))
+    return _greater_drift(with_nulls, _of_counts(now, before))
 
 
 def _counts(current: Commonest, base: Commonest, size: int, base_size: int) -> tuple[Floats, Floats]:
@@ -95,7 +156,7 @@ def _counts(current: Commonest, base: Commonest, size: int, base_size: int) -> t
     return found[0], found[1]
 
 
-def _of_categories(now: Floats, before: Floats) -> Numbers:
+def _of_counts(now: Floats, before: Floats) -> Numbers:
     from scipy.special import chdtrc, rel_entr
 
     both = now + before > 1e-9

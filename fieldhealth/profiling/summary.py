@@ -192,10 +192,12 @@ def _compared(drift: Row, record: Record, base: Record) -> list[str]:
         and (means := (_figure(before.get("mean")), _figure(now.get("mean"))))[0] != means[1]
     ):
         changes.append("mean {} → {}".format(*means))
-    elif "tv_distance" in drift and drift["l_infinity_distance"] >= 0.005:
+    elif "tv_distance" in drift and record.items and base.items:
         names, (ours, theirs) = histograms([record, base], 1_000)
-        at = int(np.abs(ours - theirs).argmax())
-        changes.append(f"{_short(names[at])} {_percent(100 * theirs[at])} → {_percent(100 * ours[at])}")
+        gaps = np.abs(ours - theirs)
+        if gaps.max(initial=0) >= 0.005:
+            at = int(gaps.argmax())
+            changes.append(f"{_short(names[at])} {_percent(100 * theirs[at])} → {_percent(100 * ours[at])}")
     if abs(drift["percent_null_delta"]) >= 0.5:
         changes.append(f"null {_percent(before['percent_null'])} → {_percent(now['percent_null'])}")
     score = f"{drift['drift_score']:.3f} {drift['drift_statistic'][:2].upper()}" if "drift_score" in drift else ""

@@ -46,7 +46,7 @@ class Past(NamedTuple):
 
     def without_rows(self) -> Flags:
         """The series that have been empty for the whole history, unless a person has called that normal."""
-        empty: Flags = ~self.history.rows.any(axis=0)
+        empty: Flags = self.history.rows.sum(axis=0) == 0
         empty[[at for at, normal in self.accepted if normal == 0]] = False
         return empty
 

@@ -141,12 +141,18 @@ def test_drift_of_categories_agrees_with_scipy(base, current):
     counts = np.array([[it.count(value) for value in {*base, *current} - {None}] for it in (base, current)])
     part(found["s"], count_delta=counts[1].sum() - counts[0].sum(), ks_statistic=None)
     part(found["n"], ks_statistic=0)
-    if not counts.sum(1).all():
+    if not counts.any():
         return part(found["s"], drift_score=None)
-    (one, other), test = counts / counts.sum(1, keepdims=True), stats.chi2_contingency(counts, correction=False)
-    part(found["s"], chi_squared_statistic=test.statistic, chi_squared_pvalue=test.pvalue)
-    part(found["s"], tv_distance=abs(one - other).sum() / 2, l_infinity_distance=abs(one - other).max())
-    assert found["s"]["js_distance"] == pytest.approx(spatial.distance.jensenshannon(one, other), abs=1e-7)
+    with_nulls = np.array([[it.count(value) for value in {*base, *current}] for it in (base, current)])
+    tables = [with_nulls, counts] if counts.sum(1).all() else [with_nulls]
+    tests = [stats.chi2_contingency(table, correction=False) for table in tables]
+    shares = [table / table.sum(1, keepdims=True) for table in tables]
+    part(found["s"], chi_squared_statistic=max(test.statistic for test in tests))
+    part(found["s"], chi_squared_pvalue=min(test.pvalue for test in tests))
+    part(found["s"], tv_distance=max(abs(one - other).sum() / 2 for one, other in shares))
+    part(found["s"], l_infinity_distance=max(abs(one - other).max() for one, other in shares))
+    distance = max(spatial.distance.jensenshannon(*pair) for pair in shares)
+    assert found["s"]["js_distance"] == pytest.approx(distance, abs=1e-7)
     return None
 
 

@@ -1,6 +1,7 @@
 """Sketches and the commonest values as queries. Each starts from the count of every value, and sends back little."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fieldhealth.databases import Database, Expr, fill, layer
 from fieldhealth.databases.base import series
 from fieldhealth.databases.syntax import column, over
 from fieldhealth.engines.measured import labels
-from fieldhealth.sketches import HUGE, TAIL, Commonest, Sketch
+from fieldhealth.sketches import HUGE, LARGE, NARROW, TAIL, Commonest, Sketch
 from fieldhealth.sources import Column
 
 MOST_RUNS = 10_000
@@ -20,14 +21,25 @@ _PLACE = f"""FLOOR((_0 - 1) * _2 / _1) + FLOOR({TAIL} * LN(LEAST(_0, _1 * {TAIL}
     - FLOOR({TAIL} * LN(LEAST(_1 - _0 + 1, _1 * {TAIL} / _2)))
     + CASE WHEN 2 * _0 > _1 + 2 THEN 3 WHEN 2 * _0 > _1 + 1 THEN 2 WHEN 2 * _0 >= _1 THEN 1 ELSE 0 END"""
 _BOUNDED = "CASE WHEN _0 > _1 THEN _1 WHEN _0 < -_1 THEN -_1 WHEN ABS(_0) < _2 THEN 0 ELSE _0 END"
+_NEEDS_ORIGIN = f"""ABS(CAST(_0 AS DOUBLE)) > {LARGE}
+    AND CAST(_1 AS DOUBLE) - CAST(_0 AS DOUBLE) < ABS(CAST(_0 AS DOUBLE)) * {NARROW}"""
 
 
 def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: int) -> tuple[Expr, dict[str, Expr]]:
     """A query with a row for each run, and the totals over it that `to_sketch` takes."""
     cell, runs = {key: column(key) for key in by}, min(runs, MOST_RUNS)
-    number = fill("CAST(_0 AS DOUBLE)", database.carried(column("x"), of.dtype))
+    counted, value = _counted(rows, by, of), database.carried(column("x"), of.dtype)
+    origin: Expr = exp.null()
+    number = fill("CAST(_0 AS DOUBLE)", value)
+    if of.dtype.is_integer() or of.dtype.is_decimal():
+        extremes = {end: over(fill(f"{end}(_0)", "x"), by) for end in ("min", "max")}
+        counted = layer(cell | {"x": column("x"), "w": column("w")} | extremes, counted)
+        needs_origin = fill(_NEEDS_ORIGIN, "min", "max")
+        origin = fill("CASE WHEN _0 THEN _1 END", needs_origin, "min")
+        number = fill("CASE WHEN _0 THEN CAST(_1 - _2 AS DOUBLE) ELSE _3 END", needs_origin, value, "min", number)
     number = fill(_BOUNDED, number, database.literal(HUGE), database.literal(1 / HUGE))
     weighed = {"x": column("x"), "v": number, "w": fill("CAST(_0 AS DOUBLE)", "w")}
+    weighed["origin"] = fill("CAST(_0 AS TEXT)", origin)
     own = cell | {name: column(name) for name in weighed}
     windows = {
         "last": over(fill("SUM(_0)", "w"), by, ["x"]),
@@ -35,7 +47,7 @@ def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: 
         "d": over(fill("COUNT(*)"), by),
         "total": over(fill("SUM(_0 * _1)", "v", "w"), by),
     }
-    ranked = layer(own | windows, layer(cell | weighed, _counted(rows, by, of)))
+    ranked = layer(own | windows, layer(cell | weighed, counted))
     ends = (database.fill(_PLACE, rank, "n", runs) for rank in (fill("_0 - _1 + 1", "last", "w"), column("last")))
     placed = {
         "d": column("d"),
@@ -48,6 +60,7 @@ def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: 
         "d": fill("MAX(_0)", "d"),
         "zeros": fill("SUM(CASE WHEN _0 = 0 THEN _1 ELSE 0 END)", "v", "w"),
         "square": fill("SUM(_0)", "square"),
+        "origin": fill("MAX(_0)", "origin"),
     }
     pair = fill("_0 || ' ' || _1", *(database.fill(database.digits, name) for name in "vw"))
     return layer(cell | merged, layer(own | placed, ranked), by=[*by, "run"]), {
@@ -55,16 +68,18 @@ def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: 
         "kinds": fill("MAX(_0)", "d"),
         "zeros": fill("SUM(_0)", "zeros"),
         "squares": fill("SUM(_0)", "square"),
+        "origin": fill("MAX(_0)", "origin"),
     }
 
 
 def to_sketch(rows: Sequence[Sequence[Any]]) -> Sketch | None:
-    [(text, distinct, zeros, squares)] = rows or [[None] * 4]
+    [(text, distinct, zeros, squares, origin)] = rows or [[None] * 5]
     if not text:
         return None
     runs = np.array(text.split(), float).reshape(-1, 2)
     values, weights = runs[np.argsort(runs[:, 0])].T
-    return Sketch(values, weights.astype(np.int64), distinct, int(zeros), squares)
+    found = Sketch(values, weights.astype(np.int64), distinct, int(zeros), squares)
+    return found if origin is None else found.counted_from(Decimal(origin))
 
 
 def commonest(database: Database, rows: Expr, by: Sequence[str], of: Column, most: int) -> tuple[Expr, dict[str, Expr]]:
