@@ -1,7 +1,7 @@
 """What every database can do, and a table in one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -102,6 +102,10 @@ class Database(ABC):
         edge = 10 ** max(28 - getattr(dtype, "scale", 0), 0)
         usual = f"_0 BETWEEN -{edge} AND {edge}"
         return [(1, f"CASE WHEN {usual} THEN _0 END"), (1, f"CASE WHEN NOT {usual} THEN CAST(_0 AS DOUBLE) END")]
+
+    def key_comparison(self, source: Expr, key: Field) -> Callable[[Expr], Expr]:
+        """A function that makes text compare as it does in a foreign key to this column of the table `source`."""
+        return lambda text: text
 
     def beside(self, other: "Remote") -> Expr | None:
         """What stands for another table in a statement here, if one can."""

@@ -1,7 +1,7 @@
 """PostgreSQL, by URL. Each statement has a connection of its own, in a read-only transaction."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -24,7 +24,7 @@ from fieldhealth.databases.base import (
     Session,
     by_type,
 )
-from fieldhealth.databases.syntax import Expr, layer
+from fieldhealth.databases.syntax import Expr, column, layer
 from fieldhealth.errors import Code, SourceError
 
 CONNECT_SECONDS = 10
@@ -35,6 +35,7 @@ _TYPES: dict[str, pl.DataType] = {
     "float4": pl.Float32(),
     "float8": pl.Float64(),
     "numeric": pl.Decimal(38, 18),  # It stands for any precision and scale.
+    "money": pl.Decimal(38, 18),
     "time": pl.Time(),
     "interval": pl.Duration(),
     "bool": pl.Boolean(),
@@ -42,6 +43,11 @@ _TYPES: dict[str, pl.DataType] = {
     "date": pl.Date(),
     "timestamp": NAIVE,
     "timestamptz": ZONED,
+}
+_FORMS = {
+    "numeric": Database.not_nan,
+    "money": "CAST(_0 AS NUMERIC)",  # Unlike its text, this has no currency sign or separators.
+    "inet": 'ABBREV(_0) COLLATE "C"',  # As text, an address would gain /32.
 }
 _MICROS = f"CAST(LEAST(GREATEST(EXTRACT(EPOCH FROM _0) * 1000000, {FIRST_TICK}), {LAST_TICK}) AS BIGINT)"
 
@@ -87,6 +93,25 @@ class Postgres(Database):
     def addends(self, dtype: pl.DataType) -> list[tuple[int, str]]:
         return [(1, "_0")]
 
+    def key_comparison(self, source: Expr, key: Field) -> Callable[[Expr], Expr]:
+        """citext ignores case, char(n) ignores trailing spaces, and a collation may ignore more."""
+        table, name = (self.sql(self.literal(text)) for text in (self.sql(source), key.path[0]))
+        query = f"""SELECT nspname, collname FROM pg_attribute JOIN pg_collation AS c ON c.oid = attcollation
+                    JOIN pg_namespace AS n ON n.oid = collnamespace
+                    WHERE attrelid = CAST({table} AS regclass) AND attname = {name} AND collname != 'default'"""
+        collations = self.rows(query, Session())
+
+        def as_key(text: Expr) -> Expr:
+            if key.native.rpartition(".")[2] == "citext":
+                return self.fill('LOWER(_0 COLLATE "default")', text)
+            if re.fullmatch(r"bpchar|character\(\d+\)", key.native):
+                text = self.fill("RTRIM(_0)", text)
+            if collations:
+                text = exp.Collate(this=exp.paren(text), expression=column(*collations[0]))
+            return text
+
+        return as_key
+
     def said(self, error: Exception) -> str:
         advice = getattr(getattr(error, "diag", None), "message_hint", None)
         return f"{super().said(error)} {advice or ''}".strip()
@@ -104,9 +129,7 @@ class Postgres(Database):
             self.unicode = cursor.connection.info.parameter_status("server_encoding") in ("UTF8", "LATIN1")
             found = cursor.pgresult
             assert found
-            columns = [
-                (column.name, found.ftype(at), found.fmod(at)) for at, column in enumerate(cursor.description or ())
-            ]
+            columns = [(it.name, found.ftype(at), found.fmod(at)) for at, it in enumerate(cursor.description or ())]
             query = """SELECT typname, format_type(id, size) FROM unnest(%s::oid[], %s::int[]) WITH ORDINALITY
                        AS given(id, size, at) JOIN pg_type ON pg_type.oid = id ORDER BY at"""
             types = cursor.execute(query, [[it[1] for it in columns], [it[2] for it in columns]]).fetchall()
@@ -115,8 +138,7 @@ class Postgres(Database):
     def _field(self, name: str, kind: str, native: str) -> Field:
         dtype = pl.Decimal(38, 0) if native.endswith(",0)") else _TYPES.get(kind, pl.String())
         field = self.field(name, NESTED if native.endswith("[]") else dtype, native)
-        # As text, an address would gain /32.
-        return replace(field, form={"numeric": self.not_nan, "inet": 'ABBREV(_0) COLLATE "C"'}.get(kind, field.form))
+        return replace(field, form=_FORMS.get(kind, field.form))
 
     @contextmanager
     def _executing(self, statement: str, session: Session) -> Iterator[psycopg.Cursor[Row]]:

@@ -4,10 +4,12 @@ import math
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from sqlglot import exp
@@ -15,24 +17,33 @@ from sqlglot import exp
 from fieldhealth import sql
 from fieldhealth.databases.base import NAIVE, ZONED, Database, Field, Row, Session
 from fieldhealth.databases.syntax import Expr, column, layer
+from fieldhealth.errors import Code, SourceError
 from fieldhealth.text import fold
 from fieldhealth.windows import EPOCH, TICK
 
+OLDEST_VERSION = (3, 30)  # Earlier ones cannot sort with NULLS LAST.
 QUICK_ROWS = 1_000
 _DAY = 86_400_000_000
 
-_KIND = """CASE TYPEOF(_0) WHEN 'integer' THEN IIF(_0 IN (0, 1), 'bit', 'integer')
-           WHEN 'text' THEN IIF(_0 GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*', FH_KIND(_0), 'text')
-           ELSE NULLIF(TYPEOF(_0), 'null') END"""
+# A long integer is one that a float may round.
+_KIND = f"""CASE TYPEOF(_0)
+    WHEN 'integer' THEN
+        CASE WHEN _0 IN (0, 1) THEN 'bit' WHEN _0 BETWEEN -{2**53} AND {2**53} THEN 'integer' ELSE 'long' END
+    WHEN 'text' THEN
+        CASE WHEN _0 GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*' THEN FH_KIND(_0) ELSE 'text' END
+    ELSE NULLIF(TYPEOF(_0), 'null') END"""
 _TYPES: list[tuple[set[str], pl.DataType, str]] = [
     (set(), pl.Null(), "_0"),
-    ({"bit", "integer"}, pl.Int64(), "_0"),
+    ({"bit", "integer", "long"}, pl.Int64(), "_0"),
     ({"bit", "integer", "real"}, pl.Float64(), "CAST(_0 AS REAL)"),
+    ({"bit", "integer", "long", "real"}, pl.Decimal(38, 18), "_0"),  # SQLite compares the two kinds exactly.
     ({"blob"}, pl.Binary(), "_0"),
     ({"date"}, pl.Date(), f"FH_TICKS(_0) / {_DAY}"),
     ({"date", "naive"}, NAIVE, "FH_TICKS(_0)"),
     ({"zoned"}, ZONED, "FH_TICKS(_0)"),
 ]
+# A cast would keep only 15 digits of a float.
+_FLOATS_AMONG_TEXT = "CASE TYPEOF(_0) WHEN 'real' THEN FH_FLOAT_TEXT(_0) ELSE CAST(_0 AS TEXT) END COLLATE BINARY"
 
 
 class Sqlite(Database):
@@ -48,6 +59,10 @@ class Sqlite(Database):
     alike = "_0 IS _1"
 
     def __init__(self, file: Path) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            needed = ".".join(map(str, OLDEST_VERSION))
+            message = f"reading a SQLite file needs SQLite {needed} or later, and Python has {sqlite3.sqlite_version}"
+            raise SourceError.of(Code.FORMAT, message, "Use a Python that is built with a newer SQLite.")
         self.address = self.file = file.resolve()
 
     def tables(self) -> list[tuple[str, ...]]:
@@ -55,7 +70,27 @@ class Sqlite(Database):
         return self.rows(query, Session())
 
     def addends(self, dtype: pl.DataType) -> list[tuple[int, str]]:
-        return [(1, "_0 & 16777215"), (2**24, "(_0 >> 24) & 16777215"), (2**48, "_0 >> 48")]
+        parts = [(1, "_0 & 16777215"), (2**24, "(_0 >> 24) & 16777215"), (2**48, "_0 >> 48")]
+        if not dtype.is_decimal():
+            return parts
+        of_integers = [(weight, f"CASE TYPEOF(_0) WHEN 'integer' THEN {part} END") for weight, part in parts]
+        return [*of_integers, (1, "CASE TYPEOF(_0) WHEN 'real' THEN _0 END")]
+
+    def literal(self, value: Any) -> Expr:
+        """SQLite would read 9007199254740993.0 as a float, and round it."""
+        if isinstance(value, Decimal):
+            is_integer = value == value.to_integral_value() and -(2**63) <= value < 2**63
+            value = int(value) if is_integer else float(value)
+        return super().literal(value)
+
+    def key_comparison(self, source: Expr, key: Field) -> Callable[[Expr], Expr]:
+        """No pragma gives a column's collation, but a UNION with the column drops duplicates by it."""
+        no_rows = self.sql(layer({"value": column("fh", *key.path)}, source, [exp.false()]))
+        with suppress(SourceError):  # An application's own collation is unknown here, so text is compared exactly.
+            for template, twin in (("_0 COLLATE NOCASE", "A"), ("RTRIM(_0)", "a ")):
+                if len(self.rows(f"{no_rows} UNION SELECT 'a' UNION SELECT '{twin}'", Session())) == 1:
+                    return partial(self.fill, template)
+        return super().key_comparison(source, key)
 
     def _rows(self, statement: str, session: Session) -> list[Row]:
         with self._connected(session) as connection:
@@ -83,12 +118,13 @@ class Sqlite(Database):
         if kinds & {"text", "blob"} and kinds - {"text", "blob"}:
             odd = layer({"value": value}, source, [self.fill(f"{_KIND} IN ('text', 'blob')", value)])
             [(oddity,)] = self.rows(odd.limit(1), session)
-        return Field((name,), pl.String(), declared, self.text, oddity=oddity)
+        form = _FLOATS_AMONG_TEXT if "real" in kinds else self.text
+        return Field((name,), pl.String(), declared, form, oddity=oddity)
 
     @contextmanager
     def _connected(self, session: Session) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True, timeout=30)) as connection:
-            for function in (_kind, _ticks, _matches, _replaced, _double):
+            for function in (_kind, _ticks, _matches, _replaced, _double, _float_text):
                 connection.create_function(f"fh{function.__name__}", -1, function, deterministic=True)
             for name, own in (("ln", math.log), ("floor", math.floor)):  # Not every build has these.
                 connection.create_function(name, 1, partial(_or_null, own), deterministic=True)
@@ -121,6 +157,10 @@ def _replaced(text: str | None, pattern: str, new: str) -> str | None:
 
 def _double(text: str) -> float:
     return float(text)
+
+
+def _float_text(value: float) -> str:
+    return repr(value)
 
 
 def _or_null(function: Callable[[float], float], value: float | None) -> float | None:

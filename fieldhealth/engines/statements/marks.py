@@ -101,15 +101,17 @@ class Marks:
         if not (other.remote and (source := self.database.beside(other.remote))):
             return None
         types = {own.dtype, target.dtype}
+        ours, theirs = column(own.key), other.remote.values([target.key])[target.key]
         if common_type(own.dtype, target.dtype) == pl.String:
-            form = self._as_text
-        elif len(types) == 1 or (all(each.is_numeric() for each in types) and pl.Float32() not in types):
-            form = _as_double if len(types) > 1 and pl.Float64() in types else lambda value, dtype: value
-        else:
+            as_key = self.database.key_comparison(source, other.remote.fields[target.key])
+            ours, theirs = as_key(self._as_text(ours, own.dtype)), as_key(self._as_text(theirs, target.dtype))
+        elif len(types) > 1 and (pl.Float32() in types or not all(each.is_numeric() for each in types)):
             return None
+        elif len(types) > 1 and pl.Float64() in types:
+            ours, theirs = _as_double(ours, own.dtype), _as_double(theirs, target.dtype)
         name = f"joined{len(self.joins)}"
-        known = layer({name: form(other.remote.values([target.key])[target.key], target.dtype)}, source).distinct()
-        self.joins.append((aliased(known, f"{name}s"), fill("_0 = _1", form(column(own.key), own.dtype), name)))
+        known = layer({name: theirs}, source).distinct()
+        self.joins.append((aliased(known, f"{name}s"), fill("_0 = _1", ours, name)))
         return fill("_0 IS NOT NULL", name)
 
     def _as_text(self, value: Expr, dtype: pl.DataType) -> Expr:
@@ -119,7 +121,9 @@ class Marks:
         whole = fill(
             "CASE WHEN _0 LIKE '%.0' THEN _1 END", value, regex.matches(self.database, value, _POINT_ZERO, "whole")
         )
-        return self.database.fill("CASE WHEN _0 THEN SUBSTR(_1, 1, LENGTH(_1) - 2) ELSE _1 END", whole, value)
+        # SQLGlot would write SUBSTRING, which SQLite lacks before 3.34.
+        cut = exp.Anonymous(this="SUBSTR", expressions=[value.copy(), fill("1"), fill("LENGTH(_0) - 2", value)])
+        return fill("CASE WHEN _0 THEN _1 ELSE _2 END", whole, cut, value)
 
     def returned(self, rule: m.Query) -> tuple[Expr, list[str]]:
         """The query, and its columns."""

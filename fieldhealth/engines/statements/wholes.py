@@ -29,17 +29,16 @@ def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: 
     """A query with a row for each run, and the totals over it that `to_sketch` takes."""
     cell, runs = {key: column(key) for key in by}, min(runs, MOST_RUNS)
     counted, value = _counted(rows, by, of), database.carried(column("x"), of.dtype)
-    origin: Expr = exp.null()
+    origin = fill("CAST(NULL AS TEXT)")
     number = fill("CAST(_0 AS DOUBLE)", value)
     if of.dtype.is_integer() or of.dtype.is_decimal():
         extremes = {end: over(fill(f"{end}(_0)", "x"), by) for end in ("min", "max")}
         counted = layer(cell | {"x": column("x"), "w": column("w")} | extremes, counted)
         needs_origin = fill(_NEEDS_ORIGIN, "min", "max")
-        origin = fill("CASE WHEN _0 THEN _1 END", needs_origin, "min")
+        origin = fill("CASE WHEN _0 THEN _1 END", needs_origin, database.fill(database.digits, "min"))
         number = fill("CASE WHEN _0 THEN CAST(_1 - _2 AS DOUBLE) ELSE _3 END", needs_origin, value, "min", number)
     number = fill(_BOUNDED, number, database.literal(HUGE), database.literal(1 / HUGE))
-    weighed = {"x": column("x"), "v": number, "w": fill("CAST(_0 AS DOUBLE)", "w")}
-    weighed["origin"] = fill("CAST(_0 AS TEXT)", origin)
+    weighed = {"x": column("x"), "v": number, "w": fill("CAST(_0 AS DOUBLE)", "w"), "origin": origin}
     own = cell | {name: column(name) for name in weighed}
     windows = {
         "last": over(fill("SUM(_0)", "w"), by, ["x"]),
