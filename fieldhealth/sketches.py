@@ -63,7 +63,9 @@ class Sketch(NamedTuple):
 
     def counted_from(self, origin: Decimal) -> Self:
         """The sketch of the real numbers, given that this one was made from their offsets."""
-        return self._replace(values=self.values + float(origin), zeros=0, origin=origin, offsets=self.values)
+        rounded = float(origin)
+        values = rounded + (self.values + float(origin - Decimal(rounded)))  # So that each is rounded only once.
+        return self._replace(values=values, zeros=0, origin=origin, offsets=self.values)
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
