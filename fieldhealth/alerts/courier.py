@@ -1,20 +1,22 @@
 """Deliver what is queued. An alert leaves the store only once its channel has taken it."""
 
-import json
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
+from fieldhealth.alerts.delivery import DeliveryPass
 from fieldhealth.alerts.outbox import Outbox
+from fieldhealth.alerts.reminders import queue_reminders
+from fieldhealth.alerts.store_alarm import StoreAlarm
 from fieldhealth.checks import Monitor
-from fieldhealth.errors import Code, Problem
+from fieldhealth.errors import Code, Problem, StoreError
 from fieldhealth.store import Desk, transaction
-from fieldhealth.text import count, quoted, to_json
-from fieldhealth.windows import seconds
+from fieldhealth.text import count, quoted
 
 
 class Courier:
@@ -22,6 +24,7 @@ class Courier:
 
     def __init__(self, store: Path, channels: Channels, tables: Mapping[str, Sequence[Monitor]], options: str) -> None:
         self.channels, self.outbox, self.options = channels, Outbox(store, list(tables)), options
+        self.store_alarm = StoreAlarm(store, channels)
         self._reminded: dict[tuple[str, str | None], list[Monitor]] = {}
         for table, monitors in tables.items():
             for monitor in (each for each in monitors if each.remind and each.enabled and channels.named):
@@ -36,9 +39,7 @@ class Courier:
             desk = Desk(connection, datetime.now(UTC), as_at=as_at)
             desk.end_mutes()
             for (table, name), monitors in self._reminded.items():
-                for number, level, heard in desk.overdue(table, name, min(seconds(str(it.remind)) for it in monitors)):
-                    routed = {channel for monitor in monitors for channel in self.channels.route(monitor, level)}
-                    desk.tell("reminder", number, sorted(routed.intersection(json.loads(heard))))
+                queue_reminders(desk, table, name, monitors, self.channels.route)
             desk.post()
 
     def waited_for(self) -> list[str]:
@@ -52,35 +53,42 @@ class Courier:
             return list(filter(None, pool.map(self.deliver_to, names)))
 
     def deliver_to(self, name: str, patient: bool = False, go_on: Callable[[], bool] = lambda: True) -> Problem | None:
-        """In order. If `patient`, what failed only lately is not tried yet."""
-        trouble, unusable, stuck = None, None, set[int]()
-        for alert in self.outbox.each(name):
-            incidents = {event["incident"]["id"] for event in json.loads(alert.payload)["events"]}
-            holds_up = "incidents" if incidents & stuck else alert.holds_up if patient and alert.resting else None
-            if not go_on():
-                break
-            if not holds_up:
-                unusable = self.unusable(name)
-                failure = (
-                    sending.Failure(unusable.message) if unusable else self._send(name, alert.payload, alert.reached)
-                )
-                self.outbox.settle(alert.id, failure)
-                trouble, holds_up = (failure.reason, failure.holds_up) if failure else (trouble, None)
-            if holds_up == "all":
-                break
-            stuck |= incidents if holds_up == "incidents" else set()
-        if unusable or not trouble:
+        """Send what waits for one channel. If `patient`, what failed only lately is not tried yet."""
+        if unusable := self.unusable(name):
+            oldest = next(self.outbox.each(name), None)
+            if not oldest or (patient and oldest.resting):
+                return None
+            self.outbox.keep(oldest, oldest.payload, sending.Failure(unusable.message))
             return unusable
+        delivery = DeliveryPass(self.outbox, self.channels.named[name], self.options, go_on)
+        delivery.run(name, back_off=patient)
+        if not (failure := delivery.last_failure):
+            return None
         kept = count(self.outbox.totals().get(name, [0])[0], "alert")
-        return Problem(Code.CHANNEL, f"the channel {quoted(name)} failed: {trouble}", f"{kept} kept for the next try.")
+        message = f"the channel {quoted(name)} failed: {failure.reason}"
+        return Problem(Code.CHANNEL, message, f"{kept} kept for the next try.")
+
+    @contextmanager
+    def watching_store(self) -> Iterator[None]:
+        """Around a whole run: tell the channels if the store fails, or if it works again after that."""
+        try:
+            yield
+        except StoreError as error:
+            self.store_alarm.open(error.problems[0])
+            with suppress(StoreError):
+                self.deliver()  # Tables that were recorded before the fault may have queued alerts.
+            raise
+        self.store_alarm.resolve()
 
     def test(self, name: str) -> Problem | None:
         """Send a made-up alert, of which nothing is kept."""
-        incident = {"id": 0, "table": "fieldhealth", "monitor": "test", "group": None, "status": "open"}
-        event = {"type": "test", "incident": incident, "result": {"message": "This is a test; nothing is wrong."}}
         if unusable := self.unusable(name):
             return unusable
-        failure = self._send(name, to_json({"id": str(uuid.uuid4()), "events": [event]}), "")
+        incident = {"id": 0, "table": "fieldhealth", "monitor": "test", "group": None, "status": "open"}
+        incident |= {"level": "info", "opened_at": datetime.now(UTC).isoformat(timespec="seconds")}
+        event = {"type": "test", "incident": incident, "result": {"message": "This is a test; nothing is wrong."}}
+        payload = {"id": str(uuid.uuid4()), "events": [event]}
+        failure = sending.send(self.channels.named[name], payload, self.options, reached="")
         return failure and Problem(Code.CHANNEL, f"the channel {quoted(name)} failed: {failure.reason}")
 
     def unusable(self, name: str) -> Problem | None:
@@ -95,6 +103,3 @@ class Courier:
             message = f"the channel {quoted(name)} cannot be used: {fault}"
             return Problem(Code.VALUE, message, place=self.channels.places[name])
         return None
-
-    def _send(self, name: str, payload: str, reached: str) -> sending.Failure | None:
-        return sending.send(self.channels.named[name], payload, self.options, reached)

@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fieldhealth.alerts.markers import Marker
 from fieldhealth.alerts.sending import Failure
+from fieldhealth.errors import StoreError
 from fieldhealth.store import transaction
 from fieldhealth.text import to_json
 from fieldhealth.windows import point_of
@@ -48,26 +50,60 @@ class Outbox:
         return {name: (number, error) for name, number, error, _ in self._sql(query, False)}
 
     def each(self, channel: str) -> Iterator[Waiting]:
-        """In order, with those that arrive meanwhile. One process at a time has a channel."""
+        """In order, with those that arrive meanwhile. One process at a time has a channel.
+
+        An alert whose outcome a full store could not record is not sent again while the store stays full.
+        """
         query = f"""SELECT {", ".join(Waiting._fields)} FROM deliveries
                     WHERE {_OURS} AND channel = :channel AND id > :last ORDER BY id LIMIT 1"""
         with self._turn(channel) as ours:
-            last = 0
+            last, unwritable = 0, None
             while ours and (found := self._sql(query, False, channel=channel, last=last)):
-                yield Waiting(*found[0])
-                last = found[0][0]
+                alert = Waiting(*found[0])
+                last = alert.id
+                if self._marker(alert, "sent").is_set():
+                    try:
+                        self.remove(alert)
+                    except StoreError as error:
+                        unwritable = error
+                    continue
+                if self._marker(alert, "tried").is_set():
+                    self.keep(alert, alert.payload, Failure("its last attempt could not be recorded", "incidents"))
+                yield alert
+        if unwritable:
+            raise unwritable
 
-    def settle(self, number: int, failure: Failure | None) -> None:
-        if not failure:
-            self._sql("DELETE FROM deliveries WHERE id = :id", True, id=number)
-            return
-        change = """UPDATE deliveries SET attempts = attempts + 1, tried_at = :now, error = :reason,
-                    holds_up = :holds_up, reached = coalesce(nullif(:reached, ''), reached) WHERE id = :id"""
-        self._sql(change, True, id=number, now=point_of(datetime.now(UTC)), **failure._asdict())
+    def remove(self, alert: Waiting) -> None:
+        """The channel has taken all of it."""
+        with self._marking_on_error(alert, "sent"):
+            self._sql("DELETE FROM deliveries WHERE id = :id", True, id=alert.id)
+
+    def keep(self, alert: Waiting, payload: str, failure: Failure | None) -> None:
+        """`payload` has the events that the channel has not taken."""
+        with self._marking_on_error(alert, "tried"):
+            if not failure:
+                self._sql("UPDATE deliveries SET payload = :payload WHERE id = :id", True, id=alert.id, payload=payload)
+                return
+            change = """UPDATE deliveries SET attempts = attempts + 1, tried_at = :now, error = :reason,
+                        payload = :payload, holds_up = :holds_up,
+                        reached = coalesce(nullif(:reached, ''), reached) WHERE id = :id"""
+            self._sql(change, True, id=alert.id, payload=payload, now=point_of(datetime.now(UTC)), **failure._asdict())
 
     def drop(self, channel: str) -> int:
         query = f"DELETE FROM deliveries WHERE {_OURS} AND channel = :channel RETURNING id"
         return len(self._sql(query, self.store.exists(), channel=channel))
+
+    def _marker(self, alert: Waiting, kind: str) -> Marker:
+        return Marker.beside(self.store, kind, alert.payload)  # The payload holds a unique id.
+
+    @contextmanager
+    def _marking_on_error(self, alert: Waiting, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            self._marker(alert, kind).set()
+            raise
+        self._marker(alert, kind).clear()
 
     def _sql(self, query: str, write: bool, **values: Any) -> list[Any]:
         with transaction(self.store, write) as (connection, _):

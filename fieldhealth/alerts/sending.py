@@ -5,16 +5,19 @@ import re
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import unquote
 
-from fieldhealth.alerts import wording
+from fieldhealth.alerts import pagers, wording
 from fieldhealth.alerts.channels import Channel
-from fieldhealth.text import from_json
+from fieldhealth.checks import rank
+from fieldhealth.text import to_json
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
 SECONDS = 10  # For a webhook to connect, and again to answer.
 APPRISE_SECONDS = 30
-_ABOUT_THE_MESSAGE = (400, 413, 422)
+# These answers, like a redirect, are about the address. Any other may be about the one message.
+_CHANNEL_DOWN = (401, 404, 408, 429, 502, 503, 504)
+_NOTIFY_TYPES = {"info": "info", "warning": "warning", "critical": "failure"}
 
 
 class Failure(NamedTuple):
@@ -26,36 +29,85 @@ class Failure(NamedTuple):
     reason: str
     holds_up: Literal["all", "incidents", "none"] = "all"
     reached: str = ""
+    too_large: bool = False
 
 
-def send(channel: Channel, payload: str, options: str, reached: str) -> Failure | None:
+def is_pager(channel: Channel) -> bool:
+    """Whether the channel must be sent one event at a time."""
+    return channel.url is not None and pagers.pager_of(_apprise(channel)[0]) is not None
+
+
+def send(channel: Channel, payload: dict[str, Any], options: str, reached: str) -> Failure | None:
     if channel.webhook is not None:
-        return _post(channel.webhook, channel.headers, payload)
+        return _post(channel.webhook, channel.headers, to_json(payload))
     from apprise.plugins.email import NotifyEmail
 
-    title, body = wording.message(content := from_json(payload), options)
-    kind = "success" if all(event["type"] in ("resolved", "test") for event in content["events"]) else "failure"
-    apprise, have, said = _service(channel), reached.split(), []
-    mail: Any = apprise[0] if len(apprise) == 1 and isinstance(apprise[0], NotifyEmail) else None
-    for number, target in enumerate(mail.targets if mail else [None], 1):
-        if (digest := hashlib.sha256(f"{content['id']} {target}".encode()).hexdigest()[:12]) in have:
+    apprise = _apprise(channel)
+    if pager := pagers.pager_of(apprise[0]):
+        return _page(channel, pager, payload["events"][0], options)
+    if len(apprise) == 1 and isinstance(apprise[0], NotifyEmail):
+        return _mail(channel, payload, options, reached)
+    return _notify(channel, apprise, wording.title(payload), payload, options)
+
+
+def _page(channel: Channel, pager: pagers.Pager, event: wording.Event, options: str) -> Failure | None:
+    """Open, update or resolve the alert that an on-call service has for the event's incident."""
+    if event["type"] == "test":
+        failure = _page(channel, pager, event | {"type": "opened"}, options)
+        return failure or _page(channel, pager, event | {"type": "resolved"}, options)
+    apprise, incident = _apprise(channel), event["incident"]
+    service: Any = apprise[0]
+    if event["type"] == "resolved" and pager.key_attribute is None:
+        return None  # The service would take it for a new alert, and call somebody.
+    if event["type"] == "resolved" and pager.opsgenie_api:
+        address = pagers.opsgenie_close_url(service, pagers.alert_key(service, pager, incident))
+        return _post(address, {"Authorization": f"GenieKey {service.apikey}"}, to_json({"source": "fieldhealth"}))
+    pagers.configure(service, pager, str(channel.url), incident, rank(incident["level"]))
+    return _notify(channel, apprise, wording.incident_title(incident), {"events": [event]}, options)
+
+
+def _mail(channel: Channel, payload: dict[str, Any], options: str, reached: str) -> Failure | None:
+    """Send to each recipient apart, so that one who refuses it does not make the others get it again."""
+    apprise, digests, reasons = _apprise(channel), reached.split(), []
+    service: Any = apprise[0]
+    for number, target in enumerate(service.targets, 1):
+        digest = hashlib.sha256(f"{payload['id']} {target}".encode()).hexdigest()[:12]
+        if digest in digests:
             continue
-        if mail:
-            mail.targets = [target]
-        # As text, Apprise escapes what Slack would take for a mention or a mail reader for HTML.
-        if result := apprise.notify(body, title, kind, body_format="text", timeout=APPRISE_SECONDS):
-            have.append(digest)
-            continue
-        logged = (entry.message for service in result for attempt in service for entry in attempt)
-        reason = _without(str(channel.url), next(logged, "the service did not take it"))
-        said.append(f"{reason} (recipient {number})" if mail else reason)
-    return Failure(said[0], "none" if have else "all", " ".join(have)) if said else None
+        service.targets = [target]
+        if failure := _notify(channel, apprise, wording.title(payload), payload, options):
+            reasons.append(f"{failure.reason} (recipient {number})")
+        else:
+            digests.append(digest)
+    if not reasons:
+        return None
+    return Failure(reasons[0], "none" if digests else "incidents", " ".join(digests))
+
+
+def _notify(channel: Channel, apprise: "Apprise", title: str, payload: dict[str, Any], options: str) -> Failure | None:
+    from apprise import OverflowMode
+
+    longest = None
+    for service in apprise:
+        if service.overflow_mode == OverflowMode.UPSTREAM:  # It would send a long message whole, to be refused.
+            service.overflow_mode = OverflowMode.TRUNCATE
+        if service.overflow_mode == OverflowMode.TRUNCATE and service.body_maxlen > 0:
+            # Many services count the title too, and escaping makes a text a little longer.
+            longest = int(0.9 * service.body_maxlen) - len(title)
+    levels = [event["incident"]["level"] for event in payload["events"] if event["type"] not in ("resolved", "test")]
+    notify_type = _NOTIFY_TYPES[max(levels, key=rank)] if levels else "success"
+    body = wording.body(payload, options, longest)
+    # As text, Apprise escapes what Slack would take for a mention or a mail reader for HTML.
+    if result := apprise.notify(body, title, notify_type, body_format="text", timeout=APPRISE_SECONDS):
+        return None
+    logged = (entry.message for service in result for attempt in service for entry in attempt)
+    return Failure(_without(str(channel.url), next(logged, "the service did not take it")), "incidents")
 
 
 def fault(channel: Channel) -> str | None:
     """What is wrong with its address, if that can be told without sending."""
     if channel.webhook is None:
-        return None if _service(channel) else "its url is not one that Apprise knows; an HTTP address is a webhook"
+        return None if _apprise(channel) else "its url is not one that Apprise knows; an HTTP address is a webhook"
     import requests
 
     try:
@@ -68,7 +120,7 @@ def fault(channel: Channel) -> str | None:
     return None if re.match("(?i)https?://", channel.webhook) else "its webhook is no http:// or https:// address"
 
 
-def _service(channel: Channel) -> "Apprise":
+def _apprise(channel: Channel) -> "Apprise":
     from apprise import Apprise, AppriseAsset
 
     # With no image, a message makes its reader's app fetch nothing.
@@ -92,11 +144,10 @@ def _post(address: str, headers: dict[str, str], payload: str) -> Failure | None
         return Failure("its TLS certificate could not be verified")
     except (requests.RequestException, ValueError):
         return Failure("the connection failed")
-    return (
-        None
-        if 200 <= status < 300
-        else Failure(f"it answered HTTP {status}", "incidents" if status in _ABOUT_THE_MESSAGE else "all")
-    )
+    if 200 <= status < 300:
+        return None
+    is_down = status < 400 or status in _CHANNEL_DOWN
+    return Failure(f"it answered HTTP {status}", "all" if is_down else "incidents", too_large=status == 413)
 
 
 def _without(address: str, text: str) -> str:

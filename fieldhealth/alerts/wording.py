@@ -18,25 +18,44 @@ _MENTION = re.compile(r"(?<![\w.+-])@(?=\w)|<(?=users/|at>)")
 Event = dict[str, Any]
 
 
-def message(payload: dict[str, Any], options: str) -> tuple[str, str]:
-    """A title and a body. `options` is what a command needs to find the project."""
-    if payload["events"][0]["type"] == "test":
-        return "fieldhealth: a test", payload["events"][0]["result"]["message"]
-    events = sorted(payload["events"], key=lambda event: (-rank(event["incident"]["level"]), -_excess(event["result"])))
-    kinds, first = Counter(event["type"] for event in events), events[0]["incident"]
+def title(payload: dict[str, Any]) -> str:
+    events = payload["events"]
+    if events[0]["type"] == "test":
+        return "fieldhealth: a test"
+    kinds = Counter(event["type"] for event in events)
     totals = ", ".join(f"{count(kinds[kind], 'incident')} {word}" for kind, word in KINDS.items() if kinds[kind])
-    lines = [
-        line for kind in KINDS if kinds[kind] for line in _section(kind, [it for it in events if it["type"] == kind])
-    ]
-    lines += [f"and {count(payload['omitted'], 'more change')}", ""] if "omitted" in payload else []
-    urgent = next((event["incident"] for event in events if event["type"] != "resolved"), first)
-    lines.append(f"Next: fieldhealth incidents show {urgent['id']}{options}")
-    title = (
-        f"[{urgent['level']}] {first['table']}: {totals}"
-        if set(kinds) != {"resolved"}
-        else f"{first['table']}: {totals}"
-    )
-    return _harmless(title), "\n".join(map(_harmless, lines))
+    text = f"{events[0]['incident']['table']}: {totals}"
+    levels = [event["incident"]["level"] for event in events if event["type"] != "resolved"]
+    return _harmless(f"[{max(levels, key=rank)}] {text}" if levels else text)
+
+
+def incident_title(incident: dict[str, Any]) -> str:
+    """The name of an incident's alert in an on-call service."""
+    about = filter(None, (incident["table"], incident["monitor"], group_text(incident["group"])))
+    return _harmless(f"[{incident['level']}] {', '.join(about)}")
+
+
+def body(payload: dict[str, Any], options: str, longest: int | None) -> str:
+    """`options` is what a command needs to find the project.
+
+    To fit into `longest` characters, lines are left out from the end, but never the first incident's.
+    """
+    first = payload["events"][0]
+    if not first["incident"]["id"]:  # A test or a fault of the store, which has no incident to look up.
+        return printable(first["result"]["message"])
+    events = sorted(payload["events"], key=lambda event: (-rank(event["incident"]["level"]), -_excess(event["result"])))
+    lines = []
+    for kind in KINDS:
+        lines += map(_harmless, _section(kind, [event for event in events if event["type"] == kind]))
+    if "omitted" in payload:
+        lines += [f"and {count(payload['omitted'], 'more change')}", ""]
+    urgent = next((event for event in events if event["type"] != "resolved"), events[0])
+    ending = [_harmless(f"Next: fieldhealth incidents show {urgent['incident']['id']}{options}")]
+    if longest is not None and len("\n".join(lines + ending)) > longest:
+        ending.insert(0, "(shortened)")
+        while len(lines) > 2 and len("\n".join(lines + ending)) > longest:
+            lines.pop()
+    return "\n".join(lines + ending)
 
 
 def _section(kind: str, events: Sequence[Event]) -> Iterator[str]:

@@ -1,0 +1,96 @@
+"""One pass over the alerts that wait for one channel."""
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from fieldhealth.alerts import sending
+from fieldhealth.alerts.channels import Channel
+from fieldhealth.alerts.outbox import Outbox, Waiting
+from fieldhealth.alerts.sending import Failure
+from fieldhealth.alerts.wording import Event
+from fieldhealth.checks import rank
+from fieldhealth.text import from_json, to_json
+
+# Apprise does not say whether a service is down or has refused one message, so a pass goes on after a failure.
+# It spends at most so many seconds on retries that fail, and as many on new alerts that fail.
+FAILURE_SECONDS = 10
+
+
+class DeliveryPass:
+    """Sends alerts oldest first. An event that is not delivered holds up only later events of the same incident."""
+
+    def __init__(self, outbox: Outbox, channel: Channel, options: str, go_on: Callable[[], bool]) -> None:
+        self.outbox, self.channel, self.options, self.go_on = outbox, channel, options, go_on
+        self.last_failure: Failure | None = None
+        self._held_incidents: set[int] = set()
+        self._channel_down = False
+        self._seconds_lost = {"new": 0.0, "retry": 0.0}
+
+    def run(self, name: str, back_off: bool) -> None:
+        """With `back_off`, an alert that failed only lately is not tried yet."""
+        for alert in self.outbox.each(name):
+            payload = from_json(alert.payload)
+            if back_off and alert.resting:
+                self._channel_down = alert.holds_up == "all"
+                self._hold(payload["events"], alert.holds_up)
+            else:
+                self._deliver(alert, payload)
+            if self._channel_down or not self.go_on():
+                break
+
+    def _deliver(self, alert: Waiting, payload: dict[str, Any]) -> None:
+        """Send the events that are not held up, and leave the others in the outbox."""
+        events = payload["events"]
+        ready = [event for event in events if event["incident"]["id"] not in self._held_incidents]
+        batches = deque(self._batches(ready))
+        attempt = "retry" if alert.attempts else "new"
+        delivered: set[int] = set()
+        failure = None
+        while batches and self._seconds_lost[attempt] < FAILURE_SECONDS and not self._channel_down and self.go_on():
+            batch, started = batches.popleft(), time.monotonic()
+            refusal = sending.send(self.channel, _part(payload, batch), self.options, alert.reached)
+            if not refusal:
+                delivered.update(map(id, batch))
+                continue
+            self._seconds_lost[attempt] += time.monotonic() - started
+            if refusal.too_large and len(batch) > 1:
+                middle = len(batch) // 2
+                batches.extendleft([batch[middle:], batch[:middle]])
+            else:
+                failure = self.last_failure = refusal
+                self._channel_down = refusal.holds_up == "all"
+        remaining = [event for event in events if id(event) not in delivered]
+        if not remaining:
+            self.outbox.remove(alert)
+        elif delivered or failure:
+            self.outbox.keep(alert, to_json(payload | {"events": remaining}), failure)
+        if failure:
+            self._hold(remaining, failure.holds_up)
+        else:
+            self._hold(remaining, alert.holds_up if alert.attempts else "incidents")
+
+    def _batches(self, events: list[Event]) -> list[list[Event]]:
+        """A pager has an alert for each incident, the most serious first. Other channels get one message."""
+        if not events:
+            return []
+        if not sending.is_pager(self.channel):
+            return [events]
+        return [[event] for event in sorted(events, key=lambda event: -rank(event["incident"]["level"]))]
+
+    def _hold(self, events: list[Event], holds_up: str) -> None:
+        if holds_up != "none":
+            self._held_incidents.update(event["incident"]["id"] for event in events)
+
+
+def _part(payload: dict[str, Any], events: list[Event]) -> dict[str, Any]:
+    """A part has an id of its own, since a receiver may drop a message whose id it has seen."""
+    if len(events) == len(payload["events"]):
+        return payload
+    contents = to_json([[event["type"], event["incident"]["id"]] for event in events])
+    part = {"id": str(uuid.uuid5(uuid.UUID(payload["id"]), contents)), "events": events}
+    if "omitted" in payload and events[-1] is payload["events"][-1]:
+        part["omitted"] = payload["omitted"]
+    return part

@@ -1,0 +1,36 @@
+"""Empty files beside the store, which remember what was sent while the store could not be written.
+
+A full disk usually still takes an empty file. Where it does not, only this process remembers.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from os.path import exists
+from pathlib import Path
+
+from fieldhealth.text import digest
+
+_in_memory: set[Path] = set()
+
+
+@dataclass(frozen=True)
+class Marker:
+    path: Path
+
+    @classmethod
+    def beside(cls, store: Path, kind: str, subject: str) -> "Marker":
+        return cls(Path(f"{store}-{digest(subject)}.{kind}"))
+
+    def is_set(self) -> bool:
+        return self.path in _in_memory or exists(self.path)
+
+    def set(self) -> None:
+        try:
+            self.path.touch()
+        except OSError:
+            _in_memory.add(self.path)
+
+    def clear(self) -> None:
+        _in_memory.discard(self.path)
+        with suppress(OSError):
+            self.path.unlink()
