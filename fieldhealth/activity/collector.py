@@ -4,17 +4,20 @@ import json
 import sqlite3
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from fieldhealth.activity import commits, lines, records, runs
+from fieldhealth.activity.background import BackgroundCall
 from fieldhealth.activity.loads import Load
 from fieldhealth.activity.rhythm import Replayed, Rhythm
 from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream, streams
 from fieldhealth.activity.verdicts import Judge, Verdict
+from fieldhealth.alerts.reminders import queue_reminders
 from fieldhealth.errors import Code, Problem, ProblemError, cause
 from fieldhealth.incidents import retire
 from fieldhealth.report import Report
@@ -23,14 +26,16 @@ from fieldhealth.scanning import Job, Request, learning
 from fieldhealth.scanning.record import record
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.sources.delta_log import Log
-from fieldhealth.store import Desk, Ledger, activity, transaction
+from fieldhealth.sources.delta_log import ESTIMATED_AGE, Log
+from fieldhealth.store import Desk, Ledger, Store, activity, transaction
 from fieldhealth.store.activity import Known, News
 from fieldhealth.store.database import kept_open
 from fieldhealth.text import count
-from fieldhealth.windows import point_of
+from fieldhealth.windows import point_of, seconds
 
 JUDGED_TOGETHER = 200
+SLOW_SECONDS = 5  # The other sources do not wait for one that takes longer than this.
+WHOLE_COLLECTION = "activity collection"  # The table that an incident of the collection itself is filed under.
 _NOUNS = {"delta": ("commit", "table"), "events": ("event", "log"), "jobs": ("job run", "export")}
 
 
@@ -57,11 +62,10 @@ class Collected(Report):
         return f"{self.summary}\n{super().__repr__()}" if self.readings else self.summary
 
 
-@dataclass
+@dataclass(eq=False)
 class _Source:
     stream: Stream
     known: Known
-    pieces: Iterator[News] | None  # None if nothing is new.
     problem: Problem | None = None
 
 
@@ -78,14 +82,24 @@ def is_due(settings: Activity, request: Request, store: Path) -> bool:
         return not connection.execute(query, keys).fetchall()
 
 
-def collect_as_scheduled(settings: Activity, request: Request, store: Path) -> Report:
+def collect_as_scheduled(settings: Activity, request: Request, store: Store) -> Report:
     """One with an error stays due."""
-    collection = _Collection(settings, request, store)
-    if (found := collection.run()).status != "error":
-        with transaction(store, write=True) as (connection, _):
+    collection = _Collection(settings, request, store.path)
+    found = collection.run()
+    if store.incidents(WHOLE_COLLECTION):
+        collection.record_own_outcome(None)
+    if found.status != "error":
+        with transaction(store.path, write=True) as (connection, _):
             connection.execute("REPLACE INTO collections VALUES (?, ?)", [collection.project, collection.judge.now])
     found.notes.append(found.summary)
     return found
+
+
+def record_stopped(settings: Activity, request: Request, store: Path, problem: Problem) -> Report:
+    """Open an incident for a collection that died or was stopped. The next one that ends resolves it."""
+    collection = _Collection(settings, request, store)
+    collection.record_own_outcome(problem)
+    return collection.found
 
 
 class _Collection:
@@ -98,6 +112,8 @@ class _Collection:
         )
         self.request = replace(request, roster=None, retention=None, scheduled=False)
         self.settings, self.store, self.judge = settings, store, Judge(settings, self.request)
+        self.timeout = seconds(settings.timeout)
+        self.patience = min(SLOW_SECONDS, self.timeout)
         self.found = Collected(request)
 
     def run(self) -> Collected:
@@ -105,14 +121,21 @@ class _Collection:
             before = [it.name for it in activity.known(connection).values() if it.kind == "delta" and self._is_ours(it)]
         sources = self._enrol(streams(self.settings, self.folder, list(self.tables), before, self.found.notes))
         with kept_open(self.store):
-            self._read(sources)
-        now, given = self.judge.now, bool(self.request.as_at)
-        due = [it for it in sources if given or it.problem or it.known.is_due(now)]
+            for finished in self._read(sources):
+                self._judge_those_due(finished)
+        self.found.notes = [self.request.redact(note, False) for note in self.found.notes]
+        return self.found
+
+    def record_own_outcome(self, problem: Problem | None) -> None:
+        with transaction(self.store, write=True) as (connection, _):
+            memory = Replayed(Ledger(connection, WHOLE_COLLECTION, datetime.now(UTC)))
+            self._record(memory, self.judge.readable(WHOLE_COLLECTION, problem), None)
+
+    def _judge_those_due(self, sources: Sequence[_Source]) -> None:
+        due = [it for it in sources if self.request.as_at or it.problem or it.known.is_due(self.judge.now)]
         for start in range(0, len(due), JUDGED_TOGETHER):
             with transaction(self.store, write=True) as (connection, _):
                 self._judge(connection, due[start : start + JUDGED_TOGETHER])
-        self.found.notes = [self.request.redact(note, False) for note in self.found.notes]
-        return self.found
 
     def _is_ours(self, source: Known) -> bool:
         return (source.project, source.status) == (self.project, "active")
@@ -130,30 +153,69 @@ class _Collection:
             desk.post()
             for stream in (it for it in found if it.name not in known or known[it.name].status != "active"):
                 known[stream.name] = activity.enrol(connection, stream.name, stream.kind, self.project)
-        return [_Source(it, known[it.name], self._pieces(it, json.loads(known[it.name].checkpoint))) for it in found]
+        return [_Source(it, known[it.name], self._timeout_problem(it) if it.timed_out else None) for it in found]
 
-    def _pieces(self, stream: Stream, seen: dict[str, object]) -> Iterator[News] | None:
+    def _unchanged(self, sources: Sequence[_Source]) -> set[_Source]:
+        """Find the tables that need no reading, in one thread. If that hangs, the rest are read as if changed."""
+        unchanged: set[_Source] = set()
+
+        def check() -> None:
+            for source in sources:
+                seen = json.loads(source.known.checkpoint)
+                if source.stream.kind == "delta" and commits.is_unchanged(source.stream, seen):
+                    unchanged.add(source)
+
+        call = BackgroundCall(check, self.patience)
+        wait([call.future], call.seconds_left)
+        return unchanged.copy()
+
+    def _pieces(self, source: _Source) -> Iterator[News]:
+        stream, seen = source.stream, json.loads(source.known.checkpoint)
         if stream.kind == "delta":
-            return None if commits.is_unchanged(stream, seen) else commits.read(stream, seen)
+            return commits.read(stream, seen)
         return lines.read(stream, seen, self.folder, records.event if stream.kind == "events" else records.job_run)
 
-    def _read(self, sources: Sequence[_Source]) -> None:
-        """In rounds, so that only a piece of each source at hand is in memory."""
-        waiting, width = deque(it for it in sources if it.pieces), self.settings.max_concurrent_streams
-        with ThreadPoolExecutor(width) as pool:
-            while waiting:
-                turn = [waiting.popleft() for _ in range(min(width, len(waiting)))]
-                pieces = [pair for pair in zip(turn, pool.map(self._next, turn), strict=True) if pair[1]]
-                if pieces:
-                    with transaction(self.store, write=True) as (connection, _):
-                        waiting += [source for source, news in pieces if news and self._save(connection, source, news)]
+    def _read(self, sources: Sequence[_Source]) -> Iterator[list[_Source]]:
+        """Read in rounds, so that only a piece of each source at hand is in memory.
 
-    def _next(self, source: _Source) -> News | None:
+        Yield the sources that are finished, before waiting for those that are slow.
+        """
+        unchanged = self._unchanged([it for it in sources if not it.problem])
+        pieces = {it: self._pieces(it) for it in sources if not it.problem and it not in unchanged}
+        waiting, unfinished = deque(pieces), list(sources)
+        calls: dict[_Source, BackgroundCall[News | None]] = {}
+        while unfinished:
+            if waiting:
+                room = max(1, self.settings.max_concurrent_streams - len(calls))
+                turn = [waiting.popleft() for _ in range(min(room, len(waiting)))]
+                for source in turn:
+                    calls[source] = BackgroundCall(partial(next, pieces[source], None), self.timeout)
+                wait([calls[source].future for source in turn], self.patience)
+            else:
+                yield [it for it in unfinished if it not in calls]
+                unfinished = list(calls)
+                soonest = min((call.seconds_left for call in calls.values()), default=0)
+                wait([call.future for call in calls.values()], soonest, FIRST_COMPLETED)
+            ended = [source for source, call in calls.items() if call.future.done() or not call.seconds_left]
+            read = [(source, news) for source in ended if (news := self._piece(source, calls.pop(source)))]
+            if read:
+                with transaction(self.store, write=True) as (connection, _):
+                    waiting += [source for source, news in read if self._save(connection, source, news)]
+
+    def _piece(self, source: _Source, call: BackgroundCall[News | None]) -> News | None:
+        if not call.future.done():
+            source.problem = self._timeout_problem(source.stream)
+            return None
         try:
-            return next(source.pieces or iter(()), None)
+            return call.result()
         except Exception as error:  # A log is another program's file, and may hold anything.
             self._fail(source, error)
             return None
+
+    def _timeout_problem(self, stream: Stream) -> Problem:
+        hint = "Check that its disk answers, or raise the timeout under activity and the scheduler's --timeout."
+        message = f"reading {stream.name} was given up after {self.settings.timeout}"
+        return Problem(Code.STOPPED, message, hint).redacted(self.request.redact)
 
     def _save(self, connection: sqlite3.Connection, source: _Source, news: News) -> bool:
         name, before = source.stream.name, replace(source.known)
@@ -196,21 +258,36 @@ class _Collection:
                 verdicts.append(self.judge.readable(known.name, source.problem))
             if rhythm := rhythms.get(known.id):
                 due, verdicts = rhythm.conclude(), verdicts + rhythm.verdicts
+                if rhythm.age_is_estimated:
+                    self.found.notes.append(f"{known.name}: {ESTIMATED_AGE}")
+                elif not rhythm.loads:
+                    self.found.notes.append(f"{known.name}: its log has no write, so there is no verdict")
             elif known.kind == "events" and not source.problem:
                 verdicts += runs.verdicts(connection, self.judge, known)
             own = Replayed(Ledger(connection, known.name, now))
             own.added = memory.added
             for verdict in verdicts:
-                self._record(own, source, verdict, rhythm.judged.get(id(verdict[1])) if rhythm else None)
+                load = rhythm.judged.get(id(verdict[1])) if rhythm else None
+                self._record(own, verdict, self._delta_version(source, load))
             due = 0 if self.request.as_at or any(reading.fails.any() for _, reading in verdicts) else due
             state = [source.problem and source.problem.brief, due, known.id, known.checkpoint]
             connection.execute("UPDATE sources SET error = ?, due = iif(checkpoint = ?4, ?2, 0) WHERE id = ?3", state)
 
-    def _record(self, memory: Replayed, source: _Source, verdict: Verdict, load: Load | None) -> None:
-        """As a scan: of the table as that load left it, or else as it is."""
-        (filing, reading), job = verdict, Job(source.stream.name, (), None, whole=False)
+    def _delta_version(self, source: _Source, load: Load | None) -> tuple[Log, int] | None:
+        """Return the table's log, with the version that the load left, or else the newest."""
+        if source.problem or source.stream.kind != "delta":
+            return None
         version = load.version if load else json.loads(source.known.checkpoint).get("version")
-        delta = (Log(job.table, source.stream.path), version) if source.stream.kind == "delta" else None
+        return Log(source.stream.name, source.stream.path), version
+
+    def _record(self, memory: Replayed, verdict: Verdict, delta: tuple[Log, int] | None) -> None:
+        """Store it as a scan. What fails is judged by every collection, so its reminders are queued here too."""
+        (filing, reading), ledger = verdict, memory.ledger
         outcome = (Task(reading.monitor, [reading.measure], Slot(filing.at, None)), filing, [reading])
-        record(memory, job, self.request, [outcome], self.store, 0, None if source.problem else delta)
+        record(memory, Job(ledger.table, (), None, whole=False), self.request, [outcome], self.store, 0, delta)
         self.found.readings.append(reading)
+        if self.settings.remind and self.request.notify and (reading.problem or reading.fails.any()):
+            desk = Desk(ledger.connection, ledger.now, as_at=self.request.as_at)
+            monitor_name = None if reading.problem else reading.monitor.title
+            queue_reminders(desk, ledger.table, monitor_name, [reading.monitor], self.request.route)
+            desk.post()

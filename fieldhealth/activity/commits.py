@@ -6,7 +6,7 @@ from typing import Any
 
 from fieldhealth.activity.streams import Stream, no_table
 from fieldhealth.errors import Code, SourceError
-from fieldhealth.sources.delta_commit import Commit, File
+from fieldhealth.sources.delta_commit import Commit
 from fieldhealth.sources.delta_log import LOG, Log, Unfinished
 from fieldhealth.store.activity import News
 
@@ -76,21 +76,14 @@ def _about(metadata: dict[str, Any] | None) -> Checkpoint:
 
 
 def _skip_the_gap(log: Log, missing: int, news: News) -> None:
-    """Go on with the next commit that is left. What was live before it is a checkpoint with its commits undone."""
-    later = [version for version in log.checkpoints if version >= missing]
-    if not later:
+    """Go on with the next commit that is left, from the files that were live before it."""
+    snapshot = log.snapshot_after_gap(missing)
+    if snapshot is None:
         hint = "No checkpoint follows it, so the table cannot be known. Restore the log from a backup."
         raise SourceError.of(Code.UNREADABLE, f"commit {missing} of {log.name} is missing", hint)
-    actions, version = log.checkpoint(later[0]), later[0]
-    live = {(file := File.of(body))[:2]: file for kind, body in actions if kind == "add"}
-    for commit in log.back_from(version):
-        for file in commit.added:
-            live.pop(file[:2], None)
-        live |= {file[:2]: file for file in commit.removed}
-        version -= 1
-    about = _about(next((body for kind, body in actions if kind == "metaData"), None))
+    about = _about(snapshot.metadata)
     news.anew |= news.checkpoint.get("id") not in (None, about.get("id"))
-    news.live, news.checkpoint = (
-        (version, list(live.values())),
-        about | {"version": version, "file": None, "mark": None},
-    )
+    news.live = (snapshot.version, snapshot.files)
+    news.checkpoint = about | {"version": snapshot.version, "file": None, "mark": None}
+    if (written := log.written_by(snapshot)) is not None:
+        news.checkpoint["cleaned_write"] = {"point": written, "version": snapshot.version}

@@ -1,5 +1,6 @@
 """Whether a Delta table is late or short for its own rhythm. docs/activity.md explains the method."""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from statistics import median, mode
@@ -34,6 +35,7 @@ class Rhythm:
     def __init__(self, memory: Memory, judge: Judge, source: Known) -> None:
         self.memory, self.judge, self.source = memory, judge, source
         self.loads, self.by_hour = loads_of(memory.ledger.connection, source.name, judge.until)
+        self.age_is_estimated = self._add_cleaned_write()
         self.gaps = gaps(self.loads[-2 * HOURLY_DEPTH :])
         self.usual = median(self.gaps[-DAILY_DEPTH:] or [0])
         hourly = self.usual < NIGHT_HOURS * HOUR
@@ -65,6 +67,16 @@ class Rhythm:
             _tell(reading, found, upper, f"at most {age_text(np.nan_to_num(upper))}")
             self.waits += [] if np.isnan(upper) else [self.loads[-1].end + upper * SECOND]
         return int(min(self.waits)) if self.waits else None
+
+    def _add_cleaned_write(self) -> bool:
+        """If the last write was cleaned out of the log before it was collected, count it as a load of unknown size."""
+        write = json.loads(self.source.checkpoint).get("cleaned_write")
+        if not write or write["point"] > self.judge.until:
+            return False
+        if self.loads and write["point"] <= self.loads[-1].end + PAUSE:
+            return False
+        self.loads.append(Load(write["point"], write["point"], None, write["version"]))
+        return True
 
     def _fewest(self, load: Load) -> int:
         """A band would soon follow a job that runs but brings nothing."""

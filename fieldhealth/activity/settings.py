@@ -14,7 +14,7 @@ from fieldhealth.models import Model, Texts
 from fieldhealth.schedules import Schedule
 from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
 from fieldhealth.text import quoted
-from fieldhealth.windows import window_of
+from fieldhealth.windows import Duration, seconds, window_of
 
 
 class View(Model):
@@ -56,6 +56,8 @@ class Activity(Model):
     schedule: When | None = Field(default=None, description="When the scheduler collects.")
     level: Level = Field(default="warning", description="How serious a late or short table, or a failed run, is.")
     notify: Texts = Field(default=("default",), description="The channels to alert.")
+    remind: Duration | None = Field(default=None, description="Repeat an open incident's alert this often.")
+    timeout: Duration = Field(default="10m", description="How long a source may take to answer.")
     sensitivity: float = Field(default=0, ge=-5, le=5, description="5 halves the learned bands, -5 doubles them.")
     views: list[dict[str, object]] | None = Field(default=None, description="In place of the default views.")
 
@@ -68,6 +70,13 @@ class Activity(Model):
         ):
             if any(path is not None and (not path or "://" in path) for path in paths):
                 raise ConfigError.of(Code.VALUE, f"{key} takes paths on this machine", "Mount a remote store.", (key,))
+        return self
+
+    @model_validator(mode="after")
+    def _spans_are_not_zero(self) -> Self:
+        for key, span in (("remind", self.remind), ("timeout", self.timeout)):
+            if span is not None and not seconds(span):
+                raise ConfigError.of(Code.VALUE, f"{key} cannot be 0", "Give a span, such as 10m.", (key,))
         return self
 
     @property

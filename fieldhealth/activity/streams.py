@@ -4,13 +4,16 @@ import glob
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fieldhealth.activity.background import BackgroundCall
 from fieldhealth.activity.settings import Activity
 from fieldhealth.errors import Code, Problem
 from fieldhealth.sources.delta_log import LOG
 from fieldhealth.sources.source import hidden
+from fieldhealth.windows import seconds
 
 
 class Stream(NamedTuple):
@@ -19,6 +22,7 @@ class Stream(NamedTuple):
     name: str
     kind: Literal["delta", "events", "jobs"]
     path: str
+    timed_out: bool = False  # It stands for a pattern whose folders did not answer.
 
 
 PIPELINE = "pipeline "
@@ -30,18 +34,23 @@ def streams(activity: Activity, folder: Path, tables: list[str], before: list[st
     So are the tables of `before`, if the pattern that matched them now matches none.
     """
     found, skip = dict[str, Stream](), [_name(it, folder) for it in activity.skip]
-    for pattern in activity.delta:
-        paths = list(_tables(os.path.join(folder, os.path.expanduser(pattern)), pattern, folder))
-        if not any(map(os.path.exists, paths)):
-            lost = [os.path.join(folder, it) for it in before if fnmatchcase(_name(it, folder), _name(pattern, folder))]
-            paths = lost or paths
-        notes += [f"activity: {pattern} matches no Delta table"] * (not paths)
-        for path in paths:
+    limit = seconds(activity.timeout)
+    searches = {pattern: BackgroundCall(partial(_search, pattern, folder, before), limit) for pattern in activity.delta}
+    for pattern, search in searches.items():
+        unanswered = None
+        try:
+            paths = search.result()
+        except TimeoutError:
+            unanswered = os.path.join(folder, os.path.expanduser(pattern))
+            paths = {path: _name(path, folder) for path in [unanswered, *_matched_before(pattern, folder, before)]}
+        if not paths:
+            notes.append(f"activity: {pattern} matches no Delta table")
+        for path, identity in paths.items():
             name = _name(path, folder)
             if not any(fnmatchcase(name, it) or fnmatchcase(name, f"{it}/*") for it in skip):
-                status = os.stat(path) if os.path.exists(path) else None
-                key = f"{status.st_dev} {status.st_ino}" if status and status.st_ino else name
-                found.setdefault(key, Stream(f"./{name}" if name in tables else name, "delta", path))
+                found.setdefault(
+                    identity, Stream(f"./{name}" if name in tables else name, "delta", path, path == unanswered)
+                )
     logs = [
         Stream(PIPELINE + name, "events", path)
         for name, path in activity.event_logs.items()
@@ -53,6 +62,22 @@ def streams(activity: Activity, folder: Path, tables: list[str], before: list[st
 def no_table(name: str) -> Problem:
     hint = f"A table is a folder with {LOG} in it. For the tables inside a folder, write folder/* or folder/**."
     return Problem(Code.NO_SOURCE, f"there is no Delta table at {name}", hint)
+
+
+def _search(pattern: str, folder: Path, before: list[str]) -> dict[str, str]:
+    """Return the path of each table, with an identity that is the same for every link to that table."""
+    paths = list(_tables(os.path.join(folder, os.path.expanduser(pattern)), pattern, folder))
+    if not any(map(os.path.exists, paths)):
+        paths = _matched_before(pattern, folder, before) or paths
+    identities = {}
+    for path in paths:
+        status = os.stat(path) if os.path.exists(path) else None
+        identities[path] = f"{status.st_dev} {status.st_ino}" if status and status.st_ino else _name(path, folder)
+    return identities
+
+
+def _matched_before(pattern: str, folder: Path, before: list[str]) -> list[str]:
+    return [os.path.join(folder, name) for name in before if fnmatchcase(_name(name, folder), _name(pattern, folder))]
 
 
 def _tables(path: str, pattern: str, folder: Path) -> Iterator[str]:

@@ -46,7 +46,8 @@ class Judge:
         return self.now if self.request.as_at else self.now + 86_400_000_000
 
     def watch(self, test: str, **settings: Any) -> Watch:
-        return Watch(test=test, level=self.activity.level, notify=self.activity.notify, samples=0, **settings)
+        settings |= {"level": self.activity.level, "notify": self.activity.notify, "remind": self.activity.remind}
+        return Watch(test=test, samples=0, **settings)
 
     def verdict(
         self, source: str, monitor: Watch, measure: Measure, point: int, value: float, rows: int = 0

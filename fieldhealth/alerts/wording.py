@@ -44,7 +44,7 @@ def body(payload: dict[str, Any], options: str, longest: int | None) -> str:
     if not first["incident"]["id"]:  # A test or a fault of the store, which has no incident to look up.
         return printable(first["result"]["message"])
     events = sorted(payload["events"], key=lambda event: (-rank(event["incident"]["level"]), -_excess(event["result"])))
-    lines = []
+    lines: list[str] = []
     for kind in KINDS:
         lines += map(_harmless, _section(kind, [event for event in events if event["type"] == kind]))
     if "omitted" in payload:

@@ -14,6 +14,7 @@ from fieldhealth.engines.members import operands
 from fieldhealth.engines.reader import Reader, nan_key
 from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.sources import Column
+from fieldhealth.sources.delta_log import ESTIMATED_AGE
 from fieldhealth.thresholds import Values
 from fieldhealth.windows import point_of
 
@@ -125,10 +126,12 @@ class Totals(ABC):
         now, log = self.reader.now, self.table.log
         if not (log and now):
             raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
-        writes = (commit.point for commit in log.back_from(self.table.version or 0) if commit.is_write)
-        if (written := next((point for point in writes if point <= point_of(now)), None)) is None:
+        written = log.last_write(self.table.version or 0, point_of(now))
+        if written is None:
             raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")
-        return lambda totals: np.full(len(totals["rows"]), (point_of(now) - written) / 1e6)
+        if not written.exact:
+            self.table.notes.append(ESTIMATED_AGE)
+        return lambda totals: np.full(len(totals["rows"]), (point_of(now) - written.point) / 1e6)
 
     def _exact_mean(self, column: Column) -> Finish:
         """Whole numbers and decimals are divided once."""

@@ -98,6 +98,7 @@ class Plan:
         for reader, tasks in self.passes.items():
             with self.guarding(tasks):
                 self._run(reader, tasks)
+            self.notes.update(dict.fromkeys(reader.table.notes))  # Measuring may have added some.
         # The readers refer back to the plan; without this, their rows would wait for the garbage collector.
         self.passes.clear()
         self._done.clear()

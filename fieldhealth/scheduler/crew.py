@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from fieldhealth.activity import Activity
-from fieldhealth.activity.collector import collect_as_scheduled, is_due
+from fieldhealth.activity.collector import collect_as_scheduled, is_due, record_stopped
 from fieldhealth.errors import Code, Problem, StoreError
 from fieldhealth.report import Report
 from fieldhealth.scanning import Job, Request, catch_up, debts
@@ -18,13 +19,18 @@ from fieldhealth.windows import seconds
 
 log = logging.getLogger("fieldhealth")
 
+SLOW_SECONDS = 10  # A scan that runs longer may be hung, and lets the next table start beside it.
+PROCESSES_A_WORKER = 4  # With the slow ones, at most so many times `workers` scans run at once.
+
 
 class Crew:
-    """`scan` may be called from several threads. A worker is kept for the next table until `rest`."""
+    """`scan` may be called from up to `capacity` threads. A worker is kept for the next table until `rest`."""
 
-    def __init__(self, timeout: str) -> None:
-        self.timeout, self.dismissed = timeout, False
+    def __init__(self, workers: int, timeout: str) -> None:
+        self.timeout, self.dismissed, self.capacity = timeout, False, workers * PROCESSES_A_WORKER
         self._lock, self._idle, self._busy = threading.Lock(), list[Worker](), set[Worker]()
+        self._slots = threading.Semaphore(workers)
+        self._slow: set[str] = set()
 
     def scan(self, job: Job, request: Request, store: Store, recheck: bool) -> Report:
         """A scan that hangs or dies is recorded as an error of the windows that it left."""
@@ -40,10 +46,46 @@ class Crew:
         """What a collection had saved before it hung or died is kept, and the rest stays due."""
         if not is_due(activity, request, store.path):
             return Report([])
-        work = partial(collect_as_scheduled, activity, request, store.path)
-        return self._call(work, "the collection", lambda problem: Report([], problems=[problem]))
+        # A hung source must be given up while there is still time to judge the others.
+        longest = max(seconds(self.timeout) // 3, 1)
+        if seconds(activity.timeout) > longest:
+            activity = activity.model_copy(update={"timeout": f"{longest}s"})
+        work = partial(collect_as_scheduled, activity, request, store)
+        return self._call(work, "the collection", partial(record_stopped, activity, request, store.path))
+
+    @contextmanager
+    def _slot(self, what: str) -> Iterator[None]:
+        """Wait for one of the `workers` slots, and hold it until the work ends or turns out to be slow."""
+
+        def release_early() -> None:
+            with self._lock:
+                self._slow.add(what)
+                slow = len(self._slow)
+            log.info("%s has run for %s seconds, and will be stopped after %s", what, SLOW_SECONDS, self.timeout)
+            if slow >= self.capacity:
+                log.warning("%s slow scans keep other tables waiting; raise --workers or lower --timeout", slow)
+            self._slots.release()
+
+        self._slots.acquire()
+        timer = threading.Timer(SLOW_SECONDS, release_early)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            with self._lock:
+                if what in self._slow:
+                    self._slow.remove(what)
+                else:
+                    self._slots.release()
 
     def _call(self, work: Callable[[], Report], what: str, otherwise: Callable[[Problem], Report]) -> Report:
+        with self._slot(what):
+            return self._call_worker(work, what, otherwise)
+
+    def _call_worker(self, work: Callable[[], Report], what: str, otherwise: Callable[[Problem], Report]) -> Report:
         with self._lock:
             if self.dismissed:
                 return Report([])
@@ -62,7 +104,8 @@ class Crew:
         finally:
             with self._lock:
                 self._busy.remove(worker)
-                self._idle += [worker] * sound
+                if sound:
+                    self._idle.append(worker)
             if not sound:
                 worker.close()
 

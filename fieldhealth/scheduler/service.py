@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from fieldhealth.display import heading, summary
-from fieldhealth.errors import Code, ConfigError, ProblemError
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, StoreError
 from fieldhealth.project import Current, Project
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
@@ -29,6 +29,7 @@ log.addHandler(logging.NullHandler())
 class Scheduler:
     """Scans up to `workers` tables side by side, each for at most `timeout`. It logs to the logger "fieldhealth".
 
+    A scan that is slow lets another start beside it, up to four times `workers` in all.
     Call `once`, or `start` it in the background and `stop` it, which a `with` block does too.
     """
 
@@ -50,12 +51,18 @@ class Scheduler:
         """Scan every window that is due or was missed, as at a time, and send the alerts."""
         if at == "latest":
             raise ConfigError.of(Code.VALUE, "the scheduler goes by the clock", "Give a time, or use run --at latest.")
-        project, crew = self.project, Crew(self.timeout)
+        with self.project.courier.watching_store():
+            return self._scan_what_is_due(at)
+
+    def _scan_what_is_due(self, at: Moment | None) -> Report:
+        project, crew = self.project, Crew(self.workers, self.timeout)
         request, jobs = project.request(at=at), project.scheduled()
         timed = [project.activity] if project.activity and project.activity.timed else []
-        report = Report([], [*project.notes, *["no monitor has a schedule for the scheduler"] * (not (jobs or timed))])
+        report = Report([], project.notes)
+        if not (jobs or timed):
+            report.notes.append("no monitor has a schedule for the scheduler")
         project.follow_edits()
-        with ThreadPoolExecutor(self.workers) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
+        with ThreadPoolExecutor(crew.capacity) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
             try:
                 scans = [pool.submit(crew.scan, job, request, project.store, True) for job in jobs]
                 scans += [pool.submit(crew.collect, it, request, project.store) for it in timed]
@@ -80,10 +87,18 @@ class Scheduler:
 
         if self._clock:
             return self
-        self.project.store.latest(())  # A store that cannot be used is said at once.
-        self._crew, self._current = Crew(self.timeout), Current(self.project)
+        try:  # A store that cannot be used is said at once.
+            self.project.store.latest(())
+            self.project.follow_edits()
+        except StoreError as error:
+            self.project.courier.store_alarm.open(error.problems[0])
+            raise
+        self._crew, self._current = Crew(self.workers, self.timeout), Current(self.project)
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
-        pools = {"table": Pool(self.workers), "channel": Pool(MAX_WORKERS), "project": Pool(1), "activity": Pool(1)}
+        self._store_faults: dict[tuple[str, str], Problem] = {}  # By the job whose last run met it.
+        self._stopped_tables: set[str] = set()  # Those whose last scan hung or died.
+        pools = {kind: Pool(1) for kind in ("project", "activity", "reminders", "store alarm")}
+        pools |= {"table": Pool(self._crew.capacity), "stopped table": Pool(self.workers), "channel": Pool(MAX_WORKERS)}
         # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
         defaults = {"misfire_grace_time": None, "max_instances": 2**31}
         self._clock = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
@@ -113,8 +128,7 @@ class Scheduler:
             (self.project.store.heartbeat.touch if alive else self.project.store.heartbeat.unlink)()
 
     def _announce(self) -> None:
-        jobs = self.project.scheduled()
-        self.project.follow_edits()
+        jobs, self._announced = self.project.scheduled(), self.project
         log.info("watching %s of %s", count(len(jobs), "scheduled table"), self.project.path)
         for job in jobs:
             self._later("table", job.table, self._scan)
@@ -133,6 +147,9 @@ class Scheduler:
             again: datetime | None = datetime.now(UTC) + FIRST_RETRY
             try:
                 again = work(name)
+                self._note_store_fault((kind, name), None)
+            except StoreError as error:
+                self._note_store_fault((kind, name), error.problems[0])
             except ProblemError as error:
                 log.error("%s", error)
             except Exception:
@@ -144,8 +161,33 @@ class Scheduler:
 
         with self._lock:
             if self._clock:
-                job = {"id": f"{kind} {name}", "executor": kind, "replace_existing": True}
+                # Tables that keep hanging queue apart, so that they never take all the processes again.
+                executor = "stopped table" if kind == "table" and name in self._stopped_tables else kind
+                job = {"id": f"{kind} {name}", "executor": executor, "replace_existing": True}
                 self._clock.add_job(run, "date", run_date=when or datetime.now(UTC), **job)
+
+    def _note_store_fault(self, job: tuple[str, str], problem: Problem | None) -> None:
+        """Log a job's fault once. A small write may fit where a scan does not, so each job has to succeed again."""
+        with self._lock:
+            before = self._store_faults.pop(job, None)
+            if problem:
+                self._store_faults[job] = problem
+        if problem == before:
+            return
+        if problem:
+            log.error("%s", problem)
+        self._later("store alarm", "", self._update_store_alarm)
+
+    def _update_store_alarm(self, _: str) -> datetime | None:
+        alarm, fault = self.project.courier.store_alarm, self._store_fault()
+        all_notified = alarm.open(fault) if fault else alarm.resolve()
+        if fault or not all_notified or self._store_fault():
+            return datetime.now(UTC) + FIRST_RETRY
+        return None
+
+    def _store_fault(self) -> Problem | None:
+        with self._lock:
+            return next(iter(self._store_faults.values()), None)
 
     def _scan(self, table: str) -> datetime | None:
         project = self.project
@@ -154,6 +196,10 @@ class Scheduler:
             return None
         request = project.request()
         report = self._crew.scan(job, request, project.store, recheck=False)
+        if any(reading.problem and reading.problem.code == Code.STOPPED for reading in report.readings):
+            self._stopped_tables.add(table)
+        else:
+            self._stopped_tables.discard(table)
         times = [next_due(monitor, request.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
         return self._after(project, table, report, times)
 
@@ -167,6 +213,8 @@ class Scheduler:
     def _after(self, project: Project, table: str, report: Report, times: list[datetime]) -> datetime:
         """Log it, and say when it runs next."""
         _tell(report)
+        if report.readings and not self._store_fault():  # The alarm may be left from before a restart.
+            self._later("store alarm", "", self._update_store_alarm)
         if report.status == "error":
             self._retries[table] = min(2 * self._retries.get(table, FIRST_RETRY / 2), LONGEST_RETRY)
             times.append(datetime.now(UTC) + self._retries[table])
@@ -178,16 +226,20 @@ class Scheduler:
         if problem := self.project.courier.deliver_to(channel, patient=True, go_on=lambda: bool(self._clock)):
             log.warning("%s", problem)
 
+    def _remind(self, _: str) -> None:
+        self.project.courier.remind(None)
+
     def _tick(self, _: str) -> datetime:
-        before, known = self.project, self._current.fault
+        known = self._current.fault
         self.project = self._current.refreshed()
-        if self.project is not before:
-            self._announce()
-        elif self._current.fault != known:
+        if self._current.fault and self._current.fault != known:
             log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._current.fault)
         self._beat(alive=True)
         self._crew.rest()
-        self.project.courier.remind(None)
+        if self.project is not self._announced:
+            self.project.follow_edits()
+            self._announce()
+        self._later("reminders", "", self._remind)
         for channel in self.project.courier.waited_for():
             self._later("channel", channel, self._deliver)
         return datetime.now(UTC) + timedelta(seconds=TICK_SECONDS)

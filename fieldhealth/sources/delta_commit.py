@@ -23,6 +23,7 @@ class File(NamedTuple):
     size: int | None
     rows: int | None
     partition: dict[str, Any] | None
+    modified_ms: int | None  # Only an `add` has it.
 
     @classmethod
     def of(cls, body: dict[str, Any]) -> "File":
@@ -34,7 +35,14 @@ class File(NamedTuple):
                 vector["storageType"] + vector["pathOrInlineDv"] + offset,
                 rows and rows - vector["cardinality"],
             )
-        return cls(unquote(body["path"]), name, body.get("size"), rows, body.get("partitionValues"))
+        return cls(
+            unquote(body["path"]),
+            name,
+            body.get("size"),
+            rows,
+            body.get("partitionValues"),
+            body.get("modificationTime"),
+        )
 
 
 class Commit:

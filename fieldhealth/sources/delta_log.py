@@ -3,19 +3,21 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import polars as pl
 from pydantic_core import from_json
 
 from fieldhealth.errors import Code, SourceError
-from fieldhealth.sources.delta_commit import Action, Commit
+from fieldhealth.sources.delta_commit import Action, Commit, File
 from fieldhealth.sources.table import reading
 
 LOG = "_delta_log"
+ESTIMATED_AGE = "its last write was cleaned out of the log, so the age comes from its files and may be greater"
 
 _COMMIT = re.compile(r"[0-9]{20}\.json")
 # Classic, in several parts, or named by a UUID.
@@ -24,6 +26,21 @@ _CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint(?:\.[0-9]{10}\.([0-9]{10})|\.
 
 class Unfinished(SourceError):
     """A commit that is not whole. If it is the newest, its writer may still be at it."""
+
+
+class Snapshot(NamedTuple):
+    """The table at a version whose commit was cleaned up."""
+
+    version: int
+    files: list[File]
+    metadata: dict[str, Any] | None
+
+
+class LastWrite(NamedTuple):
+    """If it is not `exact`, the commit was cleaned up, and `point` is the latest time that it can have had."""
+
+    point: int
+    exact: bool
 
 
 @dataclass
@@ -73,6 +90,54 @@ class Log:
         while os.path.exists(self.file(version)):
             yield self.commit(version)
             version -= 1
+
+    def last_write(self, version: int, until: int) -> LastWrite | None:
+        """Find the last commit up to this version and time that delivered data."""
+        cleaned_up = version
+        for commit in self.back_from(version):
+            if commit.is_write and commit.point <= until:
+                return LastWrite(commit.point, exact=True)
+            cleaned_up = commit.version - 1
+        if cleaned_up < 0 or not (snapshot := self.snapshot_after_gap(cleaned_up)):
+            return None
+        point = self.written_by(snapshot)
+        return LastWrite(point, exact=False) if point is not None and point <= until else None
+
+    def snapshot_after_gap(self, missing: int) -> Snapshot | None:
+        """Take the first checkpoint from a missing commit on, and undo the commits before it that are left."""
+        version = next((version for version in self.checkpoints if version >= missing), None)
+        if version is None:
+            return None
+        actions = self.checkpoint(version)
+        files = [File.of(body) for kind, body in actions if kind == "add"]
+        live = {(file.path, file.vector): file for file in files}
+        for commit in self.back_from(version):
+            for file in commit.added:
+                live.pop((file.path, file.vector), None)
+            live |= {(file.path, file.vector): file for file in commit.removed}
+            version = commit.version - 1
+        metadata = next((body for kind, body in actions if kind == "metaData"), None)
+        return Snapshot(version, list(live.values()), metadata)
+
+    def written_by(self, snapshot: Snapshot) -> int | None:
+        """Return the latest time at which the snapshot's rows can have been written, or None if it has no files.
+
+        That is the time of its newest file. The files that a later OPTIMIZE replaced stay on disk until a VACUUM.
+        Once one is gone, the next commit is all that is known.
+        """
+        if not snapshot.files:
+            return None
+        bounds = []
+        if snapshot.version + 1 in self.versions:
+            bounds.append(self.commit(snapshot.version + 1).point)
+        with suppress(OSError):
+            bounds.append(max(map(self._modified, snapshot.files)))
+        return min(bounds, default=None)
+
+    def _modified(self, file: File) -> int:
+        if file.modified_ms:
+            return file.modified_ms * 1_000
+        return os.stat(os.path.join(self.table, file.path)).st_mtime_ns // 1_000
 
     def checkpoint(self, version: int) -> list[Action]:
         """Its metadata, and an `add` for each live file."""
