@@ -25,7 +25,7 @@ def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hoo
     write("fieldhealth.yaml", json.dumps(table.top | {"tables": tables}))
     with fh.Scheduler(workers=1):
         assert until(hook.events) == [[("opened", 1)]]
-    assert "the scan of a has run for 0.2 seconds, and will be stopped after 1h" in caplog.messages
+        until(lambda: "the scan of a has run for 0.2 seconds, and will be stopped after 1h" in caplog.messages)
 
 
 def test_the_log_says_when_slow_scans_take_every_process(table, until, monkeypatch, caplog):
