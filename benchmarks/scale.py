@@ -15,8 +15,9 @@ from timing import apart, heading, peak_gigabytes, python, race, seconds_of, sho
 from workload import FIRST_DAY, orders, project, reference_monitors
 
 import fieldhealth as fh
+from fieldhealth.scanning import RunOptions
 from fieldhealth.scheduler import service
-from fieldhealth.scheduler.crew import Crew
+from fieldhealth.scheduler.pool import WorkerPool
 
 PIECE = 5_000_000
 TICKS = 1_000
@@ -99,14 +100,13 @@ def scheduler(folder: Path) -> None:
             time.sleep(0.2)
     print(f"MB at every {TICKS // 5} ticks: {', '.join(sizes)}")
 
-    loaded, crew, sizes = project(small, reference_monitors(), schedule="hourly"), Crew("1h"), []
+    loaded, pool, sizes = project(small, reference_monitors(), schedule="hourly"), WorkerPool(1, "1h"), []
     for hour in range(1, TICKS + 1):
-        assert crew.scan(
-            *loaded.scheduled(), loaded.request(at=FIRST_DAY + timedelta(hours=hour)), loaded.store, False
-        ).readings
+        options = RunOptions(at=FIRST_DAY + timedelta(hours=hour))
+        assert pool.scan(*loaded.scheduled(), loaded.context(), options, recheck=False).readings
         if hour % (TICKS // 5) == 0:
-            sizes.append(f"{megabytes(os.getpid())} and {megabytes(crew._idle[0].process.pid)}")
-    crew.rest()
+            sizes.append(f"{megabytes(os.getpid())} and {megabytes(pool._idle[0].process.pid)}")
+    pool.rest()
     print(f"MB of it and of a worker that never rests, at every {TICKS // 5} scans: {', '.join(sizes)}")
 
 

@@ -39,6 +39,10 @@ class Code(StrEnum):
     STORE_FORMAT = "FH-STO-002"
     CHANNEL = "FH-ALR-001"
 
+    @property
+    def is_about_source(self) -> bool:
+        return self.startswith("FH-SRC")
+
 
 @dataclass(frozen=True)
 class Problem:

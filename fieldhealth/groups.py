@@ -2,30 +2,38 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from json.encoder import encode_basestring as _quoted
 from typing import Any
 
-from fieldhealth.text import plain, to_json
+from fieldhealth.masking import NO_MASK, Mask
+from fieldhealth.text import digest, plain, to_json
 
 Key = tuple[Any, ...]
 
 
 @dataclass
 class Groups:
-    """One key for each result. The key `()` stands for the whole table."""
+    """One key for each result. The key `()` stands for the whole table.
+
+    The keys are the table's own values. Labels and identities, which are shown and stored, go through the mask.
+    """
 
     columns: tuple[str, ...]
     keys: list[Key]
+    mask: Mask = NO_MASK
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def label(self, index: int) -> dict[str, Any] | None:
-        return dict(zip(self.columns, self.keys[index], strict=False)) or None
+        label = dict(zip(self.columns, self.keys[index], strict=False))
+        if self.mask:
+            label = {self.mask.hide(name): self.mask.hide_value(value) for name, value in label.items()}
+        return label or None
 
     @cached_property
     def labels(self) -> list[dict[str, Any] | None]:
@@ -37,14 +45,26 @@ class Groups:
 
     @cached_property
     def identities(self) -> list[str]:
-        return identities(self.columns, self.keys)
+        found = identities(self.columns, self.keys)
+        for index, unmasked in self.masked.items():
+            found[index] = digest(unmasked)
+        return found
+
+    @cached_property
+    def masked(self) -> dict[int, str]:
+        """The position of each group that the mask changes, with the identity that it would otherwise have."""
+        if not self.mask:
+            return {}
+        unmasked = identities(self.columns, self.keys)
+        shown = (identity(list(label or ()), tuple((label or {}).values())) for label in self.labels)
+        return {index: unmasked[index] for index, it in enumerate(shown) if it != unmasked[index]}
 
     def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
         """The groups with these identities, and the position of each among these: -1 if it is not here."""
         here = {name: index for index, name in enumerate(self.identities)}
         positions = [here.get(name, -1) for name in wanted]
         keys = [key if at < 0 else self.keys[at] for at, key in zip(positions, wanted.values(), strict=True)]
-        picked = Groups(self.columns, keys)
+        picked = replace(self, keys=keys)
         picked.identities = list(wanted)
         return picked, positions
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.errors import Problem
 from fieldhealth.groups import Groups
+from fieldhealth.masking import NO_MASK, Mask
 from fieldhealth.metrics import Age, Profiled
 from fieldhealth.text import Number, age_text, count, figure
 from fieldhealth.thresholds import Band, Edge, Fixed, Flags, Values
@@ -105,6 +106,11 @@ class Reading:
     detail: str = ""  # Its message, where the numbers do not tell what happened.
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
+    mask: Mask = NO_MASK
+
+    @property
+    def column(self) -> str | None:
+        return self.monitor.subject and self.mask.hide(self.monitor.subject)
 
     def hold(self, band: Band) -> None:
         """Judge the groups that have a value."""
@@ -135,7 +141,7 @@ class Reading:
         monitor, measure = self.monitor, self.measure
         numbers = self.numbers() if indices is None else self.numbers(list(indices))
         chosen = range(len(self.groups)) if indices is None else indices
-        about = (self.table, monitor.title, monitor.test, monitor.subject, measure.name, measure.threshold.mode)
+        about = (self.table, monitor.title, monitor.test, self.column, measure.name, measure.threshold.mode)
         labels = self.groups.labels if indices is None else list(map(self.groups.label, indices))
         messages = list(map(cache(self.message), *numbers))  # Groups often have the same numbers.
         own = (labels, self.window, *numbers, list(map(self.incidents.get, chosen)), messages)
@@ -155,6 +161,9 @@ class Reading:
         return f" on a {WEEKDAYS[self.window.start.weekday()].title()}{hour}"
 
     def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
+        return self.mask.hide(self._message(status, value, lower, upper, rows, failing))
+
+    def _message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
         if self.problem:
             return str(self.problem)
         if self.detail:

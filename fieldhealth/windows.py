@@ -85,8 +85,12 @@ def pin(moment: datetime, zone: ZoneInfo) -> datetime:
 
 
 def point_of(moment: datetime) -> int:
-    """The store's form of a time."""
+    """A point is a time as a whole number of microseconds since 1970."""
     return (moment - EPOCH) // TICK
+
+
+def utc_text(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="seconds")
 
 
 def moment_of(point: int, zone: ZoneInfo) -> datetime:

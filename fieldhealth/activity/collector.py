@@ -1,35 +1,33 @@
 """Take in what is new in every source, then judge those whose verdict may have changed."""
 
 import json
-import sqlite3
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
-from fieldhealth.activity import commits, lines, records, runs
+from fieldhealth.activity import commits, lines, records
 from fieldhealth.activity.background import BackgroundCall
+from fieldhealth.activity.findings import Findings
 from fieldhealth.activity.loads import Load
-from fieldhealth.activity.rhythm import Replayed, Rhythm
+from fieldhealth.activity.rhythm import LoadRhythm
+from fieldhealth.activity.runs import run_outcomes
 from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream, streams
-from fieldhealth.activity.verdicts import Judge, Verdict
-from fieldhealth.alerts.reminders import queue_reminders
+from fieldhealth.alerts.reminders import add_reminders
+from fieldhealth.checks import Level
 from fieldhealth.errors import Code, Problem, ProblemError, cause
-from fieldhealth.incidents import retire
+from fieldhealth.incidents import retire_all
 from fieldhealth.report import Report
 from fieldhealth.results import Status
-from fieldhealth.scanning import Job, Request, learning
-from fieldhealth.scanning.record import record
-from fieldhealth.scanning.task import Task
-from fieldhealth.scanning.timing import Slot
+from fieldhealth.scanning import Context, RunOptions
+from fieldhealth.scanning.learning import apply_learned_bands
+from fieldhealth.scanning.record import EvaluatedScan, record
 from fieldhealth.sources.delta_log import ESTIMATED_AGE, Log
-from fieldhealth.store import Desk, Ledger, Store, activity, transaction
-from fieldhealth.store.activity import Known, News
-from fieldhealth.store.database import kept_open
+from fieldhealth.store import Outcome, Transaction
+from fieldhealth.store.activity import LogBatch, StoredSource
 from fieldhealth.text import count
 from fieldhealth.windows import point_of, seconds
 
@@ -42,8 +40,8 @@ _NOUNS = {"delta": ("commit", "table"), "events": ("event", "log"), "jobs": ("jo
 class Collected(Report):
     """The verdicts of a collection. `taken` has the number of new commits, events or job runs of each source."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__([], fail_on=request.fail_on)
+    def __init__(self, fail_on: Level) -> None:
+        super().__init__([], fail_on=fail_on)
         self.taken, self.kinds = Counter[str](), dict[str, str]()
 
     @property
@@ -65,95 +63,86 @@ class Collected(Report):
 @dataclass(eq=False)
 class _Source:
     stream: Stream
-    known: Known
+    stored: StoredSource
     problem: Problem | None = None
 
 
-def collect(settings: Activity, request: Request, store: Path) -> Collected:
-    return _Collection(settings, request, store).run()
+class Collector:
+    """Runs one collection."""
 
-
-def is_due(settings: Activity, request: Request, store: Path) -> bool:
-    assert request.roster
-    now = request.as_at or request.now
-    keys = [request.roster.name(store), point_of(settings.dues(now, request.zone)[0]), point_of(now)]
-    with transaction(store, write=False) as (connection, _):
-        query = "SELECT 1 FROM collections WHERE project = ? AND point BETWEEN ? AND ?"
-        return not connection.execute(query, keys).fetchall()
-
-
-def collect_as_scheduled(settings: Activity, request: Request, store: Store) -> Report:
-    """One with an error stays due."""
-    collection = _Collection(settings, request, store.path)
-    found = collection.run()
-    if store.incidents(WHOLE_COLLECTION):
-        collection.record_own_outcome(None)
-    if found.status != "error":
-        with transaction(store.path, write=True) as (connection, _):
-            connection.execute("REPLACE INTO collections VALUES (?, ?)", [collection.project, collection.judge.now])
-    found.notes.append(found.summary)
-    return found
-
-
-def record_stopped(settings: Activity, request: Request, store: Path, problem: Problem) -> Report:
-    """Open an incident for a collection that died or was stopped. The next one that ends resolves it."""
-    collection = _Collection(settings, request, store)
-    collection.record_own_outcome(problem)
-    return collection.found
-
-
-class _Collection:
-    def __init__(self, settings: Activity, request: Request, store: Path) -> None:
-        assert request.roster
-        self.folder, self.project, self.tables = (
-            request.roster.file.parent,
-            request.roster.name(store),
-            request.roster.series,
-        )
-        self.request = replace(request, roster=None, retention=None, scheduled=False)
-        self.settings, self.store, self.judge = settings, store, Judge(settings, self.request)
+    def __init__(self, settings: Activity, context: Context, options: RunOptions) -> None:
+        assert context.store
+        self.settings, self.store, self.options = settings, context.store, options
+        self.tables = [job.table for job in context.catalog]
+        # The project's monitors are not run here, and collected rows have no retention.
+        self.context = replace(context, registry=None, retention=None)
+        self.findings = Findings(settings, self.context, options)
+        self.as_at = context.as_at(options)
         self.timeout = seconds(settings.timeout)
         self.patience = min(SLOW_SECONDS, self.timeout)
-        self.found = Collected(request)
+        self.found = Collected(options.fail_on)
 
     def run(self) -> Collected:
-        with transaction(self.store, write=False) as (connection, _):
-            before = [it.name for it in activity.known(connection).values() if it.kind == "delta" and self._is_ours(it)]
-        sources = self._enrol(streams(self.settings, self.folder, list(self.tables), before, self.found.notes))
-        with kept_open(self.store):
+        with self.store.read() as tx:
+            before = [it.name for it in tx.activity.sources().values() if it.kind == "delta" and it.is_collected_here]
+        sources = self._register(streams(self.settings, self.context.folder, self.tables, before, self.found.notes))
+        with self.store.kept_open():
             for finished in self._read(sources):
-                self._judge_those_due(finished)
-        self.found.notes = [self.request.redact(note, False) for note in self.found.notes]
+                due = [source for source in finished if self._needs_judging(source)]
+                for start in range(0, len(due), JUDGED_TOGETHER):
+                    with self._write() as tx:
+                        self._judge(tx, due[start : start + JUDGED_TOGETHER])
+        self.found.notes = [self.context.redact(note, False) for note in self.found.notes]
         return self.found
 
-    def record_own_outcome(self, problem: Problem | None) -> None:
-        with transaction(self.store, write=True) as (connection, _):
-            memory = Replayed(Ledger(connection, WHOLE_COLLECTION, datetime.now(UTC)))
-            self._record(memory, self.judge.readable(WHOLE_COLLECTION, problem), None)
+    def is_due(self) -> bool:
+        last_due, _ = self.settings.dues(self.as_at or self.context.now, self.context.zone)
+        with self.store.read() as tx:
+            last = tx.activity.last_scheduled_collection()
+        return last is None or not point_of(last_due) <= last <= self.findings.now
 
-    def _judge_those_due(self, sources: Sequence[_Source]) -> None:
-        due = [it for it in sources if self.request.as_at or it.problem or it.known.is_due(self.judge.now)]
-        for start in range(0, len(due), JUDGED_TOGETHER):
-            with transaction(self.store, write=True) as (connection, _):
-                self._judge(connection, due[start : start + JUDGED_TOGETHER])
+    def run_as_scheduled(self) -> Report:
+        """A collection with an error stays due."""
+        self.run()
+        if self.store.incidents(WHOLE_COLLECTION):
+            self.record_own_outcome(None)
+        if self.found.status != "error":
+            with self._write() as tx:
+                tx.activity.save_scheduled_collection(self.findings.now)
+        self.found.notes.append(self.found.summary)
+        return self.found
 
-    def _is_ours(self, source: Known) -> bool:
-        return (source.project, source.status) == (self.project, "active")
+    def record_own_outcome(self, problem: Problem | None) -> Report:
+        """A collection that died or was stopped has an incident. The next one that ends resolves it."""
+        with self._write() as tx:
+            self._record(tx, self.findings.readable(WHOLE_COLLECTION, problem), None)
+        return self.found
 
-    def _enrol(self, found: Sequence[Stream]) -> list[_Source]:
-        self.found.kinds = {it.name: it.kind for it in found}
-        with transaction(self.store, write=True) as (connection, new):
-            self.found.notes += [f"made a new store at {self.store}"] * new
-            known, desk = activity.known(connection), Desk(connection, datetime.now(UTC))
-            for it in known.values():
-                if self._is_ours(it) and it.name not in self.found.kinds:
-                    connection.execute("UPDATE sources SET status = 'gone', error = NULL WHERE id = ?", [it.id])
-                    retire(desk, it.name, "it is no longer collected")
-                    self.found.notes.append(f"{it.name} is no longer collected")
-            desk.post()
-            for stream in (it for it in found if it.name not in known or known[it.name].status != "active"):
-                known[stream.name] = activity.enrol(connection, stream.name, stream.kind, self.project)
-        return [_Source(it, known[it.name], self._timeout_problem(it) if it.timed_out else None) for it in found]
+    def _write(self) -> AbstractContextManager[Transaction]:
+        return self.store.write("activity", as_at=self.as_at)
+
+    def _needs_judging(self, source: _Source) -> bool:
+        due = source.stored.due
+        return bool(
+            self.as_at or source.problem or source.stored.error or (due is not None and due <= self.findings.now)
+        )
+
+    def _register(self, found: Sequence[Stream]) -> list[_Source]:
+        self.found.kinds = {stream.name: stream.kind for stream in found}
+        with self._write() as tx:
+            if tx.created_store:
+                self.found.notes.append(f"made a new store at {self.store.path}")
+            stored = tx.activity.sources()
+            for source in stored.values():
+                if source.is_collected_here and source.name not in self.found.kinds:
+                    tx.activity.retire(source)
+                    retire_all(tx, source.name, "it is no longer collected")
+                    self.found.notes.append(f"{source.name} is no longer collected")
+            tx.outbox.enqueue()
+            for stream in found:
+                if not (stream.name in stored and stored[stream.name].is_collected_here):
+                    stored[stream.name] = tx.activity.register(tx.table(stream.name).stored.id, stream.kind)
+        return [_Source(it, stored[it.name], self._timeout_problem(it) if it.timed_out else None) for it in found]
 
     def _unchanged(self, sources: Sequence[_Source]) -> set[_Source]:
         """Find the tables that need no reading, in one thread. If that hangs, the rest are read as if changed."""
@@ -161,7 +150,7 @@ class _Collection:
 
         def check() -> None:
             for source in sources:
-                seen = json.loads(source.known.checkpoint)
+                seen = json.loads(source.stored.checkpoint)
                 if source.stream.kind == "delta" and commits.is_unchanged(source.stream, seen):
                     unchanged.add(source)
 
@@ -169,11 +158,13 @@ class _Collection:
         wait([call.future], call.seconds_left)
         return unchanged.copy()
 
-    def _pieces(self, source: _Source) -> Iterator[News]:
-        stream, seen = source.stream, json.loads(source.known.checkpoint)
+    def _pieces(self, source: _Source) -> Iterator[LogBatch]:
+        stream, seen = source.stream, json.loads(source.stored.checkpoint)
         if stream.kind == "delta":
             return commits.read(stream, seen)
-        return lines.read(stream, seen, self.folder, records.event if stream.kind == "events" else records.job_run)
+        return lines.read(
+            stream, seen, self.context.folder, records.event if stream.kind == "events" else records.job_run
+        )
 
     def _read(self, sources: Sequence[_Source]) -> Iterator[list[_Source]]:
         """Read in rounds, so that only a piece of each source at hand is in memory.
@@ -183,7 +174,7 @@ class _Collection:
         unchanged = self._unchanged([it for it in sources if not it.problem])
         pieces = {it: self._pieces(it) for it in sources if not it.problem and it not in unchanged}
         waiting, unfinished = deque(pieces), list(sources)
-        calls: dict[_Source, BackgroundCall[News | None]] = {}
+        calls: dict[_Source, BackgroundCall[LogBatch | None]] = {}
         while unfinished:
             if waiting:
                 room = max(1, self.settings.max_concurrent_streams - len(calls))
@@ -197,12 +188,12 @@ class _Collection:
                 soonest = min((call.seconds_left for call in calls.values()), default=0)
                 wait([call.future for call in calls.values()], soonest, FIRST_COMPLETED)
             ended = [source for source, call in calls.items() if call.future.done() or not call.seconds_left]
-            read = [(source, news) for source in ended if (news := self._piece(source, calls.pop(source)))]
+            read = [(source, batch) for source in ended if (batch := self._piece(source, calls.pop(source)))]
             if read:
-                with transaction(self.store, write=True) as (connection, _):
-                    waiting += [source for source, news in read if self._save(connection, source, news)]
+                with self._write() as tx:
+                    waiting += [source for source, batch in read if self._save(tx, source, batch)]
 
-    def _piece(self, source: _Source, call: BackgroundCall[News | None]) -> News | None:
+    def _piece(self, source: _Source, call: BackgroundCall[LogBatch | None]) -> LogBatch | None:
         if not call.future.done():
             source.problem = self._timeout_problem(source.stream)
             return None
@@ -215,79 +206,74 @@ class _Collection:
     def _timeout_problem(self, stream: Stream) -> Problem:
         hint = "Check that its disk answers, or raise the timeout under activity and the scheduler's --timeout."
         message = f"reading {stream.name} was given up after {self.settings.timeout}"
-        return Problem(Code.STOPPED, message, hint).redacted(self.request.redact)
+        return Problem(Code.STOPPED, message, hint).redacted(self.context.redact)
 
-    def _save(self, connection: sqlite3.Connection, source: _Source, news: News) -> bool:
-        name, before = source.stream.name, replace(source.known)
-        if not (news.commits or news.events or news.job_runs or news.notes) and news.checkpoint == json.loads(
-            before.checkpoint
-        ):
+    def _save(self, tx: Transaction, source: _Source, batch: LogBatch) -> bool:
+        """Return whether to go on reading the source."""
+        name, before = source.stream.name, source.stored
+        is_empty = not (batch.commits or batch.events or batch.job_runs or batch.notes)
+        if is_empty and batch.checkpoint == json.loads(before.checkpoint):
             return True
-        connection.execute("SAVEPOINT piece")
         try:
-            taken = activity.save(connection, source.known, news)
-        except (sqlite3.ProgrammingError, OverflowError, TypeError, UnicodeError) as error:
-            connection.execute("ROLLBACK TO piece")
-            source.known, taken = before, None
-            self._fail(source, error)
-        connection.execute("RELEASE piece")
-        if taken is not None:
-            self.found.taken[name] += taken
-            self.found.notes += [
-                *news.notes,
-                *[f"{name} is a new table; the one before is {name}#{before.id}"] * news.anew,
-            ]
-        return taken is not None
+            saved = tx.activity.save(before, batch)
+        except ValueError as error:
+            self._fail(source, error.__cause__ or error)
+            return False
+        if not saved:
+            return False
+        source.stored, rows = saved
+        self.found.taken[name] += rows
+        self.found.notes += batch.notes
+        if batch.new_table:
+            self.found.notes.append(f"{name} is a new table; the one before is {name}#{before.id}")
+        return True
 
-    def _fail(self, source: _Source, error: Exception) -> None:
+    def _fail(self, source: _Source, error: BaseException) -> None:
         said = (error.strerror if isinstance(error, OSError) else None) or f"{type(error).__name__}: {cause(error)}"
         problem = Problem(Code.UNREADABLE, f"cannot read the log of {source.stream.name}", f"{said}.")
         source.problem = (error.problems[0] if isinstance(error, ProblemError) else problem).redacted(
-            self.request.redact
+            self.context.redact
         )
 
-    def _judge(self, connection: sqlite3.Connection, sources: Sequence[_Source]) -> None:
-        now = datetime.now(UTC)
-        memory = Replayed(Ledger(connection, "", now))
-        sound = [it for it in sources if not it.problem]
-        rhythms = {it.known.id: Rhythm(memory, self.judge, it.known) for it in sound if it.stream.kind == "delta"}
-        learning.hold(memory, [verdict for rhythm in rhythms.values() for verdict in rhythm.verdicts])
+    def _judge(self, tx: Transaction, sources: Sequence[_Source]) -> None:
+        tables = [source for source in sources if source.stream.kind == "delta" and not source.problem]
+        rhythms = {source: LoadRhythm(tx, self.findings, source.stored) for source in tables}
+        apply_learned_bands(
+            (rhythm.table.history, key, reading) for rhythm in rhythms.values() for key, [reading] in rhythm.outcomes
+        )
         for source in sources:
-            known, due, verdicts = source.known, None, list[Verdict]()
-            if source.problem or known.error:
-                verdicts.append(self.judge.readable(known.name, source.problem))
-            if rhythm := rhythms.get(known.id):
-                due, verdicts = rhythm.conclude(), verdicts + rhythm.verdicts
+            name, due, outcomes = source.stream.name, None, list[Outcome]()
+            if source.problem or source.stored.error:
+                outcomes.append(self.findings.readable(name, source.problem))
+            if rhythm := rhythms.get(source):
+                due = rhythm.conclude()
+                outcomes += rhythm.outcomes
                 if rhythm.age_is_estimated:
-                    self.found.notes.append(f"{known.name}: {ESTIMATED_AGE}")
+                    self.found.notes.append(f"{name}: {ESTIMATED_AGE}")
                 elif not rhythm.loads:
-                    self.found.notes.append(f"{known.name}: its log has no write, so there is no verdict")
-            elif known.kind == "events" and not source.problem:
-                verdicts += runs.verdicts(connection, self.judge, known)
-            own = Replayed(Ledger(connection, known.name, now))
-            own.added = memory.added
-            for verdict in verdicts:
-                load = rhythm.judged.get(id(verdict[1])) if rhythm else None
-                self._record(own, verdict, self._delta_version(source, load))
-            due = 0 if self.request.as_at or any(reading.fails.any() for _, reading in verdicts) else due
-            state = [source.problem and source.problem.brief, due, known.id, known.checkpoint]
-            connection.execute("UPDATE sources SET error = ?, due = iif(checkpoint = ?4, ?2, 0) WHERE id = ?3", state)
+                    self.found.notes.append(f"{name}: its log has no write, so there is no verdict")
+            elif source.stream.kind == "events" and not source.problem:
+                outcomes += run_outcomes(tx, self.findings, source.stored)
+            for outcome in outcomes:
+                load = rhythm.judged.get(id(outcome.readings[0])) if rhythm else None
+                self._record(tx, outcome, self._delta_version(source, load))
+            if self.as_at or any(reading.fails.any() for _, [reading] in outcomes):
+                due = 0
+            tx.activity.save_verdict(source.stored, source.problem.brief if source.problem else None, due)
 
     def _delta_version(self, source: _Source, load: Load | None) -> tuple[Log, int] | None:
         """Return the table's log, with the version that the load left, or else the newest."""
         if source.problem or source.stream.kind != "delta":
             return None
-        version = load.version if load else json.loads(source.known.checkpoint).get("version")
+        version = load.version if load else json.loads(source.stored.checkpoint).get("version")
         return Log(source.stream.name, source.stream.path), version
 
-    def _record(self, memory: Replayed, verdict: Verdict, delta: tuple[Log, int] | None) -> None:
-        """Store it as a scan. What fails is judged by every collection, so its reminders are queued here too."""
-        (filing, reading), ledger = verdict, memory.ledger
-        outcome = (Task(reading.monitor, [reading.measure], Slot(filing.at, None)), filing, [reading])
-        record(memory, Job(ledger.table, (), None, whole=False), self.request, [outcome], self.store, 0, delta)
+    def _record(self, tx: Transaction, outcome: Outcome, delta: tuple[Log, int] | None) -> None:
+        """What fails is judged by every collection, so its reminders are queued here too."""
+        [reading] = outcome.readings
+        record(tx, EvaluatedScan(reading.table, [outcome], delta=delta), self.context, self.options)
         self.found.readings.append(reading)
-        if self.settings.remind and self.request.notify and (reading.problem or reading.fails.any()):
-            desk = Desk(ledger.connection, ledger.now, as_at=self.request.as_at)
-            monitor_name = None if reading.problem else reading.monitor.title
-            queue_reminders(desk, ledger.table, monitor_name, [reading.monitor], self.request.route)
-            desk.post()
+        if self.settings.remind and self.options.notify and (reading.problem or reading.fails.any()):
+            name = None if reading.problem else reading.monitor.title
+            add_reminders(tx, reading.table, name, [reading.monitor], self.context.route)
+            tx.outbox.enqueue()

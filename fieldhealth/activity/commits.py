@@ -8,7 +8,7 @@ from fieldhealth.activity.streams import Stream, no_table
 from fieldhealth.errors import Code, SourceError
 from fieldhealth.sources.delta_commit import Commit
 from fieldhealth.sources.delta_log import LOG, Log, Unfinished
-from fieldhealth.store.activity import News
+from fieldhealth.store.activity import LogBatch
 
 ACTIONS_A_PIECE = 20_000
 
@@ -25,36 +25,36 @@ def is_unchanged(stream: Stream, seen: Checkpoint) -> bool:
     return [status.st_size, status.st_mtime_ns] == seen["file"] and not os.path.exists(log.file(seen["version"] + 1))
 
 
-def read(stream: Stream, seen: Checkpoint) -> Iterator[News]:
+def read(stream: Stream, seen: Checkpoint) -> Iterator[LogBatch]:
     log = Log(stream.name, stream.path)
     if not os.path.isdir(f"{stream.path}/{LOG}") and (
         os.access(stream.path, os.R_OK) or not os.path.exists(stream.path)
     ):
         raise SourceError(no_table(stream.name))
     have, newest = set(log.versions), max([*log.versions, *log.checkpoints], default=-1)
-    news = News(dict(seen))
+    batch = LogBatch(dict(seen))
     if seen and (newest < seen["version"] or (seen["version"] in have and not _is_same(log, seen))):
-        news = News({}, anew=True)
+        batch = LogBatch({}, new_table=True)
     size = 0
-    while (version := news.checkpoint.get("version", -1) + 1) <= newest:
-        if size > ACTIONS_A_PIECE or (news.commits and version not in have):
-            yield news
-            news, size = News(dict(news.checkpoint)), 0
+    while (version := batch.checkpoint.get("version", -1) + 1) <= newest:
+        if size > ACTIONS_A_PIECE or (batch.commits and version not in have):
+            yield batch
+            batch, size = LogBatch(dict(batch.checkpoint)), 0
         if version not in have:
-            _skip_the_gap(log, version, news)
+            _skip_the_gap(log, version, batch)
             continue
         try:
             commit = log.commit(version)
         except Unfinished:
-            yield news
+            yield batch
             if version == newest:
                 return
             raise
-        news.commits.append(commit)
-        news.checkpoint |= {"version": version, "file": commit.signature, "mark": _mark(commit)}
-        news.checkpoint |= _about(commit.metadata)
+        batch.commits.append(commit)
+        batch.checkpoint |= {"version": version, "file": commit.signature, "mark": _mark(commit)}
+        batch.checkpoint |= _about(commit.metadata)
         size += len(commit.actions)
-    yield news
+    yield batch
 
 
 def _mark(commit: Commit) -> list[Any]:
@@ -75,15 +75,15 @@ def _about(metadata: dict[str, Any] | None) -> Checkpoint:
     return {key: metadata.get(key) for key in ("id", "name", "partitionColumns")} if metadata else {}
 
 
-def _skip_the_gap(log: Log, missing: int, news: News) -> None:
+def _skip_the_gap(log: Log, missing: int, batch: LogBatch) -> None:
     """Go on with the next commit that is left, from the files that were live before it."""
     snapshot = log.snapshot_after_gap(missing)
     if snapshot is None:
         hint = "No checkpoint follows it, so the table cannot be known. Restore the log from a backup."
         raise SourceError.of(Code.UNREADABLE, f"commit {missing} of {log.name} is missing", hint)
     about = _about(snapshot.metadata)
-    news.anew |= news.checkpoint.get("id") not in (None, about.get("id"))
-    news.live = (snapshot.version, snapshot.files)
-    news.checkpoint = about | {"version": snapshot.version, "file": None, "mark": None}
+    batch.new_table |= batch.checkpoint.get("id") not in (None, about.get("id"))
+    batch.live = (snapshot.version, snapshot.files)
+    batch.checkpoint = about | {"version": snapshot.version, "file": None, "mark": None}
     if (written := log.written_by(snapshot)) is not None:
-        news.checkpoint["cleaned_write"] = {"point": written, "version": snapshot.version}
+        batch.checkpoint["cleaned_write"] = {"point": written, "version": snapshot.version}

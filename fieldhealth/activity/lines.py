@@ -20,13 +20,13 @@ from fieldhealth.sources import Source, Wanted, expand, read_files
 from fieldhealth.sources.delta_log import LOG, Log
 from fieldhealth.sources.source import hidden
 from fieldhealth.sources.table import signature
-from fieldhealth.store.activity import News
+from fieldhealth.store.activity import LogBatch
 
 RECORDS_A_PIECE = 10_000
 LONGEST_LINE = 64_000_000
 EDGE = 1_024  # So many bytes at the start, and before the place that was reached, tell that a file is the same.
 
-Take = Callable[[News, dict[str, Any]], None]  # Raises ValueError, with the reason, for a record that does not fit.
+Take = Callable[[LogBatch, dict[str, Any]], None]  # Raises ValueError, with the reason, for a record that does not fit.
 
 
 def files(stream: Stream, folder: Path) -> dict[str, list[int]]:
@@ -43,7 +43,7 @@ def files(stream: Stream, folder: Path) -> dict[str, list[int]]:
     return found
 
 
-def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iterator[News]:
+def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iterator[LogBatch]:
     if not (found := files(stream, folder)):
         hint = "Check the path; it starts at the project file's folder."
         raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
@@ -57,7 +57,7 @@ def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iter
             yield from reader.table(name, now, folder)
         else:
             yield from reader.text(name, now, folder / name, before)
-    yield reader.news
+    yield reader.batch
     if reader.faults:
         hint = "Each line must be one JSON object, in UTF-8. Mend or delete it; the other lines were taken in."
         raise SourceError.of(Code.UNREADABLE, reader.faults[0], hint)
@@ -65,9 +65,9 @@ def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iter
 
 class _Reader:
     def __init__(self, checkpoint: dict[str, Any], take: Take) -> None:
-        self.news, self.take, self.faults, self.size = News(checkpoint), take, list[str](), 0
+        self.batch, self.take, self.faults, self.size = LogBatch(checkpoint), take, list[str](), 0
 
-    def table(self, name: str, now: list[int], folder: Path) -> Iterator[News]:
+    def table(self, name: str, now: list[int], folder: Path) -> Iterator[LogBatch]:
         table, sound = read_files(name, Source(name), folder, Wanted(None)), True
         with table.reading():
             rows = table.frame.lazy().select(pl.col(f"c{at}").alias(it) for at, it in enumerate(table.names)).collect()
@@ -77,13 +77,13 @@ class _Reader:
             ):
                 sound &= self._record(line, f"row {number:,} of {name}")
             yield from self._piece()
-        self.news.checkpoint |= {name: {"file": now}} if sound else {}
+        self.batch.checkpoint |= {name: {"file": now}} if sound else {}
 
-    def text(self, name: str, now: list[int], path: Path, before: dict[str, Any]) -> Iterator[News]:
+    def text(self, name: str, now: list[int], path: Path, before: dict[str, Any]) -> Iterator[LogBatch]:
         with _open(path) as file:
             offset, number = before.get("offset", 0), before.get("lines", 0)
             if offset and _edges(file, offset) != before["edges"]:
-                self.news.notes.append(f"{name} was rotated or rewritten")
+                self.batch.notes.append(f"{name} was rotated or rewritten")
                 yield from self.rotated(path, before)
                 offset = number = 0
             file.seek(offset)
@@ -96,9 +96,9 @@ class _Reader:
                     offset, before = offset + len(line), {"lines": number}
                 yield from self._piece()
             state = {"offset": offset, "lines": before.get("lines", 0) * bool(offset), "edges": _edges(file, offset)}
-        self.news.checkpoint[name] = state | {"file": now if sound else [-1, now[1]]}
+        self.batch.checkpoint[name] = state | {"file": now if sound else [-1, now[1]]}
 
-    def rotated(self, path: Path, before: dict[str, Any]) -> Iterator[News]:
+    def rotated(self, path: Path, before: dict[str, Any]) -> Iterator[LogBatch]:
         """Its last lines went with it. It is known by its content, and later ones by such names as events.jsonl.1."""
         for sibling in sorted(path.parent.glob(f"{glob.escape(path.stem)}*")):
             if sibling != path and sibling.is_file() and signature(sibling)[1] >= before["file"][1]:
@@ -117,7 +117,7 @@ class _Reader:
             if line.strip():
                 if not isinstance(record := json.loads(line), dict):
                     raise ValueError("it is not a JSON object")
-                self.take(self.news, record)
+                self.take(self.batch, record)
                 self.size += 1
         except (ValueError, RecursionError) as error:
             parsed = type(error) is ValueError
@@ -126,10 +126,10 @@ class _Reader:
                 return False
         return True
 
-    def _piece(self) -> Iterator[News]:
+    def _piece(self) -> Iterator[LogBatch]:
         if self.size >= RECORDS_A_PIECE:
-            yield self.news
-            self.news, self.size = News(dict(self.news.checkpoint)), 0
+            yield self.batch
+            self.batch, self.size = LogBatch(dict(self.batch.checkpoint)), 0
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from fieldhealth.store.activity import News
+from fieldhealth.store.activity import LogBatch
 from fieldhealth.windows import point_of
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED")
 
 
-def event(news: News, record: dict[str, Any]) -> None:
+def event(batch: LogBatch, record: dict[str, Any]) -> None:
     """It is known by all that it says, less its nulls: a column that a table gains changes none of its old rows."""
     record = _without_nulls(record | {key: _parsed(record.get(key)) for key in ("origin", "details")})
     if (point := _point(record.pop("timestamp", None))) is None:
@@ -23,10 +23,10 @@ def event(news: News, record: dict[str, Any]) -> None:
     known_by = json.dumps([point, record, details], sort_keys=True)
     update = (_text(origin.get("pipeline_id") or origin.get("pipeline_name")), _text(origin.get("update_id")))
     digest = hashlib.sha256(known_by.encode()).digest()[:16]
-    news.events.append((digest, point, *update, state if state in _ENDS else None, *texts))
+    batch.events.append((digest, point, *update, state if state in _ENDS else None, *texts))
 
 
-def job_run(news: News, record: dict[str, Any]) -> None:
+def job_run(batch: LogBatch, record: dict[str, Any]) -> None:
     """As the Jobs API lists it, or flat. It is kept once for each pipeline that it ran."""
     run, start = _first(record, "job_run_id", "run_id"), _point(_first(record, "start_time", "job_run_start_time"))
     if run is None or start is None:
@@ -42,7 +42,7 @@ def job_run(news: News, record: dict[str, Any]) -> None:
     tasks = tasks if isinstance(tasks := _parsed(record.get("tasks")), list) else []
     for task in (record, *(_mapping(_mapping(it).get("pipeline_task")) for it in (record, *tasks))):
         if pipeline := task.get("pipeline_id"):
-            news.job_runs.append((str(run), str(pipeline), *about))
+            batch.job_runs.append((str(run), str(pipeline), *about))
 
 
 def _point(value: Any) -> int | None:

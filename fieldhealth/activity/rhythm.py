@@ -8,50 +8,49 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from fieldhealth.activity.findings import Findings, not_yet_judged
 from fieldhealth.activity.loads import HOUR, PAUSE, SECOND, Load, gaps, loads_of
-from fieldhealth.activity.verdicts import Judge, Verdict
 from fieldhealth.checks import Measure
 from fieldhealth.metrics import Age, Rows
 from fieldhealth.results import Reading
-from fieldhealth.store import Entry, Memory, past
-from fieldhealth.store.activity import Known
-from fieldhealth.store.memory import SAMPLE
+from fieldhealth.store import Entry, Outcome, Transaction
+from fieldhealth.store.activity import StoredSource
+from fieldhealth.store.history import SAMPLE
 from fieldhealth.text import age_text, count
 from fieldhealth.thresholds import AGE, COUNT, Auto, Band
 from fieldhealth.thresholds.seasons import NIGHT_HOURS
 
 DAILY_DEPTH, HOURLY_DEPTH = 192, 512  # In loads.
-RARE = 0.05  # Below this share of empty loads, none is ever normal.
+RARE = 0.05  # If fewer than this share of the loads were empty, an empty load always fails.
+MAX_COMMITS = 100_000
 
 
-class Replayed(Memory):
-    def save(self) -> None:
-        """The commits are the history."""
+class LoadRhythm:
+    """Make it, apply the learned bands to its `outcomes`, and then call `conclude`.
 
+    The stored commits are its history, so what it adds to the table's `MetricHistory` is never saved.
+    """
 
-class Rhythm:
-    """Make it, hold its `verdicts` to their bands, and `conclude`."""
-
-    def __init__(self, memory: Memory, judge: Judge, source: Known) -> None:
-        self.memory, self.judge, self.source = memory, judge, source
-        self.loads, self.by_hour = loads_of(memory.ledger.connection, source.name, judge.until)
+    def __init__(self, tx: Transaction, findings: Findings, source: StoredSource) -> None:
+        self.table, self.findings, self.source = tx.table(source.name), findings, source
+        self.loads, self.by_hour = loads_of(tx.activity.writes(self.table.stored, findings.until, MAX_COMMITS))
         self.age_is_estimated = self._add_cleaned_write()
         self.gaps = gaps(self.loads[-2 * HOURLY_DEPTH :])
         self.usual = median(self.gaps[-DAILY_DEPTH:] or [0])
         hourly = self.usual < NIGHT_HOURS * HOUR
-        self.settings = (judge.activity.sensitivity, HOURLY_DEPTH if hourly else DAILY_DEPTH, hourly)
+        self.settings = (findings.activity.sensitivity, HOURLY_DEPTH if hourly else DAILY_DEPTH, hourly)
         starts = (it.start // HOUR * HOUR if self.by_hour else it.start for it in self.loads[-2 * HOURLY_DEPTH :])
-        self.hours = [_nearest_hour(start, judge.request.zone) for start in starts]
+        self.hours = [_nearest_hour(start, findings.context.zone) for start in starts]
         if not hourly:  # Its usual hour becomes noon, so that a job around midnight keeps its weekday.
             shift = 43_200 - mode(hour % 86_400 for hour in self.hours)
             self.hours = [hour + shift for hour in self.hours]
         self.waits: list[float] = []  # The points at which a verdict could change without a commit.
         self.judged: dict[int, Load] = {}  # By the id of the reading of its volume.
-        self.verdicts = [self._freshness(), *self._volumes()] if self.loads else []
+        self.outcomes = [self._freshness(), *self._volumes()] if self.loads else []
 
     def conclude(self) -> int | None:
         """Give the point at which it must be judged again."""
-        for filing, reading in self.verdicts:
+        for key, [reading] in self.outcomes:
             [lower], [upper] = (np.asarray(edge) for edge in (reading.band.lower, reading.band.upper))
             reading.fails[:] = False
             if load := self.judged.get(id(reading)):  # More rows than usual are no fault.
@@ -59,7 +58,7 @@ class Rhythm:
                 reading.hold(Band(np.array([lower]), None))
                 _tell(reading, f"a load of {count(load.rows or 0, 'row')}", lower, f"at least {lower:,.0f}")
                 continue
-            if not self.memory.accepted(filing.series, reading.measure, [0]):
+            if not self.table.history.accepted(key.series, reading.measure, [0]):
                 upper = self._after_a_rest(upper)
             reading.course = None  # Any write ends a delay.
             reading.hold(Band(reading.band.lower, np.array([upper])))
@@ -71,7 +70,7 @@ class Rhythm:
     def _add_cleaned_write(self) -> bool:
         """If the last write was cleaned out of the log before it was collected, count it as a load of unknown size."""
         write = json.loads(self.source.checkpoint).get("cleaned_write")
-        if not write or write["point"] > self.judge.until:
+        if not write or write["point"] > self.findings.until:
             return False
         if self.loads and write["point"] <= self.loads[-1].end + PAUSE:
             return False
@@ -89,40 +88,43 @@ class Rhythm:
         rest = next((gap for gap, third in zip(longest, longest[2:], strict=False) if third >= 0.97 * gap), 0)
         if not 2 * self.usual < rest < upper * SECOND < 2 * rest:
             return upper
-        slack: float = max(self.usual / 2, 2 * HOUR) * 2 ** (-self.judge.activity.sensitivity / 5)
+        slack: float = max(self.usual / 2, 2 * HOUR) * 2 ** (-self.findings.activity.sensitivity / 5)
         return min(upper, (rest + slack) / SECOND)
 
-    def _freshness(self) -> Verdict:
+    def _freshness(self) -> Outcome:
         """The wait after each load is a series, and the one that has not ended is held to its band."""
-        monitor, last = self.judge.watch("freshness", dimension="timeliness"), self.loads[-1]
+        monitor, last = self.findings.monitor("freshness", dimension="timeliness"), self.loads[-1]
         measure = Measure("age_seconds", Age(None), Auto(AGE, *self.settings), "the age")
-        ages = [gap / SECOND for gap in (*self.gaps, max(self.judge.now - last.end, 0))]
-        verdict = self.judge.verdict(self.source.name, monitor, measure, last.start, ages[-1])
-        self._remember(verdict, [(age, 1) for age in ages])
-        return verdict
+        ages = [gap / SECOND for gap in (*self.gaps, max(self.findings.now - last.end, 0))]
+        outcome = self.findings.measured(self.source.name, monitor, measure, last.start, ages[-1])
+        self._remember(outcome, [(age, 1) for age in ages])
+        return outcome
 
-    def _volumes(self) -> Iterator[Verdict]:
+    def _volumes(self) -> Iterator[Outcome]:
         """A load is judged once it has ended, or at once where loads are single commits."""
-        monitor, loads = self.judge.watch("volume", dimension="completeness"), self.loads
+        monitor, loads = self.findings.monitor("volume", dimension="completeness"), self.loads
         measure = Measure("row_count", Rows(), Auto(COUNT, *self.settings), "")
         ends = (loads[-1].end // HOUR + 1) * HOUR if self.by_hour else loads[-1].end + PAUSE
-        if self.judge.now < ends and any(it.commits > 1 for it in loads[-10:-1]):
+        if self.findings.now < ends and any(it.commits > 1 for it in loads[-10:-1]):
             self.waits.append(ends)
             loads = loads[:-1]
         loads = [load for load in loads if load.rows is not None]
-        chosen = past.unjudged(self.memory.ledger.connection, self.source.name, "volume", [it.start for it in loads])
-        for load in loads[chosen.start :]:
-            verdict = self.judge.verdict(self.source.name, monitor, measure, load.start, load.rows or 0, load.rows or 0)
+        for load in loads[not_yet_judged([it.start for it in loads], self.table.scans.newest_point("volume")) :]:
+            outcome = self.findings.measured(
+                self.source.name, monitor, measure, load.start, load.rows or 0, load.rows or 0
+            )
             if not self.judged:
-                self._remember(verdict, [None if it.rows is None else (it.rows, it.rows) for it in self.loads])
-            self.judged[id(verdict[1])] = load
-            yield verdict
+                self._remember(outcome, [None if it.rows is None else (it.rows, it.rows) for it in self.loads])
+            self.judged[id(outcome.readings[0])] = load
+            yield outcome
 
-    def _remember(self, verdict: Verdict, samples: list[tuple[float, int] | None]) -> None:
-        (filing, reading), reach = verdict, len(self.hours)
+    def _remember(self, outcome: Outcome, samples: list[tuple[float, int] | None]) -> None:
+        (key, [reading]), reach = outcome, len(self.hours)
         data = np.array([(0, *(it or (0, 0))) for it in samples[-reach:]], SAMPLE).view(f"V{SAMPLE.itemsize}").tolist()
         for load, hour, given, sample in zip(self.loads[-reach:], self.hours, samples[-reach:], data, strict=True):
-            self.memory.add(filing.series, reading.measure, Entry(load.start, load.start, hour, True, given and sample))
+            self.table.history.add(
+                key.series, reading.measure, Entry(load.start, load.start, hour, True, given and sample)
+            )
 
 
 def _nearest_hour(point: int, zone: ZoneInfo) -> int:

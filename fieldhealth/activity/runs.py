@@ -1,23 +1,21 @@
 """A pipeline's failed run opens an incident, and its next good one resolves it."""
 
-import sqlite3
 from collections.abc import Iterator
 
-from fieldhealth.activity.verdicts import Judge, Verdict
-from fieldhealth.store import past
-from fieldhealth.store.activity import Known
+from fieldhealth.activity.findings import Findings, not_yet_judged
+from fieldhealth.store import Outcome, Transaction
+from fieldhealth.store.activity import FinishedRun, StoredSource
 
 
-def verdicts(connection: sqlite3.Connection, judge: Judge, source: Known) -> Iterator[Verdict]:
-    """For each pipeline in the log: the runs that ended since the last one judged, else the newest."""
-    query = """SELECT pipeline, point, update_id, outcome FROM events
-               WHERE source_id = ? AND outcome NOT NULL AND outcome != 'CANCELED' AND point <= ? ORDER BY point"""
-    runs: dict[str | None, list[tuple[int, str | None, str]]] = {}
-    for pipeline, point, update, outcome in connection.execute(query, [source.id, judge.until]):
-        runs.setdefault(pipeline, []).append((point, update, outcome))
-    for pipeline, own in runs.items():
-        monitor = judge.watch("run", name=f"run:{pipeline}"[:200] if pipeline else None)
-        for at in past.unjudged(connection, source.name, monitor.title, [point for point, *_ in own]):
-            point, update, outcome = own[at]
-            told = f"the update {update} {outcome.lower()}" if update else f"an update {outcome.lower()}"
-            yield judge.outcome(source.name, monitor, point, outcome == "FAILED", told)
+def run_outcomes(tx: Transaction, findings: Findings, source: StoredSource) -> Iterator[Outcome]:
+    """For each pipeline in the log, judge the runs that ended since the last one judged, or else the newest."""
+    by_pipeline: dict[str | None, list[FinishedRun]] = {}
+    for run in tx.activity.finished_runs(source, findings.until):
+        by_pipeline.setdefault(run.pipeline, []).append(run)
+    for pipeline, runs in by_pipeline.items():
+        monitor = findings.monitor("run", name=f"run:{pipeline}"[:200] if pipeline else None)
+        newest_judged = tx.table(source.name).scans.newest_point(monitor.title)
+        for run in runs[not_yet_judged([run.point for run in runs], newest_judged) :]:
+            update = f"the update {run.update_id}" if run.update_id else "an update"
+            message = f"{update} {run.outcome.lower()}"
+            yield findings.pass_or_fail(source.name, monitor, run.point, run.outcome == "FAILED", message)

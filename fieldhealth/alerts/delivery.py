@@ -8,10 +8,11 @@ from typing import Any
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channel
-from fieldhealth.alerts.outbox import Outbox, Waiting
+from fieldhealth.alerts.outbox import Outbox, is_backing_off
 from fieldhealth.alerts.sending import Failure
 from fieldhealth.alerts.wording import Event
 from fieldhealth.checks import rank
+from fieldhealth.store.outbox import QueuedAlert
 from fieldhealth.text import from_json, to_json
 
 # Apprise does not say whether a service is down or has refused one message, so a pass goes on after a failure.
@@ -33,7 +34,7 @@ class DeliveryPass:
         """With `back_off`, an alert that failed only lately is not tried yet."""
         for alert in self.outbox.each(name):
             payload = from_json(alert.payload)
-            if back_off and alert.resting:
+            if back_off and is_backing_off(alert):
                 self._channel_down = alert.holds_up == "all"
                 self._hold(payload["events"], alert.holds_up)
             else:
@@ -41,9 +42,10 @@ class DeliveryPass:
             if self._channel_down or not self.go_on():
                 break
 
-    def _deliver(self, alert: Waiting, payload: dict[str, Any]) -> None:
+    def _deliver(self, alert: QueuedAlert, payload: dict[str, Any]) -> None:
         """Send the events that are not held up, and leave the others in the outbox."""
-        events = payload["events"]
+        # A muted incident's end goes only to an on-call service, whose own alert would otherwise stay open.
+        events = [event for event in payload["events"] if not event.get("muted") or sending.is_pager(self.channel)]
         ready = [event for event in events if event["incident"]["id"] not in self._held_incidents]
         batches = deque(self._batches(ready))
         attempt = "retry" if alert.attempts else "new"
@@ -90,7 +92,4 @@ def _part(payload: dict[str, Any], events: list[Event]) -> dict[str, Any]:
     if len(events) == len(payload["events"]):
         return payload
     contents = to_json([[event["type"], event["incident"]["id"]] for event in events])
-    part = {"id": str(uuid.uuid5(uuid.UUID(payload["id"]), contents)), "events": events}
-    if "omitted" in payload and events[-1] is payload["events"][-1]:
-        part["omitted"] = payload["omitted"]
-    return part
+    return {"id": str(uuid.uuid5(uuid.UUID(payload["id"]), contents)), "events": events}

@@ -6,18 +6,18 @@ These messages cannot wait in the store, so they are sent directly.
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
-from fieldhealth.alerts.markers import Marker
 from fieldhealth.errors import Problem
 from fieldhealth.results import FIELDS
+from fieldhealth.store import Store
+from fieldhealth.store.markers import Marker
 
 
 class StoreAlarm:
-    def __init__(self, store: Path, channels: Channels) -> None:
+    def __init__(self, store: Store, channels: Channels) -> None:
         self.store, self.channels = store, channels
 
     def open(self, problem: Problem) -> bool:
@@ -34,13 +34,13 @@ class StoreAlarm:
         names = [name for name in self.channels.named if self._marker(name).is_set()]
         if not names:
             return True
-        notified = self._send(names, self._payload("resolved", f"The store {self.store} can be written again."))
+        notified = self._send(names, self._payload("resolved", f"The store {self.store.path} can be written again."))
         for name in notified:
             self._marker(name).clear()
         return notified == names
 
     def _marker(self, channel: str) -> Marker:
-        return Marker.beside(self.store, "alarm", channel)
+        return self.store.marker("alarm", channel)
 
     def _send(self, names: list[str], payload: dict[str, Any]) -> list[str]:
         """Return the channels that took it. A mail counts as taken once one recipient has it."""
@@ -58,7 +58,13 @@ class StoreAlarm:
     def _payload(self, kind: str, message: str) -> dict[str, Any]:
         """It has the form of any other alert, so that a webhook's receiver needs nothing new."""
         now, resolved = datetime.now(UTC).isoformat(timespec="seconds"), kind == "resolved"
-        about = {"table": str(self.store), "monitor": "store", "group": None, "level": "critical", "message": message}
+        about = {
+            "table": str(self.store.path),
+            "monitor": "store",
+            "group": None,
+            "level": "critical",
+            "message": message,
+        }
         incident = {
             "id": 0,
             **about,
@@ -72,6 +78,7 @@ class StoreAlarm:
             "muted_until": None,
             "resolved_at": now if resolved else None,
             "resolution": "recovered" if resolved else None,
+            "project": self.store.project and self.store.project.name,
         }
         result = dict.fromkeys(FIELDS) | about | {"status": "passed" if resolved else "error"}
         return {"id": str(uuid.uuid4()), "events": [{"type": kind, "incident": incident, "result": result}]}

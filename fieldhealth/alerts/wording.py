@@ -47,8 +47,6 @@ def body(payload: dict[str, Any], options: str, longest: int | None) -> str:
     lines: list[str] = []
     for kind in KINDS:
         lines += map(_harmless, _section(kind, [event for event in events if event["type"] == kind]))
-    if "omitted" in payload:
-        lines += [f"and {count(payload['omitted'], 'more change')}", ""]
     urgent = next((event for event in events if event["type"] != "resolved"), events[0])
     ending = [_harmless(f"Next: fieldhealth incidents show {urgent['incident']['id']}{options}")]
     if longest is not None and len("\n".join(lines + ending)) > longest:

@@ -9,8 +9,8 @@ from fieldhealth.checks import Monitor
 from fieldhealth.engines import Rule
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.groups import Key
-from fieldhealth.scanning import Job, Plan, Request
-from fieldhealth.scanning.rows import Scope, plan_for, rules_of
+from fieldhealth.scanning import Context, Job, OpenSource
+from fieldhealth.scanning.rows import Scope, open_rows, rules_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.windows import Window
 
@@ -21,10 +21,10 @@ Row = dict[str, Any]
 class Case:
     incident: Row
     monitor: Monitor
-    plan: Plan
+    source: OpenSource
 
     @classmethod
-    def of(cls, incident: Row, jobs: Sequence[Job], request: Request) -> Self:
+    def of(cls, incident: Row, jobs: Sequence[Job], context: Context) -> Self:
         number = incident["id"]
         if incident["cause"] != "failed":
             raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is not about rows", f"{incident['message']}.")
@@ -33,14 +33,18 @@ class Case:
             raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is about a profile, not about rows", hint)
         for job in (job for job in jobs if job.table == incident["table"]):
             for monitor in job.monitors:
-                if monitor.title == incident["monitor"] and monitor.grouping == tuple(incident["group"] or ()):
-                    return cls(incident, monitor, plan_for(job, request, [monitor], None))
+                grouping = [job.mask.hide(name) for name in monitor.grouping]
+                if monitor.title == incident["monitor"] and grouping == list(incident["group"] or ()):
+                    return cls(incident, monitor, open_rows(job, context, [monitor], None))
         hint = "Its rows are read by the project's monitor, from the project's source."
         raise ConfigError.of(Code.NOT_FOUND, f"the monitor of incident {number} is not in the project", hint)
 
     @property
     def groups(self) -> list[Key]:
-        return [tuple(self.incident["group"].values())] if self.incident["group"] else []
+        if not self.incident["group"]:
+            return []
+        reveal = self.source.job.mask.reveal
+        return [tuple(reveal(it) if isinstance(it, str) else it for it in self.incident["group"].values())]
 
     def failures(self) -> list[tuple[Slot, list[Rule]]]:
         """Each scan that failed, oldest first, with what marks its rows."""
@@ -55,7 +59,7 @@ class Case:
     @property
     def windowed(self) -> bool:
         """Else every scan is of all records, and only the latest can be read again."""
-        return self.plan.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
+        return self.source.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
 
     @property
     def counts_rows(self) -> bool:
@@ -63,4 +67,4 @@ class Case:
         return self.incident["result"]["failing"] is not None and self.monitor.test != "custom_sql"
 
     def scope(self, slot: Slot) -> Scope:
-        return Scope.of(self.plan, self.monitor, slot)
+        return Scope.of(self.source, self.monitor, slot)

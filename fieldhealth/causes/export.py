@@ -65,7 +65,7 @@ def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
     ending = path.suffix.lower()
     if ending not in ENDINGS:
         raise ConfigError.of(Code.VALUE, f"cannot tell a format from {path.name}", f"End it in {', '.join(ENDINGS)}.")
-    if any(isinstance(job.data, Source) and job.data.covers(path, job.folder) for job in case.plan.request.others):
+    if any(isinstance(job.data, Source) and job.data.covers(path, job.folder) for job in case.source.context.catalog):
         raise ConfigError.of(Code.CONFLICT, f"{path} would be part of a table's source", "Name a file elsewhere.")
     rows, notes = failing_rows(case, as_written=ending == ".csv")
     try:
@@ -89,7 +89,7 @@ def write_rows(case: Case, path: Path) -> tuple[int, list[str]]:
 
 def _as_records(case: Case, rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
     """What was an object or a list in a JSON file is one again."""
-    nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.plan.tables))
+    nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.source.open_tables))
     for row in rows.iter_rows(named=True):
         yield row | {name: from_json(row[name]) for name in nested if row[name]}
 

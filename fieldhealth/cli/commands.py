@@ -153,7 +153,7 @@ app.command()(profiles.profile)
 def monitors(place: Place, tables: Tables = None, format: As = "table") -> None:
     """List the monitors with their last and next run."""
     with handled():
-        listings.monitors(place.project().monitors(*tables or ()), format)
+        listings.monitors(place.project_to_list().monitors(*tables or ()), format)
 
 
 @app.command()
@@ -197,7 +197,7 @@ app.add_typer(operations.channels, name="channels")
 def sql(place: Place, query: str, format: As = "table") -> None:
     """Query scans, results, incidents and tables."""
     with handled():
-        asked = place.open_store() if place.store and not os.path.exists(place.config) else place.project()
+        asked = place.open_store() if place.store and not os.path.exists(place.config) else place.project_to_list()
         output.rows(asked.sql(query), format)
 
 

@@ -54,18 +54,32 @@ class Place:
 
         return Project.load(self.config, env=self.env, store=self.store, strict=strict)
 
+    def project_to_list(self) -> "Project":
+        """For a command that only reads the store."""
+        project = self.project()
+        if self.store:
+            project.store.require_existing()
+        return project
+
     def open_store(self, **names: str | None) -> "Store":
-        """A script's store has no project file, and needs none."""
+        """With --store and no -c, it needs no project file and shows all the store's projects.
+
+        An empty listing looks healthy, so a mistyped store is an error, and a mistyped table or monitor gets a note.
+        """
         from fieldhealth.store import Store
 
-        found = Store(self.store) if self.store else self.project().store
-        if not found.path.exists():
-            output.log(f"note: there is no store at {found.path} yet")
-            return found
-        for kind, name in names.items():  # An empty listing looks healthy, so say when it is only a typo.
-            if name and name not in (known := sorted({row[kind] for row in found.names()})):
+        store = Store(self.store) if self.store and self.config == DEFAULT_FILE else self.project().store
+        if self.store:
+            store.require_existing()
+        if not store.exists():
+            output.log(f"note: there is no store at {store.path} yet")
+            return store
+        with store.read() as tx:
+            monitors = tx.listings.monitor_names() if any(names.values()) else []
+        for kind, name in names.items():
+            if name and name not in (known := sorted({row[kind] for row in monitors})):
                 output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
-        return found
+        return store
 
 
 def placed(command: Callable[..., None]) -> Callable[..., None]:

@@ -61,7 +61,7 @@ def _reside(scheduler: Any) -> None:
 def list_(place: Place, format: As = "table") -> None:
     """List the channels, and the alerts that wait."""
     with handled():
-        listings.channels(place.project().channels(), format)
+        listings.channels(place.project_to_list().channels(), format)
 
 
 @channels.command()

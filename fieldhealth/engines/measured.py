@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,7 +39,7 @@ class Measured:
         cut = slice(*np.searchsorted(self.cells[0], [number, number + 1]))
         groups, values = WHOLE, {metric: each[cut] for metric, each in self.values.items()}
         if self.groups.columns:
-            groups = Groups(self.groups.columns, [self.groups.keys[at] for at in self.cells[1][cut].tolist()])
+            groups = replace(self.groups, keys=[self.groups.keys[at] for at in self.cells[1][cut].tolist()])
         elif cut.start == cut.stop:
             values = {metric: np.zeros(1, each.dtype) for metric, each in values.items()}
         return Measured(groups, None, values, self.in_window[number : number + 1], self.undated)

@@ -1,5 +1,5 @@
-"""The life of an incident, as scans drive it."""
+"""The life cycle of incidents, as scans drive it."""
 
-from fieldhealth.incidents.changes import note_changes
-from fieldhealth.incidents.roster import reconcile, retire
+from fieldhealth.incidents.commits import attach_commits
+from fieldhealth.incidents.registry import MonitorRegistry, reconcile, retire_all
 from fieldhealth.incidents.tracker import Route, Tracker

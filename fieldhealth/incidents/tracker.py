@@ -1,166 +1,208 @@
 """An incident opens on a failure, gathers the repeats, and resolves on a return to normal."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fieldhealth.checks import Level, Monitor, rank
-from fieldhealth.incidents.unresolved import BROKEN, Unresolved, normal
+from fieldhealth.incidents.recovery import can_still_recover, has_recovered, normal_band
 from fieldhealth.results import Reading, Result
-from fieldhealth.store import Desk, Filing, Memory
+from fieldhealth.store import Incident, Outcome, SeriesKey, TableRepositories, Transaction
+from fieldhealth.store.monitors import WHOLE_TABLE
 from fieldhealth.text import to_json
+from fieldhealth.windows import point_of
 
-# The channels that hear of a monitor's incident at a level.
-Route = Callable[[Monitor, Level], list[str]]
-Shared = Sequence[tuple[Filing, Reading]]
+Route = Callable[[Monitor, Level], list[str]]  # The channels that are alerted of a monitor's incident at a level.
+Members = Sequence[tuple[SeriesKey, Reading]]  # The readings that share one incident.
+
+# An error has its own incident, beside any about the data. This stands in for its group's id.
+ERROR_SLOT = -1
+
+
+class Opened(NamedTuple):
+    id: int
+    monitor_id: int | None
+    group_id: int
+    point: int
 
 
 class Tracker:
     """Applies one scan to its table's incidents.
 
-    The scheduler also scans windows older than an incident's latest failure. With `revisits`, the series that
-    it scans a second time, only a changed verdict counts.
+    The scheduler also scans windows that are older than an incident's latest failure. It passes `rescanned`, the
+    series whose window it has judged before. For those, only a changed verdict counts.
     """
 
-    def __init__(self, memory: Memory, desk: Desk, route: Route, revisits: Collection[str] | None) -> None:
-        self.ledger, self.desk, self.route, self.revisits = memory.ledger, desk, route, revisits
-        self.shifted: list[int] = []  # The incidents that stay although their monitors pass.
-        self.unresolved, self.values_at = Unresolved.of(desk, self.ledger.table), cache(memory.values)
+    def __init__(
+        self, tx: Transaction, table: TableRepositories, route: Route, rescanned: Collection[str] | None
+    ) -> None:
+        self._tx, self._table, self._route, self._rescanned = tx, table, route, rescanned
+        self._values_at = cache(table.history.values)
+        self.opened: list[Opened] = []
+        self.still_shifted: list[int] = []  # The incidents that stay open although their monitors pass.
+        # The unresolved incidents by monitor, which is None for the table as a whole, and then by group.
+        self._unresolved: dict[int | None, dict[int, Incident]] = {}
+        for incident in tx.incidents.unresolved(table.stored):
+            group = ERROR_SLOT if incident.cause == "error" else incident.group_id
+            self._unresolved.setdefault(incident.monitor_id, {})[group] = incident
 
-    def monitor(self, monitor_id: int, filing: Filing, readings: Sequence[Reading]) -> None:
+    def link_reruns(self, outcomes: Mapping[int, Outcome]) -> None:
+        """A result that fails again when its window is scanned again stays with the incident that it had."""
+        for monitor_id, (key, readings) in outcomes.items():
+            for reading in readings:
+                if reading.fails.any():
+                    earlier = self._table.scans.earlier_incidents(monitor_id, key, reading.empty)
+                    ids, failing = self._table.groups.ids(reading.groups), reading.fails.nonzero()[0].tolist()
+                    reading.incidents = {at: earlier[ids[at]] for at in failing if ids[at] in earlier}
+
+    def apply(self, outcomes: Mapping[int, Outcome], not_scanned: Collection[str], complete: bool) -> None:
+        """`not_scanned` has the table's other series. A `complete` scan has an outcome for each of its monitors."""
+        unreadable, ran, empty, with_rows = [], [], [], []
+        for monitor_id, (key, readings) in outcomes.items():
+            first = readings[0]
+            if first.problem and first.problem.code.is_about_source:
+                unreadable.append((key, first))
+            elif first.problem:
+                self._fail_together(monitor_id, ERROR_SLOT, [(key, first)])
+            else:
+                ran.append((key, first))
+                self._end_error(monitor_id, [(key, first)])
+                if first.empty:
+                    empty += [(key, reading) for reading in readings if reading.fails[0]]
+                    continue
+                self._apply_monitor(monitor_id, key, readings)
+                if first.monitor.by_window and (first.measure.needs_rows or first.rows.any()):
+                    with_rows.append((key, first))
+
+        error = self._incident(None, ERROR_SLOT)
+        if unreadable:
+            self._fail_together(None, ERROR_SLOT, unreadable)
+        elif error and error.series not in not_scanned:  # A damaged column breaks only the monitors that read it.
+            self._end_error(None, ran)
+
+        if empty:
+            self._fail_together(None, WHOLE_TABLE, empty)
+        elif incident := self._incident(None, WHOLE_TABLE):
+            all_have_rows = complete and len(ran) == len(outcomes) and not any(reading.empty for _, reading in ran)
+            alike = [(key, reading) for key, reading in with_rows if all_have_rows or key.clock == incident.series]
+            self._resolve_shared(incident, [it for it in alike if self._affects(incident, it[0])], "it has rows again")
+
+    def _incident(self, monitor_id: int | None, group: int) -> Incident | None:
+        return self._unresolved.get(monitor_id, {}).get(group)
+
+    def _apply_monitor(self, monitor_id: int, key: SeriesKey, readings: Sequence[Reading]) -> None:
         """A monitor has one incident for each group, however many of its measures fail."""
         first = readings[0]
-        unresolved = {group: each for group, each in self.unresolved.get(monitor_id, {}).items() if group != BROKEN}
-        failures = [reading.fails.nonzero()[0].tolist() for reading in readings]
-        if not unresolved and not any(failures):
+        unresolved = {group: it for group, it in self._unresolved.get(monitor_id, {}).items() if group != ERROR_SLOT}
+        if not unresolved and not any(reading.fails.any() for reading in readings):
             return
-        ids = self.ledger.group_ids(first.groups)
-        failed: dict[int, int] = {}
-        for reading, indices in zip(readings, failures, strict=True):
+        ids = self._table.groups.ids(first.groups)
+        failed: dict[int, int] = {}  # The incident of each failing group, by the group's position.
+        for reading in readings:
+            indices = reading.fails.nonzero()[0].tolist()
             for index, result in zip(indices, reading.results(indices), strict=True):
                 if index not in failed:
-                    about = (filing, result, [first.monitor], reading.incidents.get(index))
-                    failed[index] = self._fail(monitor_id, ids[index], *about, normal(reading, index, result))
+                    earlier, band = reading.incidents.get(index), normal_band(reading, index, result)
+                    failed[index] = self._fail(monitor_id, ids[index], key, result, [first.monitor], earlier, band)
                 reading.incidents[index] = failed[index]
         by_metric = {reading.measure.name: reading for reading in readings}
         positions = {group: index for index, group in enumerate(ids)}
         for group, incident in unresolved.items():
-            at = positions.get(group)
-            if at in failed or not self._bears_on(incident, filing):
+            position = positions.get(group)
+            if position in failed or not self._affects(incident, key):
                 continue
-            if at is not None and first.judged[at]:
-                self._recover(incident, filing, by_metric.get(incident.metric, first), at, group)
-            elif group == 0 and at is None and incident.series == filing.series:
-                self.desk.resolve(incident.id, "recovered", "there are rows again")
-            elif not incident.is_watched(None if at is None else False, first, filing):
-                self.desk.resolve(incident.id, "retired", "the group is no longer watched")
+            if position is not None and first.judged[position]:
+                self._pass(incident, key, by_metric.get(incident.metric, first), position)
+            elif group == WHOLE_TABLE and position is None and incident.series == key.series:
+                self._tx.incidents.resolve(incident, "recovered", "there are rows again")
+            elif not can_still_recover(incident, key, first, has_result=position is not None):
+                self._tx.incidents.resolve(incident, "retired", "the group is no longer watched")
 
-    def empty(self, empty: Shared, with_rows: Shared, whole: bool) -> None:
-        """All the monitors that found no rows share one incident."""
-        if empty:
-            self._share(None, 0, empty)
-        elif incident := self.unresolved.get(None, {}).get(0):
-            telling = [pair for pair in with_rows if whole or pair[0].clock == incident.series]
-            self._mend(incident, [pair for pair in telling if self._bears_on(incident, pair[0])], "has rows")
-
-    def broken(self, monitor_id: int | None, broken: Shared, sound: Shared) -> None:
-        """The incident of a monitor that cannot run, or with no id that of a table that cannot be read."""
-        if broken:
-            self._share(monitor_id, BROKEN, broken)
-        elif (incident := self.unresolved.get(monitor_id, {}).get(BROKEN)) and not self._to_retry(incident, sound):
-            self._mend(incident, sound, "can be scanned")
-
-    def _share(self, monitor_id: int | None, group: int, members: Shared) -> None:
-        """At their highest level, and on all their channels."""
-        filing, reading = max(members, key=lambda pair: (rank(pair[1].monitor.level), pair[0].point))
+    def _fail_together(self, monitor_id: int | None, group: int, members: Members) -> None:
+        """The members share one incident, at their highest level and on all their channels."""
+        key, reading = max(members, key=lambda member: (rank(member[1].monitor.level), member[0].point))
         [result] = reading.results()
-        result = replace(result, message=reading.problem.brief) if reading.problem else result
-        filing = filing if group == BROKEN else replace(filing, series=filing.clock)
-        incident = self._fail(
-            monitor_id, group, filing, result, [it.monitor for _, it in members], reading.incidents.get(0)
-        )
+        if reading.problem:
+            result = replace(result, message=reading.mask.hide(reading.problem.brief))
+        else:
+            key = replace(key, series=key.clock)
+        monitors = [member.monitor for _, member in members]
+        incident = self._fail(monitor_id, group, key, result, monitors, reading.incidents.get(0))
         for _, member in members:
             member.incidents[0] = incident
 
-    def _mend(self, incident: Unresolved, sound: Shared, why: str) -> None:
-        if reading := next((reading for _, reading in sound), None):
-            self.desk.resolve(incident.id, "recovered", f"it {why} again", next(reading.results([0])).to_dict())
+    def _end_error(self, monitor_id: int | None, ran: Members) -> None:
+        """The incident stays while the scheduler has another window with the same error to try again."""
+        if incident := self._incident(monitor_id, ERROR_SLOT):
+            scans, scheduled = self._table.scans, self._rescanned is not None
+            if not (scheduled and any(scans.other_window_is_broken(incident.id, key) for key, _ in ran)):
+                self._resolve_shared(incident, ran, "it can be scanned again")
 
-    def _to_retry(self, incident: Unresolved, sound: Shared) -> bool:
-        """Whether the scheduler has another window with the error to try again."""
-        query = """SELECT 1 FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
-                   WHERE r.broken AND x.incident_id = ?1 AND r.series = ?2
-                       AND (r.point > ?3 OR (?4 AND r.point < ?3))"""
-        keys = ((incident.id, filing.series, filing.point, filing.windowed) for filing, _ in sound)
-        return self.revisits is not None and any(self.desk.connection.execute(query, it).fetchall() for it in keys)
+    def _resolve_shared(self, incident: Incident, passing: Members, detail: str) -> None:
+        if passing:
+            _, reading = passing[0]
+            self._tx.incidents.resolve(incident, "recovered", detail, next(reading.results([0])).to_dict())
 
-    def _bears_on(self, incident: Unresolved, filing: Filing) -> bool:
-        mistyped = filing.point <= self.desk.told[0] < incident.last_point  # Its failure is dated in the future.
-        if self.revisits is None or mistyped or filing.point == incident.last_point:
+    def _affects(self, incident: Incident, key: SeriesKey) -> bool:
+        """Whether a pass in this window says anything about the incident."""
+        dated_in_future = key.point <= point_of(self._tx.now) < incident.last_point
+        if self._rescanned is None or dated_in_future or key.point == incident.last_point:
             return True
-        return filing.point > incident.last_point and filing.series not in self.revisits
+        return key.point > incident.last_point and key.series not in self._rescanned
 
     def _fail(
         self,
         monitor_id: int | None,
         group: int,
-        filing: Filing,
+        key: SeriesKey,
         result: Result,
         monitors: Sequence[Monitor],
-        had: int | None,
+        earlier: int | None,
         band: tuple[object, object] = (None, None),
     ) -> int:
-        """`had` is the incident that this window's failure was attached to before."""
-        known = self.unresolved.get(monitor_id, {}).get(group)
-        if had and not (known and known.id == had and known.last_point == filing.point):
-            return had
-        # A run of some monitors only does not lower the level of the incident that all of them share.
-        level: Any = max(result.level, known.level, key=rank) if known and not monitor_id else result.level
-        heard = json.loads(known.channels) if known else []
-        fresh = sorted({name for monitor in monitors for name in self.route(monitor, level)}.difference(heard))
-        fresh = [] if known and known.status == "muted" else fresh
-        state: dict[str, Any] = {"level": level, "channels": json.dumps(heard + fresh), "series": filing.series}
-        if not (known and self.revisits is not None and filing.point < known.last_point):
-            state |= {"cause": result.status, "message": result.message, "last_point": filing.point}
-            state["result"] = to_json(result.to_dict())
-        if not (known and known.series == filing.series and known.normal_lower is not None):
-            state |= {"metric": result.metric, "normal_lower": band[0], "normal_upper": band[1]}
-        incident = self._repeat(known, state, filing, result) if known else self._open(monitor_id, group, state)
-        self.desk.tell("opened", incident, fresh)
-        return incident
+        """Return the incident's id. `earlier` is the incident that this window's failure had before."""
+        known = self._incident(monitor_id, group)
+        if earlier and not (known and known.id == earlier and known.last_point == key.point):
+            return earlier
+        level: Any = result.level
+        if known and monitor_id is None:  # A run of only some monitors does not lower the level that all share.
+            level = max(level, known.level, key=rank)
+        notified = known.notified_channels if known else []
+        routed = {channel for monitor in monitors for channel in self._route(monitor, level)}
+        to_notify = [] if known and known.status == "muted" else sorted(routed.difference(notified))
+        fields: dict[str, Any] = {"level": level, "channels": json.dumps(notified + to_notify), "series": key.series}
+        is_older = known and self._rescanned is not None and key.point < known.last_point
+        if not is_older:
+            fields |= {"cause": result.status, "message": result.message, "last_point": key.point}
+            fields["result"] = to_json(result.to_dict())
+        if not (known and known.series == key.series and known.normal_lower is not None):
+            fields |= {"metric": result.metric, "normal_lower": band[0], "normal_upper": band[1]}
+        if known:
+            id = known.id
+            self._tx.incidents.update(id, fields | {"first_point": min(known.first_point, key.point)})
+            is_repeat = key.point > known.last_point if known.cause == "error" else key.point != known.last_point
+            if is_repeat:
+                self._tx.incidents.count_repeat(id, result.message)
+        else:
+            group_id = WHOLE_TABLE if group == ERROR_SLOT else group
+            id = self._tx.incidents.open(self._table.stored, fields | {"monitor_id": monitor_id, "group_id": group_id})
+            self.opened.append(Opened(id, monitor_id, group_id, key.point))
+        self._tx.outbox.add_event("opened", id, to_notify)
+        return id
 
-    def _open(self, monitor_id: int | None, group: int, state: dict[str, Any]) -> int:
-        state |= {"table_name": self.ledger.table, "monitor_id": monitor_id, "group_id": max(group, 0)}
-        state |= {"status": "open", "occurrences": 1, "first_point": state["last_point"], "opened_at": self.desk.time}
-        state |= {"last_seen_at": self.desk.time, "told_at": self.desk.told[0], "told_as_at": self.desk.told[1]}
-        query = f"INSERT INTO incidents ({', '.join(state)}) VALUES (:{', :'.join(state)})"
-        number = int(self.desk.connection.execute(query, state).lastrowid or 0)
-        self.desk.log(number, "opened", state["message"])
-        return number
-
-    def _repeat(self, known: Unresolved, state: dict[str, Any], filing: Filing, result: Result) -> int:
-        state["first_point"] = min(known.first_point, filing.point)
-        if again := filing.point > known.last_point if known.cause == "error" else filing.point != known.last_point:
-            state["last_seen_at"] = self.desk.time
-            self.desk.log(known.id, "repeated", result.message)
-        changes = ", ".join(f"{key} = :{key}" for key in state)
-        query = f"UPDATE incidents SET {changes}, occurrences = occurrences + :again WHERE id = :id"
-        self.desk.connection.execute(query, state | {"again": again, "id": known.id})
-        return known.id
-
-    def _recover(self, incident: Unresolved, filing: Filing, reading: Reading, index: int, group: int) -> None:
-        def earlier(point: int) -> float:
-            return self.values_at(filing.series, reading.measure, point).get(group, float("nan"))
+    def _pass(self, incident: Incident, key: SeriesKey, reading: Reading, index: int) -> None:
+        def value_at(point: int) -> float:
+            return self._values_at(key.series, reading.measure, point).get(incident.group_id, float("nan"))
 
         [result] = reading.results([index])
         if result.status == "learning" and incident.cause == "failed":
             return
-        if incident.is_over(filing, reading, index, result, earlier):
-            self.desk.resolve(incident.id, "recovered", result.message, result.to_dict())
+        if has_recovered(incident, key, reading, index, result, value_at):
+            self._tx.incidents.resolve(incident, "recovered", result.message, result.to_dict())
             return
-        self.desk.connection.execute("UPDATE incidents SET shifted_point = ? WHERE id = ?", [filing.point, incident.id])
-        self.shifted.append(incident.id)
+        self._tx.incidents.update(incident.id, {"shifted_point": key.point})
+        self.still_shifted.append(incident.id)
         if incident.shifted_point is None:
-            self.desk.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")
+            self._tx.incidents.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")

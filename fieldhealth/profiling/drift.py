@@ -21,9 +21,9 @@ def between(pairs: Sequence[tuple[Records, Records]], metrics: Sequence[CustomMe
     """For each current and base window. Where a base has no models of its own, each is compared with all its rows."""
     found, rows = [], []
     for current, base in pairs:
-        pooled = all(place.model == ALL_MODELS for place in base)
-        others = {place: base.get(place._replace(model=ALL_MODELS) if pooled else place) for place in current}
-        found.append({place: _of(current[place], other, place.column) for place, other in others.items() if other})
+        pooled = all(place.model_id == ALL_MODELS for place in base)
+        others = {place: base.get(place._replace(model_id=ALL_MODELS) if pooled else place) for place in current}
+        found.append({place: _of(current[place], other, place.column_name) for place, other in others.items() if other})
         rows += [(place, found[-1][place], current[place], other) for place, other in others.items() if other]
     formulas.compare(metrics, rows)
     return found

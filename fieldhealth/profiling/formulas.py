@@ -6,19 +6,19 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.checks.custom import SIDES, CustomMetric, in_order
-from fieldhealth.store.profiles import Numbers, Place, Record
+from fieldhealth.store.profiles import Numbers, Record, RecordKey
 
 
-def derive(metrics: Sequence[CustomMetric], records: Sequence[tuple[Place, Record]]) -> None:
+def derive(metrics: Sequence[CustomMetric], records: Sequence[tuple[RecordKey, Record]]) -> None:
     for metric in in_order(metrics):
-        own = [record.numbers for place, record in records if metric.is_on(place.column)]
+        own = [record.numbers for place, record in records if metric.is_on(place.column_name)]
         _evaluate(metric, own, [own])
 
 
-def compare(metrics: Sequence[CustomMetric], rows: Sequence[tuple[Place, Numbers, Record, Record]]) -> None:
+def compare(metrics: Sequence[CustomMetric], rows: Sequence[tuple[RecordKey, Numbers, Record, Record]]) -> None:
     """Each row has its drift's numbers, to add to, and the records of its current and its base window."""
     for metric in (each for each in metrics if each.drift):
-        own = [row for row in rows if metric.is_on(row[0].column)]
+        own = [row for row in rows if metric.is_on(row[0].column_name)]
         _evaluate(metric, [row[1] for row in own], [[row[2].numbers for row in own], [row[3].numbers for row in own]])
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fieldhealth.checks import Profile
 from fieldhealth.display import window_text
 from fieldhealth.profiling.refresh import series_of
 from fieldhealth.profiling.summary import Summary
-from fieldhealth.store import transaction
-from fieldhealth.store.profiles import BASELINE, SNAPSHOT, Numbers, Place, Shelf, Shelved
+from fieldhealth.store import Store
+from fieldhealth.store.profiles import BASELINE, SNAPSHOT, Numbers, ProfileRepository, ProfileWindow, RecordKey
 from fieldhealth.windows import Window, moment_of, point_of
 
 WINDOWS_SHOWN = 120
@@ -21,7 +20,7 @@ WINDOWS_SHOWN = 120
 class ProfileHistory:
     """By default, of the profile's first granularity, and against its baseline if it has one."""
 
-    store: Path
+    store: Store
     table: str
     profile: Profile
     granularity: str | None = None
@@ -38,29 +37,25 @@ class ProfileHistory:
 
     def newest(self, at: Any, compared: bool = False) -> Summary | None:
         """The newest window that was whole at that time, if any was. If `compared`, its drift, where it has any."""
-        with self._shelf() as shelf:
-            whole = shelf.windows(self.kind, '"end" <= ?', point_of(at), newest=1)
-            for window in whole or shelf.windows(self.kind, newest=1):
-                title, records = f"{self.table}, {self._when(window)}", shelf.records(window)
-                bases = (
-                    (shelf.windows(BASELINE) if self.other == BASELINE else shelf.before(window)) if compared else []
-                )
-                for base in bases:
-                    drifts = dict(shelf.numbers(window, None, self.other))
-                    return Summary(title, records, self.profile.about, [self._when(base)], shelf.records(base), drifts)
+        with self._stored() as stored:
+            whole = stored.windows(self.kind, end=point_of(at), newest=1)
+            for window in whole or stored.windows(self.kind, newest=1):
+                title, records = f"{self.table}, {self._when(window)}", stored.records(window)
+                base = stored.baseline() if self.other == BASELINE else stored.previous(self.kind, window.start)
+                if compared and base:
+                    drifts = stored.numbers(window, None, self.other)
+                    return Summary(title, records, self.profile.about, [self._when(base)], stored.records(base), drifts)
                 return Summary(title, records, self.profile.about)
         return None
 
-    def course(self, column: str, drift: bool) -> list[tuple[Any, dict[Place, Numbers]]]:
+    def course(self, column: str, drift: bool) -> list[tuple[Any, dict[RecordKey, Numbers]]]:
         """The start of each of the last windows, with a column's rows there."""
-        with self._shelf() as shelf:
-            windows = shelf.windows(self.kind, newest=WINDOWS_SHOWN)
+        with self._stored() as stored:
+            windows = stored.windows(self.kind, newest=WINDOWS_SHOWN)
             against = self.other if drift else None
-            return [
-                (moment_of(it.start, self.profile.zone), dict(shelf.numbers(it, column, against))) for it in windows
-            ]
+            return [(moment_of(it.start, self.profile.zone), stored.numbers(it, column, against)) for it in windows]
 
-    def _when(self, window: Shelved) -> str:
+    def _when(self, window: ProfileWindow) -> str:
         start, end = (moment_of(point, self.profile.zone) for point in (window.start, window.end))
         return (
             "the baseline"
@@ -71,6 +66,6 @@ class ProfileHistory:
         )
 
     @contextmanager
-    def _shelf(self) -> Iterator[Shelf]:
-        with transaction(self.store, write=False) as (connection, _):
-            yield Shelf(connection, series_of(self.table, self.profile))
+    def _stored(self) -> Iterator[ProfileRepository]:
+        with self.store.read() as tx:
+            yield tx.table(self.table).profile(series_of(self.table, self.profile))

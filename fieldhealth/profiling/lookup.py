@@ -12,7 +12,7 @@ from fieldhealth.errors import Code, ConfigError, Redact, suggest
 from fieldhealth.groups import Groups, Key
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.profile_columns import ALL_MODELS, TABLE
-from fieldhealth.store.profiles import Numbers, Place, Shelf, Shelved
+from fieldhealth.store.profiles import Numbers, ProfileRepository, ProfileWindow, RecordKey
 from fieldhealth.text import fold, quoted
 
 
@@ -24,16 +24,16 @@ class _Cell(NamedTuple):
 
 
 def look_up(
-    shelf: Shelf, test: ProfileTest, windows: Sequence[Shelved | None], redact: Redact
+    stored: ProfileRepository, test: ProfileTest, windows: Sequence[ProfileWindow | None], redact: Redact
 ) -> tuple[Measured, list[bool]]:
     """With it, for each window, whether it had none to be compared with."""
     number, cells, alone = test.number, list[_Cell](), [False] * len(windows)
     for part, window in ((at, it) for at, it in enumerate(windows) if it):
-        column = column_of(test, shelf.names(window), strict=len(windows) == 1)
-        found = dict(shelf.numbers(window, column, number.against))
-        alone[part] = bool(number.against) and not any(shelf.numbers(window, TABLE, number.against))
-        for group, place, table in _groups(test, shelf.numbers(window, TABLE, None), redact):
-            value = found.get(place._replace(column=column), {}).get(number.name)
+        column = column_of(test, stored.column_names(window), strict=len(windows) == 1)
+        found = stored.numbers(window, column, number.against)
+        alone[part] = bool(number.against) and not stored.numbers(window, TABLE, number.against)
+        for group, place, table in _groups(test, stored.numbers(window, TABLE, None), redact):
+            value = found.get(place._replace(column_name=column), {}).get(number.name)
             cells.append(_Cell(part, group, table["count"], np.nan if value is None else value))
     if len(windows) == 1 and not (cells or test.grouping):
         cells.append(_Cell(0, (), 0, np.nan))
@@ -62,12 +62,16 @@ def column_of(test: ProfileTest, names: Sequence[str], strict: bool = True) -> s
 
 
 def _groups(
-    test: ProfileTest, rows: Iterator[tuple[Place, Numbers]], redact: Redact
-) -> Iterator[tuple[Key, Place, Numbers]]:
+    test: ProfileTest, rows: dict[RecordKey, Numbers], redact: Redact
+) -> Iterator[tuple[Key, RecordKey, Numbers]]:
     model = test.profile.model_id
     text = next((redact(name, False) for name in test.grouping if name != model), None)
-    for place, numbers in rows:
+    for place, numbers in rows.items():
         if place.slice_key == text and (
-            test.profile.type != "inference" or (place.model != ALL_MODELS) == (model in test.grouping)
+            test.profile.type != "inference" or (place.model_id != ALL_MODELS) == (model in test.grouping)
         ):
-            yield tuple(place.model if name == model else place.slice_value for name in test.grouping), place, numbers
+            yield (
+                tuple(place.model_id if name == model else place.slice_value for name in test.grouping),
+                place,
+                numbers,
+            )

@@ -17,7 +17,7 @@ from fieldhealth.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.profiling import formulas, models
 from fieldhealth.profiling.columns import ColumnProfile, Get
 from fieldhealth.sources import Table
-from fieldhealth.store.profiles import Place, Record, Records
+from fieldhealth.store.profiles import Record, RecordKey, Records
 from fieldhealth.text import count, fold
 
 SLICE_VALUES = 100
@@ -25,7 +25,7 @@ VALUES_AT_ONCE = 200_000_000  # Columns take turns, so that no more values than 
 COLUMNS_A_STATEMENT = 12
 
 Cut = tuple[str | None, bool]  # A slice, and whether it is by model too.
-Cell = tuple[int, Place]  # The number of a window, and the place of its row about the table.
+Cell = tuple[int, RecordKey]  # The number of a window, and the place of its row about the table.
 
 
 class Measuring:
@@ -136,10 +136,10 @@ class Measuring:
                 records, rows = self.found[part], get(m.Rows())
                 table = records.setdefault(place, Record(None, {"count": rows, "non_null_columns": []})).numbers
                 for column in columns:
-                    records[place._replace(column=column.name)] = record = column.record(get, rows)
+                    records[place._replace(column_name=column.name)] = record = column.record(get, rows)
                     table["non_null_columns"] += [column.name] * bool(record.numbers["count"])
                 for (name, metric), aggregate in own.items():
-                    records[place._replace(column=name)].numbers[metric] = get(aggregate)
+                    records[place._replace(column_name=name)].numbers[metric] = get(aggregate)
                 if first and self.problem and cut == (None, False):
                     self.labelled[part] = get(m.Present(label[0]))
                 table |= models.regression(get, profile) if first and self.problem == "regression" else {}
@@ -175,7 +175,7 @@ class Measuring:
         for at, (part, group) in enumerate(zip(parts, groups, strict=True)):
             key = measured.groups.keys[group]
             model = spelling(key[size - 1]) if by_model else ALL_MODELS if self.profile.type == "inference" else None
-            place = Place(text, None if text is None else spelling(key[0]), model, TABLE)
+            place = RecordKey(text, None if text is None else spelling(key[0]), model, TABLE)
             if values[m.Rows()][at]:
                 yield (int(part), place), key[size:], partial(_value, values, at)
 

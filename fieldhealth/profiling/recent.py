@@ -28,12 +28,13 @@ class Recent:
             start = min([self._start(granularity), *(it.start for own, it in self.judged if own == granularity)])
             span = Window(start, window_of(self.at, granularity, self.zone).end)
             for windows in (*self._late_labels(granularity, start), *self._with_rows(granularity, span)):
-                self.refresh.put(self.table, self.others, granularity, windows, True, self._pruned)
-            with self.refresh.shelf(write=True) as shelf:
-                for old in shelf.windows(granularity, 'start >= ? AND "end" <= ?', *map(point_of, (start, span.end))):
-                    window = Window(*(moment_of(point, self.zone) for point in (old.start, old.end)))
-                    if (granularity, window) not in self.refresh.seen and self._oldest and self._oldest < window.start:
-                        shelf.drop(old)
+                self.refresh.measure(self.table, self.others, granularity, windows, True, self._pruned)
+            with self.refresh.stored() as stored:
+                earlier = stored.windows(granularity, start=point_of(start), end=point_of(span.end))
+            for old in earlier:
+                window = Window(moment_of(old.start, self.zone), moment_of(old.end, self.zone))
+                if (granularity, window) not in self.refresh.with_rows and self._oldest and self._oldest < window.start:
+                    self.refresh.emptied.append(old)
 
     def _pruned(self, window: Window) -> bool:
         """A source that starts within a window may have lost its first rows, and not have had them mended."""
@@ -50,13 +51,13 @@ class Recent:
 
     def _start(self, granularity: str) -> datetime:
         """Of the windows that are new, or that could still get rows when they were last profiled."""
-        number, profile = self.refresh.id, self.profile
-        with self.refresh.shelf() as shelf:
-            newest = shelf.windows(granularity, "profile_id = ?", number, newest=1)
-            earlier = shelf.windows(granularity, "start < ?", point_of(self.at), newest=1)
+        profile_id, profile = self.refresh.profile_id, self.profile
+        with self.refresh.stored() as stored:
+            newest = stored.newest_of_version(granularity, profile_id)
+            earlier = stored.previous(granularity, point_of(self.at))
         if self.refresh.full or not (newest and earlier):
             return LONG_AGO
-        as_at, end = (moment_of(point, self.zone) for point in (newest[0].as_at, newest[0].end))
+        as_at, end = (moment_of(point, self.zone) for point in (newest.as_at, newest.end))
         spans = (seconds(str(it or "0")) for it in (profile.recheck, profile.delay))
         grace = timedelta(seconds=max(min(HOURS[granularity], 24) * 3_600, *spans))
         start = window_of(min(as_at - grace, end), granularity, self.zone).start
@@ -75,9 +76,11 @@ class Recent:
 
     def _late_labels(self, granularity: str, end: datetime) -> Iterator[list[Window]]:
         """Runs of older windows that have more labels than they had. Only their timestamps and labels are read."""
-        with self.refresh.shelf() as shelf:
-            waiting = shelf.windows(granularity, 'labelled < row_count AND "end" <= ?', point_of(end))
-        if not (self.profile.label and waiting):
+        if not self.profile.label:
+            return
+        with self.refresh.stored() as stored:
+            waiting = stored.lacking_labels(granularity, point_of(end))
+        if not waiting:
             return
         edges = sorted({point for it in waiting for point in (it.start, it.end)})
         spans = [Window(*pair) for pair in pairwise(moment_of(point, self.zone) for point in edges)]

@@ -1,11 +1,10 @@
-"""Bring a table's stored profile up to date. Each step is a transaction, so a refresh that is cut off goes on later."""
+"""Bring a table's profile up to date: measure the windows that it lacks, then save them and their drift."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -16,49 +15,65 @@ from fieldhealth.errors import Code, ConfigError, ProblemError, Redact, about
 from fieldhealth.profiling import drift
 from fieldhealth.profiling.measuring import Measuring
 from fieldhealth.sources import Table
-from fieldhealth.store import transaction
-from fieldhealth.store.profiles import BASELINE, Place, Records, Shelf, Shelved, retired
+from fieldhealth.store import Store
+from fieldhealth.store.profiles import (
+    BASELINE,
+    SNAPSHOT,
+    ProfileRepository,
+    ProfileWindow,
+    RecordKey,
+    Records,
+    custom_numbers,
+)
 from fieldhealth.text import digest
 from fieldhealth.windows import HOURS, TICK, Window, before, point_of, seconds
 
 COMPARED_AT_ONCE = 20
+# A refresh of more records than this saves them in steps, before the scan's own transaction. That bounds its memory
+# and the time for which it locks the store, and lets it go on later if it is cut off.
+RECORDS_AT_ONCE = 5_000
 LONG_AGO = datetime(1000, 1, 1, tzinfo=UTC)
 
 
 @dataclass
 class Refresh:
-    """`at` is the time that it stands at. With `full`, every window that the source has is profiled again."""
+    """`at` is the time that it is as at. With `full`, every window that the source has is profiled again."""
 
     table: str
     profile: Profile
-    store: Path
+    store: Store
     at: datetime
     redact: Redact
     advance: Callable[[int], None]
     full: bool = False
+    dry_run: bool = False
     notes: dict[str, None] = field(default_factory=dict)
     windows: int = 0
     rows: int = 0
-    measuring: Measuring | None = None  # For its columns and their types.
+    measuring: Measuring | None = None  # It knows the columns and their types.
+    created_store: bool = False
 
     def __post_init__(self) -> None:
         self.zone, self.series = self.profile.zone, series_of(self.table, self.profile)
         self.started = point_of(datetime.now(UTC))
-        self.seen: set[tuple[str, Window]] = set()  # The windows in which it found rows.
+        self.with_rows: set[tuple[str, Window]] = set()  # The windows in which it found rows, by granularity.
+        self.emptied: list[ProfileWindow] = []  # Stored windows that have lost all their rows.
+        self._unsaved: list[tuple[ProfileWindow, Records]] = []
+        self._baseline_changed = False
+        self._saved = False
 
     @contextmanager
-    def shelf(self, write: bool = False) -> Iterator[Shelf]:
-        with transaction(self.store, write) as (connection, new):
-            self.notes |= {f"made a new store at {self.store}": None} if new else {}
-            yield Shelf(connection, self.series)
+    def stored(self) -> Iterator[ProfileRepository]:
+        with self.store.read() as tx:
+            yield tx.table(self.table).profile(self.series)
 
     @cached_property
-    def id(self) -> int:
-        profile = self.profile
-        with self.shelf(write=True) as shelf:
-            return shelf.enrol(self.table, digest(profile.recipe), profile.about, profile.hides)
+    def profile_id(self) -> int | None:
+        """The id of the stored profile, unless it is new or its settings have changed."""
+        with self.stored() as stored:
+            return stored.current_id(digest(self.profile.recipe))
 
-    def put(
+    def measure(
         self,
         table: Table,
         others: Others,
@@ -67,62 +82,106 @@ class Refresh:
         by_timestamp: bool,
         pruned: Callable[[Window], bool] = lambda window: False,
     ) -> None:
-        """Profile these windows. One that has lost rows stays as it was if the source was `pruned` there."""
-        rows = selection(self.profile, windows if by_timestamp else None)
-        measuring, number = Measuring(self.profile, table, rows, others), self.id
+        """Profile these windows. One that has lost rows stays as it is stored if the source was `pruned` there."""
+        measuring = Measuring(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
         self.measuring = self.measuring or measuring
         found, labelled = measuring.records(self.advance)
         self.notes |= dict.fromkeys(measuring.notes)
-        with self.shelf(write=True) as shelf:
-            for window, records, labels in zip(windows, map(self._redacted, found), labelled, strict=True):
-                start, size = point_of(window.start), next((it.numbers["count"] for it in records.values()), 0)
-                old = shelf.window(granularity, start)
-                if not size or (old and size < old.row_count and pruned(window)):
-                    continue
-                times = start, point_of(window.end), max(point_of(self.at), old.as_at if old else 0), self.started
-                version = None if table.version is None else str(table.version)
-                shelved = Shelved(old and old.id, number, self.series, granularity, *times, version, size, labels)
-                shelf.put(shelved, _merged(shelf.records(old), records) if old else records)
-                self.windows, self.rows = self.windows + 1, self.rows + size
-        self.seen |= {(granularity, window) for window, records in zip(windows, found, strict=True) if records}
+        with self.stored() as stored:
+            earlier = stored.windows(granularity, start=point_of(windows[0].start), end=point_of(windows[-1].end))
+        rows_before = {window.start: window.row_count for window in earlier}
+        for window, records, labels in zip(windows, found, labelled, strict=True):
+            if not records:
+                continue
+            self.with_rows.add((granularity, window))
+            rows = next(iter(records.values())).numbers["count"]
+            if rows and not (rows < rows_before.get(point_of(window.start), 0) and pruned(window)):
+                row = ProfileWindow(
+                    granularity,
+                    point_of(window.start),
+                    point_of(window.end),
+                    as_at=point_of(self.at),
+                    stored_at=self.started,
+                    origin=None if table.version is None else str(table.version),
+                    row_count=rows,
+                    labelled=labels,
+                )
+                self._unsaved.append((row, self._redacted(records)))
+                self.windows += 1
+                self.rows += rows
+        if sum(len(records) for _, records in self._unsaved) > RECORDS_AT_ONCE:
+            self._save_in_steps()
 
-    def baseline(self, read: Callable[[], Table], others: Others, origin: str | None) -> None:
-        """It is read again unless `origin`, a digest of its files, and the profile are as they were."""
-        number = self.id
-        with self.shelf(write=True) as shelf:
-            old = shelf.window(BASELINE, 0)
-            shelf.outdate(all=False)
-        if old and origin and (old.origin, old.profile_id) == (origin, number) and not self.full:
-            return
+    def measure_baseline(self, read: Callable[[], Table], others: Others, origin: str | None) -> None:
+        """`origin` is a digest of its files. It is read again unless both they and the profile are unchanged."""
+        with self.stored() as stored:
+            old = stored.baseline()
+            if old and origin and (old.origin, old.profile_id) == (origin, self.profile_id) and not self.full:
+                return
+            old_records = stored.records(old) if old else {}
+            windows = sum(len(stored.windows(it)) for it in (*self.profile.granularities, SNAPSHOT))
         measuring = of_baseline(self.profile, read(), others)
         with about("baseline"):
             [records], _ = measuring.records(self.advance)
             if not (records := self._redacted(records)):
                 raise ConfigError.of(Code.NO_SOURCE, "the baseline has no rows", "Give it some.")
         self.notes |= dict.fromkeys(measuring.notes)
-        with self.shelf(write=True) as shelf:
-            old = shelf.window(BASELINE, 0)
-            shelf.outdate(all=not old or _essence(shelf.records(old)) != _essence(records))
-            shelf.put(Shelved(old and old.id, number, self.series, BASELINE, 0, 0, 0, 0, origin, 0, 0, True), records)
+        self._unsaved.append((ProfileWindow(BASELINE, origin=origin, compared=True), records))
+        self._baseline_changed = _rounded(old_records) != _rounded(records)
+        if self._baseline_changed and windows * len(records) > RECORDS_AT_ONCE:
+            self._save_in_steps()
 
-    def compare(self) -> None:
-        """Measure the drift of each window that has changed, or whose predecessor or baseline has."""
-        while True:
-            with self.shelf(write=True) as shelf:
-                windows = shelf.windows(None, "NOT compared AND granularity != 'baseline'", newest=COMPARED_AT_ONCE)
-                if not windows:
-                    return
-                baseline = shelf.windows(BASELINE) if self.profile.baseline is not None else []
-                pairs = [(it, other) for it in windows for other in (*shelf.before(it), *baseline)]
-                records = {it: shelf.records(it) for it in {*windows, *(other for _, other in pairs)}}
-                drifts = drift.between([(records[it], records[other]) for it, other in pairs], self.profile.metrics)
-                for window in windows:
-                    own = {other: found for (it, other), found in zip(pairs, drifts, strict=True) if it is window}
-                    shelf.put_drift(window, records[window], own)
+    def save(self, stored: ProfileRepository, retention: str | None) -> None:
+        """Store what was measured, and bring the drift up to date. Only the first call does anything."""
+        # The columns that it excludes are deleted even if the table could not be read.
+        if self._saved or not (self.measuring or self._unsaved or self.profile.exclude):
+            return
+        self._saved = True
+        self._save_windows(stored)
+        while self._compare_some(stored):
+            pass
+        if retention:
+            stored.prune(point_of(before(datetime.now(UTC), retention, self.zone)))
 
-    def prune(self, retention: str) -> None:
-        with self.shelf(write=True) as shelf:
-            shelf.prune(self.table, point_of(before(datetime.now(UTC), retention, self.zone)))
+    def _save_in_steps(self) -> None:
+        more = not self.dry_run
+        while more:
+            with self.store.write(self.table) as tx:
+                self.created_store |= tx.created_store
+                stored = tx.table(self.table).profile(self.series)
+                if self._unsaved:
+                    self._save_windows(stored)
+                else:
+                    more = self._compare_some(stored)
+
+    def _save_windows(self, stored: ProfileRepository) -> None:
+        profile_id = stored.register(digest(self.profile.recipe), self.profile.about, self.profile.hides)
+        for window in self.emptied:
+            stored.delete(window)
+        for window, records in self._unsaved:
+            window = window._replace(profile_id=profile_id)
+            if old := stored.window(window.granularity, window.start):
+                window = window._replace(id=old.id, as_at=max(window.as_at, old.as_at))
+                if window.granularity != BASELINE:
+                    records = _merged(stored.records(old), records)
+            stored.save(window, records)
+        if self.profile.baseline is not None and stored.baseline():
+            stored.outdate_baseline_drift(everywhere=self._baseline_changed)
+        self._unsaved, self.emptied, self._baseline_changed = [], [], False
+
+    def _compare_some(self, stored: ProfileRepository) -> bool:
+        """Compute the drift of some windows whose drift is out of date, and return whether there were any."""
+        windows = stored.lacking_drift(COMPARED_AT_ONCE)
+        baseline = stored.baseline() if self.profile.baseline is not None else None
+        pairs = [
+            (it, other) for it in windows for other in (stored.previous(it.granularity, it.start), baseline) if other
+        ]
+        records = {it: stored.records(it) for it in {*windows, *(other for _, other in pairs)}}
+        drifts = drift.between([(records[it], records[other]) for it, other in pairs], self.profile.metrics)
+        for window in windows:
+            own = {other: found for (it, other), found in zip(pairs, drifts, strict=True) if it is window}
+            stored.save_drift(window, records[window], own)
+        return bool(windows)
 
     def _redacted(self, records: Records) -> Records:
         keys = {text: self.redact(text, False) for text in self.profile.slices}
@@ -184,15 +243,15 @@ def of_baseline(profile: Profile, table: Table, others: Others) -> Measuring:
 
 def _merged(old: Records, new: Records) -> Records:
     """A slice, column or custom metric that has left the profile keeps its history."""
-    measured = {(place.slice_key, place.column) for place in new}
-    kept = {place: it for place, it in old.items() if (place.slice_key, place.column) not in measured}
+    measured = {(place.slice_key, place.column_name) for place in new}
+    kept = {place: it for place, it in old.items() if (place.slice_key, place.column_name) not in measured}
     return {
-        place: it._replace(numbers=retired(old[place].numbers) | it.numbers) if place in old else it
+        place: it._replace(numbers=custom_numbers(old[place].numbers) | it.numbers) if place in old else it
         for place, it in new.items()
     } | kept
 
 
-def _essence(records: Records) -> dict[Place, str]:
+def _rounded(records: Records) -> dict[RecordKey, str]:
     """Without the last digits, which differ from one sum of floats to the next."""
     return {
         place: str(

@@ -58,14 +58,14 @@ class Summary:
     def lines(self) -> list[list[str]]:
         """The first is the header."""
         places = [
-            place for place in self.records if place[:3] == next(iter(self.records))[:3] and place.column != TABLE
+            place for place in self.records if place[:3] == next(iter(self.records))[:3] and place.column_name != TABLE
         ]
         if self.drifts is None or self.base is None:
             header = ["column", "type", "null", "distinct", "values", ""]
-            return [header, *([place.column, *_described(self.records[place])] for place in places)]
+            return [header, *([place.column_name, *_described(self.records[place])] for place in places)]
         drifts, base = self.drifts, self.base
         places = sorted((it for it in places if it in drifts), key=lambda it: -drifts[it].get("drift_score", -1))
-        rows = ([place.column, *_compared(drifts[place], self.records[place], base[place])] for place in places)
+        rows = ([place.column_name, *_compared(drifts[place], self.records[place], base[place])] for place in places)
         return [["column", "drift", "before", "now", "what changed"], *rows]
 
     def footer(self) -> Iterator[str]:
@@ -75,7 +75,7 @@ class Summary:
                 if isinstance(value, float) and not name.endswith(("_macro", "_weighted", "_average_error")):
                     yield f"{name}: {figure(value)}"
         if self.base is not None:
-            ours, theirs = ({place.column: None for place in it} for it in (self.records, self.base))
+            ours, theirs = ({place.column_name: None for place in it} for it in (self.records, self.base))
             for side, names in (("now", ours.keys() - theirs), ("before", theirs.keys() - ours)):
                 yield from [f"only {side}: {', '.join(sorted(names))}"] * bool(names)
 

@@ -13,20 +13,22 @@ from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, linked
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
+from fieldhealth.masking import Mask
 from fieldhealth.models import Model
 from fieldhealth.project import document
 from fieldhealth.project.document import Document
-from fieldhealth.project.schema import IncludedFile, ProjectFile, TableSettings
+from fieldhealth.project.schema import DEFAULT_STORE, IncludedFile, ProjectFile, TableSettings
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.scanning import Job, as_data, clashes
 from fieldhealth.sources import Source, expand
 from fieldhealth.sources.table import signature
-from fieldhealth.text import quoted
+from fieldhealth.text import digest, quoted
 
 M = TypeVar("M", bound=Model)
 
 # Without one of these, the rest of a monitor would show faults that only follow from its absence.
 _TIED = {"min", "max", "auto", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
+_NAMING_KEYS = ("name", "column", "columns", "group_by", "groups", "key", "to")
 _NO_SOURCE = Source("?")
 
 
@@ -68,6 +70,20 @@ class Loader:
             f"no monitor alerts the channel {name}; give it default: true, or name it in notify" for name in idle
         )
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
+
+    @property
+    def name(self) -> str | None:
+        """A substituted value in it is hidden. A digest then still tells different values apart."""
+        name = self.settings.name
+        shown = name and self.substitutions.redact(name)
+        return name if shown == name else f"{shown} ({digest(name)[:8]})"
+
+    @property
+    def store_path(self) -> Path:
+        named = Path(os.path.expanduser(self.settings.store))
+        if self.env and named == Path(DEFAULT_STORE):
+            named = named.with_name(f"{self.env}.db")
+        return self._folder / named
 
     def fingerprint(self) -> dict[Path, tuple[int, int]]:
         found, names = {}, (name for pattern in self.settings.include for name in expand(pattern, self._folder))
@@ -159,6 +175,8 @@ class Loader:
         elif table.profile is not None:  # Its tests would only show faults that follow from that.
             own = {at: each for at, each in own.items() if not isinstance(each, ProfileTest)}
         paths, monitors = list(own), linked([self._complete(monitor, table) for monitor in own.values()])
+        mask = self.substitutions.mask(_naming_settings(found.value["tables"], name))
+        monitors = [_with_hidden_name(monitor, mask) for monitor in monitors]
         for problem in clashes(monitors):
             if sound or problem.code != Code.CONFLICT:  # Else it may only follow from the first fault.
                 found.report(
@@ -176,11 +194,26 @@ class Loader:
                 found.report(monitor.undated(), *keys, "profile")
         if table.source is not _NO_SOURCE:
             data = self._unknown_sources.get((found.path, name)) or as_data(table.source)
-            self.jobs[name] = Job(name, monitors, data, found.path.parent, partial(_place, found, keys, by_name))
+            place = partial(_place, found, keys, by_name)
+            self.jobs[name] = Job(name, monitors, data, found.path.parent, place, mask=mask)
 
     def _complete(self, monitor: Monitor, table: TableSettings) -> Monitor:
         monitor = monitor.under(table)
         return monitor.model_copy(update={"timezone": monitor.timezone or self.settings.timezone})
+
+
+def _naming_settings(tables: Any, name: str) -> list[Any]:
+    """The settings of a table and its monitors that appear in results, as they are written in the file."""
+    table = tables.get(name) if isinstance(tables, dict) else None
+    if not isinstance(table, dict):
+        return []
+    monitors = table["monitors"] if isinstance(table.get("monitors"), list) else []
+    return [owner.get(key) for owner in (table, *monitors) if isinstance(owner, dict) for key in _NAMING_KEYS]
+
+
+def _with_hidden_name(monitor: Monitor, mask: Mask) -> Monitor:
+    shown = mask.hide(monitor.title)
+    return monitor if shown == monitor.title else monitor.model_copy(update={"name": shown})
 
 
 def _place(found: Document, table: Keys, monitors: dict[str, Keys], monitor: str, key: str) -> str:

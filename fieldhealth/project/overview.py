@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from fieldhealth.alerts import Courier
+from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.errors import Redact
-from fieldhealth.scanning import Job, debts, next_due
+from fieldhealth.scanning import Job, next_due, pending_windows
 from fieldhealth.store import Store
 from fieldhealth.windows import pin
 
@@ -16,24 +16,25 @@ _HEALTH = ("critical", "warning", "info", "not run", "healthy")
 Row = dict[str, Any]
 
 
-def monitors(jobs: Sequence[Job], store: Store) -> Iterator[Row]:
+def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]:
     keys, now = [(job.table, it.title) for job in jobs for it in job.monitors], datetime.now(UTC)
     latest = {(row["table"], row["monitor"]): row for row in store.latest(keys)}
     for job in jobs:
-        owed = debts(job, store, now)
+        pending = pending_windows(job, store, now)
         for monitor in job.monitors:
             due, newest = None, latest.get((job.table, monitor.title), {})
             if monitor.enabled and monitor.timed:
-                due = pin(now, monitor.zone) if monitor.title in owed else next_due(monitor, now)
+                due = pin(now, monitor.zone) if monitor.title in pending else next_due(monitor, now)
             yield {
                 "table": job.table,
                 "monitor": monitor.title,
                 "test": monitor.test,
-                "column": monitor.subject,
+                "column": monitor.subject and job.mask.hide(monitor.subject),
                 "mode": monitor.measures()[0].threshold.mode,
-                "group_by": list(monitor.grouping),
+                "group_by": [job.mask.hide(name) for name in monitor.grouping],
                 "schedule": monitor.schedule and str(monitor.schedule),
-                **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled", "description")},
+                **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled")},
+                "description": monitor.description and redact(monitor.description, False),
                 **{key: newest.get(key) for key in ("at", "window", "status", "last_run")},
                 "next_run": due and due.isoformat(timespec="seconds"),
             }
@@ -66,20 +67,22 @@ class Finder:
             keys = [
                 it for it in keys if status == (latest.get(it, "not_run") if self.monitors[it].enabled else "disabled")
             ]
-        troubled = self.store.troubled() if keys[1:] else set()
-        shown = sorted(keys, key=troubled.__contains__, reverse=True)[offset : offset + limit]
+        with self.store.read() as tx:
+            with_incidents = tx.dashboard.monitors_with_incidents() if len(keys) > 1 else set()
+            shown = sorted(keys, key=lambda key: key not in with_incidents)[offset : offset + limit]
+            recent = tx.dashboard.recent_scans(shown, SCANS_LISTED)
         by_table = {table: [self.monitors[key] for key in shown if key[0] == table] for table, _ in shown}
-        rows = monitors([self.jobs[table].with_monitors(own) for table, own in by_table.items()], self.store)
-        found, recent = {(row["table"], row["monitor"]): row for row in rows}, self.store.recent(shown, SCANS_LISTED)
-        more = (
-            {"history": recent[key], "description": self.redact(found[key]["description"] or "", False)}
-            for key in shown
-        )
-        return [found[key] | own for key, own in zip(shown, more, strict=True)], len(keys)
+        jobs = [self.jobs[table].with_monitors(own) for table, own in by_table.items()]
+        found = {(row["table"], row["monitor"]): row for row in monitors(jobs, self.store, self.redact)}
+        page = [found[key] | {"history": recent[key], "description": found[key]["description"] or ""} for key in shown]
+        return page, len(keys)
 
 
 def health(jobs: Sequence[Job], store: Store, days_scored: int) -> Row:
-    known, scores = {row["table"]: row for row in store.tables()}, store.score(days=days_scored)
+    with store.read() as tx:
+        known = {row["table"]: row for row in tx.dashboard.tables()}
+        last_scheduled_scan = tx.dashboard.last_scheduled_scan()
+    scores = store.score(days=days_scored)
     overall = [row for row in scores if row["dimension"] == "overall"]
     newest = {row["table"]: row["score"] for row in reversed(overall)}
     pooled = None if None in newest else next(iter(newest), None)  # With one table, there is no row for all.
@@ -101,12 +104,12 @@ def health(jobs: Sequence[Job], store: Store, days_scored: int) -> Row:
         "tables": sorted(tables, key=lambda row: _HEALTH.index(row["health"])),
         "unresolved": sum(sum(row["incidents"].values()) for row in known.values()),
         "critical": sum(row["incidents"].get("critical", 0) for row in known.values()),
-        "scheduler": store.scheduler(),
+        "scheduler": {"alive": store.scheduler_is_alive(), "last_scan": last_scheduled_scan},
     }
 
 
-def channels(courier: Courier) -> Iterator[Row]:
-    named, waiting = courier.channels.named, courier.outbox.totals()
+def channels(dispatcher: AlertDispatcher) -> Iterator[Row]:
+    named, waiting = dispatcher.channels.named, dispatcher.outbox.backlogs()
     for name in named | waiting:
         channel, (number, error) = named.get(name), waiting.get(name, (0, None))
         yield {

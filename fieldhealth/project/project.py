@@ -9,38 +9,39 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from fieldhealth import sql
-from fieldhealth.alerts import Courier
+from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
+from fieldhealth.incidents import reconcile
 from fieldhealth.models import listed
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
-from fieldhealth.project.schema import DEFAULT_STORE
-from fieldhealth.project.validation import against_table, in_order, syntax
+from fieldhealth.project.validation import in_order, syntax
 from fieldhealth.report import Report
 from fieldhealth.scanning import (
     NOTHING_ENABLED,
+    Context,
     Job,
-    Request,
-    Roster,
+    Progress,
+    RunOptions,
     WindowSetting,
     as_data,
-    follow_edits,
-    identities,
+    refreshed_summary,
     run,
-    summarised,
+    series_of,
     tables_named,
     train,
+    validate_monitors,
 )
 from fieldhealth.sources import Source
-from fieldhealth.store import Store
+from fieldhealth.store import ProjectKey, Store
 from fieldhealth.store.activity_views import Views
 from fieldhealth.text import quoted
 from fieldhealth.windows import Moment
@@ -54,6 +55,7 @@ DEFAULT_FILE = "fieldhealth.yaml"
 REPORTED, DRAWN = 500, 20  # A report lists so many incidents and monitors, and draws so many of the incidents.
 
 FilePath = str | os.PathLike[str]
+R = TypeVar("R", bound=Report)
 
 
 class Project:
@@ -63,23 +65,21 @@ class Project:
         self.activity = loaded.activity
         self.path, self.notes, self._loaded = loaded.path.absolute(), loaded.notes, loaded
         self._jobs, self._problems, self._redact = loaded.jobs, loaded.problems, loaded.substitutions.redact
-        named = Path(os.path.expanduser(loaded.settings.store))
-        if loaded.env and named == Path(DEFAULT_STORE):
-            named = named.with_name(f"{loaded.env}.db")
-        self.store, self._own_store = Store(store or self.path.parent / named), store and Store(store).path
-        given = {"-c": self.path.name != DEFAULT_FILE and self.path, "--env": loaded.env, "--store": self._own_store}
-        options = "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
-        self.courier = Courier(self.store.path, loaded.channels, self.tables, options)
-        self.store.deliver = self.courier.deliver
-        series = {
-            table: {monitor.title: identities(table, monitor)[-1] for monitor in monitors}
-            for table, monitors in self.tables.items()
-        }
-        self._request = Request(
-            roster=Roster(self.path, series),
-            others=list(self._jobs.values()),
-            redact=self._redact,
+        self._given_store = Store(store).path if store else None
+        self.store = Store(self._given_store or loaded.store_path)
+        self.store.project = ProjectKey.of(loaded.name, self.path, self.store.path, list(self._jobs))
+        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options())
+        self.store.deliver = self.dispatcher.deliver
+        self._context = Context(
+            self.store,
+            self.path.parent,
+            catalog=list(self._jobs.values()),
+            registry={
+                table: {monitor.title: series_of(table, monitor) for monitor in monitors}
+                for table, monitors in self.tables.items()
+            },
             route=loaded.channels.route,
+            redact=self._redact,
             retention=loaded.settings.retention,
             zone=ZoneInfo(loaded.settings.timezone),
         )
@@ -118,7 +118,7 @@ class Project:
         fail_on: Level = "info",
         dry_run: bool = False,
         notify: bool = True,
-        progress: Callable[[str, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> Report:
         """Scan these tables, or all, store the results and incidents, and send the alerts.
 
@@ -133,25 +133,20 @@ class Project:
                 hint = "Name the one table that it stands in for, and give either data or a source."
                 raise ConfigError.of(Code.CONFLICT, "other data can only replace one table's source", hint)
             jobs = [_with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
-        request = self.request(at=at, window=window, dry_run=dry_run, fail_on=fail_on, notify=notify, progress=progress)
-        report = run(jobs, request, self.store)
-        report.notes[:0] = self.notes
-        return self.notify(report, request) if notify and not dry_run else report
+        context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
+        return self._alerting(partial(run, jobs, context, options), context, options)
 
     def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> "Collected":
         """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""
-        from fieldhealth.activity.collector import collect
+        from fieldhealth.activity.collector import Collector
 
         self._refuse_faults()
         rank(fail_on)
         if not (self.activity and (self.activity.delta or self.activity.event_logs or self.activity.job_runs)):
             hint = "Name Delta tables or event logs, as in activity: {delta: [lake/*]}."
             raise ConfigError.of(Code.NOTHING_TO_DO, "the project has nothing to collect", hint)
-        found = collect(self.activity, request := self.request(at=at, fail_on=fail_on, notify=notify), self.store.path)
-        found.notes[:0] = self.notes
-        if notify:
-            self.notify(found, request)
-        return found
+        context, options = self.context(), RunOptions(at, fail_on=fail_on, notify=notify)
+        return self._alerting(Collector(self.activity, context, options).run, context, options)
 
     def train(
         self,
@@ -160,7 +155,7 @@ class Project:
         at: Moment | None = None,
         sensitivity: float | Iterable[float] = (),
         dry_run: bool = False,
-        progress: Callable[[str, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> list[dict[str, Any]]:
         """Fill the history of auto and cardinality monitors from older rows, and list what would have `fired`.
 
@@ -168,7 +163,7 @@ class Project:
         """
         self._refuse_faults()
         tried = [Volume(auto=True, sensitivity=each).sensitivity for each in listed(sensitivity)]
-        request = self.request(at=at, dry_run=dry_run, progress=progress)
+        context, options = self.context(progress), RunOptions(at, dry_run=dry_run)
         jobs = [
             replace(job, monitors=monitors)
             for job in self._select(tables, listed(monitor))
@@ -176,14 +171,10 @@ class Project:
         ]
         if not jobs:
             raise ConfigError.of(Code.NOTHING_TO_DO, "there is no monitor to train", "Give one auto: true.")
-        return [row for job in jobs for row in train(job, request, self.store, tried)]
+        return [row for job in jobs for row in train(job, context, options, tried)]
 
     def profile(
-        self,
-        *tables: str,
-        at: Moment | None = None,
-        full: bool = False,
-        progress: Callable[[str, int], None] | None = None,
+        self, *tables: str, at: Moment | None = None, full: bool = False, progress: Progress | None = None
     ) -> list[Summary]:
         """Refresh the profiles of these tables, or all, and give the newest window of each.
 
@@ -191,10 +182,10 @@ class Project:
         snapshot, which is not stored.
         """
         self._refuse_faults()
-        request = self.request(at=at, full=full, progress=progress, store=self.store.path)
+        context, options = self.context(progress), RunOptions(at, full_profile=full)
         with self.redacting():
             found = [
-                summarised(job, request)
+                refreshed_summary(job, context, options)
                 for job in self._named(tables)
                 if tables or any(isinstance(it, Profile) and it.enabled for it in job.monitors)
             ]
@@ -209,15 +200,15 @@ class Project:
         if not (jobs or problems or self.activity):
             problems.append(NOTHING_ENABLED)
         for job in jobs:
-            problems += (syntax if offline else against_table)(job, self.request())
+            problems += (syntax if offline else validate_monitors)(job, self.context())
         for name in self._loaded.views or ():
             problems += self._view_faults(name, offline)
-        problems += () if offline else filter(None, map(self.courier.unusable, self.courier.channels.named))
+        problems += () if offline else filter(None, map(self.dispatcher.unusable, self.dispatcher.channels.named))
         return in_order(problems)
 
     def monitors(self, *tables: str) -> list[dict[str, Any]]:
         """Each monitor, with the window and status of its newest scan, and its last and next run."""
-        return list(overview.monitors(self._named(tables), self.store))
+        return list(overview.monitors(self._named(tables), self.store, self._redact))
 
     def find_monitors(
         self,
@@ -259,8 +250,11 @@ class Project:
         """A report in one file. It holds no row values but group keys, unless `samples`."""
         from fieldhealth.pages import render
 
+        self.store.require_existing()
         found, (monitors, total) = self.store.incidents(limit=REPORTED), self.find_monitors(limit=REPORTED)
-        drawn = [self.store.incident(it["id"]) | {"course": self.store.course_of(it, 90)} for it in found[:DRAWN]]
+        with self.store.read() as tx:
+            courses = [tx.dashboard.incident_history(incident, 90) for incident in found[:DRAWN]]
+        drawn = [self.store.incident(it["id"]) | {"course": course} for it, course in zip(found, courses, strict=False)]
         drawn = drawn if samples else [it | {"samples": []} for it in drawn]
         shown = {"incidents": drawn, "others": found[DRAWN:], "monitors": monitors, "total": total}
         return render(
@@ -269,20 +263,20 @@ class Project:
 
     def channels(self) -> list[dict[str, Any]]:
         """Each channel, with the alerts that wait for it. One that has left the project is listed while any do."""
-        return list(overview.channels(self.courier))
+        return list(overview.channels(self.dispatcher))
 
     def test_channels(self, *names: str) -> dict[str, Problem | None]:
         """Send a test message to these channels, or all, and give what went wrong with each."""
-        known = self.courier.channels.named
+        known = self.dispatcher.channels.named
         if not known:
             raise ConfigError.of(Code.NOT_FOUND, "the project has no channels", "Add one under channels:.")
         for name in (name for name in names if name not in known):
             raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))
-        return {name: self.courier.test(name) for name in names or known}
+        return {name: self.dispatcher.test(name) for name in names or known}
 
     def drop_alerts(self, channel: str) -> int:
         """Give up the alerts that wait for a channel, and say how many there were."""
-        return self.courier.outbox.drop(channel)
+        return self.dispatcher.outbox.drop(channel)
 
     def failing_rows(self, incident: int) -> pl.DataFrame:
         """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
@@ -306,7 +300,7 @@ class Project:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
         from fieldhealth import causes
 
-        with self.redacting(), (case := self._case(incident)).plan.job.held():
+        with self.redacting(), (case := self._case(incident)).source.job.held():
             return causes.explain(case)
 
     def sql(self, query: str) -> list[dict[str, Any]]:
@@ -314,25 +308,26 @@ class Project:
         with self.redacting():
             return self._sql(query, types_only=False)
 
-    # What follows is for the scheduler.
+    # The methods below are for the scheduler and the web page.
 
-    def request(self, **settings: Any) -> Request:
-        return replace(
-            self._request, now=datetime.now(UTC), **{key: it for key, it in settings.items() if it is not None}
-        )
+    def context(self, progress: Progress | None = None) -> Context:
+        return replace(self._context, now=datetime.now(UTC), progress=progress or self._context.progress)
 
     def scheduled(self) -> list[Job]:
         self._refuse_faults()
         return [job for job in self._jobs.values() if any(each.enabled and each.timed for each in job.monitors)]
 
     def follow_edits(self) -> None:
-        assert self._request.roster
-        follow_edits(self._request.roster, self.store.path)
+        """Follow renamed and removed monitors at once, since no scan may be due for a month."""
+        if self.store.exists():
+            with self.store.write("incidents") as tx:
+                reconcile(tx, self._context.registry or {}, retiring=True)
+                tx.outbox.enqueue()
 
-    def notify(self, report: Report, request: Request) -> Report:
+    def notify(self, report: R, as_at: datetime | None) -> R:
         """A channel that is down is a note, since its alerts are kept. One that is set up wrongly is an error."""
-        self.courier.remind(request.as_at)
-        for problem in self.courier.deliver():
+        self.dispatcher.remind(as_at)
+        for problem in self.dispatcher.deliver():
             if problem.code == Code.CHANNEL:
                 report.notes.append(str(problem))
             else:
@@ -344,10 +339,26 @@ class Project:
         return self._loaded.fingerprint()
 
     def reloaded(self) -> Self:
-        return self.load(self.path, env=self._loaded.env, store=self._own_store or None)
+        return self.load(self.path, env=self._loaded.env, store=self._given_store)
+
+    def _alerting(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
+        """Do a run or a collection, and send its alerts. If the store fails, the channels are told of that."""
+        if options.dry_run or not options.notify:
+            report = work()
+        else:
+            with self.dispatcher.watching_store():
+                report = self.notify(work(), context.as_at(options))
+        report.notes[:0] = self.notes
+        return report
+
+    def _command_options(self) -> str:
+        """The options that a command needs to find this project."""
+        config = None if self.path.name == DEFAULT_FILE else self.path
+        given = {"-c": config, "--env": self._loaded.env, "--store": self._given_store}
+        return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
     def _sql(self, query: str, types_only: bool) -> list[dict[str, Any]]:
-        others = partial(tables_named, jobs=self._request.others, day=datetime.now(UTC), types_only=types_only)
+        others = partial(tables_named, jobs=self._context.catalog, day=datetime.now(UTC), types_only=types_only)
         return self.store.sql(query, others, self._loaded.views)
 
     def _view_faults(self, name: str, offline: bool) -> Iterator[Problem]:
@@ -356,7 +367,7 @@ class Project:
         try:
             with self.redacting():
                 Views(sql.select(query, "the query"), self._loaded.views)
-                if self.store.path.exists() and not offline:
+                if self.store.exists() and not offline:
                     self._sql(query, types_only=True)
         except ProblemError as error:
             yield replace(error.problems[0], place=self._loaded.view_places[name])
@@ -364,7 +375,7 @@ class Project:
     def _case(self, incident: int) -> "Case":
         from fieldhealth.causes import Case
 
-        return Case.of(self.store.incident(incident), list(self._jobs.values()), self.request())
+        return Case.of(self.store.incident(incident), list(self._jobs.values()), self.context())
 
     @contextmanager
     def redacting(self) -> Iterator[None]:
@@ -386,13 +397,19 @@ class Project:
                 raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(name)} in the project", hint)
         return [self._jobs[name] for name in dict.fromkeys(tables or self._jobs)]
 
+    def _name_as_shown(self, name: str, jobs: Sequence[Job]) -> str:
+        """A monitor whose name holds a ${NAME} can also be chosen by its name with the value filled in."""
+        titles = (monitor.title for job in jobs for monitor in job.monitors if job.mask.reveal(monitor.title) == name)
+        return next(titles, name)
+
     def _select(self, tables: Sequence[str], names: Sequence[str]) -> list[Job]:
         jobs = self._named(tables)
+        names = [self._name_as_shown(name, jobs) for name in names]
         for name in names:
             if name not in (known := [monitor.title for job in jobs for monitor in job.monitors]):
                 raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(name)}", suggest(name, known, "monitors"))
         return [
-            replace(job, monitors=monitors, whole=not names)
+            replace(job, monitors=monitors, complete=not names)
             for job in jobs
             if (monitors := [each for each in job.monitors if each.enabled and (not names or each.title in names)])
         ]

@@ -1,8 +1,8 @@
 """The shape of a project file, as models and as a JSON Schema for editors."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic.json_schema import models_json_schema
 
 from fieldhealth.activity import Activity, View
@@ -11,6 +11,7 @@ from fieldhealth.checks import TESTS, Options, Profile
 from fieldhealth.checks.ranges import RangeTest
 from fieldhealth.models import Model, Texts
 from fieldhealth.sources import SourceSetting
+from fieldhealth.store.store import refuse_url
 from fieldhealth.windows import Duration, ZoneName
 
 DEFAULT_STORE = ".fieldhealth/store.db"
@@ -32,8 +33,16 @@ class IncludedFile(Model):
 class ProjectFile(IncludedFile):
     """A fieldhealth project. Relative paths start at the file that holds them."""
 
+    name: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=200,
+        description="It keeps projects in one store apart; by default the file's name.",
+    )
     timezone: ZoneName = Field(default="UTC", description="The zone of windows and of naive timestamps.")
-    store: str = Field(default=DEFAULT_STORE, min_length=1, description="The store's file.")
+    store: Annotated[str, AfterValidator(refuse_url)] = Field(
+        default=DEFAULT_STORE, min_length=1, description="The store's file."
+    )
     retention: Duration = Field(default="400d", description="How long results are kept.")
     channels: dict[str, Any] = Field(default={}, description="Where alerts go, by name.")
     activity: dict[str, Any] | None = Field(default=None, description="Delta logs and event logs to collect.")

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
+from fieldhealth.masking import Mask
 from fieldhealth.project import document
 from fieldhealth.text import printable, quoted
 
@@ -41,6 +42,11 @@ class Substitutions:
 
         return _NAME.sub(look_up, value) if isinstance(value, str) and "$" in value else value
 
+    def mask(self, settings: Any) -> Mask:
+        """The mask that hides the values which are filled into these settings."""
+        filled = (self.fill(text, lambda problem: None) for text in _texts(settings) if "${" in text)
+        return Mask({text: shown for text in filled if (shown := self.redact(text)) != text})
+
     def redact(self, text: str, words: bool = False) -> str:
         """Any value may be a secret. A message may also have cut one short, or quote one of its words."""
         for value in sorted(self.used, key=len, reverse=True):
@@ -49,6 +55,14 @@ class Substitutions:
             for piece in (value, printable(value), *starts, *pieces):
                 text = text.replace(piece, self.used[value]) if len(piece) >= SHORTEST_SECRET else text
         return text
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _from_file(folder: Path, env: str) -> dict[str, str]:

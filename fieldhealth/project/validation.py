@@ -1,30 +1,21 @@
-"""Find what would keep a table's monitors from running, without scanning it."""
+"""Check the SQL of monitors without opening their table, and put problems in order."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fieldhealth import sql
-from fieldhealth.errors import Code, Problem, ProblemError
-from fieldhealth.scanning import Job, Plan, Request
+from fieldhealth.errors import Problem, ProblemError
+from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import dialect_of
 
 
-def against_table(job: Job, request: Request) -> Iterator[Problem]:
-    for task in Plan(job, replace(request, at="latest" if job.dated else None), types_only=True).bind().tasks:
-        if task.problem:
-            yield task.problem
-        elif task.why_empty:
-            hint = "Check the path; with no delivery there is nothing to check the monitors against."
-            yield Problem(Code.NO_SOURCE, task.why_empty, hint, (), job.place(task.title, "source"))
-
-
-def syntax(job: Job, request: Request) -> Iterator[Problem]:
+def syntax(job: Job, context: Context) -> Iterator[Problem]:
     for monitor in job.monitors:
         for key, text in monitor.expressions.items():
             try:
                 _parse(key, text, job)
             except ProblemError as error:
-                yield replace(error.problems[0].redacted(request.redact), place=job.place(monitor.title, key))
+                yield replace(error.problems[0].redacted(context.redact), place=job.place(monitor.title, key))
 
 
 def _parse(key: str, text: str, job: Job) -> None:

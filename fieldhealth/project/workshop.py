@@ -1,6 +1,7 @@
 """Set monitors up: what fits a column, what a monitor would have done, and saving it to the project's file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,9 @@ from fieldhealth.errors import Code, ConfigError, ProblemError
 from fieldhealth.metrics import Need
 from fieldhealth.project import editing
 from fieldhealth.project.loader import Loader
-from fieldhealth.project.validation import against_table, in_order
+from fieldhealth.project.validation import in_order
 from fieldhealth.results import Result
-from fieldhealth.scanning import Job, Plan, backtest, run
+from fieldhealth.scanning import Job, OpenSource, RunOptions, backtest, current_tasks, run, validate_monitors
 from fieldhealth.sources import Table, Wanted
 from fieldhealth.text import quoted
 
@@ -64,7 +65,8 @@ class Workshop:
     def count_groups(self, columns: list[str]) -> int:
         """Among all records. Raises if they cannot be grouped by."""
         monitor = TESTS["volume"](min=0, group_by=columns, where=self._filled(self.defaults.get("where")))  # type: ignore[call-arg]
-        [reading] = run([self.job.with_monitors([monitor])], self.project.request(at="latest"), None).readings
+        context = replace(self.project.context(), store=None)
+        [reading] = run([self.job.with_monitors([monitor])], context, RunOptions(at="latest")).readings
         if reading.problem:
             raise ConfigError(reading.problem)
         return len(reading.groups) if reading.groups.columns else 0
@@ -74,9 +76,7 @@ class Workshop:
         job, monitor = self._tried(
             self._edited(self._loaded.files[self.job.table].data, settings, replacing), replacing
         )
-        return backtest(
-            job.with_monitors([monitor]), self.project.request(at="latest", dry_run=True), self.project.store
-        )
+        return backtest(job.with_monitors([monitor]), self.project.context())
 
     def save(self, settings: Settings, replacing: str | None = None, version: str | None = None) -> str:
         """Add a monitor, or replace one, and give its name. Load the project again to see it.
@@ -89,7 +89,7 @@ class Workshop:
         def change(data: bytes) -> bytes:
             job, monitor = self._tried(new := self._edited(data, settings, replacing), replacing)
             if monitor.enabled and (
-                problems := list(against_table(job.with_monitors([monitor]), self.project.request()))
+                problems := list(validate_monitors(job.with_monitors([monitor]), self.project.context()))
             ):
                 raise ConfigError(*problems)
             titles.append(monitor.title)
@@ -131,9 +131,9 @@ class Workshop:
     def _table(self) -> Table:
         day = datetime.now(UTC)
         if self.job.dated:
-            day = (
-                Plan(self.job.with_monitors(self.job.monitors[:1]), self.project.request(at="latest")).tasks[0].slot.day
-            )
+            first = self.job.with_monitors(self.job.monitors[:1])
+            [task] = current_tasks(OpenSource(first, self.project.context(), RunOptions(at="latest")))
+            day = task.slot.day
         return self.job.read(Wanted(None, types_only=True), day)
 
 

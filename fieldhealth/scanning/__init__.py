@@ -1,11 +1,14 @@
-"""A scan connects the parts: monitors name metrics, an engine computes them, thresholds judge them."""
+"""A scan connects the parts: monitors name metrics, an engine computes them, and thresholds judge them."""
 
-from fieldhealth.scanning.catchup import catch_up, debts
-from fieldhealth.scanning.dues import next_due
-from fieldhealth.scanning.glance import drift, profile, snapshot, summarised
-from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, Roster, WindowSetting, as_data, clashes, identities
-from fieldhealth.scanning.plan import Plan, tables_named
+from fieldhealth.scanning.adhoc import drift, profile, refreshed_summary, snapshot
+from fieldhealth.scanning.catchup import catch_up
+from fieldhealth.scanning.context import Context, Progress, RunOptions
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, clashes, series_of
+from fieldhealth.scanning.pending import next_due, pending_windows
+from fieldhealth.scanning.plan import current_tasks
 from fieldhealth.scanning.preview import backtest, train
-from fieldhealth.scanning.record import follow_edits
 from fieldhealth.scanning.run import run, scan
+from fieldhealth.scanning.source import OpenSource, tables_named
 from fieldhealth.scanning.split import split
+from fieldhealth.scanning.timing import WindowSetting
+from fieldhealth.scanning.validation import validate_monitors

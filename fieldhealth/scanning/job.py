@@ -1,19 +1,19 @@
-"""What to scan, and the identities under which its results are kept."""
+"""A table with its monitors, and the series under which their results are stored."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from fieldhealth.checks import Level, Monitor
-from fieldhealth.errors import Code, Problem, Redact, SourceError
+from fieldhealth.checks import Monitor
+from fieldhealth.errors import Code, Problem, SourceError
 from fieldhealth.groups import identity
-from fieldhealth.incidents import Route
+from fieldhealth.masking import NO_MASK, Mask
+from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import (
     ROW,
     Source,
@@ -26,13 +26,11 @@ from fieldhealth.sources import (
     read_frame,
     settled,
 )
+from fieldhealth.store import SeriesKey
 from fieldhealth.text import digest, quoted
-from fieldhealth.windows import Moment, Window, parse_moment
 
 MAX_MONITORS = 20_000
 NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
-
-WindowSetting = tuple[Moment, Moment] | Window
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,8 @@ class Job:
     folder: Path = field(default_factory=Path)
     place: Callable[[str, str], str] = lambda monitor, key: ""
     batch: bool = False  # The data is one window's rows already, and is scanned whole.
-    whole: bool = True  # No monitor of the table was left out.
+    complete: bool = True  # No monitor of the table was left out.
+    mask: Mask = NO_MASK
 
     def read(self, wanted: Wanted, day: datetime) -> Table:
         if isinstance(self.data, Problem):
@@ -68,7 +67,7 @@ class Job:
         return table
 
     def held(self) -> AbstractContextManager[object]:
-        """Around several statements, so that its database is opened once."""
+        """Wrap several statements in this, so that the table's database is opened only once."""
         return held_open(self.data, self.folder)
 
     def with_monitors(self, monitors: Sequence[Monitor]) -> "Job":
@@ -76,60 +75,15 @@ class Job:
 
     @property
     def dated(self) -> bool:
+        """Whether each window has its own files."""
         return isinstance(self.data, Source) and self.data.dated
 
+    def can_rescan(self, monitor: Monitor) -> bool:
+        """Whether the monitor's window selects the rows, so that an old window can be scanned again."""
+        return monitor.windowed or (self.dated and monitor.by_window)
 
-@dataclass(frozen=True)
-class Roster:
-    """All the monitors of a project, run or not: the series of each name in each table."""
-
-    file: Path
-    series: Mapping[str, Mapping[str, str]]
-
-    def name(self, store: Path) -> str:
-        return Path(os.path.relpath(self.file, store.parent)).as_posix()
-
-
-def _as_it_is(text: str, words: bool) -> str:
-    return text
-
-
-def _unheard(table: str, rows: int) -> None:
-    pass
-
-
-def nobody(monitor: Monitor, level: Level) -> list[str]:
-    return []
-
-
-@dataclass(frozen=True)
-class Request:
-    """How to run. `others` are the tables that SQL may name; `redact` takes secrets out of a message.
-
-    The scheduler sends jobs and requests to other processes, so a project's must hold no lambda.
-    """
-
-    at: Moment | None = None
-    window: WindowSetting | None = None
-    dry_run: bool = False
-    fail_on: Level = "info"
-    roster: Roster | None = None
-    others: Sequence[Job] = ()
-    redact: Redact = _as_it_is
-    progress: Callable[[str, int], None] = _unheard
-    route: Route = nobody
-    notify: bool = True
-    retention: str | None = None
-    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
-    scheduled: bool = False
-    store: Path | None = None  # Where profiles are kept.
-    full: bool = False  # Profile every window again.
-    now: datetime = field(default_factory=lambda: datetime.now(UTC))
-
-    @property
-    def as_at(self) -> datetime | None:
-        """The time that it was told to stand at."""
-        return None if self.at in (None, "latest") else parse_moment(self.at, self.zone)
+    def series_key(self, monitor: Monitor, slot: Slot) -> SeriesKey:
+        return SeriesKey(slot.at, slot.window, *series_digests(self.table, monitor), self.can_rescan(monitor))
 
 
 def as_data(data: Any) -> Any:
@@ -152,10 +106,15 @@ def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
             yield Problem(problem.code, problem.message, problem.hint, (index, *problem.keys))
 
 
-def identities(table: str, monitor: Monitor) -> tuple[str, str, str]:
-    """The clock, slice and series of a monitor's filings.
+def series_of(table: str, monitor: Monitor) -> str:
+    _, _, series = series_digests(table, monitor)
+    return series
 
-    History follows what is measured: not a monitor's name, bounds or level, nor the table's path.
+
+def series_digests(table: str, monitor: Monitor) -> tuple[str, str, str]:
+    """The clock, the slice and the series of a monitor's `SeriesKey`. They are part of the store's format.
+
+    History follows what is measured. It does not depend on a monitor's name, bounds or level, or on the table's path.
     """
     rows: tuple[Any, ...] = (table,)
     period, span = monitor.period, monitor.span

@@ -1,4 +1,4 @@
-"""Add what was measured to the history, and hold it to the bands that the history gives."""
+"""Turn what was measured into history, and judge it by the bands that the history gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,24 +13,24 @@ from fieldhealth.groups import Groups
 from fieldhealth.metrics import Failing, Rows
 from fieldhealth.results import Course, Reading, percent
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.store import Entry, Filing, Memory
-from fieldhealth.store.memory import SAMPLE
+from fieldhealth.store import Entry, MetricHistory, SeriesKey
+from fieldhealth.store.history import SAMPLE
 from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, Moving, Rolling, Values
 from fieldhealth.windows import HOURS, point_of
 
-TOGETHER = 2_000  # The detector takes as long for one series as for dozens, so it gets up to so many at once.
+SERIES_AT_ONCE = 2_000  # The detector takes as long for one series as for dozens, so it gets many at once.
 NEAR = 0.15  # A value is like an accepted one within this share of that one's distance from the band's middle.
 
 
 class Past(NamedTuple):
-    """What one measure of one monitor is judged by. The last scan is the one at hand."""
+    """The history by which one measure of one monitor is judged. Its last scan is the one being judged."""
 
     entries: list[Entry]
     history: History
     accepted: list[tuple[int, float]]
 
     def edges(self, bands: Bands, monitor: Monitor, measure: Measure) -> tuple[Values, Values]:
-        """Stretched for rows in a window of odd length, and for a value like one that a person has called normal."""
+        """Widen the bands for the rows of an unusually short or long window, and for values called a false alarm."""
         lower, upper = bands.lower.copy(), bands.upper.copy()
         if measure.metric == Rows() and (usual := HOURS.get(monitor.period or "")):
             spans = [[(entry.point - entry.start) / 3.6e9 / usual] for entry in self.entries[-len(lower) :]]
@@ -51,10 +51,10 @@ class Past(NamedTuple):
         return empty
 
 
-def samples(memory: Memory, measure: Measure, measured: Measured) -> Values:
-    """One for each value of the metric. Of failing rows it is the percentage, whatever the bound is on."""
+def samples(history: MetricHistory, measure: Measure, measured: Measured) -> Values:
+    """A sample for each value of the metric. For failing rows it holds the percentage, even if the bound is a count."""
     rows, values = measured.values[Rows()], measured.values[measure.metric]
-    found, ids = np.empty(len(rows), SAMPLE), np.array(memory.ledger.group_ids(measured.groups), int)
+    found, ids = np.empty(len(rows), SAMPLE), np.array(history.groups.ids(measured.groups), int)
     found["group"], found["rows"] = ids[measured.cells[1]] if measured.cells else ids, rows
     found["value"] = percent(values, rows) if isinstance(measure.metric, Failing) else values
     if measure.present:
@@ -62,25 +62,27 @@ def samples(memory: Memory, measure: Measure, measured: Measured) -> Values:
     return found if measured.rows else found[:0]
 
 
-def entry(monitor: Monitor, slot: Slot, trained: bool) -> Entry:
-    """With no samples yet."""
+def blank_entry(monitor: Monitor, slot: Slot, trained: bool) -> Entry:
     start = slot.window.start if slot.window else slot.at
     local = (start if monitor.period else slot.at).replace(tzinfo=None) - datetime(1970, 1, 1)
     return Entry(point_of(slot.at), point_of(start), int(local.total_seconds()), trained, None)
 
 
-def recall(memory: Memory, filing: Filing, monitor: Monitor, measure: Measure, groups: Groups, scans: int = 0) -> Past:
-    """By default, as many scans as the threshold can use."""
+def load_past(
+    history: MetricHistory, key: SeriesKey, monitor: Monitor, measure: Measure, groups: Groups, scans: int = 0
+) -> Past:
+    """By default, load as many scans as the threshold can use."""
     assert isinstance(measure.threshold, Moving)
-    entries = memory.entries(filing.series, measure, filing.point, (scans or measure.threshold.depth) + 1)
-    ids = memory.ledger.group_ids(groups)
-    history = memory.history(filing.series, measure, entries, ids, monitor.min_rows)
-    return Past(entries, history, memory.accepted(filing.series, measure, ids))
+    entries = history.entries(key.series, measure, key.point, (scans or measure.threshold.depth) + 1)
+    ids = history.groups.ids(groups)
+    grid = history.grid(key.series, measure, entries, ids, monitor.min_rows)
+    return Past(entries, grid, history.accepted(key.series, measure, ids))
 
 
-def hold(memory: Memory, filed: Iterable[tuple[Filing, Reading]]) -> None:
-    """Judge readings whose bands move."""
-    for threshold, members in _batches((reading, _enough(memory, filing, reading)) for filing, reading in filed):
+def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Reading]]) -> None:
+    """Judge readings whose bands are learned. Each history must already hold the scan that is judged."""
+    pasts = ((reading, _sufficient_past(history, key, reading)) for history, key, reading in readings)
+    for threshold, members in _batches(pasts):
         history = _side_by_side([past.history for _, past in members])
         ends = np.cumsum([len(reading.groups) for reading, _ in members])
         parts = zip(*(np.split(field, ends[:-1], axis=1) for field in threshold.bands(history)), strict=True)
@@ -96,15 +98,15 @@ def hold(memory: Memory, filed: Iterable[tuple[Filing, Reading]]) -> None:
             )
 
 
-def _enough(memory: Memory, filing: Filing, reading: Reading) -> Past:
-    """A rolling band needs only its window, unless that has a gap or the scan fails."""
-    about, threshold = (memory, filing, reading.monitor, reading.measure, reading.groups), reading.measure.threshold
+def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> Past:
+    """A rolling band needs only the scans of its window, unless those have a gap or this scan fails."""
+    threshold = reading.measure.threshold
     if isinstance(threshold, Rolling):
-        past = recall(*about, scans=threshold.least)
-        lower, upper, *_ = threshold.bands(past.history)
-        if ((lower <= past.history.values[-1]) & (past.history.values[-1] <= upper)).all():
+        past = load_past(history, key, reading.monitor, reading.measure, reading.groups, scans=threshold.least)
+        bands, values = threshold.bands(past.history), past.history.values[-1]
+        if ((bands.lower <= values) & (values <= bands.upper)).all():
             return past
-    return recall(*about)
+    return load_past(history, key, reading.monitor, reading.measure, reading.groups)
 
 
 def _batches(pasts: Iterable[tuple[Reading, Past]]) -> Iterator[tuple[Moving, list[tuple[Reading, Past]]]]:
@@ -115,7 +117,7 @@ def _batches(pasts: Iterable[tuple[Reading, Past]]) -> Iterator[tuple[Moving, li
         key = (reading.measure.threshold, past.history.times.tobytes())
         waiting.setdefault(key, []).append((reading, past))
         sizes[key] = sizes.get(key, 0) + len(reading.groups)
-        if sizes[key] >= TOGETHER:
+        if sizes[key] >= SERIES_AT_ONCE:
             del sizes[key]
             yield key[0], waiting.pop(key)
     yield from ((key[0], members) for key, members in waiting.items())

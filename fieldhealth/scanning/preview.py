@@ -2,103 +2,127 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import dropwhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.errors import ConfigError
-from fieldhealth.groups import Groups
+from fieldhealth.errors import ConfigError, Problem
+from fieldhealth.groups import WHOLE, Groups
 from fieldhealth.metrics import Failing
 from fieldhealth.results import NO_DATA, Reading, Result
-from fieldhealth.scanning import learning, training
-from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning import learning
+from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.measure import measure
+from fieldhealth.scanning.plan import Plan, can_train, current_tasks, plan_training, tasks_for
+from fieldhealth.scanning.run import add_training, evaluate_without_history, with_profile_metrics
+from fieldhealth.scanning.source import OpenSource
+from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import slot_before
-from fieldhealth.store import Ledger, Memory, Store, transaction
+from fieldhealth.store import MetricHistory
+from fieldhealth.store.history import group_ids_in
 from fieldhealth.thresholds import Auto, Band, Moving, replay
 from fieldhealth.windows import Window, moment_of
 
-WINDOWS_TRIED = 60  # By a fixed bound.
+WINDOWS_TRIED = 60  # With a fixed bound.
 
 Row = dict[str, Any]
-Recalled = tuple[Groups, learning.Past]
 
 
-def backtest(job: Job, request: Request, store: Store) -> list[Result]:
-    """What a job's one monitor would have found in its last windows, or else now. Nothing is stored.
+class Trained(NamedTuple):
+    """One monitor after training: the groups and the past of each measure that has any."""
 
-    A result with no data is listed only where it would fail a run.
+    task: Task
+    pasts: dict[Measure, tuple[Groups, learning.Past]]
+    problem: Problem | None
+
+
+def backtest(job: Job, context: Context) -> list[Result]:
+    """What a job's one monitor would have found in its last windows, or now if it has none. Nothing is stored.
+
+    A result with no data is listed only if it would fail a run.
     """
-    plan = Plan(job, replace(request, store=store.path))
-    [task] = plan.tasks
-    if task.monitor.learns and training.can_learn(plan, task):
-        lessons, pasts = _learned(plan, store)
-        task.problem = task.problem or next((lesson.problem for lesson in lessons.values()), None)
-        readings = [
-            it for (_, measure), found in pasts.items() for it in _replayed(job.table, task.monitor, measure, *found)
-        ]
+    source = OpenSource(job, context, RunOptions(at="latest", dry_run=True))
+    [task] = current_tasks(source)
+    if can_train(source, task):
+        [(_, pasts, problem)] = _train(source, [task])
+        readings = [it for measure, past in pasts.items() for it in _replayed(job, task.monitor, measure, *past)]
     else:
-        slots = [task.slot]
-        while (
-            len(slots) < WINDOWS_TRIED
-            and plan.filing(task).windowed
-            and (earlier := slot_before(task.monitor, slots[0]))
-        ):
-            slots.insert(0, earlier)
-        spans = (
-            plan.spread([task.monitor], [it.window for it in slots if it.window])[0] if slots[1:] else plan.bind().tasks
-        )
-        plan.execute()
-        parts = [part for span in spans for part in (span.parts() if slots[1:] else [span])]
-        task.problem = next((part.problem for part in parts if part.problem), task.problem)
-        parts = list(dropwhile(lambda part: part.why_empty, parts)) or parts[-1:]
-        readings = [
-            it for found in judge(job.table, [(part, plan.filing(part)) for part in parts], None) for it in found
-        ]
-    if task.problem:
-        raise ConfigError(task.problem)
+        readings = evaluate_without_history(measure(Plan(_recent_tasks(source, task)), source), source)
+        problem = next((reading.problem for reading in readings if reading.problem), None)
+        readings = list(dropwhile(lambda reading: reading.empty, readings)) or readings[-len(task.measures) :]
+    if problem:
+        raise ConfigError(problem)
     return [result for it in readings for result in it.results((it.judged | it.fails).nonzero()[0].tolist())]
 
 
-def _learned(plan: Plan, store: Store) -> tuple[dict[str, training.Lesson], dict[tuple[str, Measure], Recalled]]:
-    request, pasts = plan.request, {}
-    lessons = {lesson.task.title: lesson for lesson in training.plan_lessons(plan, plan.tasks, store, afresh=True)}
-    plan.execute()
-    with transaction(store.path, write=not request.dry_run) as (connection, _):
-        memory = Memory(Ledger(connection, plan.job.table, datetime.now(UTC)))
-        for lesson in lessons.values():
-            training.absorb(memory, lesson, request.now)
-        for task in plan.tasks:
-            for measure in task.measures:
-                assert isinstance(measure.threshold, Moving)
-                monitor, filing = task.monitor, plan.filing(task)
-                entries = memory.entries(filing.series, measure, filing.point, measure.threshold.depth + 1)
-                groups = Groups(monitor.grouping, monitor.listed) or memory.groups(monitor.grouping, entries)
-                if groups and entries:
-                    pasts[task.title, measure] = groups, learning.recall(memory, filing, monitor, measure, groups)
-        if not request.dry_run:
-            memory.save()
-    return lessons, pasts
+def train(job: Job, context: Context, options: RunOptions, sensitivities: Sequence[float]) -> Iterator[Row]:
+    """Yield a row for each measure of each monitor, at each sensitivity."""
+    source = OpenSource(job, context, options)
+    source.report_progress(0)
+    for task, pasts, problem in _train(source, current_tasks(source)):
+        for own in task.measures:
+            for tried in _variants(own, sensitivities):
+                readings = list(_replayed(job, task.monitor, tried, *pasts[own])) if own in pasts else []
+                yield {
+                    "table": job.table,
+                    "monitor": task.monitor.title,
+                    "metric": own.name,
+                    "sensitivity": getattr(tried.threshold, "sensitivity", None),
+                    "windows": sum(bool(it.judged.any()) for it in readings),
+                    "judged": sum(int((it.judged & ~it.band.learning()).sum()) for it in readings),
+                    "fired": list(_failures(readings)),
+                    "error": problem and str(problem),
+                    "trainable": can_train(source, task),
+                }
 
 
-def train(job: Job, request: Request, store: Store, sensitivities: Sequence[float]) -> Iterator[Row]:
-    """One row for each measure whose band moves, at each sensitivity."""
-    request.progress(job.table, 0)
-    lessons, pasts = _learned(plan := Plan(job, replace(request, store=store.path)), store)
-    for task in plan.tasks:
-        problem = task.problem or (lessons[task.title].problem if task.title in lessons else None)
-        for measure in task.measures:
-            for tried in _variants(measure, sensitivities):
-                row: Row = {"table": job.table, "monitor": task.title, "metric": measure.name}
-                row |= {"sensitivity": getattr(tried.threshold, "sensitivity", None), "windows": 0, "judged": 0}
-                row |= {"fired": [], "error": problem and str(problem), "trainable": training.can_learn(plan, task)}
-                if found := pasts.get((task.title, measure)):
-                    row |= _fired(list(_replayed(job.table, task.monitor, tried, *found)))
-                yield row
+def _recent_tasks(source: OpenSource, task: Task) -> list[Task]:
+    if task.problem or not source.job.can_rescan(task.monitor):
+        return [task]
+    slots = [task.slot]
+    while len(slots) < WINDOWS_TRIED and (earlier := slot_before(task.monitor, slots[0])):
+        slots.insert(0, earlier)
+    return tasks_for(source, task.monitor, [slot.window for slot in slots if slot.window]) or [task]
+
+
+def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
+    job, context = source.job, source.context
+    measured = measure(Plan([], plan_training(source, tasks, again=True)), source)
+    assert context.store
+    with context.store.write(job.table, dry_run=source.options.dry_run) as tx:
+        table = tx.table(job.table)
+        measured = with_profile_metrics(measured, table)
+        add_training(measured, table.history, context.now)
+        pasts = [dict(_pasts(table.history, job, task)) for task in tasks]
+        if not source.options.dry_run:
+            table.history.save()
+    problems: dict[str, Problem] = {}
+    for gaps, measurements in measured.training:
+        for problem in filter(None, (it.problem for it in measurements)):
+            problems.setdefault(gaps.monitor.title, problem)
+    return [
+        Trained(task, past, task.problem or problems.get(task.monitor.title))
+        for task, past in zip(tasks, pasts, strict=True)
+    ]
+
+
+def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measure, tuple[Groups, learning.Past]]]:
+    monitor, key = task.monitor, job.series_key(task.monitor, task.slot)
+    for own in task.measures:
+        assert isinstance(own.threshold, Moving)
+        entries = history.entries(key.series, own, key.point, own.threshold.depth + 1)
+        if monitor.groups:
+            groups = Groups(monitor.grouping, monitor.listed, job.mask)
+        elif monitor.grouping:
+            groups = history.groups.by_ids(monitor.grouping, group_ids_in(entries).tolist())
+            groups.mask = job.mask
+        else:
+            groups = WHOLE
+        if groups and entries:
+            yield own, (groups, learning.load_past(history, key, monitor, own, groups))
 
 
 def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]:
@@ -107,39 +131,34 @@ def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]
     return [replace(measure, threshold=replace(threshold, sensitivity=each)) for each in sensitivities]
 
 
-def _replayed(table: str, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Iterator[Reading]:
-    """One for each past scan."""
+def _replayed(job: Job, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Iterator[Reading]:
+    """Yield a reading for each past scan, judged by the band that it had at the time."""
     assert isinstance(measure.threshold, Moving)
     values, rows = past.history.values, past.history.rows.astype(int)
     lower, upper = past.edges(replay(measure.threshold, past.history), monitor, measure)
     failing = np.rint(np.nan_to_num(values) * rows / 100).astype(int) if isinstance(measure.metric, Failing) else None
     for scan, entry in enumerate(past.entries):
-        band, window = (
-            Band(lower[scan], upper[scan]),
-            Window(*(moment_of(it, monitor.zone) for it in (entry.start, entry.point))),
-        )
-        about = (
-            table,
+        reading = Reading(
+            job.table,
             monitor,
             measure,
-            window,
+            Window(moment_of(entry.start, monitor.zone), moment_of(entry.point, monitor.zone)),
             groups,
-            np.full(len(groups), NO_DATA, np.int8),
-            ~np.isnan(values[scan]),
+            status=np.full(len(groups), NO_DATA, np.int8),
+            judged=~np.isnan(values[scan]),
+            fails=np.zeros(len(groups), bool),
+            values=values[scan],
+            rows=rows[scan],
+            failing=None if failing is None else failing[scan],
+            band=Band(lower[scan], upper[scan]),
+            mask=job.mask,
         )
-        numbers = (values[scan], rows[scan], None if failing is None else failing[scan])
-        reading = Reading(*about, np.zeros(len(groups), bool), *numbers, band)
-        reading.hold(band)
+        reading.hold(reading.band)
         yield reading
 
 
-def _fired(readings: Sequence[Reading]) -> Row:
-    failures = (
-        it for reading in readings if reading.fails.any() for it in reading.results(reading.fails.nonzero()[0].tolist())
-    )
-    keys = ("window", "group", "value", "lower", "upper", "rows", "message")
-    return {
-        "windows": sum(bool(it.judged.any()) for it in readings),
-        "judged": sum(int((it.judged & ~it.band.learning()).sum()) for it in readings),
-        "fired": [{key: row[key] for key in keys} for row in map(Result.to_dict, failures)],
-    }
+def _failures(readings: Sequence[Reading]) -> Iterator[Row]:
+    for reading in readings:
+        if reading.fails.any():
+            for row in map(Result.to_dict, reading.results(reading.fails.nonzero()[0].tolist())):
+                yield {key: row[key] for key in ("window", "group", "value", "lower", "upper", "rows", "message")}

@@ -1,113 +1,110 @@
-"""Keep what a scan found, in one transaction: its monitors, results, history, incidents and alerts."""
+"""The last step of a scan: store its results, update the incidents and queue the alerts."""
 
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
+from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from fieldhealth.incidents import Tracker, note_changes, reconcile
+from fieldhealth.incidents import Tracker, attach_commits, reconcile
 from fieldhealth.report import Report
-from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request, Roster, identities, nobody
-from fieldhealth.scanning.task import Task
+from fieldhealth.scanning.context import Context, RunOptions, no_channels
+from fieldhealth.scanning.job import series_of
 from fieldhealth.sources.delta_log import Log
-from fieldhealth.store import Desk, Filing, Memory, past, prune, transaction
-from fieldhealth.text import count
-from fieldhealth.windows import before, point_of
+from fieldhealth.store import Outcome, TableRepositories, Transaction
+from fieldhealth.windows import before, point_of, utc_text
 
-Outcome = tuple[Task, Filing, list[Reading]]
+IDS_NAMED = 10
 
 
-def record(
-    memory: Memory,
-    job: Job,
-    request: Request,
-    outcomes: Sequence[Outcome],
-    store: Path,
-    seconds: float,
-    delta: tuple[Log, int] | None,
-) -> list[str]:
-    """Gives what the run has to say of it."""
-    ledger, roster, project = memory.ledger, request.roster, None
-    desk = Desk(ledger.connection, ledger.now, as_at=request.as_at)
-    desk.end_mutes()
-    late = set() if request.scheduled else past.backfills(ledger, {task.title: filing for task, filing, _ in outcomes})
-    if roster:
-        reconcile(desk, project := roster.name(store), roster.series, retiring=len(late) < len(outcomes))
-    ids = ledger.enrol({task.title: filing.series for task, filing, _ in outcomes}, project)
-    found = {ids[task.title]: (filing, readings) for task, filing, readings in outcomes}
-    for monitor_id, (filing, readings) in found.items():
-        ledger.inherit(monitor_id, filing, readings)
-    if bare := [ids[task.title] for task, _, _ in outcomes if not task.monitor.samples]:
-        desk.forget_samples(bare)
-    revisits = {filing.series for task, filing, _ in outcomes if task.revisit} if request.scheduled else None
-    others = set(roster.series[job.table].values() if roster else ()) - {filing.series for _, filing, _ in outcomes}
-    current = [(ids[task.title], filing, readings) for task, filing, readings in outcomes if task.title not in late]
-    tracker = Tracker(memory, desk, request.route if request.notify else nobody, revisits)
-    _track(tracker, current, others, job.whole and not late)
-    if delta:
-        note_changes(ledger, *delta, request.now if request.scheduled else None)
-    status = Report([reading for _, _, readings in outcomes for reading in readings]).status
-    scan: dict[str, object] = {
-        "status": status,
-        "seconds": seconds,
-        "backfill": bool(late),
-        "scheduled": request.scheduled,
+@dataclass(frozen=True)
+class EvaluatedScan:
+    table: str
+    outcomes: Sequence[Outcome]
+    complete: bool = False  # It has an outcome for every monitor of the table.
+    seconds: float = 0
+    delta: tuple[Log, int] | None = None  # The log of a Delta table, and the version that was read.
+    rescanned: Collection[str] = ()  # The series for which the scheduler has judged this window before.
+
+
+def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunOptions) -> list[str]:
+    """Return notes for the run's report."""
+    table, notes = tx.table(scan.table), []
+    tx.incidents.end_expired_mutes()
+    backfills = set() if options.scheduled else _backfills(tx, table, scan.outcomes)
+    if backfills:
+        notes.append("a backfill, as a later window was scanned before; no incident was touched")
+    if context.registry:
+        reconcile(tx, context.registry, retiring=len(backfills) < len(scan.outcomes))
+    series = {outcome.name: outcome.key.series for outcome in scan.outcomes}
+    ids = tx.monitors.register(table.stored, series, in_project=context.registry is not None)
+    outcomes = {ids[outcome.name]: outcome for outcome in scan.outcomes}
+    if without_samples := [id for id, outcome in outcomes.items() if not outcome.readings[0].monitor.samples]:
+        tx.incidents.delete_samples(without_samples)
+
+    route = context.route if options.notify else no_channels
+    tracker = Tracker(tx, table, route, scan.rescanned if options.scheduled else None)
+    tracker.link_reruns(outcomes)
+    not_scanned = set(context.registry[scan.table].values()) - set(series.values()) if context.registry else set()
+    current = {id: outcome for id, outcome in outcomes.items() if outcome.name not in backfills}
+    tracker.apply(current, not_scanned, scan.complete and not backfills)
+    if tracker.still_shifted:
+        notes.append(_shift_note(tracker.still_shifted))
+    if scan.delta:
+        attach_commits(tx, table, tracker.opened, *scan.delta, context.now if options.scheduled else None)
+
+    row = {
+        "stored_at": utc_text(tx.now),
+        "seconds": scan.seconds,
+        "status": Report([reading for outcome in scan.outcomes for reading in outcome.readings]).status,
+        "backfill": bool(backfills),
+        "scheduled": options.scheduled,
+        "as_at": point_of(context.as_at(options) or context.now),
+        "row_count": max(int(outcome.readings[0].rows.sum()) for outcome in scan.outcomes),
+        "version": scan.delta and scan.delta[1],
     }
-    scan |= {"row_count": max(int(it[0].rows.sum()) for _, _, it in outcomes), "version": delta and delta[1]}
-    ledger.put(scan | {"as_at": point_of(request.as_at or request.now)}, found)
-    memory.save()
-    if request.notify:
-        desk.post(job.table)
-    if request.retention and not late:
-        _prune(memory, job, request, max(filing.at for _, filing, _ in outcomes))
-    notes = ["a backfill, as a later window was scanned before; no incident was touched"] * bool(late)
-    if shifted := tracker.shifted:
-        named = ", ".join(map(str, shifted[:10])) + ", ..." * (len(shifted) > 10)
-        notes.append(f"what passes is not back at its earlier level in {count(len(shifted), 'open incident')}: {named}")
+    table.scans.add(row, outcomes)
+    if options.notify:
+        tx.outbox.enqueue(table.stored.id)
+    if context.retention and not backfills:
+        _prune(tx, table, scan, context)
     return notes
 
 
-def follow_edits(roster: Roster, store: Path) -> None:
-    """Before the scheduler asks what a renamed monitor is owed, and though no scan may be due for a month."""
-    if store.exists():
-        with transaction(store, write=True) as (connection, _):
-            reconcile(desk := Desk(connection, datetime.now(UTC)), roster.name(store), roster.series, retiring=True)
-            desk.post()
+def _backfills(tx: Transaction, table: TableRepositories, outcomes: Sequence[Outcome]) -> set[str]:
+    """The names of the monitors for which a later window was scanned before.
+
+    A scan dated in the future does not count against one that is not. Otherwise one mistyped date would turn every
+    real run into a backfill, and no incident would open again.
+    """
+    if not table.scans.has_later_than(min(outcome.key.point for outcome in outcomes)):
+        return set()
+    found = set()
+    for outcome in outcomes:
+        until = point_of(tx.now) if outcome.key.at <= tx.now else 2**62
+        newest = table.scans.newest_measured(outcome.name, outcome.key, until)
+        if newest is not None and newest > outcome.key.point:
+            found.add(outcome.name)
+    return found
 
 
-def _track(
-    tracker: Tracker, outcomes: Sequence[tuple[int, Filing, list[Reading]]], others: Collection[str], whole: bool
-) -> None:
-    """`others` are the table's series that were not scanned."""
-    unreadable, empty, sound, with_rows = [], [], [], []
-    for monitor_id, filing, readings in outcomes:
-        pair, problem = (filing, readings[0]), readings[0].problem
-        if problem and problem.code.startswith("FH-SRC"):
-            unreadable.append(pair)
-            continue
-        tracker.broken(monitor_id, [pair] if problem else [], [pair])
-        if problem:
-            continue
-        sound.append(pair)
-        if readings[0].empty:
-            empty += [(filing, reading) for reading in readings if reading.fails[0]]
-            continue
-        tracker.monitor(monitor_id, filing, readings)
-        if readings[0].monitor.by_window and (readings[0].measure.needs_rows or readings[0].rows.any()):
-            with_rows.append(pair)
-    # One damaged column breaks some monitors only, and the others prove nothing about it.
-    at_fault = [incident.series for incident in tracker.unresolved.get(None, {}).values() if incident.cause == "error"]
-    tracker.broken(None, unreadable, [] if set(at_fault).intersection(others) else sound)
-    tracker.empty(empty, with_rows, whole and len(sound) == len(outcomes) and not any(it.empty for _, it in sound))
+def _shift_note(ids: list[int]) -> str:
+    if len(ids) == 1:
+        return f"incident {ids[0]} stays open: its value has not returned to its earlier level"
+    named = [str(id) for id in ids[:IDS_NAMED]]
+    if len(ids) > IDS_NAMED:
+        named.append(f"{len(ids) - IDS_NAMED:,} more")
+    listed = f"{', '.join(named[:-1])} and {named[-1]}"
+    return f"incidents {listed} stay open: their values have not returned to their earlier levels"
 
 
-def _prune(memory: Memory, job: Job, request: Request, newest: datetime) -> None:
-    """Counted back from the scan, so that work on old data keeps its results."""
-    cutoff = point_of(before(min(newest, datetime.now(UTC)), str(request.retention), ZoneInfo("UTC")))
-    if memory.ledger.connection.execute("SELECT 1 FROM readings WHERE point < ? LIMIT 1", [cutoff]).fetchall():
-        depths: dict[str, int] = {}
-        for monitor in next(other.monitors for other in request.others if other.table == job.table):
-            series = identities(job.table, monitor)[-1]
-            depths[series] = max(depths.get(series, 0), monitor.depth)
-        prune(memory.ledger, cutoff, depths)
+def _prune(tx: Transaction, table: TableRepositories, scan: EvaluatedScan, context: Context) -> None:
+    """Retention counts back from the scan's own time, so that work on old data keeps its results."""
+    newest = max(outcome.key.at for outcome in scan.outcomes)
+    cutoff = point_of(before(min(newest, tx.now), str(context.retention), ZoneInfo("UTC")))
+    if not table.scans.has_older_than(cutoff):
+        return
+    needed: dict[str, int] = {}  # The scans of history that each series still needs.
+    for monitor in next(job.monitors for job in context.catalog if job.table == scan.table):
+        series = series_of(scan.table, monitor)
+        needed[series] = max(needed.get(series, 0), monitor.depth + 1)
+    pruned = table.scans.prune(cutoff, needed)
+    table.history.prune(cutoff, {series: needed.get(series, 0) for series in pruned})

@@ -1,16 +1,17 @@
 """Go back to the rows of one monitor: those that it looked at, and which of them are at fault."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from fieldhealth.checks import Monitor
 from fieldhealth.engines import Focus, Reader, Rule
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.errors import ProblemError, SourceError
 from fieldhealth.groups import Key
 from fieldhealth.metrics import inputs
-from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import Wanted
@@ -24,39 +25,40 @@ class Scope:
     reader: Reader
 
     @classmethod
-    def of(cls, plan: Plan, monitor: Monitor, slot: Slot) -> Self:
-        plan.bind([task := Task(monitor, monitor.measures(), slot)])
-        if not task.reader:
-            raise SourceError(task.problem) if task.problem else SourceError.of(Code.NO_SOURCE, task.why_empty)
-        return cls(monitor, task.reader)
+    def of(cls, source: OpenSource, monitor: Monitor, slot: Slot) -> Self:
+        try:
+            return cls(monitor, source.reader_for(Task(monitor, [slot])))
+        except ProblemError as error:
+            raise SourceError(source.problem(error, monitor)) from error
 
     def keys(self, names: Sequence[str] | None) -> dict[str, str]:
-        """Under which these columns are held, or all that can be read."""
+        """The key of each of these columns in the reader's table, or of all the columns that can be read."""
         table = self.reader.table
         if names is not None:
             return {name: table.column(name).key for name in names}
-        found = {name: at for at, name in reversed(list(enumerate(table.names))) if f"c{at}" in table.schema}
-        return {
-            name: table.written(f"c{at}") if at in table.codes else f"c{at}" for name, at in reversed(found.items())
-        }
+        found: dict[str, str] = {}
+        for at, name in enumerate(table.names):
+            if f"c{at}" in table.schema:
+                found.setdefault(name, table.written(f"c{at}") if at in table.codes else f"c{at}")
+        return found
 
     def focus(self, rules: Sequence[Rule], groups: Sequence[Key], value: str | None = None) -> Focus:
         return Focus(rules, self.monitor.grouping, groups, value)
 
 
-def plan_for(job: Job, request: Request, monitors: Sequence[Monitor], shown: Sequence[str] | None) -> Plan:
-    """`shown` are the columns besides the monitors' own; None for all."""
-    return Plan(replace(job, monitors=monitors), request, shown=Wanted(shown))
+def open_rows(job: Job, context: Context, monitors: Sequence[Monitor], shown: Sequence[str] | None) -> OpenSource:
+    """Open a table to read rows from it. `shown` has the columns to read besides the monitors' own, or None for all."""
+    return OpenSource(job.with_monitors(monitors), context, RunOptions(), shown=Wanted(shown))
 
 
 def typed_by(monitor: Monitor) -> list[str]:
-    """The columns that it reads as numbers or times."""
+    """The columns that the monitor reads as numbers or times."""
     needs = (pair for measure in monitor.measures() for pair in inputs(measure.metric))
     return [name for name, need in needs if need in ("number", "time")]
 
 
 def rules_of(monitor: Monitor, results: Sequence[dict[str, Any]] = ()) -> list[Rule]:
-    """By the bounds that these results were held to, else by the monitor's own."""
+    """The rules that mark a failing row, with the bounds of these results or else the monitor's own."""
     edges = {result["metric"]: (result["lower"], result["upper"]) for result in results}
     found = []
     for measure in monitor.measures():

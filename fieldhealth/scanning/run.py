@@ -1,23 +1,29 @@
-"""Run the monitors of some tables, and keep what they found."""
+"""Scan tables. Each scan is planned, measured, evaluated and recorded, once and in that order."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from fieldhealth.checks import Level, Monitor, Options, Profile, linked, rank
 from fieldhealth.errors import Code, ConfigError
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning import samples, training
-from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Request, WindowSetting, as_data, clashes
-from fieldhealth.scanning.judge import judge
-from fieldhealth.scanning.plan import Plan
-from fieldhealth.scanning.record import record
+from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.evaluate import evaluate
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, clashes
+from fieldhealth.scanning.measure import MeasuredScan, measure
+from fieldhealth.scanning.plan import plan_scan
+from fieldhealth.scanning.record import EvaluatedScan, record
+from fieldhealth.scanning.samples import samples_needed, take_samples
+from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
-from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
-from fieldhealth.text import count
+from fieldhealth.scanning.timing import WindowSetting
+from fieldhealth.scanning.training import fill_gaps
+from fieldhealth.store import NO_STORE, MetricHistory, Store, TableRepositories, Transaction
+from fieldhealth.text import count, quoted
 from fieldhealth.windows import Moment
 
 
@@ -27,6 +33,7 @@ def scan(
     *,
     table: str | None = None,
     store: str | os.PathLike[str] | None = None,
+    project: str | None = None,
     at: Moment | None = None,
     window: WindowSetting | None = None,
     fail_on: Level = "info",
@@ -37,6 +44,7 @@ def scan(
     Nothing is kept unless `store` names a file. The scan is then one of `table`, known by `at`, as under
     `schedule: external`: a retry with the same `at` replaces its results. `window` takes the place of the one
     that `at` would select. `tables` are the frames or paths that `reference` and SQL may name besides.
+    If several projects in the store have a table of that name, `project` says whose it is.
     """
     given = as_monitors(monitors)
     if store is not None and not table:
@@ -46,13 +54,12 @@ def scan(
     given = linked(given)
     if problems := [*clashes(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
         raise ConfigError(*problems)
-    job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), whole=False)
-    return run(
-        [job], Request(at, window, fail_on=fail_on, others=as_others(tables)), None if store is None else Store(store)
-    )
+    job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), complete=False)
+    context = Context(None if store is None else Store(store, project), catalog=as_catalog(tables))
+    return run([job], context, RunOptions(at, window, fail_on=fail_on))
 
 
-def as_others(tables: Mapping[str, Any] | None) -> list[Job]:
+def as_catalog(tables: Mapping[str, Any] | None) -> list[Job]:
     return [Job(name, (), as_data(data)) for name, data in (tables or {}).items()]
 
 
@@ -64,66 +71,109 @@ def as_monitors(monitors: Monitor | Iterable[Monitor]) -> list[Monitor]:
     return given
 
 
-def run(jobs: Sequence[Job], request: Request, store: Store | None) -> Report:
-    rank(request.fail_on)
+def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
+    rank(options.fail_on)
     if not any(job.monitors for job in jobs):
         raise ConfigError(NOTHING_ENABLED)
-    readings: list[Reading] = []
-    notes: list[str] = []
-    for job in jobs:
-        readings += _scan_table(job, request, store, notes)
-    if request.dry_run:
-        notes.append("a dry run: nothing was stored")
-    return Report(shown(readings), [request.redact(note, False) for note in notes], request.fail_on)
+    reports = [_scan_table(OpenSource(job, context, options)) for job in jobs]
+    if options.dry_run:
+        reports.append(Report([], ["a dry run: nothing was stored"]))
+    return combined(reports, context, options)
 
 
-def shown(readings: Sequence[Reading]) -> list[Reading]:
-    """A profile judges nothing, so beside other monitors it is told of only if it could not run."""
-    others = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.fails.any()]
-    return others or list(readings)
+def combined(reports: Sequence[Report], context: Context, options: RunOptions) -> Report:
+    """A profile judges nothing, so beside other monitors it is reported only if something is wrong with it."""
+    readings = [reading for report in reports for reading in report.readings]
+    shown = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.fails.any()]
+    notes = dict.fromkeys(context.redact(note, False) for report in reports for note in report.notes)
+    return Report(shown or readings, list(notes), options.fail_on)
 
 
-def _scan_table(job: Job, request: Request, store: Store | None, notes: list[str]) -> list[Reading]:
-    request.progress(job.table, 0)
-    with job.held():
-        plan = Plan(job, replace(request, store=store.path if store else None)).bind()
-        lessons = training.plan_lessons(plan, plan.tasks, store) if store else []
-        plan.execute()
-    notes += plan.told()
-    if store:
-        return settle(plan, plan.tasks, lessons, store, notes)
-    filed = [(task, plan.filing(task)) for task in plan.tasks]
-    return [reading for found in judge(job.table, filed, None) for reading in found]
+def _scan_table(source: OpenSource) -> Report:
+    source.report_progress(0)
+    with source.job.held():
+        measured = measure(plan_scan(source), source)
+    if source.context.store:
+        report = evaluate_and_record(measured, source, source.job.complete)
+    else:
+        report = Report(evaluate_without_history(measured, source))
+    return Report(report.readings, [*table_notes(source, source.notes), *report.notes])
 
 
-def settle(
-    plan: Plan,
-    tasks: Sequence[Task],
-    lessons: Sequence[training.Lesson],
-    store: Store,
-    notes: list[str],
-    still: Callable[[Ledger, Task, Filing], bool] = lambda ledger, task, filing: True,
-) -> list[Reading]:
-    """Judge and record one scan, of the tasks that are `still` wanted once the store is locked.
+def evaluate_and_record(
+    measured: MeasuredScan,
+    source: OpenSource,
+    complete: bool,
+    rescanned: Collection[str] = (),
+    is_due: Callable[[TableRepositories, Task], bool] = lambda table, task: True,
+) -> Report:
+    """Store one scan in one transaction. Tasks that are no longer due once the store is locked are left out.
 
-    Judging is in the transaction too, so that two runs at once each see a whole history.
+    The scan is evaluated inside the transaction, so that two runs at once each see a whole history.
     """
-    job, request, said = plan.job, plan.request, []
-    with transaction(store.path, write=not request.dry_run) as (connection, new):
-        memory = Memory(Ledger(connection, job.table, datetime.now(UTC)))
-        filed = [(task, filing) for task in tasks if still(memory.ledger, task, filing := plan.filing(task))]
-        if not filed:
-            return []
-        for lesson in lessons:
-            training.absorb(memory, lesson, request.now)
-            if lesson.problem and not any(task.problem for task in tasks if task.title == lesson.task.title):
-                said.append(f"{lesson.task.title} was not fully trained: {lesson.problem}")
-        if trained := {point for added in memory.added.values() for point, entry in added.items() if entry.samples}:
-            said.append(f"learned from {count(len(trained), 'earlier window')}")
-        outcomes = [(*pair, found) for pair, found in zip(filed, judge(job.table, filed, memory), strict=True)]
-        if not request.dry_run:
-            said += record(memory, job, request, outcomes, store.path, plan.lap(), plan.delta)
-        wanting = [] if request.dry_run else samples.wanting(connection, outcomes)
-    said += samples.keep(job, request, store, wanting)
-    notes += [*(f"{job.table}: {note}" for note in said), *[f"made a new store at {store.path}"] * new]
-    return [reading for _, _, found in outcomes for reading in found]
+    job, context, options, started = source.job, source.context, source.options, time.perf_counter()
+    assert context.store
+    with context.store.write(job.table, dry_run=options.dry_run, as_at=context.as_at(options)) as tx:
+        notes = [_other_project_note(name) for name in tx.tables.other_projects(job.table)]
+        table = tx.table(job.table)
+        measured = with_profile_metrics(measured, table)
+        measurements = [it for it in measured.measurements if is_due(table, it.task)]
+        if not measurements:
+            return Report([])
+        notes += add_training(measured, table.history, context.now)
+        outcomes = evaluate(job, measurements, table.history)
+        needs = []
+        if not options.dry_run:
+            table.history.save()
+            seconds = measured.seconds + time.perf_counter() - started
+            scan = EvaluatedScan(job.table, outcomes, complete, seconds, source.delta, rescanned)
+            notes += record(tx, scan, context, options)
+            needs = samples_needed(tx.incidents, outcomes)
+    notes = table_notes(source, notes + take_samples(needs, source))
+    notes += new_store_notes(tx, measured, context.store)
+    return Report([reading for outcome in outcomes for reading in outcome.readings], notes)
+
+
+def evaluate_without_history(measured: MeasuredScan, source: OpenSource) -> list[Reading]:
+    """Nothing is stored. A profile's tests read the profile in a transaction that is rolled back."""
+    if measured.profile:
+        with (source.context.store or NO_STORE).write(source.job.table, dry_run=True) as tx:
+            measured = with_profile_metrics(measured, tx.table(source.job.table))
+    return [reading for outcome in evaluate(source.job, measured.measurements, None) for reading in outcome.readings]
+
+
+def with_profile_metrics(measured: MeasuredScan, table: TableRepositories) -> MeasuredScan:
+    if not (profile := measured.profile):
+        return measured
+    training = [it._replace(measurements=profile.provide_metrics(table, it.measurements)) for it in measured.training]
+    return replace(measured, measurements=profile.provide_metrics(table, measured.measurements), training=training)
+
+
+def add_training(measured: MeasuredScan, history: MetricHistory, now: datetime) -> list[str]:
+    """Add the older windows to the history, and return notes on them."""
+    notes, windows = [], set[int]()
+    broken = {it.task.monitor.title for it in measured.measurements if it.problem}
+    for gaps, measurements in measured.training:
+        windows |= fill_gaps(history, gaps, measurements, now)
+        problem = next((it.problem for it in measurements if it.problem), None)
+        if problem and gaps.monitor.title not in broken:
+            notes.append(f"{gaps.monitor.title} was not fully trained: {problem}")
+    if windows:
+        notes.append(f"learned from {count(len(windows), 'earlier window')}")
+    return notes
+
+
+def table_notes(source: OpenSource, notes: Iterable[str]) -> list[str]:
+    return [f"{source.job.table}: {note}" for note in notes]
+
+
+def new_store_notes(tx: Transaction, measured: MeasuredScan, store: Store) -> list[str]:
+    created = tx.created_store or (measured.profile and measured.profile.refresh.created_store)
+    return [f"made a new store at {store.path}"] if created else []
+
+
+def _other_project_note(project: str) -> str:
+    return (
+        f"the project {quoted(project)} has a table of this name in the store too, with a history of its own. "
+        f"If this is that project under a new file name, give it name: {quoted(project)}"
+    )

@@ -1,122 +1,124 @@
-"""A few failing rows for each new incident. They are read after its scan is safely stored."""
+"""Keep a few failing rows for each new incident. They are read after its scan is safely stored."""
 
-import json
-import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from fieldhealth.checks import Monitor
 from fieldhealth.engines import Rule, labels
 from fieldhealth.errors import ProblemError
 from fieldhealth.groups import Key
+from fieldhealth.masking import Mask
 from fieldhealth.metrics import Duplicate, inputs
 from fieldhealth.results import Reading
-from fieldhealth.scanning.job import Job, Request
-from fieldhealth.scanning.record import Outcome
-from fieldhealth.scanning.rows import Scope, plan_for
-from fieldhealth.scanning.task import Task
-from fieldhealth.store import Store, transaction
+from fieldhealth.scanning.rows import Scope, open_rows
+from fieldhealth.scanning.source import OpenSource
+from fieldhealth.scanning.timing import Slot
+from fieldhealth.store import Outcome
+from fieldhealth.store.incidents import IncidentRepository
 from fieldhealth.text import plain, to_json
 
-MAX_INCIDENTS = 100  # Of one monitor in one scan. The others get theirs if they fail again.
+MAX_INCIDENTS = 100  # Of one monitor in one scan. The others get their samples if they fail again.
 MAX_CHARACTERS = 200
 
+Samples = dict[int, list[dict[str, Any]]]  # The rows of each incident.
 
-class Want(NamedTuple):
+
+class SampleNeed(NamedTuple):
     incident: int
-    task: Task
+    monitor: Monitor
+    slot: Slot
     group: Key
     rules: tuple[Rule, ...]
     rows: int
 
 
-def wanting(connection: sqlite3.Connection, outcomes: Sequence[Outcome]) -> list[Want]:
-    """The unresolved incidents of this scan that have no samples yet."""
-    found: dict[int, Want] = {}
-    for task, _, readings in outcomes:
-        for reading in (it for it in readings if it.incidents and it.judged.any() and task.monitor.samples):
-            query = """SELECT id FROM incidents WHERE id IN (SELECT value FROM json_each(?))
-                       AND samples IS NULL AND cause = 'failed' AND status != 'resolved'"""
-            bare = {number for (number,) in connection.execute(query, [json.dumps(list(reading.incidents.values()))])}
-            indices = [index for index, number in reading.incidents.items() if number in bare][:MAX_INCIDENTS]
-            for want in _wants(task, reading, indices):  # Both the shortest and the longest may be at fault.
-                found[want.incident] = want._replace(
-                    rules=(*getattr(found.get(want.incident), "rules", ()), *want.rules)
-                )
-    return list(found.values())
+def samples_needed(incidents: IncidentRepository, outcomes: Sequence[Outcome]) -> list[SampleNeed]:
+    """For the unresolved incidents of this scan that have no samples yet."""
+    needs: dict[int, SampleNeed] = {}
+    for key, readings in outcomes:
+        for reading in readings:
+            if not (reading.incidents and reading.judged.any() and reading.monitor.samples):
+                continue
+            lacking = incidents.lacking_samples(list(reading.incidents.values()))
+            indices = [index for index, incident in reading.incidents.items() if incident in lacking]
+            for need in _needs(reading, Slot(key.at, key.window), indices[:MAX_INCIDENTS]):
+                # One incident can have two rules, as when both the shortest and the longest text are at fault.
+                earlier = needs[need.incident].rules if need.incident in needs else ()
+                needs[need.incident] = need._replace(rules=earlier + need.rules)
+    return list(needs.values())
 
 
-def _wants(task: Task, reading: Reading, indices: list[int]) -> list[Want]:
-    return [
-        Want(
-            reading.incidents[index],
-            task,
-            reading.groups.keys[index],
-            (rule,),
-            min(task.monitor.samples, result.failing or 100),
-        )
-        for index, result in zip(indices, reading.results(indices), strict=True)
-        if not (result.failing is not None and (result.value or 0) < (result.lower or 0))  # Too few is no row's fault.
-        if (rule := reading.measure.blame(result.lower, result.upper))
-    ]
+def _needs(reading: Reading, slot: Slot, indices: list[int]) -> Iterator[SampleNeed]:
+    monitor = reading.monitor
+    for index, result in zip(indices, reading.results(indices), strict=True):
+        too_few_fail = result.failing is not None and (result.value or 0) < (result.lower or 0)
+        rule = reading.measure.blame(result.lower, result.upper)
+        if rule and not too_few_fail:
+            rows = min(monitor.samples, result.failing or monitor.samples)
+            yield SampleNeed(reading.incidents[index], monitor, slot, reading.groups.keys[index], (rule,), rows)
 
 
-def keep(job: Job, request: Request, store: Store, wants: Sequence[Want]) -> list[str]:
-    """Gives notes on what could not be read."""
-    if not wants:
+def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
+    """Read and store the samples. Return a note for each monitor whose rows could not be read."""
+    job, context = scanned.job, scanned.context
+    if not (needs and context.store):
         return []
-    monitors = {want.task.title: want.task.monitor for want in wants}
-    plan = plan_for(job, request, list(monitors.values()), [name for each in monitors.values() for name in each.key])
-    found: dict[int, list[dict[str, Any]]] = {}
-    alike: dict[tuple[str, tuple[Rule, ...]], list[Want]] = {}
-    for want in wants:
-        alike.setdefault((want.task.title, want.rules), []).append(want)
+    monitors = list({need.monitor.title: need.monitor for need in needs}.values())
+    source = open_rows(job, context, monitors, [name for monitor in monitors for name in monitor.key])
+    by_rules: dict[object, list[SampleNeed]] = {}
+    for need in needs:
+        by_rules.setdefault((need.monitor.title, need.rules), []).append(need)
+    samples: Samples = {}
     notes = {}
-    for (title, rules), members in alike.items():
+    for alike in by_rules.values():
+        monitor = alike[0].monitor
         try:
-            scope = Scope.of(plan, monitors[title], members[0].task.slot)
-            if not _fill(scope, rules, members, found, quick=True) and isinstance(rules[0], Duplicate):
-                _fill(scope, rules, members, found, quick=False)
+            scope = Scope.of(source, monitor, alike[0].slot)
+            found_all = _read(scope, alike, samples, job.mask, quick=True)
+            if not found_all and isinstance(alike[0].rules[0], Duplicate):
+                _read(scope, alike, samples, job.mask, quick=False)
         except ProblemError as error:
-            notes[title] = f"no failing rows were kept for {title}: {error.problems[0].redacted(request.redact)}"
-    with transaction(store.path, write=True) as (connection, _):
-        kept = ((to_json(rows), incident) for incident, rows in found.items())
-        connection.executemany("UPDATE incidents SET samples = ? WHERE id = ?", kept)
+            problem = error.problems[0].redacted(context.redact)
+            notes[monitor.title] = f"no failing rows were kept for {monitor.title}: {problem}"
+    source.close()
+    with context.store.write(job.table) as tx:
+        tx.incidents.save_samples(samples)
     return list(notes.values())
 
 
-def _fill(
-    scope: Scope, rules: Sequence[Rule], wants: list[Want], found: dict[int, list[dict[str, Any]]], quick: bool
-) -> bool:
-    """Reads no farther than it must, and says whether each got all that it wants."""
-    tested = {name: scope.reader.table.column(name, need).key for name, need in inputs(rules[0])}
-    if not (keys := scope.keys(scope.monitor.key) | tested):  # A query tests no one column.
+def _read(scope: Scope, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:
+    """Read until each incident has its rows, and return whether they all do."""
+    rules, table = needs[0].rules, scope.reader.table
+    keys = scope.keys(scope.monitor.key) | {name: table.column(name, need).key for name, need in inputs(rules[0])}
+    if not keys:  # A custom_sql test has no column of its own.
         return True
-    found |= {want.incident: [] for want in wants}
-    written = {key: scope.reader.table.written(key) for key in keys.values()}
-    focus, most = scope.focus(rules, [want.group for want in wants]), max(want.rows for want in wants)
-    for failing in scope.reader.failing(focus, [*written, *written.values()], most, quick):
-        for want in wants if failing.height else ():
-            rows = scope.reader.among(failing, focus.grouping, [want.group])
-            found[want.incident] += _records(rows.head(want.rows - len(found[want.incident])), keys, written)
-        if not (wants := [want for want in wants if len(found[want.incident]) < want.rows]):
+    keys = {mask.hide(name): key for name, key in keys.items()}
+    samples |= {need.incident: [] for need in needs}
+    written = {key: table.written(key) for key in keys.values()}
+    focus = scope.focus(rules, [need.group for need in needs])
+    for failing in scope.reader.failing(focus, [*written, *written.values()], max(it.rows for it in needs), quick):
+        if failing.is_empty():
+            continue
+        for need in needs:
+            rows = scope.reader.among(failing, focus.grouping, [need.group])
+            samples[need.incident] += _records(rows.head(need.rows - len(samples[need.incident])), keys, written, mask)
+        needs = [need for need in needs if len(samples[need.incident]) < need.rows]
+        if not needs:
             return True
     return False
 
 
-def _records(rows: pl.DataFrame, keys: dict[str, str], written: dict[str, str]) -> list[dict[str, Any]]:
-    """A text file's value stays as it is written where its type would spell it otherwise, as with +49."""
+def _records(rows: pl.DataFrame, keys: dict[str, str], written: dict[str, str], mask: Mask) -> list[dict[str, Any]]:
+    """A text file's value is kept as it was written if its type would spell it otherwise, as with +49."""
     columns = []
     for key in keys.values():
-        values = labels(rows[key])
-        texts = labels(rows[written[key]])
-        columns.append(
-            [_short(value if plain(value) == text else text) for value, text in zip(values, texts, strict=True)]
-        )
+        pairs = zip(labels(rows[key]), labels(rows[written[key]]), strict=True)
+        columns.append([_shortened(mask.hide_value(value if plain(value) == text else text)) for value, text in pairs])
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _short(value: Any) -> Any:
+def _shortened(value: Any) -> Any:
     text = to_json(value) if isinstance(value, list | dict | bytes) else value
     return f"{text[:MAX_CHARACTERS]}..." if isinstance(text, str) and len(text) > MAX_CHARACTERS else value

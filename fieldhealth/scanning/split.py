@@ -1,4 +1,4 @@
-"""Part a table into its good rows and a quarantine."""
+"""Split a table into its good rows and a quarantine."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,15 +9,17 @@ import polars as pl
 from fieldhealth.checks import Monitor
 from fieldhealth.engines import ROW, Focus
 from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, ScanError
-from fieldhealth.scanning.job import Job, Request, as_data
-from fieldhealth.scanning.rows import Scope, plan_for, rules_of, typed_by
-from fieldhealth.scanning.run import as_monitors, as_others
+from fieldhealth.scanning.context import Context
+from fieldhealth.scanning.job import Job, as_data
+from fieldhealth.scanning.rows import Scope, open_rows, rules_of, typed_by
+from fieldhealth.scanning.run import as_catalog, as_monitors
+from fieldhealth.scanning.timing import slot_at
 from fieldhealth.sources import Source, Table, dialect_of
 from fieldhealth.sources.frames import is_a
 from fieldhealth.sources.table import reading
 
-BROKE = "failed_monitors"
-_TAKEN = Problem(Code.DUPLICATE, f"the data has a column {BROKE} already", "Drop or rename it.")
+FAILED_MONITORS = "failed_monitors"
+_TAKEN = Problem(Code.DUPLICATE, f"the data has a column {FAILED_MONITORS} already", "Drop or rename it.")
 
 
 def split(
@@ -31,39 +33,42 @@ def split(
     `table` and `tables` are the names that SQL knows, as in `scan`.
     """
     active = [monitor for monitor in as_monitors(monitors) if monitor.enabled]
-    job, request = Job(table, active, as_data(data), batch=True), Request(others=as_others(tables))
+    job, context = Job(table, active, as_data(data), batch=True), Context(catalog=as_catalog(tables))
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
             return tuple(part.lazy() for part in split(job.data.collect(), active, table=table, tables=tables))
     try:
         in_database = dialect_of(job.data, job.folder)
-        in_file = isinstance(job.data, Source) and not in_database  # One read serves the marks and the parts.
-        plan, broke = plan_for(job, request, active, None if in_file else ()), list[pl.DataFrame]()
-        scopes = {task.title: Scope.of(plan, task.monitor, task.slot) for task in plan.tasks}
-        focused = {
-            title: (it.reader, it.focus(rules_of(it.monitor), it.monitor.listed)) for title, it in scopes.items()
-        }
-        focused = {title: pair for title, pair in focused.items() if pair[1].rules}
+        in_file = isinstance(job.data, Source) and not in_database
+        # A file is read once with all its columns, both to find the bad rows and to return them.
+        source, focused = open_rows(job, context, active, None if in_file else ()), {}
+        for monitor in active:
+            scope = Scope.of(source, monitor, slot_at(monitor, context.time_in(monitor.zone, source.options)))
+            if rules := rules_of(monitor):
+                focused[monitor.title] = scope.reader, scope.focus(rules, monitor.listed)
         if in_database:
-            return _in_place(plan.table(request.now), focused)
-        for title, (reader, focus) in focused.items():
-            broke += (rows.select(ROW, pl.lit(title).alias(BROKE)) for rows in reader.failing(focus, []))
-        frame = _whole(plan.table(request.now), active) if in_file else job.data
+            return _in_place(source.table(context.now), focused)
+        broke = [
+            rows.select(ROW, pl.lit(name).alias(FAILED_MONITORS))
+            for name, (reader, focus) in focused.items()
+            for rows in reader.failing(focus, [])
+        ]
+        frame = _whole(source.table(context.now), active) if in_file else job.data
     except ProblemError as error:
         raise ScanError(str(error)) from error
-    found = pl.concat(broke or [pl.DataFrame(schema={ROW: pl.UInt32, BROKE: pl.String})])
-    found = found.sort(ROW, maintain_order=True).group_by(ROW, maintain_order=True).agg(BROKE)
+    found = pl.concat(broke or [pl.DataFrame(schema={ROW: pl.UInt32, FAILED_MONITORS: pl.String})])
+    found = found.sort(ROW, maintain_order=True).group_by(ROW, maintain_order=True).agg(FAILED_MONITORS)
     bad = np.zeros(len(frame), bool)
     bad[found[ROW].to_numpy()] = True
-    return _part(frame, bad, found[BROKE])
+    return _part(frame, bad, found[FAILED_MONITORS])
 
 
 def _in_place(table: Table, focused: Mapping[str, tuple[Any, Focus]]) -> tuple[Any, Any]:
     from fieldhealth.engines.statements import engine
 
-    if BROKE in table:
+    if FAILED_MONITORS in table:
         raise ConfigError(_TAKEN)
-    return engine.split(table, focused, BROKE)
+    return engine.split(table, focused, FAILED_MONITORS)
 
 
 def _whole(table: Table, monitors: Iterable[Monitor]) -> pl.DataFrame:
@@ -76,7 +81,7 @@ def _whole(table: Table, monitors: Iterable[Monitor]) -> pl.DataFrame:
 
 def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
     arrow = is_a(frame, "pyarrow", "Table", "RecordBatch")
-    if BROKE in (frame.column_names if arrow else list(frame.columns)):
+    if FAILED_MONITORS in (frame.column_names if arrow else list(frame.columns)):
         raise ConfigError(_TAKEN)
     if arrow:
         import pyarrow as pa
@@ -90,7 +95,7 @@ def _part(frame: Any, bad: Any, names: pl.Series) -> tuple[Any, Any]:
         good, rest = (
             frame.from_arrays([filtered(it, mask) for it in frame.columns], schema=frame.schema) for mask in (~bad, bad)
         )
-        return good, rest.append_column(BROKE, pa.array(names.to_list(), pa.list_(pa.string())))
+        return good, rest.append_column(FAILED_MONITORS, pa.array(names.to_list(), pa.list_(pa.string())))
     if isinstance(frame, pl.DataFrame):
         return frame.filter(pl.Series(~bad)), frame.filter(pl.Series(bad)).with_columns(names)
-    return frame[~bad], frame[bad].assign(**{BROKE: np.fromiter(names.to_list(), object, len(names))})
+    return frame[~bad], frame[bad].assign(**{FAILED_MONITORS: np.fromiter(names.to_list(), object, len(names))})

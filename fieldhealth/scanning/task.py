@@ -1,58 +1,71 @@
-"""One monitor in one window, on its way through a scan."""
+"""The values that pass through a scan: what is to be measured, and what was measured."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from fieldhealth.checks import Measure, Monitor
-from fieldhealth.engines import Measured, Reader
+from fieldhealth.checks import Measure, Monitor, Profile, ProfileTest
+from fieldhealth.engines import Measured
 from fieldhealth.errors import Problem
-from fieldhealth.metrics import inputs
+from fieldhealth.metrics import Metric
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.windows import Window
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Task:
-    """It ends with a problem, a reason for having no rows, or numbers."""
+    """One monitor in one slot, or in consecutive windows that are measured together."""
 
     monitor: Monitor
-    measures: list[Measure]
-    slot: Slot
-    problem: Problem | None = None
-    why_empty: str = ""
-    excused: bool = False
-    windows: Sequence[Window] = ()  # The parts of its window, if it was spread.
-    measured: Measured | None = None
-    blind: Sequence[bool] = ()  # For each window that selects rows: whether none could fall in it.
-    alone: Sequence[bool] = ()  # For each window of a drift test: whether it has none to be compared with.
-    reader: Reader | None = None  # For those who want its rows.
-    uneven: bool = False  # The files of its window disagree about a tested column.
-    training: bool = False  # Its windows are history, and are not judged.
-    revisit: bool = False  # The scheduler has judged this window before.
+    slots: list[Slot]
+    training: bool = False  # Its windows become history, and are not judged.
+    problem: Problem | None = None  # Why its window could not be found.
 
-    def __post_init__(self) -> None:
-        self.title = self.monitor.title
-        self.metrics = [metric for measure in self.measures for metric in measure.metrics]
-        self.inputs = {pair: None for metric in self.metrics for pair in inputs(metric)}
+    @cached_property
+    def measures(self) -> list[Measure]:
+        return self.monitor.measures()
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return [metric for measure in self.measures for metric in measure.metrics]
 
     @property
-    def slots(self) -> list[Slot]:
-        return [Slot(window.end, window) for window in self.windows] or [self.slot]
+    def windows(self) -> list[Window]:
+        return [slot.window for slot in self.slots if slot.window]
 
-    def take(self, measured: Measured) -> None:
-        self.measured = measured
-        if not measured.in_window.any():
-            self.why_empty = "no rows in the window" if self.blind else "the table has no rows"
-            self.excused = any(self.blind[:1])
-        elif list(self.alone) == [True]:
-            self.measured, self.why_empty, self.excused = None, "there is no window before it to compare with", True
+    @cached_property
+    def slot(self) -> Slot:
+        """All its windows as one."""
+        if len(self.slots) == 1:
+            return self.slots[0]
+        return Slot.of(Window(self.windows[0].start, self.windows[-1].end))
 
-    def parts(self) -> Iterator["Task"]:
-        """One for each window that it was spread over."""
-        for number, window in enumerate(self.windows):
-            part = replace(self, slot=Slot(window.end, window), windows=(), blind=self.blind[number : number + 1])
-            part.alone = self.alone[number : number + 1]
-            if self.measured:
-                part.why_empty, part.excused = "", False
-                part.take(self.measured.part(number))
-            yield part
+    def parts(self) -> list["Task"]:
+        """A task for each window that is judged. A training task stays whole."""
+        if self.training or len(self.slots) == 1:
+            return [self]
+        return [Task(self.monitor, [slot]) for slot in self.slots]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The end of a task: a problem, a reason for having no rows, or numbers."""
+
+    task: Task
+    numbers: Measured | None = None
+    problem: Problem | None = None
+    why_empty: str = ""
+    excused: bool = False  # It is no fault that there is nothing to judge.
+
+    @classmethod
+    def of(cls, task: Task, numbers: Measured, windowed: bool, excused: bool = False) -> "Measurement":
+        if numbers.in_window.any():
+            return cls(task, numbers)
+        why_empty = "no rows in the window" if windowed else "the table has no rows"
+        return cls(task, numbers, why_empty=why_empty, excused=excused)
+
+
+def profile_of(monitor: Monitor) -> Profile | None:
+    """The profile that a monitor is, or that it tests."""
+    if isinstance(monitor, ProfileTest):
+        return monitor.profile
+    return monitor if isinstance(monitor, Profile) else None

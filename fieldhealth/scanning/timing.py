@@ -1,6 +1,6 @@
-"""Which window a run is about, and the time that its results are filed under."""
+"""Which window a run is about, and the time that its results are stored under."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Monitor
 from fieldhealth.errors import Code, ConfigError
-from fieldhealth.scanning.job import Request
 from fieldhealth.windows import (
     TICK,
+    Moment,
     Window,
     before,
     last_whole,
@@ -24,11 +24,19 @@ from fieldhealth.windows import (
 
 MAX_STEPS_BACK = 200_000
 
+WindowSetting = tuple[Moment, Moment] | Window
+
 
 @dataclass(frozen=True)
 class Slot:
+    """The time of one scan, and its window if it has one."""
+
     at: datetime
     window: Window | None
+
+    @classmethod
+    def of(cls, window: Window) -> "Slot":
+        return cls(window.end, window)
 
     @property
     def day(self) -> datetime:
@@ -36,28 +44,30 @@ class Slot:
         return self.window.start if self.window else self.at
 
 
-def slot(monitor: Monitor, request: Request, newest: Callable[[Monitor, datetime], datetime | None] | None) -> Slot:
-    """With `newest`, which finds the last time with data before a limit, the window is the one that has it."""
+def given_slot(monitor: Monitor, window: WindowSetting, at: Moment | None) -> Slot:
+    given = astuple(window) if isinstance(window, Window) else window
+    edges = [parse_moment(edge, monitor.zone) for edge in given] if isinstance(given, tuple | list) else []
+    if len(edges) != 2 or edges[0] >= edges[1] or at is not None:
+        hint = "Give window=(start, end) with the start first, and no at."
+        raise ConfigError.of(Code.CONFLICT, "the window is not a span of time, or at is given too", hint)
+    return Slot.of(Window(*edges))
+
+
+def slot_at(monitor: Monitor, at: datetime) -> Slot:
+    """The last whole window of a monitor with a calendar schedule, and otherwise the lookback up to `at`."""
     zone = monitor.zone
-    if request.window:
-        given = astuple(request.window) if isinstance(request.window, Window) else request.window
-        edges = [parse_moment(edge, zone) for edge in given] if isinstance(given, tuple | list) else []
-        if len(edges) != 2 or edges[0] >= edges[1] or request.at is not None:
-            hint = "Give window=(start, end) with the start first, and no at."
-            raise ConfigError.of(Code.CONFLICT, "the window is not a span of time, or at is given too", hint)
-        start, end = edges
-        return Slot(end, Window(start, end))
-    at = pin(request.now, zone) if request.at in (None, "latest") else parse_moment(request.at, zone)
     if monitor.period:
-        window = last_whole(before(at, str(monitor.delay or "0"), zone), monitor.period, zone)
-        if newest and (found := newest(monitor, window.end)):
-            window = window_of(found, monitor.period, zone)
-        return Slot(window.end, window)
-    if newest and (found := newest(monitor, at)):
-        if not monitor.span:
-            return Slot(pin(found, zone), None)
-        at = min(at, _just_after(found, monitor))
+        return Slot.of(last_whole(before(at, str(monitor.delay or "0"), zone), monitor.period, zone))
     return Slot(at, Window(before(at, monitor.span, zone), at) if monitor.span else None)
+
+
+def slot_with_row(monitor: Monitor, newest_row: datetime, at: datetime) -> Slot:
+    """The slot that `--at latest` picks."""
+    if monitor.period:
+        return Slot.of(window_of(newest_row, monitor.period, monitor.zone))
+    if monitor.span:
+        return slot_at(monitor, min(at, _just_after(newest_row, monitor)))
+    return Slot(pin(newest_row, monitor.zone), None)
 
 
 def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[datetime]:

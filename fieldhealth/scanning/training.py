@@ -1,124 +1,111 @@
-"""Smart Training: measure the older windows that a monitor's history lacks."""
+"""Smart Training: find the older windows that a monitor's history lacks, and add them once they are measured."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
 
-from fieldhealth.checks import Measure
-from fieldhealth.errors import Problem
+from fieldhealth.checks import Measure, Monitor
 from fieldhealth.scanning import learning
-from fieldhealth.scanning.plan import Plan
-from fieldhealth.scanning.task import Task
+from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
-from fieldhealth.store import Filing, Ledger, Memory, Store, transaction
+from fieldhealth.store import MetricHistory, SeriesKey
 from fieldhealth.thresholds import Moving
 from fieldhealth.windows import Window, moment_of, point_of
 
 
-@dataclass
-class Lesson:
-    """The windows that one monitor lacks, and the tasks that measure them. A window is known by its end."""
+@dataclass(frozen=True)
+class Gaps:
+    """The windows that one monitor's history lacks. Each window is given as the point of its end."""
 
-    task: Task
-    filing: Filing
-    edges: list[int]  # From the newest back.
-    lacking: dict[Measure, set[int]]
-    with_rows: set[int]  # Those that the history has rows for.
-    spans: list[Task] = field(default_factory=list)
-
-    @property
-    def problem(self) -> Problem | None:
-        return next((span.problem for span in self.spans if span.problem), None)
+    monitor: Monitor
+    key: SeriesKey
+    edges: list[int]  # The edges of all the windows that its band could use, the newest first.
+    missing: dict[Measure, set[int]]
+    with_rows: set[int]  # The windows for which the history has rows.
 
 
-def can_learn(plan: Plan, task: Task) -> bool:
-    """Whether its bands move, and older rows can be told apart by their windows."""
-    monitor = task.monitor
-    windowed = monitor.span or (monitor.period and (monitor.timestamp or plan.job.dated))
-    return bool(windowed and monitor.by_window and task.slot.window and not plan.job.batch and _moving(task))
-
-
-def plan_lessons(plan: Plan, tasks: Sequence[Task], store: Store, afresh: bool = False) -> list[Lesson]:
-    """Add the lacking windows to the plan. `afresh` takes in each task's own, and those trained before."""
-    pupils = [task for task in tasks if (afresh or task.monitor.smart_training) and can_learn(plan, task)]
-    if not (pupils := [task for task in pupils if not task.problem]):
-        return []
-    with transaction(store.path, write=False) as (connection, _):
-        memory = Memory(Ledger(connection, plan.job.table, plan.request.now))
-        lessons = [found for task in pupils if (found := _lesson(memory, task, plan.filing(task), afresh)).lacking]
-    classes: dict[object, list[Lesson]] = {}  # Monitors with the same windows share a pass.
-    for lesson in lessons:
-        classes.setdefault((lesson.filing.clock, lesson.task.monitor.period or lesson.edges[0]), []).append(lesson)
-    for members in classes.values():
-        ends = {end for lesson in members for lacking in lesson.lacking.values() for end in lacking}
-        points = sorted({point for lesson in members for point in lesson.edges if point <= max(ends)})
-        # One older window with rows shows that the source reaches back that far.
-        witness = max((end for end in members[0].with_rows if points[0] < end < min(ends)), default=min(ends))
-        zone, first = members[0].task.monitor.zone, int(np.searchsorted(points, witness)) - 1
-        windows = [Window(*pair) for pair in pairwise(moment_of(point, zone) for point in points[first:])]
-        if plan.job.dated:
-            windows = [window for window in windows if point_of(window.end) in ends]
-        spread = plan.spread([lesson.task.monitor for lesson in members], windows)
-        for lesson, spans in zip(members, spread, strict=True):
-            lesson.spans = spans
-            for span in spans:
-                span.training = True
-    return lessons
-
-
-def _lesson(memory: Memory, task: Task, filing: Filing, afresh: bool) -> Lesson:
-    assert filing.window
-    end, thresholds = point_of(filing.window.end if afresh else filing.window.start), _moving(task)
-    depth = max(threshold.depth for threshold in thresholds.values()) + afresh
+def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -> Gaps:
+    """With `again`, the task's own window counts as missing, and so do those that were trained before."""
+    assert key.window
+    thresholds = {it: it.threshold for it in task.measures if isinstance(it.threshold, Moving)}
+    depth = max(threshold.depth for threshold in thresholds.values())
+    if again:
+        end, until, depth = point_of(key.window.end), key.point, depth + 1
+    else:
+        end, until = point_of(key.window.start), key.point - 1
     starts: dict[int, int] = {}
     known: dict[Measure, set[int]] = {}
     for measure, threshold in thresholds.items():
-        index = memory.index(filing.series, measure, filing.point - (not afresh), depth)
-        starts.update(row[:2] for row in index)
-        with_rows = {point for point, *_, size in index if size}
-        known[measure] = {point for point, _, trained, size in index if size and not trained}
-        if not afresh:  # While there is too little to judge by, older rows may yet arrive.
-            known[measure] = with_rows if len(with_rows) < threshold.least else {row[0] for row in index}
-    if with_rows and not task.monitor.period:  # Runs at times of their own leave no gaps to tell.
+        entries = history.summaries(key.series, measure, until, depth)
+        starts |= {entry.point: entry.start for entry in entries}
+        with_rows = {entry.point for entry in entries if entry.has_rows}
+        too_few = len(with_rows) < threshold.least
+        if again:
+            known[measure] = {entry.point for entry in entries if entry.has_rows and not entry.trained}
+        elif too_few:  # Older rows may still arrive, so empty windows are measured again.
+            known[measure] = with_rows
+        else:
+            known[measure] = {entry.point for entry in entries}
+    if with_rows and not task.monitor.period:
+        # Without a calendar there are no gaps between scans, so only the time before the first scan can be filled.
         end = min(end, starts[min(with_rows)])
-        depth = depth - len(with_rows) if afresh or len(with_rows) < threshold.least else 0
+        depth = depth - len(with_rows) if again or too_few else 0
     edges = [end]
     while len(edges) <= depth:
         start = starts[edges[-1]] if edges[-1] in starts else start_before(task.monitor, edges[-1])
         if start is None:
             break
         edges.append(start)
-    lacking = {measure: ends for measure, points in known.items() if (ends := set(edges[:-1]) - points)}
-    return Lesson(task, filing, edges, lacking, with_rows)
+    missing = {measure: ends for measure, points in known.items() if (ends := set(edges[:-1]) - points)}
+    return Gaps(task.monitor, key, edges, missing, with_rows)
 
 
-def absorb(memory: Memory, lesson: Lesson, now: datetime) -> None:
-    """The source may have been pruned, so what lies before its first row is not taken for empty."""
-    for measure, ends in lesson.lacking.items():
-        begun = False
-        for window, samples in _by_window(memory, lesson, measure):
-            entry = learning.entry(lesson.task.monitor, Slot(window.end, window), trained=True)
-            if (
-                entry.point in ends
-                and (samples or window.end <= now)
-                and (begun or entry.point not in lesson.with_rows)
-            ):
-                memory.add(lesson.filing.series, measure, entry._replace(samples=samples if begun else samples or None))
-            begun = begun or bool(samples)
+def windows_to_measure(members: Sequence[Gaps], only_missing: bool) -> list[Window]:
+    """The consecutive windows that cover the gaps of these monitors, or only the missing ones."""
+    ends = {end for gaps in members for missing in gaps.missing.values() for end in missing}
+    oldest, newest = min(ends), max(ends)
+    edges = sorted({edge for gaps in members for edge in gaps.edges if edge <= newest})
+    # One older window that had rows is measured too. It shows whether the source still reaches back that far.
+    first_end = max((end for end in members[0].with_rows if edges[0] < end < oldest), default=oldest)
+    moments = [moment_of(edge, members[0].monitor.zone) for edge in edges[edges.index(first_end) - 1 :]]
+    windows = [Window(start, end) for start, end in pairwise(moments)]
+    return [window for window in windows if point_of(window.end) in ends] if only_missing else windows
 
 
-def _by_window(memory: Memory, lesson: Lesson, measure: Measure) -> Iterator[tuple[Window, bytes | None]]:
-    for span in lesson.spans:
-        if measured := span.measured:
-            samples = learning.samples(memory, measure, measured)
-            cuts = np.searchsorted(measured.cells[0], range(1, len(span.windows))).tolist() if measured.cells else []
-            yield from zip(span.windows, (part.tobytes() for part in np.split(samples, cuts)), strict=True)
-        elif not span.problem:
-            yield span.windows[0], None
+def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measurement], now: datetime) -> set[int]:
+    """Add the measured windows to the history, and return those that had rows.
+
+    The source may have been pruned. So a window before its first row is unknown, not empty, and never replaces one
+    for which the history has rows.
+    """
+    filled = set()
+    for measure, ends in gaps.missing.items():
+        after_first_row = False
+        for window, samples in _samples_by_window(history, measure, measurements):
+            end = point_of(window.end)
+            is_missing = end in ends and (after_first_row or end not in gaps.with_rows)
+            if is_missing and (samples or window.end <= now):
+                entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True)
+                history.add(
+                    gaps.key.series, measure, entry._replace(samples=samples if after_first_row else samples or None)
+                )
+                if samples:
+                    filled.add(end)
+            after_first_row = after_first_row or bool(samples)
+    return filled
 
 
-def _moving(task: Task) -> dict[Measure, Moving]:
-    return {measure: measure.threshold for measure in task.measures if isinstance(measure.threshold, Moving)}
+def _samples_by_window(
+    history: MetricHistory, measure: Measure, measurements: Sequence[Measurement]
+) -> Iterator[tuple[Window, bytes | None]]:
+    for measurement in measurements:
+        numbers, windows = measurement.numbers, measurement.task.windows
+        if numbers:
+            samples = learning.samples(history, measure, numbers)
+            cuts = np.searchsorted(numbers.cells[0], range(1, len(windows))).tolist() if numbers.cells else []
+            yield from zip(windows, (part.tobytes() for part in np.split(samples, cuts)), strict=True)
+        elif not measurement.problem:
+            yield windows[0], None

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
@@ -14,8 +13,8 @@ from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, StoreEr
 from fieldhealth.project import Current, Project
 from fieldhealth.report import Report
 from fieldhealth.results import Reading
-from fieldhealth.scanning import Job, next_due
-from fieldhealth.scheduler.crew import Crew, log
+from fieldhealth.scanning import Job, RunOptions, next_due
+from fieldhealth.scheduler.pool import WorkerPool, log
 from fieldhealth.text import count
 from fieldhealth.windows import Moment, as_duration, seconds
 
@@ -51,35 +50,35 @@ class Scheduler:
         """Scan every window that is due or was missed, as at a time, and send the alerts."""
         if at == "latest":
             raise ConfigError.of(Code.VALUE, "the scheduler goes by the clock", "Give a time, or use run --at latest.")
-        with self.project.courier.watching_store():
+        with self.project.dispatcher.watching_store():
             return self._scan_what_is_due(at)
 
     def _scan_what_is_due(self, at: Moment | None) -> Report:
-        project, crew = self.project, Crew(self.workers, self.timeout)
-        request, jobs = project.request(at=at), project.scheduled()
+        project, workers = self.project, WorkerPool(self.workers, self.timeout)
+        context, options, jobs = project.context(), RunOptions(at), project.scheduled()
         timed = [project.activity] if project.activity and project.activity.timed else []
         report = Report([], project.notes)
         if not (jobs or timed):
             report.notes.append("no monitor has a schedule for the scheduler")
         project.follow_edits()
-        with ThreadPoolExecutor(crew.capacity) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
+        with ThreadPoolExecutor(workers.capacity) as pool, ThreadPoolExecutor(MAX_WORKERS) as senders:
             try:
-                scans = [pool.submit(crew.scan, job, request, project.store, True) for job in jobs]
-                scans += [pool.submit(crew.collect, it, request, project.store) for it in timed]
+                scans = [pool.submit(workers.scan, job, context, options, True) for job in jobs]
+                scans += [pool.submit(workers.collect, it, context, options) for it in timed]
                 sending: dict[str, Future[Any]] = {}
                 # A table that hangs must not hold back the alerts about the others.
                 while wait(scans, TICK_SECONDS).not_done:
-                    for name in project.courier.waited_for():
+                    for name in project.dispatcher.waited_for():
                         if name not in sending or sending[name].done():
-                            sending[name] = senders.submit(project.courier.deliver_to, name, patient=True)
+                            sending[name] = senders.submit(project.dispatcher.deliver_to, name, patient=True)
             finally:
-                crew.dismiss()
-        crew.rest()
+                workers.dismiss()
+        workers.rest()
         for part in (scan.result() for scan in scans):
             report.readings += part.readings
             report.notes += part.notes
             report.problems += part.problems
-        return project.notify(report, request)
+        return project.notify(report, context.as_at(options))
 
     def start(self) -> Self:
         from apscheduler.executors.pool import ThreadPoolExecutor as Pool
@@ -91,14 +90,14 @@ class Scheduler:
             self.project.store.latest(())
             self.project.follow_edits()
         except StoreError as error:
-            self.project.courier.store_alarm.open(error.problems[0])
+            self.project.dispatcher.store_alarm.open(error.problems[0])
             raise
-        self._crew, self._current = Crew(self.workers, self.timeout), Current(self.project)
+        self._pool, self._current = WorkerPool(self.workers, self.timeout), Current(self.project)
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
         self._store_faults: dict[tuple[str, str], Problem] = {}  # By the job whose last run met it.
         self._stopped_tables: set[str] = set()  # Those whose last scan hung or died.
         pools = {kind: Pool(1) for kind in ("project", "activity", "reminders", "store alarm")}
-        pools |= {"table": Pool(self._crew.capacity), "stopped table": Pool(self.workers), "channel": Pool(MAX_WORKERS)}
+        pools |= {"table": Pool(self._pool.capacity), "stopped table": Pool(self.workers), "channel": Pool(MAX_WORKERS)}
         # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
         defaults = {"misfire_grace_time": None, "max_instances": 2**31}
         self._clock = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
@@ -112,20 +111,16 @@ class Scheduler:
         if clock := self._clock:
             with self._lock:
                 self._clock = None
-            self._crew.dismiss()
+            self._pool.dismiss()
             clock.shutdown()
-            self._crew.rest()
-            self._beat(alive=False)
+            self._pool.rest()
+            self.project.store.set_scheduler_alive(alive=False)
             log.info("stopped")
 
     __enter__ = start
 
     def __exit__(self, *error: object) -> None:
         self.stop()
-
-    def _beat(self, alive: bool) -> None:
-        with suppress(OSError):  # Before the first scan, the store has no folder.
-            (self.project.store.heartbeat.touch if alive else self.project.store.heartbeat.unlink)()
 
     def _announce(self) -> None:
         jobs, self._announced = self.project.scheduled(), self.project
@@ -179,7 +174,7 @@ class Scheduler:
         self._later("store alarm", "", self._update_store_alarm)
 
     def _update_store_alarm(self, _: str) -> datetime | None:
-        alarm, fault = self.project.courier.store_alarm, self._store_fault()
+        alarm, fault = self.project.dispatcher.store_alarm, self._store_fault()
         all_notified = alarm.open(fault) if fault else alarm.resolve()
         if fault or not all_notified or self._store_fault():
             return datetime.now(UTC) + FIRST_RETRY
@@ -194,21 +189,21 @@ class Scheduler:
         job: Job | None = next((job for job in project.scheduled() if job.table == table), None)
         if not job:
             return None
-        request = project.request()
-        report = self._crew.scan(job, request, project.store, recheck=False)
+        context = project.context()
+        report = self._pool.scan(job, context, RunOptions(), recheck=False)
         if any(reading.problem and reading.problem.code == Code.STOPPED for reading in report.readings):
             self._stopped_tables.add(table)
         else:
             self._stopped_tables.discard(table)
-        times = [next_due(monitor, request.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
+        times = [next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
         return self._after(project, table, report, times)
 
     def _collect(self, name: str) -> datetime | None:
         project = self.project
         if not (project.activity and project.activity.timed):
             return None
-        report = self._crew.collect(project.activity, request := project.request(), project.store)
-        return self._after(project, name, report, [project.activity.dues(request.now, request.zone)[1]])
+        report = self._pool.collect(project.activity, context := project.context(), RunOptions())
+        return self._after(project, name, report, [project.activity.dues(context.now, context.zone)[1]])
 
     def _after(self, project: Project, table: str, report: Report, times: list[datetime]) -> datetime:
         """Log it, and say when it runs next."""
@@ -223,24 +218,24 @@ class Scheduler:
         return min(times) if project is self.project else datetime.now(UTC)
 
     def _deliver(self, channel: str) -> None:
-        if problem := self.project.courier.deliver_to(channel, patient=True, go_on=lambda: bool(self._clock)):
+        if problem := self.project.dispatcher.deliver_to(channel, patient=True, go_on=lambda: bool(self._clock)):
             log.warning("%s", problem)
 
     def _remind(self, _: str) -> None:
-        self.project.courier.remind(None)
+        self.project.dispatcher.remind(None)
 
     def _tick(self, _: str) -> datetime:
         known = self._current.fault
         self.project = self._current.refreshed()
         if self._current.fault and self._current.fault != known:
             log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._current.fault)
-        self._beat(alive=True)
-        self._crew.rest()
+        self.project.store.set_scheduler_alive(alive=True)
+        self._pool.rest()
         if self.project is not self._announced:
             self.project.follow_edits()
             self._announce()
         self._later("reminders", "", self._remind)
-        for channel in self.project.courier.waited_for():
+        for channel in self.project.dispatcher.waited_for():
             self._later("channel", channel, self._deliver)
         return datetime.now(UTC) + timedelta(seconds=TICK_SECONDS)
 

@@ -64,7 +64,7 @@ class Source(Model):
     date_format: str | None = Field(default=None, pattern="%", description="As for strptime, such as %d/%m/%Y.")
     skip_rows: int | None = Field(default=None, ge=0, le=1_000, description="The lines before the header.")
     null_values: Texts | None = Field(default=None, description="The file's words for missing.")
-    text: Texts = Field(default=(), description="Columns of codes that only look like numbers, such as 250.10.")
+    text: Texts = Field(default=(), description="Columns of codes to keep as text in SQL and profiles too.")
     sheet: str | None = Field(default=None, description="The name of a workbook's sheet.")
 
     @model_validator(mode="before")

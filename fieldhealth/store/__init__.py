@@ -1,9 +1,11 @@
-"""One SQLite file with results, history, incidents and the alerts that wait."""
+"""All that is kept between runs: results, history, incidents, queued alerts, profiles and activity.
 
-from fieldhealth.store import past
-from fieldhealth.store.database import transaction
-from fieldhealth.store.desk import Desk
-from fieldhealth.store.ledger import Filing, Ledger
-from fieldhealth.store.memory import Entry, Memory
-from fieldhealth.store.retention import prune
-from fieldhealth.store.triage import Store
+No other package writes SQL about the store. They use the repositories of a `Transaction`.
+"""
+
+from fieldhealth.store.history import Entry, MetricHistory
+from fieldhealth.store.incidents import Incident
+from fieldhealth.store.scans import Outcome, SeriesKey
+from fieldhealth.store.store import NO_STORE, Store
+from fieldhealth.store.tables import ProjectKey
+from fieldhealth.store.transaction import TableRepositories, Transaction

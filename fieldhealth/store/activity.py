@@ -1,109 +1,180 @@
-"""Keep what was read from a log, together with how far it was read."""
+"""What was read from Delta logs, event logs and exports of job runs, and how far each was read."""
 
 import json
-import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from fieldhealth.sources.delta_commit import Commit, File
-
-TABLES = ("commits", "commit_actions", "files", "events", "job_runs")
-
-_ADD = """INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, NULL)
-          ON CONFLICT DO UPDATE SET row_count = coalesce(excluded.row_count, row_count)"""
-_REMOVE = "UPDATE files SET removed = ? WHERE source_id = ? AND path = ? AND vector = ? AND removed IS NULL"
-# A run that has ended stays so, whichever export is read last.
-_RUN = f"""INSERT INTO job_runs VALUES ({", ".join("?" * 10)}) ON CONFLICT DO UPDATE
-           SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
-           WHERE excluded.status NOT NULL AND (status, "end") IS NOT (excluded.status, excluded."end")"""
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.tables import VISIBLE_TABLES, StoredTable
 
 
 @dataclass
-class News:
-    """One piece of a log. `live` has all the files of a version, where the commits up to it are gone."""
+class LogBatch:
+    """One piece of a log, and the checkpoint from which the next piece is read."""
 
     checkpoint: dict[str, Any]
-    anew: bool = False  # Another table is now at that path.
-    live: tuple[int, list[File]] | None = None
+    new_table: bool = False  # Another table has taken the place of the one at that path.
+    live: tuple[int, list[File]] | None = None  # A version and all its files, if the commits up to it are gone.
     commits: list[Commit] = field(default_factory=list)
     events: list[tuple[Any, ...]] = field(default_factory=list)
     job_runs: list[tuple[Any, ...]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Known:
-    """A row of the table `sources`."""
-
+class StoredSource(NamedTuple):
     id: int
+    table_id: int
     name: str
     kind: str
-    project: str
-    status: str = "active"
-    checkpoint: str = "{}"
-    error: str | None = None
-    due: int | None = None
-
-    def is_due(self, now: int) -> bool:
-        return bool(self.error) or (self.due is not None and self.due <= now)
+    status: str
+    checkpoint: str
+    error: str | None
+    due: int | None  # The point at which it must be judged again, even if nothing is new.
+    is_collected_here: bool  # It is active, and this project file was the last to collect it.
 
 
-def known(connection: sqlite3.Connection, name: str | None = None) -> dict[str, Known]:
-    query = f"SELECT * FROM sources WHERE status != 'replaced' {'AND name = ?' if name else ''}"
-    return {row[1]: Known(*row) for row in connection.execute(query, [name] * bool(name))}
+class Write(NamedTuple):
+    point: int
+    rows: int | None
+    version: int
+    is_update: bool
 
 
-def enrol(connection: sqlite3.Connection, name: str, kind: str, project: str) -> Known:
-    connection.execute(
-        """INSERT INTO sources (name, kind, project) VALUES (?, ?, ?)
-           ON CONFLICT DO UPDATE SET (status, project, due) = ('active', excluded.project, 0)""",
-        [name, kind, project],
-    )
-    return known(connection, name)[name]
+class FinishedRun(NamedTuple):
+    pipeline: str | None
+    point: int
+    update_id: str | None
+    outcome: str
 
 
-def save(connection: sqlite3.Connection, source: Known, news: News) -> int | None:
-    """Give the number of new rows, or None if another collector has been there since `source` was looked up."""
-    claim = "UPDATE sources SET due = 0 WHERE id = ? AND checkpoint = ? AND status != 'replaced'"
-    if not connection.execute(claim, [source.id, source.checkpoint]).rowcount:
-        return None
-    if news.anew:
-        connection.execute("UPDATE sources SET status = 'replaced', error = NULL WHERE id = ?", [source.id])
-        source.id = enrol(connection, source.name, source.kind, source.project).id
-    source.checkpoint, source.due, own, many = json.dumps(news.checkpoint), 0, source.id, connection.executemany
-    connection.execute("UPDATE sources SET checkpoint = ?, due = 0 WHERE id = ?", [source.checkpoint, own])
-    if news.live:
-        (version, files), live = news.live, "SELECT path, vector FROM files WHERE source_id = ? AND removed IS NULL"
-        gone = set(connection.execute(live, [own])).difference(file[:2] for file in files)
-        many(_REMOVE, ((version, own, *key) for key in gone))
-        many(_ADD, _added(own, version, files))
-    for removes, commits in groupby(news.commits, lambda commit: commit.removed and commit.version):
-        run = list(commits)
-        many(_REMOVE, ((removes, own, *file[:2]) for file in run[0].removed))
-        many(_ADD, (row for commit in run for row in _added(own, commit.version, commit.added)))
-    summaries = ([*commit.summary().values()] for commit in news.commits)
-    many(f"INSERT INTO commits VALUES ({', '.join('?' * 14)})", ((own, *it[:-1], _json(it[-1])) for it in summaries))
-    many("INSERT INTO commit_actions VALUES (?, ?, ?)", ((own, it.version, _actions(it)) for it in news.commits))
-    events = many("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ((own, *it) for it in news.events))
-    return len(news.commits) + events.rowcount + many(_RUN, ((own, *it) for it in news.job_runs)).rowcount
+_SOURCES = f"""SELECT s.id, table_id, name, kind, status, checkpoint, error, due,
+                      status = 'active' AND project_file = :project_file
+               FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id WHERE status != 'replaced'"""
+_THIS_PROJECT = "project = :project AND project_file = :project_file"
+
+
+class ActivityRepository:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def sources(self) -> dict[str, StoredSource]:
+        return {source.name: source for source in map(StoredSource._make, self._db.execute(_SOURCES))}
+
+    def register(self, table_id: int, kind: str) -> StoredSource:
+        """Add a source, or bring back one that had left the project."""
+        statement = """INSERT INTO sources (table_id, kind) VALUES (:table, :kind)
+                       ON CONFLICT (table_id) WHERE status != 'replaced' DO UPDATE SET status = 'active', due = 0"""
+        self._db.execute(statement, table=table_id, kind=kind)
+        [row] = self._db.execute(f"{_SOURCES} AND table_id = :table", table=table_id)
+        return StoredSource._make(row)
+
+    def retire(self, source: StoredSource) -> None:
+        self._db.update("sources", source.id, {"status": "gone", "error": None})
+
+    def save_verdict(self, source: StoredSource, error: str | None, due: int | None) -> None:
+        """If another collector has read further meanwhile, the source stays due."""
+        statement = "UPDATE sources SET error = :error, due = iif(checkpoint = :checkpoint, :due, 0) WHERE id = :id"
+        self._db.execute(statement, id=source.id, checkpoint=source.checkpoint, error=error, due=due)
+
+    def save(self, source: StoredSource, batch: LogBatch) -> tuple[StoredSource, int] | None:
+        """Return the source as it is now and the number of new rows, or None if another collector was quicker.
+
+        If the batch holds a value that cannot be stored, this raises ValueError and stores none of it.
+        """
+        with self._db.savepoint():
+            claim = "UPDATE sources SET due = 0 WHERE id = :id AND checkpoint = :checkpoint AND status != 'replaced'"
+            if not self._db.execute(claim, id=source.id, checkpoint=source.checkpoint).rowcount:
+                return None
+            if batch.new_table:
+                self._db.update("sources", source.id, {"status": "replaced", "error": None})
+                source = source._replace(id=self.register(source.table_id, source.kind).id)
+            source = source._replace(checkpoint=json.dumps(batch.checkpoint), due=0)
+            self._db.update("sources", source.id, {"checkpoint": source.checkpoint, "due": 0})
+            self._save_files(source.id, batch)
+            return source, self._save_commits(source.id, batch.commits) + self._save_events(source.id, batch)
+
+    def writes(self, table: StoredTable, until: int, limit: int) -> list[Write]:
+        """The newest first. Earlier tables at the same path count too, since some jobs always replace their table."""
+        query = """SELECT point, rows_added + coalesce(rows_updated, 0), version, operation IS 'UPDATE' FROM commits
+                   WHERE source_id IN (SELECT id FROM sources WHERE table_id = :table) AND is_write AND point <= :until
+                   GROUP BY point, version ORDER BY point DESC LIMIT :limit"""
+        return list(map(Write._make, self._db.execute(query, table=table.id, until=until, limit=limit)))
+
+    def finished_runs(self, source: StoredSource, until: int) -> list[FinishedRun]:
+        """Those that completed or failed, oldest first."""
+        query = """SELECT pipeline, point, update_id, outcome FROM events
+                   WHERE source_id = :id AND outcome NOT NULL AND outcome != 'CANCELED' AND point <= :until
+                   ORDER BY point"""
+        return list(map(FinishedRun._make, self._db.execute(query, id=source.id, until=until)))
+
+    def last_scheduled_collection(self) -> int | None:
+        point: int | None = self._db.value(f"SELECT point FROM collections WHERE {_THIS_PROJECT}")
+        return point
+
+    def save_scheduled_collection(self, point: int) -> None:
+        self._db.execute("REPLACE INTO collections VALUES (:project, :project_file, :point)", point=point)
+
+    def _save_files(self, source: int, batch: LogBatch) -> None:
+        if batch.live:
+            version, files = batch.live
+            query = "SELECT path, vector FROM files WHERE source_id = :id AND removed IS NULL"
+            gone = set(self._db.execute(query, id=source)).difference((file.path, file.vector) for file in files)
+            self._remove_files(source, version, gone)
+            self._add_files(source, [(version, file) for file in files])
+        # Consecutive commits that remove nothing are added in one statement.
+        for _, run in groupby(batch.commits, lambda commit: commit.version if commit.removed else None):
+            commits = list(run)
+            self._remove_files(source, commits[0].version, [(file.path, file.vector) for file in commits[0].removed])
+            self._add_files(source, [(commit.version, file) for commit in commits for file in commit.added])
+
+    def _add_files(self, source: int, files: Iterable[tuple[int, File]]) -> None:
+        self._db.execute_many(
+            """INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, NULL)
+               ON CONFLICT (source_id, path, vector) WHERE removed IS NULL
+               DO UPDATE SET row_count = coalesce(excluded.row_count, row_count)""",
+            (
+                (source, it.path, it.vector, it.size, it.rows, _json(it.partition) if it.partition else None, version)
+                for version, it in files
+            ),
+        )
+
+    def _remove_files(self, source: int, version: int, files: Iterable[tuple[str, str]]) -> None:
+        statement = "UPDATE files SET removed = ? WHERE source_id = ? AND path = ? AND vector = ? AND removed IS NULL"
+        self._db.execute_many(statement, ((version, source, path, vector) for path, vector in files))
+
+    def _save_commits(self, source: int, commits: list[Commit]) -> int:
+        self._db.execute_many(
+            """INSERT INTO commits VALUES (:source, :version, :point, :operation, :user_name, :engine, :is_write,
+                   :rows_added, :rows_updated, :rows_deleted, :files_added, :files_removed, :bytes_added, :metrics)""",
+            (commit.summary() | {"source": source, "metrics": _json(commit.metrics)} for commit in commits),
+        )
+        rows = ((source, commit.version, _actions(commit)) for commit in commits)
+        return self._db.execute_many("INSERT INTO commit_actions VALUES (?, ?, ?)", rows)
+
+    def _save_events(self, source: int, batch: LogBatch) -> int:
+        statement = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        events = self._db.execute_many(statement, ((source, *event) for event in batch.events))
+        # A run that has ended stays ended, whichever export is read last.
+        statement = """INSERT INTO job_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                       ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
+                       SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
+                       WHERE excluded.status NOT NULL AND (status, "end") IS NOT (excluded.status, excluded."end")"""
+        return events + self._db.execute_many(statement, ((source, *run) for run in batch.job_runs))
 
 
 def _json(value: Any) -> str:
     return to_json(value, inf_nan_mode="null").decode()
 
 
-def _added(source: int, version: int, files: Iterable[File]) -> Iterator[tuple[Any, ...]]:
-    return ((source, *file[:4], _json(file.partition) if file.partition else None, version) for file in files)
-
-
 def _actions(commit: Commit) -> str:
-    others = (
-        (kind, {key: it for key, it in body.items() if key != "stats"} if "stats" in body else body)
-        for kind, body in commit.actions
-        if kind != "commitInfo"
-    )
-    return _json([("commitInfo", commit.info), *others])
+    """A file's statistics hold row values, so they are left out."""
+    actions = [("commitInfo", commit.info)]
+    for kind, body in commit.actions:
+        if kind != "commitInfo":
+            actions.append((kind, {key: value for key, value in body.items() if key != "stats"}))
+    return _json(actions)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sqlite3
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,58 +11,75 @@ import polars as pl
 
 from fieldhealth import sql
 from fieldhealth.errors import Code, ConfigError
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.frames import column_names, to_frame
+from fieldhealth.store.tables import VISIBLE_TABLES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_PARTS = re.findall(
+_DEFINITIONS = re.findall(
     r"(?ms)^-- (always|default) (\w+)\n(.*?)(?=^-- |\Z)", Path(__file__).with_suffix(".sql").read_text("utf-8")
 )
-_ALWAYS, DEFAULT_VIEWS = ({name: text for kind, name, text in _PARTS if kind == it} for it in ("always", "default"))
+_ALWAYS = {name: text for kind, name, text in _DEFINITIONS if kind == "always"}
+DEFAULT_VIEWS = {name: text for kind, name, text in _DEFINITIONS if kind == "default"}
 
-_PATH = "iif(s.status = 'replaced', s.name || '#' || s.id, s.name) AS path"
-_OF = "JOIN sources AS s ON s.id = source_id"
-_LIVE = "FROM files WHERE source_id = s.id AND removed IS NULL"
-SCANS_AS_RUNS = """SELECT *, unixepoch(stored_at) * 1000000 AS ended, 'fieldhealth ' || table_name AS pipeline,
-                       'scan-' || id AS update_id, iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
-                   FROM scans WHERE table_name NOT IN (SELECT name FROM sources)"""
-# A scan is a run of three events. Its rows count as those of one flow, which is its table.
-_SCAN = """SELECT 'fieldhealth', {}, json_object(
-               'id', update_id || '-{kind}', 'event_type', '{kind}', 'message', table_name || ': ' || status,
-               'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,
-               'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', pipeline,
-                                     'update_id', update_id, 'flow_name', table_name)
-           ), json_object('{kind}', json_object({})) FROM ({runs})"""
-_SCAN_EVENTS = (
-    ("ended - CAST(seconds * 1e6 AS INT)", "create_update", "'cause', iif(scheduled, 'SCHEDULE', 'USER_ACTION')"),
-    ("ended", "flow_progress", "'metrics', json_object('num_upserted_rows', row_count)"),
-    ("ended", "update_progress", "'state', outcome"),
-)
-_STORED = {
-    "_commits": f"""SELECT {_PATH}, c.*, info, (SELECT coalesce(sum(size), 0) FROM files
-                        WHERE source_id = s.id AND removed = c.version) AS bytes_removed
-                    FROM commits AS c JOIN commit_actions USING (source_id, version) {_OF}""",
-    "_actions": f"""SELECT {_PATH}, version, point, j.value ->> 0 AS action, j.value -> 1 AS body
-                    FROM commits JOIN commit_actions USING (source_id, version) {_OF}, json_each(actions) AS j
-                    WHERE body != '{{}}'""",
-    "_files": f"""SELECT {_PATH}, f.path AS file_path, vector, size AS size_bytes, row_count, partition_values, added,
-                         removed FROM files AS f {_OF}""",
-    "_tables": f"""SELECT {_PATH}, status, error, checkpoint ->> 'version' AS version, checkpoint ->> 'id' AS table_id,
-                       checkpoint ->> 'name' AS name, checkpoint ->> 'partitionColumns' AS partition_columns,
-                       (SELECT count(*) {_LIVE}) AS files, (SELECT coalesce(sum(size), 0) {_LIVE}) AS size_bytes,
-                       (SELECT iif(count(row_count) = count(*), coalesce(sum(row_count), 0), NULL) {_LIVE}) row_count,
-                       (SELECT max(point) FROM commits WHERE source_id = s.id) AS last_commit,
-                       (SELECT max(point) FROM commits WHERE source_id = s.id AND is_write) AS last_write
-                   FROM sources AS s WHERE kind = 'delta' AND checkpoint != '{{}}'""",
-    "_events": " UNION ALL ".join(
-        [
-            f"SELECT substr(name, instr(name, ' ') + 1) AS source, point, body, details FROM events {_OF}",
-            *(_SCAN.format(time, details, kind=kind, runs=SCANS_AS_RUNS) for time, kind, details in _SCAN_EVENTS),
-        ]
+_PATH = "iif(s.status = 'replaced', t.name || '#' || s.id, t.name) AS path"
+_JOIN_TABLE = f"CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id"
+_JOIN_SOURCE = f"CROSS JOIN sources AS s ON s.id = source_id {_JOIN_TABLE}"
+_LIVE_FILES = "FROM files WHERE source_id = s.id AND removed IS NULL"
+SCANS_AS_RUNS = f"""
+    SELECT s.*, t.name AS table_name, strftime('%s', stored_at) * 1000000 AS ended,
+           'fieldhealth ' || t.name AS pipeline, 'scan-' || s.id AS update_id,
+           iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
+    FROM scans AS s {_JOIN_TABLE} WHERE s.table_id NOT IN (SELECT table_id FROM sources)"""
+
+
+def _scan_event(type: str, point: str, details: str) -> str:
+    """A scan appears as a pipeline run of three events, whose one flow is its table."""
+    return f"""
+        SELECT 'fieldhealth', {point}, json_object(
+            'id', update_id || '-{type}', 'event_type', '{type}', 'message', table_name || ': ' || status,
+            'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,
+            'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', pipeline,
+                                  'update_id', update_id, 'flow_name', table_name)
+        ), json_object('{type}', json_object({details})) FROM ({SCANS_AS_RUNS})"""
+
+
+_EVENTS = [
+    f"SELECT substr(t.name, instr(t.name, ' ') + 1) AS source, point, body, details FROM events {_JOIN_SOURCE}",
+    _scan_event(
+        "create_update", "ended - CAST(seconds * 1e6 AS INT)", "'cause', iif(scheduled, 'SCHEDULE', 'USER_ACTION')"
     ),
-    "_job_runs": 'SELECT *, "end" AS finish FROM job_runs',
+    _scan_event("flow_progress", "ended", "'metrics', json_object('num_upserted_rows', row_count)"),
+    _scan_event("update_progress", "ended", "'state', outcome"),
+]
+_STORED = {
+    "_commits": f"""
+        SELECT {_PATH}, c.*, json_extract(actions, '$[0][1]') AS info,
+               (SELECT coalesce(sum(size), 0) FROM files WHERE source_id = s.id AND removed = c.version)
+                   AS bytes_removed
+        FROM commits AS c JOIN commit_actions USING (source_id, version) {_JOIN_SOURCE}""",
+    "_actions": f"""
+        SELECT {_PATH}, version, point, json_extract(j.value, '$[0]') AS action, json_extract(j.value, '$[1]') AS body
+        FROM commits JOIN commit_actions USING (source_id, version) {_JOIN_SOURCE}, json_each(actions) AS j
+        WHERE body != '{{}}'""",
+    "_files": f"""
+        SELECT {_PATH}, f.path AS file_path, vector, size AS size_bytes, row_count, partition_values, added, removed
+        FROM files AS f {_JOIN_SOURCE}""",
+    "_tables": f"""
+        SELECT {_PATH}, status, error, json_extract(checkpoint, '$.version') AS version,
+               json_extract(checkpoint, '$.id') AS table_id, json_extract(checkpoint, '$.name') AS name,
+               json_extract(checkpoint, '$.partitionColumns') AS partition_columns,
+               (SELECT count(*) {_LIVE_FILES}) AS files, (SELECT coalesce(sum(size), 0) {_LIVE_FILES}) AS size_bytes,
+               (SELECT iif(count(row_count) = count(*), coalesce(sum(row_count), 0), NULL) {_LIVE_FILES}) AS row_count,
+               (SELECT max(point) FROM commits WHERE source_id = s.id) AS last_commit,
+               (SELECT max(point) FROM commits WHERE source_id = s.id AND is_write) AS last_write
+        FROM sources AS s {_JOIN_TABLE} WHERE kind = 'delta' AND checkpoint != '{{}}'""",
+    "_events": " UNION ALL ".join(_EVENTS),
+    "_job_runs": f'SELECT j.*, "end" AS finish FROM job_runs AS j {_JOIN_SOURCE}',
 }
-_WHOLE = re.compile(
+_INTEGER_COLUMN = re.compile(
     r"(?:rows|files|bytes)(?:_\w+)?|point|version|is_write|size_bytes|row_count|added|removed|start|finish|end|last_\w+|source_id"
 )
 _TEXTS = ("id", "event_type", "level", "message")
@@ -73,19 +89,17 @@ RESERVED = {"scans", "results", "incidents", "profile_metrics", "drift_metrics",
 
 
 class Views:
-    """Those that a query needs. `listed` are a project's own, in place of the defaults, on which they may build."""
+    """The views that a query needs. `listed` has a project's own, which replace the defaults but may build on them."""
 
     def __init__(self, mentions: sql.Mentions, listed: Mapping[str, str] | None) -> None:
-        self.known, self.needed, self.mentions = (
-            _ALWAYS | DEFAULT_VIEWS | dict(listed or {}),
-            dict[str, str](),
-            mentions,
-        )
+        self.known = _ALWAYS | DEFAULT_VIEWS | dict(listed or {})
+        self.needed: dict[str, str] = {}
+        self.mentions = mentions  # It grows by what the needed views mention.
         shown = [*_ALWAYS, *(DEFAULT_VIEWS if listed is None else listed)]
         for name in mentions.tables.intersection(self.known).difference(shown):
             hint = f"Add - {{name: {name}}} to views under activity."
             raise ConfigError.of(Code.NOT_FOUND, f"the project's views leave {name} out", hint)
-        self.filled = bool(mentions.tables)  # Else it is such as SHOW TABLES.
+        self.reads_rows = bool(mentions.tables)  # SHOW TABLES, for one, does not.
         for name in mentions.tables or (shown if mentions.columns is None else ()):
             self._need(name, ())
 
@@ -102,12 +116,12 @@ class Views:
                 self._need(other, (*path, name))
             self.needed[name] = self.known[name]
 
-    def frames(self, connection: sqlite3.Connection) -> dict[str, pl.DataFrame]:
+    def frames(self, db: Connection) -> dict[str, pl.DataFrame]:
         found = {}
         for name in self.mentions.tables.intersection(_STORED):
-            cursor = connection.execute(_STORED[name] + " LIMIT 0" * (not self.filled))
-            schema = {it[0]: pl.Int64 if _WHOLE.fullmatch(it[0]) else pl.String for it in cursor.description}
-            found[name] = pl.DataFrame(cursor.fetchall(), schema, orient="row")
+            columns = column_names(db, _STORED[name])
+            types = {it: pl.Int64() if _INTEGER_COLUMN.fullmatch(it) else pl.String() for it in columns}
+            found[name] = to_frame(db.rows(_STORED[name]) if self.reads_rows else [], types)
         return found
 
     def create(self, connection: "DuckDBPyConnection") -> None:
@@ -121,7 +135,7 @@ class Views:
 
 
 def _event_fields(found: Any) -> str:
-    """All that any event has, and always those that the views need."""
+    """The fields that any event has, together with those that the views always need."""
     found = found if isinstance(found, dict) else {}
     origin = origin if isinstance(origin := found.get("origin"), dict) else {}
     own = dict.fromkeys(_TEXTS, "VARCHAR") | {"origin": origin | dict.fromkeys(_ORIGIN, "VARCHAR")}

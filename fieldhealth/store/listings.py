@@ -1,139 +1,121 @@
-"""Read what the store holds."""
+"""The store as users see it: results, incidents and scores, in the form of a run's JSON."""
 
-import json
-import os
-from collections.abc import Collection, Mapping
-from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
-from fieldhealth import sql
-from fieldhealth.checks import rank
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.store import profile_views, views
-from fieldhealth.store.activity_views import Views
-from fieldhealth.store.database import transaction
-from fieldhealth.store.scores import scores
-from fieldhealth.store.views import INCIDENTS, RESULTS, Row
-from fieldhealth.windows import point_of
+from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.tables import VISIBLE_TABLES
+from fieldhealth.text import from_json
 
-_LARGEST = 2**63 - 1
+LARGEST_INTEGER = 2**63 - 1
+
+SCANS = f"""
+    SELECT s.id, t.name AS "table", stored_at, seconds, status, backfill, t.project
+    FROM scans AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id"""
+RESULT_COLUMNS = """
+    r.scan_id, t.name AS "table", m.name AS monitor, r.test, r.column_name AS "column", r.metric,
+    r.mode, r.level, r.dimension, g.label AS "group", r.at, r.window_start, r.window_end, x.status,
+    x.value, x.lower, x.upper, x.row_count AS "rows", x.failing, x.incident_id AS incident, x.message"""
+FROM_RESULTS = f"""
+    FROM readings AS r
+    CROSS JOIN monitors AS m ON m.id = r.monitor_id
+    CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = m.table_id
+    CROSS JOIN results AS x ON x.reading_id = r.id
+    CROSS JOIN groups AS g ON g.id = x.group_id"""
+RESULTS = f"SELECT {RESULT_COLUMNS} {FROM_RESULTS}"
+# A mute ends at its time, whether or not a run has stored that yet.
+_STATUS = "iif(i.status = 'muted' AND i.muted_until <= strftime('%Y-%m-%dT%H:%M:%S+00:00'), 'open', i.status)"
+INCIDENTS = f"""
+    SELECT i.id, t.name AS "table", m.name AS monitor, g.label AS "group", {_STATUS} AS status, i.level, i.cause,
+           i.occurrences, i.shifted_point IS NOT NULL AS level_shift, i.feedback, i.opened_at, i.last_seen_at,
+           iif({_STATUS} = 'muted', i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message,
+           t.project
+    FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
+    LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
+# The monitors named by the parameter :monitors, which is a list of pairs of a table's name and a monitor's.
+NAMED_MONITORS = f"""
+    json_each(:monitors) AS j CROSS JOIN {VISIBLE_TABLES} AS t ON t.name = json_extract(j.value, '$[0]')
+    CROSS JOIN monitors AS m ON m.table_id = t.id AND m.name = json_extract(j.value, '$[1]')"""
+_ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id"
 
 
-def as_id(value: Any) -> int:
-    """NumPy's whole numbers too, which SQLite would take for bytes."""
-    if not (str(value).isdecimal() and int(value) <= _LARGEST):
-        raise no_incident(value)
-    return int(value)
+def listed_rows(db: Connection, query: str, /, **parameters: Any) -> list[Row]:
+    """Run a query, and turn stored JSON, flags, long numbers and windows back into values."""
+    rows = [{name: _restored(name, value) for name, value in row.items()} for row in db.rows(query, **parameters)]
+    for row in rows:
+        if "window_start" in row:
+            start, end = row.pop("window_start"), row.pop("window_end")
+            row["window"] = {"start": start, "end": end} if start else None
+    return rows
 
 
-def no_incident(id: object) -> ConfigError:
-    hint = "fieldhealth incidents list --all shows those there are."
-    return ConfigError.of(Code.NOT_FOUND, f"there is no incident {id}", hint)
+def _restored(name: str, value: Any) -> Any:
+    if name in ("value", "lower", "upper") and isinstance(value, str):
+        return Decimal(value) if "." in value else int(value)
+    if name in ("group", "result", "samples", "changes") and value:
+        return from_json(value)
+    return bool(value) if name == "level_shift" else value
 
 
 class Listings:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.expanduser(path)).absolute()
+    def __init__(self, db: Connection) -> None:
+        self._db = db
 
-    def history(self, table: str | None = None, monitor: str | None = None, limit: int | None = None) -> list[Row]:
-        """Results, the newest first."""
-        query = f"""{RESULTS} WHERE m.table_name = coalesce(:table, m.table_name) AND m.name = coalesce(:name, m.name)
+    def results(self, table: str | None, monitor: str | None, limit: int) -> list[Row]:
+        query = f"""{RESULTS} WHERE t.name = coalesce(:table, t.name) AND m.name = coalesce(:monitor, m.name)
                     ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
-        return self._rows(query, table=table, name=monitor, limit=-1 if limit is None else min(limit, _LARGEST))
+        return listed_rows(self._db, query, table=table, monitor=monitor, limit=min(limit, LARGEST_INTEGER))
 
-    def incidents(
-        self,
-        table: str | None = None,
-        *,
-        monitor: str | None = None,
-        level: str | None = None,
-        status: str | None = None,
-        all: bool = False,
-        limit: int = -1,
-        offset: int = 0,
-    ) -> list[Row]:
-        """The unresolved incidents, or all: the most serious first."""
-        rank(level or "info")
-        unresolved = (
-            "AND (i.status = 'resolved') = 1"
-            if status == "resolved"
-            else ""
-            if all
-            else "AND (i.status = 'resolved') = 0"
-        )
-        query = f"""{INCIDENTS} WHERE i.table_name = coalesce(:table, i.table_name) {unresolved}
+    def incidents(self, resolved: bool | None, **filters: Any) -> list[Row]:
+        """`resolved` is None for all. The filters are table, monitor, level, status, limit and offset."""
+        # Written like this, the condition and the order both use the index incidents_in_order.
+        condition = "true" if resolved is None else f"(i.status = 'resolved') = {int(resolved)}"
+        query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
                     AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
-                    AND (:status IS NULL OR {views.STATUS} = :status)
+                    AND (:status IS NULL OR {_STATUS} = :status)
                     ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
                     LIMIT :limit OFFSET :offset"""
-        return self._rows(query, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset)
+        return listed_rows(self._db, query, **filters)
 
-    def incident(self, id: int) -> Row:
-        """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`.
-
-        On a Delta table, `changes` has the `commits` since the `last_good_version`.
-        """
-        found = self._rows(f"{INCIDENTS} WHERE i.id = :id", id=(id := as_id(id)))
+    def incident(self, id: int) -> Row | None:
+        found = listed_rows(self._db, f"{INCIDENTS} WHERE i.id = :id", id=id)
         if not found:
-            raise no_incident(id)
-        events = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
-        mine = "AND r.monitor_id = (SELECT monitor_id FROM incidents WHERE id = :id)" * bool(found[0]["monitor"])
-        results = f"""{RESULTS} WHERE x.incident_id = :id {mine}
-                      AND r.point >= (SELECT first_point FROM incidents WHERE id = :id)
-                      AND x.group_id = (SELECT group_id FROM incidents WHERE id = :id) ORDER BY r.point DESC, r.id"""
-        kept = "SELECT result, coalesce(samples, '[]') AS samples, commits AS changes FROM incidents WHERE id = :id"
-        [own] = self._rows(kept, id=id)
-        own["result"]["incident"] = id
-        return found[0] | own | {"events": self._rows(events, id=id), "results": self._rows(results, id=id)}
+            return None
+        query = "SELECT result, coalesce(samples, '[]') AS samples, commits AS changes FROM incidents WHERE id = :id"
+        [details] = listed_rows(self._db, query, id=id)
+        details["result"]["incident"] = id
+        query = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
+        details["events"] = self._db.rows(query, id=id)
+        [keys] = self._db.rows("SELECT id, monitor_id, group_id, first_point FROM incidents WHERE id = :id", id=id)
+        of_monitor = "AND r.monitor_id = :monitor_id" if keys["monitor_id"] else ""
+        query = f"""{RESULTS} WHERE x.incident_id = :id {of_monitor} AND r.point >= :first_point
+                    AND x.group_id = :group_id ORDER BY r.point DESC, r.id"""
+        details["results"] = listed_rows(self._db, query, **keys)
+        return found[0] | details
 
-    def latest(self, monitors: Collection[tuple[str, str]] | None = None) -> list[Row]:
-        """For each monitor, or each of these by table and name, the time and the status of its newest scan."""
+    def latest(self, monitors: Collection[tuple[str, str]] | None, now: int) -> list[Row]:
+        """A scan dated after `now` counts only if the monitor has no other."""
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
-        among = (
-            "json_each(:monitors) AS j CROSS JOIN monitors AS m ON (table_name, name) = (j.value ->> 0, j.value ->> 1)"
+        query = f"""SELECT t.name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
+                           (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run, min(r.urgency) AS urgency
+                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS}
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
+                        AND r.point = coalesce(({newest} AND point <= :now), ({newest})) GROUP BY m.id"""
+        rows = listed_rows(self._db, query, now=now, monitors=list(monitors or ()))
+        for row in rows:
+            del row["urgency"]
+        return rows
+
+    def failing_by_day(self, table: str | None, days: int | None) -> list[Row]:
+        """The failing and the scanned rows of each table and dimension, on the newest days that have any."""
+        tables = f"{VISIBLE_TABLES} AS t ON t.id = table_id AND t.name = coalesce(:table, t.name)"
+        first_day = (
+            f"SELECT day FROM scores CROSS JOIN {tables} GROUP BY day ORDER BY day DESC LIMIT 1 OFFSET :days - 1"
         )
-        found = self._rows(
-            f"""SELECT m.table_name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
-                       (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run, min(r.urgency) AS urgency
-                FROM {"monitors AS m" if monitors is None else among}
-                CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                    AND r.point = coalesce(({newest} AND point <= :now), ({newest})) GROUP BY m.id""",
-            now=point_of(datetime.now(UTC)),
-            monitors=json.dumps(list(monitors or ())),
-        )
-        return [{key: value for key, value in row.items() if key != "urgency"} for row in found]
+        query = f"""SELECT day, t.name AS "table", dimension, row_count AS "rows", failing
+                    FROM scores CROSS JOIN {tables} WHERE day >= coalesce(({first_day}), '')"""
+        return self._db.rows(query, table=table, days=min(days or LARGEST_INTEGER, LARGEST_INTEGER))
 
-    def score(self, table: str | None = None, days: int | None = None) -> list[Row]:
-        """The share of rows that broke no rule, for each day, table and dimension; the newest `days` first.
-
-        The dimension "overall" is the mean of the others, and the table None stands for all tables together.
-        """
-        own = "FROM scores WHERE table_name = :table" if table else "FROM scores WHERE true"
-        first = f"SELECT DISTINCT day {own} ORDER BY day DESC LIMIT 1 OFFSET :days - 1"
-        query = f"""SELECT day, table_name AS "table", dimension, row_count AS "rows", failing {own}
-                    AND day >= coalesce(({first}), '')"""
-        counts = self._rows(query, table=table, days=min(days or _LARGEST, _LARGEST))
-        return scores(counts, days)
-
-    def names(self) -> list[Row]:
-        """The table and name of each monitor that has ever run."""
-        return self._rows('SELECT table_name AS "table", name AS monitor FROM monitors')
-
-    def sql(
-        self, query: str, others: sql.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
-    ) -> list[Row]:
-        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
-        needed = Views(sql.select(query, "the query"), listed)
-        mentions = needed.mentions
-        with transaction(self.path, write=False) as (connection, _):
-            profiles, comments = profile_views.frames(connection, mentions)
-            own = profiles | views.frames(connection, mentions) | needed.frames(connection)
-        frames = others(replace(mentions, tables=mentions.tables.difference(own, needed.known))) | own
-        comments = comments if "comment" in query.lower() or mentions.columns is None else {}
-        return sql.query(query, frames, comments, needed.create)
-
-    def _rows(self, query: str, **parameters: Any) -> list[Row]:
-        with transaction(self.path, write=False) as (connection, _):
-            return views.rows(connection, query, parameters)
+    def monitor_names(self) -> list[Row]:
+        return self._db.rows(f'SELECT t.name AS "table", m.name AS monitor FROM {_ALL_MONITORS}')

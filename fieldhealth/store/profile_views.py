@@ -1,87 +1,84 @@
-"""Profiles as users see them: TABLE_profile_metrics and TABLE_drift_metrics."""
+"""Profiles as users' SQL sees them: TABLE_profile_metrics and TABLE_drift_metrics."""
 
 import json
-import sqlite3
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 
 from fieldhealth.profile_columns import DRIFT, PROFILE, Statistic
 from fieldhealth.sql import Mentions
-from fieldhealth.store.profiles import Place, Record, unpacked
+from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.frames import is_named, to_frame
+from fieldhealth.store.profiles import Record, RecordKey, record_key
+from fieldhealth.store.tables import VISIBLE_TABLES
 
 QUANTILES = 1_000
 ITEMS_SHOWN = 100
-Row = dict[str, Any]
 
-_QUERY = """
+_QUERY = f"""
     SELECT iif(granularity = 'baseline', NULL, start) AS window_start,
            iif(granularity = 'baseline', NULL, "end") AS window_end,
            iif(granularity IN ('snapshot', 'baseline'), NULL, granularity) AS granularity, version AS monitor_version,
-           {}, slice_key, slice_value, model_id, column_name, data_type, numbers, {}
-    FROM profiles AS p CROSS JOIN profile_windows AS w ON w.profile_id = p.id CROSS JOIN {} AS r ON r.window_id = w.id
-    WHERE table_name = ? ORDER BY w.granularity, w.start, r.rowid"""
-_OF_PROFILE = """iif(granularity = 'baseline', 'BASELINE', 'INPUT') AS log_type,
-                 iif(granularity = 'baseline', NULL, CAST(origin AS INTEGER)) AS logging_table_commit_version"""
-_OF_DRIFT = """other_start AS window_cmp_start, other_end AS window_cmp_end,
-               iif(other_start IS NULL, 'BASELINE', 'CONSECUTIVE') AS drift_type"""
+           slice_key, slice_value, model_id, column_name, data_type, numbers, {{columns}}
+    FROM {VISIBLE_TABLES} AS t CROSS JOIN profile_windows AS w ON w.table_id = t.id
+    CROSS JOIN profiles AS p ON p.id = w.profile_id CROSS JOIN {{rows}} AS r ON r.window_id = w.id
+    WHERE t.name = :table ORDER BY w.granularity, w.start, r.rowid"""
 _QUERIES = {
-    "profile": _QUERY.format(_OF_PROFILE, "{}", "profile_records"),
-    "drift": _QUERY.format(_OF_DRIFT, "NULL, NULL", "profile_drift"),
+    "profile": _QUERY.format(
+        rows="profile_records",
+        columns="""iif(granularity = 'baseline', 'BASELINE', 'INPUT') AS log_type,
+                   iif(granularity = 'baseline', NULL, CAST(origin AS INTEGER)) AS logging_table_commit_version,
+                   iif(:quantiles, sketch, NULL) AS sketch, iif(:frequent_items, items, NULL) AS items""",
+    ),
+    "drift": _QUERY.format(
+        rows="profile_drift",
+        columns="""other_start AS window_cmp_start, other_end AS window_cmp_end,
+                   iif(other_start IS NULL, 'BASELINE', 'CONSECUTIVE') AS drift_type, NULL AS sketch, NULL AS items""",
+    ),
 }
 
 
-def frames(
-    connection: sqlite3.Connection, mentions: Mentions
-) -> tuple[dict[str, pl.DataFrame], dict[str, dict[str, str]]]:
-    """The tables and the comments on their columns. One that SQL does not name is left empty."""
-    abouts: dict[str, Row] = {}
-    for table, text in connection.execute("SELECT table_name, about FROM profiles ORDER BY version"):
-        about = json.loads(text)
-        abouts[table] = about | {"metrics": abouts.get(table, about)["metrics"] | about["metrics"]}
-    found, comments = {}, {}
-    named = None if mentions.columns is None else {"model_id", *map(str.lower, mentions.columns)}
-    for table, about in abouts.items():
+def profile_frames(db: Connection, mentions: Mentions) -> tuple[dict[str, pl.DataFrame], dict[str, dict[str, str]]]:
+    """Return the tables, and the comments on their columns. A table that the SQL does not name is left empty."""
+    frames, comments = {}, {}
+    large = {column: is_named(column, mentions.columns) for column in ("quantiles", "frequent_items")}
+    for table, about in _profiles(db).items():
         for kind, query in _QUERIES.items():
             name, columns = f"{table}_{kind}_metrics".lower(), columns_of(kind, about)
-            rows: list[Row] = []
-            if name in mentions.tables:
-                heavy = (
-                    it if named is None or of in named else "NULL"
-                    for it, of in (("sketch", "quantiles"), ("items", "frequent_items"))
-                )
-                cursor = connection.execute(query.format(", ".join(heavy)), [table])
-                keys = [column[0] for column in cursor.description[:-8]]
-                rows = [
-                    dict(zip(keys, row, strict=False)) | as_row(Place(*row[-8:-4]), unpacked(*row[-4:]))
-                    for row in cursor
-                ]
-            frame = as_frame(rows, columns, named)
-            own = about["model_id"]  # Databricks names that column as the table does.
-            found[name] = (
-                frame.with_columns(pl.col("model_id").alias(own))
-                if own and own.lower() not in map(str.lower, columns)
-                else frame
-            )
+            stored = db.rows(query, table=table, **large) if name in mentions.tables else []
+            frame = as_frame([row | as_row(record_key(row), Record.from_stored(row)) for row in stored], columns)
+            model_column = about["model_id"]
+            if model_column and not is_named(model_column, columns):  # Databricks names it as the table does.
+                frame = frame.with_columns(pl.col("model_id").alias(model_column))
+            frames[name] = frame
             comments[name] = {key: column.meaning for key, column in columns.items() if column.meaning}
-    return found, comments
+    return frames, comments
+
+
+def _profiles(db: Connection) -> dict[str, Row]:
+    """The newest description of each table's profile, with the custom metrics of all its versions."""
+    found: dict[str, Row] = {}
+    query = f"SELECT name, about FROM profiles CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = table_id ORDER BY version"
+    for table, text in db.execute(query):
+        about = json.loads(text)
+        found[table] = about | {"metrics": found.get(table, about)["metrics"] | about["metrics"]}
+    return found
 
 
 def columns_of(kind: str, about: Row) -> dict[str, Statistic]:
+    """The columns of a profile's table of the kind "profile" or "drift"."""
     unused = {"classification", "regression"} - {about["problem"]}
     built_in = {name: it for name, it in (DRIFT if kind == "drift" else PROFILE).items() if it.of not in unused}
-    own = {
-        name.lower(): (name, text)
-        for name, (of, text) in about["metrics"].items()
-        if (of == "drift") == (kind == "drift")
+    custom = {  # SQL takes names that differ only in case for the same, so the last of them counts.
+        name.lower(): (name, description)
+        for name, (metric_kind, description) in about["metrics"].items()
+        if (metric_kind == "drift") == (kind == "drift")
     }
-    return built_in | {name: Statistic("both", text or "") for name, text in own.values()}
+    return built_in | {name: Statistic("both", description or "") for name, description in custom.values()}
 
 
-def as_row(place: Place, record: Record) -> Row:
-    row: Row = dict(zip(("slice_key", "slice_value", "model_id", "column_name"), place, strict=True))
-    row |= {"data_type": record.data_type} | record.numbers
+def as_row(key: RecordKey, record: Record) -> Row:
+    row: Row = key._asdict() | {"data_type": record.data_type} | record.numbers
     if record.sketch:
         row["quantiles"] = record.sketch.quantiles(QUANTILES).tolist()
     if record.items:
@@ -90,15 +87,5 @@ def as_row(place: Place, record: Record) -> Row:
     return row
 
 
-def as_frame(
-    rows: Iterable[Row], columns: Mapping[str, Statistic], named: Collection[str] | None = None
-) -> pl.DataFrame:
-    """NaN is null. So is a column that is not `named`, which saves making it."""
-    rows = list(rows)
-
-    def column(name: str, dtype: pl.DataType) -> pl.Series:
-        values = [row.get(name) for row in rows] if named is None or name.lower() in named else [None] * len(rows)
-        found = pl.Series(name, values, pl.Int64 if dtype == pl.Datetime else dtype).cast(dtype)
-        return found.fill_nan(None) if dtype.is_float() else found
-
-    return pl.DataFrame([column(name, it.dtype) for name, it in columns.items()])
+def as_frame(rows: Iterable[Row], columns: Mapping[str, Statistic]) -> pl.DataFrame:
+    return to_frame(list(rows), {name: column.dtype for name, column in columns.items()})

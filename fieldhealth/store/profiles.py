@@ -1,179 +1,218 @@
-"""A table's profiles in the store: windows, their records, and their drift."""
+"""A table's profile in the store: its windows, their records, and their drift."""
 
 import json
-import sqlite3
-from collections.abc import Callable, Iterator, Mapping
-from itertools import product
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from fieldhealth.profile_columns import DRIFT, PROFILE
 from fieldhealth.sketches import Commonest, Sketch
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.tables import StoredTable
 
 SNAPSHOT, BASELINE = "snapshot", "baseline"
 Numbers = dict[str, Any]
 
 
-class Place(NamedTuple):
+class RecordKey(NamedTuple):
     slice_key: str | None
     slice_value: str | None
-    model: str | None
-    column: str
+    model_id: str | None
+    column_name: str
 
 
 class Record(NamedTuple):
+    """The statistics of one column in one window and slice."""
+
     data_type: str | None
     numbers: Numbers
     sketch: Sketch | None = None
     items: Commonest | None = None
 
+    @classmethod
+    def from_stored(cls, row: Mapping[str, Any]) -> "Record":
+        sketch = Sketch.unpacked(row["sketch"]) if row["sketch"] else None
+        items = Commonest(*json.loads(row["items"])) if row["items"] else None
+        return cls(row["data_type"], json.loads(row["numbers"]), sketch, items)
 
-Records = dict[Place, Record]
-Drifts = dict[Place, Numbers]
+
+Records = dict[RecordKey, Record]
+Drifts = dict[RecordKey, Numbers]
 
 
-class Shelved(NamedTuple):
-    """A row of `profile_windows`."""
+class ProfileWindow(NamedTuple):
+    """A row of `profile_windows`. Its times are points."""
 
-    id: int | None
-    profile_id: int
-    series: str
     granularity: str
-    start: int
-    end: int
-    as_at: int
-    stored_at: int
-    origin: str | None
-    row_count: int
-    labelled: int
+    start: int = 0
+    end: int = 0
+    as_at: int = 0
+    stored_at: int = 0
+    origin: str | None = None
+    row_count: int = 0
+    labelled: int = 0
     compared: bool = False
+    profile_id: int | None = None
+    id: int | None = None
 
 
-_PLACE = "slice_key, slice_value, model_id, column_name"
-OF_TABLE = "SELECT id FROM profile_windows WHERE profile_id IN (SELECT id FROM profiles WHERE table_name = ?1)"
+_KEY = ", ".join(RecordKey._fields)
+_OF_SERIES = "table_id = :table AND series = :series"
+_WINDOWS_OF_TABLE = "(SELECT id FROM profile_windows WHERE table_id = :table)"
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Shelf:
-    """The windows of one series. It works inside a transaction."""
+class ProfileRepository:
+    """The windows of one series. A profile starts a new series when its timestamp, zone or filter changes."""
 
-    def __init__(self, connection: sqlite3.Connection, series: str) -> None:
-        self.execute, self.many, self.series = connection.execute, connection.executemany, series
+    def __init__(self, db: Connection, table: StoredTable, series: str) -> None:
+        self._db, self._table, self._series = db, table.id, series
 
-    def enrol(self, table: str, recipe: str, about: Numbers, hides: Callable[[str], bool]) -> int:
-        """The id of the profile as it is now. What was kept of a column that it now hides is wiped."""
-        query = "SELECT id, version, series, recipe FROM profiles WHERE table_name = ? ORDER BY version"
-        known = self.execute(query, [table]).fetchall()
-        if known and known[-1][2:] == (self.series, recipe):
-            self.execute("UPDATE profiles SET about = ?1 WHERE id = ?2 AND about != ?1", [_dump(about), known[-1][0]])
-            return int(known[-1][0])
-        self.execute("PRAGMA secure_delete = ON")
-        for kept, key in product(("profile_records", "profile_drift"), ("column_name", "slice_key")):
-            own = f"FROM {kept} WHERE window_id IN ({OF_TABLE})"
-            names = self.execute(f"SELECT DISTINCT {key} {own} AND {key} NOT NULL", [table]).fetchall()
-            self.many(f"DELETE {own} AND {key} = ?2", [(table, name) for (name,) in names if hides(name)])
-        values = [table, len(known), self.series, recipe, _dump(about)]
-        return int(self.execute("INSERT INTO profiles VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid or 0)
+    def current_id(self, recipe: str) -> int | None:
+        """The id of the table's newest profile, if it has this series and recipe."""
+        query = """SELECT iif(series = :series AND recipe = :recipe, id, NULL) FROM profiles
+                   WHERE table_id = :table ORDER BY version DESC LIMIT 1"""
+        id: int | None = self._db.value(query, table=self._table, series=self._series, recipe=recipe)
+        return id
 
-    def windows(self, granularity: str | None, where: str = "true", *values: Any, newest: int = -1) -> list[Shelved]:
-        """In order."""
-        query = f"SELECT * FROM profile_windows WHERE series = ? AND granularity {'=' if granularity else 'IS NOT'} ?"
-        rows = self.execute(
-            f"{query} AND {where} ORDER BY start DESC LIMIT ?", [self.series, granularity, *values, newest]
-        )
-        return [Shelved(*row) for row in rows][::-1]
+    def register(self, recipe: str, about: Numbers, excludes: Callable[[str], bool]) -> int:
+        """Return the profile's id. A changed profile gets a new version, and loses the columns that it now excludes."""
+        if id := self.current_id(recipe):
+            statement = "UPDATE profiles SET about = :about WHERE id = :id AND about != :about"
+            self._db.execute(statement, id=id, about=_dump(about))
+            return id
+        self._db.overwrite_deleted_data()
+        for table in ("profile_records", "profile_drift"):
+            for key in ("column_name", "slice_key"):
+                rows = f"FROM {table} WHERE window_id IN {_WINDOWS_OF_TABLE}"
+                names = self._db.column(f"SELECT DISTINCT {key} {rows} AND {key} NOT NULL", table=self._table)
+                self._db.execute(
+                    f"DELETE {rows} AND {key} IN :names", table=self._table, names=[*filter(excludes, names)]
+                )
+        version = self._db.value("SELECT count(*) FROM profiles WHERE table_id = :table", table=self._table)
+        row = {"table_id": self._table, "version": version, "series": self._series, "recipe": recipe}
+        return self._db.insert("profiles", row | {"about": _dump(about)})
 
-    def window(self, granularity: str, start: int) -> Shelved | None:
-        return next(iter(self.windows(granularity, "start = ?", start)), None)
+    def windows(
+        self, granularity: str, *, start: int = -(2**63), end: int = 2**63 - 1, newest: int = -1
+    ) -> list[ProfileWindow]:
+        """Those that lie between `start` and `end`, or only the `newest` so many of them, oldest first."""
+        condition = 'granularity = :granularity AND start >= :start AND "end" <= :end'
+        return self._windows(condition, newest, granularity=granularity, start=start, end=end)
 
-    def before(self, window: Shelved) -> list[Shelved]:
-        """The last one before it that had rows, if any: Monday may follow Friday."""
-        return self.windows(window.granularity, "start < ?", window.start, newest=1)
+    def window(self, granularity: str, start: int) -> ProfileWindow | None:
+        return self._newest("granularity = :granularity AND start = :start", granularity=granularity, start=start)
 
-    def drop(self, window: Shelved) -> None:
-        drop_windows(self.execute, "(?)", [window.id])
-        self._outdate_next(window)
+    def baseline(self) -> ProfileWindow | None:
+        return self.window(BASELINE, 0)
 
-    def put(self, window: Shelved, records: Records) -> None:
-        """In place of what it had. Its drift, and that of the windows that are compared with it, is out of date."""
-        marks = ", ".join("?" * len(window))
-        number = self.execute(f"INSERT OR REPLACE INTO profile_windows VALUES ({marks})", window).lastrowid
-        self.execute("DELETE FROM profile_records WHERE window_id = ?", [number])
+    def previous(self, granularity: str, start: int) -> ProfileWindow | None:
+        """The last window that starts earlier. Empty windows are not stored, so Monday may follow Friday."""
+        return self._newest("granularity = :granularity AND start < :start", granularity=granularity, start=start)
+
+    def newest_of_version(self, granularity: str, profile_id: int | None) -> ProfileWindow | None:
+        return self._newest("granularity = :granularity AND profile_id = :id", granularity=granularity, id=profile_id)
+
+    def lacking_labels(self, granularity: str, end: int) -> list[ProfileWindow]:
+        condition = 'granularity = :granularity AND labelled < row_count AND "end" <= :end'
+        return self._windows(condition, -1, granularity=granularity, end=end)
+
+    def lacking_drift(self, newest: int) -> list[ProfileWindow]:
+        return self._windows("NOT compared AND granularity != 'baseline'", newest)
+
+    def save(self, window: ProfileWindow, records: Records) -> None:
+        """Replace what the window had. Its drift is then out of date, and so is that of the next window."""
+        row = window._asdict() | {"table_id": self._table, "series": self._series}
+        if window.id:
+            self._db.execute("DELETE FROM profile_windows WHERE id = :id", id=window.id)
+            self._db.execute("DELETE FROM profile_records WHERE window_id = :id", id=window.id)
+        id = self._db.insert("profile_windows", row)
         rows = (
-            (
-                number,
-                *place,
-                it.data_type,
-                _dump(it.numbers),
-                it.items and _dump(it.items),
-                it.sketch and it.sketch.packed(),
-            )
-            for place, it in records.items()
+            (id, *key, it.data_type, _dump(it.numbers), it.items and _dump(it.items), it.sketch and it.sketch.packed())
+            for key, it in records.items()
         )
-        self.many("INSERT INTO profile_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.execute_many("INSERT INTO profile_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._outdate_next(window)
 
-    def _outdate_next(self, window: Shelved) -> None:
-        query = """UPDATE profile_windows SET compared = 0 WHERE id = (
-                   SELECT id FROM profile_windows WHERE series = ? AND granularity = ? AND start > ? ORDER BY start)"""
-        self.execute(query, [self.series, window.granularity, window.start])
+    def delete(self, window: ProfileWindow) -> None:
+        self._delete_windows([window.id])
+        self._outdate_next(window)
 
-    def outdate(self, all: bool) -> None:
-        """Unless `all`, only the windows that were never compared with a baseline."""
-        query = """UPDATE profile_windows AS w SET compared = 0 WHERE series = ? AND granularity != 'baseline'
-                   AND (? OR NOT EXISTS (SELECT 1 FROM profile_drift
-                       WHERE window_id = w.id AND column_name = ':table' AND other_start IS NULL))"""
-        self.execute(query, [self.series, all])
+    def outdate_baseline_drift(self, everywhere: bool) -> None:
+        """Unless `everywhere`, this only affects the windows that were never compared with a baseline."""
+        statement = f"""UPDATE profile_windows AS w SET compared = 0 WHERE {_OF_SERIES} AND granularity != 'baseline'
+                        AND (:everywhere OR NOT EXISTS (SELECT 1 FROM profile_drift
+                            WHERE window_id = w.id AND column_name = ':table' AND other_start IS NULL))"""
+        self._db.execute(statement, table=self._table, series=self._series, everywhere=everywhere)
 
-    def records(self, window: Shelved) -> Records:
-        query = f"SELECT {_PLACE}, data_type, numbers, sketch, items FROM profile_records WHERE window_id = ?"
-        return {Place(*row[:4]): unpacked(*row[4:]) for row in self.execute(f"{query} ORDER BY rowid", [window.id])}
+    def records(self, window: ProfileWindow) -> Records:
+        rows = self._db.rows("SELECT * FROM profile_records WHERE window_id = :id ORDER BY rowid", id=window.id)
+        return {record_key(row): Record.from_stored(row) for row in rows}
 
-    def put_drift(self, window: Shelved, records: Records, drifts: Mapping[Shelved, Drifts]) -> None:
-        """`drifts` are by the other window. A number that they lack stays, since it is a retired metric's."""
-        based = any(other.granularity == BASELINE for other in drifts)
-        query = f"""DELETE FROM profile_drift WHERE window_id = ? AND (? OR other_start NOT NULL)
-                    RETURNING other_start IS NULL, {_PLACE}, numbers"""
-        old = {row[:5]: retired(json.loads(row[5])) for row in self.execute(query, [window.id, based]).fetchall()}
+    def save_drift(self, window: ProfileWindow, records: Records, drifts: Mapping[ProfileWindow, Drifts]) -> None:
+        """`drifts` are by the window that it was compared with. The numbers of a removed custom metric stay."""
+        has_baseline = any(other.granularity == BASELINE for other in drifts)
+        stale = "FROM profile_drift WHERE window_id = :id AND (:has_baseline OR other_start NOT NULL)"
+        kept = {
+            (row["other_start"] is None, record_key(row)): custom_numbers(json.loads(row["numbers"]))
+            for row in self._db.rows(f"SELECT * {stale}", id=window.id, has_baseline=has_baseline)
+        }
+        self._db.execute(f"DELETE {stale}", id=window.id, has_baseline=has_baseline)
         for other, found in drifts.items():
-            edges = (None, None) if other.granularity == BASELINE else (other.start, other.end)
-            merged = ((place, old.get((edges[0] is None, *place), {}) | numbers) for place, numbers in found.items())
-            rows = ((window.id, *edges, *place, records[place].data_type, _dump(it)) for place, it in merged)
-            self.many("INSERT INTO profile_drift VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        self.execute("UPDATE profile_windows SET compared = 1 WHERE id = ?", [window.id])
+            is_baseline = other.granularity == BASELINE
+            edges = (None, None) if is_baseline else (other.start, other.end)
+            rows = (
+                (window.id, *edges, *key, records[key].data_type, _dump(kept.get((is_baseline, key), {}) | numbers))
+                for key, numbers in found.items()
+            )
+            self._db.execute_many("INSERT INTO profile_drift VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.execute("UPDATE profile_windows SET compared = 1 WHERE id = :id", id=window.id)
 
-    def numbers(self, window: Shelved, column: str | None, against: str | None) -> Iterator[tuple[Place, Numbers]]:
-        """Of its records, or of its drift against the previous window or the baseline; of one column, or all."""
-        source = "profile_records WHERE"
-        if against:
-            source = f"profile_drift WHERE other_start IS {'NOT ' * (against != BASELINE)}NULL AND"
-        rows = self.execute(
-            f"SELECT {_PLACE}, numbers FROM {source} window_id = ? AND column_name {'=' if column else 'IS NOT'} ?",
-            [window.id, column],
-        )
-        return ((Place(*row[:4]), json.loads(row[4])) for row in rows)
+    def numbers(self, window: ProfileWindow, column: str | None, against: str | None) -> dict[RecordKey, Numbers]:
+        """The window's statistics, or its drift against "previous" or "baseline". With no column, those of all."""
+        if against is None:
+            rows = "profile_records WHERE window_id = :id"
+        else:
+            other = "IS NULL" if against == BASELINE else "NOT NULL"
+            rows = f"profile_drift WHERE window_id = :id AND other_start {other}"
+        if column:
+            rows += " AND column_name = :column"
+        found = self._db.rows(f"SELECT {_KEY}, numbers FROM {rows}", id=window.id, column=column)
+        return {record_key(row): json.loads(row["numbers"]) for row in found}
 
-    def names(self, window: Shelved) -> list[str]:
-        query = "SELECT DISTINCT column_name FROM profile_records WHERE window_id = ?"
-        return [name for (name,) in self.execute(query, [window.id])]
+    def column_names(self, window: ProfileWindow) -> list[str]:
+        return self._db.column("SELECT DISTINCT column_name FROM profile_records WHERE window_id = :id", id=window.id)
 
-    def prune(self, table: str, cutoff: int) -> None:
-        """What both ended and was stored before then, but not the newest of its granularity."""
-        query = f"""SELECT id FROM profile_windows AS w WHERE id IN ({OF_TABLE}) AND granularity != 'baseline'
-                    AND "end" < ?2 AND stored_at < ?2 AND (series != ?3 OR start < (
-                        SELECT max(start) FROM profile_windows WHERE series = ?3 AND granularity = w.granularity))"""
-        drop_windows(self.execute, f"({query})", [table, cutoff, self.series])
+    def prune(self, cutoff: int) -> None:
+        """Delete the windows that ended and were stored before `cutoff`, except for the newest of each granularity."""
+        query = f"""SELECT id FROM profile_windows AS w WHERE table_id = :table AND granularity != 'baseline'
+                    AND "end" < :cutoff AND stored_at < :cutoff AND (series != :series OR start < (
+                        SELECT max(start) FROM profile_windows WHERE {_OF_SERIES} AND granularity = w.granularity))"""
+        self._delete_windows(self._db.column(query, table=self._table, series=self._series, cutoff=cutoff))
+
+    def _windows(self, condition: str, newest: int, **parameters: Any) -> list[ProfileWindow]:
+        columns = ", ".join(f'"{name}"' for name in ProfileWindow._fields)
+        query = f"SELECT {columns} FROM profile_windows WHERE {_OF_SERIES} AND {condition} ORDER BY start DESC LIMIT :n"
+        rows = self._db.execute(query, table=self._table, series=self._series, n=newest, **parameters)
+        return list(map(ProfileWindow._make, rows))[::-1]
+
+    def _newest(self, condition: str, **parameters: Any) -> ProfileWindow | None:
+        return next(iter(self._windows(condition, 1, **parameters)), None)
+
+    def _outdate_next(self, window: ProfileWindow) -> None:
+        statement = f"""UPDATE profile_windows SET compared = 0 WHERE id = (SELECT id FROM profile_windows
+                        WHERE {_OF_SERIES} AND granularity = :granularity AND start > :start ORDER BY start)"""
+        keys = {"granularity": window.granularity, "start": window.start}
+        self._db.execute(statement, table=self._table, series=self._series, **keys)
+
+    def _delete_windows(self, ids: list[Any]) -> None:
+        for table, key in (("profile_records", "window_id"), ("profile_drift", "window_id"), ("profile_windows", "id")):
+            self._db.execute(f"DELETE FROM {table} WHERE {key} IN :ids", ids=ids)
 
 
-def drop_windows(execute: Any, ids: str, values: list[Any]) -> None:
-    for table, key in (("profile_records", "window_id"), ("profile_drift", "window_id"), ("profile_windows", "id")):
-        execute(f"DELETE FROM {table} WHERE {key} IN {ids}", values)
+def record_key(row: Mapping[str, Any]) -> RecordKey:
+    return RecordKey(row["slice_key"], row["slice_value"], row["model_id"], row["column_name"])
 
 
-def unpacked(data_type: str | None, numbers: str, sketch: bytes | None, items: str | None) -> Record:
-    found = (Sketch.unpacked(sketch) if sketch else None, Commonest(*json.loads(items)) if items else None)
-    return Record(data_type, json.loads(numbers), *found)
-
-
-def retired(numbers: Numbers) -> Numbers:
-    """Those of custom metrics, which outlive their definitions."""
+def custom_numbers(numbers: Numbers) -> Numbers:
+    """Those of custom metrics, which are kept after their definitions are removed."""
     return {name: value for name, value in numbers.items() if name not in PROFILE and name not in DRIFT}

@@ -1,45 +1,57 @@
--- Times are ISO 8601 text. A point is the time that a scan is filed under, in microseconds since 1970.
--- A number column has no type: it holds an integer, a float, or as text a number that is too long for either.
+-- The store's current format. It runs on an empty file, and also within an upgrade, where some of it exists already.
+-- Times are ISO 8601 text, except for points. A point is a time in microseconds since 1970.
+-- A number column has no type. It holds an integer, a float, or the text of a number that is too long for either.
 
-CREATE TABLE scans (
+-- A monitored table or a collected log. Each project has its own rows here, which keeps projects apart.
+CREATE TABLE IF NOT EXISTS tables (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL,
+    project TEXT, -- Null while only scripts have scanned it.
+    project_file TEXT, -- The project file that last wrote to it, relative to the store.
+    ordinal INTEGER NOT NULL, -- 0 for the first table of this name in the store, 1 for the second, and so on.
+    UNIQUE (name, ordinal)
+);
+
+CREATE TABLE IF NOT EXISTS scans (
     id INTEGER PRIMARY KEY,
-    table_name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     stored_at TEXT NOT NULL,
     seconds REAL NOT NULL,
     status TEXT NOT NULL,
     backfill INTEGER NOT NULL,
     scheduled INTEGER NOT NULL, -- Made by the scheduler.
-    as_at INTEGER NOT NULL, -- The time that it stood at, as a point.
+    as_at INTEGER NOT NULL, -- The time that the run was as at, as a point.
     point INTEGER NOT NULL, -- Of its newest reading.
     row_count INTEGER,
     version INTEGER -- Of a Delta table.
 );
 
-CREATE INDEX scans_by_table ON scans (table_name);
-CREATE INDEX scans_by_point ON scans (point);
-CREATE INDEX scans_by_time ON scans (stored_at);
-CREATE INDEX scheduled_scans ON scans (id) WHERE scheduled;
+CREATE INDEX IF NOT EXISTS scans_by_table ON scans (table_id);
+CREATE INDEX IF NOT EXISTS scans_by_point ON scans (point);
+CREATE INDEX IF NOT EXISTS scans_by_time ON scans (stored_at);
+CREATE INDEX IF NOT EXISTS scheduled_scans ON scans (id) WHERE scheduled;
 
-CREATE TABLE monitors (
+CREATE TABLE IF NOT EXISTS monitors (
     id INTEGER PRIMARY KEY,
-    table_name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     name TEXT NOT NULL,
-    project TEXT, -- The project file, relative to the store; null for a script's monitor or a retired one.
+    in_project INTEGER NOT NULL, -- False for a script's monitor and for a retired one.
     series TEXT NOT NULL,
-    UNIQUE (table_name, name)
+    UNIQUE (table_id, name)
 );
 
-CREATE TABLE groups (
+-- Tables of the same name share their groups.
+CREATE TABLE IF NOT EXISTS groups (
     id INTEGER PRIMARY KEY,
     table_name TEXT NOT NULL,
     identity TEXT NOT NULL,
     label TEXT, -- JSON
     UNIQUE (table_name, identity)
 );
-INSERT INTO groups VALUES (0, '', '{}', NULL); -- The whole table.
+INSERT OR IGNORE INTO groups VALUES (0, '', '{}', NULL); -- The whole table.
 
 -- One measure of one monitor in one scan. series and clock are digests, so that no filter is stored.
-CREATE TABLE readings (
+CREATE TABLE IF NOT EXISTS readings (
     id INTEGER PRIMARY KEY,
     scan_id INTEGER NOT NULL REFERENCES scans,
     monitor_id INTEGER NOT NULL REFERENCES monitors,
@@ -56,41 +68,42 @@ CREATE TABLE readings (
     mode TEXT NOT NULL,
     level TEXT NOT NULL,
     dimension TEXT NOT NULL,
-    -- What its results come to, so that listings need not read them.
+    -- A summary of its results, so that listings need not read them.
     status TEXT NOT NULL,
-    urgency INTEGER NOT NULL, -- Of that status among those of its scan: the least counts.
-    day TEXT NOT NULL, -- That it is scored on.
+    urgency INTEGER NOT NULL, -- Among a monitor's readings in one scan, the lowest urgency gives its status.
+    day TEXT NOT NULL, -- The day whose score it counts towards.
     row_count INTEGER, -- Null unless it counts failing rows.
     failing INTEGER
 );
-CREATE INDEX readings_by_monitor ON readings (monitor_id, point);
-CREATE INDEX readings_by_series ON readings (series, point);
-CREATE INDEX readings_by_clock ON readings (clock, point);
-CREATE INDEX readings_by_point ON readings (point);
-CREATE INDEX broken_readings ON readings (monitor_id, point) WHERE broken;
+CREATE INDEX IF NOT EXISTS readings_by_monitor ON readings (monitor_id, point);
+CREATE INDEX IF NOT EXISTS readings_by_series ON readings (series, point);
+CREATE INDEX IF NOT EXISTS readings_by_clock ON readings (clock, point);
+CREATE INDEX IF NOT EXISTS readings_by_point ON readings (point);
+CREATE INDEX IF NOT EXISTS broken_readings ON readings (monitor_id, point) WHERE broken;
 
-CREATE TABLE scores (
+CREATE TABLE IF NOT EXISTS scores (
     day TEXT NOT NULL,
-    table_name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     dimension TEXT NOT NULL,
     row_count INTEGER NOT NULL,
     failing INTEGER NOT NULL,
-    PRIMARY KEY (day, table_name, dimension)
+    PRIMARY KEY (day, table_id, dimension)
 ) WITHOUT ROWID;
-CREATE INDEX scores_by_table ON scores (table_name, day);
-CREATE TRIGGER scored AFTER INSERT ON readings WHEN new.row_count BEGIN
+CREATE INDEX IF NOT EXISTS scores_by_table ON scores (table_id, day);
+CREATE TRIGGER IF NOT EXISTS scored AFTER INSERT ON readings WHEN new.row_count BEGIN
     INSERT INTO scores
-    SELECT new.day, table_name, new.dimension, new.row_count, new.failing FROM monitors WHERE id = new.monitor_id
-    ON CONFLICT DO UPDATE SET row_count = row_count + new.row_count, failing = failing + new.failing;
+    SELECT new.day, table_id, new.dimension, new.row_count, new.failing FROM monitors WHERE id = new.monitor_id
+    ON CONFLICT (day, table_id, dimension)
+    DO UPDATE SET row_count = row_count + new.row_count, failing = failing + new.failing;
 END;
-CREATE TRIGGER unscored AFTER DELETE ON readings WHEN old.row_count BEGIN
+CREATE TRIGGER IF NOT EXISTS unscored AFTER DELETE ON readings WHEN old.row_count BEGIN
     UPDATE scores SET row_count = row_count - old.row_count, failing = failing - old.failing
     WHERE (day, dimension) = (old.day, old.dimension)
-        AND table_name = (SELECT table_name FROM monitors WHERE id = old.monitor_id);
+        AND table_id = (SELECT table_id FROM monitors WHERE id = old.monitor_id);
     DELETE FROM scores WHERE day = old.day AND row_count = 0;
 END;
 
-CREATE TABLE results (
+CREATE TABLE IF NOT EXISTS results (
     reading_id INTEGER NOT NULL REFERENCES readings,
     group_id INTEGER NOT NULL REFERENCES groups,
     status TEXT NOT NULL,
@@ -105,7 +118,7 @@ CREATE TABLE results (
 ) WITHOUT ROWID;
 
 -- What bands are learned from: one measure in one scan, for all the groups that had rows, whichever monitor asked.
-CREATE TABLE history (
+CREATE TABLE IF NOT EXISTS history (
     series TEXT NOT NULL,
     noun TEXT NOT NULL,
     point INTEGER NOT NULL,
@@ -113,13 +126,15 @@ CREATE TABLE history (
     local INTEGER NOT NULL, -- The time that seasons go by: seconds since 1970 on the table's clock.
     trained INTEGER NOT NULL,
     -- For each group, little-endian: its id (int64), value (float64) and rows (int64). Null before the first row.
-    samples BLOB
+    samples BLOB,
+    -- A series' digest covers its table's name. The table's ordinal tells tables of the same name apart.
+    table_ordinal INTEGER NOT NULL DEFAULT 0
 );
-CREATE UNIQUE INDEX history_by_series ON history (series, point, noun);
+CREATE UNIQUE INDEX IF NOT EXISTS history_by_series ON history (series, table_ordinal, point, noun);
 
-CREATE TABLE incidents (
+CREATE TABLE IF NOT EXISTS incidents (
     id INTEGER PRIMARY KEY,
-    table_name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     monitor_id INTEGER REFERENCES monitors, -- Null when the table as a whole has no rows or cannot be read.
     group_id INTEGER NOT NULL REFERENCES groups,
     status TEXT NOT NULL, -- open, acknowledged, muted or resolved
@@ -130,9 +145,9 @@ CREATE TABLE incidents (
     result TEXT NOT NULL, -- JSON: its latest failure, which outlives the retention of results.
     samples TEXT, -- JSON: some failing rows.
     commits TEXT, -- JSON: those of a Delta table since the last good scan.
-    channels TEXT NOT NULL, -- JSON: those that have heard of it.
-    told_at INTEGER NOT NULL, -- When they last heard, as a point,
-    told_as_at INTEGER NOT NULL, -- and the time that that run was as at.
+    channels TEXT NOT NULL, -- JSON: the channels that were notified of it.
+    notified_at INTEGER NOT NULL, -- When they were last notified, as a point.
+    notified_as_at INTEGER NOT NULL, -- The time that the notifying run was as at, as a point.
     occurrences INTEGER NOT NULL,
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
@@ -147,24 +162,25 @@ CREATE TABLE incidents (
     resolved_at TEXT,
     resolution TEXT
 );
-CREATE UNIQUE INDEX unresolved ON incidents (table_name, coalesce(monitor_id, 0), group_id, cause = 'error')
+CREATE UNIQUE INDEX IF NOT EXISTS unresolved ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
     WHERE status != 'resolved';
 
-CREATE INDEX unresolved_by_level ON incidents (table_name, level) WHERE status != 'resolved';
-CREATE INDEX incidents_in_order ON incidents (status = 'resolved', level != 'critical', level = 'info', id);
-CREATE INDEX confirmed ON incidents (series) WHERE feedback = 'confirmed';
+CREATE INDEX IF NOT EXISTS unresolved_by_level ON incidents (table_id, level) WHERE status != 'resolved';
+CREATE INDEX IF NOT EXISTS incidents_in_order ON incidents
+    (status = 'resolved', level != 'critical', level = 'info', id);
+CREATE INDEX IF NOT EXISTS confirmed ON incidents (series) WHERE feedback = 'confirmed';
 
 -- The values that a person has called normal.
-CREATE TABLE accepted (
+CREATE TABLE IF NOT EXISTS accepted (
     incident_id INTEGER NOT NULL REFERENCES incidents,
     series TEXT NOT NULL,
     metric TEXT NOT NULL,
     group_id INTEGER NOT NULL REFERENCES groups,
     value REAL NOT NULL
 );
-CREATE INDEX accepted_by_series ON accepted (series);
+CREATE INDEX IF NOT EXISTS accepted_by_series ON accepted (series);
 
-CREATE TABLE incident_events (
+CREATE TABLE IF NOT EXISTS incident_events (
     id INTEGER PRIMARY KEY,
     incident_id INTEGER NOT NULL REFERENCES incidents,
     time TEXT NOT NULL,
@@ -172,12 +188,12 @@ CREATE TABLE incident_events (
     event TEXT NOT NULL,
     detail TEXT NOT NULL
 );
-CREATE INDEX events_by_incident ON incident_events (incident_id);
+CREATE INDEX IF NOT EXISTS events_by_incident ON incident_events (incident_id);
 
 -- Alerts that a channel has yet to take. A channel is known by its name alone.
-CREATE TABLE deliveries (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, -- Their order.
-    table_name TEXT NOT NULL,
+CREATE TABLE IF NOT EXISTS deliveries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, -- They are sent in this order.
+    table_id INTEGER NOT NULL REFERENCES tables,
     channel TEXT NOT NULL,
     payload TEXT NOT NULL, -- JSON, as a webhook gets it.
     attempts INTEGER NOT NULL DEFAULT 0,
@@ -188,17 +204,18 @@ CREATE TABLE deliveries (
 );
 
 -- What a table's profile measured, from one change to the next. series and recipe are digests.
-CREATE TABLE profiles (
+CREATE TABLE IF NOT EXISTS profiles (
     id INTEGER PRIMARY KEY,
-    table_name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     version INTEGER NOT NULL,
     series TEXT NOT NULL, -- Of its timestamp, zone and filter: windows of one series replace each other.
     recipe TEXT NOT NULL,
     about TEXT NOT NULL -- JSON: its model_id column, and the kind and description of each custom metric.
 );
 
-CREATE TABLE profile_windows (
+CREATE TABLE IF NOT EXISTS profile_windows (
     id INTEGER PRIMARY KEY,
+    table_id INTEGER NOT NULL REFERENCES tables,
     profile_id INTEGER NOT NULL REFERENCES profiles,
     series TEXT NOT NULL,
     granularity TEXT NOT NULL, -- Or snapshot, or baseline.
@@ -210,11 +227,11 @@ CREATE TABLE profile_windows (
     row_count INTEGER NOT NULL,
     labelled INTEGER NOT NULL,
     compared INTEGER NOT NULL DEFAULT 0, -- Whether its drift is up to date.
-    UNIQUE (series, granularity, start)
+    UNIQUE (table_id, series, granularity, start)
 );
-CREATE INDEX windows_to_compare ON profile_windows (series) WHERE NOT compared;
+CREATE INDEX IF NOT EXISTS windows_to_compare ON profile_windows (table_id, series) WHERE NOT compared;
 
-CREATE TABLE profile_records (
+CREATE TABLE IF NOT EXISTS profile_records (
     window_id INTEGER NOT NULL REFERENCES profile_windows,
     slice_key TEXT,
     slice_value TEXT,
@@ -225,9 +242,9 @@ CREATE TABLE profile_records (
     items TEXT, -- JSON: the commonest values, their counts, and how many values there are.
     sketch BLOB -- Little-endian: each run's value (float64), then each run's weight (int64).
 );
-CREATE INDEX records_by_window ON profile_records (window_id, column_name);
+CREATE INDEX IF NOT EXISTS records_by_window ON profile_records (window_id, column_name);
 
-CREATE TABLE profile_drift (
+CREATE TABLE IF NOT EXISTS profile_drift (
     window_id INTEGER NOT NULL REFERENCES profile_windows,
     other_start INTEGER, -- Of the window that it is compared with; null for the baseline.
     other_end INTEGER,
@@ -238,25 +255,29 @@ CREATE TABLE profile_drift (
     data_type TEXT,
     numbers TEXT NOT NULL
 );
-CREATE INDEX drift_by_window ON profile_drift (window_id, column_name);
+CREATE INDEX IF NOT EXISTS drift_by_window ON profile_drift (window_id, column_name);
 
--- A Delta table's log, a pipeline's event log, or the export of job runs. Incidents have its name as their table's.
-CREATE TABLE sources (
+-- A Delta table's log, a pipeline's event log, or the export of job runs.
+CREATE TABLE IF NOT EXISTS sources (
     id INTEGER PRIMARY KEY,
-    name TEXT NOT NULL,
+    table_id INTEGER NOT NULL REFERENCES tables,
     kind TEXT NOT NULL, -- delta, events or jobs
-    project TEXT NOT NULL,
     status TEXT NOT NULL DEFAULT 'active', -- Or gone from the project, or replaced by a new table at its path.
     checkpoint TEXT NOT NULL DEFAULT '{}', -- JSON: how far it was read.
     error TEXT,
     due INTEGER -- The point at which it must be judged again, though nothing is new.
 );
-CREATE UNIQUE INDEX current_sources ON sources (name) WHERE status != 'replaced';
+CREATE UNIQUE INDEX IF NOT EXISTS current_sources ON sources (table_id) WHERE status != 'replaced';
 
 -- When each project's scheduler last collected.
-CREATE TABLE collections (project TEXT PRIMARY KEY, point INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS collections (
+    project TEXT NOT NULL,
+    project_file TEXT NOT NULL,
+    point INTEGER NOT NULL,
+    PRIMARY KEY (project, project_file)
+);
 
-CREATE TABLE commits (
+CREATE TABLE IF NOT EXISTS commits (
     source_id INTEGER NOT NULL REFERENCES sources,
     version INTEGER NOT NULL,
     point INTEGER NOT NULL,
@@ -273,44 +294,44 @@ CREATE TABLE commits (
     metrics TEXT NOT NULL, -- JSON
     UNIQUE (source_id, version)
 );
-CREATE INDEX commits_by_point ON commits (point);
+CREATE INDEX IF NOT EXISTS commits_by_point ON commits (point);
 
-CREATE TABLE commit_actions (
+CREATE TABLE IF NOT EXISTS commit_actions (
     source_id INTEGER NOT NULL REFERENCES sources,
     version INTEGER NOT NULL,
-    actions TEXT NOT NULL, -- JSON: each one's kind and body, without the statistics, which hold rows' values.
-    info TEXT GENERATED ALWAYS AS (actions ->> '$[0][1]'), -- The commitInfo is put first.
+    -- JSON: the kind and body of each action, with commitInfo first. Statistics hold row values and are left out.
+    actions TEXT NOT NULL,
     UNIQUE (source_id, version)
 );
 
-CREATE TABLE files (
+CREATE TABLE IF NOT EXISTS files (
     source_id INTEGER NOT NULL REFERENCES sources,
     path TEXT NOT NULL,
     vector TEXT NOT NULL, -- The id of its deletion vector, if any.
     size INTEGER,
     row_count INTEGER,
     partition_values TEXT, -- JSON
-    added INTEGER NOT NULL, -- The first version known to have it,
-    removed INTEGER -- and the first known not to.
+    added INTEGER NOT NULL, -- The first version known to have it.
+    removed INTEGER -- The first version known not to have it.
 );
-CREATE UNIQUE INDEX live_files ON files (source_id, path, vector) WHERE removed IS NULL;
-CREATE INDEX removed_files ON files (source_id, removed) WHERE removed NOT NULL;
+CREATE UNIQUE INDEX IF NOT EXISTS live_files ON files (source_id, path, vector) WHERE removed IS NULL;
+CREATE INDEX IF NOT EXISTS removed_files ON files (source_id, removed) WHERE removed NOT NULL;
 
-CREATE TABLE events (
+CREATE TABLE IF NOT EXISTS events (
     source_id INTEGER NOT NULL REFERENCES sources,
     digest BLOB NOT NULL,
     point INTEGER NOT NULL,
     pipeline TEXT,
     update_id TEXT,
     outcome TEXT, -- COMPLETED, FAILED or CANCELED, if it ends an update.
-    body TEXT NOT NULL, -- JSON, without the timestamp and
-    details TEXT,
+    body TEXT NOT NULL, -- JSON, without the timestamp and the details.
+    details TEXT, -- JSON
     UNIQUE (source_id, digest)
 );
-CREATE INDEX outcomes ON events (source_id, point) WHERE outcome NOT NULL;
-CREATE INDEX outcomes_by_point ON events (point) WHERE outcome NOT NULL;
+CREATE INDEX IF NOT EXISTS outcomes ON events (source_id, point) WHERE outcome NOT NULL;
+CREATE INDEX IF NOT EXISTS outcomes_by_point ON events (point) WHERE outcome NOT NULL;
 
-CREATE TABLE job_runs (
+CREATE TABLE IF NOT EXISTS job_runs (
     source_id INTEGER NOT NULL REFERENCES sources,
     job_run_id TEXT NOT NULL,
     pipeline_id TEXT NOT NULL,
@@ -321,5 +342,5 @@ CREATE TABLE job_runs (
     status TEXT,
     pipeline_tags TEXT NOT NULL,
     job_tags TEXT NOT NULL,
-    UNIQUE (job_run_id, pipeline_id)
+    UNIQUE (source_id, job_run_id, pipeline_id)
 );

@@ -1,26 +1,30 @@
 """The quality score."""
 
-from itertools import groupby
+from collections import Counter, defaultdict
 from statistics import fmean
 
-from fieldhealth.store.views import Row
+from fieldhealth.store.connection import Row
 
 
-def scores(counts: list[Row], days: int | None) -> list[Row]:
-    """`counts` has the failing and the scanned rows of each day, table and dimension."""
-    newest = set(sorted({row["day"] for row in counts}, reverse=True)[:days])
+def scores(counts: list[Row]) -> list[Row]:
+    """Turn the failing and the scanned rows of each day, table and dimension into scores, the newest day first.
+
+    If there are several tables, the table None pools them all.
+    """
     several = len({row["table"] for row in counts}) > 1
-    pooled: dict[tuple[str, str | None, str], tuple[int, int]] = {}
-    for row in (row for row in counts if row["day"] in newest):
-        for table in (row["table"], None)[: 1 + several]:
-            failing, rows = pooled.get(key := (row["day"], table, row["dimension"]), (0, 0))
-            pooled[key] = failing + row["failing"], rows + row["rows"]
-    keys = sorted(pooled, key=lambda key: (key[1] or "", key[2]))
+    failing: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    scanned: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for row in counts:
+        for table in (row["table"], "") if several else (row["table"],):
+            failing[row["day"], table][row["dimension"]] += row["failing"]
+            scanned[row["day"], table][row["dimension"]] += row["rows"]
     found: list[Row] = []
-    for (day, table), members in groupby(sorted(keys, key=lambda key: key[0], reverse=True), lambda key: key[:2]):
-        parts = [(key[2], 1 - pooled[key][0] / pooled[key][1], *pooled[key]) for key in members]
-        for part in (("overall", fmean(part[1] for part in parts), None, None), *parts):
-            found.append(
-                {"day": day, "table": table} | dict(zip(("dimension", "score", "failing", "rows"), part, strict=True))
-            )
-    return found
+    for day, table in sorted(scanned):
+        about: Row = {"day": day, "table": table or None}
+        dimensions: list[Row] = []
+        for dimension, rows in sorted(scanned[day, table].items()):
+            bad = failing[day, table][dimension]
+            dimensions.append(about | {"dimension": dimension, "score": 1 - bad / rows, "failing": bad, "rows": rows})
+        overall = fmean(row["score"] for row in dimensions)
+        found += [about | {"dimension": "overall", "score": overall, "failing": None, "rows": None}, *dimensions]
+    return sorted(found, key=lambda row: row["day"], reverse=True)

@@ -2,17 +2,15 @@
 
 import math
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from fieldhealth.checks import TESTS, Email, Monitor, Options, Profile, Reference, Unique, Uuid
 from fieldhealth.profile_columns import TABLE
-from fieldhealth.scanning import Job, Request, run, snapshot, train
-from fieldhealth.store import Store
+from fieldhealth.scanning import Context, Job, RunOptions, run, snapshot, train
+from fieldhealth.store import NO_STORE
 from fieldhealth.store.profiles import Record
 from fieldhealth.suggesting.rhythm import find_rhythm
 from fieldhealth.text import count
@@ -34,12 +32,12 @@ class Suggestion(NamedTuple):
 class Draft:
     """`settings` are the table's own."""
 
-    def __init__(self, job: Job, request: Request) -> None:
-        self.job, self.request = job, replace(request, at="latest")
-        summary = snapshot(job.with_monitors([Profile(timezone=request.zone)]), request)
-        records = {place.column: record for place, record in summary.records.items()}
+    def __init__(self, job: Job, context: Context) -> None:
+        self.job, self.context = job, context
+        summary = snapshot(job.with_monitors([Profile(timezone=context.zone)]), context, RunOptions())
+        records = {place.column_name: record for place, record in summary.records.items()}
         self.rows, self.notes = records.pop(TABLE).numbers["count"] if records else 0, list(summary.notes)
-        self.rhythm = rhythm = find_rhythm(job, self.request, records)
+        self.rhythm = rhythm = find_rhythm(job, self.context, records)
         self.columns = dict(list(records.items())[:MAX_COLUMNS])
         if len(records) > MAX_COLUMNS:
             self.notes.append(f"only the first {MAX_COLUMNS} of its {len(records):,} columns have monitors")
@@ -178,7 +176,10 @@ class Draft:
 
     def _failing(self, monitors: Sequence[Monitor]) -> list[int | None]:
         return (
-            [result.failing for result in run([self.job.with_monitors(monitors)], self.request, None)]
+            [
+                result.failing
+                for result in run([self.job.with_monitors(monitors)], self.context, RunOptions(at="latest"))
+            ]
             if monitors
             else []
         )
@@ -187,17 +188,15 @@ class Draft:
         """A learned monitor that would often have fired gets a wider band, or else is left out."""
         if not self.rhythm:
             return suggestions
-        table = Options(**self.settings, timezone=self.request.zone)
+        table = Options(**self.settings, timezone=self.context.zone)
         monitors = [TESTS[it.settings["test"]](**it.settings).under(table) for it in suggestions]
         learners = self.job.with_monitors([it for it in monitors if it.learns and it.by_window])
         quiet: dict[str, float | None] = {}
-        with tempfile.TemporaryDirectory() as folder:
-            for row in train(learners, replace(self.request, dry_run=True), Store(Path(folder, "none.db")), [0, -3]):
-                if len(row["fired"]) <= max(MOST_ALARMS * row["judged"], 1) or (row["monitor"], row["sensitivity"]) == (
-                    "volume",
-                    -3,
-                ):
-                    quiet.setdefault(row["monitor"], row["sensitivity"])
+        context, options = replace(self.context, store=NO_STORE), RunOptions(at="latest", dry_run=True)
+        for row in train(learners, context, options, [0, -3]):
+            is_widest_volume = (row["monitor"], row["sensitivity"]) == ("volume", -3)
+            if len(row["fired"]) <= max(MOST_ALARMS * row["judged"], 1) or is_widest_volume:
+                quiet.setdefault(row["monitor"], row["sensitivity"])
         if restless := [it.title for it in learners.monitors if it.title not in quiet]:
             self.notes.append(f"left out, as the past would often have failed them: {', '.join(restless)}")
         return [

@@ -8,7 +8,9 @@ from itertools import groupby
 import numpy as np
 
 from fieldhealth.checks import Volume
-from fieldhealth.scanning import Job, Plan, Request
+from fieldhealth.scanning import Context, Job, OpenSource, RunOptions
+from fieldhealth.scanning.measure import measure
+from fieldhealth.scanning.plan import Plan, current_tasks, tasks_for
 from fieldhealth.schedules import NAMED
 from fieldhealth.store.profiles import Record
 from fieldhealth.windows import HOURS, last_whole
@@ -29,32 +31,32 @@ class Rhythm:
     stale: bool  # Its rows stopped long before now.
 
 
-def find_rhythm(job: Job, request: Request, columns: dict[str, Record]) -> Rhythm | None:
+def find_rhythm(job: Job, context: Context, columns: dict[str, Record]) -> Rhythm | None:
     def merit(name: str) -> tuple[bool, ...]:
         return (*(bool(re.search(words, name.lower())) for words in _LIKELY), "updat" not in name.lower())
 
     times = [name for name, it in columns.items() if "min" in it.numbers and not it.sketch]
     times = [it for it in times if columns[it].numbers["percent_null"] < 5 and not re.search(_UNLIKELY, it.lower())]
     candidates = ((name, schedule) for schedule in WINDOWS for name in sorted(times, key=merit, reverse=True)[:3])
-    return next(filter(None, (_tried(job, request, *candidate) for candidate in candidates)), None)
+    return next(filter(None, (_tried(job, context, *candidate) for candidate in candidates)), None)
 
 
-def _tried(job: Job, request: Request, timestamp: str, schedule: str) -> Rhythm | None:
+def _tried(job: Job, context: Context, timestamp: str, schedule: str) -> Rhythm | None:
     """A weekend may be empty."""
-    monitor = Volume(min=0, timestamp=timestamp, schedule=schedule, timezone=request.zone)
-    plan, period = Plan(job.with_monitors([monitor]), request), NAMED[schedule]
-    windows = [plan.tasks[0].slot.window]
-    while windows[0] and len(windows) < WINDOWS[schedule]:
-        windows.insert(0, last_whole(windows[0].start, period, request.zone))
-    [[task]] = plan.spread([monitor], list(filter(None, windows)))
-    plan.execute()
-    if not (task.measured and windows[-1]):
+    monitor = Volume(min=0, timestamp=timestamp, schedule=schedule, timezone=context.zone)
+    source, period = OpenSource(job.with_monitors([monitor]), context, RunOptions(at="latest")), NAMED[schedule]
+    [newest] = current_tasks(source)
+    windows = newest.windows
+    while len(windows) < WINDOWS[schedule]:
+        windows.insert(0, last_whole(windows[0].start, period, context.zone))
+    [measurement] = measure(Plan(tasks_for(source, monitor, windows, training=True)), source).measurements
+    if not measurement.numbers:
         return None
-    rows = np.trim_zeros(task.measured.in_window, "f")
+    rows = np.trim_zeros(measurement.numbers.in_window, "f")
     if len(rows) < LEAST_WINDOWS or np.median(rows) < LEAST_ROWS or np.mean(rows > 0) < 0.65:
         return None
     days = HOURS[period] / 24
     gap = round(days * max((len(list(run)) for empty, run in groupby(rows == 0) if empty), default=0))
-    lag = request.now - windows[-1].end
-    late = last_whole(request.now, period, request.zone) != windows[-1] and lag > timedelta(gap + 1)
+    lag = context.now - windows[-1].end
+    late = last_whole(context.now, period, context.zone) != windows[-1] and lag > timedelta(gap + 1)
     return Rhythm(timestamp, schedule, gap, windows[-1].start, lag.days * late, lag > timedelta(gap + 3 * days))

@@ -13,7 +13,7 @@ from fieldhealth.checks import Options
 from fieldhealth.errors import Code, ConfigError, ProblemError
 from fieldhealth.project.document import spelled
 from fieldhealth.project.project import DEFAULT_FILE
-from fieldhealth.scanning import Job, Request
+from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import Source
 from fieldhealth.suggesting.finding import find_tables
 from fieldhealth.suggesting.monitors import Draft
@@ -50,10 +50,10 @@ def init(data: str, file: Path, tables: Sequence[str] = (), timezone: str = "UTC
     if os.path.lexists(file):
         raise ConfigError.of(Code.CONFLICT, f"{file} is there already", "Name another file with -c, and include it.")
     jobs = [Job(name, (), source) for name, source in find_tables(data, tables).items()]
-    request, drafts, faults = Request(others=jobs, zone=Options(timezone=timezone).zone), dict[str, Draft](), []
+    context, drafts, faults = Context(catalog=jobs, zone=Options(timezone=timezone).zone), dict[str, Draft](), []
     for job in jobs:
         try:
-            drafts[job.table] = Draft(job, request)
+            drafts[job.table] = Draft(job, context)
         except ProblemError as error:
             faults.append((job.table, error))
     if not drafts:

@@ -16,7 +16,8 @@ views = Blueprint("activity", __name__)
 @views.get("/activity")
 def index() -> str:
     source, number = request.args.get("source") or None, page_number()
-    found = project().store.activity(source, DAYS, LISTED)
+    with project().store.read() as tx:
+        found = tx.dashboard.activity(source, DAYS, LISTED)
     counts = {(row["day"], row["kind"]): row["n"] for row in found["by_day"]}
     days = range(min(counts)[0], max(counts)[0] + 1) if counts else range(0)
     drawn = {

@@ -236,7 +236,7 @@ class Form:
             yield self._control(
                 name, options={SAME: default} | {it: it for it in get_args(about.annotation) if it != default}
             )
-        if named := self.project.courier.channels.named:
+        if named := self.project.dispatcher.channels.named:
             channels = {it: it for it in ("default", *named, *self.values["notify"])}
             yield self._control("notify", "Channels", channels, kind="boxes")
         else:

@@ -35,7 +35,9 @@ def one(id: int) -> str:
     store = project().store
     found = store.incident(id)
     watched = any(it.title == found["monitor"] for it in project().tables.get(found["table"], ()))
-    return page("incident.html", it=found, course=store.course_of(found, SCANS_DRAWN), watched=watched)
+    with store.read() as tx:
+        course = tx.dashboard.incident_history(found, SCANS_DRAWN)
+    return page("incident.html", it=found, course=course, watched=watched)
 
 
 @views.get("/incidents/<int:id>/cause")

@@ -32,9 +32,10 @@ def one() -> str:
     found, _ = project().find_monitors(table=table, name=name)
     if not found:
         raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(name)} in the project", "It may have been renamed.")
-    groups = store.groups(table, name, PAGE + 1, (number - 1) * PAGE)
-    chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int)
-    course = store.course(table, name, chosen % 2**63, SCANS_DRAWN)
+    with store.read() as tx:
+        groups = tx.dashboard.newest_results(table, name, PAGE + 1, (number - 1) * PAGE)
+        chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int)
+        course = tx.dashboard.group_history(table, name, chosen % 2**63, SCANS_DRAWN)
     yaml = found[0]["test"] != "profile" and spelled(project().workshop(table).settings(name))
     shown = {"groups": groups[:PAGE], "chosen": chosen, "course": course, "page": number, "more": len(groups) > PAGE}
     return page("monitor.html", it=found[0], yaml=yaml, **shown)

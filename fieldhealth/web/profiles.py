@@ -10,7 +10,7 @@ from fieldhealth.display import value_text
 from fieldhealth.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.profiling.history import ProfileHistory
 from fieldhealth.profiling.summary import Summary, histograms
-from fieldhealth.store.profiles import Place
+from fieldhealth.store.profiles import RecordKey
 from fieldhealth.web.context import page, project
 
 BINS = 16
@@ -27,7 +27,7 @@ def index() -> str:
     asked, profiles = request.args, project().profiles
     table = asked["table"] if asked.get("table") in profiles else next(iter(profiles), None)
     history = table and ProfileHistory(
-        project().store.path, table, profiles[table], asked.get("granularity"), asked.get("against")
+        project().store, table, profiles[table], asked.get("granularity"), asked.get("against")
     )
     summary = history.newest(datetime.now(UTC), compared=True) if history else None
     shown = _shown(history, summary) if history and summary else {"columns": [], "slices": []}
@@ -36,16 +36,18 @@ def index() -> str:
 
 def _shown(history: ProfileHistory, summary: Summary) -> dict[str, Any]:
     whole = next(iter(summary.records))
-    tops = [it for it in summary.records if it.column == TABLE]
+    tops = [it for it in summary.records if it.column_name == TABLE]
     slices = {
-        f"{it.slice_key}: {value_text(it.slice_value)}": it for it in tops if it.slice_key and it.model == whole.model
+        f"{it.slice_key}: {value_text(it.slice_value)}": it
+        for it in tops
+        if it.slice_key and it.model_id == whole.model_id
     }
     top = slices.get(request.args.get("slice", ""), whole)
     columns: list[dict[str, Any]] = [
-        {"name": it.column, "place": it, "record": record, "base": (summary.base or {}).get(it)}
+        {"name": it.column_name, "place": it, "record": record, "base": (summary.base or {}).get(it)}
         | {"score": (summary.drifts or {}).get(it, {}).get("drift_score")}
         for it, record in summary.records.items()
-        if it[:3] == top[:3] and it.column != TABLE
+        if it[:3] == top[:3] and it.column_name != TABLE
     ]
     if not columns:
         return {"columns": [], "slices": list(slices)}
@@ -60,7 +62,7 @@ def _shown(history: ProfileHistory, summary: Summary) -> dict[str, Any]:
     measure = request.args["measure"] if request.args.get("measure") in measures else next(iter(measures), "")
     course = history.course(TABLE, drift=False) if measures else []
     places = dict.fromkeys(it for _, rows in course[::-1] for it in rows if it[:2] == top[:2])
-    versions = {"all versions" if it.model == ALL_MODELS else value_text(it.model): it for it in places}
+    versions = {"all versions" if it.model_id == ALL_MODELS else value_text(it.model_id): it for it in places}
     return {
         "columns": columns,
         "chosen": chosen,
@@ -75,7 +77,7 @@ def _shown(history: ProfileHistory, summary: Summary) -> dict[str, Any]:
     }
 
 
-def _over_time(course: Sequence[tuple[Any, Any]], places: Mapping[str, Place], name: str) -> dict[str, Any]:
+def _over_time(course: Sequence[tuple[Any, Any]], places: Mapping[str, RecordKey], name: str) -> dict[str, Any]:
     series = {label: [rows.get(place, {}).get(name) for _, rows in course] for label, place in places.items()}
     known = any(value is not None for values in series.values() for value in values)
     return {"times": [time for time, _ in course] * known, "series": series}

@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 
 import fieldhealth as fh
 from fieldhealth.activity import commits
-from fieldhealth.store import activity
+from fieldhealth.store.activity import ActivityRepository
 from tests.activity.logs import add, commit, loads, project, rows
 
 LIVE = (
@@ -159,7 +159,7 @@ def test_a_half_written_last_commit_waits_and_a_missing_one_or_folder_is_named()
 
 def test_a_kill_neither_loses_nor_doubles(monkeypatch):
     loads("t", range(9))
-    lake, save, saved = project(delta="t"), activity.save, []
+    lake, save, saved = project(delta="t"), ActivityRepository.save, []
 
     def die_in_the_third(*arguments):
         saved.append(save(*arguments))
@@ -167,7 +167,10 @@ def test_a_kill_neither_loses_nor_doubles(monkeypatch):
             raise KeyboardInterrupt
         return saved[-1]
 
-    monkeypatch.setattr(commits, "ACTIONS_A_PIECE", 3), monkeypatch.setattr(activity, "save", die_in_the_third)
+    (
+        monkeypatch.setattr(commits, "ACTIONS_A_PIECE", 3),
+        monkeypatch.setattr(ActivityRepository, "save", die_in_the_third),
+    )
     with pytest.raises(KeyboardInterrupt):
         lake.collect()
     assert lake.collect().taken["t"] == 5

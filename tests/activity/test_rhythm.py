@@ -29,11 +29,11 @@ def test_a_late_table_opens_an_incident_which_only_a_write_resolves(hook, table)
 
 def test_a_table_that_stops_is_found_though_nothing_is_new(monkeypatch):
     lake = project(delta="t")
-    now = lake.request().now
+    now = lake.context().now
     loads("t", [(now - START) / timedelta(1) - 0.2 - day for day in range(30)][::-1])
     assert (lake.collect().status, lake.collect().results) == ("passed", [])
-    later = replace(lake.request(), now=now + timedelta(2))
-    monkeypatch.setattr(lake, "request", lambda **_: later)
+    later = replace(lake.context(), now=now + timedelta(2))
+    monkeypatch.setattr(lake, "context", lambda: later)
     assert (lake.collect().exit_code, lake.collect().exit_code, len(lake.store.incidents())) == (1, 1, 1)
 
 

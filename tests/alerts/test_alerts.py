@@ -100,7 +100,7 @@ def test_reminders_come_until_it_is_acknowledged(table, hook):
         table.run(f"2026-03-01T{hour:02}:00")
     assert hook.events() == [[("opened", 1)], [("reminder", 1)], [("reminder", 1)]]
     with closing(sqlite3.connect(table.store.path)) as connection, connection:
-        connection.execute("UPDATE incidents SET told_at = 0")
+        connection.execute("UPDATE incidents SET notified_at = 0")
     fh.Scheduler().once()
     table.store.acknowledge(1)
     table.run("2026-03-02")
@@ -141,14 +141,14 @@ def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table,
     assert [row["waiting"] for row in json.loads(cli("channels", "list", "--format", "json").stdout)] == [2, 0]
     hook.answer = lambda path, body: 200
     project = fh.Project.load()
-    project.courier.deliver_to("dead", patient=True)
+    project.dispatcher.deliver_to("dead", patient=True)
     assert hook.taken == []
     monkeypatch.setattr(outbox, "FIRST_WAIT", 0)
-    project.courier.deliver_to("dead", patient=True, go_on=lambda: not hook.taken)
+    project.dispatcher.deliver_to("dead", patient=True, go_on=lambda: not hook.taken)
     assert len(hook.taken) == 1
     cli("schedule", "--once")
     assert {body["id"] for _, _, body in hook.refused} == {hook.taken[0][2]["id"]}
-    assert (hook.events(), project.courier.outbox.totals()) == ([[("opened", 1)], [("resolved", 1)]], {})
+    assert (hook.events(), project.channels()[0]["waiting"]) == ([[("opened", 1)], [("resolved", 1)]], 0)
 
 
 def test_a_rejected_message_holds_up_only_its_own_incidents_and_a_redirect_is_no_success(table, hook, cli):

@@ -201,3 +201,16 @@ def test_a_chat_message_has_the_type_of_its_level(table, hook, service, level, s
     service("json://127.0.0.1")
     table.define(NULLS, level=level).day(1, x=[None])
     assert [body["type"] for body in bodies(hook)] == [shown]
+
+
+def test_a_muted_incident_that_ends_closes_its_alert_in_an_on_call_service(table, hook, service):
+    service("pagerduty://integration@apikey")
+    table.define(NULLS).day(1, x=[None])
+    table.store.mute(1, "1d")
+    table.day(2, x=[1])
+    assert [body["event_action"] for body in bodies(hook)] == ["trigger", "resolve"]
+
+
+def test_no_event_is_lost_among_more_than_one_alert_holds(table, hook):
+    table.define(NULLS, group_by="g", samples=0).day(1, g=range(10_003), x=[None] * 10_003)
+    assert list(map(len, hook.events())) == [10_000, 3]

@@ -63,7 +63,6 @@ def test_equal_large_numbers_have_not_drifted(scan, start, size):
     assert [found[name] for name in OF_NUMBERS] == pytest.approx([0] * 4, abs=1e-9)
 
 
-@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet")
 @pytest.mark.parametrize("start", LARGE)
 def test_large_numbers_that_differ_a_little_have_drifted(scan, start):
     if scan.door == "sqlite" and isinstance(start, Decimal):

@@ -237,7 +237,7 @@ def test_a_lasting_change_is_a_level_shift_until_the_level_returns(table):
     assert statuses(table, 19, 29) == "pfffffpppp"
     [incident] = table.store.incidents()
     assert (incident["occurrences"], incident["level_shift"]) == (5, True)
-    assert "not back at its earlier level in 1 open incident: 1" in table.run(day(29)).notes[-1]
+    assert "incident 1 stays open: its value has not returned" in table.run(day(29)).notes[-1]
     assert statuses(table, 29, 32) == "ppp"
     assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
 

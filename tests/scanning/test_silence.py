@@ -72,6 +72,12 @@ def test_a_group_that_died_goes_on_failing_and_a_rare_one_does_not_fail(table):
         assert [result.group for result in table.run(day(number)) if result.status == "failed"] == [{"g": "b"}]
 
 
+def test_a_group_that_died_months_before_the_first_run_fails(table):
+    rows = [(day(n), group) for n in range(120) for group in "ab" * 30 if group == "a" or n < 30]
+    table.define(VOLUME, group_by="g", **DAILY).fill(ts=[row[0] for row in rows], g=[row[1] for row in rows])
+    assert [(result.status, result.value) for result in table.run(day(120))] == [("passed", 30), ("failed", 0)]
+
+
 def test_daily_files_that_have_only_a_header_fail(table, write):
     for number in range(30):
         write(f"in/{day(number)}.csv", "x\n" + "1\n" * (50 if number < 15 else 0))

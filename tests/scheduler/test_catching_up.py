@@ -8,7 +8,8 @@ import pytest
 
 import fieldhealth as fh
 from fieldhealth.engines.frames import engine
-from fieldhealth.scanning import catch_up, catchup, dues
+from fieldhealth.scanning import RunOptions, catch_up, catchup, pending
+from fieldhealth.store import store
 
 NULLS = {"test": "null", "column": "x"}
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -26,9 +27,9 @@ def days(table, pattern):
 
 def once(day, recheck=True):
     project = fh.Project.load()
-    request = project.request(at=march(day) if isinstance(day, int) else day)
+    context, options = project.context(), RunOptions(at=march(day) if isinstance(day, int) else day)
     project.follow_edits()
-    return project.notify(catch_up(project.scheduled()[0], request, project.store, recheck), request)
+    return project.notify(catch_up(project.scheduled()[0], context, options, recheck), context.as_at(options))
 
 
 def scanned(report):
@@ -141,7 +142,7 @@ def test_a_scan_before_its_time_does_not_count(table, monkeypatch):
     assert [scanned(once(f"2026-03-03T{time}")) for time in ("05:00", "06:05", "07:00")] == ["", "2f", ""]
     table.store.path.unlink()
     assert [len(once("2100-01-02T07:00").results) for _ in range(2)] == [1, 0]
-    monkeypatch.setattr(dues, "datetime", SimpleNamespace(now=lambda zone: datetime(2100, 1, 2, 7, tzinfo=zone)))
+    monkeypatch.setattr(store, "datetime", SimpleNamespace(now=lambda zone: datetime(2100, 1, 2, 7, tzinfo=zone)))
     assert scanned(once("2100-01-02T07:00")) == "1n"
 
 
@@ -161,21 +162,21 @@ def test_rows_that_break_the_filter_spoil_only_their_own_window(table):
 def test_a_second_scheduler_doubles_nothing(table, hook, monkeypatch):
     days(table.define(NULLS, **DAILY), ".xx.")
     once(2)
-    measure = catchup._measure
+    measure = catchup.measure
 
     def overtaken(*arguments):
-        monkeypatch.setattr(catchup, "_measure", measure)
+        monkeypatch.setattr(catchup, "measure", measure)
         once(4)
         return measure(*arguments)
 
-    monkeypatch.setattr(catchup, "_measure", overtaken)
+    monkeypatch.setattr(catchup, "measure", overtaken)
     assert scanned(once(5)) == "4p"
     assert hook.events() == [[("opened", 1)], [("resolved", 1)]]
     assert table.store.sql("SELECT count(*) AS n FROM scans") == [{"n": 4}]
 
 
 def test_a_very_long_downtime_is_cut_short_and_says_so(table, monkeypatch):
-    for module in (dues, catchup):
+    for module in (pending, catchup):
         monkeypatch.setattr(module, "MAX_WINDOWS", 3)
     days(table.define(NULLS, **DAILY), "." * 9)
     once(2)

@@ -9,15 +9,17 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+import pytest
+
 import fieldhealth as fh
-from fieldhealth.scheduler import crew, service
+from fieldhealth.scheduler import pool, service
 
 NULLS = {"test": "null", "column": "x"}
 FOR_EVER = "(SELECT sum(hash(n) % 2) FROM range(1000000000000) AS r(n)) > 0"
 
 
 def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hook, write, until, monkeypatch, caplog):
-    monkeypatch.setattr(crew, "SLOW_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "SLOW_SECONDS", 0.2)
     caplog.set_level(logging.INFO, "fieldhealth")
     table.fill(x=[None])
     tables = {name: {"source": "t.parquet", "schedule": "daily", "monitors": [NULLS]} for name in ("a", "b", "z")}
@@ -29,8 +31,8 @@ def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hoo
 
 
 def test_the_log_says_when_slow_scans_take_every_process(table, until, monkeypatch, caplog):
-    monkeypatch.setattr(crew, "SLOW_SECONDS", 0.01)
-    monkeypatch.setattr(crew, "PROCESSES_A_WORKER", 1)
+    monkeypatch.setattr(pool, "SLOW_SECONDS", 0.01)
+    monkeypatch.setattr(pool, "PROCESSES_A_WORKER", 1)
     table.fill(x=[None]).define(NULLS, schedule="daily", where=FOR_EVER)
     with fh.Scheduler(workers=1):
         until(lambda: "keep other tables waiting" in caplog.text)
@@ -73,7 +75,8 @@ def test_the_resident_scheduler_repeats_no_alert_on_a_full_store_and_says_so_onc
     assert caplog.text.count("FH-STO-001") == 1 and scheduler.project.channels()[0]["waiting"] == 0
 
 
-def test_runs_from_cron_on_a_full_disk_tell_each_channel_once(table, hook):
+@pytest.mark.parametrize("arguments", [["schedule", "--once"], ["run"]])
+def test_runs_from_cron_on_a_full_disk_tell_each_channel_once(table, hook, arguments):
     with socket.create_server(("127.0.0.1", 0)) as closed:
         port = closed.getsockname()[1]
     table.top["channels"]["down"] = {"webhook": f"http://127.0.0.1:{port}"}
@@ -83,7 +86,7 @@ def test_runs_from_cron_on_a_full_disk_tell_each_channel_once(table, hook):
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
-    command = [sys.executable, "-m", "fieldhealth", "schedule", "--once"]
+    command = [sys.executable, "-m", "fieldhealth", *arguments]
     for _ in range(2):
         assert subprocess.run(command, capture_output=True, preexec_fn=fill_the_disk).returncode == 2
     assert hook.events("/team") == [[("opened", 0)]]

@@ -91,7 +91,7 @@ def test_two_schedulers_started_from_python_scan_each_window_once(table, hook, u
 def test_stopping_gives_up_a_scan_without_blaming_it(table, until):
     table.fill(x=[1]).define(NULLS, schedule="daily", where=FOR_EVER)
     with fh.Scheduler() as scheduler:
-        [busy] = until(lambda: set(scheduler._crew._busy))
+        [busy] = until(lambda: set(scheduler._pool._busy))
     assert busy.process.poll() is not None and table.store.history() == []
 
 

@@ -12,8 +12,6 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.scanning.catchup import catch_up
-from fieldhealth.scanning.job import Job, Request
 
 TYPED = ["parquet", "arrow"]
 FORMATS = [*TYPED, "jsonl", "csv", "xlsx"]
@@ -83,14 +81,13 @@ def test_fields_are_united_as_columns_are(ending):
     assert [it.value for it in results] == [2.5, 1, None]
 
 
-def test_catching_up_judges_each_day_by_its_own_files():
-    store = fh.Store("store.db")
-    job = Job("t", [fh.Unique("v", **DAILY)], fh.Source("p"))
+def test_catching_up_judges_each_day_by_its_own_files(table):
+    table.define({"test": "unique", "column": "v"}, source="p", **DAILY)
     save("p/1.parquet", 1, v=[1])
-    catch_up(job, Request(at="2026-03-02"), store, recheck=False)
+    fh.Scheduler().once("2026-03-02")
     save("p/2.parquet", 2, other=[1])
     save("p/3.parquet", 3, v=[1])
-    report = catch_up(job, Request(at="2026-03-04"), store, recheck=False)
+    report = fh.Scheduler().once("2026-03-04")
     assert [it.status for it in report] == ["error", "passed"]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 import fieldhealth as fh
-from fieldhealth.store.database import MIGRATIONS
+from fieldhealth.store.sqlite import FORMAT
 from tests.activity.logs import append, ended, loads
 
 FOLDER = Path(__file__).absolute().parent
@@ -64,8 +64,9 @@ def fill():
     project.collect(at=after(3))
     project.store.acknowledge([1], note="looking", author="operator")
     project.store.feedback(2, "false_alarm", author="operator")
+    # Only a scheduler writes to this table.
     with contextlib.closing(sqlite3.connect(project.store.path)) as store, store:
-        store.execute("INSERT INTO collections VALUES ('../fieldhealth.yaml', 0)")  # Only a scheduler writes it.
+        store.execute("INSERT INTO collections VALUES ('fieldhealth.yaml', '../fieldhealth.yaml', 0)")
     return project
 
 
@@ -79,7 +80,7 @@ def contents(project):
 
 
 if __name__ == "__main__":
-    target = FOLDER / f"format-{len(MIGRATIONS)}.db"
+    target = FOLDER / f"format-{FORMAT}.db"
     assert not target.exists(), "A format's store is made once."
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         made = fill()

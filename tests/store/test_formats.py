@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,11 +11,10 @@ from pathlib import Path
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.store.database import MIGRATIONS
 from tests.store import formats
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+@pytest.fixture(params=sorted(int(path.stem.removeprefix("format-")) for path in formats.FOLDER.glob("format-*.db")))
 def saved(request):
     formats.write_project()
     Path(".fieldhealth").mkdir()
@@ -49,3 +49,25 @@ def test_the_next_scan_goes_on_from_it(saved, hook, monkeypatch):
     assert [[kind for kind, _ in events] for events in hook.events()] == [["opened"] * 2, ["resolved"], ["resolved"]]
     assert project.sql("SELECT DISTINCT monitor_version FROM orders_profile_metrics") == [{"monitor_version": 0}]
     assert not project.collect(at=formats.after(3)).taken.total()
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one_and_is_closed_to_other_users(saved):
+    def schema(path):
+        with closing(sqlite3.connect(path)) as store:
+            objects = store.execute("SELECT type, name FROM sqlite_master ORDER BY 1, 2").fetchall()
+            return {name: store.execute(f"PRAGMA {kind}_xinfo({name})").fetchall() for kind, name in objects}
+
+    Path(".fieldhealth/store.db").chmod(0o664)
+    for store in (".fieldhealth/store.db", "new.db"):
+        fh.Project.load(store=store).run(at=formats.after(formats.BAD_DAY + 1), notify=False)
+    assert schema(".fieldhealth/store.db") == schema("new.db")
+    assert Path(".fieldhealth/store.db").stat().st_mode & 0o777 == (0o660 if saved == 1 else 0o664)
+
+
+def test_it_can_be_read_where_it_cannot_be_written(saved, monkeypatch):
+    before = Path(".fieldhealth/store.db").read_bytes()
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write anywhere
+    project = fh.Project.load()
+    assert project.store.incident(1)["status"] == "acknowledged"
+    assert project.run(at=formats.after(formats.BAD_DAY + 1), dry_run=True).status == "passed"
+    assert Path(".fieldhealth/store.db").read_bytes() == before

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.store import database, ledger
+from fieldhealth.store import sqlite
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -46,9 +47,9 @@ def test_a_dry_run_reads_history_and_writes_nothing(table):
     assert table.store.path.read_bytes() == before
 
 
-def test_a_scan_is_one_transaction(table, monkeypatch):
+def test_a_scan_is_one_transaction(table):
     table.define(NULLS).fill(x=[1]).run()
-    monkeypatch.setattr(ledger, "_storable", lambda number: object())
+    execute(table.store.path, "CREATE TRIGGER late BEFORE INSERT ON results BEGIN SELECT raise(FAIL, 'no'); END")
     with pytest.raises(fh.StoreError):
         table.fill(x=[1, None]).run()
     assert (len(table.store.history()), table.store.incidents()) == (1, [])
@@ -66,16 +67,8 @@ def test_runs_at_once_on_a_new_store_count_each_scan_once(table):
 def test_a_newer_format_is_refused_by_name(table):
     table.define(NULLS).fill(x=[1]).run()
     execute(table.store.path, "PRAGMA user_version = 99")
-    with pytest.raises(fh.StoreError, match="format 99, newer than this release's 1"):
+    with pytest.raises(fh.StoreError, match="format 99, newer than this release's 2"):
         table.run()
-
-
-def test_an_older_format_is_migrated(table, write, monkeypatch):
-    table.define(NULLS).fill(x=[1]).run()
-    write("next.sql", "CREATE TABLE more (x);\n")
-    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, Path("next.sql")])
-    table.run()
-    assert (execute(table.store.path, "PRAGMA user_version"), len(table.store.history())) == ([(2,)], 2)
 
 
 def test_a_file_that_is_no_store_is_left_as_it_is(write):
@@ -90,7 +83,7 @@ def test_a_file_that_is_no_store_is_left_as_it_is(write):
 
 def test_a_locked_store_is_a_clear_error(table, monkeypatch):
     table.define(NULLS).fill(x=[1]).run()
-    monkeypatch.setattr(database, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "WAIT_SECONDS", 0)
     with closing(sqlite3.connect(table.store.path)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert len(table.store.history()) == 1
@@ -127,7 +120,7 @@ def test_sql_joins_the_store_with_the_projects_tables(table):
 
 def test_a_read_only_store_can_be_read_and_gets_no_files_beside_it(table, monkeypatch):
     table.define(NULLS).fill(x=[1]).run()
-    monkeypatch.setattr(database.os, "access", lambda path, mode: False)  # root may write anywhere
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write anywhere
     assert (len(table.store.history()), table.run(dry_run=True).ok) == (1, True)
     with pytest.raises(fh.StoreError, match="read-only"):
         table.run()
@@ -135,13 +128,25 @@ def test_a_read_only_store_can_be_read_and_gets_no_files_beside_it(table, monkey
 
 
 def test_a_store_can_be_read_while_it_is_being_made():
-    def use(path, write):
-        with database.transaction(path, write) as (connection, _):
-            return connection.execute("SELECT count(*) FROM scans").fetchone()
-
     with ThreadPoolExecutor(4) as pool:
-        for path in (Path(f"{number}.db").absolute() for number in range(40)):
-            writer = pool.submit(use, path, True)
+        for path in (f"{number}.db" for number in range(40)):
+            writer = pool.submit(fh.scan, pl.DataFrame({"x": [1]}), fh.Null("x"), table="t", store=path)
             while not writer.done():
-                assert list(pool.map(use, [path] * 2, [False] * 2)) == [(0,), (0,)]
-            assert writer.result() == (0,)
+                assert list(pool.map(fh.Store.incidents, [fh.Store(path)] * 2)) == [[], []]
+            assert writer.result().ok
+
+
+@pytest.mark.parametrize(
+    "command", ["report", "incidents list", "incidents ack --all", "history", "score", "monitors", "sql FROM/**/scans"]
+)
+def test_a_mistyped_store_is_an_error_and_never_an_empty_listing(table, cli, command):
+    table.define(NULLS).fill(x=[None]).run()
+    done = cli(*command.split(), "--store", "typo.db")
+    assert (done.exit_code, "there is no store at" in done.output) == (2, True)
+    assert not list(Path().glob("typo*")) and not list(Path().glob("*.html"))
+
+
+def test_too_old_a_sqlite_is_named(table, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    with pytest.raises(fh.StoreError, match=r"needs SQLite 3\.34 or later"):
+        table.define(NULLS).fill(x=[1]).run()

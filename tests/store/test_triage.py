@@ -1,6 +1,8 @@
 """What people do with incidents, the score, and retention."""
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import date, timedelta
 
 import numpy as np
@@ -105,5 +107,5 @@ def test_retention_prunes_results_but_no_incident_and_nothing_that_a_band_needs(
     assert len(table.store.history(monitor="script")) == 1
     incident = table.store.incident(1)
     assert (incident["results"], incident["result"]["value"], incident["samples"]) == ([], 1, [{"x": None}])
-    with fh.store.transaction(table.store.path, write=False) as (connection, _):
+    with closing(sqlite3.connect(table.store.path)) as connection:
         assert connection.execute("SELECT count(*) FROM history WHERE noun = 'distinct'").fetchall() == [(109,)]

@@ -96,5 +96,6 @@ def test_a_preview_counts_no_data_where_a_run_would_open_an_incident():
 def test_pages_keep_apart_what_a_monitor_measured_before_an_edit():
     load("{name: m, test: max, column: y, max: 4}").run()
     (project := load("{name: m, test: max, column: x, max: 4, schedule: monthly}")).run()
-    assert [row["value"] for row in project.store.groups("t", "m", 9)] == [4]
-    assert [row["value"] for row in project.store.course_of(project.store.incident(1), 9)] == [8]
+    with project.store.read() as tx:
+        assert [row["value"] for row in tx.dashboard.newest_results("t", "m", 9, 0)] == [4]
+        assert [row["value"] for row in tx.dashboard.incident_history(project.store.incident(1), 9)] == [8]

@@ -51,7 +51,7 @@ def sql_keys(table: Table, mentions: sql.Mentions) -> dict[str, str]:
         return {name: table.column(name).key for name in dict.fromkeys(table.names)}
     keys: dict[str, str] = {}
     for name in filter(table.__contains__, sorted(mentions.columns)):
-        key = table.column(name).key
+        key = table.column(name, "key" if mentions.reference else "any").key
         if keys.setdefault(name.lower(), key) != key:
             message = f"the SQL names columns of {table.name} that differ only in case"
             raise ConfigError.of(Code.NO_COLUMN, message, "SQL cannot tell them apart; rename one.")

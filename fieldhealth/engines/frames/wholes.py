@@ -1,6 +1,7 @@
 """The metrics that do not add up from batch to batch. Their columns are gathered, and worked on side by side."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property
 from typing import assert_never
 
@@ -63,6 +64,7 @@ class Wholes:
 
     def _sketches(self, column: pl.Series, runs: int) -> Values:
         (order, ends), found = self._order, np.full(self.size, None, object)
+        exact = column if column.dtype.is_integer() or column.dtype.is_decimal() else None
         wide = isinstance(column.dtype, pl.Decimal | pl.Int128 | pl.UInt128 | pl.Float16 | pl.Null)
         column = column.cast(pl.Float64) if wide else column.to_physical()
         values = column.fill_null(0).to_numpy()[order]
@@ -70,6 +72,10 @@ class Wholes:
         for cell, part in enumerate(map(slice, [0, *ends[:-1]], ends)):
             if len(own := values[part] if present is None else values[part][present[part]]):
                 found[cell] = Sketch.of(np.sort(own), runs)
+                if exact is not None and found[cell].needs_origin:
+                    ordered = exact[part if isinstance(order, slice) else order[part]].drop_nulls().sort()
+                    offsets = (ordered - ordered.head(1)).cast(pl.Float64).to_numpy()
+                    found[cell] = Sketch.of(offsets, runs).counted_from(Decimal(ordered[0]))
         return found
 
     def _commonest(self, key: str, most: int) -> Values:

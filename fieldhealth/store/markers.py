@@ -8,18 +8,12 @@ from dataclasses import dataclass
 from os.path import exists
 from pathlib import Path
 
-from fieldhealth.text import digest
-
 _in_memory: set[Path] = set()
 
 
 @dataclass(frozen=True)
 class Marker:
     path: Path
-
-    @classmethod
-    def beside(cls, store: Path, kind: str, subject: str) -> "Marker":
-        return cls(Path(f"{store}-{digest(subject)}.{kind}"))
 
     def is_set(self) -> bool:
         return self.path in _in_memory or exists(self.path)

@@ -5,25 +5,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
 from fieldhealth.alerts.delivery import DeliveryPass
-from fieldhealth.alerts.outbox import Outbox
-from fieldhealth.alerts.reminders import queue_reminders
+from fieldhealth.alerts.outbox import Outbox, is_backing_off
+from fieldhealth.alerts.reminders import add_reminders
 from fieldhealth.alerts.store_alarm import StoreAlarm
 from fieldhealth.checks import Monitor
 from fieldhealth.errors import Code, Problem, StoreError
-from fieldhealth.store import Desk, transaction
+from fieldhealth.store import Store
 from fieldhealth.text import count, quoted
 
 
-class Courier:
-    """Of one project. `options` is what a command needs to find it."""
+class AlertDispatcher:
+    """Sends one project's alerts. `options` are the command-line options that a suggested command needs."""
 
-    def __init__(self, store: Path, channels: Channels, tables: Mapping[str, Sequence[Monitor]], options: str) -> None:
-        self.channels, self.outbox, self.options = channels, Outbox(store, list(tables)), options
+    def __init__(self, store: Store, channels: Channels, tables: Mapping[str, Sequence[Monitor]], options: str) -> None:
+        self.channels, self.outbox, self.options = channels, Outbox(store), options
         self.store_alarm = StoreAlarm(store, channels)
         self._reminded: dict[tuple[str, str | None], list[Monitor]] = {}
         for table, monitors in tables.items():
@@ -32,18 +31,17 @@ class Courier:
                 self._reminded.setdefault((table, None), []).append(monitor)
 
     def remind(self, as_at: datetime | None) -> None:
-        """By the project as it is now, and only those who have heard of the incident."""
+        """Queue the reminders that are due under the project's current settings."""
         if not (self._reminded and self.outbox.store.exists()):
             return
-        with transaction(self.outbox.store, write=True) as (connection, _):
-            desk = Desk(connection, datetime.now(UTC), as_at=as_at)
-            desk.end_mutes()
+        with self.outbox.store.write("incidents", as_at=as_at) as tx:
+            tx.incidents.end_expired_mutes()
             for (table, name), monitors in self._reminded.items():
-                queue_reminders(desk, table, name, monitors, self.channels.route)
-            desk.post()
+                add_reminders(tx, table, name, monitors, self.channels.route)
+            tx.outbox.enqueue()
 
     def waited_for(self) -> list[str]:
-        return list(self.outbox.totals()) if self.channels.named else []
+        return list(self.outbox.backlogs()) if self.channels.named else []
 
     def deliver(self) -> list[Problem]:
         """The channels go side by side, so that a dead one holds up no other."""
@@ -56,7 +54,7 @@ class Courier:
         """Send what waits for one channel. If `patient`, what failed only lately is not tried yet."""
         if unusable := self.unusable(name):
             oldest = next(self.outbox.each(name), None)
-            if not oldest or (patient and oldest.resting):
+            if not oldest or (patient and is_backing_off(oldest)):
                 return None
             self.outbox.keep(oldest, oldest.payload, sending.Failure(unusable.message))
             return unusable
@@ -64,7 +62,8 @@ class Courier:
         delivery.run(name, back_off=patient)
         if not (failure := delivery.last_failure):
             return None
-        kept = count(self.outbox.totals().get(name, [0])[0], "alert")
+        backlog = self.outbox.backlogs().get(name)
+        kept = count(backlog.alerts if backlog else 0, "alert")
         message = f"the channel {quoted(name)} failed: {failure.reason}"
         return Problem(Code.CHANNEL, message, f"{kept} kept for the next try.")
 

@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 from fieldhealth.activity import Activity
-from fieldhealth.activity.collector import collect_as_scheduled, is_due, record_stopped
+from fieldhealth.activity.collector import Collector
 from fieldhealth.errors import Code, Problem, StoreError
 from fieldhealth.report import Report
-from fieldhealth.scanning import Job, Request, catch_up, debts
+from fieldhealth.scanning import Context, Job, RunOptions, catch_up, pending_windows
 from fieldhealth.scheduler.worker import Stopped, Worker
-from fieldhealth.store import Store
 from fieldhealth.windows import seconds
 
 log = logging.getLogger("fieldhealth")
@@ -23,7 +22,7 @@ SLOW_SECONDS = 10  # A scan that runs longer may be hung, and lets the next tabl
 PROCESSES_A_WORKER = 4  # With the slow ones, at most so many times `workers` scans run at once.
 
 
-class Crew:
+class WorkerPool:
     """`scan` may be called from up to `capacity` threads. A worker is kept for the next table until `rest`."""
 
     def __init__(self, workers: int, timeout: str) -> None:
@@ -32,26 +31,27 @@ class Crew:
         self._slots = threading.Semaphore(workers)
         self._slow: set[str] = set()
 
-    def scan(self, job: Job, request: Request, store: Store, recheck: bool) -> Report:
+    def scan(self, job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
         """A scan that hangs or dies is recorded as an error of the windows that it left."""
-        if not debts(job, store, request.as_at or request.now, recheck):
+        assert context.store
+        if not pending_windows(job, context.store, context.as_at(options) or context.now, recheck):
             return Report([])
         return self._call(
-            partial(catch_up, job, request, store, recheck),
+            partial(catch_up, job, context, options, recheck),
             f"the scan of {job.table}",
-            lambda problem: catch_up(replace(job, data=problem), request, store, recheck),
+            lambda problem: catch_up(replace(job, data=problem), context, options, recheck),
         )
 
-    def collect(self, activity: Activity, request: Request, store: Store) -> Report:
+    def collect(self, activity: Activity, context: Context, options: RunOptions) -> Report:
         """What a collection had saved before it hung or died is kept, and the rest stays due."""
-        if not is_due(activity, request, store.path):
-            return Report([])
         # A hung source must be given up while there is still time to judge the others.
         longest = max(seconds(self.timeout) // 3, 1)
         if seconds(activity.timeout) > longest:
             activity = activity.model_copy(update={"timeout": f"{longest}s"})
-        work = partial(collect_as_scheduled, activity, request, store)
-        return self._call(work, "the collection", partial(record_stopped, activity, request, store.path))
+        collector = Collector(activity, context, options)
+        if not collector.is_due():
+            return Report([])
+        return self._call(collector.run_as_scheduled, "the collection", collector.record_own_outcome)
 
     @contextmanager
     def _slot(self, what: str) -> Iterator[None]:

@@ -1,0 +1,47 @@
+"""An incident on a Delta table keeps the commits between its last good scan and its failure."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from fieldhealth.errors import SourceError
+from fieldhealth.incidents.tracker import Opened
+from fieldhealth.sources.delta_log import Log
+from fieldhealth.store import TableRepositories, Transaction
+from fieldhealth.text import to_json
+from fieldhealth.windows import moment_of, utc_text
+
+MAX_COMMITS = 50
+
+
+def attach_commits(
+    tx: Transaction,
+    table: TableRepositories,
+    opened: Sequence[Opened],
+    log: Log,
+    version: int,
+    catching_up_since: datetime | None,
+) -> None:
+    """Call this before the scan is stored.
+
+    A window that passed earlier in the same catch-up saw the same version, so it does not count as the last good scan.
+    """
+    if not opened:
+        return
+    newest = list(_newest_commits(log, version))
+    since = utc_text(catching_up_since or datetime.max.replace(tzinfo=UTC))
+    for incident in opened:
+        good = table.scans.last_good_version(incident.monitor_id, incident.group_id, incident.point, version, since)
+        commits = [commit for commit in newest if good is None or commit["version"] > good]
+        changes = {"last_good_version": good, "version": version, "commits": commits}
+        tx.incidents.update(incident.id, {"commits": to_json(changes)})
+
+
+def _newest_commits(log: Log, version: int) -> Iterator[dict[str, Any]]:
+    with suppress(OSError, SourceError):  # The log may be cleaned up at any time.
+        for commit in islice(log.back_from(version), MAX_COMMITS):
+            summary = {key: value for key, value in commit.summary().items() if key not in ("point", "metrics")}
+            yield summary | {"timestamp": utc_text(moment_of(commit.point, ZoneInfo("UTC")))}

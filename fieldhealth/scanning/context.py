@@ -1,0 +1,64 @@
+"""What a run is given, and what the user asked of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from fieldhealth.checks import Level, Monitor
+from fieldhealth.errors import Redact
+from fieldhealth.incidents import MonitorRegistry, Route
+from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.timing import WindowSetting
+from fieldhealth.store import Store
+from fieldhealth.windows import Moment, parse_moment, pin
+
+Progress = Callable[[str, int], None]  # It gets a table's name, and the number of rows in each batch that was read.
+
+
+def _redact_nothing(text: str, words: bool) -> str:
+    return text
+
+
+def _ignore_progress(table: str, rows: int) -> None:
+    pass
+
+
+def no_channels(monitor: Monitor, level: Level) -> list[str]:
+    return []
+
+
+@dataclass(frozen=True)
+class Context:
+    """The scheduler sends this to other processes, so a project's context must hold no lambda."""
+
+    store: Store | None = None
+    folder: Path = field(default_factory=Path)  # Of the project file.
+    catalog: Sequence[Job] = ()  # The tables that SQL and references may name.
+    registry: MonitorRegistry | None = None  # A script has none.
+    route: Route = no_channels
+    redact: Redact = _redact_nothing
+    progress: Progress = _ignore_progress
+    retention: str | None = None
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def as_at(self, options: "RunOptions") -> datetime | None:
+        """The time that the user gave in place of now, if any."""
+        return None if options.at in (None, "latest") else parse_moment(options.at, self.zone)
+
+    def time_in(self, zone: ZoneInfo, options: "RunOptions") -> datetime:
+        """The time that the user gave, or else now. A time without a zone is in this one."""
+        return pin(self.now, zone) if options.at in (None, "latest") else parse_moment(options.at, zone)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    at: Moment | None = None
+    window: WindowSetting | None = None
+    dry_run: bool = False
+    fail_on: Level = "info"
+    notify: bool = True
+    full_profile: bool = False  # Profile every window again.
+    scheduled: bool = False  # The scheduler is asking.

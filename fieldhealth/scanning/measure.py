@@ -1,0 +1,130 @@
+"""The second step of a scan: read the rows. Tasks that select the same rows share one pass over them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fieldhealth.engines import Measured, Reader, stamps
+from fieldhealth.errors import Code, ProblemError
+from fieldhealth.metrics import Metric
+from fieldhealth.scanning.plan import Plan
+from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
+from fieldhealth.scanning.source import OpenSource
+from fieldhealth.scanning.task import Measurement, Task, profile_of
+from fieldhealth.scanning.training import Gaps
+from fieldhealth.text import count
+
+
+class MeasuredTraining(NamedTuple):
+    gaps: Gaps
+    measurements: list[Measurement]
+
+
+@dataclass(frozen=True)
+class MeasuredScan:
+    """`measurements` has one item for each monitor and window that is judged.
+
+    The tests of a profile have no numbers yet. They get them from the stored profile, once `profile` is saved.
+    """
+
+    measurements: list[Measurement]
+    training: list[MeasuredTraining]
+    profile: ProfileStep | None
+    seconds: float
+
+
+def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
+    by_task: dict[Task, list[Measurement]] = {}
+    by_day: dict[object, list[Task]] = {}
+    profile_tasks = []
+    for task in [*plan.tasks, *(task for training in plan.training for task in training.tasks)]:
+        if task.problem:
+            by_task[task] = [Measurement(task, problem=task.problem)]
+        elif profile_of(task.monitor):
+            by_task[task] = [Measurement(part) for part in task.parts()]
+            profile_tasks.append(task)
+        else:
+            by_day.setdefault(source.by_day and task.slot.day, []).append(task)
+    profile = refresh_profile(profile_tasks, source) if profile_tasks else None
+    for tasks in by_day.values():
+        by_task.update(_measure_together(tasks, source))
+        source.release_day()
+    source.close()
+
+    def of(tasks: Sequence[Task]) -> list[Measurement]:
+        return [measurement for task in tasks for measurement in by_task[task]]
+
+    trained = [MeasuredTraining(training.gaps, of(training.tasks)) for training in plan.training]
+    return MeasuredScan(of(plan.tasks), trained, profile, time.perf_counter() - source.opened_at)
+
+
+def _measure_together(tasks: Sequence[Task], source: OpenSource) -> Iterator[tuple[Task, list[Measurement]]]:
+    passes: dict[Reader, list[Task]] = {}
+    for task in tasks:
+        has_parts = len(task.parts()) > 1
+        try:
+            if has_parts and source.table_for(task).uneven:  # Each window has the columns of its own files.
+                yield _measure_by_window(task, source)
+            else:
+                passes.setdefault(source.reader_for(task), []).append(task)
+        except ProblemError as error:
+            if has_parts and error.problems[0].code == Code.COLUMN_TYPE:
+                yield _measure_by_window(task, source)
+            else:
+                yield task, [source.failed(part, error) for part in task.parts()]
+    for reader, sharing in passes.items():
+        yield from _run_pass(reader, sharing, source)
+
+
+def _run_pass(reader: Reader, tasks: list[Task], source: OpenSource) -> Iterator[tuple[Task, list[Measurement]]]:
+    wanted: dict[tuple[str, ...], dict[Metric, None]] = {}
+    for task in tasks:
+        wanted.setdefault(task.monitor.grouping, {}).update(dict.fromkeys(task.metrics))
+    try:
+        by_grouping = reader.measure(wanted, source.report_progress)
+    except ProblemError as error:
+        yield from _isolate_failure(reader, tasks, source, error)
+        return
+    source.notes |= dict.fromkeys(reader.table.notes)  # Measuring may have added some.
+    if mask := source.job.mask:
+        by_grouping = {by: replace(it, groups=replace(it.groups, mask=mask)) for by, it in by_grouping.items()}
+    for task in tasks:
+        numbers = by_grouping[task.monitor.grouping]
+        yield task, _with_numbers(task, numbers, reader)
+    if numbers.undated:
+        source.notes[f"{count(numbers.undated, 'row')} with a null timestamp fell in no window"] = None
+
+
+def _isolate_failure(
+    reader: Reader, tasks: list[Task], source: OpenSource, error: ProblemError
+) -> Iterator[tuple[Task, list[Measurement]]]:
+    """A damaged column or too many groups breaks only some monitors, and a damaged file only some windows."""
+    breaks_all = error.problems[0].code in (Code.SQL, Code.CONNECTION)
+    if len(tasks) > 1 and not breaks_all:
+        middle = len(tasks) // 2
+        yield from _run_pass(reader, tasks[:middle], source)
+        yield from _run_pass(reader, tasks[middle:], source)
+        return
+    for task in tasks:
+        if len(task.parts()) > 1:
+            yield _measure_by_window(task, source)
+        else:
+            yield task, [source.failed(task, error)]
+
+
+def _measure_by_window(task: Task, source: OpenSource) -> tuple[Task, list[Measurement]]:
+    parts = task.parts()
+    measured = dict(_measure_together(parts, source))
+    return task, [measurement for part in parts for measurement in measured[part]]
+
+
+def _with_numbers(task: Task, numbers: Measured, reader: Reader) -> list[Measurement]:
+    if task.training:
+        return [Measurement(task, numbers)]
+    found = []
+    for number, part in enumerate(task.parts()):
+        window = reader.window and part.slot.window
+        cannot_have_rows = bool(window and stamps.is_blind(reader.stamp_type, window, task.monitor.zone))
+        found.append(Measurement.of(part, numbers.part(number), windowed=bool(window), excused=cannot_have_rows))
+    return found

@@ -1,0 +1,74 @@
+"""Which windows the scheduler has yet to scan. The store knows this, so no process has to remember it."""
+
+from datetime import datetime
+
+from fieldhealth.checks import Monitor
+from fieldhealth.scanning.job import Job, series_of
+from fieldhealth.schedules import Schedule
+from fieldhealth.store import Store
+from fieldhealth.store.scans import ScannedWindow, ScanRepository
+from fieldhealth.windows import Window, before, last_whole, moment_of, point_of, window_of
+
+MAX_WINDOWS = 5_000  # Of one monitor in one catch-up.
+
+Pending = dict[Window, ScannedWindow | None]  # Oldest first, each with its earlier scan if it has one.
+
+
+def pending_windows(job: Job, store: Store, now: datetime, recheck: bool = False) -> dict[str, Pending]:
+    """The windows to scan, by the name of each scheduled monitor that has any."""
+    with store.read() as tx:
+        scans, clock = tx.table(job.table).scans, point_of(tx.now)
+        scheduled = [monitor for monitor in job.monitors if monitor.enabled and monitor.timed]
+        found = {monitor.title: _pending(scans, job, monitor, now, clock, recheck) for monitor in scheduled}
+    return {name: windows for name, windows in found.items() if windows}
+
+
+def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, clock: int, recheck: bool) -> Pending:
+    """The missed windows, those that ended in an error, and those to recheck.
+
+    `now` is the time that the scheduler is as at, and `clock` the real time. Windows are rechecked when there is a
+    new one, or if `recheck`. A monitor of all records has only today's rows, so only its newest window is pending.
+    """
+    schedule = monitor.schedule
+    assert isinstance(schedule, Schedule)
+    zone, delay, name, series = monitor.zone, str(monitor.delay or "0"), monitor.title, series_of(job.table, monitor)
+    latest = schedule.latest(now, delay, zone)
+    end, can_rescan = point_of(latest.end), job.can_rescan(monitor)
+    position = scans.scheduler_position(name, series, end, clock)
+    if position is None and scans.scanned_windows(name, series, end, clock):
+        return {}  # A later window was scanned, so this would be a backfill.
+    missed_after = min(position, end - 1) if can_rescan and position is not None else end - 1
+    recheck_after = end
+    if can_rescan and monitor.recheck:  # It covers the window before the newest at least, however short it is.
+        recheck_after = min(point_of(before(latest.end, str(monitor.recheck), zone)), point_of(latest.start) - 1)
+    scanned = scans.scanned_windows(name, series, min(missed_after, recheck_after), end)
+    if can_rescan:
+        scanned |= scans.broken_windows(name, series, end)
+
+    windows: dict[int, Window] = {}
+    window = latest
+    while (point := point_of(window.end)) > missed_after and len(windows) < MAX_WINDOWS:
+        if point not in scanned or _too_early(scanned[point], point_of(schedule.due(window, delay, zone)), clock):
+            windows[point] = window
+        window = last_whole(window.start, schedule.period, zone)
+    recheck = recheck or bool(windows)
+    for point, scan in scanned.items():
+        again = not scan.given_up if scan.broken else recheck and point > recheck_after
+        window = last_whole(moment_of(point, zone), schedule.period, zone) if again else latest
+        if again and point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
+            windows[point] = window
+    return {windows[point]: scanned.get(point) for point in sorted(windows)[-MAX_WINDOWS:]}
+
+
+def _too_early(scan: ScannedWindow, due: int, clock: int) -> bool:
+    """A run that came before the window was due may have missed rows, so it does not count."""
+    if scan.as_at is None or scan.stored_at is None:
+        return False
+    return scan.as_at < due or scan.stored_at < due <= clock
+
+
+def next_due(monitor: Monitor, now: datetime) -> datetime:
+    """When the window after the newest due one becomes due."""
+    assert isinstance(monitor.schedule, Schedule)
+    schedule, delay, zone = monitor.schedule, str(monitor.delay or "0"), monitor.zone
+    return schedule.due(window_of(schedule.latest(now, delay, zone).end, schedule.period, zone), delay, zone)

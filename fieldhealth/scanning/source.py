@@ -1,0 +1,235 @@
+"""A table's source during one run. It is opened once, with the columns that the monitors need."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from fieldhealth import sql
+from fieldhealth.checks import Monitor
+from fieldhealth.engines import Others, Reader, Selection, WindowOfFiles, reader_for, sql_frame
+from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
+from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
+from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.task import Measurement, Task, profile_of
+from fieldhealth.scanning.timing import going_back
+from fieldhealth.sources import Source, Table, Use, Wanted
+from fieldhealth.sources.delta_log import Log
+from fieldhealth.text import fold
+from fieldhealth.windows import Window, seconds
+
+T = TypeVar("T")
+
+
+class MissingFile(SourceError):
+    """A source with a file for each window has none for this window."""
+
+
+class OpenSource:
+    """With `types_only`, no rows will be read. With `shown`, the rows are numbered and have those columns too."""
+
+    def __init__(
+        self, job: Job, context: Context, options: RunOptions, types_only: bool = False, shown: Wanted | None = None
+    ) -> None:
+        self.job, self.context, self.options, self.types_only = job, context, options, types_only
+        self._wanted = _columns_needed(job, options, types_only, shown)
+        names_other_tables = any(monitor.expressions or monitor.test == "reference" for monitor in job.monitors)
+        # Whether each window has its own files: those of this table, or of one that a monitor could name.
+        self.by_day = job.dated or (names_other_tables and any(other.dated for other in context.catalog))
+        self.opened_at = time.perf_counter()
+        self.notes: dict[str, None] = {}
+        self.delta: tuple[Log, int] | None = None  # The log of a Delta table, and the version that was read.
+        self._tables: dict[object, Any] = {}
+        self._readers: dict[object, Any] = {}
+
+    def table(self, day: datetime, window: WindowOfFiles | None = None, use: Use = "rows") -> Table:
+        """`window` and `use` choose among the files of a folder. Any other source is one table for all monitors."""
+        data = self.job.data.on(day) if self.job.dated else self.job.data
+        path = data.path if isinstance(data, Source) else ""
+        if path and _cached(self._tables, ("is a folder", path), partial(data.may_be_several, self.job.folder)):
+            wanted = replace(self._wanted, window=window, use=use, folders=_cached(self._tables, "listings", dict))
+            return _cached(self._tables, (path, window, use), partial(self.read, day, wanted))
+        return _cached(self._tables, path, partial(self.read, day))
+
+    def table_for(self, task: Task) -> Table:
+        """In a folder, a monitor reads the files of its window, and the schema test only the newest of those."""
+        monitor, slot = task.monitor, task.slot
+        use: Use = "layout" if Columns() in task.metrics else "rows"
+        if monitor.timestamp and slot.window and (monitor.by_window or use == "layout") and not self.job.batch:
+            return self.table(slot.day, self._files_in(slot.window, monitor, slot.day), use)
+        return self.table(slot.day, use=use)
+
+    def read(self, day: datetime, wanted: Wanted | None = None) -> Table:
+        """Open the table without keeping it."""
+        try:
+            table = self.job.read(wanted or self._wanted, day)
+        except SourceError as error:
+            if self.job.dated and error.problems[0].code == Code.NO_SOURCE:
+                raise MissingFile(*error.problems) from None
+            raise
+        self.notes.update(dict.fromkeys(table.notes))
+        self.delta = (table.log, table.version or 0) if table.log else None
+        return table
+
+    @property
+    def open_tables(self) -> list[Table]:
+        return [table for table in self._tables.values() if isinstance(table, Table)]
+
+    def release_day(self) -> None:
+        """Let go of one day's files, so that those of all days are never in memory at once."""
+        self._readers.clear()
+        if self.job.dated:
+            self._tables.clear()
+
+    def close(self) -> None:
+        """The readers refer back to this object, so without this their rows would wait for the garbage collector."""
+        self._readers.clear()
+        self._tables.clear()
+
+    def others(self, day: datetime) -> Others:
+        tables = {job.table.lower(): partial(job.read, day=day) for job in (*self.context.catalog, self.job)}
+        return Others(tables, partial(self._frames, day))
+
+    def reader_for(self, task: Task) -> Reader:
+        """Check the task's monitor against the table, and return the reader of its rows. Tasks share readers."""
+        monitor, table = task.monitor, self.table_for(task)
+        for metric in task.metrics:
+            for name, need in inputs(metric):
+                table.column(name, need)
+        if table.vanished:
+            self._refuse_vanished_columns(task, table)
+        with about("group_by"):
+            for name in monitor.grouping:
+                table.column(name, "group")
+        span = None
+        if monitor.timestamp and monitor.by_window and task.slot.window and not self.job.batch:
+            span = monitor.timestamp, task.slot.window
+        measures_age = isinstance(task.measures[0].metric, Age)
+        selection = Selection(
+            span,
+            monitor.where,
+            monitor.zone,
+            cuts=tuple(window.start for window in task.windows[1:]),
+            timeout=seconds(str(monitor.timeout)),
+            now=self.context.time_in(monitor.zone, self.options) if measures_age else None,
+            query=monitor.expressions.get("sql"),
+        )
+        reader = self._reader(table, selection, task.slot.day)
+        if isinstance(reader.stamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
+            message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
+            raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
+        return reader
+
+    def newest_row(self, monitor: Monitor, limit: datetime) -> datetime | None:
+        """The time of the last row or file before `limit`."""
+        if self.job.dated:
+            days = going_back(monitor, limit, hourly="%H" in self.job.data.path)
+            newest: datetime | None = self.job.data.newest(days, self.job.folder)
+            return newest
+        if not monitor.timestamp or not (monitor.period or monitor.span):
+            return None
+        ever = Window(limit - timedelta(days=365_000), limit)
+        table = self.table(limit, self._files_in(ever, monitor, limit), "newest rows")
+        return self._reader(table, Selection((monitor.timestamp, ever), None, monitor.zone), limit).stamp_at("max")
+
+    def failed(self, task: Task, error: ProblemError) -> Measurement:
+        """A day's file that has not come is `no_data`. Any other error is the task's problem."""
+        if isinstance(error, MissingFile):
+            return Measurement(task, why_empty=self.context.redact(error.problems[0].message, False))
+        return Measurement(task, problem=self.problem(error, task.monitor))
+
+    def problem(self, error: ProblemError, monitor: Monitor) -> Problem:
+        """The error as a result shows it: without secrets, and with the line of the setting at fault."""
+        problem = error.problems[0].redacted(self.context.redact)
+        default_key = "source" if problem.code.is_about_source else "column"
+        key = str(problem.keys[0]) if problem.keys else default_key
+        return replace(problem, place=problem.place or self.job.place(monitor.title, key))
+
+    def report_progress(self, rows: int) -> None:
+        self.context.progress(self.job.table, rows)
+
+    def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
+        key = id(table), selection, self.by_day and day
+        return _cached(self._readers, key, lambda: reader_for(table, selection, self.others(day)))
+
+    def _files_in(self, window: Window, monitor: Monitor, day: datetime) -> WindowOfFiles:
+        assert monitor.timestamp
+        timeout = seconds(str(monitor.timeout))
+        return WindowOfFiles(monitor.timestamp, window, monitor.zone, timeout, partial(self._frames, day))
+
+    def _frames(self, day: datetime, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
+        read = partial(tables_named, mentions, [*self.context.catalog, self.job], day, self.types_only)
+        return _cached(self._readers, (mentions, self.by_day and day), read)
+
+    def _refuse_vanished_columns(self, task: Task, table: Table) -> None:
+        """Only the null test counts the rows of files that lack a column. Any other would skip them, and pass."""
+        counted = {it.rule.column for it in task.metrics if isinstance(it, Failing) and isinstance(it.rule, IsNull)}
+        names = {name for metric in task.metrics for name, _ in inputs(metric)} - counted
+        for key, text in task.monitor.expressions.items():
+            with about(key):
+                names.update(sql.check(key, text, self.job.table).columns or ())
+        for name in sorted(names):
+            if problem := table.vanished.get(fold(name)):
+                raise SourceError(problem)
+
+
+def _cached(cache: dict[object, Any], key: object, make: Callable[[], T]) -> T:
+    """A failure is cached too, so that a broken file is not read again for each monitor."""
+    if key not in cache:
+        try:
+            cache[key] = make()
+        except ProblemError as error:
+            cache[key] = error
+    made: T = cache[key]
+    if isinstance(made, ProblemError):
+        raise made.with_traceback(None)
+    return made
+
+
+def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Wanted | None) -> Wanted:
+    names = set(shown.names or ()) if shown else set()
+    needs_all = shown is not None and shown.names is None
+    runs_sql = False
+    for monitor in job.monitors:
+        metrics = [metric for measure in monitor.measures() for metric in measure.metrics]
+        needs_all |= Columns() in metrics
+        names.update(name for metric in metrics for name, _ in inputs(metric))
+        names.update(monitor.grouping)
+        if types_only:
+            names.update(monitor.key)
+        has_window = monitor.by_window and (monitor.period or monitor.span or options.window or shown)
+        if isinstance(monitor.timestamp, str) and (has_window or types_only):
+            names.add(monitor.timestamp)
+        expressions = list(monitor.expressions.items())
+        if profile := profile_of(monitor):
+            names.update(profile.inputs)
+            if isinstance(profile.timestamp, str):
+                names.add(profile.timestamp)
+            needs_all |= profile.columns is None or any(metric.aggregate for metric in profile.metrics)
+            expressions += [*profile.expressions.items(), *(("slice", text) for text in profile.slices)]
+        runs_sql |= bool(expressions or profile)
+        for key, text in expressions:
+            with suppress(ProblemError):  # The monitor reports it when it is measured.
+                mentioned = sql.check(key, text, job.table).columns
+                names.update(mentioned or ())
+                needs_all |= mentioned is None
+    return Wanted(None if needs_all else names, types_only, names, sql=runs_sql and not shown, numbered=bool(shown))
+
+
+def tables_named(
+    mentions: sql.Mentions, jobs: Sequence[Job], day: datetime, types_only: bool = False
+) -> dict[str, pl.DataFrame]:
+    """The tables that some SQL names, with the columns that it names. Of two jobs with one name, the later counts."""
+    by_name = {job.table.lower(): job for job in jobs}
+    frames = {}
+    for name in mentions.tables & by_name.keys():
+        table = by_name[name].read(Wanted(mentions.columns, types_only), day)
+        with table.reading():
+            frames[name] = sql_frame(table, table.schema.to_frame() if types_only else None, mentions)
+    return frames

@@ -1,0 +1,42 @@
+"""Check a table's monitors against its columns and types, without reading any rows."""
+
+from collections.abc import Iterator
+
+from fieldhealth.errors import Problem, ProblemError, about
+from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.plan import current_tasks
+from fieldhealth.scanning.profile_step import validate_profile
+from fieldhealth.scanning.source import MissingFile, OpenSource
+from fieldhealth.scanning.task import Task, profile_of
+
+
+def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
+    source = OpenSource(job, context, RunOptions(at="latest" if job.dated else None), types_only=True)
+    for task in current_tasks(source):
+        try:
+            if task.problem:
+                yield task.problem
+            else:
+                _validate(task, source)
+        except MissingFile as error:
+            hint = "Check the path; with no delivery there is nothing to check the monitors against."
+            missing = source.problem(error, task.monitor)
+            yield Problem(missing.code, missing.message, hint, place=missing.place)
+        except ProblemError as error:
+            yield source.problem(error, task.monitor)
+
+
+def _validate(task: Task, source: OpenSource) -> None:
+    monitor = task.monitor
+    if profile := profile_of(monitor):
+        validate_profile(task, source, profile)
+        return
+    reader, table = source.reader_for(task), source.table_for(task)
+    with about("key"):
+        for name in monitor.key:
+            table.column(name)
+    if isinstance(monitor.timestamp, str):
+        with about("timestamp"):
+            table.column(monitor.timestamp, "time")
+    reader.try_out(task.measures[0].metric, monitor.grouping)

@@ -1,0 +1,125 @@
+"""The queries of the web page. Each one uses an index, so it does not slow down as the store grows."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from fieldhealth.store.activity_views import SCANS_AS_RUNS
+from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.listings import FROM_RESULTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
+from fieldhealth.store.tables import VISIBLE_TABLES
+from fieldhealth.windows import utc_text
+
+_MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
+                   WHERE t.name = :table AND m.name = :monitor)"""
+_DISTANCE_FROM_BAND = """coalesce(
+    max(coalesce(x.lower - x.value, x.value - x.upper), coalesce(x.value - x.upper, x.lower - x.value))
+    / nullif(abs(coalesce(x.upper, 0)) + abs(coalesce(x.lower, 0)), 0), x.value)"""
+
+_DAY = 86_400_000_000
+_AS_TEXT = "strftime('%Y-%m-%dT%H:%M:%S+00:00', {} / 1000000, 'unixepoch')"
+_JOIN_SOURCE = f"""CROSS JOIN sources AS s ON s.id = source_id
+                   CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND t.name = coalesce(:source, t.name)"""
+_COMMITS = f"""
+    SELECT t.name AS source, c.*, iif(is_write, 'writes', 'other commits') AS kind FROM commits AS c {_JOIN_SOURCE}
+    WHERE point >= :since ORDER BY point DESC, c.rowid DESC LIMIT :limit"""
+_RUNS = f"""
+    SELECT *, iif(outcome = 'FAILED', 'failed runs', 'other runs') AS kind FROM (
+        SELECT * FROM (SELECT point, t.name AS source, update_id, outcome FROM events {_JOIN_SOURCE}
+                       WHERE outcome NOT NULL AND point >= :since ORDER BY point DESC LIMIT :limit)
+        UNION ALL
+        SELECT * FROM (SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS})
+                       WHERE :source IS NULL AND stored_at >= :since_text ORDER BY stored_at DESC LIMIT :limit)
+    ) ORDER BY point DESC LIMIT :limit"""
+_LAST_ACTIVITY = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
+                             (SELECT max(point) FROM events WHERE source_id = s.id AND outcome NOT NULL))"""
+_SOURCES = f"""
+    SELECT name, kind, error, json_extract(checkpoint, '$.version') AS version,
+           {_AS_TEXT.format(_LAST_ACTIVITY)} AS last,
+           (SELECT min(id) FROM incidents WHERE table_id = t.id AND status != 'resolved') AS incident
+    FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
+    WHERE status = 'active' AND name = coalesce(:source, name) ORDER BY incident IS NULL, name"""
+
+
+class DashboardQueries:
+    def __init__(self, db: Connection, now: int) -> None:
+        self._db, self._now = db, now
+
+    def tables(self) -> list[Row]:
+        """For each table: the status and time of its newest scan, and its number of unresolved incidents by level."""
+        query = f"""SELECT t.id, t.name AS "table", s.status, s.stored_at AS last_run FROM {VISIBLE_TABLES} AS t
+                    LEFT JOIN scans AS s ON s.id = (SELECT max(id) FROM scans WHERE table_id = t.id AND NOT backfill)"""
+        tables: dict[int, Row] = {row.pop("id"): row | {"incidents": {}} for row in self._db.rows(query)}
+        query = "SELECT table_id, level, count(*) FROM incidents WHERE status != 'resolved' GROUP BY 1, 2"
+        for table_id, level, incidents in self._db.execute(query):
+            if table_id in tables:
+                tables[table_id]["incidents"][level] = incidents
+        return list(tables.values())
+
+    def monitors_with_incidents(self) -> set[tuple[str, str]]:
+        """The table and name of each monitor that has an unresolved incident."""
+        query = f"""SELECT DISTINCT t.name, m.name FROM incidents AS i CROSS JOIN monitors AS m ON m.id = i.monitor_id
+                    CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = m.table_id WHERE i.status != 'resolved'"""
+        return set(self._db.execute(query))
+
+    def recent_scans(self, monitors: Collection[tuple[str, str]], scans: int) -> dict[tuple[str, str], list[Row]]:
+        """The time and status of each monitor's last scans, oldest first."""
+        first = (
+            "SELECT DISTINCT point FROM readings WHERE monitor_id = m.id ORDER BY point DESC LIMIT 1 OFFSET :scans - 1"
+        )
+        query = f"""SELECT t.name AS "table", m.name, r.at, r.window_start, r.window_end, r.status, min(r.urgency)
+                    FROM {NAMED_MONITORS}
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point >= coalesce(({first}), -9e18)
+                    GROUP BY m.id, r.point"""
+        found: dict[tuple[str, str], list[Row]] = {key: [] for key in monitors}
+        for row in listed_rows(self._db, query, monitors=list(monitors), scans=scans):
+            found[row["table"], row["name"]].append({key: row[key] for key in ("at", "window", "status")})
+        return found
+
+    def newest_results(self, table: str, monitor: str, limit: int, offset: int) -> list[Row]:
+        """The results of a monitor's newest scan, worst first. Each has its `group_id`."""
+        newest = f"""SELECT max(point) FROM readings WHERE monitor_id = {_MONITOR_ID}
+                     AND +series = (SELECT series FROM monitors WHERE id = {_MONITOR_ID})"""
+        query = f"""SELECT x.group_id, {RESULT_COLUMNS} {FROM_RESULTS}
+                    WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
+                        AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
+                    ORDER BY x.incident_id IS NULL, x.status = 'passed', x.status != 'failed',
+                        {_DISTANCE_FROM_BAND} DESC, x.group_id, x.reading_id
+                    LIMIT :limit OFFSET :offset"""
+        return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit, offset=offset, now=self._now)
+
+    def group_history(
+        self, table: str, monitor: str, group_id: int, scans: int, series: str | None = None
+    ) -> list[Row]:
+        """One group's last results, oldest first. By default they are of the series that the monitor measures now."""
+        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
+                    AND x.group_id = :group ORDER BY r.point DESC, r.id DESC LIMIT :scans"""
+        rows = listed_rows(self._db, query, table=table, monitor=monitor, group=group_id, scans=scans, series=series)
+        return rows[::-1]
+
+    def incident_history(self, incident: Row, scans: int) -> list[Row]:
+        """The last results of an incident's series and group."""
+        if not incident["monitor"]:
+            return []
+        [keys] = self._db.rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
+        return self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
+
+    def last_scheduled_scan(self) -> str | None:
+        query = f"""SELECT stored_at FROM scans AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
+                    WHERE scheduled ORDER BY s.id DESC LIMIT 1"""
+        time: str | None = self._db.value(query)
+        return time
+
+    def activity(self, source: str | None, days: int, limit: int) -> Row:
+        """The `sources`, the newest `commits` and `runs`, and their numbers `by_day` up to the last active day."""
+        with_time = f"SELECT *, {_AS_TEXT.format('point')} AS timestamp FROM ({{}})"
+        newest = {"source": source, "limit": limit, "since": -(2**63), "since_text": ""}
+        commits = self._db.rows(with_time.format(_COMMITS), **newest)
+        runs = self._db.rows(with_time.format(_RUNS), **newest)
+        last_point = max((row["point"] for row in (*commits, *runs)), default=0)
+        since = (last_point // _DAY - days + 1) * _DAY
+        since_text = utc_text(datetime.fromtimestamp(max(since / 1e6, 0), UTC))
+        query = f"""SELECT point / {_DAY} AS day, kind, count(*) AS n
+                    FROM (SELECT point, kind FROM ({_COMMITS}) UNION ALL SELECT point, kind FROM ({_RUNS}))
+                    GROUP BY 1, 2"""
+        by_day = self._db.rows(query, source=source, limit=-1, since=since, since_text=since_text)
+        return {"commits": commits, "runs": runs, "sources": self._db.rows(_SOURCES, source=source), "by_day": by_day}

@@ -1,0 +1,40 @@
+"""Delete all that the store holds of one table."""
+
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.tables import StoredTable
+
+
+def _owned(table: str) -> str:
+    return f"(SELECT id FROM {table} WHERE table_id = :table)"
+
+
+_READINGS = f"readings WHERE monitor_id IN {_owned('monitors')}"
+_PROFILE_ROWS = [
+    f"profile_records WHERE window_id IN {_owned('profile_windows')}",
+    f"profile_drift WHERE window_id IN {_owned('profile_windows')}",
+    "profile_windows WHERE table_id = :table",
+    "profiles WHERE table_id = :table",
+]
+_OTHER_ROWS = [
+    f"""history WHERE table_ordinal = :ordinal
+        AND series IN (SELECT series FROM {_READINGS} UNION SELECT series FROM monitors WHERE table_id = :table)""",
+    f"results WHERE reading_id IN (SELECT id FROM {_READINGS})",
+    _READINGS,
+    *(f"{name} WHERE incident_id IN {_owned('incidents')}" for name in ("accepted", "incident_events")),
+    *(
+        f"{name} WHERE source_id IN {_owned('sources')}"
+        for name in ("commits", "commit_actions", "files", "events", "job_runs")
+    ),
+    *(f"{name} WHERE table_id = :table" for name in ("incidents", "deliveries", "scans", "monitors", "sources")),
+    "tables WHERE id = :table",
+    "groups WHERE table_name = :name AND id > 0 AND NOT EXISTS (SELECT 1 FROM tables WHERE name = :name)",
+]
+
+
+def forget(db: Connection, table: StoredTable, profiles_only: bool) -> int:
+    """Return the number of rows that were deleted."""
+    before = db.changed_rows
+    db.overwrite_deleted_data()
+    for rows in _PROFILE_ROWS if profiles_only else _PROFILE_ROWS + _OTHER_ROWS:
+        db.execute(f"DELETE FROM {rows}", table=table.id, name=table.name, ordinal=table.ordinal)
+    return db.changed_rows - before

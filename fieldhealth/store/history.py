@@ -1,0 +1,150 @@
+"""The past values of each series, which bands are learned from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldhealth.checks import Measure
+from fieldhealth.metrics import Rows
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.monitors import GroupRepository
+from fieldhealth.store.tables import StoredTable
+from fieldhealth.thresholds import History, Values
+
+SAMPLE = np.dtype([("group", "<i8"), ("value", "<f8"), ("rows", "<i8")])
+
+_NEWEST_FIRST = """FROM history WHERE series = :series AND table_ordinal = :ordinal AND noun = :noun AND point <= :until
+                   ORDER BY point DESC LIMIT :scans"""
+
+
+class Entry(NamedTuple):
+    """One measure in one scan. `samples` packs a SAMPLE for each group, and is None before the table's first row."""
+
+    point: int
+    start: int
+    local: int
+    trained: bool
+    samples: bytes | None
+
+
+class EntrySummary(NamedTuple):
+    point: int
+    start: int
+    trained: bool
+    has_rows: bool
+
+
+class MetricHistory:
+    """Of one table. An entry that is added counts at once, and is stored by `save`."""
+
+    def __init__(self, db: Connection, table: StoredTable, groups: GroupRepository) -> None:
+        self._db, self._table, self.groups = db, table, groups
+        self._added: dict[tuple[str, str], dict[int, Entry]] = {}
+
+    def add(self, series: str, measure: Measure, entry: Entry) -> None:
+        self._added.setdefault((series, measure.noun), {})[entry.point] = entry
+
+    def save(self) -> None:
+        """Training never replaces what a scan saw at the time, unless that scan found no rows."""
+        self._db.execute_many(
+            """INSERT INTO history (table_ordinal, series, noun, point, start, local, trained, samples)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (series, table_ordinal, point, noun) DO UPDATE
+               SET start = excluded.start, local = excluded.local, trained = excluded.trained,
+                   samples = excluded.samples
+               WHERE trained OR NOT excluded.trained OR length(samples) = 0""",
+            ((self._table.ordinal, *key, *entry) for key, added in self._added.items() for entry in added.values()),
+        )
+        self._added = {}
+
+    def summaries(self, series: str, measure: Measure, until: int, scans: int) -> list[EntrySummary]:
+        """The last stored entries up to a point, without their samples."""
+        query = f"SELECT point, start, trained, coalesce(length(samples), 0) > 0 {_NEWEST_FIRST}"
+        keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun, "until": until, "scans": scans}
+        return list(map(EntrySummary._make, self._db.execute(query, **keys)))
+
+    def entries(self, series: str, measure: Measure, until: int, scans: int) -> list[Entry]:
+        """The last entries up to a point, oldest first. Those before the first one with rows are left out."""
+        query = f"SELECT point, start, local, trained, samples {_NEWEST_FIRST}"
+        keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun, "until": until, "scans": scans}
+        by_point = {entry.point: entry for entry in map(Entry._make, self._db.execute(query, **keys))}
+        by_point |= self._added.get((series, measure.noun), {})
+        entries = [by_point[point] for point in sorted(by_point) if point <= until][-scans:]
+        return entries[next((at for at, entry in enumerate(entries) if entry.samples), -1) :]
+
+    def values(self, series: str, measure: Measure, until: int) -> dict[int, float]:
+        """The value of each group, by its id, in the last scan up to a point."""
+        samples = _unpack(self.entries(series, measure, until, 1))
+        return dict(zip(samples["group"].tolist(), samples["value"].tolist(), strict=True))
+
+    def grid(self, series: str, measure: Measure, entries: list[Entry], ids: list[int], min_rows: int) -> History:
+        """The entries as a threshold takes them: a row for each scan and a column for each of these groups."""
+        shape = len(entries), len(ids) + 1  # The spare last column takes the groups that were not asked for.
+        values, rows, faults = np.full(shape, np.nan), np.zeros(shape), np.zeros(shape, bool)
+        samples = _unpack(entries)
+        scans = np.repeat(range(len(entries)), [len(entry.samples or b"") // SAMPLE.itemsize for entry in entries])
+        columns = _positions(ids, samples["group"])
+        values[scans, columns], rows[scans, columns] = samples["value"], samples["rows"]
+        if measure.metric == Rows():  # Once a group has had rows, a scan without it counts as 0 rows.
+            scanned = np.array([[entry.samples is not None] for entry in entries])
+            values = np.where(scanned & np.maximum.accumulate(rows > 0), rows, np.nan)
+        else:
+            values[rows < min_rows] = np.nan
+        query = """SELECT group_id, first_point, max(last_point, coalesce(shifted_point, last_point))
+                   FROM incidents WHERE feedback = 'confirmed' AND series = :series AND +table_id = :table"""
+        confirmed = self._db.execute(query, series=series, table=self._table.id).fetchall()
+        group_ids, firsts, lasts = np.array(confirmed, int).reshape(-1, 3).T
+        points = [entry.point for entry in entries]
+        for column, first, last in zip(_positions(ids, group_ids), firsts, lasts, strict=True):
+            faults[np.searchsorted(points, first) : np.searchsorted(points, last, side="right"), column] = True
+        times = np.array([entry.local for entry in entries], "datetime64[s]")
+        return History(times, values, rows, faults).part(series=slice(-1))
+
+    def accepted(self, series: str, measure: Measure, ids: list[int]) -> list[tuple[int, float]]:
+        """The values that a person has called normal, each with the position of its group among `ids`."""
+        query = """SELECT a.group_id, a.value FROM accepted AS a CROSS JOIN incidents AS i ON i.id = a.incident_id
+                   WHERE a.series = :series AND a.metric = :metric AND i.table_id = :table"""
+        found = self._db.rows(query, series=series, metric=measure.name, table=self._table.id)
+        positions = _positions(ids, np.array([row["group_id"] for row in found], int))
+        return [(at, row["value"]) for at, row in zip(positions.tolist(), found, strict=True) if at >= 0]
+
+    def groups_with_incidents(self, series: str, until: int) -> list[int]:
+        """The ids of the groups that have an unresolved incident which began by this point."""
+        query = """SELECT group_id FROM incidents WHERE status != 'resolved' AND table_id = :table
+                   AND first_point <= :until AND series = :series AND group_id > 0"""
+        return self._db.column(query, table=self._table.id, until=until, series=series)
+
+    def resolved_by_hand(self, series: str, point: int) -> bool:
+        """Whether a person has resolved the incident whose last failure was at this point."""
+        query = """SELECT 1 FROM incidents
+                   WHERE table_id = :table AND series = :series AND last_point = :point AND resolution = 'by_hand'"""
+        return bool(self._db.value(query, table=self._table.id, series=series, point=point))
+
+    def prune(self, cutoff: int, scans_to_keep: Mapping[str, int]) -> None:
+        """Delete the entries of these series before `cutoff`, except for the newest so many."""
+        own = "FROM history WHERE series = :series AND table_ordinal = :ordinal"
+        # With DISTINCT in place of GROUP BY, SQLite gives the last row for an offset past the end.
+        statement = f"""DELETE {own} AND point < :cutoff
+                        AND point <= (SELECT point {own} GROUP BY point ORDER BY point DESC LIMIT 1 OFFSET :keep)"""
+        for series, keep in scans_to_keep.items():
+            self._db.execute(statement, series=series, ordinal=self._table.ordinal, cutoff=cutoff, keep=keep)
+
+
+def group_ids_in(entries: list[Entry], times: int = 1) -> Values:
+    """The groups that have a sample in at least so many of the entries."""
+    return np.flatnonzero(np.bincount(_unpack(entries)["group"]) >= times)
+
+
+def _unpack(entries: list[Entry]) -> Values:
+    return np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
+
+
+def _positions(ids: list[int], wanted: Values) -> Values:
+    """The position of each wanted id among `ids`, or -1 if it is not there."""
+    if not len(wanted):
+        return wanted
+    lowest, highest = min(ids), max(ids)
+    lookup = np.full(highest - lowest + 2, -1)
+    lookup[np.subtract(ids, lowest)] = np.arange(len(ids))
+    found: Values = lookup[np.clip(wanted - lowest, -1, highest - lowest + 1)]
+    return found

@@ -1,0 +1,198 @@
+"""The SQLite back end: the store's file, its format, its transactions and its locks."""
+
+import os
+import sqlite3
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from fieldhealth.errors import Code, StoreError, cause
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.markers import Marker
+from fieldhealth.text import digest
+
+FORMAT = 2
+APPLICATION_ID = 0x46484C54  # "FHLT"
+WAIT_SECONDS = 60
+OLDEST_SQLITE = (3, 34)
+OLDEST_SQLITE_FOR_FORMAT_1 = (3, 38)
+
+# A dry run may write, and is then rolled back.
+Mode = Literal["read", "write", "dry_run"]
+
+_DISK_FULL = "The disk may be full. What it held before is kept."
+_ADVICE = {
+    sqlite3.SQLITE_CORRUPT: "It was left as it is. Restore it from a backup, or move it away to start anew.",
+    sqlite3.SQLITE_FULL: _DISK_FULL,
+    sqlite3.SQLITE_IOERR: _DISK_FULL,
+}
+
+
+class SqliteFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def exists(self) -> bool:
+        return self.path.exists() and self.path.stat().st_size > 0
+
+    @contextmanager
+    def transaction(self, mode: Mode, lock: str | None, shared: Mapping[str, Any]) -> Iterator[Connection]:
+        """Only the mode "write" creates the file or changes it.
+
+        SQLite has one write lock for the whole file, which covers whatever `lock` names.
+        The connection is closed each time. That folds the write-ahead log back in, so one file is all there is to copy.
+        """
+        _require_sqlite(OLDEST_SQLITE, "the store")
+        try:
+            with closing(self._connect(mode)) as raw:
+                found = self._begin(raw, mode)
+                yield Connection(raw, mode == "write" and found == 0, shared)
+                raw.execute("COMMIT" if mode == "write" else "ROLLBACK")
+        except (sqlite3.Error, OSError) as error:
+            usual = "It must be a fieldhealth store on a local disk that can be written."
+            advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, usual)
+            hint = f"{cause(error).capitalize()}. {advice}"
+            raise StoreError.of(Code.STORE, f"cannot use the store {self.path}", hint) from error
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Wrap many transactions on an existing store in this, so that the log is folded back only once."""
+        with closing(sqlite3.connect(self.path, timeout=WAIT_SECONDS)) as raw:
+            raw.execute("PRAGMA user_version")
+            yield
+
+    @contextmanager
+    def lock(self, name: str, wait_seconds: float) -> Iterator[bool]:
+        """Yield whether the lock was taken. It is a lock on an empty file, so it ends if the process is killed."""
+        path = f"{self.path}-{digest(name)[:8]}.lock"
+        with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as raw:
+            try:
+                raw.execute("PRAGMA journal_mode = OFF")
+                raw.execute("BEGIN EXCLUSIVE")
+                taken = True
+            except sqlite3.OperationalError:
+                taken = False
+            yield taken
+
+    def marker(self, kind: str, subject: str) -> Marker:
+        return Marker(Path(f"{self.path}-{digest(subject)}.{kind}"))
+
+    def set_heartbeat(self, name: str, alive: bool) -> None:
+        """A heartbeat is the modification time of an empty file, so it never waits for the write lock."""
+        with suppress(OSError):  # Before the first scan, the store has no folder.
+            if alive:
+                self._heartbeat_file(name).touch()
+            else:
+                self._heartbeat_file(name).unlink()
+
+    def seconds_since_heartbeat(self, name: str) -> float:
+        try:
+            return time.time() - self._heartbeat_file(name).stat().st_mtime
+        except OSError:
+            return float("inf")
+
+    def _heartbeat_file(self, name: str) -> Path:
+        return Path(f"{self.path}-{digest(name)[:8]}.scheduler")
+
+    def _connect(self, mode: Mode) -> sqlite3.Connection:
+        if not self.exists():
+            return self._create() if mode == "write" else _open(":memory:")
+        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
+            return _open(self.path.as_uri())
+        if mode == "write":
+            raise PermissionError("it or its folder is read-only")
+        # Opened as usual, a read-only store would get read-only files beside it that lock every later writer out.
+        option = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
+        raw = _open(f"{self.path.as_uri()}?{option}")
+        if mode == "read" and _pragma(raw, "user_version") >= FORMAT:
+            return raw
+        with closing(raw):
+            temporary_copy = _open("")
+            raw.backup(temporary_copy)
+        return temporary_copy
+
+    def _create(self) -> sqlite3.Connection:
+        """Only the owner may read a new store, because it holds sampled rows."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self.path.touch(mode=0o600, exist_ok=False)
+        raw = _open(self.path.as_uri())
+        # SQLite does not wait for the lock that this needs, so two first runs at once would fail.
+        deadline = time.monotonic() + WAIT_SECONDS
+        while True:
+            try:
+                raw.execute("PRAGMA journal_mode = WAL")
+                return raw
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raw.close()
+                    raise
+                time.sleep(0.01)
+
+    def _begin(self, raw: sqlite3.Connection, mode: Mode) -> int:
+        """Start the transaction with the store in the current format, and return the format that it had."""
+        if _pragma(raw, "user_version") == 1 and _pragma(raw, "application_id") == APPLICATION_ID:
+            _require_sqlite(OLDEST_SQLITE_FOR_FORMAT_1, f"upgrading the store {self.path}")
+        raw.execute("PRAGMA synchronous = NORMAL")
+        if mode == "read":
+            raw.execute("BEGIN")
+            if self._format(raw) == FORMAT:
+                return FORMAT
+            raw.execute("ROLLBACK")
+        # A plain BEGIN that reads and then writes fails at once if another process wrote in between.
+        raw.execute("BEGIN IMMEDIATE")
+        found = self._format(raw)
+        if found < FORMAT:
+            _upgrade(raw, found)
+            if mode == "write":
+                self._hide_from_other_users()
+        return found
+
+    def _format(self, raw: sqlite3.Connection) -> int:
+        if _pragma(raw, "application_id") != APPLICATION_ID and raw.execute("SELECT 1 FROM sqlite_master").fetchall():
+            raise StoreError.of(Code.STORE_FORMAT, f"{self.path} is another program's database", "Name another file.")
+        found = _pragma(raw, "user_version")
+        if found > FORMAT:
+            message = f"the store {self.path} has format {found}, newer than this release's {FORMAT}"
+            raise StoreError.of(Code.STORE_FORMAT, message, "Upgrade fieldhealth.")
+        return found
+
+    def _hide_from_other_users(self) -> None:
+        for path in (self.path, Path(f"{self.path}-wal")):
+            with suppress(OSError):  # Only the owner can change this.
+                path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
+
+
+def _open(address: str) -> sqlite3.Connection:
+    return sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)
+
+
+def _pragma(raw: sqlite3.Connection, name: str) -> int:
+    [(value,)] = raw.execute(f"PRAGMA {name}")
+    return int(value)
+
+
+def _require_sqlite(oldest: tuple[int, int], purpose: str) -> None:
+    if sqlite3.sqlite_version_info < oldest:
+        message = f"{purpose} needs SQLite {oldest[0]}.{oldest[1]} or later, and Python has {sqlite3.sqlite_version}"
+        raise StoreError.of(Code.STORE, message, "Use a Python that comes with a newer one, as conda's and uv's do.")
+
+
+def _upgrade(raw: sqlite3.Connection, found: int) -> None:
+    """An upgrade script has a line that stands for the current schema."""
+    folder = Path(__file__).parent
+    script = (folder / "schema.sql").read_text("utf-8")
+    if found:
+        script = (folder / f"upgrade_from_{found}.sql").read_text("utf-8").replace("\n-- schema.sql\n", script)
+        raw.create_function("file_name", 1, lambda path: path and PurePosixPath(path).name, deterministic=True)
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):  # executescript would end the transaction.
+            raw.execute(statement)
+            statement = ""
+    raw.execute(f"PRAGMA user_version = {FORMAT}")
+    raw.execute(f"PRAGMA application_id = {APPLICATION_ID}")

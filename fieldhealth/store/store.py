@@ -1,0 +1,274 @@
+"""The store as users call it: listings, SQL and triage. The rest of the package starts its transactions here."""
+
+import getpass
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from fieldhealth import sql
+from fieldhealth.checks import rank
+from fieldhealth.errors import Code, ConfigError, Problem, StoreError
+from fieldhealth.store.activity_views import Views
+from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.forget import forget
+from fieldhealth.store.frames import result_frames
+from fieldhealth.store.incidents import Incident
+from fieldhealth.store.listings import LARGEST_INTEGER
+from fieldhealth.store.markers import Marker
+from fieldhealth.store.profile_views import profile_frames
+from fieldhealth.store.scores import scores
+from fieldhealth.store.sqlite import Mode, SqliteFile
+from fieldhealth.store.tables import ProjectKey, TableRepository, project_parameters
+from fieldhealth.store.transaction import Transaction
+from fieldhealth.text import quoted
+from fieldhealth.windows import after, as_duration, point_of, seconds, utc_text
+
+HEARTBEAT_SECONDS = 60  # A scheduler that has been silent for longer is taken for dead.
+
+Ids = int | Iterable[int]
+
+# A URL that has passed through pathlib has only one slash left.
+_ADDRESS = re.compile(r"(?i)\w\w:[/\\]|^\w{2,}:.*@|\b(password|pwd) *=")
+
+
+def refuse_url(path: str) -> str:
+    """The message does not repeat the URL, which may hold a password."""
+    if _ADDRESS.search(path):
+        raise ConfigError.of(Code.VALUE, "the store cannot be a URL", "Give the path of a file on a local disk.")
+    return path
+
+
+class Store:
+    """The results and incidents in a store's file: those of one `project`, or by default those of all.
+
+    Reading a store that does not exist finds nothing. A change to several incidents is made to all or to none, and
+    its `author` is by default the user of this process.
+    """
+
+    # A project sets this, so that the alerts of a change are sent at once. Otherwise they wait for its next run.
+    deliver: Callable[[], Sequence[Problem]] | None = None
+    undelivered: Sequence[Problem] = ()
+
+    def __init__(self, path: str | os.PathLike[str], project: str | ProjectKey | None = None) -> None:
+        self.path = Path(os.path.expanduser(refuse_url(os.fspath(path)))).absolute()
+        self.project = ProjectKey(project) if isinstance(project, str) else project
+        self._file = SqliteFile(self.path)
+
+    def history(self, table: str | None = None, monitor: str | None = None, limit: int | None = None) -> list[Row]:
+        """Results, the newest first."""
+        with self.read() as tx:
+            return tx.listings.results(table, monitor, -1 if limit is None else limit)
+
+    def incidents(
+        self,
+        table: str | None = None,
+        *,
+        monitor: str | None = None,
+        level: str | None = None,
+        status: str | None = None,
+        all: bool = False,
+        limit: int = -1,
+        offset: int = 0,
+    ) -> list[Row]:
+        """The unresolved incidents, or all of them, the most serious first."""
+        rank(level or "info")
+        resolved = None if all and status != "resolved" else status == "resolved"
+        with self.read() as tx:
+            return tx.listings.incidents(
+                resolved, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset
+            )
+
+    def incident(self, id: int) -> Row:
+        """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`.
+
+        On a Delta table, `changes` has the `commits` since the `last_good_version`.
+        """
+        with self.read() as tx:
+            if found := tx.listings.incident(_as_id(id)):
+                return found
+        raise _no_incident(id)
+
+    def latest(self, monitors: Collection[tuple[str, str]] | None = None) -> list[Row]:
+        """The time and status of the newest scan of each monitor, or of those given by their table and name."""
+        with self.read() as tx:
+            return tx.listings.latest(monitors, point_of(tx.now))
+
+    def score(self, table: str | None = None, days: int | None = None) -> list[Row]:
+        """The share of rows that broke no rule, for each day, table and dimension, the newest day first.
+
+        The dimension "overall" is the mean of the others, and the table None stands for all tables together.
+        """
+        with self.read() as tx:
+            return scores(tx.listings.failing_by_day(table, days))
+
+    def sql(
+        self, query: str, others: sql.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
+    ) -> list[Row]:
+        """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
+        views = Views(sql.select(query, "the query"), listed)
+        mentions = views.mentions
+        with self._connection("read") as db:
+            profiles, comments = profile_frames(db, mentions)
+            stored = profiles | result_frames(db, mentions) | views.frames(db)
+        frames = others(replace(mentions, tables=mentions.tables.difference(stored, views.known))) | stored
+        needs_comments = "comment" in query.lower() or mentions.columns is None
+        return sql.query(query, frames, comments if needs_comments else {}, views.create)
+
+    def forget(self, table: str, *, profiles_only: bool = False) -> int:
+        """Delete a table's profiles, and by default its results, history and incidents. Return the number of rows."""
+        if not self.exists():
+            return 0
+        with self._connection("write", table) as db:
+            return forget(db, TableRepository(db, self.project).find(table), profiles_only)
+
+    def acknowledge(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """Say that somebody is working on it. Reminders stop."""
+        self._set_status(ids, "acknowledged", None, note, author)
+
+    def mute(self, ids: Ids, duration: str | timedelta, *, note: str = "", author: str | None = None) -> None:
+        """Send nothing about it for this long."""
+        if not seconds(as_duration(duration)):
+            raise ConfigError.of(Code.VALUE, "a mute cannot last 0 seconds", "To end one, reopen the incident.")
+        until = utc_text(after(datetime.now(UTC), as_duration(duration), ZoneInfo("UTC")))
+        self._set_status(ids, "muted", until, f"until {until}; {note}" if note else f"until {until}", author)
+
+    def reopen(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """Take an acknowledgement or a mute back."""
+        self._set_status(ids, "open", None, note, author)
+
+    def resolve(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
+        """Resolve it by hand. If a later scan fails, that opens a new incident."""
+        with self._triage(ids, author) as (tx, incidents):
+            for incident in incidents:
+                if incident.status != "resolved":
+                    tx.incidents.resolve(incident, "by_hand", note)
+                elif note:
+                    tx.incidents.log(incident.id, "comment", note)
+
+    def comment(self, ids: Ids, text: str, *, author: str | None = None) -> None:
+        if not text.strip():
+            raise ConfigError.of(Code.VALUE, "the comment is empty", "Give some text.")
+        with self._triage(ids, author) as (tx, incidents):
+            for incident in incidents:
+                tx.incidents.log(incident.id, "comment", text)
+
+    def feedback(self, id: int, verdict: Literal["false_alarm", "confirmed"], *, author: str | None = None) -> str:
+        """Teach the band: "false_alarm" makes the incident's values normal, and "confirmed" keeps them out for good.
+
+        A false alarm is resolved. The answer says in a sentence what will happen from now on.
+        """
+        if verdict not in ("false_alarm", "confirmed"):
+            raise ConfigError.of(Code.VALUE, f"{quoted(verdict)} is no verdict", "Give false_alarm or confirmed.")
+        with self._triage(_as_id(id), author) as (tx, [incident]):
+            if tx.incidents.save_feedback(incident.id, verdict):
+                outcome = "such values will pass from now on"
+            elif verdict == "confirmed":
+                outcome = "no band will learn from its values"
+            else:
+                outcome = "no learned band was crossed, so the same will fail again unless the monitor is changed"
+            tx.incidents.log(incident.id, verdict, outcome)
+            if verdict == "false_alarm":
+                tx.incidents.resolve(incident, verdict, "")
+        return outcome
+
+    # The methods below are for the rest of the package.
+
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    def require_existing(self) -> None:
+        """A listing of a store that is not there would look healthy."""
+        if not self.exists():
+            hint = "Check the path. A store is made by the first run."
+            raise StoreError.of(Code.STORE, f"there is no store at {self.path}", hint)
+
+    def read(self, as_at: datetime | None = None) -> AbstractContextManager[Transaction]:
+        return self._transaction("read", None, as_at, "")
+
+    def write(
+        self, lock: str, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
+    ) -> AbstractContextManager[Transaction]:
+        """No other transaction that names the same `lock` runs at the same time. A dry run is rolled back."""
+        return self._transaction("dry_run" if dry_run else "write", lock, as_at, author)
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Many transactions in a row are quicker inside this."""
+        return self._file.kept_open()
+
+    def lock(self, name: str, wait_seconds: float) -> AbstractContextManager[bool]:
+        """A lock between processes that needs no transaction. It yields whether it was taken."""
+        return self._file.lock(f"{self._project_name} {name}", wait_seconds)
+
+    def marker(self, kind: str, subject: str) -> Marker:
+        """A flag that can be set even when the store cannot be written."""
+        return self._file.marker(kind, f"{self._project_name} {subject}")
+
+    def set_scheduler_alive(self, alive: bool) -> None:
+        self._file.set_heartbeat(self._project_name, alive)
+
+    def scheduler_is_alive(self) -> bool:
+        return self._file.seconds_since_heartbeat(self._project_name) < HEARTBEAT_SECONDS
+
+    @property
+    def _project_name(self) -> str:
+        return self.project.name if self.project else ""
+
+    def _connection(self, mode: Mode, lock: str | None = None) -> AbstractContextManager[Connection]:
+        return self._file.transaction(mode, lock, project_parameters(self.project))
+
+    @contextmanager
+    def _transaction(self, mode: Mode, lock: str | None, as_at: datetime | None, author: str) -> Iterator[Transaction]:
+        with self._connection(mode, lock) as db:
+            yield Transaction(db, self.project, mode != "read", datetime.now(UTC), as_at, author)
+
+    def _set_status(self, ids: Ids, status: str, muted_until: str | None, note: str, author: str | None) -> None:
+        with self._triage(ids, author) as (tx, incidents):
+            for incident in incidents:
+                if incident.status == "resolved":
+                    hint = "Nothing was changed. If it fails again, that opens a new one."
+                    raise ConfigError.of(Code.CONFLICT, f"incident {incident.id} is resolved", hint)
+                if incident.status != status or note:
+                    tx.incidents.update(incident.id, {"status": status, "muted_until": muted_until})
+                    tx.incidents.log(incident.id, "reopened" if status == "open" else status, note or "")
+
+    @contextmanager
+    def _triage(self, ids: Ids, author: str | None) -> Iterator[tuple[Transaction, list[Incident]]]:
+        given = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        with self.write("incidents", dry_run=not self.exists(), author=author or _user_name()) as tx:
+            tx.incidents.end_expired_mutes()
+            incidents = []
+            for id in dict.fromkeys(map(_as_id, given)):
+                if not (incident := tx.incidents.find(id)):
+                    raise _no_incident(id)
+                incidents.append(incident)
+            yield tx, incidents
+            queued = tx.outbox.enqueue()
+        self.undelivered = self.deliver() if self.deliver and queued else ()
+
+
+NO_STORE = Store(os.devnull)  # It is always empty, so it serves a dry run that has no store.
+
+
+def _as_id(value: Any) -> int:
+    """This also converts NumPy's integers, which SQLite would take for bytes."""
+    if not (str(value).isdecimal() and int(value) <= LARGEST_INTEGER):
+        raise _no_incident(value)
+    return int(value)
+
+
+def _no_incident(id: object) -> ConfigError:
+    hint = "fieldhealth incidents list --all shows those there are."
+    return ConfigError.of(Code.NOT_FOUND, f"there is no incident {id}", hint)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"

@@ -1,0 +1,59 @@
+"""One transaction on the store, with the repositories that work inside it."""
+
+from datetime import datetime
+
+from fieldhealth.store.activity import ActivityRepository
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.dashboard import DashboardQueries
+from fieldhealth.store.history import MetricHistory
+from fieldhealth.store.incidents import IncidentRepository
+from fieldhealth.store.listings import Listings
+from fieldhealth.store.monitors import GroupRepository, MonitorRepository
+from fieldhealth.store.outbox import OutboxRepository
+from fieldhealth.store.profiles import ProfileRepository
+from fieldhealth.store.scans import ScanRepository
+from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
+from fieldhealth.windows import point_of
+
+
+class TableRepositories:
+    """The repositories that work on one table."""
+
+    def __init__(self, db: Connection, stored: StoredTable) -> None:
+        self._db, self.stored = db, stored
+        self.groups = GroupRepository(db, stored)
+        self.scans = ScanRepository(db, stored, self.groups)
+        self.history = MetricHistory(db, stored, self.groups)
+
+    def profile(self, series: str) -> ProfileRepository:
+        return ProfileRepository(self._db, self.stored, series)
+
+
+class Transaction:
+    """It sees the tables of one project, or with no project those of all. `now` is the time at which it began."""
+
+    def __init__(
+        self,
+        db: Connection,
+        project: ProjectKey | None,
+        writes: bool,
+        now: datetime,
+        as_at: datetime | None,
+        author: str,
+    ) -> None:
+        self._db, self._writes, self.now, self.created_store = db, writes, now, db.created
+        self._opened: dict[str, TableRepositories] = {}
+        self.tables = TableRepository(db, project)
+        self.monitors = MonitorRepository(db)
+        self.outbox = OutboxRepository(db)
+        self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
+        self.activity = ActivityRepository(db)
+        self.listings = Listings(db)
+        self.dashboard = DashboardQueries(db, point_of(now))
+
+    def table(self, name: str) -> TableRepositories:
+        """A transaction that writes adds the table, if the store does not have it yet."""
+        if name not in self._opened:
+            stored = self.tables.register(name) if self._writes else self.tables.find(name)
+            self._opened[name] = TableRepositories(self._db, stored)
+        return self._opened[name]

@@ -1,0 +1,93 @@
+-- Format 1 knew a table by its name alone. Here each table gets an id, for each project that has monitors on it.
+-- The tables that change are set aside, made anew by schema.sql, and filled again.
+
+CREATE TEMP TABLE old_scans AS SELECT * FROM scans;
+CREATE TEMP TABLE old_monitors AS SELECT *, file_name(project) AS project_name FROM monitors;
+CREATE TEMP TABLE old_incidents AS SELECT * FROM incidents;
+CREATE TEMP TABLE old_deliveries AS SELECT * FROM deliveries;
+CREATE TEMP TABLE old_profiles AS SELECT * FROM profiles;
+CREATE TEMP TABLE old_profile_windows AS SELECT * FROM profile_windows;
+CREATE TEMP TABLE old_sources AS SELECT * FROM sources;
+CREATE TEMP TABLE old_collections AS SELECT * FROM collections;
+CREATE TEMP TABLE old_job_runs AS SELECT * FROM job_runs;
+DROP TRIGGER scored;
+DROP TRIGGER unscored;
+DROP TABLE scans;
+DROP TABLE monitors;
+DROP TABLE scores;
+DROP TABLE incidents;
+DROP TABLE deliveries;
+DROP TABLE profiles;
+DROP TABLE profile_windows;
+DROP TABLE sources;
+DROP TABLE collections;
+DROP TABLE job_runs;
+DROP INDEX history_by_series;
+ALTER TABLE history ADD COLUMN table_ordinal INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE commit_actions DROP COLUMN info;
+
+-- schema.sql
+
+INSERT INTO tables (name, project, project_file, ordinal)
+SELECT name, file_name(file), max(file), row_number() OVER (PARTITION BY name ORDER BY min(id)) - 1
+FROM (SELECT id, table_name AS name, project AS file FROM old_monitors WHERE project NOT NULL
+      UNION ALL SELECT id, name, project FROM old_sources WHERE status != 'replaced')
+GROUP BY name, file_name(file);
+
+INSERT OR IGNORE INTO tables (name, ordinal)
+SELECT table_name, 0 FROM old_monitors UNION SELECT table_name, 0 FROM old_profiles
+UNION SELECT table_name, 0 FROM old_scans UNION SELECT name, 0 FROM old_sources;
+
+-- A row whose project is not known goes to the first table of its name.
+CREATE TEMP TABLE first_tables AS SELECT name AS table_name, id AS first_id FROM tables WHERE ordinal = 0;
+
+INSERT INTO monitors
+SELECT m.id, coalesce(t.id, first_id), m.name, m.project NOT NULL, series
+FROM old_monitors AS m JOIN first_tables USING (table_name)
+LEFT JOIN tables AS t ON t.name = m.table_name AND t.project = m.project_name;
+
+INSERT INTO scans
+SELECT id, coalesce(table_id, first_id), stored_at, seconds, status, backfill, scheduled, as_at, point, row_count, version
+FROM old_scans JOIN first_tables USING (table_name)
+LEFT JOIN (SELECT scan_id AS id, max(table_id) AS table_id FROM readings JOIN monitors AS m ON m.id = monitor_id
+           GROUP BY scan_id) USING (id);
+
+INSERT INTO scores
+SELECT day, table_id, dimension, sum(row_count), sum(failing)
+FROM readings JOIN monitors AS m ON m.id = monitor_id WHERE row_count GROUP BY day, table_id, dimension;
+
+INSERT INTO history
+SELECT series, noun, point, start, local, trained, samples, ordinal FROM history
+JOIN (SELECT DISTINCT series, ordinal FROM monitors JOIN tables AS t ON t.id = table_id WHERE ordinal > 0) USING (series);
+
+-- An incident about a table as a whole has no monitor. Its latest failure names one.
+INSERT INTO incidents
+SELECT i.id, coalesce(m.table_id, first_id), monitor_id, group_id, status, muted_until, level, cause, message, result,
+       samples, commits, channels, told_at, told_as_at, occurrences, i.series, first_point, last_point, shifted_point,
+       metric, normal_lower, normal_upper, feedback, opened_at, last_seen_at, resolved_at, resolution
+FROM old_incidents AS i JOIN first_tables USING (table_name)
+LEFT JOIN monitors AS m ON m.id = coalesce(
+    monitor_id, (SELECT id FROM old_monitors WHERE table_name = i.table_name AND name = i.result ->> 'monitor'));
+
+INSERT INTO deliveries
+SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached
+FROM old_deliveries AS d JOIN first_tables USING (table_name)
+LEFT JOIN incidents AS i ON i.id = payload ->> '$.events[0].incident.id';
+
+INSERT INTO profiles
+SELECT p.id, coalesce(m.table_id, first_id), version, p.series, recipe, about
+FROM old_profiles AS p JOIN first_tables USING (table_name)
+LEFT JOIN monitors AS m ON m.id = (SELECT id FROM old_monitors WHERE table_name = p.table_name AND name = 'profile');
+
+INSERT INTO profile_windows
+SELECT w.id, table_id, profile_id, w.series, granularity, start, "end", as_at, stored_at, origin, row_count, labelled,
+       compared
+FROM old_profile_windows AS w JOIN profiles AS p ON p.id = profile_id;
+
+INSERT INTO sources
+SELECT s.id, coalesce(t.id, first_id), kind, status, checkpoint, error, due
+FROM old_sources AS s JOIN first_tables ON table_name = s.name
+LEFT JOIN tables AS t ON t.name = s.name AND t.project = file_name(s.project);
+
+INSERT INTO collections SELECT file_name(project), project, point FROM old_collections;
+INSERT INTO job_runs SELECT * FROM old_job_runs;
