@@ -15,7 +15,7 @@ import duckdb
 import polars as pl
 import psycopg
 
-from fieldhealth.sql import OFFLINE
+from fieldhealth.sql.sandbox import OFFLINE
 
 sys.path.append(str(Path(__file__).parent.parent))
 from plain import REFERENCE, statement

@@ -16,7 +16,7 @@ from timing import heading, python, race, show
 from workload import DAYS, FIRST_DAY, agree, orders, project, reference_monitors
 
 import fieldhealth as fh
-from fieldhealth.sql import OFFLINE
+from fieldhealth.sql.sandbox import OFFLINE
 
 GOAL, SLACK = 1 / 1.5, 0.02
 FRAMES, FILES, COMMAND = ["Polars", "pandas"], ["Parquet", "CSV", "DuckDB"], "command line"

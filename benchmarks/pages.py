@@ -15,7 +15,7 @@ from plain_operations import report
 from timing import heading, python, race, show
 
 import fieldhealth as fh
-from fieldhealth.demo import run_demo
+from fieldhealth.onboarding.demo import run_demo
 from fieldhealth.web import Server
 
 DAYS, SERIES = 365, 10_000

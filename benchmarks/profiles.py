@@ -8,7 +8,7 @@ from timing import heading, race, show
 from workload import orders, project
 
 import fieldhealth as fh
-from fieldhealth.sql import OFFLINE
+from fieldhealth.sql.sandbox import OFFLINE
 
 COLUMNS = ["customer_id", "store_id", "amount", "quantity", "region", "status", "city"]
 

@@ -15,8 +15,8 @@ from timing import apart, heading, peak_gigabytes, python, race, seconds_of, sho
 from workload import FIRST_DAY, orders, project, reference_monitors
 
 import fieldhealth as fh
+from fieldhealth.core.tuning import tuning
 from fieldhealth.scanning import RunOptions
-from fieldhealth.scheduler import service
 from fieldhealth.scheduler.pool import WorkerPool
 
 PIECE = 5_000_000
@@ -88,7 +88,7 @@ def scheduler(folder: Path) -> None:
     """First the resident one, with ticks quicker than usual and a window each second; then a scan for each tick."""
     orders(1_000).write_parquet(small := folder / "small.parquet")
     loaded = project(small, reference_monitors(), schedule={"cron": "* * * * * ?"})
-    service.TICK_SECONDS, ticks, sizes = 0.05, itertools.count(1), []
+    tuning.scheduler_tick_seconds, ticks, sizes = 0.05, itertools.count(1), []
 
     class Counting(fh.Scheduler):
         def _tick(self, name: str) -> object:

@@ -24,17 +24,25 @@ from fieldhealth.checks import (
     Values,
     Volume,
 )
-from fieldhealth.errors import ConfigError, DataFailed, FieldhealthError, Problem, ScanError, SourceError, StoreError
+from fieldhealth.core.errors import (
+    ConfigError,
+    DataFailed,
+    FieldhealthError,
+    Problem,
+    ScanError,
+    SourceError,
+    StoreError,
+)
+from fieldhealth.core.schedules import Schedule
+from fieldhealth.core.windows import Window
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import Project
-from fieldhealth.report import Report
-from fieldhealth.results import Result
+from fieldhealth.results.readings import Result
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import drift, profile, scan, split
 from fieldhealth.scheduler import Scheduler
-from fieldhealth.schedules import Schedule
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
-from fieldhealth.windows import Window
 
 __all__ = [
     "Average",

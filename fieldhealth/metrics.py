@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal, assert_never
 
-from fieldhealth.patterns import Match
-from fieldhealth.sketches import RUNS
+from fieldhealth.core.sketches import RUNS
 
 # A "key" may be a code that only looks like a number. A "value" is compared with numbers.
-Need = Literal["any", "key", "value", "group", "number", "text", "time", "written"]
+ColumnUse = Literal["any", "key", "value", "group", "number", "text", "time", "written"]
+Match = Literal["whole", "anywhere", "like"]  # How a pattern is applied.
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Frequent:
-    """The `Commonest` values, or None where there is no value."""
+    """The `FrequentItems` values, or None where there is no value."""
 
     column: str
     most: int
@@ -196,7 +196,7 @@ Statistic = Age | Columns | Rows | Present | NaNs | Distinct | Mean | MeanNoise 
 Metric = Statistic | Failing | Whole | Profiled
 
 
-def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, Need]]:
+def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
     """The columns that a metric reads, and what each must hold."""
     match metric:
         case Rows() | Columns() | Query() | Aggregate() | Profiled():

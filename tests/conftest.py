@@ -11,10 +11,8 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 import fieldhealth as fh
-from fieldhealth import matching, shapes
 from fieldhealth.cli.commands import app
-from fieldhealth.engines.frames import distinct, grouping, pile, selection, spill
-from fieldhealth.sources import parquet
+from fieldhealth.core.tuning import tuning
 from tests.servers import door, postgres, put, spark  # noqa: F401
 
 settings.register_profile(
@@ -30,16 +28,21 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def tiny_batches(monkeypatch):
+def tune(monkeypatch):
+    """Change sizes and waits until the test ends."""
+
+    def change(**settings):
+        for name, value in settings.items():
+            monkeypatch.setattr(tuning, name, value)
+
+    return change
+
+
+@pytest.fixture
+def tiny_batches(tune):
     """Send a handful of rows down the paths that millions take."""
-    monkeypatch.setattr(selection, "BATCH_ROWS", 4)
-    monkeypatch.setattr(spill, "HEAP_ROWS", 2)
-    monkeypatch.setattr(pile, "SLACK_BYTES", 150)
-    monkeypatch.setattr(grouping, "STREAMING_ROWS", 3)
-    monkeypatch.setattr(distinct, "BITMAP_BYTES", 16)
-    monkeypatch.setattr(matching, "SHORTCUT_ROWS", 1)
-    monkeypatch.setattr(shapes, "BLOCK_BYTES", 80)
-    monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
+    tune(batch_rows=4, rows_before_spilling=2, merge_buffer_bytes=150, streaming_rows=3, bitmap_bytes=16)
+    tune(pattern_shortcut_rows=1, pattern_block_bytes=80, small_parquet_bytes=0)
 
 
 def _as_file(frame, name):

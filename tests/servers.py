@@ -21,7 +21,7 @@ import psycopg
 import pytest
 
 import fieldhealth as fh
-from fieldhealth import sql
+from fieldhealth.sql import sandbox
 
 PASSWORD = "s3cr3t-pa55"
 _numbers = itertools.count()
@@ -76,7 +76,7 @@ class Postgres:
 
         with psycopg.connect(self.url) as connection:
             connection.execute(_create(frame, name, kind).encode())
-            with connection.cursor().copy(f"COPY {sql.identifier(name)} FROM STDIN".encode()) as copy:
+            with connection.cursor().copy(f"COPY {sandbox.identifier(name)} FROM STDIN".encode()) as copy:
                 for row in frame.iter_rows():
                     copy.write_row(row)
         return {"url": self.url, "table": name}
@@ -155,13 +155,13 @@ def spark():
 
 
 def to_duckdb(frame, name, connection):
-    sql.register(connection, {"given": frame})
-    connection.execute(f"CREATE OR REPLACE TABLE {sql.identifier(name)} AS FROM given; DROP VIEW given")
-    return connection.table(sql.identifier(name))
+    sandbox.register(connection, {"given": frame})
+    connection.execute(f"CREATE OR REPLACE TABLE {sandbox.identifier(name)} AS FROM given; DROP VIEW given")
+    return connection.table(sandbox.identifier(name))
 
 
 def to_duckdb_file(frame, name):
-    with duckdb.connect("shop.duckdb", config=sql.OFFLINE) as connection:
+    with duckdb.connect("shop.duckdb", config=sandbox.OFFLINE) as connection:
         to_duckdb(frame, name, connection)
     return {"path": "shop.duckdb", "table": name}
 
@@ -173,13 +173,13 @@ def to_sqlite(frame, name):
     with closing(sqlite3.connect("shop.db")) as connection, connection:
         connection.executescript(_create(frame, name, lambda dtype: "BOOLEAN" * (dtype == pl.Boolean)))
         rows = ([*map(stored, row)] for row in frame.iter_rows())
-        connection.executemany(f"INSERT INTO {sql.identifier(name)} VALUES ({', '.join('?' * frame.width)})", rows)
+        connection.executemany(f"INSERT INTO {sandbox.identifier(name)} VALUES ({', '.join('?' * frame.width)})", rows)
     return {"url": "sqlite:///shop.db", "table": name}
 
 
 def _create(frame, name, kind):
-    columns = ", ".join(f"{sql.identifier(column)} {kind(dtype)}" for column, dtype in frame.schema.items())
-    return f"DROP TABLE IF EXISTS {sql.identifier(name)}; CREATE TABLE {sql.identifier(name)} ({columns})"
+    columns = ", ".join(f"{sandbox.identifier(column)} {kind(dtype)}" for column, dtype in frame.schema.items())
+    return f"DROP TABLE IF EXISTS {sandbox.identifier(name)}; CREATE TABLE {sandbox.identifier(name)} ({columns})"
 
 
 @pytest.fixture(params=["duckdb", "sqlite", "postgres", "spark"])
@@ -195,7 +195,7 @@ def door(request):
     if request.param == "spark":
         return lambda frame, name: request.getfixturevalue("spark").frame(frame)
     if request.param == "duckdb":
-        connection = duckdb.connect(config=sql.OFFLINE)
+        connection = duckdb.connect(config=sandbox.OFFLINE)
         request.addfinalizer(connection.close)
         return lambda frame, name: to_duckdb(frame, name, connection)
     into = to_sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").put

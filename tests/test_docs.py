@@ -12,9 +12,9 @@ import fieldhealth as fh
 from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS
 from fieldhealth.cli.commands import app
-from fieldhealth.demo import run_demo
-from fieldhealth.errors import Code
-from fieldhealth.profile_columns import DRIFT, PROFILE
+from fieldhealth.core.errors import Code
+from fieldhealth.core.profile_columns import DRIFT, PROFILE
+from fieldhealth.onboarding.demo import run_demo
 from fieldhealth.project import document, json_schema
 from fieldhealth.project.schema import ProjectFile, TableSettings
 from tests.activity.logs import append, ended, loads

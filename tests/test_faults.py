@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.engines.frames.engine import FrameReader
+from fieldhealth.engines.polars.engine import FrameReader
 
 NULLS = {"test": "null", "column": "x"}
 COMMAND = [sys.executable, "-m", "fieldhealth"]

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.demo import orders
+from fieldhealth.onboarding.demo import orders
 from tests.servers import PASSWORD
 
 

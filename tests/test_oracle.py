@@ -14,9 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth import matching, patterns, shapes
-from fieldhealth.engines.frames import distinct
-from fieldhealth.sources import parquet
+from fieldhealth.engines.polars import distinct
+from fieldhealth.patterns import fixed_width, matching, parser
 
 
 def is_letter(char):
@@ -148,18 +147,18 @@ def test_one_batch(by, rows):
 
 @pytest.mark.parametrize(("door", "few_share"), [("memory", 0), ("memory", 2), ("lazy", 0), ("parquet", 0.5)])
 @given(TABLES, st.sampled_from(GROUPINGS))
-def test_many_batches(tiny_batches, monkeypatch, door, few_share, rows, by):
-    monkeypatch.setattr(distinct, "FEW_SHARE", few_share)
-    monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
-    monkeypatch.setattr(parquet, "CODED_BYTES_A_ROW", 25)
+def test_many_batches(tiny_batches, tune, door, few_share, rows, by):
+    tune(few_distinct_share=few_share)
+    tune(large_parquet_bytes=0)
+    tune(dictionary_bytes_per_row=25)
     check(rows, door, by)
 
 
 @pytest.mark.parametrize(("door", "sift_share"), [("memory", 1), ("lazy", 1), ("lazy", 0)])
 @given(TABLES, st.sampled_from(GROUPINGS), st.sampled_from([1, 3]), st.sampled_from([1, 2**32]))
-def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, door, sift_share, rows, by, kinds, shift):
-    monkeypatch.setattr(distinct, "SIFT_SHARE", sift_share)
-    monkeypatch.setattr(distinct, "FEW_SHARE", 0)
+def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, tune, door, sift_share, rows, by, kinds, shift):
+    tune(repeated_hash_share=sift_share)
+    tune(few_distinct_share=0)
     monkeypatch.setattr(distinct, "hash_rows", lambda rows: rows.hash_rows() % kinds * shift)
     check(rows, door, by)
 
@@ -180,7 +179,7 @@ def test_databases(scan):
 @given(st.lists(COLUMNS["uuid"][0] | st.none(), min_size=1, max_size=20))
 def test_each_route_finds_the_same_rows(tiny_batches, route, values):
     rule, column = fh.Uuid("s").failing(), pl.Series("s", values, pl.String)
-    given = [rule, shapes.shape_of(patterns.parse(rule.pattern))][: 1 + (route == "_by_shape")]
+    given = [rule, fixed_width.shape_of(parser.parse(rule.pattern))][: 1 + (route == "_by_shape")]
     given = [lambda it: matching.mismatches(rule, it)] if route == "by_distinct" else given
     found = column.to_frame().with_columns(found=getattr(matching, route)(column, *given).fill_null(False))
     assert found["found"].to_list() == [value is not None and not is_uuid(value) for value in values]
@@ -188,6 +187,6 @@ def test_each_route_finds_the_same_rows(tiny_batches, route, values):
 
 @pytest.mark.parametrize("char", ["[0-9a-fA-F]", "(?i:[k-z])", "[@-Z`-z]", r"[ -@]", r"\w", "[A-Fa-e]", "[^a]"])
 def test_a_shape_accepts_exactly_the_ascii_that_its_pattern_does(char):
-    values = [f"-{letter}" for letter in shapes.ASCII]
-    misfits = shapes.shape_of(patterns.parse(f"-{char}")).misfits(pl.Series(values))
+    values = [f"-{letter}" for letter in fixed_width.ASCII]
+    misfits = fixed_width.shape_of(parser.parse(f"-{char}")).misfits(pl.Series(values))
     assert sorted(misfits) == [at for at, value in enumerate(values) if not re.fullmatch(f"-{char}", value)]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth import matching
+from fieldhealth.patterns import matching
 
 
 def matches(pattern, value, match="whole"):
@@ -96,8 +96,8 @@ PATTERNS = st.recursive(
 
 @pytest.mark.parametrize("unicode_sets", [0, 1_000], ids=["small alphabet", "as written"])
 @given(PATTERNS, st.lists(st.text("abé京1٧ .-\n", max_size=4), min_size=1, max_size=30), st.booleans())
-def test_patterns_agree_with_pythons(tiny_batches, monkeypatch, unicode_sets, pattern, values, search):
-    monkeypatch.setattr(matching, "UNICODE_SETS", unicode_sets)
+def test_patterns_agree_with_pythons(tiny_batches, tune, unicode_sets, pattern, values, search):
+    tune(pattern_unicode_sets=unicode_sets)
     matching._compile.cache_clear()
     python = re.compile(pattern.replace(r"\d", "[0-9]"))
     [result] = fh.scan(pl.DataFrame({"s": values}), fh.Regex("s", pattern, match="anywhere" if search else "whole"))

@@ -18,21 +18,21 @@ from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream, streams
 from fieldhealth.alerts.reminders import add_reminders
 from fieldhealth.checks import Level
-from fieldhealth.errors import Code, Problem, ProblemError, cause
+from fieldhealth.core.errors import Code, Problem, ProblemError, first_line
+from fieldhealth.core.text import counted
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import point_of, seconds
 from fieldhealth.incidents import retire_all
-from fieldhealth.report import Report
-from fieldhealth.results import Status
+from fieldhealth.results.readings import Status
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, RunOptions
 from fieldhealth.scanning.learning import apply_learned_bands
 from fieldhealth.scanning.record import EvaluatedScan, record
 from fieldhealth.sources.delta_log import ESTIMATED_AGE, Log
 from fieldhealth.store import Outcome, Transaction
 from fieldhealth.store.activity import LogBatch, StoredSource
-from fieldhealth.text import count
-from fieldhealth.windows import point_of, seconds
 
 JUDGED_TOGETHER = 200
-SLOW_SECONDS = 5  # The other sources do not wait for one that takes longer than this.
 WHOLE_COLLECTION = "activity collection"  # The table that an incident of the collection itself is filed under.
 _NOUNS = {"delta": ("commit", "table"), "events": ("event", "log"), "jobs": ("job run", "export")}
 
@@ -53,7 +53,9 @@ class Collected(Report):
         rows, sources = Counter[str](), Counter(self.kinds.values())
         for name, number in self.taken.items():
             rows[self.kinds[name]] += number
-        parts = (f"{count(rows[it], f'new {_NOUNS[it][0]}')} in {count(sources[it], _NOUNS[it][1])}" for it in sources)
+        parts = (
+            f"{counted(rows[it], f'new {_NOUNS[it][0]}')} in {counted(sources[it], _NOUNS[it][1])}" for it in sources
+        )
         return f"Collected {', '.join(parts) or 'nothing'}."
 
     def __repr__(self) -> str:
@@ -79,7 +81,7 @@ class Collector:
         self.findings = Findings(settings, self.context, options)
         self.as_at = context.as_at(options)
         self.timeout = seconds(settings.timeout)
-        self.patience = min(SLOW_SECONDS, self.timeout)
+        self.patience = min(tuning.slow_source_seconds, self.timeout)
         self.found = Collected(options.fail_on)
 
     def run(self) -> Collected:
@@ -229,7 +231,9 @@ class Collector:
         return True
 
     def _fail(self, source: _Source, error: BaseException) -> None:
-        said = (error.strerror if isinstance(error, OSError) else None) or f"{type(error).__name__}: {cause(error)}"
+        said = (
+            error.strerror if isinstance(error, OSError) else None
+        ) or f"{type(error).__name__}: {first_line(error)}"
         problem = Problem(Code.UNREADABLE, f"cannot read the log of {source.stream.name}", f"{said}.")
         source.problem = (error.problems[0] if isinstance(error, ProblemError) else problem).redacted(
             self.context.redact

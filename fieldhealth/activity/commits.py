@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from fieldhealth.activity.streams import Stream, no_table
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.delta_commit import Commit
 from fieldhealth.sources.delta_log import LOG, Log, Unfinished
 from fieldhealth.store.activity import LogBatch
-
-ACTIONS_A_PIECE = 20_000
 
 Checkpoint = dict[str, Any]
 
@@ -37,7 +36,7 @@ def read(stream: Stream, seen: Checkpoint) -> Iterator[LogBatch]:
         batch = LogBatch({}, new_table=True)
     size = 0
     while (version := batch.checkpoint.get("version", -1) + 1) <= newest:
-        if size > ACTIONS_A_PIECE or (batch.commits and version not in have):
+        if size > tuning.actions_per_batch or (batch.commits and version not in have):
             yield batch
             batch, size = LogBatch(dict(batch.checkpoint)), 0
         if version not in have:

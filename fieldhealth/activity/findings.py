@@ -8,14 +8,14 @@ import numpy as np
 
 from fieldhealth.activity.settings import Activity
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.errors import Problem
-from fieldhealth.groups import WHOLE
+from fieldhealth.core.errors import Problem
+from fieldhealth.core.groups import WHOLE
+from fieldhealth.core.windows import moment_of, point_of
 from fieldhealth.metrics import Columns
-from fieldhealth.results import ERROR, NO_DATA, Reading
+from fieldhealth.results.readings import ERROR, NO_DATA, Reading
 from fieldhealth.scanning import Context, RunOptions, series_of
 from fieldhealth.store import Outcome, SeriesKey
 from fieldhealth.thresholds import Band, Fixed
-from fieldhealth.windows import moment_of, point_of
 
 DAY = 86_400_000_000
 _NO_FAILURE = Fixed(None, 0, "absolute")
@@ -79,7 +79,7 @@ class Findings:
         outcome = self.measured(source, monitor, _FAILURES, point, int(failed))
         [reading] = outcome.readings
         reading.detail = message
-        reading.hold(_NO_FAILURE)
+        reading.apply_band(_NO_FAILURE)
         return outcome
 
     def readable(self, source: str, problem: Problem | None) -> Outcome:

@@ -15,14 +15,14 @@ from typing import IO, Any
 import polars as pl
 
 from fieldhealth.activity.streams import Stream
-from fieldhealth.errors import Code, SourceError
-from fieldhealth.sources import Source, Wanted, expand, read_files
+from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.tuning import tuning
+from fieldhealth.sources import ReadRequest, Source, expand, read_files
 from fieldhealth.sources.delta_log import LOG, Log
 from fieldhealth.sources.source import hidden
 from fieldhealth.sources.table import signature
 from fieldhealth.store.activity import LogBatch
 
-RECORDS_A_PIECE = 10_000
 LONGEST_LINE = 64_000_000
 EDGE = 1_024  # So many bytes at the start, and before the place that was reached, tell that a file is the same.
 
@@ -68,12 +68,12 @@ class _Reader:
         self.batch, self.take, self.faults, self.size = LogBatch(checkpoint), take, list[str](), 0
 
     def table(self, name: str, now: list[int], folder: Path) -> Iterator[LogBatch]:
-        table, sound = read_files(name, Source(name), folder, Wanted(None)), True
+        table, sound = read_files(name, Source(name), folder, ReadRequest(None)), True
         with table.reading():
             rows = table.frame.lazy().select(pl.col(f"c{at}").alias(it) for at, it in enumerate(table.names)).collect()
-        for start in range(0, len(rows), RECORDS_A_PIECE):
+        for start in range(0, len(rows), tuning.events_per_batch):
             for number, line in enumerate(
-                rows.slice(start, RECORDS_A_PIECE).write_ndjson().split("\n")[:-1], start + 1
+                rows.slice(start, tuning.events_per_batch).write_ndjson().split("\n")[:-1], start + 1
             ):
                 sound &= self._record(line, f"row {number:,} of {name}")
             yield from self._piece()
@@ -127,7 +127,7 @@ class _Reader:
         return True
 
     def _piece(self) -> Iterator[LogBatch]:
-        if self.size >= RECORDS_A_PIECE:
+        if self.size >= tuning.events_per_batch:
             yield self.batch
             self.batch, self.size = LogBatch(dict(self.batch.checkpoint)), 0
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import LogBatch
-from fieldhealth.windows import point_of
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED")
 

@@ -11,12 +11,12 @@ import numpy as np
 from fieldhealth.activity.findings import Findings, not_yet_judged
 from fieldhealth.activity.loads import HOUR, PAUSE, SECOND, Load, gaps, loads_of
 from fieldhealth.checks import Measure
+from fieldhealth.core.text import age_text, counted
 from fieldhealth.metrics import Age, Rows
-from fieldhealth.results import Reading
+from fieldhealth.results.readings import Reading
 from fieldhealth.store import Entry, Outcome, Transaction
 from fieldhealth.store.activity import StoredSource
 from fieldhealth.store.history import SAMPLE
-from fieldhealth.text import age_text, count
 from fieldhealth.thresholds import AGE, COUNT, Auto, Band
 from fieldhealth.thresholds.seasons import NIGHT_HOURS
 
@@ -55,13 +55,13 @@ class LoadRhythm:
             reading.fails[:] = False
             if load := self.judged.get(id(reading)):  # More rows than usual are no fault.
                 lower = max(lower, self._fewest(load))
-                reading.hold(Band(np.array([lower]), None))
-                _tell(reading, f"a load of {count(load.rows or 0, 'row')}", lower, f"at least {lower:,.0f}")
+                reading.apply_band(Band(np.array([lower]), None))
+                _tell(reading, f"a load of {counted(load.rows or 0, 'row')}", lower, f"at least {lower:,.0f}")
                 continue
             if not self.table.history.accepted(key.series, reading.measure, [0]):
                 upper = self._after_a_rest(upper)
             reading.course = None  # Any write ends a delay.
-            reading.hold(Band(reading.band.lower, np.array([upper])))
+            reading.apply_band(Band(reading.band.lower, np.array([upper])))
             found = f"the last write is {age_text(reading.values[0])} old"
             _tell(reading, found, upper, f"at most {age_text(np.nan_to_num(upper))}")
             self.waits += [] if np.isnan(upper) else [self.loads[-1].end + upper * SECOND]
@@ -134,5 +134,5 @@ def _nearest_hour(point: int, zone: ZoneInfo) -> int:
 
 
 def _tell(reading: Reading, found: str, edge: float, expected: str) -> None:
-    learning = f"judged once there are {count(Auto.least, 'earlier load')}"
+    learning = f"judged once there are {counted(Auto.least, 'earlier load')}"
     reading.detail = f"{found}; {learning if np.isnan(edge) else f'{expected} expected'}"

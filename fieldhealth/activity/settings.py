@@ -9,12 +9,12 @@ from pydantic import AfterValidator, Field, model_validator
 
 from fieldhealth.checks import Level
 from fieldhealth.checks.options import When
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.models import Model, Texts
-from fieldhealth.schedules import Schedule
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.models import Model, Texts
+from fieldhealth.core.schedules import Schedule
+from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import Duration, seconds, window_of
 from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
-from fieldhealth.text import quoted
-from fieldhealth.windows import Duration, seconds, window_of
 
 
 class View(Model):
@@ -80,7 +80,7 @@ class Activity(Model):
         return self
 
     @property
-    def timed(self) -> bool:
+    def is_scheduled(self) -> bool:
         return isinstance(self.schedule, Schedule)
 
     def dues(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 from fieldhealth.activity.background import BackgroundCall
 from fieldhealth.activity.settings import Activity
-from fieldhealth.errors import Code, Problem
+from fieldhealth.core.errors import Code, Problem
+from fieldhealth.core.windows import seconds
 from fieldhealth.sources.delta_log import LOG
 from fieldhealth.sources.source import hidden
-from fieldhealth.windows import seconds
 
 
 class Stream(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Protocol, Self
 from pydantic import Field, model_validator
 
 from fieldhealth.checks import Level, rank
-from fieldhealth.errors import Code, ConfigError, Problem, suggest
-from fieldhealth.models import Model, Texts
-from fieldhealth.text import quoted
+from fieldhealth.core.errors import Code, ConfigError, Problem, suggest
+from fieldhealth.core.models import Model, Texts
+from fieldhealth.core.text import quoted
 
 DEFAULT = "default"
 

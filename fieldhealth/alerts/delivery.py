@@ -12,12 +12,11 @@ from fieldhealth.alerts.outbox import Outbox, is_backing_off
 from fieldhealth.alerts.sending import Failure
 from fieldhealth.alerts.wording import Event
 from fieldhealth.checks import rank
+from fieldhealth.core.text import from_json, to_json
+from fieldhealth.core.tuning import tuning
 from fieldhealth.store.outbox import QueuedAlert
-from fieldhealth.text import from_json, to_json
 
 # Apprise does not say whether a service is down or has refused one message, so a pass goes on after a failure.
-# It spends at most so many seconds on retries that fail, and as many on new alerts that fail.
-FAILURE_SECONDS = 10
 
 
 class DeliveryPass:
@@ -51,7 +50,12 @@ class DeliveryPass:
         attempt = "retry" if alert.attempts else "new"
         delivered: set[int] = set()
         failure = None
-        while batches and self._seconds_lost[attempt] < FAILURE_SECONDS and not self._channel_down and self.go_on():
+        while (
+            batches
+            and self._seconds_lost[attempt] < tuning.failed_sending_seconds
+            and not self._channel_down
+            and self.go_on()
+        ):
             batch, started = batches.popleft(), time.monotonic()
             refusal = sending.send(self.channel, _part(payload, batch), self.options, alert.reached)
             if not refusal:

@@ -13,9 +13,9 @@ from fieldhealth.alerts.outbox import Outbox, is_backing_off
 from fieldhealth.alerts.reminders import add_reminders
 from fieldhealth.alerts.store_alarm import StoreAlarm
 from fieldhealth.checks import Monitor
-from fieldhealth.errors import Code, Problem, StoreError
+from fieldhealth.core.errors import Code, Problem, StoreError
+from fieldhealth.core.text import counted, quoted
 from fieldhealth.store import Store
-from fieldhealth.text import count, quoted
 
 
 class AlertDispatcher:
@@ -63,7 +63,7 @@ class AlertDispatcher:
         if not (failure := delivery.last_failure):
             return None
         backlog = self.outbox.backlogs().get(name)
-        kept = count(backlog.alerts if backlog else 0, "alert")
+        kept = counted(backlog.alerts if backlog else 0, "alert")
         message = f"the channel {quoted(name)} failed: {failure.reason}"
         return Problem(Code.CHANNEL, message, f"{kept} kept for the next try.")
 

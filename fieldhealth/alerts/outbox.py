@@ -7,19 +7,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fieldhealth.alerts.sending import Failure
-from fieldhealth.errors import StoreError
+from fieldhealth.core.errors import StoreError
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import point_of
 from fieldhealth.store import Store, Transaction
 from fieldhealth.store.markers import Marker
 from fieldhealth.store.outbox import Backlog, QueuedAlert
-from fieldhealth.windows import point_of
 
-FIRST_WAIT, LONGEST_WAIT = 15, 3_600  # Seconds. The resident scheduler doubles its wait after each failure.
+LONGEST_RETRY_SECONDS = 3_600
 LOCK_SECONDS = 30  # How long to wait for another process that is sending to the same channel.
 
 
 def is_backing_off(alert: QueuedAlert) -> bool:
     """Whether it failed too recently to be tried again."""
-    wait = min(FIRST_WAIT * 2**alert.attempts // 2, LONGEST_WAIT)
+    wait = min(tuning.first_retry_seconds * 2**alert.attempts // 2, LONGEST_RETRY_SECONDS)
     return bool(point_of(datetime.now(UTC)) < alert.tried_at + wait * 1_000_000)
 
 

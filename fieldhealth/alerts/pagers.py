@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
-from fieldhealth.text import digest
+from fieldhealth.core.text import digest
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from fieldhealth.checks import Level, Monitor
+from fieldhealth.core.windows import seconds
 from fieldhealth.store import Transaction
-from fieldhealth.windows import seconds
 
 
 def add_reminders(

@@ -8,12 +8,12 @@ from urllib.parse import unquote
 from fieldhealth.alerts import pagers, wording
 from fieldhealth.alerts.channels import Channel
 from fieldhealth.checks import rank
-from fieldhealth.text import to_json
+from fieldhealth.core.text import to_json
+from fieldhealth.core.tuning import tuning
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
-SECONDS = 10  # For a webhook to connect, and again to answer.
 APPRISE_SECONDS = 30
 # These answers, like a redirect, are about the address. Any other may be about the one message.
 _CHANNEL_DOWN = (401, 404, 408, 429, 502, 503, 504)
@@ -135,11 +135,11 @@ def _post(address: str, headers: dict[str, str], payload: str) -> Failure | None
     try:
         # A redirect would turn the post into a GET, and could take the headers to another host.
         with requests.post(
-            address, payload, headers=headers, timeout=SECONDS, allow_redirects=False, stream=True
+            address, payload, headers=headers, timeout=tuning.webhook_seconds, allow_redirects=False, stream=True
         ) as reply:
             status = reply.status_code
     except requests.Timeout:
-        return Failure(f"no answer in {SECONDS} seconds")
+        return Failure(f"no answer in {tuning.webhook_seconds} seconds")
     except requests.exceptions.SSLError:
         return Failure("its TLS certificate could not be verified")
     except (requests.RequestException, ValueError):

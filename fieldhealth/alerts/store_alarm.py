@@ -10,8 +10,8 @@ from typing import Any
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
-from fieldhealth.errors import Problem
-from fieldhealth.results import FIELDS
+from fieldhealth.core.errors import Problem
+from fieldhealth.results.readings import FIELDS
 from fieldhealth.store import Store
 from fieldhealth.store.markers import Marker
 

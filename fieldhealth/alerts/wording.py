@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fieldhealth.checks import rank
-from fieldhealth.display import group_text, when_text
-from fieldhealth.text import count, printable
+from fieldhealth.core.text import counted, printable
+from fieldhealth.results.display import group_text, when_text
 
 MONITORS_SHOWN, GROUPS_SHOWN, LINE = 10, 3, 240
 KINDS = {"opened": "opened", "reminder": "still open", "resolved": "resolved"}
@@ -23,7 +23,7 @@ def title(payload: dict[str, Any]) -> str:
     if events[0]["type"] == "test":
         return "fieldhealth: a test"
     kinds = Counter(event["type"] for event in events)
-    totals = ", ".join(f"{count(kinds[kind], 'incident')} {word}" for kind, word in KINDS.items() if kinds[kind])
+    totals = ", ".join(f"{counted(kinds[kind], 'incident')} {word}" for kind, word in KINDS.items() if kinds[kind])
     text = f"{events[0]['incident']['table']}: {totals}"
     levels = [event["incident"]["level"] for event in events if event["type"] != "resolved"]
     return _harmless(f"[{max(levels, key=rank)}] {text}" if levels else text)
@@ -70,10 +70,10 @@ def _section(kind: str, events: Sequence[Event]) -> Iterator[str]:
             about = filter(None, (f"incident {incident['id']}", group_text(incident["group"])[: LINE // 3]))
             yield f"- {', '.join(about)}: {_REASONS.get(incident['resolution']) or event['result']['message']}"
         if len(members) > GROUPS_SHOWN:
-            yield f"- and {count(len(members) - GROUPS_SHOWN, 'more group')}"
+            yield f"- and {counted(len(members) - GROUPS_SHOWN, 'more group')}"
         yield ""
     if len(by_monitor) > MONITORS_SHOWN:
-        yield from (f"{KINDS[kind].capitalize()}: {count(len(by_monitor) - MONITORS_SHOWN, 'more monitor')}", "")
+        yield from (f"{KINDS[kind].capitalize()}: {counted(len(by_monitor) - MONITORS_SHOWN, 'more monitor')}", "")
 
 
 def _excess(result: dict[str, Any]) -> float:

@@ -5,7 +5,7 @@ from fieldhealth.checks.cardinality import Cardinality
 from fieldhealth.checks.counting import CustomSql, Email, Null, Reference, Regex, Unique, Uuid, Values
 from fieldhealth.checks.custom import CustomMetric
 from fieldhealth.checks.options import Level, Options, Sql, rank
-from fieldhealth.checks.profile_tests import Drift, Metric, ProfileTest, linked
+from fieldhealth.checks.profile_tests import Drift, Metric, ProfileTest, link_profile_tests
 from fieldhealth.checks.profiles import Profile
 from fieldhealth.checks.ranges import Average, Max, Min, StringLength, Volume
 from fieldhealth.checks.tables import Freshness, Schema

@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.checks.options import Options
-from fieldhealth.errors import Code, ConfigError, Problem
-from fieldhealth.groups import Key
-from fieldhealth.metrics import Columns, Extreme, Failing, Length, Metric, Need, Outside, RowRule, Rows
-from fieldhealth.models import listed
-from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, Moving, Threshold
+from fieldhealth.core.errors import Code, ConfigError, Problem
+from fieldhealth.core.groups import Key
+from fieldhealth.core.models import listed
+from fieldhealth.metrics import Columns, ColumnUse, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
+from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
 # How many scans auto learns from, by the hours of a window: enough to have seen the turn of the month twice.
 DEPTHS = {1: 1_536, 3: 512, 6: 256, 24: 192, 168: 104, math.inf: 38}
@@ -35,7 +35,7 @@ class Measure:
     present: Metric | None = None
     noise: Metric | None = None
 
-    def blame(self, lower: Edge, upper: Edge) -> RowRule | Outside | None:
+    def row_rule(self, lower: Edge, upper: Edge) -> RowRule | Outside | None:
         """What marks the rows at fault, if single rows can be. No row is to blame for a minimum that is too high."""
         match self.metric:
             case Failing(rule):
@@ -64,7 +64,7 @@ class Measure:
 
 class Monitor(Options):
     by_window: ClassVar[bool] = True  # Else it looks at the whole table.
-    needs: ClassVar[Need] = "any"  # What its column must hold, for a form to offer it.
+    needs: ClassVar[ColumnUse] = "any"  # What its column must hold, for a form to offer it.
 
     test: str
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")
@@ -105,7 +105,7 @@ class Monitor(Options):
 
     @property
     def learns(self) -> bool:
-        return isinstance(self.measures()[0].threshold, Moving)
+        return isinstance(self.measures()[0].threshold, LearnedThreshold)
 
     @property
     def listed(self) -> list[Key]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PlainValidator
 
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.text import Number, quoted
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import Number, quoted
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,60}(?:\.[0-9]{0,60})?|\.[0-9]{1,60})(?:[eE][+-]?[0-9]{1,3})?")
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Measure
 from fieldhealth.checks.bounds import Percent, amount
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.metrics import Distinct
 from fieldhealth.thresholds import Rolling
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fieldhealth import matching
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
-from fieldhealth.errors import Code, ConfigError, about
+from fieldhealth.core.errors import Code, ConfigError, at_setting
+from fieldhealth.core.models import Texts, listed
+from fieldhealth.core.text import as_text
 from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto
-from fieldhealth.models import Texts, listed
-from fieldhealth.patterns import Match
-from fieldhealth.text import plain
+from fieldhealth.patterns import matching
+from fieldhealth.patterns.parser import Match
 from fieldhealth.thresholds import RATE, Fixed
 
 _LETTER = r"\p{L}\p{M}"
@@ -141,7 +141,7 @@ class Regex(CountingTest, ColumnMonitor):
 
     @model_validator(mode="after")
     def _compiles(self) -> Self:
-        with about("pattern"):
+        with at_setting("pattern"):
             matching.verify(self.pattern, self.match)
         return self
 
@@ -167,7 +167,7 @@ class Values(CountingTest, ColumnMonitor):
         return *super().definition(), *self.failing().allowed
 
     def failing(self) -> NotIn:
-        texts = {plain(value) for value in self.allowed if value is not None}
+        texts = {as_text(value) for value in self.allowed if value is not None}
         # As pandas and spreadsheets write them to a text file.
         texts |= {text for it in self.allowed if isinstance(it, bool) for text in (str(it), str(it).upper())}
         numeric = not any(isinstance(value, str) for value in self.allowed)

@@ -8,11 +8,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from fieldhealth import sql
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
-from fieldhealth.models import Model, Texts
-from fieldhealth.profile_columns import DRIFT, PROFILE, TABLE, numbers
-from fieldhealth.text import fold, quoted
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, suggest
+from fieldhealth.core.models import Model, Texts
+from fieldhealth.core.profile_columns import DRIFT, PROFILE, TABLE, numbers
+from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.sql import sandbox
 
 Kind = Literal["aggregate", "derived", "drift"]
 SIDES = ("current_df", "base_df")
@@ -43,7 +43,7 @@ class CustomMetric(Model):
         return f"the metric {self.name}"
 
     def is_on(self, column: str) -> bool:
-        return fold(column) in (fold(name) for name in self.columns)
+        return fold_name(column) in (fold_name(name) for name in self.columns)
 
     def sql(self, names: Mapping[str, str | None], quote: str = '"') -> str:
         """With each placeholder filled in by a name."""
@@ -64,7 +64,7 @@ class CustomMetric(Model):
 
     def needs(self) -> set[str]:
         """The metrics that a derived or drift one names, in lower case."""
-        named = () if self.aggregate else sql.expression(self.sql({}), self.what, "row").columns or ()
+        named = () if self.aggregate else sandbox.expression(self.sql({}), self.what, "row").columns or ()
         return {name.lower() for name in named}.difference(SIDES)
 
 
@@ -122,15 +122,15 @@ def _check_formula(metric: CustomMetric, metrics: Sequence[CustomMetric], proble
     if metric.drift and not all(side in metric.sql({}) for side in SIDES):
         hint = "Write such as {{current_df}}.revenue - {{base_df}}.revenue."
         raise ConfigError.of(Code.VALUE, f"{metric.what} does not compare two windows", hint)
-    nulls = ", ".join(["1", *(f"NULL::DOUBLE AS {sql.identifier(name)}" for name in needs)])
+    nulls = ", ".join(["1", *(f"NULL::DOUBLE AS {sandbox.identifier(name)}" for name in needs)])
     sources = ", ".join(f"(SELECT {nulls}) AS {side}" for side in SIDES[: 2 if metric.drift else 1])
-    with sql.explained(metric.what), sql.connect() as connection:  # An aggregate cannot stand in a WHERE.
-        connection.sql(f"SELECT 1 FROM {sources} WHERE {sql.enclosed(metric.sql({}))}::DOUBLE IS NULL")
+    with sandbox.explained(metric.what), sandbox.connect() as connection:  # An aggregate cannot stand in a WHERE.
+        connection.sql(f"SELECT 1 FROM {sources} WHERE {sandbox.enclosed(metric.sql({}))}::DOUBLE IS NULL")
 
 
 def _check_aggregate(text: str, what: str) -> None:
     """The source, and so the dialect, may not be known yet."""
-    from fieldhealth.databases import guard
+    from fieldhealth.sql import guard
 
     if fault := guard.aggregate_fault(text):
         hint = "Write one such as sum(amount); a derived metric can then work on several."

@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fieldhealth.errors import Code, ConfigError, Problem
-from fieldhealth.models import Model, Texts, text_or
-from fieldhealth.schedules import NAMED, Schedule
-from fieldhealth.text import quoted
-from fieldhealth.windows import Duration, ZoneName, seconds
+from fieldhealth.core.errors import Code, ConfigError, Problem
+from fieldhealth.core.models import Model, Texts, text_or
+from fieldhealth.core.schedules import NAMED, Schedule
+from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import Duration, ZoneName, seconds
 
 Level = Literal["info", "warning", "critical"]
 _RANKS = {level: index for index, level in enumerate(get_args(Level))}
@@ -101,7 +101,7 @@ class Options(Model):
         return self.schedule.period if isinstance(self.schedule, Schedule) else None
 
     @property
-    def timed(self) -> bool:
+    def is_scheduled(self) -> bool:
         """Whether the scheduler runs it."""
         return isinstance(self.schedule, Schedule)
 

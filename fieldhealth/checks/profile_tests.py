@@ -10,13 +10,13 @@ from fieldhealth.checks import custom
 from fieldhealth.checks.base import Dimension, Measure, Monitor
 from fieldhealth.checks.profiles import Granularity, Profile
 from fieldhealth.checks.ranges import RangeTest
-from fieldhealth.errors import Code, Problem, suggest
+from fieldhealth.core.errors import Code, Problem, suggest
+from fieldhealth.core.profile_columns import TABLE
+from fieldhealth.core.schedules import Every, Schedule
+from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import HOURS
 from fieldhealth.metrics import Profiled
-from fieldhealth.profile_columns import TABLE
-from fieldhealth.schedules import Every, Schedule
-from fieldhealth.text import quoted
 from fieldhealth.thresholds import DISTANCE, MEAN
-from fieldhealth.windows import HOURS
 
 
 class ProfileTest(RangeTest):
@@ -145,7 +145,7 @@ class Drift(ProfileTest):
         return Profiled(self.column, self.metric, self.against or usual)
 
 
-def linked(monitors: Sequence[Monitor]) -> list[Monitor]:
+def link_profile_tests(monitors: Sequence[Monitor]) -> list[Monitor]:
     """Each test of a profile with the one that is among them."""
     profile = next((each for each in monitors if isinstance(each, Profile)), None)
     return [each.of(profile) if profile and isinstance(each, ProfileTest) else each for each in monitors]

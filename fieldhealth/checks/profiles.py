@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from fieldhealth.checks import custom
 from fieldhealth.checks.base import Measure, Monitor
 from fieldhealth.checks.custom import CustomMetric
-from fieldhealth.errors import Code, ConfigError, Problem
+from fieldhealth.core.errors import Code, ConfigError, Problem
+from fieldhealth.core.models import Texts, listed
+from fieldhealth.core.profile_columns import TABLE
+from fieldhealth.core.text import quoted
 from fieldhealth.metrics import Rows
-from fieldhealth.models import Texts, listed
-from fieldhealth.profile_columns import TABLE
-from fieldhealth.text import quoted
 from fieldhealth.thresholds import Fixed
 
 Granularity = Literal["5m", "30m", "1h", "1d", "1w", "2w", "3w", "4w", "1mo", "1y"]

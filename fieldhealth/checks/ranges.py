@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import Limit, check_order
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.metrics import Extreme, Length, Mean, MeanLength, MeanNoise, Metric, Need, Present, Rows
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.metrics import ColumnUse, Extreme, Length, Mean, MeanLength, MeanNoise, Metric, Present, Rows
 from fieldhealth.thresholds import COUNT, EXTREME, LENGTH, MEAN, MEAN_LENGTH, Fixed, Kind, Threshold
 
 
@@ -40,7 +40,7 @@ class Statistic(RangeTest, ColumnMonitor):
     """With no non-null value there is nothing to judge, and the result is `no_data`."""
 
     dimension: Dimension = "accuracy"
-    needs: ClassVar[Need] = "number"
+    needs: ClassVar[ColumnUse] = "number"
 
     def measure(self, name: str, metric: Metric, kind: Kind, phrase: str, noise: Metric | None = None) -> Measure:
         return Measure(name, metric, self.threshold(kind), phrase, Present(self.column), noise)

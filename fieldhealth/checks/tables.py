@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from fieldhealth.checks.base import Dimension, Learnable, Measure, Monitor
 from fieldhealth.checks.options import Span
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.windows import seconds
 from fieldhealth.metrics import Age, Columns, Present
 from fieldhealth.thresholds import AGE, Fixed
-from fieldhealth.windows import seconds
 
 
 class Freshness(Learnable):

@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import incidents, listings, operations, output, pages, profiles
-from fieldhealth.cli.common import SETTINGS, As, At, OneTable, Only, Place, ReportAs, Tables, handled, placed
-from fieldhealth.errors import ProblemError
-from fieldhealth.text import count, to_json
+from fieldhealth.cli.common import SETTINGS, As, At, OneTable, Only, ProjectOptions, ReportAs, Tables, handled, placed
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.text import counted, to_json
 
 app = typer.Typer(**SETTINGS)
 
@@ -41,7 +41,7 @@ def demo(
     folder: Annotated[Path, Argument(help="Where to put it.")] = Path("fieldhealth-demo"), format: As = "table"
 ) -> None:
     """Scan built-in data with planted faults."""
-    from fieldhealth.demo import run_demo
+    from fieldhealth.onboarding.demo import run_demo
 
     with handled():
         project, report = run_demo(folder)
@@ -60,7 +60,7 @@ app.command()(profiles.init)
 @app.command()
 @placed
 def validate(
-    place: Place,
+    place: ProjectOptions,
     offline: Annotated[bool, Option("--offline", help="Check the files alone, and open no table.")] = False,
     format: As = "table",
 ) -> None:
@@ -72,14 +72,14 @@ def validate(
         if problems := project.validate(offline=offline):
             raise ProblemError(*problems)
         size = sum(map(len, project.tables.values()))
-        summary = f"{place.config} is valid: {count(len(project.tables), 'table')}, {count(size, 'monitor')}"
+        summary = f"{place.config} is valid: {counted(len(project.tables), 'table')}, {counted(size, 'monitor')}"
         print(to_json({"status": "valid", "errors": []}) if format == "json" else summary)
 
 
 @app.command()
 @placed
 def run(
-    place: Place,
+    place: ProjectOptions,
     tables: Tables = None,
     monitor: Only = None,
     at: At = None,
@@ -110,7 +110,7 @@ def run(
 @app.command()
 @placed
 def collect(
-    place: Place,
+    place: ProjectOptions,
     at: Annotated[str | None, Option(metavar="TIME", help="Judge as at this time.")] = None,
     fail_on: FailOn = "info",
     no_notify: NoNotify = False,
@@ -126,7 +126,7 @@ def collect(
 @app.command()
 @placed
 def train(
-    place: Place,
+    place: ProjectOptions,
     tables: Tables = None,
     monitor: Only = None,
     at: At = None,
@@ -150,7 +150,7 @@ app.command()(profiles.profile)
 
 @app.command()
 @placed
-def monitors(place: Place, tables: Tables = None, format: As = "table") -> None:
+def monitors(place: ProjectOptions, tables: Tables = None, format: As = "table") -> None:
     """List the monitors with their last and next run."""
     with handled():
         listings.monitors(place.project_to_list().monitors(*tables or ()), format)
@@ -159,7 +159,7 @@ def monitors(place: Place, tables: Tables = None, format: As = "table") -> None:
 @app.command()
 @placed
 def history(
-    place: Place,
+    place: ProjectOptions,
     table: OneTable = None,
     monitor: Annotated[str | None, Option(metavar="NAME", help="Only this monitor.")] = None,
     limit: Annotated[int | None, Option(min=1, help="At most this many; by default 50, and all in JSON.")] = None,
@@ -177,7 +177,7 @@ def history(
 @app.command()
 @placed
 def score(
-    place: Place,
+    place: ProjectOptions,
     table: OneTable = None,
     days: Annotated[int | None, Option(min=1, help="The newest so many; by default 7, and all in JSON.")] = None,
     format: As = "table",
@@ -194,7 +194,7 @@ app.add_typer(operations.channels, name="channels")
 
 @app.command()
 @placed
-def sql(place: Place, query: str, format: As = "table") -> None:
+def sql(place: ProjectOptions, query: str, format: As = "table") -> None:
     """Query scans, results, incidents and tables."""
     with handled():
         asked = place.open_store() if place.store and not os.path.exists(place.config) else place.project_to_list()

@@ -14,8 +14,8 @@ from typer import Argument, Option
 
 from fieldhealth.cli import output
 from fieldhealth.cli.output import Format
-from fieldhealth.errors import ProblemError, suggest
-from fieldhealth.text import quoted, to_json
+from fieldhealth.core.errors import ProblemError, suggest
+from fieldhealth.core.text import quoted, to_json
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
@@ -42,7 +42,7 @@ ReportAs = Annotated[output.RunFormat, Option("--format", help="How to print the
 
 
 @dataclass(frozen=True)
-class Place:
+class ProjectOptions:
     """The options with which a command finds its project and its store."""
 
     config: Config = DEFAULT_FILE
@@ -83,12 +83,12 @@ class Place:
 
 
 def placed(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `Place`, in place of its first parameter."""
-    shared, (_, *own) = inspect.signature(Place).parameters, inspect.signature(command).parameters.values()
+    """Give a command the options of `ProjectOptions`, in place of its first parameter."""
+    shared, (_, *own) = inspect.signature(ProjectOptions).parameters, inspect.signature(command).parameters.values()
 
     @wraps(command)
     def call(**given: Any) -> None:
-        command(Place(*map(given.pop, shared)), **given)
+        command(ProjectOptions(*map(given.pop, shared)), **given)
 
     vars(call)["__signature__"] = inspect.Signature([*own, *shared.values()])
     call.__annotations__ = {it.name: it.annotation for it in (*own, *shared.values())}

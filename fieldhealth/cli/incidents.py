@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import listings, output
-from fieldhealth.cli.common import SETTINGS, As, OneTable, Place, handled, placed
-from fieldhealth.text import count, printable, to_json
+from fieldhealth.cli.common import SETTINGS, As, OneTable, ProjectOptions, handled, placed
+from fieldhealth.core.text import counted, printable, to_json
 
 if TYPE_CHECKING:
     from fieldhealth.store import Store
@@ -27,7 +27,7 @@ Author = Annotated[str | None, Option(metavar="NAME", help="By default, your use
 @app.command("list")
 @placed
 def list_(
-    place: Place,
+    place: ProjectOptions,
     table: OneTable = None,
     monitor: OfMonitor = None,
     level: OfLevel = None,
@@ -43,7 +43,7 @@ def list_(
 
 @app.command()
 @placed
-def show(place: Place, id: int, format: As = "table") -> None:
+def show(place: ProjectOptions, id: int, format: As = "table") -> None:
     """Show an incident and what happened to it."""
     with handled():
         listings.incident(place.open_store().incident(id), format)
@@ -53,7 +53,7 @@ def _change(name: str, about: str, method: str) -> None:
     @app.command(name, help=about)
     @placed
     def change(
-        place: Place,
+        place: ProjectOptions,
         ids: Ids = None,
         duration: Annotated[
             str | None, Option("--for", metavar="SPAN", help="Such as 4h.", hidden=name != "mute")
@@ -88,7 +88,7 @@ _change("resolve", "Resolve it by hand.", "resolve")
 
 @app.command()
 @placed
-def comment(place: Place, id: int, text: str, author: Author = None, format: As = "table") -> None:
+def comment(place: ProjectOptions, id: int, text: str, author: Author = None, format: As = "table") -> None:
     """Add a comment to an incident's audit trail."""
     with handled():
         (found := place.open_store()).comment(id, text, author=author)
@@ -98,7 +98,7 @@ def comment(place: Place, id: int, text: str, author: Author = None, format: As 
 @app.command()
 @placed
 def feedback(
-    place: Place,
+    place: ProjectOptions,
     id: int,
     false_alarm: Annotated[bool, Option("--false-alarm", help="Make its values normal, and resolve it.")] = False,
     confirmed: Annotated[bool, Option("--confirmed", help="Keep its values out of the baseline for good.")] = False,
@@ -118,7 +118,7 @@ def feedback(
 @app.command()
 @placed
 def rows(
-    place: Place,
+    place: ProjectOptions,
     id: int,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="All of them: .csv, .parquet, .jsonl.")
@@ -129,18 +129,18 @@ def rows(
     with handled():
         if out:
             done = place.project().export_rows(id, out)
-            print(to_json(done) if format == "json" else f"Wrote {count(done['rows'], 'row')} to {out}.")
+            print(to_json(done) if format == "json" else f"Wrote {counted(done['rows'], 'row')} to {out}.")
             for note in done["notes"]:
                 output.log(f"note: {note}")
         else:
             listings.samples(kept := place.open_store().incident(id)["samples"], format)
             more = "-o FILE reads all that fail from the source" if kept else f"try: fieldhealth incidents explain {id}"
-            output.log(f"The incident has kept {count(len(kept), 'row')}; {more}")
+            output.log(f"The incident has kept {counted(len(kept), 'row')}; {more}")
 
 
 @app.command()
 @placed
-def explain(place: Place, id: int, format: As = "table") -> None:
+def explain(place: ProjectOptions, id: int, format: As = "table") -> None:
     """Find what the failing rows have in common."""
     with handled():
         found = place.project().explain(id)

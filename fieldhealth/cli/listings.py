@@ -7,7 +7,7 @@ from operator import itemgetter, methodcaller
 from typing import Any
 
 from fieldhealth.cli.output import Format, Row, listing, rows
-from fieldhealth.text import age_text, count, figure, printable, to_json
+from fieldhealth.core.text import age_text, counted, format_number, printable, to_json
 
 FIRED_SHOWN = 20
 
@@ -41,7 +41,7 @@ def training(found: Sequence[Row], format: Format) -> None:
     if format == "json":
         listing(found, format, {}, "")
         return
-    from fieldhealth.display import group_text
+    from fieldhealth.results.display import group_text
 
     for row in found:
         measure = f" {row['metric']}" if row["metric"].endswith("_length") else ""
@@ -62,10 +62,10 @@ def _trained(row: Row) -> str:
         return "it has no timestamp to cut older windows by, so it learns from its runs"
     if not row["windows"]:
         return "no window has a value; try --at latest"
-    windows = count(row["windows"], "window")
+    windows = counted(row["windows"], "window")
     if not row["judged"]:
         return f"still learning after {windows}"
-    return f"{len(row['fired']):,} of {count(row['judged'], 'result')} in {windows} would have fired"
+    return f"{len(row['fired']):,} of {counted(row['judged'], 'result')} in {windows} would have fired"
 
 
 def incidents(found: Sequence[Row], format: Format) -> None:
@@ -87,7 +87,7 @@ def incident(found: Row, format: Format) -> None:
     shift = ", level shift" if found["level_shift"] else ""
     print(printable(f"Incident {found['id']}: {found['table']}, {_monitor(found)}"))
     shift += f" until {_time(found['muted_until'])} UTC" if found["muted_until"] else ""
-    print(f"{found['status']}{shift}, {found['level']}, failed in {count(found['occurrences'], 'scan')}")
+    print(f"{found['status']}{shift}, {found['level']}, failed in {counted(found['occurrences'], 'scan')}")
     print(printable(found["message"]), end="\n\n")
     results: Columns = {"when": _when, "result": lambda row: row["message"]}
     listing(found["results"][:10], format, results, "Its results were replaced by a later scan.")
@@ -118,7 +118,7 @@ def incident(found: Row, format: Format) -> None:
 
 
 def _changes(changes: Row) -> None:
-    from fieldhealth.display import changes_text, rows_text
+    from fieldhealth.results.display import changes_text, rows_text
 
     print(f"{changes_text(changes)}{':' if changes['commits'] else '.'}")
     columns: Columns = {"version": itemgetter("version"), "time (UTC)": lambda row: _time(row["timestamp"])}
@@ -137,7 +137,7 @@ def score(found: Sequence[Row], format: Format) -> None:
     lines: dict[tuple[str, str], Row] = {}
     for row in found:
         line = lines.setdefault(key := (row["day"], row["table"] or "(all)"), {"day": key[0], "table": key[1]})
-        line[row["dimension"]] = f"{figure(100 * row['score'], (0, 100))}%"
+        line[row["dimension"]] = f"{format_number(100 * row['score'], (0, 100))}%"
     names = ["day", "table", "overall", *sorted({row["dimension"] for row in found} - {"overall"})]
     columns: Columns = {name: methodcaller("get", name) for name in names}
     empty = "No score yet: it comes from the tests that count failing rows."
@@ -165,13 +165,13 @@ def _time(text: str | None) -> str | None:
 
 
 def _when(row: Row) -> str:
-    from fieldhealth.display import when_text
+    from fieldhealth.results.display import when_text
 
     return when_text(row)
 
 
 def _monitor(row: Row) -> str:
-    from fieldhealth.display import group_text
+    from fieldhealth.results.display import group_text
 
     whole = "(cannot be read)" if row.get("cause") == "error" else "(no rows)"
     return f"{row['monitor'] or whole} {group_text(row['group'])}".rstrip()
@@ -183,6 +183,5 @@ def _value(row: Row) -> str | None:
     if row["metric"] == "age_seconds":
         return age_text(row["value"])
     end = f"{row['metric'][:3]} " if row["metric"].endswith("_length") else ""
-    return (
-        f"{end}{figure(row['value'], (row['lower'], row['upper']))}{'%' if row['metric'].endswith('_percent') else ''}"
-    )
+    unit = "%" if row["metric"].endswith("_percent") else ""
+    return f"{end}{format_number(row['value'], (row['lower'], row['upper']))}{unit}"

@@ -10,15 +10,15 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import listings, output
-from fieldhealth.cli.common import SETTINGS, As, Place, ReportAs, handled, placed
-from fieldhealth.text import count, printable, to_json
+from fieldhealth.cli.common import SETTINGS, As, ProjectOptions, ReportAs, handled, placed
+from fieldhealth.core.text import counted, printable, to_json
 
 channels = typer.Typer(help="List the channels, or test them.", **SETTINGS)
 
 
 @placed
 def schedule(
-    place: Place,
+    place: ProjectOptions,
     once: Annotated[bool, Option("--once", help="Scan what is due or was missed, and exit.")] = False,
     at: Annotated[str | None, Option(metavar="TIME", help="With --once: as at this time.")] = None,
     workers: Annotated[int, Option(help="How many tables are scanned side by side.")] = 4,
@@ -58,7 +58,7 @@ def _reside(scheduler: Any) -> None:
 
 @channels.command("list")
 @placed
-def list_(place: Place, format: As = "table") -> None:
+def list_(place: ProjectOptions, format: As = "table") -> None:
     """List the channels, and the alerts that wait."""
     with handled():
         listings.channels(place.project_to_list().channels(), format)
@@ -67,7 +67,7 @@ def list_(place: Place, format: As = "table") -> None:
 @channels.command()
 @placed
 def test(
-    place: Place,
+    place: ProjectOptions,
     names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default, all.", show_default=False)] = None,
     format: As = "table",
 ) -> None:
@@ -82,8 +82,8 @@ def test(
 
 @channels.command()
 @placed
-def drop(place: Place, name: str, format: As = "table") -> None:
+def drop(place: ProjectOptions, name: str, format: As = "table") -> None:
     """Give up the alerts that wait for a channel."""
     with handled():
         dropped = place.project().drop_alerts(name)
-        print(to_json({"dropped": dropped}) if format == "json" else f"Dropped {count(dropped, 'alert')}.")
+        print(to_json({"dropped": dropped}) if format == "json" else f"Dropped {counted(dropped, 'alert')}.")

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
-from fieldhealth.text import plain, printable, to_json
+from fieldhealth.core.text import as_text, printable, to_json
 
 if TYPE_CHECKING:
     from fieldhealth.activity.collector import Collected
-    from fieldhealth.report import Report
+    from fieldhealth.results.report import Report
 
 VERDICTS_SHOWN = 12
 
@@ -51,7 +51,7 @@ def progress() -> Iterator[Callable[[str, int], None] | None]:
 
 
 def report(found: "Report", format: RunFormat) -> None:
-    from fieldhealth.display import terminal
+    from fieldhealth.results.display import terminal
 
     if format == "table":
         show(terminal(found.readings))
@@ -65,7 +65,7 @@ def report(found: "Report", format: RunFormat) -> None:
 
 def collected(found: "Collected", format: RunFormat) -> None:
     """Of many sources, the table shows those in trouble, and counts the rest."""
-    from fieldhealth.display import summary, terminal
+    from fieldhealth.results.display import summary, terminal
 
     if format != "table":
         return report(found, format)
@@ -110,7 +110,7 @@ def listing(found: Sequence[Row], format: Format, columns: Mapping[str, Callable
     from rich.table import Table
     from rich.text import Text
 
-    from fieldhealth.display import COLOURS
+    from fieldhealth.results.display import COLOURS
 
     table = Table(box=None, pad_edge=False)
     for name, cell in columns.items():
@@ -133,4 +133,4 @@ def show(renderable: Any) -> None:
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else printable(to_json(value) if isinstance(value, dict | list) else plain(value))
+    return "" if value is None else printable(to_json(value) if isinstance(value, dict | list) else as_text(value))

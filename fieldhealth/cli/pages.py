@@ -8,14 +8,14 @@ from typing import Annotated
 from typer import Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import As, Place, handled, placed
-from fieldhealth.errors import Code, ConfigError, needs_extra
-from fieldhealth.text import to_json
+from fieldhealth.cli.common import As, ProjectOptions, handled, placed
+from fieldhealth.core.errors import Code, ConfigError, needs_extra
+from fieldhealth.core.text import to_json
 
 
 @placed
 def ui(
-    place: Place,
+    place: ProjectOptions,
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes any that is free.")] = 8462,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     format: As = "table",
@@ -34,7 +34,7 @@ def ui(
 
 @placed
 def report(
-    place: Place,
+    place: ProjectOptions,
     file: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Or - for standard output.")] = Path(
         "fieldhealth-report.html"
     ),

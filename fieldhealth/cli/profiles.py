@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import DEFAULT_FILE, As, At, Config, Place, handled, placed
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.text import count, printable, quoted, to_json
+from fieldhealth.cli.common import DEFAULT_FILE, As, At, Config, ProjectOptions, handled, placed
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import counted, printable, quoted, to_json
 
 Inside = Annotated[list[str] | None, Option("--table", metavar="NAME", help="In a database, this table.")]
 
@@ -23,7 +23,7 @@ def init(
     format: As = "table",
 ) -> None:
     """Write a project file with suggested monitors."""
-    from fieldhealth.suggesting import init
+    from fieldhealth.onboarding import init
 
     with handled(format):
         made = init(data, config, tables=table or (), timezone=timezone)
@@ -34,7 +34,7 @@ def init(
 
 @placed
 def profile(
-    place: Place,
+    place: ProjectOptions,
     target: Annotated[str | None, Argument(metavar="TABLE|FILE", help="By default, each table with a profile.")] = None,
     against: Annotated[str | None, Option(metavar="FILE", help="Show a file's drift from this one.")] = None,
     table: Inside = None,
@@ -73,7 +73,7 @@ def profile(
 
 @placed
 def forget(
-    place: Place,
+    place: ProjectOptions,
     table: str,
     profiles_only: Annotated[bool, Option("--profiles-only", help="Keep its results and incidents.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
@@ -87,4 +87,4 @@ def forget(
     with handled():
         if not (removed := place.open_store().forget(table, profiles_only=profiles_only)):
             raise ConfigError.of(Code.NOT_FOUND, f"the store holds nothing like {what}", "Check the name.")
-        print(to_json({"removed": removed}) if format == "json" else f"Removed {what}: {count(removed, 'row')}.")
+        print(to_json({"removed": removed}) if format == "json" else f"Removed {what}: {counted(removed, 'row')}.")

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.groups import WHOLE, Groups
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.groups import WHOLE, Groups
+from fieldhealth.core.tuning import tuning
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.thresholds import Values
 
 PART = "part"  # The column with the number of each row's part, in a window that is cut.
-MAX_GROUPS = 1_000_000
-MAX_CELLS = 20_000_000  # Groups times windows, when many windows are measured at once.
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Measured:
 
 
 def most_cells(cut: bool) -> int:
-    return MAX_CELLS if cut else MAX_GROUPS
+    return tuning.max_group_windows if cut else tuning.max_groups
 
 
 def check_size(cells: int, columns: Sequence[str], cut: bool) -> None:

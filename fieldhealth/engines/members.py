@@ -2,16 +2,15 @@
 
 import polars as pl
 
-from fieldhealth import sql
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import quoted
+from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.reader import Reader
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.matching import Matcher, by_distinct
 from fieldhealth.metrics import Failing, Metric, NotIn, Orphan, Outside, RowRule, inputs
+from fieldhealth.patterns.matching import Matcher, by_distinct
 from fieldhealth.sources.table import Column, is_text
 from fieldhealth.sources.text_types import typed
-from fieldhealth.text import quoted
-
-SHORT_LIST = 10_000  # Polars would hash a longer one again for each batch, so it is sorted once and searched.
+from fieldhealth.sql import sandbox
 
 
 def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]:
@@ -23,7 +22,7 @@ def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]
     return columns
 
 
-def members_of(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> pl.Series:
+def members_of(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> pl.Series:
     """In order, and in the type that a column is compared with them in."""
     known = _allowed(rule.allowed, dtype) if isinstance(rule, NotIn) else _target(rule, dtype, catalog)
     if (common := common_type(dtype, known.dtype)) is None:
@@ -36,12 +35,12 @@ def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigErr
     return ConfigError.of(Code.COLUMN_TYPE, message, "Use custom_sql with a cast.")
 
 
-def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sql.Catalog) -> Matcher:
+def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> Matcher:
     members = members_of(dtype, rule, catalog)
 
     def outside(values: pl.Series) -> pl.Series:
         own = exactly_as(values, members.dtype)
-        if len(members) <= SHORT_LIST:
+        if len(members) <= tuning.hashed_list_values:
             inside = own.is_in(members.implode())
         else:
             inside = members.gather(members.search_sorted(own).clip(upper_bound=len(members) - 1)) == own
@@ -64,9 +63,9 @@ def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
     return pl.concat([pl.Series([], dtype=dtype), *(exactly_as(each, dtype) for each in fitting)])
 
 
-def _target(rule: Orphan, beside: pl.DataType, catalog: sql.Catalog) -> pl.Series:
+def _target(rule: Orphan, beside: pl.DataType, catalog: sandbox.Catalog) -> pl.Series:
     table, column = rule.table.lower(), rule.target.lower()
-    frame = catalog(sql.Mentions(frozenset([rule.target]), frozenset([table]), False, reference=True)).get(table)
+    frame = catalog(sandbox.Mentions(frozenset([rule.target]), frozenset([table]), False, reference=True)).get(table)
     if frame is None:
         hint = "Name a table of the project, or give it to fh.scan in tables."
         raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(rule.table)}", hint, ("to",))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from fieldhealth import sql
-from fieldhealth.errors import Code, Problem, SourceError
-from fieldhealth.text import fold
+from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.text import fold_name
+from fieldhealth.sql import sandbox
 
-WHAT = sql.NAMES["sql"]
+WHAT = sandbox.NAMES["sql"]
 STRAY_GROUPS = Problem(Code.SQL, f"{WHAT} returns groups that the table has not", "Select its own columns.", ("sql",))
 STRAY_ROWS = Problem(
     Code.SQL,
@@ -30,5 +30,5 @@ def own_columns(names: Sequence[str], returned: Sequence[str]) -> dict[str, str]
 
 
 def _among(names: Sequence[str], returned: Sequence[str]) -> dict[str, str]:
-    folded = {fold(column): column for column in returned}
-    return {name: folded[fold(name)] for name in names if fold(name) in folded}
+    folded = {fold_name(column): column for column in returned}
+    return {name: folded[fold_name(name)] for name in names if fold_name(name) in folded}

@@ -10,14 +10,14 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from fieldhealth import sql
 from fieldhealth.checks.options import Timestamp
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.groups import Key, identity
+from fieldhealth.core.windows import Window, with_fixed_offset
 from fieldhealth.engines.measured import Measured, labels
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.groups import Key, identity
 from fieldhealth.metrics import Metric, Outside, RowRule
-from fieldhealth.sources import Table, Wanted
-from fieldhealth.windows import Window, pin
+from fieldhealth.sources import ReadRequest, Table
+from fieldhealth.sql import sandbox
 
 AT_FAULT = "at fault"
 
@@ -43,15 +43,15 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Others:
+class OtherTables:
     """The tables that SQL and references may name, by their names in lower case: where they are, or in memory."""
 
-    tables: Mapping[str, Callable[[Wanted], Table]]
-    frames: sql.Catalog
+    tables: Mapping[str, Callable[[ReadRequest], Table]]
+    frames: sandbox.Catalog
 
 
 @dataclass(frozen=True)
-class Focus:
+class RowFilter:
     """The rows of these groups, or of all, that have a finite `value` if one is named, and what puts them at fault."""
 
     rules: Sequence[Rule]
@@ -83,7 +83,7 @@ class Condition:
 class Reader(ABC):
     """The selected rows of a table. Columns are known by the table's keys."""
 
-    def __init__(self, table: Table, selection: Selection, others: Others) -> None:
+    def __init__(self, table: Table, selection: Selection, others: OtherTables) -> None:
         self.table, self.others, self.catalog = table, others, others.frames
         self.zone, self.now, self.timeout = selection.zone, selection.now, selection.timeout
         self.window = selection.span[1] if selection.span else None
@@ -96,12 +96,12 @@ class Reader(ABC):
         """The metrics of each grouping, from one pass. `advance` hears how many more rows were read."""
 
     @abstractmethod
-    def try_out(self, metric: Metric, grouping: tuple[str, ...]) -> None:
+    def validate(self, metric: Metric, grouping: tuple[str, ...]) -> None:
         """Meet, without a row, the faults that a pass would."""
 
     @abstractmethod
     def failing(
-        self, focus: Focus, keys: Sequence[str], most: int | None = None, quick: bool = False
+        self, focus: RowFilter, keys: Sequence[str], most: int | None = None, quick: bool = False
     ) -> Iterator[pl.DataFrame]:
         """Batches of the rows at fault, with `ROW`, these keys and the grouping's.
 
@@ -109,11 +109,11 @@ class Reader(ABC):
         """
 
     @abstractmethod
-    def sample(self, focus: Focus, keys: Sequence[str], size: int) -> pl.DataFrame:
+    def sample(self, focus: RowFilter, keys: Sequence[str], size: int) -> pl.DataFrame:
         """In random order, with `AT_FAULT`: so many of the rows at fault, and as many of the others."""
 
     @abstractmethod
-    def tally(self, focus: Focus, where: Sequence[Condition]) -> pl.DataFrame:
+    def tally(self, focus: RowFilter, where: Sequence[Condition]) -> pl.DataFrame:
         """By `AT_FAULT` and by `inside` all the conditions: `rows`, and the `sum`, `min` and `max` of the value."""
 
     @abstractmethod
@@ -123,7 +123,7 @@ class Reader(ABC):
         """The earliest or the latest timestamp in the window."""
         if (found := self._extreme(end)) is None:
             return None
-        return pin(found if isinstance(found, datetime) else datetime.combine(found, time()), self.zone)
+        return with_fixed_offset(found if isinstance(found, datetime) else datetime.combine(found, time()), self.zone)
 
     def narrowed(self, condition: Condition) -> Self:
         """To the rows for which it holds, too."""
@@ -149,7 +149,7 @@ class Reader(ABC):
 
     def _check_stamp(self) -> None:
         if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
-            message = f"{sql.NAMES['timestamp']} gives {self.stamp_type}, not a date or timestamp"
+            message = f"{sandbox.NAMES['timestamp']} gives {self.stamp_type}, not a date or timestamp"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in CAST(made AS timestamp).", ("timestamp",))
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
-from fieldhealth.engines import stamps
+from fieldhealth.core.errors import Code, ConfigError, SourceError
+from fieldhealth.core.windows import point_of
+from fieldhealth.engines import timestamps
 from fieldhealth.engines.members import operands
 from fieldhealth.engines.reader import Reader, nan_key
-from fieldhealth.errors import Code, ConfigError, SourceError
 from fieldhealth.sources import Column
 from fieldhealth.sources.delta_log import ESTIMATED_AGE
 from fieldhealth.thresholds import Values
-from fieldhealth.windows import point_of
 
 Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.
 Finish = Callable[[Arrays], Values]
@@ -117,7 +117,7 @@ class Totals(ABC):
         assert now
 
         def finish(totals: Arrays) -> Values:
-            ages = (stamps.age(ticks, column.dtype, now, zone) for ticks in totals[newest].tolist())
+            ages = (timestamps.age(ticks, column.dtype, now, zone) for ticks in totals[newest].tolist())
             return np.fromiter((max(age, 0) for age in ages), float)
 
         return finish

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from fieldhealth.errors import SourceError
+from fieldhealth.core.errors import SourceError
+from fieldhealth.core.text import to_json
+from fieldhealth.core.windows import moment_of, utc_text
 from fieldhealth.incidents.tracker import Opened
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import TableRepositories, Transaction
-from fieldhealth.text import to_json
-from fieldhealth.windows import moment_of, utc_text
 
 MAX_COMMITS = 50
 

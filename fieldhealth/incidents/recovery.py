@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import numpy as np
 
-from fieldhealth.results import Reading, Result
+from fieldhealth.core.windows import TICK
+from fieldhealth.results.readings import Reading, Result
 from fieldhealth.store import Incident, SeriesKey
-from fieldhealth.windows import TICK
 
 WEEK = timedelta(7) // TICK
 CLOCK_CHANGE = timedelta(hours=1) // TICK

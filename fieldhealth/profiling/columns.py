@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from fieldhealth import metrics as m
-from fieldhealth.engines import Reader, stamps
-from fieldhealth.groups import spelling
-from fieldhealth.profile_columns import DRIFT, PROFILE
-from fieldhealth.sketches import HUGE, Commonest, Floats, Sketch
+from fieldhealth.core.groups import spelling
+from fieldhealth.core.profile_columns import DRIFT, PROFILE
+from fieldhealth.core.sketches import HUGE, Floats, FrequentItems, Sketch
+from fieldhealth.core.windows import EPOCH
+from fieldhealth.engines import Reader, timestamps
 from fieldhealth.sources.table import is_text
 from fieldhealth.store.profile_views import ITEMS_SHOWN
 from fieldhealth.store.profiles import Record
-from fieldhealth.windows import EPOCH
 
 CATEGORIES = 1_000  # So many of the commonest are kept to measure drift by.
 
@@ -78,7 +78,7 @@ class ColumnProfile:
         for name, metric in self.plain.items():  # As text, a 32-bit 0.1 is 0.1.
             numbers[name] = get(metric) if PROFILE[name].dtype.is_integer() else float(str(get(metric)))
         sketch: Sketch | None = get(self.sketch) if self.sketch else None
-        frequent: Commonest | None = get(self.frequent) if self.frequent else None
+        frequent: FrequentItems | None = get(self.frequent) if self.frequent else None
         if counted := frequent or sketch:
             numbers.setdefault("distinct_count", counted.distinct)
         if "distinct_count" in numbers:
@@ -95,11 +95,11 @@ class ColumnProfile:
                 if count > 1 and max(-least, most) < HUGE:
                     numbers["stddev"] = math.sqrt(sketch.squares / (count - 1))
             numbers["median"] = None if math.isnan(low + high) else (low + high) / 2
-        items = frequent and Commonest(list(map(spelling, frequent.values)), *frequent[1:])
+        items = frequent and FrequentItems(list(map(spelling, frequent.values)), *frequent[1:])
         return Record(self.data_type, numbers, sketch if self.is_number else None, items)
 
     def _seconds(self, ticks: float) -> float:
-        return -stamps.age(int(ticks), self.dtype, EPOCH, self.zone)
+        return -timestamps.age(int(ticks), self.dtype, EPOCH, self.zone)
 
 
 def _shortest(values: Floats) -> Floats:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fieldhealth.checks.custom import CustomMetric
-from fieldhealth.profile_columns import ALL_MODELS, DELTAS, TABLE
+from fieldhealth.core.profile_columns import ALL_MODELS, DELTAS, TABLE
+from fieldhealth.core.sketches import HUGE, Floats, FrequentItems, Sketch
 from fieldhealth.profiling import formulas
 from fieldhealth.profiling.columns import CATEGORIES
-from fieldhealth.sketches import HUGE, Commonest, Floats, Sketch
 from fieldhealth.store.profiles import Drifts, Numbers, Record, Records
 
 EMPTY_BIN = 1e-4  # The share that PSI takes a bin with no values to have.
@@ -138,7 +138,7 @@ def _of_categories(current: Record, base: Record) -> Numbers:
     return _greater_drift(with_nulls, _of_counts(now, before))
 
 
-def _counts(current: Commonest, base: Commonest, size: int, base_size: int) -> tuple[Floats, Floats]:
+def _counts(current: FrequentItems, base: FrequentItems, size: int, base_size: int) -> tuple[Floats, Floats]:
     """Of each value that either lists, and last of all the rest. What is not known is taken to have changed least."""
     lists = [dict(zip(each.values, each.counts, strict=True)) for each in (current, base)]
     values = list(lists[0] | lists[1])

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fieldhealth import sql
 from fieldhealth.checks.custom import SIDES, CustomMetric, in_order
+from fieldhealth.sql import sandbox
 from fieldhealth.store.profiles import Numbers, Record, RecordKey
 
 
@@ -32,9 +32,9 @@ def _evaluate(metric: CustomMetric, into: Sequence[Numbers], sides: Sequence[Seq
             pl.Series(name, [row.get(name) for row in folded], pl.Float64).fill_nan(None) for name in metric.needs()
         ]
         frames[side] = pl.DataFrame([pl.Series("__row", range(len(rows))), *columns])
-    with sql.explained(metric.what), sql.connect() as connection:
-        sql.register(connection, frames)
+    with sandbox.explained(metric.what), sandbox.connect() as connection:
+        sandbox.register(connection, frames)
         source = " JOIN ".join(frames) + " USING (__row)" * (len(frames) > 1)
-        found = connection.execute(f"SELECT __row, {sql.enclosed(metric.sql({}))}::DOUBLE FROM {source}").fetchall()
+        found = connection.execute(f"SELECT __row, {sandbox.enclosed(metric.sql({}))}::DOUBLE FROM {source}").fetchall()
     for at, value in found:
         into[at][metric.name] = value

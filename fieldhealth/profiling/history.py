@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fieldhealth.checks import Profile
-from fieldhealth.display import window_text
+from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.profiling.refresh import series_of
 from fieldhealth.profiling.summary import Summary
+from fieldhealth.results.display import window_text
 from fieldhealth.store import Store
 from fieldhealth.store.profiles import BASELINE, SNAPSHOT, Numbers, ProfileRepository, ProfileWindow, RecordKey
-from fieldhealth.windows import Window, moment_of, point_of
 
 WINDOWS_SHOWN = 120
 

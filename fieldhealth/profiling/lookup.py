@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fieldhealth.checks import ProfileTest
+from fieldhealth.core.errors import Code, ConfigError, Redact, suggest
+from fieldhealth.core.groups import Groups, Key
+from fieldhealth.core.profile_columns import ALL_MODELS, TABLE
+from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.engines import Measured
-from fieldhealth.errors import Code, ConfigError, Redact, suggest
-from fieldhealth.groups import Groups, Key
 from fieldhealth.metrics import Metric, Rows
-from fieldhealth.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.store.profiles import Numbers, ProfileRepository, ProfileWindow, RecordKey
-from fieldhealth.text import fold, quoted
 
 
 class _Cell(NamedTuple):
@@ -54,7 +54,7 @@ def look_up(
 def column_of(test: ProfileTest, names: Sequence[str], strict: bool = True) -> str:
     if test.column is None or test.column in names:
         return test.column or TABLE
-    alike = [name for name in names if fold(name) == fold(test.column)]
+    alike = [name for name in names if fold_name(name) == fold_name(test.column)]
     if strict and not alike:
         hint = suggest(test.column, (name for name in names if name != TABLE), "columns")
         raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(test.column)} in the profile", hint)

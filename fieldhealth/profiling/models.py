@@ -10,11 +10,11 @@ import numpy as np
 
 from fieldhealth import metrics as m
 from fieldhealth.checks import Profile
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.groups import spelling
-from fieldhealth.profile_columns import FAIRNESS
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.groups import spelling
+from fieldhealth.core.profile_columns import FAIRNESS
+from fieldhealth.core.sketches import Sketch
 from fieldhealth.profiling.columns import Get
-from fieldhealth.sketches import Sketch
 from fieldhealth.store.profiles import Numbers
 
 MAX_CLASSES = 1_000

@@ -6,19 +6,21 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import groupby, pairwise
 
-from fieldhealth.engines import Others, reader_for
+from fieldhealth.core.windows import HOURS, Window, before, last_whole, moment_of, point_of, seconds, window_of
+from fieldhealth.engines import OtherTables, reader_for
 from fieldhealth.metrics import Present, Rows
 from fieldhealth.profiling.refresh import LONG_AGO, Refresh, check, selection
 from fieldhealth.sources import Table
-from fieldhealth.windows import HOURS, Window, before, last_whole, moment_of, point_of, seconds, window_of
 
 WINDOWS_AT_ONCE = 500
 
 
-class Recent:
+class WindowsToRefresh:
     """`judged` are the windows that tests are about to judge. They are read as any monitor would read them."""
 
-    def __init__(self, refresh: Refresh, table: Table, others: Others, judged: Collection[tuple[str, Window]]) -> None:
+    def __init__(
+        self, refresh: Refresh, table: Table, others: OtherTables, judged: Collection[tuple[str, Window]]
+    ) -> None:
         self.refresh, self.table, self.others, self.judged = refresh, table, others, judged
         self.profile, self.zone, self.at = refresh.profile, refresh.zone, refresh.at
 

@@ -10,10 +10,12 @@ from typing import Any
 import polars as pl
 
 from fieldhealth.checks import Profile
-from fieldhealth.engines import Others, Selection
-from fieldhealth.errors import Code, ConfigError, ProblemError, Redact, about
+from fieldhealth.core.errors import Code, ConfigError, ProblemError, Redact, at_setting
+from fieldhealth.core.text import digest
+from fieldhealth.core.windows import HOURS, TICK, Window, before, point_of, seconds
+from fieldhealth.engines import OtherTables, Selection
 from fieldhealth.profiling import drift
-from fieldhealth.profiling.measuring import Measuring
+from fieldhealth.profiling.profiler import Profiler
 from fieldhealth.sources import Table
 from fieldhealth.store import Store
 from fieldhealth.store.profiles import (
@@ -25,8 +27,6 @@ from fieldhealth.store.profiles import (
     Records,
     custom_numbers,
 )
-from fieldhealth.text import digest
-from fieldhealth.windows import HOURS, TICK, Window, before, point_of, seconds
 
 COMPARED_AT_ONCE = 20
 # A refresh of more records than this saves them in steps, before the scan's own transaction. That bounds its memory
@@ -50,7 +50,7 @@ class Refresh:
     notes: dict[str, None] = field(default_factory=dict)
     windows: int = 0
     rows: int = 0
-    measuring: Measuring | None = None  # It knows the columns and their types.
+    measuring: Profiler | None = None  # It knows the columns and their types.
     created_store: bool = False
 
     def __post_init__(self) -> None:
@@ -76,14 +76,14 @@ class Refresh:
     def measure(
         self,
         table: Table,
-        others: Others,
+        others: OtherTables,
         granularity: str,
         windows: Sequence[Window],
         by_timestamp: bool,
         pruned: Callable[[Window], bool] = lambda window: False,
     ) -> None:
         """Profile these windows. One that has lost rows stays as it is stored if the source was `pruned` there."""
-        measuring = Measuring(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
+        measuring = Profiler(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
         self.measuring = self.measuring or measuring
         found, labelled = measuring.records(self.advance)
         self.notes |= dict.fromkeys(measuring.notes)
@@ -112,7 +112,7 @@ class Refresh:
         if sum(len(records) for _, records in self._unsaved) > RECORDS_AT_ONCE:
             self._save_in_steps()
 
-    def measure_baseline(self, read: Callable[[], Table], others: Others, origin: str | None) -> None:
+    def measure_baseline(self, read: Callable[[], Table], others: OtherTables, origin: str | None) -> None:
         """`origin` is a digest of its files. It is read again unless both they and the profile are unchanged."""
         with self.stored() as stored:
             old = stored.baseline()
@@ -121,7 +121,7 @@ class Refresh:
             old_records = stored.records(old) if old else {}
             windows = sum(len(stored.windows(it)) for it in (*self.profile.granularities, SNAPSHOT))
         measuring = of_baseline(self.profile, read(), others)
-        with about("baseline"):
+        with at_setting("baseline"):
             [records], _ = measuring.records(self.advance)
             if not (records := self._redacted(records)):
                 raise ConfigError.of(Code.NO_SOURCE, "the baseline has no rows", "Give it some.")
@@ -200,21 +200,21 @@ def selection(profile: Profile, windows: Sequence[Window] | None) -> Selection:
     return Selection(span, profile.where, profile.zone, cuts, seconds(str(profile.timeout)))
 
 
-def check(profile: Profile, table: Table, others: Others, by_timestamp: bool, strict: bool = True) -> Measuring:
+def check(profile: Profile, table: Table, others: OtherTables, by_timestamp: bool, strict: bool = True) -> Profiler:
     """Meet, without a row, the faults that a refresh would."""
     windows = [Window(LONG_AGO, LONG_AGO + TICK)] if by_timestamp else None
     if by_timestamp and not profile.timestamp:
         raise ConfigError(profile.undated())
-    measuring = Measuring(profile, table, selection(profile, windows), others, strict)
+    measuring = Profiler(profile, table, selection(profile, windows), others, strict)
     if measuring.reader.stamp_type == pl.Date and min(HOURS[it] for it in profile.granularities) < 24:
         message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Use 1d or longer.", ("granularities",))
     for aggregate in measuring.aggregates.values():
-        measuring.reader.try_out(aggregate, ())
+        measuring.reader.validate(aggregate, ())
     return measuring
 
 
-def of_baseline(profile: Profile, table: Table, others: Others) -> Measuring:
+def of_baseline(profile: Profile, table: Table, others: OtherTables) -> Profiler:
     """Without the slices and aggregates that need a column which it lacks."""
 
     def works(**own: Any) -> bool:
@@ -225,14 +225,14 @@ def of_baseline(profile: Profile, table: Table, others: Others) -> Measuring:
         return True
 
     try:
-        Measuring(profile.model_copy(update={"slices": ()}), table, selection(profile, None), others, strict=False)
+        Profiler(profile.model_copy(update={"slices": ()}), table, selection(profile, None), others, strict=False)
     except ProblemError as error:
         [fault] = error.problems
         raise ConfigError.of(fault.code, f"in the baseline, {fault.message}", fault.hint, ("baseline",)) from error
     slices = tuple(text for text in profile.slices if works(slices=(text,)))
     metrics = [it for it in profile.metrics if not it.aggregate or works(metrics=[it])]
     fitting = profile.model_copy(update={"slices": slices, "metrics": metrics})
-    measuring = Measuring(fitting, table, selection(profile, None), others, strict=False)
+    measuring = Profiler(fitting, table, selection(profile, None), others, strict=False)
     lost = [
         *(it for it in profile.slices if it not in slices),
         *(it.name for it in profile.metrics if it not in metrics),

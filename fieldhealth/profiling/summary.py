@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.display import as_it_is, as_text, value_text
-from fieldhealth.profile_columns import TABLE
-from fieldhealth.sketches import HUGE, Floats, Sketch
+from fieldhealth.core.profile_columns import TABLE
+from fieldhealth.core.sketches import HUGE, Floats, Sketch
+from fieldhealth.core.text import counted, format_number, printable
+from fieldhealth.results.display import as_it_is, rendered, value_text
 from fieldhealth.store.profile_views import Row, as_frame, as_row, columns_of
 from fieldhealth.store.profiles import Drifts, Record, Records
-from fieldhealth.text import count, figure, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -73,7 +73,7 @@ class Summary:
             numbers = record.numbers if self.drifts is None else self.drifts.get(place, {})
             for name, value in numbers.items():
                 if isinstance(value, float) and not name.endswith(("_macro", "_weighted", "_average_error")):
-                    yield f"{name}: {figure(value)}"
+                    yield f"{name}: {format_number(value)}"
         if self.base is not None:
             ours, theirs = ({place.column_name: None for place in it} for it in (self.records, self.base))
             for side, names in (("now", ours.keys() - theirs), ("before", theirs.keys() - ours)):
@@ -85,7 +85,7 @@ class Summary:
             for each in (self.records, self.base)
             if each is not None
         )
-        return f"{self.title}: {' against '.join(count(size, 'row') for size in sizes)}"
+        return f"{self.title}: {' against '.join(counted(size, 'row') for size in sizes)}"
 
     def __rich__(self) -> "RenderableType":
         from rich.console import Group
@@ -111,7 +111,7 @@ class Summary:
         )
 
     def __repr__(self) -> str:
-        return as_text(self, self.notes)
+        return rendered(self, self.notes)
 
     def _repr_html_(self) -> str:
         cells = (("td" if at else "th", line) for at, line in enumerate(self.lines()))
@@ -129,14 +129,17 @@ def histograms(records: Sequence[Record], bins: int = BINS) -> tuple[list[str], 
     if sketches := [it.sketch for it in records if it.sketch]:
         values = np.unique(np.concatenate([it.values for it in sketches]))
         if len(values) <= bins:
-            edges, names = values[:-1], [figure(float(it)) for it in values]
+            edges, names = values[:-1], [format_number(float(it)) for it in values]
         else:  # The end bins take the farthest hundredth, which would squeeze the rest into one.
             ends = np.clip([it.quantiles(100)[[0, -2]] for it in sketches], -HUGE, HUGE)
             low, high = (ends.min(), ends.max()) if ends.min() < ends.max() else values[[0, -1]]
             steps = np.linspace(low, high, bins + 1)
             if high - low < 20 * bins and (values == values.round()).all():  # Each bin takes as many whole numbers.
                 steps = np.arange(low - 0.5, high + (width := math.ceil((high - low + 1) / bins)), width)
-            edges, names = steps[1:-1], [figure(float(it), digits=3, decimals=0) for it in (steps[:-1] + steps[1:]) / 2]
+            edges, names = (
+                steps[1:-1],
+                [format_number(float(it), digits=3, decimals=0) for it in (steps[:-1] + steps[1:]) / 2],
+            )
         return names, [_shares(it.sketch, edges) for it in records]
     counts = [dict(zip(it.items.values, it.items.counts, strict=True)) if it.items else {} for it in records]
     shares = [
@@ -176,7 +179,7 @@ def _described(record: Record) -> list[str]:
         pairs = zip(record.items.values[:3], record.items.counts, strict=False)
         text = ", ".join(f"{_short(value)} {_percent(100 * size / numbers['count'])}" for value, size in pairs)
     elif kind := next((it for it in ("length", "size") if f"min_{it}" in numbers), None):
-        text = f"{kind} {' to '.join(dict.fromkeys(figure(numbers[f'{end}_{kind}']) for end in ('min', 'max')))}"
+        text = f"{kind} {' to '.join(dict.fromkeys(format_number(numbers[f'{end}_{kind}']) for end in ('min', 'max')))}"
     distinct = f"{numbers['distinct_count']:,}" if "distinct_count" in numbers else ""
     bars = _bars([record])[0] if record.sketch or not text.startswith("length") else ""
     return [(record.data_type or "").partition("(")[0].lower(), _percent(numbers["percent_null"]), distinct, bars, text]
@@ -209,8 +212,8 @@ def _short(value: str) -> str:
 
 
 def _figure(value: Any) -> str:
-    return "undefined" if value is None else figure(value)
+    return "undefined" if value is None else format_number(value)
 
 
 def _percent(value: float) -> str:
-    return f"{figure(value, (0, 100), digits=2, decimals=0)}%"
+    return f"{format_number(value, (0, 100), digits=2, decimals=0)}%"

@@ -14,8 +14,8 @@ from typing import Any
 
 import yaml
 
-from fieldhealth.errors import Code, ConfigError, Keys, Problem, cause
-from fieldhealth.text import plain, printable, quoted
+from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, first_line
+from fieldhealth.core.text import as_text, printable, quoted
 
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 32
@@ -71,7 +71,7 @@ def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -
         _Builder(document, data, typed).build()
     except OSError as error:
         hint = "Run in the project's folder, or name the file with -c. fieldhealth demo makes an example."
-        raise ConfigError.of(Code.NO_FILE, f"cannot read {name}: {error.strerror or cause(error)}", hint) from None
+        raise ConfigError.of(Code.NO_FILE, f"cannot read {name}: {error.strerror or first_line(error)}", hint) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "Indent with spaces, and put 'single quotes' around a value that has any of { } [ ] , : # % * \\."
@@ -178,7 +178,7 @@ def spelled(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(spelled, value))}]"
     if not isinstance(value, str):
-        return "null" if value is None else plain(value)
+        return "null" if value is None else as_text(value)
     if re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./*-]*|[0-9.]+(?:%|[a-z]+)", value) and scalar(value) == value:
         return value
     if "\\" in value and value.isprintable():  # A pattern is easier to read so.

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.project import document
 from fieldhealth.project.document import spelled
 

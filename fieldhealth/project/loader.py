@@ -11,18 +11,18 @@ from typing import Any, TypeVar
 
 from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
-from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, linked
-from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
-from fieldhealth.masking import Mask
-from fieldhealth.models import Model
+from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, link_profile_tests
+from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, suggest
+from fieldhealth.core.masking import Mask
+from fieldhealth.core.models import Model
+from fieldhealth.core.text import digest, quoted
 from fieldhealth.project import document
 from fieldhealth.project.document import Document
 from fieldhealth.project.schema import DEFAULT_STORE, IncludedFile, ProjectFile, TableSettings
 from fieldhealth.project.substitutions import Substitutions
-from fieldhealth.scanning import Job, as_data, clashes
+from fieldhealth.scanning import Job, as_data, monitor_conflicts
 from fieldhealth.sources import Source, expand
 from fieldhealth.sources.table import signature
-from fieldhealth.text import digest, quoted
 
 M = TypeVar("M", bound=Model)
 
@@ -174,10 +174,10 @@ class Loader:
             own[*keys, "profile"] = profile
         elif table.profile is not None:  # Its tests would only show faults that follow from that.
             own = {at: each for at, each in own.items() if not isinstance(each, ProfileTest)}
-        paths, monitors = list(own), linked([self._complete(monitor, table) for monitor in own.values()])
+        paths, monitors = list(own), link_profile_tests([self._complete(monitor, table) for monitor in own.values()])
         mask = self.substitutions.mask(_naming_settings(found.value["tables"], name))
         monitors = [_with_hidden_name(monitor, mask) for monitor in monitors]
-        for problem in clashes(monitors):
+        for problem in monitor_conflicts(monitors):
             if sound or problem.code != Code.CONFLICT:  # Else it may only follow from the first fault.
                 found.report(
                     replace(problem, keys=problem.keys[1:]), *(paths[int(problem.keys[0])] if problem.keys else keys)

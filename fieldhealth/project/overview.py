@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fieldhealth.alerts import AlertDispatcher
-from fieldhealth.errors import Redact
+from fieldhealth.core.errors import Redact
+from fieldhealth.core.windows import with_fixed_offset
 from fieldhealth.scanning import Job, next_due, pending_windows
 from fieldhealth.store import Store
-from fieldhealth.windows import pin
 
 SCANS_LISTED = 14
 _HEALTH = ("critical", "warning", "info", "not run", "healthy")
@@ -23,8 +23,8 @@ def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]
         pending = pending_windows(job, store, now)
         for monitor in job.monitors:
             due, newest = None, latest.get((job.table, monitor.title), {})
-            if monitor.enabled and monitor.timed:
-                due = pin(now, monitor.zone) if monitor.title in pending else next_due(monitor, now)
+            if monitor.enabled and monitor.is_scheduled:
+                due = with_fixed_offset(now, monitor.zone) if monitor.title in pending else next_due(monitor, now)
             yield {
                 "table": job.table,
                 "monitor": monitor.title,
@@ -40,7 +40,7 @@ def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]
             }
 
 
-class Finder:
+class MonitorSearch:
     """Searches a project's monitors. Only those of the page at hand are looked at closely."""
 
     def __init__(self, jobs: Mapping[str, Job], store: Store, redact: Redact) -> None:

@@ -4,7 +4,6 @@ import os
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -14,17 +13,18 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from fieldhealth import sql
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, suggest
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, redacting, suggest
+from fieldhealth.core.models import listed
+from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
-from fieldhealth.models import listed
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.validation import in_order, syntax
-from fieldhealth.report import Report
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import (
     NOTHING_ENABLED,
     Context,
@@ -41,15 +41,14 @@ from fieldhealth.scanning import (
     validate_monitors,
 )
 from fieldhealth.sources import Source
+from fieldhealth.sql import sandbox
 from fieldhealth.store import ProjectKey, Store
 from fieldhealth.store.activity_views import Views
-from fieldhealth.text import quoted
-from fieldhealth.windows import Moment
 
 if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
     from fieldhealth.activity.collector import Collected
-    from fieldhealth.causes import Case
-    from fieldhealth.project.workshop import Workshop
+    from fieldhealth.explain import IncidentRows
+    from fieldhealth.project.monitor_editor import MonitorEditor
 
 DEFAULT_FILE = "fieldhealth.yaml"
 REPORTED, DRAWN = 500, 20  # A report lists so many incidents and monitors, and draws so many of the incidents.
@@ -183,7 +182,7 @@ class Project:
         """
         self._refuse_faults()
         context, options = self.context(progress), RunOptions(at, full_profile=full)
-        with self.redacting():
+        with redacting(self._redact):
             found = [
                 refreshed_summary(job, context, options)
                 for job in self._named(tables)
@@ -225,8 +224,8 @@ class Project:
         return self._finder.find(search or "", limit, offset, table, name, test, status)
 
     @cached_property
-    def _finder(self) -> overview.Finder:
-        return overview.Finder(self._jobs, self.store, self._redact)
+    def _finder(self) -> overview.MonitorSearch:
+        return overview.MonitorSearch(self._jobs, self.store, self._redact)
 
     @property
     def profiles(self) -> dict[str, Profile]:
@@ -240,15 +239,15 @@ class Project:
         """The score by day and dimension, the tables from worst to best, the incidents' number, and the scheduler."""
         return overview.health(list(self._jobs.values()), self.store, days)
 
-    def workshop(self, table: str) -> "Workshop":
+    def workshop(self, table: str) -> "MonitorEditor":
         """To try out, add and change a table's monitors."""
-        from fieldhealth.project.workshop import Workshop
+        from fieldhealth.project.monitor_editor import MonitorEditor
 
-        return Workshop(self, self._loaded, self._named([table])[0])
+        return MonitorEditor(self.context, self._loaded, self._named([table])[0])
 
     def to_html(self, *, samples: bool = False) -> str:
         """A report in one file. It holds no row values but group keys, unless `samples`."""
-        from fieldhealth.pages import render
+        from fieldhealth.results.pages import render
 
         self.store.require_existing()
         found, (monitors, total) = self.store.incidents(limit=REPORTED), self.find_monitors(limit=REPORTED)
@@ -280,32 +279,32 @@ class Project:
 
     def failing_rows(self, incident: int) -> pl.DataFrame:
         """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
-        from fieldhealth import causes
+        from fieldhealth import explain
 
-        with self.redacting():
-            rows, notes = causes.failing_rows(self._case(incident))
+        with redacting(self._redact):
+            rows, notes = explain.failing_rows(self._case(incident))
         for note in notes:
             warnings.warn(self._redact(note), stacklevel=2)
         return rows
 
     def export_rows(self, incident: int, path: FilePath) -> dict[str, Any]:
         """Write those rows as CSV, Parquet or JSON, by the path's ending. Gives their number as `rows`, and `notes`."""
-        from fieldhealth import causes
+        from fieldhealth import explain
 
-        with self.redacting():
-            rows, notes = causes.write_rows(self._case(incident), Path(path))
+        with redacting(self._redact):
+            rows, notes = explain.write_rows(self._case(incident), Path(path))
         return {"rows": rows, "notes": list(map(self._redact, notes))}
 
     def explain(self, incident: int) -> dict[str, Any]:
         """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
-        from fieldhealth import causes
+        from fieldhealth import explain
 
-        with self.redacting(), (case := self._case(incident)).source.job.held():
-            return causes.explain(case)
+        with redacting(self._redact), (case := self._case(incident)).source.job.connected():
+            return explain.explain(case)
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, activity and the tables."""
-        with self.redacting():
+        with redacting(self._redact):
             return self._sql(query, types_only=False)
 
     # The methods below are for the scheduler and the web page.
@@ -315,7 +314,7 @@ class Project:
 
     def scheduled(self) -> list[Job]:
         self._refuse_faults()
-        return [job for job in self._jobs.values() if any(each.enabled and each.timed for each in job.monitors)]
+        return [job for job in self._jobs.values() if any(each.enabled and each.is_scheduled for each in job.monitors)]
 
     def follow_edits(self) -> None:
         """Follow renamed and removed monitors at once, since no scan may be due for a month."""
@@ -363,26 +362,19 @@ class Project:
 
     def _view_faults(self, name: str, offline: bool) -> Iterator[Problem]:
         """Until something is collected, the fields of events are not known."""
-        query = f"FROM {sql.identifier(name)} LIMIT 0"
+        query = f"FROM {sandbox.identifier(name)} LIMIT 0"
         try:
-            with self.redacting():
-                Views(sql.select(query, "the query"), self._loaded.views)
+            with redacting(self._redact):
+                Views(sandbox.select(query, "the query"), self._loaded.views)
                 if self.store.exists() and not offline:
                     self._sql(query, types_only=True)
         except ProblemError as error:
             yield replace(error.problems[0], place=self._loaded.view_places[name])
 
-    def _case(self, incident: int) -> "Case":
-        from fieldhealth.causes import Case
+    def _case(self, incident: int) -> "IncidentRows":
+        from fieldhealth.explain import IncidentRows
 
-        return Case.of(self.store.incident(incident), list(self._jobs.values()), self.context())
-
-    @contextmanager
-    def redacting(self) -> Iterator[None]:
-        try:
-            yield
-        except ProblemError as error:
-            raise type(error)(*(problem.redacted(self._redact) for problem in error.problems)) from None
+        return IncidentRows.of(self.store.incident(incident), list(self._jobs.values()), self.context())
 
     def _refuse_faults(self) -> None:
         if self._problems:

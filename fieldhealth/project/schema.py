@@ -9,10 +9,10 @@ from fieldhealth.activity import Activity, View
 from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS, Options, Profile
 from fieldhealth.checks.ranges import RangeTest
-from fieldhealth.models import Model, Texts
+from fieldhealth.core.models import Model, Texts
+from fieldhealth.core.windows import Duration, ZoneName
 from fieldhealth.sources import SourceSetting
 from fieldhealth.store.store import refuse_url
-from fieldhealth.windows import Duration, ZoneName
 
 DEFAULT_STORE = ".fieldhealth/store.db"
 _RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTest)]

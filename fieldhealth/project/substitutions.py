@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fieldhealth.errors import Code, ConfigError, Keys, Problem, suggest
-from fieldhealth.masking import Mask
+from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, suggest
+from fieldhealth.core.masking import Mask
+from fieldhealth.core.text import printable, quoted
 from fieldhealth.project import document
-from fieldhealth.text import printable, quoted
 
 SHORTEST_SECRET = 6  # Hiding a shorter value, such as "eu" or "5", would garble the rest of a message.
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fieldhealth import sql
-from fieldhealth.errors import Problem, ProblemError
+from fieldhealth.core.errors import Problem, ProblemError
 from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import dialect_of
+from fieldhealth.sql import sandbox
 
 
 def syntax(job: Job, context: Context) -> Iterator[Problem]:
@@ -21,11 +21,11 @@ def syntax(job: Job, context: Context) -> Iterator[Problem]:
 def _parse(key: str, text: str, job: Job) -> None:
     """A source that is not known yet has no dialect to parse it in."""
     if dialect := dialect_of(job.data, job.folder):
-        from fieldhealth.databases import guard
+        from fieldhealth.sql import guard
 
-        guard.check(text, sql.NAMES[key], dialect, select=key == "sql")
+        guard.check(text, sandbox.NAMES[key], dialect, select=key == "sql")
     elif not isinstance(job.data, Problem):
-        sql.check(key, text, job.table)
+        sandbox.check(key, text, job.table)
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:

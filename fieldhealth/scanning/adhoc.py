@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from fieldhealth.checks import Drift, Profile
-from fieldhealth.errors import SourceError
-from fieldhealth.profile_columns import TABLE
+from fieldhealth.core.errors import SourceError
+from fieldhealth.core.profile_columns import TABLE
 from fieldhealth.profiling.drift import between
 from fieldhealth.profiling.history import ProfileHistory
-from fieldhealth.profiling.measuring import Measuring
+from fieldhealth.profiling.profiler import Profiler
 from fieldhealth.profiling.refresh import selection
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.scanning.context import Context, RunOptions
@@ -42,7 +42,7 @@ def snapshot(job: Job, context: Context, options: RunOptions) -> Summary:
     [given], source = job.monitors, OpenSource(job, context, options)
     assert isinstance(given, Profile)
     [task] = current_tasks(source)
-    measuring = Measuring(given, source.table(task.slot.day), selection(given, None), source.others(task.slot.day))
+    measuring = Profiler(given, source.table(task.slot.day), selection(given, None), source.others(task.slot.day))
     [records], _ = measuring.records(source.report_progress)
     records = records or {RecordKey(None, None, None, TABLE): Record(None, {"count": 0, "non_null_columns": []})}
     title = job.data.path if job.table == "data" and isinstance(job.data, Source) else job.table

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from datetime import datetime
 
-from fieldhealth.report import Report
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import point_of
+from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.scanning.measure import MeasuredScan, measure
-from fieldhealth.scanning.pending import MAX_WINDOWS, Pending, pending_windows
+from fieldhealth.scanning.pending import Pending, pending_windows
 from fieldhealth.scanning.plan import Plan, plan_training, tasks_for
 from fieldhealth.scanning.run import combined, evaluate_and_record, evaluate_without_history, table_notes
 from fieldhealth.scanning.source import OpenSource
@@ -15,7 +17,6 @@ from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import TableRepositories
 from fieldhealth.store.scans import ScannedWindow
-from fieldhealth.windows import point_of
 
 
 def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
@@ -26,10 +27,10 @@ def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> 
     source = OpenSource(job.with_monitors(monitors), context, options)
     tasks = [task for monitor in monitors for task in tasks_for(source, monitor, list(pending[monitor.title]))]
     oldest = [Task(it, [Slot.of(next(iter(pending[it.title])))]) for it in monitors if it.smart_training]
-    with job.held():
+    with job.connected():
         measured = measure(Plan(tasks, plan_training(source, oldest)), source)
-    if any(len(windows) >= MAX_WINDOWS for windows in pending.values()):
-        source.notes[f"only the newest {MAX_WINDOWS:,} windows are caught up"] = None
+    if any(len(windows) >= tuning.max_catch_up_windows for windows in pending.values()):
+        source.notes[f"only the newest {tuning.max_catch_up_windows:,} windows are caught up"] = None
 
     by_time: dict[datetime, list[Measurement]] = {}
     for measurement in measured.measurements:

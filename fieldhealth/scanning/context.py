@@ -7,12 +7,12 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Level, Monitor
-from fieldhealth.errors import Redact
+from fieldhealth.core.errors import Redact
+from fieldhealth.core.windows import Moment, parse_moment, with_fixed_offset
 from fieldhealth.incidents import MonitorRegistry, Route
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.store import Store
-from fieldhealth.windows import Moment, parse_moment, pin
 
 Progress = Callable[[str, int], None]  # It gets a table's name, and the number of rows in each batch that was read.
 
@@ -50,7 +50,7 @@ class Context:
 
     def time_in(self, zone: ZoneInfo, options: "RunOptions") -> datetime:
         """The time that the user gave, or else now. A time without a zone is in this one."""
-        return pin(self.now, zone) if options.at in (None, "latest") else parse_moment(options.at, zone)
+        return with_fixed_offset(self.now, zone) if options.at in (None, "latest") else parse_moment(options.at, zone)
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldhealth.checks import Measure
+from fieldhealth.core.groups import WHOLE, Groups
+from fieldhealth.core.windows import TICK
 from fieldhealth.engines import Measured
-from fieldhealth.groups import WHOLE, Groups
 from fieldhealth.metrics import Columns, Failing, Metric, Rows
-from fieldhealth.results import ERROR, NO_DATA, Reading, percent
+from fieldhealth.results.readings import ERROR, NO_DATA, Reading, percent
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.schema_changes import judge_schema
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.store import MetricHistory, Outcome, SeriesKey
 from fieldhealth.store.history import group_ids_in
-from fieldhealth.thresholds import Band, Fixed, Moving, Values
-from fieldhealth.windows import TICK
+from fieldhealth.thresholds import Band, Fixed, LearnedThreshold, Values
 
 VANISHED_SCANS = 5  # A group that has vanished is reported for this many scans, and while it has an incident.
 VANISHED_VOLUME_SPAN = timedelta(32)  # A learned volume looks farther back, for a group that comes once a month.
@@ -56,7 +56,7 @@ def evaluate(job: Job, measurements: Sequence[Measurement], history: MetricHisto
             for reading in readings:
                 samples = learning.samples(history, reading.measure, numbers).tobytes()
                 history.add(key.series, reading.measure, entry._replace(samples=samples))
-                if isinstance(reading.measure.threshold, Moving) and reading.judged.any():
+                if isinstance(reading.measure.threshold, LearnedThreshold) and reading.judged.any():
                     to_learn.append((history, key, reading))
     learning.apply_learned_bands(to_learn)
     for outcome in outcomes:
@@ -93,7 +93,7 @@ def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present
     measure = task.measures[0]
     if not task.monitor.grouping or task.monitor.groups:
         return []
-    learns_volume = measure.metric == Rows() and isinstance(measure.threshold, Moving)
+    learns_volume = measure.metric == Rows() and isinstance(measure.threshold, LearnedThreshold)
     entries = history.entries(
         key.series, measure, key.point - 1, task.monitor.depth if learns_volume else VANISHED_SCANS
     )
@@ -144,7 +144,7 @@ def _judged(table: str, task: Task, measure: Measure, groups: Groups, numbers: d
         band=_initial_band(measure, len(rows)),
         noise=numbers[measure.noise] if measure.noise else None,
     )
-    reading.hold(reading.band)
+    reading.apply_band(reading.band)
     return reading
 
 

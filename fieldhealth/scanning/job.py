@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from fieldhealth.checks import Monitor
-from fieldhealth.errors import Code, Problem, SourceError
-from fieldhealth.groups import identity
-from fieldhealth.masking import NO_MASK, Mask
+from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.groups import identity
+from fieldhealth.core.masking import NO_MASK, Mask
+from fieldhealth.core.text import digest, quoted
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import (
     ROW,
+    ReadRequest,
     Source,
     Table,
-    Wanted,
     dialect_of,
     held_open,
     read_database,
@@ -27,7 +28,6 @@ from fieldhealth.sources import (
     settled,
 )
 from fieldhealth.store import SeriesKey
-from fieldhealth.text import digest, quoted
 
 MAX_MONITORS = 20_000
 NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
@@ -50,7 +50,7 @@ class Job:
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
 
-    def read(self, wanted: Wanted, day: datetime) -> Table:
+    def read(self, wanted: ReadRequest, day: datetime) -> Table:
         if isinstance(self.data, Problem):
             raise SourceError(self.data)
         data = self.data.on(day) if isinstance(self.data, Source) else self.data
@@ -66,7 +66,7 @@ class Job:
         table.add_fields(wanted.hints)
         return table
 
-    def held(self) -> AbstractContextManager[object]:
+    def connected(self) -> AbstractContextManager[object]:
         """Wrap several statements in this, so that the table's database is opened only once."""
         return held_open(self.data, self.folder)
 
@@ -91,7 +91,7 @@ def as_data(data: Any) -> Any:
     return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else settled(data)
 
 
-def clashes(monitors: Sequence[Monitor]) -> Iterator[Problem]:
+def monitor_conflicts(monitors: Sequence[Monitor]) -> Iterator[Problem]:
     """What is wrong with a table's monitors as a set. A problem's keys start at the monitor's position."""
     if len(monitors) > MAX_MONITORS:
         yield Problem(Code.LIMIT, f"a table has more than {MAX_MONITORS:,} monitors", "Split it into several.")

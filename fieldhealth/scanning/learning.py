@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
+from fieldhealth.core.groups import Groups
+from fieldhealth.core.windows import HOURS, point_of
 from fieldhealth.engines import Measured
-from fieldhealth.groups import Groups
 from fieldhealth.metrics import Failing, Rows
-from fieldhealth.results import Course, Reading, percent
+from fieldhealth.results.readings import BandHistory, Reading, percent
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.store.history import SAMPLE
-from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, Moving, Rolling, Values
-from fieldhealth.windows import HOURS, point_of
+from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, LearnedThreshold, Rolling, Values
 
 SERIES_AT_ONCE = 2_000  # The detector takes as long for one series as for dozens, so it gets many at once.
 NEAR = 0.15  # A value is like an accepted one within this share of that one's distance from the band's middle.
@@ -72,7 +72,7 @@ def load_past(
     history: MetricHistory, key: SeriesKey, monitor: Monitor, measure: Measure, groups: Groups, scans: int = 0
 ) -> Past:
     """By default, load as many scans as the threshold can use."""
-    assert isinstance(measure.threshold, Moving)
+    assert isinstance(measure.threshold, LearnedThreshold)
     entries = history.entries(key.series, measure, key.point, (scans or measure.threshold.depth) + 1)
     ids = history.groups.ids(groups)
     grid = history.grid(key.series, measure, entries, ids, monitor.min_rows)
@@ -90,10 +90,10 @@ def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Readi
             lower, upper = past.edges(bands, reading.monitor, reading.measure)
             if isinstance(threshold, AutoVolume) and not reading.monitor.allow_empty:
                 lower[:, past.without_rows()] = 1
-            reading.hold(Band(lower[0], upper[0]))
+            reading.apply_band(Band(lower[0], upper[0]))
             normal = threshold.normal(past.history, bands) if reading.fails.any() else bands
             points = np.array([*(entry.point for entry in past.entries), -(2**63)])
-            reading.course = Course(
+            reading.course = BandHistory(
                 Band(normal.lower[0], normal.upper[0]), points[bands.followed[0]], bands.returned[0]
             )
 
@@ -109,11 +109,11 @@ def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -
     return load_past(history, key, reading.monitor, reading.measure, reading.groups)
 
 
-def _batches(pasts: Iterable[tuple[Reading, Past]]) -> Iterator[tuple[Moving, list[tuple[Reading, Past]]]]:
-    waiting: dict[tuple[Moving, bytes], list[tuple[Reading, Past]]] = {}
-    sizes: dict[tuple[Moving, bytes], int] = {}
+def _batches(pasts: Iterable[tuple[Reading, Past]]) -> Iterator[tuple[LearnedThreshold, list[tuple[Reading, Past]]]]:
+    waiting: dict[tuple[LearnedThreshold, bytes], list[tuple[Reading, Past]]] = {}
+    sizes: dict[tuple[LearnedThreshold, bytes], int] = {}
     for reading, past in pasts:
-        assert isinstance(reading.measure.threshold, Moving)
+        assert isinstance(reading.measure.threshold, LearnedThreshold)
         key = (reading.measure.threshold, past.history.times.tobytes())
         waiting.setdefault(key, []).append((reading, past))
         sizes[key] = sizes.get(key, 0) + len(reading.groups)

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fieldhealth.engines import Measured, Reader, stamps
-from fieldhealth.errors import Code, ProblemError
+from fieldhealth.core.errors import Code, ProblemError
+from fieldhealth.core.text import counted
+from fieldhealth.engines import Measured, Reader, timestamps
 from fieldhealth.metrics import Metric
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.training import Gaps
-from fieldhealth.text import count
 
 
 class MeasuredTraining(NamedTuple):
@@ -93,7 +93,7 @@ def _run_pass(reader: Reader, tasks: list[Task], source: OpenSource) -> Iterator
         numbers = by_grouping[task.monitor.grouping]
         yield task, _with_numbers(task, numbers, reader)
     if numbers.undated:
-        source.notes[f"{count(numbers.undated, 'row')} with a null timestamp fell in no window"] = None
+        source.notes[f"{counted(numbers.undated, 'row')} with a null timestamp fell in no window"] = None
 
 
 def _isolate_failure(
@@ -125,6 +125,6 @@ def _with_numbers(task: Task, numbers: Measured, reader: Reader) -> list[Measure
     found = []
     for number, part in enumerate(task.parts()):
         window = reader.window and part.slot.window
-        cannot_have_rows = bool(window and stamps.is_blind(reader.stamp_type, window, task.monitor.zone))
+        cannot_have_rows = bool(window and timestamps.cannot_hold_rows(reader.stamp_type, window, task.monitor.zone))
         found.append(Measurement.of(part, numbers.part(number), windowed=bool(window), excused=cannot_have_rows))
     return found

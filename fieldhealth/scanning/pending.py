@@ -3,13 +3,12 @@
 from datetime import datetime
 
 from fieldhealth.checks import Monitor
+from fieldhealth.core.schedules import Schedule
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import Window, before, last_whole, moment_of, point_of, window_of
 from fieldhealth.scanning.job import Job, series_of
-from fieldhealth.schedules import Schedule
 from fieldhealth.store import Store
 from fieldhealth.store.scans import ScannedWindow, ScanRepository
-from fieldhealth.windows import Window, before, last_whole, moment_of, point_of, window_of
-
-MAX_WINDOWS = 5_000  # Of one monitor in one catch-up.
 
 Pending = dict[Window, ScannedWindow | None]  # Oldest first, each with its earlier scan if it has one.
 
@@ -18,7 +17,7 @@ def pending_windows(job: Job, store: Store, now: datetime, recheck: bool = False
     """The windows to scan, by the name of each scheduled monitor that has any."""
     with store.read() as tx:
         scans, clock = tx.table(job.table).scans, point_of(tx.now)
-        scheduled = [monitor for monitor in job.monitors if monitor.enabled and monitor.timed]
+        scheduled = [monitor for monitor in job.monitors if monitor.enabled and monitor.is_scheduled]
         found = {monitor.title: _pending(scans, job, monitor, now, clock, recheck) for monitor in scheduled}
     return {name: windows for name, windows in found.items() if windows}
 
@@ -47,7 +46,7 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
 
     windows: dict[int, Window] = {}
     window = latest
-    while (point := point_of(window.end)) > missed_after and len(windows) < MAX_WINDOWS:
+    while (point := point_of(window.end)) > missed_after and len(windows) < tuning.max_catch_up_windows:
         if point not in scanned or _too_early(scanned[point], point_of(schedule.due(window, delay, zone)), clock):
             windows[point] = window
         window = last_whole(window.start, schedule.period, zone)
@@ -57,7 +56,7 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
         window = last_whole(moment_of(point, zone), schedule.period, zone) if again else latest
         if again and point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
             windows[point] = window
-    return {windows[point]: scanned.get(point) for point in sorted(windows)[-MAX_WINDOWS:]}
+    return {windows[point]: scanned.get(point) for point in sorted(windows)[-tuning.max_catch_up_windows :]}
 
 
 def _too_early(scan: ScannedWindow, due: int, clock: int) -> bool:

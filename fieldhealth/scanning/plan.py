@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fieldhealth.checks import Monitor
-from fieldhealth.errors import ProblemError
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.windows import Window
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot, given_slot, slot_at, slot_with_row
 from fieldhealth.scanning.training import Gaps, find_gaps, windows_to_measure
-from fieldhealth.windows import Window
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
-from fieldhealth.errors import ConfigError, Problem
-from fieldhealth.groups import WHOLE, Groups
+from fieldhealth.core.errors import ConfigError, Problem
+from fieldhealth.core.groups import WHOLE, Groups
+from fieldhealth.core.windows import Window, moment_of
 from fieldhealth.metrics import Failing
-from fieldhealth.results import NO_DATA, Reading, Result
+from fieldhealth.results.readings import NO_DATA, Reading, Result
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
@@ -23,8 +24,7 @@ from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import slot_before
 from fieldhealth.store import MetricHistory
 from fieldhealth.store.history import group_ids_in
-from fieldhealth.thresholds import Auto, Band, Moving, replay
-from fieldhealth.windows import Window, moment_of
+from fieldhealth.thresholds import Auto, Band, LearnedThreshold, replay
 
 WINDOWS_TRIED = 60  # With a fixed bound.
 
@@ -112,7 +112,7 @@ def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
 def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measure, tuple[Groups, learning.Past]]]:
     monitor, key = task.monitor, job.series_key(task.monitor, task.slot)
     for own in task.measures:
-        assert isinstance(own.threshold, Moving)
+        assert isinstance(own.threshold, LearnedThreshold)
         entries = history.entries(key.series, own, key.point, own.threshold.depth + 1)
         if monitor.groups:
             groups = Groups(monitor.grouping, monitor.listed, job.mask)
@@ -133,7 +133,7 @@ def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]
 
 def _replayed(job: Job, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Iterator[Reading]:
     """Yield a reading for each past scan, judged by the band that it had at the time."""
-    assert isinstance(measure.threshold, Moving)
+    assert isinstance(measure.threshold, LearnedThreshold)
     values, rows = past.history.values, past.history.rows.astype(int)
     lower, upper = past.edges(replay(measure.threshold, past.history), monitor, measure)
     failing = np.rint(np.nan_to_num(values) * rows / 100).astype(int) if isinstance(measure.metric, Failing) else None
@@ -153,7 +153,7 @@ def _replayed(job: Job, monitor: Monitor, measure: Measure, groups: Groups, past
             band=Band(lower[scan], upper[scan]),
             mask=job.mask,
         )
-        reading.hold(reading.band)
+        reading.apply_band(reading.band)
         yield reading
 
 

@@ -8,24 +8,24 @@ from datetime import datetime
 import numpy as np
 
 from fieldhealth.checks import Profile, ProfileTest
+from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError, at_setting
+from fieldhealth.core.groups import WHOLE
+from fieldhealth.core.text import counted, digest, quoted
+from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of
 from fieldhealth.engines import Measured
-from fieldhealth.errors import Code, ConfigError, ProblemError, SourceError, about
-from fieldhealth.groups import WHOLE
 from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
-from fieldhealth.profiling.measuring import Measuring
-from fieldhealth.profiling.recent import Recent
+from fieldhealth.profiling.profiler import Profiler
+from fieldhealth.profiling.recent import WindowsToRefresh
 from fieldhealth.profiling.refresh import Refresh, check, of_baseline
 from fieldhealth.scanning.job import Job, as_data
 from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.sources import Source, Wanted, dialect_of
+from fieldhealth.sources import ReadRequest, Source, dialect_of
 from fieldhealth.sources.table import signature
 from fieldhealth.store import NO_STORE, TableRepositories
 from fieldhealth.store.profiles import SNAPSHOT, ProfileRepository
-from fieldhealth.text import count, digest, quoted
-from fieldhealth.windows import TICK, Window, last_whole, point_of, window_of
 
 FILES_BACK = 400  # A source with a file for each window is searched for this many earlier windows.
 
@@ -102,17 +102,17 @@ def refresh_profile(tasks: Sequence[Task], source: OpenSource) -> ProfileStep:
     try:
         judged = {_period(slot, profile): slot.day for task in judging for slot in task.slots}
         if by_timestamp:
-            Recent(refresh, source.table(at), source.others(at), judged).run()
+            WindowsToRefresh(refresh, source.table(at), source.others(at), judged).run()
         else:
             step.missing = _refresh_whole(source, refresh, judged or {_period(tasks[-1].slots[-1], profile): at})
         if profile.baseline is not None:
             base = _baseline(source, profile)
-            wanted = Wanted(None, named=profile.inputs)
+            wanted = ReadRequest(None, named=profile.inputs)
             refresh.measure_baseline(lambda: base.read(wanted, at), source.others(at), _files_digest(base))
     except ProblemError as error:
         return replace(step, error=error)
     source.notes |= refresh.notes
-    source.notes[f"profiled {count(refresh.windows, 'window' if profile.dates else 'snapshot')}"] = None
+    source.notes[f"profiled {counted(refresh.windows, 'window' if profile.dates else 'snapshot')}"] = None
     return step
 
 
@@ -123,8 +123,8 @@ def validate_profile(task: Task, source: OpenSource, profile: Profile) -> None:
     if isinstance(task.monitor, ProfileTest):
         _check_metric(task.monitor, measuring)
     elif profile.baseline is not None:
-        with about("baseline"):
-            base = _baseline(source, profile).read(Wanted(None, types_only=True), task.slot.day)
+        with at_setting("baseline"):
+            base = _baseline(source, profile).read(ReadRequest(None, types_only=True), task.slot.day)
         of_baseline(profile, base, others)
 
 
@@ -176,7 +176,7 @@ def _period(slot: Slot, profile: Profile) -> Period:
     raise ConfigError.of(Code.CONFLICT, "the window is none of the profile's", hint, ("granularities",))
 
 
-def _check_metric(test: ProfileTest, measuring: Measuring | None) -> None:
+def _check_metric(test: ProfileTest, measuring: Profiler | None) -> None:
     """Refuse a metric that does not exist for the type of the test's column."""
     columns = {column.name: column for column in measuring.columns} if measuring else {}
     column = columns.get(column_of(test, list(columns), strict=bool(measuring)))

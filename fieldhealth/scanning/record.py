@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
+from fieldhealth.core.windows import before, point_of, utc_text
 from fieldhealth.incidents import Tracker, attach_commits, reconcile
-from fieldhealth.report import Report
+from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions, no_channels
 from fieldhealth.scanning.job import series_of
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.store import Outcome, TableRepositories, Transaction
-from fieldhealth.windows import before, point_of, utc_text
 
 IDS_NAMED = 10
 

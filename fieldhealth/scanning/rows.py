@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fieldhealth.checks import Monitor
-from fieldhealth.engines import Focus, Reader, Rule
-from fieldhealth.errors import ProblemError, SourceError
-from fieldhealth.groups import Key
+from fieldhealth.core.errors import ProblemError, SourceError
+from fieldhealth.core.groups import Key
+from fieldhealth.engines import Reader, RowFilter, Rule
 from fieldhealth.metrics import inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.sources import Wanted
+from fieldhealth.sources import ReadRequest
 
 
 @dataclass(frozen=True)
-class Scope:
+class MonitorRows:
     """The rows of a monitor in one window."""
 
     monitor: Monitor
@@ -42,13 +42,13 @@ class Scope:
                 found.setdefault(name, table.written(f"c{at}") if at in table.codes else f"c{at}")
         return found
 
-    def focus(self, rules: Sequence[Rule], groups: Sequence[Key], value: str | None = None) -> Focus:
-        return Focus(rules, self.monitor.grouping, groups, value)
+    def focus(self, rules: Sequence[Rule], groups: Sequence[Key], value: str | None = None) -> RowFilter:
+        return RowFilter(rules, self.monitor.grouping, groups, value)
 
 
 def open_rows(job: Job, context: Context, monitors: Sequence[Monitor], shown: Sequence[str] | None) -> OpenSource:
     """Open a table to read rows from it. `shown` has the columns to read besides the monitors' own, or None for all."""
-    return OpenSource(job.with_monitors(monitors), context, RunOptions(), shown=Wanted(shown))
+    return OpenSource(job.with_monitors(monitors), context, RunOptions(), shown=ReadRequest(shown))
 
 
 def typed_by(monitor: Monitor) -> list[str]:
@@ -63,5 +63,5 @@ def rules_of(monitor: Monitor, results: Sequence[dict[str, Any]] = ()) -> list[R
     found = []
     for measure in monitor.measures():
         own = getattr(measure.threshold, "lower", None), getattr(measure.threshold, "upper", None)
-        found.append(measure.blame(*edges.get(measure.name, own)))
+        found.append(measure.row_rule(*edges.get(measure.name, own)))
     return list(filter(None, found))

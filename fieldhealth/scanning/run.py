@@ -7,13 +7,15 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fieldhealth.checks import Level, Monitor, Options, Profile, linked, rank
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.report import Report
-from fieldhealth.results import Reading
+from fieldhealth.checks import Level, Monitor, Options, Profile, link_profile_tests, rank
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import counted, quoted
+from fieldhealth.core.windows import Moment
+from fieldhealth.results.readings import Reading
+from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.evaluate import evaluate
-from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, clashes
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts
 from fieldhealth.scanning.measure import MeasuredScan, measure
 from fieldhealth.scanning.plan import plan_scan
 from fieldhealth.scanning.record import EvaluatedScan, record
@@ -23,8 +25,6 @@ from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.scanning.training import fill_gaps
 from fieldhealth.store import NO_STORE, MetricHistory, Store, TableRepositories, Transaction
-from fieldhealth.text import count, quoted
-from fieldhealth.windows import Moment
 
 
 def scan(
@@ -51,8 +51,8 @@ def scan(
         raise ConfigError.of(Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".')
     if store is not None:
         given = [monitor.under(Options(schedule="external")) for monitor in given]
-    given = linked(given)
-    if problems := [*clashes(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
+    given = link_profile_tests(given)
+    if problems := [*monitor_conflicts(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), complete=False)
     context = Context(None if store is None else Store(store, project), catalog=as_catalog(tables))
@@ -91,7 +91,7 @@ def combined(reports: Sequence[Report], context: Context, options: RunOptions) -
 
 def _scan_table(source: OpenSource) -> Report:
     source.report_progress(0)
-    with source.job.held():
+    with source.job.connected():
         measured = measure(plan_scan(source), source)
     if source.context.store:
         report = evaluate_and_record(measured, source, source.job.complete)
@@ -159,7 +159,7 @@ def add_training(measured: MeasuredScan, history: MetricHistory, now: datetime) 
         if problem and gaps.monitor.title not in broken:
             notes.append(f"{gaps.monitor.title} was not fully trained: {problem}")
     if windows:
-        notes.append(f"learned from {count(len(windows), 'earlier window')}")
+        notes.append(f"learned from {counted(len(windows), 'earlier window')}")
     return notes
 
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fieldhealth.checks import Monitor
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.groups import Key
+from fieldhealth.core.masking import Mask
+from fieldhealth.core.text import as_text, to_json
 from fieldhealth.engines import Rule, labels
-from fieldhealth.errors import ProblemError
-from fieldhealth.groups import Key
-from fieldhealth.masking import Mask
 from fieldhealth.metrics import Duplicate, inputs
-from fieldhealth.results import Reading
-from fieldhealth.scanning.rows import Scope, open_rows
+from fieldhealth.results.readings import Reading
+from fieldhealth.scanning.rows import MonitorRows, open_rows
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Outcome
 from fieldhealth.store.incidents import IncidentRepository
-from fieldhealth.text import plain, to_json
 
 MAX_INCIDENTS = 100  # Of one monitor in one scan. The others get their samples if they fail again.
 MAX_CHARACTERS = 200
@@ -54,7 +54,7 @@ def _needs(reading: Reading, slot: Slot, indices: list[int]) -> Iterator[SampleN
     monitor = reading.monitor
     for index, result in zip(indices, reading.results(indices), strict=True):
         too_few_fail = result.failing is not None and (result.value or 0) < (result.lower or 0)
-        rule = reading.measure.blame(result.lower, result.upper)
+        rule = reading.measure.row_rule(result.lower, result.upper)
         if rule and not too_few_fail:
             rows = min(monitor.samples, result.failing or monitor.samples)
             yield SampleNeed(reading.incidents[index], monitor, slot, reading.groups.keys[index], (rule,), rows)
@@ -75,7 +75,7 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
     for alike in by_rules.values():
         monitor = alike[0].monitor
         try:
-            scope = Scope.of(source, monitor, alike[0].slot)
+            scope = MonitorRows.of(source, monitor, alike[0].slot)
             found_all = _read(scope, alike, samples, job.mask, quick=True)
             if not found_all and isinstance(alike[0].rules[0], Duplicate):
                 _read(scope, alike, samples, job.mask, quick=False)
@@ -88,7 +88,7 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
     return list(notes.values())
 
 
-def _read(scope: Scope, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:
+def _read(scope: MonitorRows, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:
     """Read until each incident has its rows, and return whether they all do."""
     rules, table = needs[0].rules, scope.reader.table
     keys = scope.keys(scope.monitor.key) | {name: table.column(name, need).key for name, need in inputs(rules[0])}
@@ -115,7 +115,9 @@ def _records(rows: pl.DataFrame, keys: dict[str, str], written: dict[str, str], 
     columns = []
     for key in keys.values():
         pairs = zip(labels(rows[key]), labels(rows[written[key]]), strict=True)
-        columns.append([_shortened(mask.hide_value(value if plain(value) == text else text)) for value, text in pairs])
+        columns.append(
+            [_shortened(mask.hide_value(value if as_text(value) == text else text)) for value, text in pairs]
+        )
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 

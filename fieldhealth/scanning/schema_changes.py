@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fieldhealth.core.groups import WHOLE
+from fieldhealth.core.text import counted, digest, quoted
 from fieldhealth.engines import Measured
-from fieldhealth.groups import WHOLE
 from fieldhealth.metrics import Columns, Rows
-from fieldhealth.results import FAILED, LEARNING, PASSED, Reading
+from fieldhealth.results.readings import FAILED, LEARNING, PASSED, Reading
 from fieldhealth.scanning.learning import blank_entry
 from fieldhealth.scanning.task import Task
 from fieldhealth.sources.table import Layout
 from fieldhealth.store import MetricHistory, SeriesKey
-from fieldhealth.text import count, digest, quoted
 from fieldhealth.thresholds import Fixed
 
 CHANGES_SHOWN = 10
@@ -63,9 +63,9 @@ def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, hist
     if changes:
         status = FAILED
     elif earlier:
-        status, message = PASSED, f"{count(len(now.types), 'column')}; as in the scan before"
+        status, message = PASSED, f"{counted(len(now.types), 'column')}; as in the scan before"
     else:
-        status, message = LEARNING, f"{count(len(now.types), 'column')}; judged from the next scan on"
+        status, message = LEARNING, f"{counted(len(now.types), 'column')}; judged from the next scan on"
     return Reading(
         table,
         task.monitor,

@@ -10,19 +10,19 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from fieldhealth import sql
 from fieldhealth.checks import Monitor
-from fieldhealth.engines import Others, Reader, Selection, WindowOfFiles, reader_for, sql_frame
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, about
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
+from fieldhealth.core.text import fold_name
+from fieldhealth.core.windows import Window, seconds
+from fieldhealth.engines import OtherTables, Reader, Selection, WindowOfFiles, reader_for, sql_frame
 from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import going_back
-from fieldhealth.sources import Source, Table, Use, Wanted
+from fieldhealth.sources import ReadRequest, Source, Table, Use
 from fieldhealth.sources.delta_log import Log
-from fieldhealth.text import fold
-from fieldhealth.windows import Window, seconds
+from fieldhealth.sql import sandbox
 
 T = TypeVar("T")
 
@@ -35,7 +35,12 @@ class OpenSource:
     """With `types_only`, no rows will be read. With `shown`, the rows are numbered and have those columns too."""
 
     def __init__(
-        self, job: Job, context: Context, options: RunOptions, types_only: bool = False, shown: Wanted | None = None
+        self,
+        job: Job,
+        context: Context,
+        options: RunOptions,
+        types_only: bool = False,
+        shown: ReadRequest | None = None,
     ) -> None:
         self.job, self.context, self.options, self.types_only = job, context, options, types_only
         self._wanted = _columns_needed(job, options, types_only, shown)
@@ -65,7 +70,7 @@ class OpenSource:
             return self.table(slot.day, self._files_in(slot.window, monitor, slot.day), use)
         return self.table(slot.day, use=use)
 
-    def read(self, day: datetime, wanted: Wanted | None = None) -> Table:
+    def read(self, day: datetime, wanted: ReadRequest | None = None) -> Table:
         """Open the table without keeping it."""
         try:
             table = self.job.read(wanted or self._wanted, day)
@@ -92,9 +97,9 @@ class OpenSource:
         self._readers.clear()
         self._tables.clear()
 
-    def others(self, day: datetime) -> Others:
+    def others(self, day: datetime) -> OtherTables:
         tables = {job.table.lower(): partial(job.read, day=day) for job in (*self.context.catalog, self.job)}
-        return Others(tables, partial(self._frames, day))
+        return OtherTables(tables, partial(self._frames, day))
 
     def reader_for(self, task: Task) -> Reader:
         """Check the task's monitor against the table, and return the reader of its rows. Tasks share readers."""
@@ -104,7 +109,7 @@ class OpenSource:
                 table.column(name, need)
         if table.vanished:
             self._refuse_vanished_columns(task, table)
-        with about("group_by"):
+        with at_setting("group_by"):
             for name in monitor.grouping:
                 table.column(name, "group")
         span = None
@@ -163,7 +168,7 @@ class OpenSource:
         timeout = seconds(str(monitor.timeout))
         return WindowOfFiles(monitor.timestamp, window, monitor.zone, timeout, partial(self._frames, day))
 
-    def _frames(self, day: datetime, mentions: sql.Mentions) -> dict[str, pl.DataFrame]:
+    def _frames(self, day: datetime, mentions: sandbox.Mentions) -> dict[str, pl.DataFrame]:
         read = partial(tables_named, mentions, [*self.context.catalog, self.job], day, self.types_only)
         return _cached(self._readers, (mentions, self.by_day and day), read)
 
@@ -172,10 +177,10 @@ class OpenSource:
         counted = {it.rule.column for it in task.metrics if isinstance(it, Failing) and isinstance(it.rule, IsNull)}
         names = {name for metric in task.metrics for name, _ in inputs(metric)} - counted
         for key, text in task.monitor.expressions.items():
-            with about(key):
-                names.update(sql.check(key, text, self.job.table).columns or ())
+            with at_setting(key):
+                names.update(sandbox.check(key, text, self.job.table).columns or ())
         for name in sorted(names):
-            if problem := table.vanished.get(fold(name)):
+            if problem := table.vanished.get(fold_name(name)):
                 raise SourceError(problem)
 
 
@@ -192,7 +197,7 @@ def _cached(cache: dict[object, Any], key: object, make: Callable[[], T]) -> T:
     return made
 
 
-def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Wanted | None) -> Wanted:
+def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: ReadRequest | None) -> ReadRequest:
     names = set(shown.names or ()) if shown else set()
     needs_all = shown is not None and shown.names is None
     runs_sql = False
@@ -216,20 +221,22 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Want
         runs_sql |= bool(expressions or profile)
         for key, text in expressions:
             with suppress(ProblemError):  # The monitor reports it when it is measured.
-                mentioned = sql.check(key, text, job.table).columns
+                mentioned = sandbox.check(key, text, job.table).columns
                 names.update(mentioned or ())
                 needs_all |= mentioned is None
-    return Wanted(None if needs_all else names, types_only, names, sql=runs_sql and not shown, numbered=bool(shown))
+    return ReadRequest(
+        None if needs_all else names, types_only, names, sql=runs_sql and not shown, numbered=bool(shown)
+    )
 
 
 def tables_named(
-    mentions: sql.Mentions, jobs: Sequence[Job], day: datetime, types_only: bool = False
+    mentions: sandbox.Mentions, jobs: Sequence[Job], day: datetime, types_only: bool = False
 ) -> dict[str, pl.DataFrame]:
     """The tables that some SQL names, with the columns that it names. Of two jobs with one name, the later counts."""
     by_name = {job.table.lower(): job for job in jobs}
     frames = {}
     for name in mentions.tables & by_name.keys():
-        table = by_name[name].read(Wanted(mentions.columns, types_only), day)
+        table = by_name[name].read(ReadRequest(mentions.columns, types_only), day)
         with table.reading():
             frames[name] = sql_frame(table, table.schema.to_frame() if types_only else None, mentions)
     return frames

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.checks import Monitor
-from fieldhealth.engines import ROW, Focus
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, ScanError
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, ScanError
+from fieldhealth.engines import ROW, RowFilter
 from fieldhealth.scanning.context import Context
 from fieldhealth.scanning.job import Job, as_data
-from fieldhealth.scanning.rows import Scope, open_rows, rules_of, typed_by
+from fieldhealth.scanning.rows import MonitorRows, open_rows, rules_of, typed_by
 from fieldhealth.scanning.run import as_catalog, as_monitors
 from fieldhealth.scanning.timing import slot_at
 from fieldhealth.sources import Source, Table, dialect_of
@@ -43,7 +43,7 @@ def split(
         # A file is read once with all its columns, both to find the bad rows and to return them.
         source, focused = open_rows(job, context, active, None if in_file else ()), {}
         for monitor in active:
-            scope = Scope.of(source, monitor, slot_at(monitor, context.time_in(monitor.zone, source.options)))
+            scope = MonitorRows.of(source, monitor, slot_at(monitor, context.time_in(monitor.zone, source.options)))
             if rules := rules_of(monitor):
                 focused[monitor.title] = scope.reader, scope.focus(rules, monitor.listed)
         if in_database:
@@ -63,8 +63,8 @@ def split(
     return _part(frame, bad, found[FAILED_MONITORS])
 
 
-def _in_place(table: Table, focused: Mapping[str, tuple[Any, Focus]]) -> tuple[Any, Any]:
-    from fieldhealth.engines.statements import engine
+def _in_place(table: Table, focused: Mapping[str, tuple[Any, RowFilter]]) -> tuple[Any, Any]:
+    from fieldhealth.engines.sql import engine
 
     if FAILED_MONITORS in table:
         raise ConfigError(_TAKEN)

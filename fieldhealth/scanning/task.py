@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fieldhealth.checks import Measure, Monitor, Profile, ProfileTest
+from fieldhealth.core.errors import Problem
+from fieldhealth.core.windows import Window
 from fieldhealth.engines import Measured
-from fieldhealth.errors import Problem
 from fieldhealth.metrics import Metric
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.windows import Window
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Monitor
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.windows import (
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.windows import (
     TICK,
     Moment,
     Window,
@@ -16,10 +16,10 @@ from fieldhealth.windows import (
     last_whole,
     moment_of,
     parse_moment,
-    pin,
     point_of,
     split_duration,
     window_of,
+    with_fixed_offset,
 )
 
 MAX_STEPS_BACK = 200_000
@@ -67,7 +67,7 @@ def slot_with_row(monitor: Monitor, newest_row: datetime, at: datetime) -> Slot:
         return Slot.of(window_of(newest_row, monitor.period, monitor.zone))
     if monitor.span:
         return slot_at(monitor, min(at, _just_after(newest_row, monitor)))
-    return Slot(pin(newest_row, monitor.zone), None)
+    return Slot(with_fixed_offset(newest_row, monitor.zone), None)
 
 
 def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[datetime]:
@@ -104,5 +104,5 @@ def _just_after(moment: datetime, monitor: Monitor) -> datetime:
     """The end of the day, hour or second that holds `moment`, as suits the unit of the lookback."""
     _, unit = split_duration(str(monitor.span))
     if unit in ("s", "m"):
-        return pin(moment.replace(microsecond=0) + timedelta(seconds=1), monitor.zone)
+        return with_fixed_offset(moment.replace(microsecond=0) + timedelta(seconds=1), monitor.zone)
     return window_of(moment, "1h" if unit == "h" else "1d", monitor.zone).end

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
+from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
 from fieldhealth.store import MetricHistory, SeriesKey
-from fieldhealth.thresholds import Moving
-from fieldhealth.windows import Window, moment_of, point_of
+from fieldhealth.thresholds import LearnedThreshold
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Gaps:
 def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -> Gaps:
     """With `again`, the task's own window counts as missing, and so do those that were trained before."""
     assert key.window
-    thresholds = {it: it.threshold for it in task.measures if isinstance(it.threshold, Moving)}
+    thresholds = {it: it.threshold for it in task.measures if isinstance(it.threshold, LearnedThreshold)}
     depth = max(threshold.depth for threshold in thresholds.values())
     if again:
         end, until, depth = point_of(key.window.end), key.point, depth + 1

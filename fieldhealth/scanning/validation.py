@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fieldhealth.errors import Problem, ProblemError, about
+from fieldhealth.core.errors import Problem, ProblemError, at_setting
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.plan import current_tasks
@@ -33,10 +33,10 @@ def _validate(task: Task, source: OpenSource) -> None:
         validate_profile(task, source, profile)
         return
     reader, table = source.reader_for(task), source.table_for(task)
-    with about("key"):
+    with at_setting("key"):
         for name in monitor.key:
             table.column(name)
     if isinstance(monitor.timestamp, str):
-        with about("timestamp"):
+        with at_setting("timestamp"):
             table.column(monitor.timestamp, "time")
-    reader.try_out(task.measures[0].metric, monitor.grouping)
+    reader.validate(task.measures[0].metric, monitor.grouping)

@@ -10,23 +10,21 @@ from functools import partial
 
 from fieldhealth.activity import Activity
 from fieldhealth.activity.collector import Collector
-from fieldhealth.errors import Code, Problem, StoreError
-from fieldhealth.report import Report
+from fieldhealth.core.errors import Code, Problem, StoreError
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import seconds
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, Job, RunOptions, catch_up, pending_windows
 from fieldhealth.scheduler.worker import Stopped, Worker
-from fieldhealth.windows import seconds
 
 log = logging.getLogger("fieldhealth")
-
-SLOW_SECONDS = 10  # A scan that runs longer may be hung, and lets the next table start beside it.
-PROCESSES_A_WORKER = 4  # With the slow ones, at most so many times `workers` scans run at once.
 
 
 class WorkerPool:
     """`scan` may be called from up to `capacity` threads. A worker is kept for the next table until `rest`."""
 
     def __init__(self, workers: int, timeout: str) -> None:
-        self.timeout, self.dismissed, self.capacity = timeout, False, workers * PROCESSES_A_WORKER
+        self.timeout, self.dismissed, self.capacity = timeout, False, workers * tuning.processes_per_worker
         self._lock, self._idle, self._busy = threading.Lock(), list[Worker](), set[Worker]()
         self._slots = threading.Semaphore(workers)
         self._slow: set[str] = set()
@@ -61,13 +59,15 @@ class WorkerPool:
             with self._lock:
                 self._slow.add(what)
                 slow = len(self._slow)
-            log.info("%s has run for %s seconds, and will be stopped after %s", what, SLOW_SECONDS, self.timeout)
+            log.info(
+                "%s has run for %s seconds, and will be stopped after %s", what, tuning.slow_scan_seconds, self.timeout
+            )
             if slow >= self.capacity:
                 log.warning("%s slow scans keep other tables waiting; raise --workers or lower --timeout", slow)
             self._slots.release()
 
         self._slots.acquire()
-        timer = threading.Timer(SLOW_SECONDS, release_early)
+        timer = threading.Timer(tuning.slow_scan_seconds, release_early)
         timer.daemon = True
         timer.start()
         try:

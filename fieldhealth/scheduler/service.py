@@ -8,17 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from fieldhealth.display import heading, summary
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, StoreError
-from fieldhealth.project import Current, Project
-from fieldhealth.report import Report
-from fieldhealth.results import Reading
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, StoreError
+from fieldhealth.core.text import counted
+from fieldhealth.core.tuning import tuning
+from fieldhealth.core.windows import Moment, as_duration, seconds
+from fieldhealth.project import Project, ReloadingProject
+from fieldhealth.results.display import heading, summary
+from fieldhealth.results.readings import Reading
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import Job, RunOptions, next_due
 from fieldhealth.scheduler.pool import WorkerPool, log
-from fieldhealth.text import count
-from fieldhealth.windows import Moment, as_duration, seconds
 
-TICK_SECONDS = 2  # How often it looks at the project's files and the waiting alerts.
 FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 MAX_WORKERS = 64
 
@@ -56,7 +56,7 @@ class Scheduler:
     def _scan_what_is_due(self, at: Moment | None) -> Report:
         project, workers = self.project, WorkerPool(self.workers, self.timeout)
         context, options, jobs = project.context(), RunOptions(at), project.scheduled()
-        timed = [project.activity] if project.activity and project.activity.timed else []
+        timed = [project.activity] if project.activity and project.activity.is_scheduled else []
         report = Report([], project.notes)
         if not (jobs or timed):
             report.notes.append("no monitor has a schedule for the scheduler")
@@ -67,7 +67,7 @@ class Scheduler:
                 scans += [pool.submit(workers.collect, it, context, options) for it in timed]
                 sending: dict[str, Future[Any]] = {}
                 # A table that hangs must not hold back the alerts about the others.
-                while wait(scans, TICK_SECONDS).not_done:
+                while wait(scans, tuning.scheduler_tick_seconds).not_done:
                     for name in project.dispatcher.waited_for():
                         if name not in sending or sending[name].done():
                             sending[name] = senders.submit(project.dispatcher.deliver_to, name, patient=True)
@@ -92,7 +92,7 @@ class Scheduler:
         except StoreError as error:
             self.project.dispatcher.store_alarm.open(error.problems[0])
             raise
-        self._pool, self._current = WorkerPool(self.workers, self.timeout), Current(self.project)
+        self._pool, self._current = WorkerPool(self.workers, self.timeout), ReloadingProject(self.project)
         self._lock, self._running, self._retries = threading.RLock(), set[tuple[str, str]](), dict[str, timedelta]()
         self._store_faults: dict[tuple[str, str], Problem] = {}  # By the job whose last run met it.
         self._stopped_tables: set[str] = set()  # Those whose last scan hung or died.
@@ -124,7 +124,7 @@ class Scheduler:
 
     def _announce(self) -> None:
         jobs, self._announced = self.project.scheduled(), self.project
-        log.info("watching %s of %s", count(len(jobs), "scheduled table"), self.project.path)
+        log.info("watching %s of %s", counted(len(jobs), "scheduled table"), self.project.path)
         for job in jobs:
             self._later("table", job.table, self._scan)
         self._later("activity", "", self._collect)
@@ -195,12 +195,12 @@ class Scheduler:
             self._stopped_tables.add(table)
         else:
             self._stopped_tables.discard(table)
-        times = [next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.timed]
+        times = [next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.is_scheduled]
         return self._after(project, table, report, times)
 
     def _collect(self, name: str) -> datetime | None:
         project = self.project
-        if not (project.activity and project.activity.timed):
+        if not (project.activity and project.activity.is_scheduled):
             return None
         report = self._pool.collect(project.activity, context := project.context(), RunOptions())
         return self._after(project, name, report, [project.activity.dues(context.now, context.zone)[1]])
@@ -237,7 +237,7 @@ class Scheduler:
         self._later("reminders", "", self._remind)
         for channel in self.project.dispatcher.waited_for():
             self._later("channel", channel, self._deliver)
-        return datetime.now(UTC) + timedelta(seconds=TICK_SECONDS)
+        return datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
 
 
 def _tell(report: Report) -> None:

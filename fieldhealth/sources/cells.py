@@ -7,15 +7,15 @@ from typing import Protocol
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.text import counted, fold_name, quoted
+from fieldhealth.core.threads import parallel_map
 from fieldhealth.sources.layout import Header
 from fieldhealth.sources.missing import MISSING_WORDS, missing_to_null
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FilePart, Table, Wanted, reading
+from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
 from fieldhealth.sources.text_table import TextTable
 from fieldhealth.sources.text_types import Ambiguous, Locale, conventions, is_code, typed
-from fieldhealth.text import count, fold, quoted
-from fieldhealth.threads import side_by_side
 
 
 class Grid(Protocol):
@@ -31,7 +31,7 @@ class Grid(Protocol):
     notes: list[str]
 
 
-def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted) -> Table:
+def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: ReadRequest) -> Table:
     """The files' columns are united by name. A column that a file lacks is null in that file's rows."""
     _require_headers(grids)
     table = TextTable(name, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
@@ -39,8 +39,8 @@ def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted)
     table.names_are_certain = all(grid.header.signs > 1 for grid in grids)
     table.header_is_absent = not grids[0].header.height
     for grid in grids[1:]:
-        known = set(map(fold, table.names))
-        table.names += [new for new in grid.header.names if fold(new) not in known]
+        known = set(map(fold_name, table.names))
+        table.names += [new for new in grid.header.names if fold_name(new) not in known]
     indexes = wanted.among(table.names)
     parts = []
     for grid in grids:
@@ -54,10 +54,10 @@ def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: Wanted)
 
 def _require_headers(grids: Sequence[Grid]) -> None:
     """Among files that have a header, one without it would be null in every column."""
-    evident = {fold(name) for grid in grids if grid.header.signs for name in grid.header.names}
+    evident = {fold_name(name) for grid in grids if grid.header.signs for name in grid.header.names}
     some_header = any(grid.header.height for grid in grids)
     for grid in grids:
-        unrelated = evident and evident.isdisjoint(map(fold, grid.header.names))
+        unrelated = evident and evident.isdisjoint(map(fold_name, grid.header.names))
         if unrelated or (some_header and not grid.header.height):
             message = f"{grid.name} seems to have no header, unlike other files of its table"
             raise SourceError.of(Code.UNREADABLE, message, "Add the header, or move the file away.")
@@ -67,10 +67,10 @@ def _positions(grid: Grid, table: Table, indexes: Sequence[int]) -> dict[int, in
     """Where this file has each of these columns of the table. A column that it cannot give gets a fault."""
     names = grid.header.names
     same_order = names == table.names[: len(names)]
-    folded = list(map(fold, names))
+    folded = list(map(fold_name, names))
     positions = {}
     for index in indexes:
-        name = fold(table.names[index])
+        name = fold_name(table.names[index])
         found = [index] if same_order and index < len(names) else [at for at, own in enumerate(folded) if own == name]
         if len(found) > 1:
             message = f"{grid.name} has more than one column {quoted(table.names[index])}"
@@ -85,7 +85,7 @@ def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequen
     """The text of the file's rows, under the keys of the table's columns."""
     header = grid.header
     if header.above:
-        grid.notes.append(f"skipped {count(header.above, 'line')} above the header of {grid.name}")
+        grid.notes.append(f"skipped {counted(header.above, 'line')} above the header of {grid.name}")
     if header.height > 1:
         grid.notes.append(f"read {header.height} rows of {grid.name} as its header")
     if not header.height:
@@ -107,7 +107,7 @@ def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
         filled = pl.first().is_not_null().cast(pl.Int8).cum_max(reverse=True) > 0
     rows = grid.cells.select(*used, filled=filled).collect()
     if empty := rows["filled"].not_().sum():
-        grid.notes.append(f"skipped {count(int(empty), 'empty row')} in {grid.name}")
+        grid.notes.append(f"skipped {counted(int(empty), 'empty row')} in {grid.name}")
     return rows.filter("filled").drop("filled")
 
 
@@ -132,7 +132,7 @@ def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], sou
             return text
 
     columns = {}
-    for text, values in zip(texts, side_by_side(convert, texts.get_columns()), strict=True):
+    for text, values in zip(texts, parallel_map(convert, texts.get_columns()), strict=True):
         index = int(text.name[1:])
         if first.typed and values.dtype == pl.String and text.str.contains(r"^[0-9]{1,18}$").all():
             values = text.cast(pl.Int64)  # A cell that is shown as 007 is still a number to average, min and max.

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, cause
-from fieldhealth.objects import READ_ERRORS
+from fieldhealth.core.errors import Code, Problem, first_line
+from fieldhealth.core.objects import READ_ERRORS
+from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.fields import struct_fields
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.hive import Partitions, label
-from fieldhealth.sources.table import FILE, ROW, FileWindow, Table, Wanted, first_row_of, reading
+from fieldhealth.sources.table import FILE, ROW, FileWindow, ReadRequest, Table, first_row_of, reading
 from fieldhealth.sources.text_types import typed
 from fieldhealth.sources.widening import common_type, convert, has_values
-from fieldhealth.text import fold, quoted
 
 Run = tuple[list[Path], Table]  # Consecutive files with one schema, which one scan reads.
 
 
 class ColumnarFiles(ABC):
-    def __init__(self, name: str, paths: Sequence[Path], wanted: Wanted) -> None:
+    def __init__(self, name: str, paths: Sequence[Path], wanted: ReadRequest) -> None:
         self.name, self.paths, self.wanted = name, paths, wanted
         self.partitions = Partitions(paths)
         self._numbers = {file: number for number, file in enumerate(paths)}
@@ -40,7 +40,7 @@ class ColumnarFiles(ABC):
     def _scan(self, files: list[Path]) -> pl.LazyFrame:
         """Return the rows of files that have one schema, with the partitions' columns and the column FILE."""
 
-    def _read_run(self, files: list[Path], wanted: Wanted) -> Table:
+    def _read_run(self, files: list[Path], wanted: ReadRequest) -> Table:
         return read_polars(self.name, self._scan(files), wanted)
 
     def schema(self, file: Path) -> pl.Schema:
@@ -54,9 +54,9 @@ class ColumnarFiles(ABC):
         schema = self.schema(file)
         if id(schema) not in self._names:
             paths = (path for name, dtype in schema.items() for path, _ in struct_fields(name, dtype))
-            self._names[id(schema)] = frozenset(map(fold, paths))
+            self._names[id(schema)] = frozenset(map(fold_name, paths))
         names = self._names[id(schema)]
-        return names.union(map(fold, self.partitions.keys_of(file))) if self.partitions.columns else names
+        return names.union(map(fold_name, self.partitions.keys_of(file))) if self.partitions.columns else names
 
     def read(self, files: Sequence[Path]) -> Table:
         if self.wanted.numbered and len(self.paths) > 1:
@@ -83,7 +83,7 @@ class ColumnarFiles(ABC):
             yield replace(table, frame=rows.drop_nulls())
             unknown = [Path(file) for file in rows.filter(pl.col("c0").is_null())[FILE]]
         by_schema = sorted(unknown, key=lambda file: id(self.schema(file)))
-        for files, table in self._runs(by_schema, Wanted(self.wanted.names and self.wanted.hints)):
+        for files, table in self._runs(by_schema, ReadRequest(self.wanted.names and self.wanted.hints)):
             table.add_fields(self.wanted.hints)
             table.diagnose = partial(self._first_unreadable, files)
             if window.column in table and table.schema.get(key := f"c{table.position(window.column)}") == pl.String:
@@ -94,15 +94,15 @@ class ColumnarFiles(ABC):
 
     def _partition_table(self, window: FileWindow) -> Table | None:
         """Return one row for each file if the folders' names give the timestamp. No other file is then opened."""
-        keys = [key for key in self.partitions.columns if fold(key) == fold(window.column)]
+        keys = [key for key in self.partitions.columns if fold_name(key) == fold_name(window.column)]
         if not keys or not self.partitions.columns[keys[0]].dtype.is_temporal():
             return None
         frame = pl.DataFrame({"c0": self.partitions.columns[keys[0]], FILE: self.partitions.paths})
         table = Table(self.name, keys[:1], frame)
         sample = next(iter(window.locate(table).times), self.paths[-1])
-        return None if fold(window.column) in map(fold, self.schema(sample)) else table
+        return None if fold_name(window.column) in map(fold_name, self.schema(sample)) else table
 
-    def _runs(self, files: Sequence[Path], wanted: Wanted) -> Iterator[Run]:
+    def _runs(self, files: Sequence[Path], wanted: ReadRequest) -> Iterator[Run]:
         for _, run in groupby(files, lambda file: id(self.schema(file))):
             members = list(run)
             yield members, self._read_run(members, wanted)
@@ -116,12 +116,12 @@ class ColumnarFiles(ABC):
             try:
                 self._read_run([file], self.wanted).frame.lazy().collect()
             except READ_ERRORS as error:
-                return Problem(Code.UNREADABLE, f"cannot read {label(file)}", f"{cause(error)}.")
+                return Problem(Code.UNREADABLE, f"cannot read {label(file)}", f"{first_line(error)}.")
         return None
 
 
 class ArrowFiles(ColumnarFiles):
-    def __init__(self, name: str, paths: Sequence[Path], wanted: Wanted) -> None:
+    def __init__(self, name: str, paths: Sequence[Path], wanted: ReadRequest) -> None:
         super().__init__(name, paths, wanted)
         self._frames: dict[Path, pl.LazyFrame] = {}
 
@@ -138,12 +138,12 @@ class ArrowFiles(ColumnarFiles):
         return self.partitions.add_to(frame, files, own)
 
 
-def _unite(runs: Sequence[Run], wanted: Wanted) -> Table:
+def _unite(runs: Sequence[Run], wanted: ReadRequest) -> Table:
     """A column that a file lacks is null there. One whose types cannot be widened is at fault, and no other is."""
     tables = [table for _, table in runs]
     # Names that differ only in case are one column, unless some file has both.
-    twins = any(len(set(map(fold, table.names))) < len(table.names) for table in tables)
-    identify = str if twins else fold
+    twins = any(len(set(map(fold_name, table.names))) < len(table.names) for table in tables)
+    identify = str if twins else fold_name
     names = {identify(name): name for table in tables for name in table.names}
     keys = [{identify(name): f"c{position}" for position, name in enumerate(table.names)} for table in tables]
     united = Table(tables[0].name, list(names.values()), pl.DataFrame())

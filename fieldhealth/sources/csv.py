@@ -12,14 +12,14 @@ from typing import IO
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, SourceError
+from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.text import counted
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.layout import SAMPLE_ROWS, Header, Row, find_header
 from fieldhealth.sources.regular import is_regular
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Wanted, reading
+from fieldhealth.sources.table import ReadRequest, reading
 from fieldhealth.sources.totals import has_totals_label, rows_above_totals
-from fieldhealth.text import count
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 10_000  # Of a file that is opened only for its types.
@@ -29,7 +29,7 @@ _TAIL_BYTES = 1 << 20  # The last row is looked for in so much of the end of a f
 class CsvFile:
     typed = False
 
-    def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
+    def __init__(self, path: Path, source: Source, wanted: ReadRequest) -> None:
         self.name, self.notes, self.limit = path.name, list[str](), HEAD_ROWS if wanted.types_only else None
         self.faults: dict[int, Problem] = {}
         with reading(path.name):
@@ -39,7 +39,7 @@ class CsvFile:
                     return
             self._read(recoded(path, source.encoding, self.notes), source, wanted)
 
-    def _read(self, data: Path | bytes, source: Source, wanted: Wanted) -> None:
+    def _read(self, data: Path | bytes, source: Source, wanted: ReadRequest) -> None:
         self.data, ways = data, dict[str, Header]()
         self.spaced = False  # Each delimiter is followed by a space, which is no part of the value.
         for self.delimiter in source.delimiter or DELIMITERS:
@@ -107,7 +107,7 @@ class CsvFile:
             next(records, None)
         for line, row in records:
             if len(row) != width and "".join(row).strip():
-                message = f"line {line} of {self.name} has {count(len(row), 'field')}, not {width}"
+                message = f"line {line} of {self.name} has {counted(len(row), 'field')}, not {width}"
                 raise SourceError.of(
                     Code.RAGGED, message, "Mend the row; a value that holds the delimiter needs quotes."
                 )

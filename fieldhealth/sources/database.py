@@ -10,14 +10,14 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, SourceError, needs_extra
+from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra
+from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.frames import is_a, read_polars
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Table, Wanted
-from fieldhealth.text import fold, quoted
+from fieldhealth.sources.table import ReadRequest, Table
 
 if TYPE_CHECKING:
-    from fieldhealth.databases import Database
+    from fieldhealth.sql.dialects import Database
 
 _SCHEMES = {"postgresql": "postgres", "postgres": "postgres", "sc": "spark", "duckdb": "duckdb", "sqlite": "sqlite"}
 _ENDINGS = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
@@ -48,20 +48,20 @@ def connect(data: Any, folder: Path) -> "Database":
     match dialect := dialect_of(data, folder):
         case "postgres":
             with needs_extra("postgres", "PostgreSQL"):
-                from fieldhealth.databases.postgres import Postgres
+                from fieldhealth.sql.dialects.postgres import Postgres
             return Postgres(data.url)
         case "spark":
-            from fieldhealth.databases.spark import Spark
+            from fieldhealth.sql.dialects.spark import Spark
 
             with needs_extra("spark", "Spark"):
                 return Spark(data.url if isinstance(data, Source) else data)
     if isinstance(data, Source) and not os.path.isfile(data := _file(data, folder)):
         raise SourceError.of(Code.NO_SOURCE, f"no database at {data}", f"Paths start at {folder.resolve()}.")
     if dialect == "sqlite":
-        from fieldhealth.databases.sqlite import Sqlite
+        from fieldhealth.sql.dialects.sqlite import Sqlite
 
         return Sqlite(data)
-    from fieldhealth.databases.duckdb import DuckDb
+    from fieldhealth.sql.dialects.duckdb import DuckDb
 
     return DuckDb(data)
 
@@ -72,16 +72,16 @@ def held_open(data: Any, folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(SourceError):  # The first statement will meet it again.
             if isinstance(data, Source) and dialect_of(data, folder) == "duckdb":
-                from fieldhealth.databases.duckdb import opened
+                from fieldhealth.sql.dialects.duckdb import opened
 
                 stack.enter_context(opened(_file(data, folder)))
         yield
 
 
-def read_database(name: str, data: Any, folder: Path, wanted: Wanted) -> Table:
+def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Table:
     """Its columns and their types. Without `table`, the source is the table of that very name."""
-    from fieldhealth.databases import Remote, Session, layer
-    from fieldhealth.databases.syntax import column
+    from fieldhealth.sql.dialects import DatabaseTable, Session, layer
+    from fieldhealth.sql.dialects.syntax import column
 
     database, session = connect(data, folder), Session()
     source = database.find((data.table if isinstance(data, Source) else None) or name)
@@ -89,20 +89,20 @@ def read_database(name: str, data: Any, folder: Path, wanted: Wanted) -> Table:
         table = read_polars(name, rows, wanted)
         table.add_fields(wanted.hints)
         return table
-    typed = None if wanted.names is None else set(map(fold, wanted.names))
+    typed = None if wanted.names is None else set(map(fold_name, wanted.names))
     fields = database.fields(source, session, typed, wanted.types_only)
     names = [field.path[0] for field in fields]
-    inner, tops = list[str](), {fold(name): name for name in names}
+    inner, tops = list[str](), {fold_name(name): name for name in names}
     for path in wanted.hints:
         top, *rest = path.split(".")
-        if rest and fold(top) in tops and fold(path) not in tops and database.dialect in ("duckdb", "spark"):
+        if rest and fold_name(top) in tops and fold_name(path) not in tops and database.dialect in ("duckdb", "spark"):
             with suppress(SourceError):  # Then there is no such column.
-                [field] = database.fields(layer({"x": column("fh", tops[fold(top)], *rest)}, source), session)
-                fields, inner = [*fields, replace(field, path=(tops[fold(top)], *rest))], [*inner, path]
+                [field] = database.fields(layer({"x": column("fh", tops[fold_name(top)], *rest)}, source), session)
+                fields, inner = [*fields, replace(field, path=(tops[fold_name(top)], *rest))], [*inner, path]
     keyed = {f"c{at}": field for at, field in enumerate(fields)}
     keyed |= {f"t{at}": replace(it, dtype=pl.String(), form=it.written) for at, it in enumerate(fields) if it.written}
     frame = pl.DataFrame(schema={key: field.dtype for key, field in keyed.items()})
-    table = Table(name, [*names, *inner], frame, fields=inner, remote=Remote(database, source, keyed))
+    table = Table(name, [*names, *inner], frame, fields=inner, remote=DatabaseTable(database, source, keyed))
     for at, field in ((at, it) for at, it in enumerate(fields) if it.oddity is not None):
         message = f"the column {quoted(names[at])} in {name} holds text among its numbers or times"
         table.doubts[at] = Problem(Code.COLUMN_TYPE, message, f"The value {quoted(field.oddity)} is none.")

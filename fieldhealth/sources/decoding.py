@@ -4,7 +4,7 @@ import gzip
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.core.errors import Code, SourceError
 
 # Single-byte encodings cannot be told apart by their bytes, so only the commonest is ever assumed.
 _LIKELY = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]

@@ -7,16 +7,16 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from fieldhealth.errors import needs_extra
+from fieldhealth.core.errors import needs_extra
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.sources.frames import read_polars
-from fieldhealth.sources.table import Table, Wanted
+from fieldhealth.sources.table import ReadRequest, Table
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 
-def read_delta(name: str, folder: Path, wanted: Wanted) -> Table:
+def read_delta(name: str, folder: Path, wanted: ReadRequest) -> Table:
     with needs_extra("delta", "a Delta table"):
         from deltalake.exceptions import DeltaProtocolError
 

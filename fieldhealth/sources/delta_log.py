@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import polars as pl
 from pydantic_core import from_json
 
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.sources.delta_commit import Action, Commit, File
 from fieldhealth.sources.table import reading
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, SourceError, needs_extra, suggest
+from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra, suggest
+from fieldhealth.core.text import as_text, counted, quoted
 from fieldhealth.sources.layout import SAMPLE_ROWS, Header, Merge, Row, find_header
 from fieldhealth.sources.sheet_details import read_details
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import Wanted, reading
+from fieldhealth.sources.table import ReadRequest, reading
 from fieldhealth.sources.totals import rows_above_totals
-from fieldhealth.text import count, plain, quoted
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -31,7 +31,7 @@ class Sheet:
     gaps = True
     delimiter = ""
 
-    def __init__(self, path: Path, source: Source, wanted: Wanted) -> None:
+    def __init__(self, path: Path, source: Source, wanted: ReadRequest) -> None:
         self.name, self.notes = path.name, list[str]()
         self.faults: dict[int, Problem] = {}
         with needs_extra("excel", "a workbook"):
@@ -62,7 +62,7 @@ class Sheet:
                 hint = "Open the workbook in a spreadsheet program, recalculate it and save it."
                 self.faults[at] = Problem(Code.UNREADABLE, message, hint)
 
-    def _choose_sheet(self, book: "CalamineWorkbook", source: Source, wanted: Wanted) -> _Candidate:
+    def _choose_sheet(self, book: "CalamineWorkbook", source: Source, wanted: ReadRequest) -> _Candidate:
         from python_calamine import SheetVisibleEnum
 
         if source.sheet is not None and source.sheet not in book.sheet_names:
@@ -93,10 +93,10 @@ class Sheet:
                     columns[at][row] = columns[at][first]
                 filled += 1
         if filled:
-            self.notes.append(f"gave the value of {count(filled, 'merged cell')} in {self.name} to each row covered")
+            self.notes.append(f"gave the value of {counted(filled, 'merged cell')} in {self.name} to each row covered")
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 2**63 else repr(value)
-    return value.isoformat(" ") if isinstance(value, datetime) else plain(value)
+    return value.isoformat(" ") if isinstance(value, datetime) else as_text(value)

@@ -11,7 +11,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
-from fieldhealth.errors import Code, SourceError
+from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.text import counted, fold_name
 from fieldhealth.sources.cells import read_cells
 from fieldhealth.sources.columnar import ArrowFiles
 from fieldhealth.sources.csv import CsvFile
@@ -21,9 +22,8 @@ from fieldhealth.sources.folder import Files, Folder
 from fieldhealth.sources.json import read_json
 from fieldhealth.sources.parquet import ParquetFiles
 from fieldhealth.sources.source import ENDINGS, Format, Listing, Source
-from fieldhealth.sources.table import Signature, Table, Wanted, reading, signature
+from fieldhealth.sources.table import ReadRequest, Signature, Table, reading, signature
 from fieldhealth.sources.text_files import TextFiles
-from fieldhealth.text import count, fold
 
 _OPENINGS: dict[bytes, Format] = {
     b"PAR1": "parquet",
@@ -36,7 +36,7 @@ _OPENINGS: dict[bytes, Format] = {
 }
 
 
-def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table:
+def read_files(name: str, source: Source, folder: Path, wanted: ReadRequest) -> Table:
     with reading(source.path):
         if delta := source.delta(folder):
             table = read_delta(name, delta, wanted)
@@ -47,11 +47,11 @@ def read_files(name: str, source: Source, folder: Path, wanted: Wanted) -> Table
             folders[source.path] = _open(name, source, folder, wanted)
         table = folders[source.path].table(wanted)
     table.path = source.path
-    table.codes.update(at for at, own in enumerate(table.names) if fold(own) in map(fold, source.text))
+    table.codes.update(at for at, own in enumerate(table.names) if fold_name(own) in map(fold_name, source.text))
     return table
 
 
-def _open(name: str, source: Source, folder: Path, wanted: Wanted) -> Folder:
+def _open(name: str, source: Source, folder: Path, wanted: ReadRequest) -> Folder:
     listing = Listing([_standard_input(sys.stdin)], [], []) if source.path == "-" else source.files(folder)
     notes = _left_out(listing)
     if not listing.data:
@@ -74,7 +74,7 @@ def _open(name: str, source: Source, folder: Path, wanted: Wanted) -> Folder:
     return Folder(files, signatures, notes)
 
 
-def _read_text(name: str, format: Format, source: Source, wanted: Wanted, files: Sequence[Path]) -> Table:
+def _read_text(name: str, format: Format, source: Source, wanted: ReadRequest, files: Sequence[Path]) -> Table:
     if format == "json":
         return read_json(name, files, source, wanted)
     if format == "csv":
@@ -85,9 +85,9 @@ def _read_text(name: str, format: Format, source: Source, wanted: Wanted, files:
 def _left_out(listing: Listing) -> list[str]:
     notes = []
     if others := listing.others:
-        notes.append(f"left out {count(len(others), 'file')} of another kind, such as {others[0].name}")
+        notes.append(f"left out {counted(len(others), 'file')} of another kind, such as {others[0].name}")
     if skipped := listing.underscored:
-        number = count(len(skipped), "data file")
+        number = counted(len(skipped), "data file")
         notes.append(f"left out {number} under a name that starts with _, such as {skipped[0]}")
     return notes
 

@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fieldhealth.errors import Code, ConfigError, Problem, SourceError
+from fieldhealth.core.errors import Code, ConfigError, Problem, SourceError
+from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.hive import label
 from fieldhealth.sources.newest import Arrivals
-from fieldhealth.sources.table import FILE, FileWindow, Signature, Table, TimeRange, Use, Wanted
-from fieldhealth.text import fold, quoted
+from fieldhealth.sources.table import FILE, FileWindow, ReadRequest, Signature, Table, TimeRange, Use
 
 
 class Files(Protocol):
@@ -48,7 +48,7 @@ class Folder:
         self._paths = list(signatures)
         self._tables: dict[tuple[tuple[Path, ...], Use], Table] = {}
 
-    def table(self, wanted: Wanted) -> Table:
+    def table(self, wanted: ReadRequest) -> Table:
         use = wanted.use if len(self._paths) > 1 else "rows"
         choice = self._choose(wanted.window) if use == "rows" else self._choose_newest(wanted.window)
         key = (tuple(choice.files), use)
@@ -121,17 +121,17 @@ class Folder:
                         found.add(file)
         return found
 
-    def _mark_vanished(self, table: Table, choice: _Choice, wanted: Wanted) -> None:
+    def _mark_vanished(self, table: Table, choice: _Choice, wanted: ReadRequest) -> None:
         """Find the tested columns that older files have and the newest do not."""
         files = [file for file in choice.files if self._files.columns(file)]
         layouts = {frozenset(self._files.columns(file)) for file in files}
-        uneven = [name for name in wanted.hints if len({fold(name) in layout for layout in layouts}) > 1]
+        uneven = [name for name in wanted.hints if len({fold_name(name) in layout for layout in layouts}) > 1]
         table.uneven = bool(uneven or table.clashes)
         if not uneven:
             return
         newest = self._arrivals.newest_load(files, choice.times)
         for name in sorted(uneven):
-            if not any(fold(name) in self._files.columns(file) for file in newest):
+            if not any(fold_name(name) in self._files.columns(file) for file in newest):
                 message = f"{label(newest[-1])} has no column {quoted(name)}, though older files have it"
                 hint = "Restore the column, or remove the monitors that need it."
-                table.vanished[fold(name)] = Problem(Code.NO_COLUMN, message, hint)
+                table.vanished[fold_name(name)] = Problem(Code.NO_COLUMN, message, hint)

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth.errors import Code, SourceError
-from fieldhealth.objects import READ_ERRORS, from_objects
+from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.objects import READ_ERRORS, from_objects
 from fieldhealth.sources.arrow_types import with_named_zones
 from fieldhealth.sources.pandas import read_pandas
-from fieldhealth.sources.table import FILE, ROW, Table, Wanted, convert_each, reading
+from fieldhealth.sources.table import FILE, ROW, ReadRequest, Table, convert_each, reading
 
 
 def is_a(data: Any, library: str, *kinds: str) -> bool:
@@ -29,7 +29,7 @@ def settled(data: Any) -> Any:
         return pl.DataFrame(data) if hasattr(data, "__arrow_c_stream__") and not known else data
 
 
-def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
+def read_frame(name: str, data: Any, wanted: ReadRequest) -> Table:
     with reading(name):
         if isinstance(data, pl.DataFrame | pl.LazyFrame):
             return read_polars(name, data, wanted)
@@ -41,7 +41,7 @@ def read_frame(name: str, data: Any, wanted: Wanted) -> Table:
     raise SourceError.of(Code.FORMAT, f"cannot scan an object of type {type(data).__name__}", hint)
 
 
-def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: Wanted) -> Table:
+def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: ReadRequest) -> Table:
     if isinstance(frame, pl.DataFrame):
         return convert_each(name, frame.columns, wanted, frame.to_series)
     # Numbered before its schema is asked for, a file can still skip to a slice or a window.

@@ -9,18 +9,18 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth.errors import Code, Problem, SourceError
-from fieldhealth.objects import from_objects
+from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.objects import from_objects
+from fieldhealth.core.text import fold_name, quoted, to_json
 from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FilePart, Table, Wanted, reading
+from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
 from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
-from fieldhealth.text import fold, quoted, to_json
 
 FLOAT_DIGITS = 15  # A float keeps every number with up to so many digits.
 
 
-def read_json(name: str, paths: Sequence[Path], source: Source, wanted: Wanted) -> Table:
+def read_json(name: str, paths: Sequence[Path], source: Source, wanted: ReadRequest) -> Table:
     table = Table(name, [], pl.DataFrame(), textual=True)
     files = [_records(path, source, table.notes) for path in paths]
     keys = [dict.fromkeys(key for record in records for key in record) for records in files]
@@ -31,9 +31,9 @@ def read_json(name: str, paths: Sequence[Path], source: Source, wanted: Wanted) 
         columns |= _column(table, index, [record.get(key) for records in files for record in records], source)
     for path in wanted.hints:  # A field within objects is taken out here, so that it is typed on its own.
         top, *inner = path.split(".")
-        if not inner or fold(path) in map(fold, table.names):
+        if not inner or fold_name(path) in map(fold_name, table.names):
             continue
-        key = next((key for key in table.names if fold(key) == fold(top)), "")
+        key = next((key for key in table.names if fold_name(key) == fold_name(top)), "")
         by_file = [[_dig(record, [key, *inner]) for record in records] for records in files]
         having = [found for found, own in zip(keys, by_file, strict=True) if any(it is not _ABSENT for it in own)]
         for found in having:
@@ -63,7 +63,7 @@ def _dig(value: Any, path: list[str]) -> Any:
 def _column(table: Table, index: int, values: list[Any], source: Source) -> dict[str, pl.Series]:
     """Text can be dates, or numbers in quotes. An object or a list is its JSON."""
     nested, kinds = (dict, list), set(map(type, values))
-    if bytes in kinds and fold(table.names[index]) in map(fold, source.text):
+    if bytes in kinds and fold_name(table.names[index]) in map(fold_name, source.text):
         values = [value.decode() if isinstance(value, bytes) else value for value in values]
     elif bytes in kinds:
         values = _with_numbers(values)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from fieldhealth.core.text import fold_name
 from fieldhealth.sources.missing import MISSING_WORDS
-from fieldhealth.text import fold
 
 SAMPLE_ROWS = 200
 _KIND_ROWS = 10  # So many rows show what kind of values a column has.
@@ -59,7 +59,7 @@ def find_header(
     rows = [row for row in rows if row.line > (skip or 0) and "".join(row.cells).strip()]
     if not rows:
         return None
-    tested = set(map(fold, wanted))
+    tested = set(map(fold_name, wanted))
     top = bottom = _likeliest_row(rows, tested) if skip is None else 0
     while top > 0 and _is_upper_header(rows[top - 1 :], merges):
         top -= 1
@@ -67,12 +67,12 @@ def find_header(
         bottom += 1
     names, height = _column_names(rows[top : bottom + 1], tested), bottom - top + 1
     below = [row.cells for row in rows[bottom + 1 :]]
-    if skip is None and height == 1 and not tested.intersection(map(fold, names)) and _is_data(names, below):
+    if skip is None and height == 1 and not tested.intersection(map(fold_name, names)) and _is_data(names, below):
         names, height = [f"column_{number}" for number in range(1, len(names) + 1)], 0
     if len(below) > 1 and all(len(row) == len(names) + 1 > 2 and not row[-1] for row in below):
         names = [*names, ""]  # Each row but the header ends in a delimiter.
     fitting = sum(len(row) == len(names) for row in below) / len(below) if below else 1
-    merit = Merit(len(tested.intersection(map(fold, names))), len(names) > 1, fitting, len(names))
+    merit = Merit(len(tested.intersection(map(fold_name, names))), len(names) > 1, fitting, len(names))
     return Header(rows[bottom].line, height, names, top, _signs(names, below, tested) if height else 0, merit)
 
 
@@ -82,7 +82,7 @@ def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
     first = next((at for at, row in enumerate(rows) if not _is_title(row.cells, width)), 0)
     matches = []
     for row in rows:
-        matches.append(len(tested.intersection(map(fold, row.cells))))
+        matches.append(len(tested.intersection(map(fold_name, row.cells))))
         if matches[-1] == len(tested):
             break
     best = matches.index(max(matches))
@@ -141,11 +141,11 @@ def _column_names(rows: Sequence[Row], tested: set[str]) -> list[str]:
             label = cell.strip() or (label if own else "")  # A label also covers the empty cells to its right.
             if label:
                 own.insert(0, label)
-    columns_with = Counter(label for own in labels for label in set(map(fold, own)))
+    columns_with = Counter(label for own in labels for label in set(map(fold_name, own)))
     names = []
     for own in labels:
-        choices = [*(label for label in own if columns_with[fold(label)] == 1), " ".join(own)]
-        names.append(next((name for name in choices if fold(name) in tested), choices[0]))
+        choices = [*(label for label in own if columns_with[fold_name(label)] == 1), " ".join(own)]
+        names.append(next((name for name in choices if fold_name(name) in tested), choices[0]))
     return names
 
 
@@ -173,7 +173,11 @@ def _signs(names: Sequence[str], below: Sequence[Sequence[str]], tested: set[str
         return 0
     kinds = _column_kinds(below, len(names))
     return len(
-        {name for name, kind in zip(names, kinds, strict=True) if fold(name) in tested or (kind and _is_word(name))}
+        {
+            name
+            for name, kind in zip(names, kinds, strict=True)
+            if fold_name(name) in tested or (kind and _is_word(name))
+        }
     )
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth.objects import READ_ERRORS, from_objects
-from fieldhealth.sources.table import Table, Wanted, convert_each
+from fieldhealth.core.objects import READ_ERRORS, from_objects
+from fieldhealth.sources.table import ReadRequest, Table, convert_each
 
 
-def read_pandas(name: str, frame: Any, wanted: Wanted) -> Table:
+def read_pandas(name: str, frame: Any, wanted: ReadRequest) -> Table:
     """A named level of the index counts as a column."""
     levels = [at for at, level in enumerate(frame.index.names) if level is not None and level not in frame.columns]
     names, width = [*map(str, frame.columns), *(str(frame.index.names[at]) for at in levels)], frame.shape[1]

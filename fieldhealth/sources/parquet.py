@@ -13,16 +13,13 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from fieldhealth import sql
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.arrow_types import has_interval
 from fieldhealth.sources.columnar import ColumnarFiles
-from fieldhealth.sources.table import FILE, Signature, Slices, Table, Wanted
+from fieldhealth.sources.table import FILE, ReadRequest, Signature, Slices, Table
+from fieldhealth.sql import sandbox
 
-SMALL_BYTES = 1 << 20  # So little is read in one piece: starting a stream would take longer.
-COUNTED_BYTES = 16 << 20  # Up to this size, reading a column to count the rows is quicker than starting DuckDB.
-LARGE_BYTES = 64 << 20
 FEW_FILES = 8
-CODED_BYTES_A_ROW = 1.5  # Text that takes less room than this must have a small dictionary.
 LARGEST_ROW_GROUP = 2_000_000
 _NANOSECONDS = pl.Datetime("ns")
 _NO_ROWS = b"\x16\x00\x19"  # How a footer spells a row count of 0 that is followed by the list of row groups.
@@ -30,7 +27,7 @@ _ROW_GROUPS = "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_i
 
 
 class ParquetFiles(ColumnarFiles):
-    def __init__(self, name: str, signatures: Mapping[Path, Signature], wanted: Wanted) -> None:
+    def __init__(self, name: str, signatures: Mapping[Path, Signature], wanted: ReadRequest) -> None:
         super().__init__(name, list(signatures), wanted)
         self._signatures = signatures
         self._for_duckdb: set[Path] = set()
@@ -39,10 +36,12 @@ class ParquetFiles(ColumnarFiles):
         table = super().read(files)
         size = sum(self._signatures[file].size for file in files)
         # A footer's total can be wrong, and it is what Polars gives for a count.
-        table.count_rows = partial(_count_by_reading, table) if size <= COUNTED_BYTES else partial(_count, files)
-        if size <= SMALL_BYTES and len(files) == 1:
+        table.count_rows = (
+            partial(_count_by_reading, table) if size <= tuning.counted_parquet_bytes else partial(_count, files)
+        )
+        if size <= tuning.small_parquet_bytes and len(files) == 1:
             table.whole = _small
-        elif size >= LARGE_BYTES and len(files) <= FEW_FILES and self._can_slice(files):
+        elif size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
             table.whole = partial(_large, files)
         return table
 
@@ -62,7 +61,7 @@ class ParquetFiles(ColumnarFiles):
             self._for_duckdb.add(file)
         return schema
 
-    def _read_run(self, files: list[Path], wanted: Wanted) -> Table:
+    def _read_run(self, files: list[Path], wanted: ReadRequest) -> Table:
         table = super()._read_run(files, wanted)
         return _with_uuids_as_text(table, files[0]) if pl.Binary in table.schema.values() else table
 
@@ -108,7 +107,7 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         names = [name for name in schema if columns is None or name in columns] or schema.names()[:1]
         positions = ", ".join(f"#{schema.names().index(name) + 1}" for name in names)
-        with sql.own_cursor() as cursor:
+        with sandbox.own_cursor() as cursor:
             relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
             found = pl.DataFrame(relation)
         rows = pl.DataFrame({name: _as(column, schema[name]) for name, column in zip(names, found, strict=True)})
@@ -130,7 +129,7 @@ def _pattern(file: Path) -> str:
 
 def _from_footers(query: str, files: Sequence[Path]) -> list[tuple[Any, ...]]:
     """Polars does not show a file's layout or logical types, but DuckDB does."""
-    with sql.own_cursor() as cursor:
+    with sandbox.own_cursor() as cursor:
         return cursor.execute(query, [list(map(_pattern, files))]).fetchall()
 
 
@@ -183,7 +182,7 @@ def _large(files: Sequence[Path], table: Table, rows: int) -> Table:
         return table
     if sum(sizes.values()) != _claimed_rows(table):  # Polars finds a slice by the footers' totals.
         return table
-    limit = CODED_BYTES_A_ROW * sum(sizes.values())
+    limit = tuning.dictionary_bytes_per_row * sum(sizes.values())
     few = [f"c{index}" for index, name in enumerate(table.names) if 0 < weights[name] < limit]
     coded = [
         pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in few if table.schema.get(key) == pl.String

@@ -5,7 +5,7 @@ from mmap import mmap
 import numpy as np
 import polars as pl
 
-from fieldhealth.threads import side_by_side
+from fieldhealth.core.threads import parallel_map
 
 BLOCK_BYTES = 1 << 22
 
@@ -33,7 +33,7 @@ def is_regular(file: bytes | mmap, delimiter: str, width: int) -> bool:
 
     with suppress(pl.exceptions.PolarsError):
         lines = len(file) <= BLOCK_BYTES or b"\n" in file[:BLOCK_BYTES]  # Else they end in a lone carriage return.
-        return delimiter.isascii() and lines and all(side_by_side(regular, _blocks(file)))
+        return delimiter.isascii() and lines and all(parallel_map(regular, _blocks(file)))
     return False
 
 

@@ -7,7 +7,7 @@ from io import BytesIO, StringIO
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from fieldhealth.errors import needs_extra
+from fieldhealth.core.errors import needs_extra
 from fieldhealth.sources.layout import Merge
 from fieldhealth.sources.number_formats import pads_zeros, zero_padded
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fieldhealth.errors import Code, ConfigError, SourceError
-from fieldhealth.models import Model, Texts, text_or
-from fieldhealth.text import quoted
+from fieldhealth.core.errors import Code, ConfigError, SourceError
+from fieldhealth.core.models import Model, Texts, text_or
+from fieldhealth.core.text import quoted
 
 Format = Literal["parquet", "csv", "json", "excel", "arrow", "delta"]
 

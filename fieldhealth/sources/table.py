@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import polars as pl
 
-from fieldhealth.errors import Code, ConfigError, Problem, ProblemError, SourceError, cause, suggest
-from fieldhealth.metrics import Need
-from fieldhealth.objects import READ_ERRORS
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, first_line, suggest
+from fieldhealth.core.objects import READ_ERRORS
+from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.metrics import ColumnUse
 from fieldhealth.sources import text_types
 from fieldhealth.sources.arrow_types import with_named_zones
 from fieldhealth.sources.fields import json_fields, struct_fields
-from fieldhealth.sql import identifier
-from fieldhealth.text import fold, quoted
+from fieldhealth.sql.sandbox import identifier
 
 if TYPE_CHECKING:
-    from fieldhealth.databases import Remote
     from fieldhealth.sources.delta_log import Log
     from fieldhealth.sources.folder import Folder
+    from fieldhealth.sql.dialects import DatabaseTable
 
 ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.
 FILE = "\0file"  # While a folder's files are being chosen, the column that has the path of each row's file.
@@ -68,7 +68,7 @@ class FileWindow(Protocol):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadRequest:
     """The columns to load; None for all. With `types_only`, a text file is typed from its first rows.
 
     `named` are those that the monitors name. Of a folder, only the files of `window` are read.
@@ -91,8 +91,8 @@ class Wanted:
 
     def among(self, names: Sequence[str]) -> list[int]:
         """Their positions. If none is there, the first column stands in, so that the rows can be counted."""
-        folded = {fold(part) for name in self.names or () for part in (name, name.partition(".")[0])}
-        found = [index for index, name in enumerate(names) if self.names is None or fold(name) in folded]
+        folded = {fold_name(part) for name in self.names or () for part in (name, name.partition(".")[0])}
+        found = [index for index, name in enumerate(names) if self.names is None or fold_name(name) in folded]
         return found or [0][: len(names)]
 
 
@@ -140,8 +140,8 @@ class Table:
     slices: Slices = field(default_factory=list)  # How to cut a lazy frame into batches; by default it is streamed.
     # The same table, as it is best read from end to end in batches of about so many rows.
     whole: Callable[["Table", int], "Table"] = lambda table, rows: table
-    remote: "Remote | None" = None  # Its rows stay in a database, and `frame` is empty.
-    _found: dict[tuple[str, Need], Column] = field(default_factory=dict, init=False)
+    remote: "DatabaseTable | None" = None  # Its rows stay in a database, and `frame` is empty.
+    _found: dict[tuple[str, ColumnUse], Column] = field(default_factory=dict, init=False)
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -151,13 +151,13 @@ class Table:
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            positions.setdefault(fold(name), []).append(index)
+            positions.setdefault(fold_name(name), []).append(index)
         return positions
 
     def __contains__(self, name: str) -> bool:
-        return fold(name) in self._positions
+        return fold_name(name) in self._positions
 
-    def column(self, name: str, need: Need = "any") -> Column:
+    def column(self, name: str, need: ColumnUse = "any") -> Column:
         """By its exact name, else by the one name that differs only in case or surrounding spaces."""
         if (name, need) not in self._found:
             self._found[name, need] = self._find(name, need)
@@ -196,7 +196,7 @@ class Table:
         return f"len({identifier(name)})" if isinstance(column.dtype, pl.List | pl.Array) else None
 
     def position(self, name: str) -> int:
-        alike = self._positions.get(fold(name), [])
+        alike = self._positions.get(fold_name(name), [])
         found = [index for index in alike if self.names[index] == name] or alike
         if not found:
             hint = suggest(name, self.names, "columns")
@@ -208,7 +208,7 @@ class Table:
             raise ConfigError.of(Code.NO_COLUMN, message, f"Give the columns of {self.name} distinct names.")
         return found[0]
 
-    def _find(self, name: str, need: Need) -> Column:
+    def _find(self, name: str, need: ColumnUse) -> Column:
         if (at := self.position(name)) in self.faults:
             raise SourceError(self.faults[at])
         as_text = need in ("text", "written") or (at in self.codes and need not in ("number", "time"))
@@ -298,7 +298,7 @@ class Table:
 
     def with_only(self, rows: pl.DataFrame, present: Collection[str]) -> "Table":
         """Return a table of some of its rows, without the columns whose folded names are not in `present`."""
-        kept = [old for old, name in enumerate(self.names) if fold(name) in present]
+        kept = [old for old, name in enumerate(self.names) if fold_name(name) in present]
         moved = {old: new for new, old in enumerate(kept)}
         keys = {f"{kind}{old}": f"{kind}{new}" for old, new in moved.items() for kind in "ct"} | {ROW: ROW}
         columns = {new: rows[old] for old, new in keys.items() if old in rows}
@@ -318,11 +318,11 @@ class Table:
         """Make a column of each such as address.zip, unless one has that very name."""
         for path in (path for path in paths if "." in path and path not in self):
             top, *inner = path.split(".")
-            key = f"c{self._positions.get(fold(top), [-1])[0]}"
+            key = f"c{self._positions.get(fold_name(top), [-1])[0]}"
             values, dtype = pl.col(key), self.schema.get(key)
             for name in inner:
                 fields = dtype.fields if isinstance(dtype, pl.Struct) else []
-                alike = [at for at, own in enumerate(fields) if fold(own.name) == fold(name)]
+                alike = [at for at, own in enumerate(fields) if fold_name(own.name) == fold_name(name)]
                 alike = [at for at in alike if fields[at].name == name] or alike
                 values, dtype = (values.struct[alike[0]], fields[alike[0]].dtype) if len(alike) == 1 else (values, None)  # type: ignore[assignment]
             if dtype is not None:
@@ -338,10 +338,10 @@ def reading(what: str) -> Iterator[None]:
     except ProblemError:
         raise
     except READ_ERRORS as error:
-        raise SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{cause(error)}.") from error
+        raise SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{first_line(error)}.") from error
 
 
-def convert_each(name: str, names: list[str], wanted: Wanted, convert: Callable[[int], pl.Series]) -> Table:
+def convert_each(name: str, names: list[str], wanted: ReadRequest, convert: Callable[[int], pl.Series]) -> Table:
     """A column that cannot be converted is the fault of its own monitors alone."""
     columns, faults = {}, {}
     for index in wanted.among(names):
@@ -377,7 +377,7 @@ def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-def _unmet(need: Need, dtype: pl.DataType) -> str | None:
+def _unmet(need: ColumnUse, dtype: pl.DataType) -> str | None:
     if dtype == pl.Null:
         return None
     if need == "number" and not dtype.is_numeric():

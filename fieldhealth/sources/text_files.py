@@ -12,15 +12,15 @@ from pathlib import Path
 
 import polars as pl
 
+from fieldhealth.core.text import fold_name
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FILE, ROW, FileWindow, Table, Wanted
+from fieldhealth.sources.table import FILE, ROW, FileWindow, ReadRequest, Table
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
-from fieldhealth.text import fold
 
 
 class TextFiles:
     def __init__(
-        self, paths: Sequence[Path], source: Source, wanted: Wanted, read: Callable[[Sequence[Path]], Table]
+        self, paths: Sequence[Path], source: Source, wanted: ReadRequest, read: Callable[[Sequence[Path]], Table]
     ) -> None:
         self._paths, self._wanted, self.read_layout = paths, wanted, read
         self._locale = Locale(source.decimal, source.date_format)
@@ -35,7 +35,7 @@ class TextFiles:
     @cached_property
     def _names(self) -> dict[Path, frozenset[str]]:
         parts = zip(self._paths, self._whole.parts, strict=True)
-        return {file: frozenset(map(fold, part.names)) for file, part in parts}
+        return {file: frozenset(map(fold_name, part.names)) for file, part in parts}
 
     @cached_property
     def _rows(self) -> dict[Path, pl.DataFrame]:

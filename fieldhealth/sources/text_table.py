@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from fieldhealth.errors import Code, ConfigError
-from fieldhealth.metrics import Need
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.metrics import ColumnUse
 from fieldhealth.sources.table import Column, Table
 from fieldhealth.sources.text_types import is_code, is_quantity, merges_spellings
-from fieldhealth.text import fold, quoted
 
 _AMOUNT_NAME = re.compile(
     r"(?:price|amount|cost|fee|total|balance|salary|revenue|preis|betrag|prix|montant|precio|importe)s?"
@@ -21,19 +21,19 @@ class TextTable(Table):
     names_are_certain: bool = False  # If not, the header may be a row of values, which no message may show.
     header_is_absent: bool = False
     file_count: int = 1
-    _compared: dict[tuple[str, Need], Column] = field(default_factory=dict, init=False)
+    _compared: dict[tuple[str, ColumnUse], Column] = field(default_factory=dict, init=False)
 
-    def column(self, name: str, need: Need = "any") -> Column:
+    def column(self, name: str, need: ColumnUse = "any") -> Column:
         if need not in ("key", "value", "group"):
             return super().column(name, need)
         if (name, need) not in self._compared:
             self._compared[name, need] = self._to_compare(name, need)
         return self._compared[name, need]
 
-    def _to_compare(self, name: str, need: Need) -> Column:
+    def _to_compare(self, name: str, need: ColumnUse) -> Column:
         """The text as written where numbers would merge different codes, such as 250.1 and 250.10."""
         column, written = super().column(name, need), super().column(name, "written")
-        if column == written or not column.dtype.is_numeric() or _AMOUNT_NAME.search(fold(name)):
+        if column == written or not column.dtype.is_numeric() or _AMOUNT_NAME.search(fold_name(name)):
             return column
         values, text = self.frame.lazy().select(column.key, written.key).collect()
         # The other spelling of a key may be in another table, or in a list of allowed values.
@@ -54,6 +54,6 @@ class TextTable(Table):
     def _respelled(self, name: str) -> str | None:
         """A name so near to this one that it gives nothing away, even if it is a value."""
         words = {
-            fold(own): own for own in self.names if re.fullmatch(r"[^\d@]+", own) and abs(len(own) - len(name)) < 2
+            fold_name(own): own for own in self.names if re.fullmatch(r"[^\d@]+", own) and abs(len(own) - len(name)) < 2
         }
-        return next((words[close] for close in get_close_matches(fold(name), words, n=1, cutoff=0.75)), None)
+        return next((words[close] for close in get_close_matches(fold_name(name), words, n=1, cutoff=0.75)), None)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from fieldhealth.core.text import quoted
 from fieldhealth.sources import spellings
-from fieldhealth.text import quoted
 
 FIRST_ROWS = 100  # What they are not, the column is not.
 

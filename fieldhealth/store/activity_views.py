@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from fieldhealth import sql
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.sql import sandbox
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.frames import column_names, to_frame
 from fieldhealth.store.tables import VISIBLE_TABLES
@@ -91,7 +91,7 @@ RESERVED = {"scans", "results", "incidents", "profile_metrics", "drift_metrics",
 class Views:
     """The views that a query needs. `listed` has a project's own, which replace the defaults but may build on them."""
 
-    def __init__(self, mentions: sql.Mentions, listed: Mapping[str, str] | None) -> None:
+    def __init__(self, mentions: sandbox.Mentions, listed: Mapping[str, str] | None) -> None:
         self.known = _ALWAYS | DEFAULT_VIEWS | dict(listed or {})
         self.needed: dict[str, str] = {}
         self.mentions = mentions  # It grows by what the needed views mention.
@@ -108,7 +108,7 @@ class Views:
             circle = " needs ".join((*path[path.index(name) :], name))
             raise ConfigError.of(Code.CONFLICT, f"the view {circle}", "A view cannot be built on itself.")
         if name in self.known and name not in self.needed:
-            own = sql.select(self.known[name], f"the view {name}")
+            own = sandbox.select(self.known[name], f"the view {name}")
             every = own.columns is None or self.mentions.columns is None
             columns = None if every else frozenset().union(own.columns or (), self.mentions.columns or ())
             self.mentions = replace(self.mentions, columns=columns, tables=self.mentions.tables | own.tables)
@@ -126,12 +126,12 @@ class Views:
 
     def create(self, connection: "DuckDBPyConnection") -> None:
         for name, text in self.needed.items():
-            with sql.explained(f"the view {name}"):
+            with sandbox.explained(f"the view {name}"):
                 if name == "pipeline_events":
                     [(found,)] = connection.execute("SELECT json_group_structure(body::JSON) FROM _events").fetchall()
                     fields = _event_fields(json.loads(found or "{}")).replace("'", "''")
                     text = text.replace("getvariable('event_fields')", f"'{fields}'")
-                connection.execute(f"CREATE TEMP VIEW {sql.identifier(name)} AS\n{text}")
+                connection.execute(f"CREATE TEMP VIEW {sandbox.identifier(name)} AS\n{text}")
 
 
 def _event_fields(found: Any) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from fieldhealth.core.windows import utc_text
 from fieldhealth.store.activity_views import SCANS_AS_RUNS
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.listings import FROM_RESULTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
 from fieldhealth.store.tables import VISIBLE_TABLES
-from fieldhealth.windows import utc_text
 
 _MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                    WHERE t.name = :table AND m.name = :monitor)"""

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from fieldhealth.sql import Mentions, identifier
+from fieldhealth.sql.sandbox import Mentions, identifier
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.listings import FROM_RESULTS, INCIDENTS, RESULT_COLUMNS, SCANS
 

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fieldhealth.checks import Level
+from fieldhealth.core.text import to_json
+from fieldhealth.core.windows import point_of, utc_text
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.outbox import OutboxRepository
 from fieldhealth.store.tables import VISIBLE_TABLES, StoredTable
-from fieldhealth.text import to_json
-from fieldhealth.windows import point_of, utc_text
 
 
 class Incident(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
+from fieldhealth.core.text import from_json
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.tables import VISIBLE_TABLES
-from fieldhealth.text import from_json
 
 LARGEST_INTEGER = 2**63 - 1
 

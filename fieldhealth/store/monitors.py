@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fieldhealth.groups import Groups
+from fieldhealth.core.groups import Groups
+from fieldhealth.core.text import from_json
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import MANAGED_TABLES, StoredTable
-from fieldhealth.text import from_json
 
 WHOLE_TABLE = 0  # The group id of a result that is not grouped.
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from fieldhealth.core.text import from_json, to_json
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.listings import INCIDENTS, listed_rows
 from fieldhealth.store.tables import MANAGED_TABLES
-from fieldhealth.text import from_json, to_json
 
 MAX_EVENTS = 10_000  # In one alert. More make further alerts.
 

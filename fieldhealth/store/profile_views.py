@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from fieldhealth.profile_columns import DRIFT, PROFILE, Statistic
-from fieldhealth.sql import Mentions
+from fieldhealth.core.profile_columns import DRIFT, PROFILE, Statistic
+from fieldhealth.sql.sandbox import Mentions
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.frames import is_named, to_frame
 from fieldhealth.store.profiles import Record, RecordKey, record_key

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from fieldhealth.profile_columns import DRIFT, PROFILE
-from fieldhealth.sketches import Commonest, Sketch
+from fieldhealth.core.profile_columns import DRIFT, PROFILE
+from fieldhealth.core.sketches import FrequentItems, Sketch
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import StoredTable
 
@@ -26,12 +26,12 @@ class Record(NamedTuple):
     data_type: str | None
     numbers: Numbers
     sketch: Sketch | None = None
-    items: Commonest | None = None
+    items: FrequentItems | None = None
 
     @classmethod
     def from_stored(cls, row: Mapping[str, Any]) -> "Record":
         sketch = Sketch.unpacked(row["sketch"]) if row["sketch"] else None
-        items = Commonest(*json.loads(row["items"])) if row["items"] else None
+        items = FrequentItems(*json.loads(row["items"])) if row["items"] else None
         return cls(row["data_type"], json.loads(row["numbers"]), sketch, items)
 
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fieldhealth.results import ERROR, FAILED, LEARNING, PASSED, STATUSES, Reading
+from fieldhealth.core.text import as_text
+from fieldhealth.core.windows import Window, point_of
+from fieldhealth.results.readings import ERROR, FAILED, LEARNING, PASSED, STATUSES, Reading
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.monitors import GroupRepository
 from fieldhealth.store.tables import StoredTable
-from fieldhealth.text import plain
 from fieldhealth.thresholds import Fixed
-from fieldhealth.windows import Window, point_of
 
 
 @dataclass(frozen=True)
@@ -276,4 +276,4 @@ def _overall_status(reading: Reading) -> tuple[str, int]:
 
 def _storable(number: Any) -> Any:
     too_long = isinstance(number, Decimal) or (isinstance(number, int) and not -(2**63) <= number < 2**63)
-    return plain(number) if too_long else number
+    return as_text(number) if too_long else number

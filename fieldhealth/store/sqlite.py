@@ -9,14 +9,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from fieldhealth.errors import Code, StoreError, cause
+from fieldhealth.core.errors import Code, StoreError, first_line
+from fieldhealth.core.text import digest
+from fieldhealth.core.tuning import tuning
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.markers import Marker
-from fieldhealth.text import digest
 
 FORMAT = 2
 APPLICATION_ID = 0x46484C54  # "FHLT"
-WAIT_SECONDS = 60
 OLDEST_SQLITE = (3, 34)
 OLDEST_SQLITE_FOR_FORMAT_1 = (3, 38)
 
@@ -54,13 +54,13 @@ class SqliteFile:
         except (sqlite3.Error, OSError) as error:
             usual = "It must be a fieldhealth store on a local disk that can be written."
             advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, usual)
-            hint = f"{cause(error).capitalize()}. {advice}"
+            hint = f"{first_line(error).capitalize()}. {advice}"
             raise StoreError.of(Code.STORE, f"cannot use the store {self.path}", hint) from error
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         """Wrap many transactions on an existing store in this, so that the log is folded back only once."""
-        with closing(sqlite3.connect(self.path, timeout=WAIT_SECONDS)) as raw:
+        with closing(sqlite3.connect(self.path, timeout=tuning.store_lock_seconds)) as raw:
             raw.execute("PRAGMA user_version")
             yield
 
@@ -121,7 +121,7 @@ class SqliteFile:
             self.path.touch(mode=0o600, exist_ok=False)
         raw = _open(self.path.as_uri())
         # SQLite does not wait for the lock that this needs, so two first runs at once would fail.
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = time.monotonic() + tuning.store_lock_seconds
         while True:
             try:
                 raw.execute("PRAGMA journal_mode = WAL")
@@ -167,7 +167,7 @@ class SqliteFile:
 
 
 def _open(address: str) -> sqlite3.Connection:
-    return sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(address, timeout=tuning.store_lock_seconds, isolation_level=None, uri=True)
 
 
 def _pragma(raw: sqlite3.Connection, name: str) -> int:

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from fieldhealth import sql
 from fieldhealth.checks import rank
-from fieldhealth.errors import Code, ConfigError, Problem, StoreError
+from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError
+from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import after, as_duration, point_of, seconds, utc_text
+from fieldhealth.sql import sandbox
 from fieldhealth.store.activity_views import Views
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.forget import forget
@@ -26,8 +28,6 @@ from fieldhealth.store.scores import scores
 from fieldhealth.store.sqlite import Mode, SqliteFile
 from fieldhealth.store.tables import ProjectKey, TableRepository, project_parameters
 from fieldhealth.store.transaction import Transaction
-from fieldhealth.text import quoted
-from fieldhealth.windows import after, as_duration, point_of, seconds, utc_text
 
 HEARTBEAT_SECONDS = 60  # A scheduler that has been silent for longer is taken for dead.
 
@@ -108,17 +108,17 @@ class Store:
             return scores(tx.listings.failing_by_day(table, days))
 
     def sql(
-        self, query: str, others: sql.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
+        self, query: str, others: sandbox.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
     ) -> list[Row]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
-        views = Views(sql.select(query, "the query"), listed)
+        views = Views(sandbox.select(query, "the query"), listed)
         mentions = views.mentions
         with self._connection("read") as db:
             profiles, comments = profile_frames(db, mentions)
             stored = profiles | result_frames(db, mentions) | views.frames(db)
         frames = others(replace(mentions, tables=mentions.tables.difference(stored, views.known))) | stored
         needs_comments = "comment" in query.lower() or mentions.columns is None
-        return sql.query(query, frames, comments if needs_comments else {}, views.create)
+        return sandbox.query(query, frames, comments if needs_comments else {}, views.create)
 
     def forget(self, table: str, *, profiles_only: bool = False) -> int:
         """Delete a table's profiles, and by default its results, history and incidents. Return the number of rows."""

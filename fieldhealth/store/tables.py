@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import quoted, to_json
 from fieldhealth.store.connection import Connection
-from fieldhealth.text import quoted, to_json
 
 
 @dataclass(frozen=True)

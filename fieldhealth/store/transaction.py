@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import ActivityRepository
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
@@ -13,7 +14,6 @@ from fieldhealth.store.outbox import OutboxRepository
 from fieldhealth.store.profiles import ProfileRepository
 from fieldhealth.store.scans import ScanRepository
 from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
-from fieldhealth.windows import point_of
 
 
 class TableRepositories:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fieldhealth.core.tuning import tuning
 from fieldhealth.thresholds.bands import Flags, Values
-from fieldhealth.thresholds.history import Bands, History, Moving
+from fieldhealth.thresholds.history import Bands, History, LearnedThreshold
 from fieldhealth.thresholds.kinds import Kind
 from fieldhealth.thresholds.seasons import Seasons
 from fieldhealth.thresholds.tracking import LEAST, Track, track
@@ -13,11 +14,10 @@ from fieldhealth.thresholds.tracking import LEAST, Track, track
 RECENT = 30  # A series is learning unless enough of so many scans have a value.
 PEAK_ROOM = 1.25  # A peak may be this much higher than it was.
 HABIT, HABIT_SCANS = 5, 50  # So many peaks in so many scans are normal, though they follow no calendar.
-CELLS = 200_000  # Series are taken in blocks of about so many values, which stay in the processor's cache.
 
 
 @dataclass(frozen=True)
-class Auto(Moving):
+class Auto(LearnedThreshold):
     kind: Kind
     sensitivity: float
     depth: int
@@ -30,7 +30,7 @@ class Auto(Moving):
         if scans <= LEAST:
             nothing = np.full((last, count), np.nan)
             return Bands(nothing, nothing, np.full((last, count), -1), np.zeros((last, count), bool))
-        seasons, step = Seasons(history.times, self.by_hour), max(CELLS // scans, 500)
+        seasons, step = Seasons(history.times, self.by_hour), max(tuning.detector_block_values // scans, 500)
         blocks = (history.part(series=slice(start, start + step)) for start in range(0, count, step))
         return Bands(*map(np.hstack, zip(*(self._bands(block, seasons, last) for block in blocks), strict=True)))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldhealth.text import Number
+from fieldhealth.core.text import Number
 
 Values = NDArray[Any]
 Flags = NDArray[np.bool_]

@@ -44,7 +44,7 @@ class Bands(NamedTuple):
     returned: Flags
 
 
-class Moving(ABC):
+class LearnedThreshold(ABC):
     """A threshold whose band comes from the `depth` scans before. It takes `least` values to judge at all."""
 
     mode: str
@@ -60,7 +60,7 @@ class Moving(ABC):
         return bands
 
 
-def replay(threshold: Moving, history: History) -> Bands:
+def replay(threshold: LearnedThreshold, history: History) -> Bands:
     """The band of every scan, as a run at the time would have found it."""
     scans, reach = len(history.times), threshold.depth + 1
     parts = [threshold.bands(history.part(slice(reach)), min(scans, reach))]

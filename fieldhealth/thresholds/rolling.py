@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fieldhealth.thresholds.bands import Values
-from fieldhealth.thresholds.history import Bands, History, Moving
+from fieldhealth.thresholds.history import Bands, History, LearnedThreshold
 
 DEVIATIONS = 5
 FLOOR_PERCENT = 1
 
 
 @dataclass(frozen=True)
-class Rolling(Moving):
+class Rolling(LearnedThreshold):
     """The mean of the last `least` values, give or take a tolerance or their own spread."""
 
     least: int

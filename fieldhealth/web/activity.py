@@ -5,8 +5,8 @@ from typing import Any
 
 from flask import Blueprint, request
 
+from fieldhealth.core.windows import EPOCH
 from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
-from fieldhealth.windows import EPOCH
 
 DAYS, LISTED = 60, 12
 

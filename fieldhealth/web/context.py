@@ -7,16 +7,16 @@ from urllib.parse import urlsplit
 
 from flask import flash, g, get_flashed_messages, redirect, request, url_for
 
-from fieldhealth import pages
-from fieldhealth.errors import ProblemError
-from fieldhealth.project import Current, Project
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.project import Project, ReloadingProject
+from fieldhealth.results import pages
 
 PAGE = 25
 LONGEST_NOTICE = 600  # They travel in a cookie.
 
 
 def project() -> Project:
-    current: Current = g.current
+    current: ReloadingProject = g.current
     return current.refreshed()
 
 

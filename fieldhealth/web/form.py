@@ -9,12 +9,12 @@ from werkzeug.datastructures import MultiDict
 from fieldhealth.checks import TESTS, Monitor
 from fieldhealth.checks.base import Learnable
 from fieldhealth.checks.counting import CountingTest
-from fieldhealth.errors import ProblemError
-from fieldhealth.models import listed
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.models import listed
+from fieldhealth.core.schedules import NAMED
+from fieldhealth.core.text import as_text
 from fieldhealth.project import Project
 from fieldhealth.project.document import scalar
-from fieldhealth.schedules import NAMED
-from fieldhealth.text import plain
 
 SAME, SQL, CRON = "", "{sql}", "cron"  # Choices: as the table has it, a SQL expression, a cron expression.
 _PERIODS = {"1h": "Every hour", "3h": "Every 3 hours", "6h": "Every 6 hours", "12h": "Every 12 hours"}
@@ -142,7 +142,7 @@ class Form:
         yield self._control("mode", options=modes, hint="Only a scheduled monitor can learn from its history.")
         inherited = self.workshop.defaults.get("group_by")
         groups = (
-            {SAME: f"As the table: {plain(inherited)}", "none": "Not grouped"} if inherited else {SAME: "Not grouped"}
+            {SAME: f"As the table: {as_text(inherited)}", "none": "Not grouped"} if inherited else {SAME: "Not grouped"}
         )
         groups |= {name: name for name, it in self.columns.items() if it["group"]}
         if self.values["test"] != "schema":
@@ -157,7 +157,7 @@ class Form:
             about = self.model.model_fields[name]
             kinds = (about.annotation, *get_args(about.annotation))
             choices = [it for kind in kinds if get_origin(kind) is Literal for it in get_args(kind)]
-            default = "" if about.is_required() or about.default is None else plain(about.default)
+            default = "" if about.is_required() or about.default is None else as_text(about.default)
             options = {SAME: default or "By default"} | {it: it for it in choices if it != default} if choices else {}
             more = {"hint": f"{about.description} One on each line."} if name == "allowed" else {}
             yield self._control(
@@ -189,14 +189,14 @@ class Form:
                 scheduled, lookback = self.values["mode"] == "scheduled", self.workshop.defaults.get("lookback")
                 if not scheduled or self.values.get("every") == "external" or self.values.get("lookback"):
                     hint = f"How far back it scans; if empty, {'as the table' if lookback else 'no limit'}."
-                    yield self._control("lookback", placeholder=plain(lookback or "7d"), hint=hint)
+                    yield self._control("lookback", placeholder=as_text(lookback or "7d"), hint=hint)
                 if scheduled:
                     yield self._control(
                         "smart_training",
                         "Smart Training",
                         {SAME: "As the table" if "smart_training" in self.workshop.defaults else "On", "false": "Off"},
                     )
-        yield self._control("where", "Filter", placeholder=plain(self.workshop.defaults.get("where") or ""))
+        yield self._control("where", "Filter", placeholder=as_text(self.workshop.defaults.get("where") or ""))
 
     def _schedule(self) -> Iterator[Control]:
         if self.values["mode"] == "scheduled":
@@ -232,7 +232,7 @@ class Form:
     def _alerts(self) -> Iterator[Control]:
         for name in ("dimension", "level"):
             about = self.model.model_fields[name]
-            default = plain(self.workshop.defaults.get(name) or about.default)
+            default = as_text(self.workshop.defaults.get(name) or about.default)
             yield self._control(
                 name, options={SAME: default} | {it: it for it in get_args(about.annotation) if it != default}
             )
@@ -247,26 +247,26 @@ class Form:
     def _of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Settings as the values of the controls."""
         values: dict[str, Any] = {
-            key: plain(it) for key, it in settings.items() if it is not None and not isinstance(it, dict | list)
+            key: as_text(it) for key, it in settings.items() if it is not None and not isinstance(it, dict | list)
         }
         defaults, stamp = self.workshop.defaults, settings.get("timestamp")
         schedule = settings.get("schedule")
         schedule = schedule if isinstance(schedule, dict) else {"every": NAMED.get(schedule or "", schedule)}
-        values |= {key: plain(it) for key, it in schedule.items() if it} | {
+        values |= {key: as_text(it) for key, it in schedule.items() if it} | {
             "every": CRON if "cron" in schedule else schedule.get("every") or SAME
         }
         timed = settings.get("schedule", defaults.get("schedule")) not in (None, "none")
         values["mode"] = "scheduled" if timed or not settings else "on demand"
         values |= {"timestamp": SQL, "timestamp_sql": stamp.get("sql", "")} if isinstance(stamp, dict) else {}
         values |= {
-            key: ", ".join(map(plain, settings[key])) for key in ("group_by",) if isinstance(settings.get(key), list)
+            key: ", ".join(map(as_text, settings[key])) for key in ("group_by",) if isinstance(settings.get(key), list)
         }
         values |= {"allowed": "\n".join(map(_line, it))} if isinstance(it := settings.get("allowed"), list) else {}
         percent = any(values.get(key, "").endswith("%") for key in ("min", "max"))
         values |= {key: values[key].rstrip("% ") for key in ("min", "max") if key in values}
         values["threshold"] = "auto" if settings.get("auto") else "percentage" if percent else ""
         notify = settings.get("notify", defaults.get("notify", "default"))
-        return values | {"notify": list(map(plain, notify if isinstance(notify, list) else [notify or "default"]))}
+        return values | {"notify": list(map(as_text, notify if isinstance(notify, list) else [notify or "default"]))}
 
     def _settings(self) -> dict[str, Any]:
         """Of the controls that are shown."""
@@ -309,9 +309,9 @@ class Form:
 
 
 def _line(value: Any) -> str:
-    return plain(value) or '""'
+    return as_text(value) or '""'
 
 
 def _typed(line: str) -> Any:
     """A number or a Boolean only if that keeps its spelling: +44 and TRUE stay text."""
-    return value if (value := scalar(line)) is not None and plain(value) == line else line
+    return value if (value := scalar(line)) is not None and as_text(value) == line else line

@@ -4,8 +4,8 @@ from typing import Any
 
 from flask import Blueprint, abort, request
 
-from fieldhealth.errors import ProblemError
-from fieldhealth.text import count
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.text import counted
 from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
 from fieldhealth.web.monitors import SCANS_DRAWN
 
@@ -63,7 +63,7 @@ def act() -> Any:
         if action != "false_alarm":
             given = [request.form[key] for key, of in (("duration", "mute"), ("note", "comment")) if of == action]
             getattr(store, action)(ids, *given)
-        told = f"Incident {ids[0]} is" if len(ids) == 1 else f"{count(len(ids), 'incident')} are"
+        told = f"Incident {ids[0]} is" if len(ids) == 1 else f"{counted(len(ids), 'incident')} are"
         tell(f"{told} {_DONE[action]}{''.join(f': {it}' for it in outcomes if len(outcomes) == 1)}.")
         for problem in store.undelivered[:2]:
             tell(str(problem), "bad")

@@ -5,12 +5,12 @@ from typing import Any
 from flask import Blueprint, request
 
 from fieldhealth.checks import TESTS
-from fieldhealth.display import summary
-from fieldhealth.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import quoted
 from fieldhealth.project.document import spelled
-from fieldhealth.report import Report
-from fieldhealth.results import STATUSES
-from fieldhealth.text import quoted
+from fieldhealth.results.display import summary
+from fieldhealth.results.readings import STATUSES
+from fieldhealth.results.report import Report
 from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
 
 SCANS_DRAWN = 180

@@ -6,10 +6,10 @@ from typing import Any
 
 from flask import Blueprint, request
 
-from fieldhealth.display import value_text
-from fieldhealth.profile_columns import ALL_MODELS, TABLE
+from fieldhealth.core.profile_columns import ALL_MODELS, TABLE
 from fieldhealth.profiling.history import ProfileHistory
 from fieldhealth.profiling.summary import Summary, histograms
+from fieldhealth.results.display import value_text
 from fieldhealth.store.profiles import RecordKey
 from fieldhealth.web.context import page, project
 

@@ -13,9 +13,9 @@ from flask import Flask, abort, g, redirect, request
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
-from fieldhealth.errors import Code, ConfigError, ProblemError
-from fieldhealth.pages import STATIC
-from fieldhealth.project import Current, Project
+from fieldhealth.core.errors import Code, ConfigError, ProblemError
+from fieldhealth.project import Project, ReloadingProject
+from fieldhealth.results.pages import STATIC
 from fieldhealth.web import activity, incidents, monitors, overview, profiles, setup
 from fieldhealth.web.context import here, page
 
@@ -55,7 +55,7 @@ class Server:
         self._server.run()
 
     def _app(self, project: Project) -> Flask:
-        app, current = Flask(__name__, static_folder=STATIC), Current(project)
+        app, current = Flask(__name__, static_folder=STATIC), ReloadingProject(project)
         app.config.update(SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME=f"fieldhealth-{self.port}-notices")
         app.before_request(self._admit)
         app.before_request(lambda: setattr(g, "current", current))

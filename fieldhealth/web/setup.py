@@ -6,9 +6,9 @@ from typing import Any
 
 from flask import Blueprint, redirect, request, url_for
 
-from fieldhealth.errors import ProblemError
-from fieldhealth.results import Result
-from fieldhealth.text import count, to_json
+from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.text import counted, to_json
+from fieldhealth.results.readings import Result
 from fieldhealth.web.context import page, project, tell, telling_faults
 from fieldhealth.web.form import Form
 from fieldhealth.web.monitors import tell_run
@@ -27,7 +27,7 @@ def form() -> Any:
     try:
         if action == "validate":
             groups = form.workshop.count_groups([form.values["group_by"]])
-            shown["validated"] = f"{form.values['group_by']} can be grouped by: it has {count(groups, 'group')}."
+            shown["validated"] = f"{form.values['group_by']} can be grouped by: it has {counted(groups, 'group')}."
         elif action == "preview":
             shown["preview"] = _preview(form.workshop.preview(form.settings(), form.editing))
         elif action in ("save", "run"):
@@ -48,7 +48,7 @@ def _preview(results: Sequence[Result]) -> dict[str, Any]:
     rows = [it.to_dict() | {"at": None} for it in results]
     fired = [row for row in rows if row["status"] not in ("passed", "learning")]
     windows, bad = ({to_json(row["window"]) for row in some} for some in (rows, fired))
-    told = f"it would have fired in {len(bad):,} of the last {count(len(windows), 'window')}"
+    told = f"it would have fired in {len(bad):,} of the last {counted(len(windows), 'window')}"
     if rows and all(row["status"] == "learning" for row in rows):
         return {"told": "it would still be learning", "course": [], "fired": rows}
     if not (rows and rows[0]["window"]):

@@ -9,7 +9,6 @@ import pytest
 from deltalake import DeltaTable
 
 import fieldhealth as fh
-from fieldhealth.activity import commits
 from fieldhealth.store.activity import ActivityRepository
 from tests.activity.logs import add, commit, loads, project, rows
 
@@ -157,7 +156,7 @@ def test_a_half_written_last_commit_waits_and_a_missing_one_or_folder_is_named()
     assert "commit 1 of u is missing" in messages[0] and "no Delta table at nowhere" in messages[1]
 
 
-def test_a_kill_neither_loses_nor_doubles(monkeypatch):
+def test_a_kill_neither_loses_nor_doubles(monkeypatch, tune):
     loads("t", range(9))
     lake, save, saved = project(delta="t"), ActivityRepository.save, []
 
@@ -167,10 +166,7 @@ def test_a_kill_neither_loses_nor_doubles(monkeypatch):
             raise KeyboardInterrupt
         return saved[-1]
 
-    (
-        monkeypatch.setattr(commits, "ACTIONS_A_PIECE", 3),
-        monkeypatch.setattr(ActivityRepository, "save", die_in_the_third),
-    )
+    (tune(actions_per_batch=3), monkeypatch.setattr(ActivityRepository, "save", die_in_the_third))
     with pytest.raises(KeyboardInterrupt):
         lake.collect()
     assert lake.collect().taken["t"] == 5

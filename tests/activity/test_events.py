@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.activity import lines
 from tests.activity.logs import START, append, ended, event, project, rows
 
 CREATED = {
@@ -97,8 +96,8 @@ def test_a_table_that_gains_a_column_doubles_no_event():
     assert lake.collect().taken.total() == 1
 
 
-def test_a_half_written_line_waits(monkeypatch):
-    monkeypatch.setattr(lines, "RECORDS_A_PIECE", 2)
+def test_a_half_written_line_waits(tune):
+    tune(events_per_batch=2)
     append("log", *RUN, (line := json.dumps(ended("u3", 99)))[:20])
     lake, taken = project(event_logs={"ingest": "log"}), []
     for rest in ("", line[20:], "\n"):

@@ -10,7 +10,6 @@ import pytest
 from deltalake import DeltaTable
 
 import fieldhealth as fh
-from fieldhealth.activity import collector
 from fieldhealth.scheduler import worker
 from tests.activity.logs import append, ended, loads, project
 
@@ -43,8 +42,8 @@ def test_a_hung_source_is_an_incident_and_the_scheduled_collection_goes_on(table
 
 
 @needs_pipes
-def test_more_hung_sources_than_streams_keep_no_other_from_being_read(monkeypatch):
-    monkeypatch.setattr(collector, "SLOW_SECONDS", 0.05)
+def test_more_hung_sources_than_streams_keep_no_other_from_being_read(tune):
+    tune(slow_source_seconds=0.05)
     for name in "abc":
         hang(f"lake/{name}")
     loads("lake/d", range(10))

@@ -13,7 +13,6 @@ from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 
 import fieldhealth as fh
-from fieldhealth.alerts import outbox, sending
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -130,7 +129,7 @@ def test_resolving_by_hand_is_told_and_the_same_window_does_not_open_it_again(ta
     assert hook.events() == [[("opened", 2)]]
 
 
-def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table, hook, cli, monkeypatch):
+def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table, hook, cli, tune):
     other = threading.Event()
     table.top["channels"] = {"dead": {"webhook": f"{hook.url}/dead", "default": True}} | table.top["channels"]
     hook.answer = lambda path, body: (other.wait(30) and 503) if path == "/dead" else other.set() or 200
@@ -143,7 +142,7 @@ def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table,
     project = fh.Project.load()
     project.dispatcher.deliver_to("dead", patient=True)
     assert hook.taken == []
-    monkeypatch.setattr(outbox, "FIRST_WAIT", 0)
+    tune(first_retry_seconds=0)
     project.dispatcher.deliver_to("dead", patient=True, go_on=lambda: not hook.taken)
     assert len(hook.taken) == 1
     cli("schedule", "--once")
@@ -163,8 +162,8 @@ def test_a_rejected_message_holds_up_only_its_own_incidents_and_a_redirect_is_no
     assert cli("channels", "drop", "team").stdout == "Dropped 2 alerts.\n"
 
 
-def test_a_webhook_that_never_answers_is_given_up(table, monkeypatch):
-    monkeypatch.setattr(sending, "SECONDS", 0.2)
+def test_a_webhook_that_never_answers_is_given_up(table, tune):
+    tune(webhook_seconds=0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         table.top["channels"] = {"c": {"webhook": f"http://127.0.0.1:{silent.getsockname()[1]}", "default": True}}
         assert "no answer" in table.define(NULLS).day(1, x=[None]).notes[-1]

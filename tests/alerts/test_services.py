@@ -7,7 +7,6 @@ import pytest
 import requests
 
 import fieldhealth as fh
-from fieldhealth.alerts import delivery
 
 NULLS = {"test": "null", "column": "x"}
 DISCORD = f"discord://{'1' * 18}/{'t' * 68}"
@@ -78,8 +77,8 @@ def test_a_refused_message_holds_up_no_other_incident(table, hook, service, kind
         assert [body["content"].split("\r")[0].split()[-1] for body in bodies(hook)] == ["opened", "opened", "resolved"]
 
 
-def test_retries_that_use_up_their_time_leave_time_for_a_new_alert(table, hook, monkeypatch):
-    monkeypatch.setattr(delivery, "FAILURE_SECONDS", 1e-9)
+def test_retries_that_use_up_their_time_leave_time_for_a_new_alert(table, hook, tune):
+    tune(failed_sending_seconds=1e-9)
     hook.answer = lambda path, body: 400 if body["events"][0]["incident"]["id"] < 3 else 200
     table.define(NULLS, group_by="g")
     for day in (1, 2, 3):

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import fieldhealth as fh
 from fieldhealth.checks import TESTS
-from fieldhealth.engines import members
 
 NOT_SQLITE = pytest.mark.not_on("sqlite")
 CHECKS = Path(__file__).parent.parent.parent / "checks"
@@ -89,8 +88,8 @@ KEYS = st.lists(st.one_of(st.none(), st.text("ab", max_size=2)), min_size=1, max
 
 
 @given(KEYS, KEYS, st.sampled_from([0, 100]))
-def test_references_and_split_agree_with_plain_python(tiny_batches, monkeypatch, own, other, short):
-    monkeypatch.setattr(members, "SHORT_LIST", short)
+def test_references_and_split_agree_with_plain_python(tiny_batches, tune, own, other, short):
+    tune(hashed_list_values=short)
     frame, tables = pl.DataFrame({"x": own}, {"x": pl.String}), {"o": pl.DataFrame({"id": other}, {"id": pl.String})}
     orphans = [value for value in own if value is not None and value not in other]
     query = fh.CustomSql("FROM data WHERE x NOT NULL AND NOT EXISTS (FROM o WHERE id = x)")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fieldhealth as fh
-from fieldhealth import demo
+from fieldhealth.onboarding import demo
 
 NULLS = {"test": "null", "column": "x"}
 COMMAND = [sys.executable, "-m", "fieldhealth"]

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.engines.statements import compute
+from fieldhealth.engines.sql import compute
 
 START = datetime(2026, 3, 10)
 ODD = 'we"ird`; -- ${x} {0}'
@@ -121,7 +121,7 @@ def test_names_and_values_stay_text(put):
     assert found(fh.scan(fh.Source(**put(data, "order")), monitors)) == found(fh.scan(data, monitors))
 
 
-def test_groupings_and_distinct_counts_share_one_statement(put, monkeypatch):
+def test_groupings_and_distinct_counts_share_one_statement(put, monkeypatch, tune):
     data, statements, union = (
         orders(60).with_columns(flag=pl.col("id") > 9, day=pl.col("ts").dt.date()),
         [],
@@ -132,7 +132,7 @@ def test_groupings_and_distinct_counts_share_one_statement(put, monkeypatch):
     monkeypatch.setattr(compute, "_union", lambda *given: statements.append(1) or union(*given))
     source = fh.Source(**put(data))
     assert found(fh.scan(source, monitors)) == found(fh.scan(data, monitors)) and len(statements) == 1
-    monkeypatch.setattr(compute, "MAX_COLUMNS", 6)
+    tune(columns_per_statement=6)
     assert found(fh.scan(source, monitors)) == found(fh.scan(data, monitors)) and len(statements) > 2
 
 

@@ -9,8 +9,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import fieldhealth as fh
-from fieldhealth.engines.frames import compute, distinct, selection
-from fieldhealth.sources import parquet
+from fieldhealth.engines.polars import compute, distinct, selection
 
 DATA = pl.DataFrame({"a": [1, 2, None, 2], "b": ["x", "y", "y", "z"], "unused": [0, 0, 0, 0]})
 
@@ -69,8 +68,8 @@ def test_a_damaged_column_sinks_only_its_own_monitors():
     assert "cannot read t.parquet" in report.results[1].message
 
 
-def test_too_many_groups_sink_only_that_grouping(monkeypatch):
-    monkeypatch.setattr("fieldhealth.engines.measured.MAX_GROUPS", 2)
+def test_too_many_groups_sink_only_that_grouping(tune):
+    tune(max_groups=2)
     grouped, whole = fh.scan(DATA, [fh.Null("a", group_by="b"), fh.Null("b")])
     assert (grouped.status, whole.status) == ("error", "passed")
     assert "more than 2 groups" in grouped.message
@@ -119,8 +118,8 @@ def test_totals_merge_as_they_pile_up(tiny_batches):
     assert [(result.rows, result.value) for result in report] == [(20, 0)] * 6 + [(20, 114 + g) for g in range(6)]
 
 
-def test_numbered_rows_of_a_large_file_are_read_a_slice_at_a_time(tiny_batches, monkeypatch):
-    monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
+def test_numbered_rows_of_a_large_file_are_read_a_slice_at_a_time(tiny_batches, monkeypatch, tune):
+    tune(large_parquet_bytes=0)
     pl.DataFrame({"x": [None, *range(19)]}).write_parquet("t.parquet", row_group_size=5)
     plans, batch = [], selection.RowReader.batch
     monkeypatch.setattr(

@@ -10,7 +10,7 @@ import pytest
 
 import fieldhealth as fh
 from benchmarks import detection
-from fieldhealth.engines.frames import engine
+from fieldhealth.engines.polars import engine
 
 MONDAY = date(2026, 1, 5)
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -78,7 +78,7 @@ def test_training_gives_the_bands_that_daily_runs_would_have(table, request, zon
     table.store.path.unlink()
     if tiny:
         request.getfixturevalue("tiny_batches")
-        request.getfixturevalue("monkeypatch").setattr("fieldhealth.engines.frames.selection.BATCH_ROWS", 300)
+        request.getfixturevalue("tune")(batch_rows=300)
     trained = table.define(*EVERY_TEST, **DAILY | settings).run(date(2026, 4, 1))
     assert "t: learned from 16 earlier windows" in trained.notes
     assert {result.status for result in trained} <= {"passed", "failed"}
@@ -178,8 +178,8 @@ def test_a_script_with_a_lookback_is_trained_once():
     assert (first.status, second.status, second.notes) == ("failed", "passed", [])
 
 
-def test_too_much_to_train_on_is_said_and_the_scan_goes_on(table, monkeypatch):
-    monkeypatch.setattr("fieldhealth.engines.measured.MAX_CELLS", 10)
+def test_too_much_to_train_on_is_said_and_the_scan_goes_on(table, tune):
+    tune(max_group_windows=10)
     report = daily(table, STEADY).run(day(20))
     assert report.status == "learning" and "FH-CFG-016" in report.notes[0]
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.engines.frames import engine
-from fieldhealth.scanning import RunOptions, catch_up, catchup, pending
+from fieldhealth.engines.polars import engine
+from fieldhealth.scanning import RunOptions, catch_up, catchup
 from fieldhealth.store import store
 
 NULLS = {"test": "null", "column": "x"}
@@ -175,9 +175,8 @@ def test_a_second_scheduler_doubles_nothing(table, hook, monkeypatch):
     assert table.store.sql("SELECT count(*) AS n FROM scans") == [{"n": 4}]
 
 
-def test_a_very_long_downtime_is_cut_short_and_says_so(table, monkeypatch):
-    for module in (pending, catchup):
-        monkeypatch.setattr(module, "MAX_WINDOWS", 3)
+def test_a_very_long_downtime_is_cut_short_and_says_so(table, tune):
+    tune(max_catch_up_windows=3)
     days(table.define(NULLS, **DAILY), "." * 9)
     once(2)
     assert scanned(report := once(10)) == "7p 8p 9p" and "only the newest 3" in report.notes[0]

@@ -12,14 +12,13 @@ from contextlib import closing, contextmanager
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.scheduler import pool, service
 
 NULLS = {"test": "null", "column": "x"}
 FOR_EVER = "(SELECT sum(hash(n) % 2) FROM range(1000000000000) AS r(n)) > 0"
 
 
-def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hook, write, until, monkeypatch, caplog):
-    monkeypatch.setattr(pool, "SLOW_SECONDS", 0.2)
+def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hook, write, until, tune, caplog):
+    tune(slow_scan_seconds=0.2)
     caplog.set_level(logging.INFO, "fieldhealth")
     table.fill(x=[None])
     tables = {name: {"source": "t.parquet", "schedule": "daily", "monitors": [NULLS]} for name in ("a", "b", "z")}
@@ -30,9 +29,9 @@ def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hoo
         until(lambda: "the scan of a has run for 0.2 seconds, and will be stopped after 1h" in caplog.messages)
 
 
-def test_the_log_says_when_slow_scans_take_every_process(table, until, monkeypatch, caplog):
-    monkeypatch.setattr(pool, "SLOW_SECONDS", 0.01)
-    monkeypatch.setattr(pool, "PROCESSES_A_WORKER", 1)
+def test_the_log_says_when_slow_scans_take_every_process(table, until, tune, caplog):
+    tune(slow_scan_seconds=0.01)
+    tune(processes_per_worker=1)
     table.fill(x=[None]).define(NULLS, schedule="daily", where=FOR_EVER)
     with fh.Scheduler(workers=1):
         until(lambda: "keep other tables waiting" in caplog.text)
@@ -49,10 +48,8 @@ def full(store):
         connection.executescript("BEGIN IMMEDIATE; DROP TRIGGER t0; DROP TRIGGER t1; DROP TRIGGER t2; COMMIT")
 
 
-def test_the_resident_scheduler_repeats_no_alert_on_a_full_store_and_says_so_once(
-    table, hook, until, monkeypatch, caplog
-):
-    monkeypatch.setattr(service, "TICK_SECONDS", 0.01)
+def test_the_resident_scheduler_repeats_no_alert_on_a_full_store_and_says_so_once(table, hook, until, tune, caplog):
+    tune(scheduler_tick_seconds=0.01)
     hook.answer = lambda path, body: 503
     table.define(NULLS, group_by="g").day(1, g=[1], x=[None])
     table.day(2, g=[1, 2], x=[None, None])

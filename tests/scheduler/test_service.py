@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.scheduler import service, worker
+from fieldhealth.scheduler import worker
 
 ROOT = Path(__file__).parent.parent.parent
 NULLS = {"test": "null", "column": "x"}
@@ -78,8 +78,8 @@ def test_it_follows_edits_keeps_the_project_through_a_broken_one_and_ends_on_sig
     check_whole(table.store)
 
 
-def test_two_schedulers_started_from_python_scan_each_window_once(table, hook, until, monkeypatch, capfd):
-    monkeypatch.setattr(service, "TICK_SECONDS", 1)
+def test_two_schedulers_started_from_python_scan_each_window_once(table, hook, until, tune, capfd):
+    tune(scheduler_tick_seconds=1)
     table.fill(x=[None]).define(NULLS, schedule=EVERY_SECOND)
     with fh.Scheduler(), fh.Scheduler(fh.Project.load()):
         until(lambda: hook.taken and len(table.store.history()) > 2)

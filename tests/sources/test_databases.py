@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth import sql
+from fieldhealth.sql import sandbox
 from tests.servers import PASSWORD, free_port, to_duckdb_file
 
 
@@ -124,13 +124,13 @@ def test_a_duckdb_file_is_let_go_of_and_one_in_use_is_named():
     to_duckdb_file(pl.DataFrame({"x": [1]}), "t")
     Path("shop.duckdb").rename("shop.db")
     assert all(fh.scan(it, fh.Null("x"), table="t").ok for it in ("shop.db", f"duckdb://{Path.cwd()}/shop.db"))
-    with duckdb.connect("shop.db", config=sql.OFFLINE) as connection:
+    with duckdb.connect("shop.db", config=sandbox.OFFLINE) as connection:
         assert "give fh.scan that connection" in fh.scan("shop.db", fh.Null("x"), table="t").results[0].message
         assert fh.scan(connection, fh.Null("x"), table="t").ok
 
 
 def test_a_duckdb_connection_is_left_as_it_was():
-    with duckdb.connect(config=sql.OFFLINE) as connection, duckdb.connect(config=sql.OFFLINE) as elsewhere:
+    with duckdb.connect(config=sandbox.OFFLINE) as connection, duckdb.connect(config=sandbox.OFFLINE) as elsewhere:
         connection.execute("""
             BEGIN; CREATE TABLE t (s TEXT COLLATE NOCASE, h HUGEINT, a STRUCT(zip TEXT), ns TIMESTAMP_NS);
             INSERT INTO t VALUES ('a', 1::HUGEINT << 126, {zip: '1'}, '2026-03-01 23:59:59.999999999'),
@@ -164,7 +164,7 @@ def test_spark_connect_frames_and_split_by_url(spark):
 
 
 def test_a_filter_that_fails_leaves_an_open_duckdb_transaction_alone():
-    with duckdb.connect(config=sql.OFFLINE) as connection:
+    with duckdb.connect(config=sandbox.OFFLINE) as connection:
         connection.execute("CREATE TABLE t (code TEXT); BEGIN; INSERT INTO t VALUES ('1'), ('n/a')")
         report = fh.scan(connection, [fh.Null("code", where="code::INT > 0"), fh.Unique("code")], table="t")
         assert [result.status for result in report] == ["error", "passed"]

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fieldhealth as fh
-from fieldhealth import sql
+from fieldhealth.sql import sandbox
 
 
 def values(data, *monitors, **options):
@@ -72,7 +72,7 @@ def as_parquet_file(rows):
 
 
 def as_duckdb_writes_it(rows):
-    with sql.own_cursor() as cursor:
+    with sandbox.own_cursor() as cursor:
         cursor.from_arrow(rows).write_parquet("t.parquet")
     return "t.parquet"
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import fieldhealth as fh
-from fieldhealth import sql
+from fieldhealth.sql import sandbox
 
 
 def save(path, **columns):
@@ -124,7 +124,7 @@ def test_folders_outside_the_window_are_not_opened(write):
 def test_parquets_uuid_type_is_text():
     key = uuid.uuid4()
     columns = {"id": pa.array([key.bytes], pa.uuid()), "raw": pa.array([key.bytes], pa.binary(16))}
-    with sql.own_cursor() as cursor:
+    with sandbox.own_cursor() as cursor:
         cursor.from_arrow(pa.table(columns)).write_parquet("t.parquet")
     typed, raw = fh.scan("t.parquet", [fh.Uuid("id", group_by="id"), fh.Uuid("raw")])
     assert (typed.status, typed.group, raw.status) == ("passed", {"id": str(key)}, "error")

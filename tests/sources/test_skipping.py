@@ -11,7 +11,6 @@ import pytest
 from deltalake import DeltaTable
 
 import fieldhealth as fh
-from fieldhealth.sources import parquet
 
 START = datetime(2026, 3, 6)  # The clocks of New York go forward two days later.
 TYPES = [pl.Date, pl.Datetime("us"), pl.Datetime("ns"), pl.Datetime("us", "UTC"), pl.Datetime("ms", "Asia/Kolkata")]
@@ -104,8 +103,8 @@ def test_a_window_has_the_rows_that_a_frame_in_memory_has(save, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_slices_cover_every_row_once(tiny_batches, monkeypatch, seed):
-    monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
+def test_slices_cover_every_row_once(tiny_batches, tune, seed):
+    tune(large_parquet_bytes=0)
     rng = random.Random(seed)
     loads = random_loads(rng, pl.Date)
     for number, load in enumerate(loads):
@@ -126,10 +125,10 @@ def test_a_delta_checkpoint_in_parts_gives_the_same_numbers_every_time():
 @pytest.mark.parametrize("claimed", [0, 3, 9])
 @pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("source", ["t/a.parquet", "t"])
-def test_the_total_in_a_footer_is_not_trusted(tiny_batches, monkeypatch, claimed, large, source):
+def test_the_total_in_a_footer_is_not_trusted(tiny_batches, tune, claimed, large, source):
     if large:
-        monkeypatch.setattr(parquet, "LARGE_BYTES", 0)
-        monkeypatch.setattr(parquet, "COUNTED_BYTES", 0)
+        tune(large_parquet_bytes=0)
+        tune(counted_parquet_bytes=0)
     rows = pl.DataFrame({"v": [1, 2, None, 4, 5, 6], "ts": [START] * 6})
     rows.write_parquet("t/b.parquet", mkdir=True)
     data = Path("t/b.parquet").read_bytes()

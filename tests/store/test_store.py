@@ -11,7 +11,6 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.store import sqlite
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -81,9 +80,9 @@ def test_a_file_that_is_no_store_is_left_as_it_is(write):
         assert Path(name).read_bytes() == before
 
 
-def test_a_locked_store_is_a_clear_error(table, monkeypatch):
+def test_a_locked_store_is_a_clear_error(table, tune):
     table.define(NULLS).fill(x=[1]).run()
-    monkeypatch.setattr(sqlite, "WAIT_SECONDS", 0)
+    tune(store_lock_seconds=0)
     with closing(sqlite3.connect(table.store.path)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert len(table.store.history()) == 1

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import detection
-from fieldhealth.thresholds import COUNT, EXTREME, LENGTH, MEAN, RATE, Auto, History, auto, replay
+from fieldhealth.thresholds import COUNT, EXTREME, LENGTH, MEAN, RATE, Auto, History, replay
 
 KINDS = [RATE, COUNT, MEAN, EXTREME, LENGTH]
 WEEK = [1, 1, 1, 1, 1, 0.2, 0.2]
@@ -181,8 +181,8 @@ def test_no_band_looks_ahead(values, kind, depth, data):
     assert not (whole[0] > whole[1]).any()
 
 
-def test_a_series_has_the_same_band_whatever_stands_beside_it(monkeypatch):
-    monkeypatch.setattr(auto, "CELLS", 1)
+def test_a_series_has_the_same_band_whatever_stands_beside_it(tune):
+    tune(detector_block_values=1)
     rng = np.random.default_rng(0)
     values = np.where(rng.random((60, 700)) < 0.1, np.nan, 100 + 5 * rng.standard_t(1.5, (60, 700)))
     together = replay(Auto(MEAN, 0, 192), history(values))

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 import fieldhealth as fh
-from fieldhealth.demo import run_demo
+from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
 from tests.servers import missing
 

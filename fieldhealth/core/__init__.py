@@ -1,0 +1,1 @@
+"""Errors, time, text and the other values that every package shares."""

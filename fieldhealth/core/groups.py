@@ -1,0 +1,103 @@
+"""The slices of a table that a grouped monitor reports on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+from json.encoder import encode_basestring as _quoted
+from typing import Any
+
+from fieldhealth.core.masking import NO_MASK, Mask
+from fieldhealth.core.text import as_text, digest, to_json
+
+Key = tuple[Any, ...]
+
+
+@dataclass
+class Groups:
+    """One key for each result. The key `()` stands for the whole table.
+
+    The keys are the table's own values. Labels and identities, which are shown and stored, go through the mask.
+    """
+
+    columns: tuple[str, ...]
+    keys: list[Key]
+    mask: Mask = NO_MASK
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def label(self, index: int) -> dict[str, Any] | None:
+        label = dict(zip(self.columns, self.keys[index], strict=False))
+        if self.mask:
+            label = {self.mask.hide(name): self.mask.hide_value(value) for name, value in label.items()}
+        return label or None
+
+    @cached_property
+    def labels(self) -> list[dict[str, Any] | None]:
+        return list(map(self.label, range(len(self))))
+
+    @cached_property
+    def json(self) -> list[str | None]:
+        return [None if label is None else to_json(label) for label in self.labels]
+
+    @cached_property
+    def identities(self) -> list[str]:
+        found = identities(self.columns, self.keys)
+        for index, unmasked in self.masked.items():
+            found[index] = digest(unmasked)
+        return found
+
+    @cached_property
+    def masked(self) -> dict[int, str]:
+        """The position of each group that the mask changes, with the identity that it would otherwise have."""
+        if not self.mask:
+            return {}
+        unmasked = identities(self.columns, self.keys)
+        shown = (identity(list(label or ()), tuple((label or {}).values())) for label in self.labels)
+        return {index: unmasked[index] for index, it in enumerate(shown) if it != unmasked[index]}
+
+    def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
+        """The groups with these identities, and the position of each among these: -1 if it is not here."""
+        here = {name: index for index, name in enumerate(self.identities)}
+        positions = [here.get(name, -1) for name in wanted]
+        keys = [key if at < 0 else self.keys[at] for at, key in zip(positions, wanted.values(), strict=True)]
+        picked = replace(self, keys=keys)
+        picked.identities = list(wanted)
+        return picked, positions
+
+
+WHOLE = Groups((), [()])
+
+
+def identity(columns: Sequence[str], key: Key) -> str:
+    """What makes a group the same from scan to scan: its values as text, and null apart from "null".
+
+    Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
+    on a day with an "A7".
+    """
+    return identities(columns, [key])[0]
+
+
+def identities(columns: Sequence[str], keys: Sequence[Key]) -> list[str]:
+    """As compact JSON, put together a column at a time."""
+    fields = []
+    for name, values in dict(zip(columns, zip(*keys, strict=True), strict=False)).items():
+        start = f"{_quoted(name)}:"
+        fields.append([start + ("null" if it is None else _quoted(it)) for it in map(spelling, values)])
+    return [f"{{{','.join(parts)}}}" for parts in zip(*fields, strict=True)] if fields else ["{}"] * len(keys)
+
+
+def spelling(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, (float, Decimal)) and abs(value) != math.inf:
+        digits = as_text(Decimal(str(value)) if value else 0)
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
+    return as_text(value)

@@ -1,0 +1,37 @@
+"""Keep substituted values out of what names a result, since any of them may be a secret."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fieldhealth.core.text import as_text
+
+
+class Mask:
+    """`written` maps each setting as it was filled in to the same setting with ${NAME} left in it."""
+
+    def __init__(self, written: Mapping[str, str]) -> None:
+        self._written = dict(written)
+        longest_first = sorted(written, key=len, reverse=True)
+        self._pattern = re.compile(rf"(?<![\w{{])(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
+
+    def __bool__(self) -> bool:
+        return bool(self._written)
+
+    def hide(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._written[found[0]], text) if self._written else text
+
+    def hide_value(self, value: Any) -> Any:
+        """A value of any type becomes text only if the mask changes it."""
+        if value is None or not self._written:
+            return value
+        hidden = self.hide(as_text(value))
+        return value if hidden == as_text(value) else hidden
+
+    def reveal(self, text: str) -> str:
+        for filled, written in self._written.items():
+            text = text.replace(written, filled)
+        return text
+
+
+NO_MASK = Mask({})

@@ -1,0 +1,52 @@
+"""Python values as a column, for what Polars cannot take as it is."""
+
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fieldhealth.core.text import as_text
+
+# Reading runs other people's code, down to a function in a lazy frame, so it can raise anything.
+READ_ERRORS = (Exception, pl.exceptions.PanicException)
+
+
+def from_objects(values: list[Any]) -> pl.Series:
+    """Values of one plain type keep it, and so do numbers of several. Anything else is text: none is lost."""
+    kinds = set(map(type, values)) - {type(None)}
+    if any(issubclass(kind, np.number | np.bool_) for kind in kinds):
+        values = list(map(_python, values))
+        kinds = set(map(type, values)) - {type(None)}
+    if Decimal in kinds or {int, float} <= kinds:  # A decimal column has no NaN, which counts as null anyway.
+        values = [None if isinstance(value, float | Decimal) and value != value else value for value in values]
+    with suppress(*READ_ERRORS):
+        if (column := _typed(values, kinds)) is not None and column.null_count() == values.count(None):
+            return column
+    texts = [None if value is None else as_text(value).encode(errors="backslashreplace").decode() for value in values]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _python(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return float(str(value))  # A 32-bit 0.1 is 0.1.
+    return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+def _typed(values: list[Any], kinds: set[type]) -> pl.Series | None:
+    if kinds == {int}:
+        wide = pl.Series(values, dtype=pl.Int128)
+        narrow = wide.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == wide.null_count() else wide
+    if kinds <= {int, float} and all(abs(value) <= 2**53 for value in values if isinstance(value, int)):
+        return pl.Series(values, dtype=pl.Float64)
+    if kinds <= {int, float, Decimal}:
+        exact = [None if value is None else Decimal(str(value)) for value in values]
+        places = max(-int(value.as_tuple().exponent) for value in exact if value is not None)
+        return pl.Series(exact, dtype=pl.Decimal(38, max(places, 0)))
+    if all(issubclass(kind, datetime) for kind in kinds) and not any(getattr(each, "nanosecond", 0) for each in values):
+        naive = {value.tzinfo is None for value in values if value is not None}
+        return pl.Series(values, dtype=pl.Datetime("us", None if True in naive else "UTC")) if len(naive) == 1 else None
+    return pl.Series(values) if len(kinds) == 1 and kinds <= {str, bytes, bool, date, time, timedelta} else None

@@ -1,0 +1,129 @@
+"""What is kept of a column's values in place of its rows: small, and enough to measure drift by.
+
+A sketch puts neighbouring numbers into runs, each known by its mean and its size. Runs end at every so many ranks, more
+often towards the tails, and around the median. A value that reaches across such a place is a run of its own.
+"""
+
+import math
+from decimal import Decimal
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+RUNS = 1_000
+TAIL = 20  # In the tails, a run has a twentieth as many values as lie beyond it.
+HUGE = 1e140  # Larger numbers count as this and smaller ones than its inverse as 0, so that squares stay in range.
+# Whole numbers and decimals this large are sketched as offsets from the lowest, since floats would merge them.
+LARGE = 2**40
+NARROW = 2**-10  # But only if their range is less than this share of their size.
+
+Floats = NDArray[np.float64]
+
+
+class Sketch(NamedTuple):
+    """`weights` are negative for the runs of several different values. `squares` are summed around the mean.
+
+    A sketch of large numbers that lie close together also has `offsets`: its values less the exact `origin`.
+    """
+
+    values: Floats
+    weights: NDArray[np.int64]
+    distinct: int = 0
+    zeros: int = 0
+    squares: float = 0
+    origin: Decimal = Decimal(0)
+    offsets: Floats | None = None
+
+    @classmethod
+    def of(cls, ordered: NDArray[Any], runs: int = RUNS) -> Self:
+        size, numbers = len(ordered), ordered.astype(float, copy=False)
+        if ordered.dtype.kind == "f":
+            numbers = np.clip(numbers, -HUGE, HUGE)
+            numbers[slice(*np.searchsorted(numbers, [-1 / HUGE, 1 / HUGE]))] = 0
+        changes = ordered[1:] != ordered[:-1]
+        if (distinct := np.count_nonzero(changes) + 1) <= runs:
+            starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
+        else:
+            places = _places(size, runs)
+            tied = ordered[places[~changes[places - 1]]]
+            sides = [np.searchsorted(ordered, tied), np.searchsorted(ordered, tied, "right")]
+            starts = np.unique(np.concatenate([[0, size], places[changes[places - 1]], *sides]))[:-1]
+        weights = np.diff(starts, append=size)
+        alone = ordered[starts] == ordered[starts + weights - 1]
+        values = np.where(alone, numbers[starts], np.add.reduceat(numbers, starts) / weights)
+        zeros = np.searchsorted(ordered, 0, "right") - np.searchsorted(ordered, 0)
+        return cls(values, np.where(alone, weights, -weights), int(distinct), int(zeros), float(numbers.var()) * size)
+
+    @property
+    def needs_origin(self) -> bool:
+        """Whether its numbers are so large and so close together that floats may have merged some."""
+        lowest, highest = self.values[[0, -1]]
+        return bool(abs(lowest) > LARGE and highest - lowest < abs(lowest) * NARROW)
+
+    def counted_from(self, origin: Decimal) -> Self:
+        """The sketch of the real numbers, given that this one was made from their offsets."""
+        rounded = float(origin)
+        values = rounded + (self.values + float(origin - Decimal(rounded)))  # So that each is rounded only once.
+        return self._replace(values=values, zeros=0, origin=origin, offsets=self.values)
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> Self:
+        has_origin = len(data) % 16 != 0
+        size = int.from_bytes(data[-8:], "little") if has_origin else len(data) // 16
+        sketch = cls(np.frombuffer(data, "<f8", size), np.frombuffer(data, "<i8", size, 8 * size))
+        return sketch.counted_from(Decimal(data[16 * size : -8].decode())) if has_origin else sketch
+
+    def packed(self) -> bytes:
+        """16 bytes for each run. An origin follows as text in blocks of 16 bytes, and then the number of runs in 8."""
+        values = self.values if self.offsets is None else self.offsets
+        runs = values.astype("<f8").tobytes() + self.weights.astype("<i8").tobytes()
+        if self.offsets is None:
+            return runs
+        origin = str(self.origin).encode()
+        return runs + origin + b" " * (-len(origin) % 16) + len(values).to_bytes(8, "little")
+
+    def merged(self) -> Self:
+        """With one run for each value. Rounding can give neighbouring runs the same mean, or swap them."""
+        values, starts = np.unique(np.maximum.accumulate(self.values), return_index=True)
+        weights = np.add.reduceat(np.abs(self.weights), starts)
+        unchanged = np.diff(starts, append=len(self.values)) == 1
+        return self._replace(values=values, weights=np.where(unchanged, self.weights[starts], weights), offsets=None)
+
+    @property
+    def size(self) -> int:
+        return int(np.abs(self.weights).sum())
+
+    def at(self, ranks: Any) -> Floats:
+        """The values at these ranks, which start at 1."""
+        found = self.values[np.searchsorted(np.abs(self.weights).cumsum(), ranks)]
+        return np.asarray(np.where(np.abs(found) < HUGE, found, np.copysign(math.inf, found)))
+
+    def quantiles(self, number: int) -> Floats:
+        """The values that have one, two and so on up to all of `number` parts of the rows at or below them."""
+        return self.at(np.ceil(np.arange(1, number + 1) * self.size / number))
+
+    def curve(self) -> tuple[Floats, Floats]:
+        """Points between which the share of the values at or below a number rises in a straight line."""
+        values, weights, *_ = self.merged()
+        sizes = np.abs(weights)
+        after, alone = sizes.cumsum(), weights > 0
+        steps = np.flatnonzero(alone)
+        shares = np.insert(np.where(alone, after, after - sizes / 2), steps, (after - sizes)[steps]) / after[-1]
+        return np.insert(values, steps, np.nextafter(values[steps], -math.inf)), shares
+
+
+class FrequentItems(NamedTuple):
+    """The commonest values first. Where there are more than it may hold, those that occur once are left out."""
+
+    values: list[Any]
+    counts: list[int]
+    distinct: int
+
+
+def _places(size: int, runs: int) -> NDArray[np.int64]:
+    """The numbers of values after which a run may end."""
+    tail = np.ceil(np.exp(np.arange(1, TAIL * math.log(size * TAIL / runs)) / TAIL)) - 1
+    middle = [(size - 1) // 2, (size + 1) // 2, size // 2 + 1]
+    places = np.concatenate([np.ceil(np.arange(1, runs) * size / runs), tail, size - tail, middle]).astype(np.int64)
+    return places[(places > 0) & (places < size)]

@@ -1,0 +1,32 @@
+"""Work on several batches at once. Polars and NumPy release the interpreter's lock."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+import polars as pl
+
+MAX_THREADS = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, with only a few items in flight. A single item starts no thread."""
+    items = iter(items)
+    ahead = deque(islice(items, 2))
+    if len(ahead) < 2:
+        yield from map(function, ahead)
+        return
+    threads = min(pl.thread_pool_size(), MAX_THREADS) + 1  # The spare one runs while another waits for the lock.
+    with ThreadPoolExecutor(threads) as pool:
+        running = deque(pool.submit(function, ahead.popleft()) for _ in range(2))
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

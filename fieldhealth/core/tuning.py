@@ -1,0 +1,45 @@
+"""The sizes and waits that the code is tuned by. Tests change them, to send a few rows down the paths of millions."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Tuning:
+    # Batches and shortcuts. No value here can change a result.
+    batch_rows: int = 500_000  # Rows that are read and measured at a time.
+    streaming_rows: int = 50_000  # From this size, Polars' streaming engine groups faster.
+    merge_buffer_bytes: int = 200_000_000  # Partial results may grow by this much before they are merged.
+    rows_before_spilling: int = 4_000_000  # More repeated text than this waits in a temporary file.
+    bitmap_bytes: int = 1 << 25  # Whole numbers in a range of this size are counted in a bitmap.
+    few_distinct_share: float = 0.5  # With a smaller share of distinct values, a batch's values are kept.
+    repeated_hash_share: float = 0.1  # If more of the hashes repeat, all the rows are compared.
+    hashed_list_values: int = 10_000  # A longer list of allowed values is sorted once and searched.
+    columns_per_statement: int = 1_500
+    pattern_shortcut_rows: int = 20_000  # With fewer values, choosing a shortcut costs more than it saves.
+    pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
+    pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
+    small_parquet_bytes: int = 1 << 20  # A smaller file is read in one piece.
+    counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
+    large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
+    dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
+    detector_block_values: int = 200_000  # This keeps the detector's arrays in the processor's cache.
+    actions_per_batch: int = 20_000
+    events_per_batch: int = 10_000
+
+    # Limits. docs/errors.md states them.
+    max_groups: int = 1_000_000
+    max_group_windows: int = 20_000_000  # Groups times windows, when many windows are measured at once.
+    max_catch_up_windows: int = 5_000
+    processes_per_worker: int = 4  # With slow scans, this many times `workers` may run at once.
+
+    # Waits.
+    store_lock_seconds: float = 60.0
+    scheduler_tick_seconds: float = 2.0  # Between looks at the project's files and the waiting alerts.
+    slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.
+    slow_source_seconds: float = 5.0  # Other sources do not wait for one that takes longer.
+    webhook_seconds: float = 10.0  # To connect, and again to answer.
+    failed_sending_seconds: float = 10.0  # One pass spends at most this on failing retries, and on new alerts.
+    first_retry_seconds: float = 15.0  # The resident scheduler doubles it after each failure.
+
+
+tuning = Tuning()

@@ -1,7 +1,0 @@
-"""The databases: how each is reached, what its types mean, and the few things that its SQL spells its own way.
-
-Importing this package imports SQLGlot, which is slow, so it is imported where it is used.
-"""
-
-from fieldhealth.databases.base import Database, Field, Remote, Session
-from fieldhealth.databases.syntax import Expr, fill, layer

@@ -1,0 +1,64 @@
+"""Evaluate a user's SQL expression for each row of a batch."""
+
+import polars as pl
+
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.sources import Table, nan_to_null
+from fieldhealth.sql import sandbox
+
+
+class Expression:
+    """Building one checks it against the table's columns. `what` is what an error calls it."""
+
+    def __init__(
+        self, table: Table, text: str, what: str, zone: str, catalog: sandbox.Catalog, timeout: int, test: str = ""
+    ) -> None:
+        self.table, self.what, self.zone, self.catalog, self.timeout = table, what, zone, catalog, timeout
+        self.mentions = sandbox.expression(text, what, table.name)
+        self.keys = set(sql_keys(table, self.mentions).values())
+        self._value = f"{sandbox.enclosed(text)} {test}"
+        self.dtype = self.of(table.schema.to_frame()).dtype
+
+    def of(self, rows: pl.DataFrame) -> pl.Series:
+        batch = sql_frame(self.table, rows, self.mentions)
+        batch = batch.with_row_index("__row") if self.mentions.subquery else batch
+        others = self.catalog(self.mentions)
+        source = f"__batch AS {sandbox.identifier(self.table.name)}"
+        with (
+            sandbox.explained(self.what),
+            sandbox.connect(self.zone) as cursor,
+            sandbox.limited(cursor.interrupt, self.timeout),
+        ):
+            sandbox.register(cursor, others | {"__batch": batch})
+            if rows.is_empty():
+                # An aggregate or a window function would see one batch only; in a WHERE it is an error.
+                cursor.sql(f"SELECT 1 FROM {source} WHERE ({self._value}) IS NULL")
+            order = "ORDER BY __row" if self.mentions.subquery else ""
+            # A statement reports its error as it is; while it streams, the error arrives in Arrow's words.
+            cursor.execute(f"CREATE TEMP TABLE __value AS SELECT {self._value} FROM {source} {order}")
+            values = pl.DataFrame(cursor.table("__value"))
+        # COLUMNS(...) gives a verdict for each column, and a filter needs them all.
+        return values.to_series() if values.width == 1 else values.select(pl.all_horizontal(pl.all())).to_series()
+
+
+def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame | None, mentions: sandbox.Mentions) -> pl.DataFrame:
+    """The columns that SQL names, under those names: of these rows, or of all."""
+    keys = sql_keys(table, mentions)
+    if rows is None:
+        rows = table.remote.read(set(keys.values()), mentions.reference) if table.remote else table.frame
+    found = nan_to_null(rows.lazy().select(set(keys.values())).collect())
+    return pl.DataFrame({name: found[key] for name, key in keys.items()})
+
+
+def sql_keys(table: Table, mentions: sandbox.Mentions) -> dict[str, str]:
+    if mentions.columns is None:
+        return {name: table.column(name).key for name in dict.fromkeys(table.names)}
+    keys: dict[str, str] = {}
+    for name in filter(table.__contains__, sorted(mentions.columns)):
+        key = table.column(name, "key" if mentions.reference else "any").key
+        if keys.setdefault(name.lower(), key) != key:
+            message = f"the SQL names columns of {table.name} that differ only in case"
+            raise ConfigError.of(Code.NO_COLUMN, message, "SQL cannot tell them apart; rename one.")
+    if mentions.reference:
+        keys |= {f"{name} as written": table.written(key) for name, key in keys.items()}
+    return keys or {"__any": table.schema.names()[0]}  # A frame needs a column to have rows.

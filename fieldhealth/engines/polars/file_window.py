@@ -1,0 +1,57 @@
+"""Find out which files of a folder have rows in a window."""
+
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from fieldhealth.checks import Sql
+from fieldhealth.checks.options import Timestamp
+from fieldhealth.core.windows import Window, with_fixed_offset
+from fieldhealth.engines import timestamps
+from fieldhealth.engines.polars.expressions import Expression
+from fieldhealth.sources import FILE, Located, Table, TimeRange, nan_to_null
+from fieldhealth.sql import sandbox
+
+
+@dataclass(frozen=True)
+class WindowOfFiles:
+    timestamp: Timestamp
+    window: Window
+    zone: ZoneInfo
+    timeout: int
+    catalog: sandbox.Catalog = field(compare=False)
+
+    @property
+    def column(self) -> str:
+        return self.timestamp if isinstance(self.timestamp, str) else ""
+
+    def with_earlier_times(self) -> "WindowOfFiles":
+        return replace(self, window=Window(self.window.end - timedelta(days=365_000), self.window.end))
+
+    def locate(self, table: Table) -> Located:
+        stamp = pl.col("stamp")
+        with table.reading():
+            rows = self._stamps(table)
+            inside = timestamps.inside(stamp, rows.collect_schema()["stamp"], self.window, self.zone)
+            by_file = rows.filter(inside | stamp.is_null()).group_by(FILE)
+            found = by_file.agg(first=stamp.min(), last=stamp.max(), undated=stamp.null_count()).collect()
+        located = Located({}, {})
+        for row in found.iter_rows(named=True):
+            located.undated[Path(row[FILE])] = row["undated"]
+            if isinstance(row["first"], date):
+                located.times[Path(row[FILE])] = TimeRange(self._moment(row["first"]), self._moment(row["last"]))
+        return located
+
+    def _stamps(self, table: Table) -> pl.LazyFrame:
+        if not isinstance(self.timestamp, Sql):
+            return table.frame.lazy().select(FILE, stamp=table.column(self.column, "time").key)
+        what = sandbox.NAMES["timestamp"]
+        expression = Expression(table, self.timestamp.sql, what, self.zone.key, self.catalog, self.timeout)
+        rows = nan_to_null(table.frame.lazy().select(FILE, *expression.keys).collect())
+        return rows.select(FILE, stamp=expression.of(rows)).lazy()
+
+    def _moment(self, stamp: date) -> datetime:
+        return with_fixed_offset(stamp if isinstance(stamp, datetime) else datetime.combine(stamp, time()), self.zone)

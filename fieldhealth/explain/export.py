@@ -1,0 +1,110 @@
+"""All the failing rows of an incident, from the source as it is now."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fieldhealth.core.errors import Code, ConfigError, SourceError, first_line
+from fieldhealth.core.text import as_text, counted, from_json, to_json
+from fieldhealth.engines import ROW, Rule
+from fieldhealth.explain.incident_rows import IncidentRows
+from fieldhealth.scanning.rows import MonitorRows, typed_by
+from fieldhealth.sources import Source
+from fieldhealth.sources.table import is_text
+
+ENDINGS = (".csv", ".parquet", ".jsonl", ".json")
+_PLACE = "\0"  # Tells a row that two overlapping windows hold from a true twin.
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataFrame, list[str]]:
+    """With notes on how they differ from what the scans saw. With `as_written`, a text file's values are all text."""
+    parts, missing = [], []
+    for slot, rules in case.failures():
+        if not rules:
+            hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
+            raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
+        try:
+            parts.append(_of_one_scan(case, case.scope(slot), rules, as_written))
+        except SourceError as error:
+            if error.problems[0].code != Code.NO_SOURCE:
+                raise
+            missing.append(error)
+    if not parts:
+        raise missing[0]
+    # One day's file may hold numbers where another's holds dates, and neither must be bent into the other.
+    types = Counter(name for name, _ in {(name, str(dtype)) for part in parts for name, dtype in part.schema.items()})
+    parts = [pl.DataFrame([it.cast(pl.String) if types[it.name] > 1 else it for it in part]) for part in parts]
+    every = pl.concat(parts, how="diagonal")
+    notes = [f"left out: {error.problems[0].message}" for error in missing]
+    tallied = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
+    if case.windowed and len(case.failures()) < case.incident["occurrences"]:
+        notes.append(f"only {len(case.failures()):,} of its {case.incident['occurrences']:,} scans are still stored")
+    if case.counts_rows and (total := sum(tallied if case.windowed else tallied[:1])) != every.height:
+        notes.append(f"the scans counted {counted(total, 'failing row')}; the source or the monitor has changed since")
+    return every.unique(_PLACE, keep="first", maintain_order=True).drop(_PLACE), notes
+
+
+def _of_one_scan(case: IncidentRows, scope: MonitorRows, rules: list[Rule], as_written: bool) -> pl.DataFrame:
+    table = scope.reader.table
+    keys = table.faithful(typed_by(case.monitor))
+    keys = {name: table.written(key) for name, key in keys.items()} if as_written else keys
+    rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))
+    rows = (rows if table.remote else rows.sort(ROW)).with_columns(pl.selectors.categorical().cast(pl.String))
+    place = pl.struct(ROW, file=pl.lit(table.path)).alias(_PLACE)
+    return rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items()))
+
+
+def write_rows(case: IncidentRows, path: Path) -> tuple[int, list[str]]:
+    """The file appears whole or not at all."""
+    ending = path.suffix.lower()
+    if ending not in ENDINGS:
+        raise ConfigError.of(Code.VALUE, f"cannot tell a format from {path.name}", f"End it in {', '.join(ENDINGS)}.")
+    if any(isinstance(job.data, Source) and job.data.covers(path, job.folder) for job in case.source.context.catalog):
+        raise ConfigError.of(Code.CONFLICT, f"{path} would be part of a table's source", "Name a file elsewhere.")
+    rows, notes = failing_rows(case, as_written=ending == ".csv")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            if ending == ".parquet":
+                rows.write_parquet(draft)
+            elif ending == ".csv":
+                _for_spreadsheets(rows).write_csv(draft)
+            else:
+                lines = list(map(to_json, _as_records(case, rows)))
+                draft.write_text(
+                    "".join(f"{line}\n" for line in lines) if ending == ".jsonl" else f"[{', '.join(lines)}]"
+                )
+            os.replace(draft, path)  # noqa: PTH105
+    except (OSError, pl.exceptions.PolarsError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise ConfigError.of(Code.NO_FILE, f"cannot write {path}", f"{reason}.") from error
+    return rows.height, notes
+
+
+def _as_records(case: IncidentRows, rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """What was an object or a list in a JSON file is one again."""
+    nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.source.open_tables))
+    for row in rows.iter_rows(named=True):
+        yield row | {name: from_json(row[name]) for name in nested if row[name]}
+
+
+def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, unless it is a plain number."""
+
+    def guarded(text: pl.Series) -> pl.Series:
+        number = text.str.contains(r"^[+-]?[0-9.]+([eE][+-]?[0-9]+)?$")
+        return text.zip_with(number.fill_null(True), text.str.replace(_FORMULA, "'${1}"))
+
+    columns = []
+    for column, name in zip((each.alias("value") for each in rows), guarded(pl.Series(rows.columns)), strict=True):
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
+            spell = to_json if column.dtype.is_nested() else as_text
+            column = pl.Series([None if value is None else spell(value) for value in column.to_list()], dtype=pl.String)
+        columns.append((guarded(column.cast(pl.String)) if is_text(column.dtype) else column).alias(name))
+    return pl.DataFrame(columns)

@@ -1,0 +1,70 @@
+"""An incident, with the monitor and the table that it is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from fieldhealth.checks import Monitor
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.groups import Key
+from fieldhealth.core.windows import Window
+from fieldhealth.engines import Rule
+from fieldhealth.scanning import Context, Job, OpenSource
+from fieldhealth.scanning.rows import MonitorRows, open_rows, rules_of
+from fieldhealth.scanning.timing import Slot
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class IncidentRows:
+    incident: Row
+    monitor: Monitor
+    source: OpenSource
+
+    @classmethod
+    def of(cls, incident: Row, jobs: Sequence[Job], context: Context) -> Self:
+        number = incident["id"]
+        if incident["cause"] != "failed":
+            raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is not about rows", f"{incident['message']}.")
+        if incident["result"]["test"] in ("drift", "metric"):
+            hint = f"Compare the windows' slices with fieldhealth sql, in {incident['table']}_drift_metrics."
+            raise ConfigError.of(Code.NOT_FOUND, f"incident {number} is about a profile, not about rows", hint)
+        for job in (job for job in jobs if job.table == incident["table"]):
+            for monitor in job.monitors:
+                grouping = [job.mask.hide(name) for name in monitor.grouping]
+                if monitor.title == incident["monitor"] and grouping == list(incident["group"] or ()):
+                    return cls(incident, monitor, open_rows(job, context, [monitor], None))
+        hint = "Its rows are read by the project's monitor, from the project's source."
+        raise ConfigError.of(Code.NOT_FOUND, f"the monitor of incident {number} is not in the project", hint)
+
+    @property
+    def groups(self) -> list[Key]:
+        if not self.incident["group"]:
+            return []
+        reveal = self.source.job.mask.reveal
+        return [tuple(reveal(it) if isinstance(it, str) else it for it in self.incident["group"].values())]
+
+    def failures(self) -> list[tuple[Slot, list[Rule]]]:
+        """Each scan that failed, oldest first, with what marks its rows."""
+        scans: dict[Slot, list[Row]] = {}
+        for result in reversed(self.incident["results"] or [self.incident["result"]]):
+            window = result["window"] and Window.from_dict(result["window"])
+            at = window.end if window else datetime.fromisoformat(result.get("at") or self.incident["last_seen_at"])
+            scans.setdefault(Slot(at, window), []).append(result)
+        found = [(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]
+        return found if self.windowed else found[-1:]
+
+    @property
+    def windowed(self) -> bool:
+        """Else every scan is of all records, and only the latest can be read again."""
+        return self.source.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a result's `failing` is a number of the table's rows. What a query returns may stand for many."""
+        return self.incident["result"]["failing"] is not None and self.monitor.test != "custom_sql"
+
+    def scope(self, slot: Slot) -> MonitorRows:
+        return MonitorRows.of(self.source, self.monitor, slot)

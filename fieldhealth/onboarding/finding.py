@@ -1,0 +1,71 @@
+"""The tables in a file, a folder or a database."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from pathlib import Path
+
+from fieldhealth.core.errors import Code, ConfigError, ProblemError
+from fieldhealth.scanning import Job
+from fieldhealth.sources import ReadRequest, Source, dialect_of
+from fieldhealth.sources.database import connect
+from fieldhealth.sources.source import hidden
+
+MAX_TABLES = 100
+FILES_COMPARED = 20
+
+
+def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:
+    """By their keys in the project. `named` are the only ones wanted of a database."""
+    if data == "-":
+        raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save it as a file.")
+    source, found = Source(data), dict[str, Source]()
+    for name, table in _in_database(source, named) if dialect_of(source, Path()) else _in_files(source):
+        key = stem = re.sub(r"\W+", "_", name).strip("_").lower() or "data"
+        while key in found:
+            key = f"{stem}_{len(found) + 1}"
+        found[key] = table
+    if len(found) > MAX_TABLES:
+        raise ConfigError.of(Code.LIMIT, f"there are more than {MAX_TABLES} tables", "Name some, or a smaller folder.")
+    return found
+
+
+def _in_database(source: Source, named: Sequence[str]) -> Iterator[tuple[str, Source]]:
+    paths = [(name,) for name in named] or connect(source, Path()).tables()
+    bare = [path[-1] for path in paths]
+    for path in paths:
+        name = path[-1] if bare.count(path[-1]) == 1 else ".".join(path[-2:])
+        yield name, source.model_copy(update={"table": name})
+
+
+def _in_files(source: Source) -> Iterator[tuple[str, Source]]:
+    path = Path(source.path).expanduser()
+    inside = sorted(it for it in path.iterdir() if not hidden(it.name)) if path.is_dir() else []
+    inside = [it for it in inside if it.is_dir() or source.format_of(it) or dialect_of(Source(str(it)), Path())]
+    if not inside or source.delta(Path()) or _is_one_table(inside):
+        name = next((part for part in reversed(path.absolute().parts) if not re.search(r"[*?]", part)), "data")
+        yield name.partition(".")[0], source
+        return
+    for pattern, alike in groupby(inside, lambda it: re.sub("[0-9][0-9_.-]*[0-9]|[0-9]", "*", it.name)):
+        if len(files := list(alike)) > 2 and files[0].is_file() and _is_one_table(files):
+            yield pattern.partition(".")[0], Source(str(path / pattern))
+            inside = [it for it in inside if it not in files]
+    for each in (Source(str(it)) for it in inside):
+        yield from _in_database(each, ()) if dialect_of(each, Path()) else _in_files(each)
+
+
+def _is_one_table(paths: Sequence[Path]) -> bool:
+    """Partitions, or numbered files with the same columns."""
+    if all(path.is_dir() for path in paths):
+        return all("=" in path.name or re.fullmatch(r"[0-9_-]+", path.name) for path in paths)
+    if any(path.is_dir() or dialect_of(Source(str(path)), Path()) for path in paths):
+        return False
+    if len(paths) == 1:
+        return bool(re.match(r"part|[0-9]", paths[0].name))
+    try:
+        jobs = (Job("data", (), Source(str(path))) for path in paths[:FILES_COMPARED])
+        alike = len({tuple(job.read(ReadRequest((), types_only=True), datetime.now(UTC)).names) for job in jobs}) == 1
+    except ProblemError:
+        return False
+    return alike and all(re.search("[0-9]", path.stem) for path in paths)

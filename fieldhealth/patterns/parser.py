@@ -1,0 +1,250 @@
+"""The pattern language: the regular expressions that can mean the same on every engine, as a tree."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NoReturn, assert_never
+
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import quoted
+from fieldhealth.metrics import Match
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 50
+MAX_REPEAT = 1_000
+
+
+@dataclass(frozen=True)
+class Char:
+    """One character out of a set. `regex` stands alone, flags included."""
+
+    regex: str
+
+
+@dataclass(frozen=True)
+class Anchor:
+    regex: str
+
+
+@dataclass(frozen=True)
+class Repeat:
+    node: "Node"
+    least: int
+    most: int | None
+
+
+@dataclass(frozen=True)
+class Chain:
+    nodes: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    nodes: tuple["Node", ...]
+
+
+Node = Char | Anchor | Repeat | Chain | Choice
+
+START, END = Anchor(r"\A"), Anchor(r"\z")
+WORD = Char(r"[\p{L}\p{M}\p{Nd}_]")
+_ANY = Char("(?s:.)")
+_SETS = {"d": "[0-9]", "D": "[^0-9]", "w": WORD.regex, "W": f"[^{WORD.regex[1:]}", "s": r"\s", "S": r"\S"}
+_CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "v": "\v", "a": "\a"}
+_ANCHORS = {"A": START, "z": END, "Z": END, "b": Anchor(r"\b"), "B": Anchor(r"\B")}
+_REFUSED = {
+    r"\(\?[=!]": "a lookahead (lookaround)",
+    r"\(\?<[=!]": "a lookbehind (lookaround)",
+    r"\\[1-9kg]|\(\?P=": "a backreference",
+    r"\(\?>": "an atomic group",
+    r"\(\?\(": "a conditional",
+}
+
+
+@lru_cache(maxsize=1024)
+def parse(pattern: str, match: Match = "whole") -> Node:
+    """The tree to search a value with. For `whole` and `like` it is anchored at both ends."""
+    if len(pattern) > MAX_LENGTH:
+        raise ConfigError.of(Code.LIMIT, f"the pattern is longer than {MAX_LENGTH:,} characters", "Split it.")
+    node = _like(pattern) if match == "like" else _Parser(pattern).whole()
+    return node if match == "anywhere" else Chain((START, node, END))
+
+
+def render(
+    node: Node,
+    char: Callable[[Char], str] = lambda char: char.regex,
+    anchors: Mapping[str, str] = {},
+    limit: int = MAX_REPEAT,
+) -> str:
+    """The tree in the syntax of Polars, or with other character sets and anchors, and no count above `limit`."""
+    inside = partial(render, char=char, anchors=anchors, limit=limit)
+    match node:
+        case Char():
+            return char(node)
+        case Anchor():
+            return anchors.get(node.regex, node.regex)
+        case Repeat(inner, least, most):
+            # Without a group around a single character, Java repeats it in a loop and not on the stack.
+            text, before = char(inner) if isinstance(inner, Char) else f"(?:{inside(inner)})", ""
+            while max(least, most or 0) > limit:
+                before += f"{text}{{{min(least, limit)},{limit}}}"
+                least, most = max(least - limit, 0), most and most - limit
+            counts = f"{{{least},{'' if most is None else most}}}"
+            return before + text + {"{0,}": "*", "{1,}": "+"}.get(counts, counts)
+        case Chain(nodes):
+            return "".join(map(inside, nodes))
+        case Choice(nodes):
+            return f"(?:{'|'.join(map(inside, nodes))})"
+    assert_never(node)
+
+
+def chars(node: Node, times: int = 1) -> Iterator[tuple[Char, int]]:
+    """Each character set in the tree, with the number of copies that compiling its repeats makes."""
+    match node:
+        case Char():
+            yield node, times
+        case Repeat(inner, least, most):
+            yield from chars(inner, times * max(most or least, 1))
+        case Chain(nodes) | Choice(nodes):
+            for inner in nodes:
+                yield from chars(inner, times)
+
+
+def literal(char: str) -> str:
+    return char if char.isascii() and char.isalnum() else f"\\x{{{ord(char):x}}}"
+
+
+def _like(pattern: str) -> Node:
+    wild: dict[str, Node] = {"%": Repeat(_ANY, 0, None), "_": _ANY}
+    parts = re.findall(r"\\[%_\\]|.", pattern, re.DOTALL)
+    return Chain(tuple(wild.get(part) or Char(literal(part[-1])) for part in parts))
+
+
+_compiled = lru_cache(maxsize=None)(lambda regex: re.compile(regex, re.DOTALL))
+
+
+class _Parser:
+    def __init__(self, pattern: str) -> None:
+        self.pattern, self.at, self.flags = pattern, 0, frozenset[str]()
+
+    def whole(self) -> Node:
+        node = self.choice(0)
+        if self.at < len(self.pattern):
+            self.fail("a ) that closes nothing", r"Write \) for the character itself.")
+        return node
+
+    def take(self, regex: str) -> re.Match[str] | None:
+        if found := _compiled(regex).match(self.pattern, self.at):
+            self.at = found.end()
+        return found
+
+    def fail(self, fault: str, hint: str) -> NoReturn:
+        raise ConfigError.of(Code.PATTERN, f"the pattern {quoted(self.pattern)} has {fault}", hint)
+
+    def choice(self, depth: int) -> Node:
+        if depth > MAX_DEPTH:
+            self.fail(f"groups nested more than {MAX_DEPTH} deep", "Flatten it.")
+        branches: list[list[Node]] = [[]]
+        while self.at < len(self.pattern) and self.pattern[self.at] != ")":
+            if self.take(r"\|"):
+                branches.append([])
+            elif flags := self.take(r"\(\?([a-zA-Z-]+)\)"):
+                self.set_flags(flags[1])
+            else:
+                branches[-1].append(self.repeated(self.item(depth)))
+        chains = tuple(Chain(tuple(branch)) for branch in branches)
+        return chains[0] if len(chains) == 1 else Choice(chains)
+
+    def set_flags(self, flags: str) -> None:
+        on, _, off = flags.partition("-")
+        if unknown := set(on + off) - set("imsu"):
+            self.fail(f"the flag {min(unknown)}", "The flags are i, m and s.")
+        self.flags = (self.flags | set(on)) - set(off)
+
+    def repeated(self, node: Node) -> Node:
+        found = self.take(r"(?:[*+?]|\{(?=,?[0-9])([0-9]{0,9})(,?)([0-9]{0,9})\})([?+]?)")
+        if not found:
+            return node
+        if found[4] == "+":
+            self.fail("a possessive repeat", "Leave out the last +.")
+        most: int | None
+        if found[1] is None:
+            least, most = {"*": (0, None), "+": (1, None), "?": (0, 1)}[found[0][0]]
+        else:
+            least = int(found[1] or 0)
+            most = int(found[3]) if found[3] else None if found[2] else least
+        if max(least, most or 0) > MAX_REPEAT:
+            self.fail(f"a repeat count above {MAX_REPEAT:,}", "Use + with a string_length monitor.")
+        if most is not None and most < least:
+            self.fail(f"the repeat {found[0]}", "Put the smaller count first.")
+        return Repeat(node, least, most)
+
+    def item(self, depth: int) -> Node:
+        if self.pattern[self.at] in "(\\":
+            for regex, name in _REFUSED.items():
+                if self.take(regex):
+                    self.fail(f"{name}, which not every engine has", "Use two monitors, or a where filter.")
+        if group := self.take(r"\((?:\?(?:P?<\w+>|([a-zA-Z-]*):))?"):
+            outer = self.flags
+            self.set_flags(group[1] or "")
+            node = self.choice(depth + 1)
+            self.flags = outer
+            if not self.take(r"\)"):
+                self.fail("a ( that is never closed", r"Close it, or write \( for the character itself.")
+            return node
+        if found := self.take(r"[*+?]|\{,?[0-9]+,?[0-9]*\}"):
+            self.fail(f"a {found[0]} with nothing to repeat", "Write .* for any text, or put \\ before it.")
+        if found := self.take(r"[$^]"):
+            return Anchor(f"(?m:{found[0]})") if "m" in self.flags else START if found[0] == "^" else END
+        if found := self.take(r"\\([AzZbB])"):
+            return _ANCHORS[found[1]]
+        if self.take(r"\."):
+            return _ANY if "s" in self.flags else Char(".")
+        regex = self.brackets() if self.take(r"\[") else self.named_set() or literal(self.character())
+        return Char(f"(?i:{regex})" if "i" in self.flags else regex)
+
+    def brackets(self) -> str:
+        opening = "[^" if self.take(r"\^") else "["
+        members: list[str] = []
+        while not (members and self.take(r"\]")):
+            if self.at == len(self.pattern):
+                self.fail("a [ that is never closed", r"Close it, or write \[ for the character itself.")
+            if posix := self.take(r"\[:\^?[a-z]+:\]"):
+                members.append(self.posix(posix[0]))
+            elif named := self.named_set():
+                members.append(named)
+            else:
+                first = self.character()
+                last = self.character() if self.take(r"-(?=[^\]])(?!\\[dDwWsSpP])") else first
+                if last < first:
+                    self.fail(f"the range {first}-{last}, which runs backwards", r"Write \- for a hyphen.")
+                members.append(literal(first) if first == last else f"{literal(first)}-{literal(last)}")
+        return f"{opening}{''.join(members)}]"
+
+    def posix(self, name: str) -> str:
+        known = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit"
+        if name.strip("[:^]") not in known.split():
+            self.fail(f"the unknown class {name}", f"The classes are: {known}.")
+        return name
+
+    def named_set(self) -> str | None:
+        found = self.take(r"\\(?:([dDwWsS])|([pP])(?:([A-Z])|\{([\w= ]+)\}))")
+        if not found:
+            return None
+        return _SETS[found[1]] if found[1] else f"\\{found[2]}{{{found[3] or found[4]}}}"
+
+    def character(self) -> str:
+        digit = "[0-9a-fA-F]"
+        if code := self.take(rf"\\(?:x\{{({digit}{{1,6}})\}}|x({digit}{{2}})|u({digit}{{4}})|U({digit}{{8}}))"):
+            number = int(code[code.lastindex or 0], 16)
+            if number > 0x10FFFF or 0xD800 <= number <= 0xDFFF:
+                self.fail(f"{code[0]}, which is no character", "Write the character itself.")
+            return chr(number)
+        found = self.take(r"\\(.?)|.")
+        assert found
+        escaped = found[1]
+        if escaped is None:
+            return found[0]
+        if not escaped or (escaped.isascii() and escaped.isalnum() and escaped not in _CONTROLS):
+            self.fail(f"the unknown escape {found[0]}", r"Write \\ for a backslash.")
+        return _CONTROLS.get(escaped, escaped)

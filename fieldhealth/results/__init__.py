@@ -1,0 +1,1 @@
+"""The results of a scan, and the ways in which they are shown."""

@@ -1,0 +1,1 @@
+"""Users' SQL, and the SQL dialect of each database."""
