@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from calendar import monthrange
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Annotated, Any, Literal, Self
@@ -161,6 +162,14 @@ def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
 def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     """The last window that had ended by `moment`."""
     return window_of(window_of(moment, period, zone).start - TICK, period, zone)
+
+
+def windows_before(end: datetime, period: str, zone: ZoneInfo) -> Iterator[Window]:
+    """Yield the whole windows that end at or before `end`, the newest first."""
+    while end.year >= 1900:
+        window = last_whole(end, period, zone)
+        yield window
+        end = window.start
 
 
 def _shift(local: datetime, number: int, unit: str) -> datetime:
