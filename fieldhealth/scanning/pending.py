@@ -5,7 +5,7 @@ from datetime import datetime
 from fieldhealth.checks import Monitor
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.tuning import tuning
-from fieldhealth.core.windows import Window, before, last_whole, moment_of, point_of, window_of
+from fieldhealth.core.windows import Window, before, last_whole, moment_of, point_of, window_of, windows_before
 from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.store import Store
 from fieldhealth.store.scans import ScannedWindow, ScanRepository
@@ -45,17 +45,20 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
         scanned |= scans.broken_windows(name, series, end)
 
     windows: dict[int, Window] = {}
-    window = latest
-    while (point := point_of(window.end)) > missed_after and len(windows) < tuning.max_catch_up_windows:
+    for window in windows_before(latest.end, schedule.period, zone):
+        point = point_of(window.end)
+        if point <= missed_after or len(windows) == tuning.max_catch_up_windows:
+            break
         if point not in scanned or _too_early(scanned[point], point_of(schedule.due(window, delay, zone)), clock):
             windows[point] = window
-        window = last_whole(window.start, schedule.period, zone)
     recheck = recheck or bool(windows)
     for point, scan in scanned.items():
-        again = not scan.given_up if scan.broken else recheck and point > recheck_after
-        window = last_whole(moment_of(point, zone), schedule.period, zone) if again else latest
-        if again and point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
-            windows[point] = window
+        needs_retry = scan.broken and not scan.given_up
+        needs_recheck = not scan.broken and recheck and point > recheck_after
+        if needs_retry or needs_recheck:
+            window = last_whole(moment_of(point, zone), schedule.period, zone)
+            if point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
+                windows[point] = window
     return {windows[point]: scanned.get(point) for point in sorted(windows)[-tuning.max_catch_up_windows :]}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fieldhealth.checks import Profile, ProfileTest
 from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError, at_setting
 from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.text import counted, digest, quoted
-from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of
+from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of, windows_before
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
@@ -154,11 +155,11 @@ def _changed_files(job: Job, refresh: Refresh, newest: Period) -> dict[Period, d
     """The earlier windows whose files are new, or have changed since they were profiled."""
     if not (refresh.profile.dates and job.dated) or job.batch:
         return {}
-    (granularity, window), changed = newest, {}
+    granularity, newest_window = newest
+    changed = {}
     with refresh.stored() as stored:
         profiled = {it.start: it.stored_at for it in stored.windows(granularity) if it.profile_id == refresh.profile_id}
-    for _ in range(FILES_BACK):
-        window = last_whole(window.start, granularity, refresh.profile.zone)
+    for window in islice(windows_before(newest_window.start, granularity, refresh.profile.zone), FILES_BACK):
         written, stored_at = job.data.on(window.start).changed(job.folder), profiled.get(point_of(window.start))
         if written and (refresh.full or stored_at is None or point_of(written) > stored_at):
             changed[granularity, window] = window.start

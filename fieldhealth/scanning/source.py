@@ -19,7 +19,7 @@ from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.task import Measurement, Task, profile_of
-from fieldhealth.scanning.timing import going_back
+from fieldhealth.scanning.timing import file_dates
 from fieldhealth.sources import ReadRequest, Source, Table, Use
 from fieldhealth.sources.delta_log import Log
 from fieldhealth.sql import sandbox
@@ -134,7 +134,7 @@ class OpenSource:
     def newest_row(self, monitor: Monitor, limit: datetime) -> datetime | None:
         """The time of the last row or file before `limit`."""
         if self.job.dated:
-            days = going_back(monitor, limit, hourly="%H" in self.job.data.path)
+            days = file_dates(monitor, limit, hourly="%H" in self.job.data.path)
             newest: datetime | None = self.job.data.newest(days, self.job.folder)
             return newest
         if not monitor.timestamp or not (monitor.period or monitor.span):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Monitor
@@ -19,6 +20,7 @@ from fieldhealth.core.windows import (
     point_of,
     split_duration,
     window_of,
+    windows_before,
     with_fixed_offset,
 )
 
@@ -70,13 +72,11 @@ def slot_with_row(monitor: Monitor, newest_row: datetime, at: datetime) -> Slot:
     return Slot(with_fixed_offset(newest_row, monitor.zone), None)
 
 
-def going_back(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[datetime]:
-    """The times that could fill {date} in a path, from the last before `limit`."""
-    for _ in range(MAX_STEPS_BACK):
-        limit = window_of(limit - TICK, monitor.period or ("1h" if hourly else "1d"), monitor.zone).start
-        if limit.year < 1900:
-            return
-        yield limit
+def file_dates(monitor: Monitor, limit: datetime, hourly: bool) -> Iterator[datetime]:
+    """Yield the times before `limit` that could fill {date} in a path, the newest first."""
+    period = monitor.period or ("1h" if hourly else "1d")
+    windows = windows_before(window_of(limit - TICK, period, monitor.zone).end, period, monitor.zone)
+    return (window.start for window in islice(windows, MAX_STEPS_BACK))
 
 
 def start_before(monitor: Monitor, point: int) -> int | None:
