@@ -10,7 +10,7 @@ from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from fieldhealth.core.masking import NO_MASK, Mask
-from fieldhealth.core.text import as_text, digest, to_json
+from fieldhealth.core.text import as_text, to_json
 
 Key = tuple[Any, ...]
 
@@ -19,7 +19,7 @@ Key = tuple[Any, ...]
 class Groups:
     """One key for each result. The key `()` stands for the whole table.
 
-    The keys are the table's own values. Labels and identities, which are shown and stored, go through the mask.
+    The keys are the table's own values. The labels, which are shown and stored, go through the mask.
     """
 
     columns: tuple[str, ...]
@@ -32,7 +32,9 @@ class Groups:
     def label(self, index: int) -> dict[str, Any] | None:
         label = dict(zip(self.columns, self.keys[index], strict=False))
         if self.mask:
-            label = {self.mask.hide(name): self.mask.hide_value(value) for name, value in label.items()}
+            label = {
+                self.mask.hide(name): self.mask.hide_value(value, spelling(value)) for name, value in label.items()
+            }
         return label or None
 
     @cached_property
@@ -45,19 +47,14 @@ class Groups:
 
     @cached_property
     def identities(self) -> list[str]:
-        found = identities(self.columns, self.keys)
-        for index, unmasked in self.masked.items():
-            found[index] = digest(unmasked)
-        return found
+        return identities(self.columns, self.keys)
 
     @cached_property
-    def masked(self) -> dict[int, str]:
-        """The position of each group that the mask changes, with the identity that it would otherwise have."""
+    def masked(self) -> set[int]:
+        """The positions of the groups whose labels the mask changes."""
         if not self.mask:
-            return {}
-        unmasked = identities(self.columns, self.keys)
-        shown = (identity(list(label or ()), tuple((label or {}).values())) for label in self.labels)
-        return {index: unmasked[index] for index, it in enumerate(shown) if it != unmasked[index]}
+            return set()
+        return {at for at, key in enumerate(self.keys) if self.labels[at] != dict(zip(self.columns, key, strict=False))}
 
     def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
         """The groups with these identities, and the position of each among these: -1 if it is not here."""

@@ -4,8 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fieldhealth.core.text import as_text
-
 
 class Mask:
     """`written` maps each setting as it was filled in to the same setting with ${NAME} left in it."""
@@ -21,12 +19,9 @@ class Mask:
     def hide(self, text: str) -> str:
         return self._pattern.sub(lambda found: self._written[found[0]], text) if self._written else text
 
-    def hide_value(self, value: Any) -> Any:
-        """A value of any type becomes text only if the mask changes it."""
-        if value is None or not self._written:
-            return value
-        hidden = self.hide(as_text(value))
-        return value if hidden == as_text(value) else hidden
+    def hide_value(self, value: Any, text: str | None) -> Any:
+        """`text` is how the value is spelled. The value becomes text only if the mask changes it."""
+        return value if text is None or self.hide(text) == text else self.hide(text)
 
     def reveal(self, text: str) -> str:
         for filled, written in self._written.items():

@@ -13,22 +13,22 @@ def reconcile(tx: Transaction, registry: MonitorRegistry, retiring: bool) -> Non
     """Follow the monitors that were renamed. If `retiring`, retire those that have left the project."""
     by_table: dict[str, list[StoredMonitor]] = {}
     for monitor in tx.monitors.of_project():
-        by_table.setdefault(monitor.table, []).append(monitor)
-    for table, stored in by_table.items():
-        current = registry.get(table, {})
-        gone = [monitor for monitor in stored if monitor.in_project and monitor.name not in current]
-        if not gone:
-            continue
-        new_names = current.keys() - {monitor.name for monitor in stored}
-        unresolved = tx.incidents.unresolved(tx.table(table).stored)
+        if monitor.name not in registry.get(monitor.table, ()):
+            by_table.setdefault(monitor.table, []).append(monitor)
+    for table, gone in by_table.items():
+        current, stored = registry.get(table, {}), tx.table(table).stored
+        new_names = current.keys() - tx.monitors.ids(stored).keys()
+        unresolved = tx.incidents.unresolved(stored)
         for monitor in gone:
             incidents = [incident for incident in unresolved if incident.monitor_id == monitor.id]
             # It is a rename if exactly one name went and exactly one came for the same series.
             came = [name for name in new_names if current[name] == monitor.series]
             if len(came) == 1 and sum(other.series == monitor.series for other in gone) == 1:
                 tx.monitors.rename(monitor.id, came[0])
+                # If the new name hides a substituted value, the old one may show it.
+                detail = "" if "${" in came[0] else f"the monitor was {monitor.name}"
                 for incident in incidents:
-                    tx.incidents.log(incident.id, "renamed", f"the monitor was {monitor.name}")
+                    tx.incidents.log(incident.id, "renamed", detail)
             elif retiring:
                 tx.monitors.retire(monitor.id)
                 for incident in incidents:
@@ -37,6 +37,10 @@ def reconcile(tx: Transaction, registry: MonitorRegistry, retiring: bool) -> Non
             for incident in unresolved:
                 if incident.monitor_id is None:
                     tx.incidents.resolve(incident, "retired", "the monitor has left the project")
+    for superseded in tx.tables.superseded():
+        for incident in tx.incidents.unresolved(superseded):
+            tx.incidents.resolve(incident, "retired", "the project goes on with the history of its name")
+        tx.outbox.enqueue(tx.table(superseded.name).stored.id)
 
 
 def retire_all(tx: Transaction, table: str, reason: str) -> None:

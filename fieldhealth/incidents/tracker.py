@@ -12,7 +12,7 @@ from fieldhealth.core.windows import point_of
 from fieldhealth.incidents.recovery import can_still_recover, has_recovered, normal_band
 from fieldhealth.results.readings import Reading, Result
 from fieldhealth.store import Incident, Outcome, SeriesKey, TableRepositories, Transaction
-from fieldhealth.store.monitors import WHOLE_TABLE
+from fieldhealth.store.groups import WHOLE_TABLE
 
 Route = Callable[[Monitor, Level], list[str]]  # The channels that are alerted of a monitor's incident at a level.
 Members = Sequence[tuple[SeriesKey, Reading]]  # The readings that share one incident.

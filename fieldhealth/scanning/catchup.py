@@ -7,11 +7,12 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import point_of
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions
+from fieldhealth.scanning.evaluate import evaluate
 from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.scanning.measure import MeasuredScan, measure
 from fieldhealth.scanning.pending import Pending, pending_windows
 from fieldhealth.scanning.plan import Plan, plan_training, tasks_for
-from fieldhealth.scanning.run import combined, evaluate_and_record, evaluate_without_history, table_notes
+from fieldhealth.scanning.run import combined, evaluate_and_record, table_notes
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot
@@ -65,8 +66,9 @@ def _record_window(
     new, still_broken, rescanned = [], [], set()
     for measurement in measured.measurements:
         earlier = earlier_scan(measurement.task)
-        has_problem = measurement.problem or (measured.profile and measured.profile.breaks(measurement.task))
-        if earlier and earlier.broken and has_problem:
+        if measured.profile:
+            measurement = measured.profile.with_own_error(measurement)
+        if earlier and earlier.broken and measurement.problem:
             still_broken.append(measurement)
         else:
             new.append(measurement)
@@ -74,9 +76,7 @@ def _record_window(
             rescanned.add(series_of(job.table, measurement.task.monitor))
     reports = []
     if still_broken:  # These are reported again, but the store has them already.
-        reports.append(
-            Report(evaluate_without_history(replace(measured, measurements=still_broken, training=[]), source))
-        )
+        reports.append(Report([reading for it in evaluate(job, still_broken, None) for reading in it.readings]))
     if new:
         reports.append(
             evaluate_and_record(replace(measured, measurements=new), source, len(new) == enabled, rescanned, is_due)

@@ -18,7 +18,7 @@ from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.measure import measure
 from fieldhealth.scanning.plan import Plan, can_train, current_tasks, plan_training, tasks_for
-from fieldhealth.scanning.run import add_training, evaluate_without_history, with_profile_metrics
+from fieldhealth.scanning.run import add_training, evaluate_without_history, scan_transaction, with_profile_metrics
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import slot_before
@@ -91,8 +91,7 @@ def _recent_tasks(source: OpenSource, task: Task) -> list[Task]:
 def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
     job, context = source.job, source.context
     measured = measure(Plan([], plan_training(source, tasks, again=True)), source)
-    assert context.store
-    with context.store.write(job.table, dry_run=source.options.dry_run) as tx:
+    with scan_transaction(measured, source) as tx:
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)
         add_training(measured, table.history, context.now)

@@ -42,9 +42,11 @@ class ProfileStep:
     error: ProblemError | None = None
     missing: dict[Period, MissingFile] = field(default_factory=dict)
 
-    def breaks(self, task: Task) -> bool:
-        """Whether the refresh failed, and this task is the profile or one of its tests."""
-        return bool(self.error and profile_of(task.monitor))
+    def with_own_error(self, measurement: Measurement) -> Measurement:
+        """If the refresh failed, that is the problem of the profile and of each of its tests."""
+        if self.error and profile_of(measurement.task.monitor):
+            return self.source.failed(measurement.task, self.error)
+        return measurement
 
     def provide_metrics(self, table: TableRepositories, measurements: Sequence[Measurement]) -> list[Measurement]:
         """Save the refresh if that is still to do, and give the profile's tests their numbers from the store."""
@@ -55,13 +57,11 @@ class ProfileStep:
             self.error = self.error or error
         return [
             self._look_up(stored, it.task) if profile_of(it.task.monitor) and not it.problem else it
-            for it in measurements
+            for it in map(self.with_own_error, measurements)
         ]
 
     def _look_up(self, stored: ProfileRepository, task: Task) -> Measurement:
         refresh, test = self.refresh, task.monitor
-        if self.error:
-            return self.source.failed(task, self.error)
         try:
             if self.missing and (error := self.missing.get(_period(task.slots[0], refresh.profile))):
                 return self.source.failed(task, error)

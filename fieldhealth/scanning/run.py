@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -113,7 +114,7 @@ def evaluate_and_record(
     """
     job, context, options, started = source.job, source.context, source.options, time.perf_counter()
     assert context.store
-    with context.store.write(job.table, dry_run=options.dry_run, as_at=context.as_at(options)) as tx:
+    with scan_transaction(measured, source) as tx:
         notes = [_other_project_note(name) for name in tx.tables.other_projects(job.table)]
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)
@@ -134,10 +135,19 @@ def evaluate_and_record(
     return Report([reading for outcome in outcomes for reading in outcome.readings], notes)
 
 
+def scan_transaction(measured: MeasuredScan, source: OpenSource) -> AbstractContextManager[Transaction]:
+    """A dry run only reads, unless it has a profile to save and look up. It is then rolled back."""
+    store, options = source.context.store or NO_STORE, source.options
+    if options.dry_run and not measured.profile:
+        return store.read()
+    dry_run = options.dry_run or store is NO_STORE
+    return store.write(source.job.table, dry_run=dry_run, as_at=source.context.as_at(options))
+
+
 def evaluate_without_history(measured: MeasuredScan, source: OpenSource) -> list[Reading]:
-    """Nothing is stored. A profile's tests read the profile in a transaction that is rolled back."""
+    """For a scan with no store, and for a dry run whose bounds are fixed."""
     if measured.profile:
-        with (source.context.store or NO_STORE).write(source.job.table, dry_run=True) as tx:
+        with scan_transaction(measured, source) as tx:
             measured = with_profile_metrics(measured, tx.table(source.job.table))
     return [reading for outcome in evaluate(source.job, measured.measurements, None) for reading in outcome.readings]
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import ProblemError
-from fieldhealth.core.groups import Key
+from fieldhealth.core.groups import Key, spelling
 from fieldhealth.core.masking import Mask
 from fieldhealth.core.text import as_text, to_json
 from fieldhealth.engines import Rule, labels
@@ -115,9 +115,8 @@ def _records(rows: pl.DataFrame, keys: dict[str, str], written: dict[str, str], 
     columns = []
     for key in keys.values():
         pairs = zip(labels(rows[key]), labels(rows[written[key]]), strict=True)
-        columns.append(
-            [_shortened(mask.hide_value(value if as_text(value) == text else text)) for value, text in pairs]
-        )
+        values = [value if as_text(value) == text else text for value, text in pairs]
+        columns.append([_shortened(mask.hide_value(value, spelling(value))) for value in values])
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 

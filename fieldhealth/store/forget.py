@@ -25,9 +25,11 @@ _OTHER_ROWS = [
         f"{name} WHERE source_id IN {_owned('sources')}"
         for name in ("commits", "commit_actions", "files", "events", "job_runs")
     ),
-    *(f"{name} WHERE table_id = :table" for name in ("incidents", "deliveries", "scans", "monitors", "sources")),
+    *(
+        f"{name} WHERE table_id = :table"
+        for name in ("incidents", "deliveries", "scans", "monitors", "groups", "sources")
+    ),
     "tables WHERE id = :table",
-    "groups WHERE table_name = :name AND id > 0 AND NOT EXISTS (SELECT 1 FROM tables WHERE name = :name)",
 ]
 
 
@@ -36,5 +38,5 @@ def forget(db: Connection, table: StoredTable, profiles_only: bool) -> int:
     before = db.changed_rows
     db.overwrite_deleted_data()
     for rows in _PROFILE_ROWS if profiles_only else _PROFILE_ROWS + _OTHER_ROWS:
-        db.execute(f"DELETE FROM {rows}", table=table.id, name=table.name, ordinal=table.ordinal)
+        db.execute(f"DELETE FROM {rows}", table=table.id, ordinal=table.ordinal)
     return db.changed_rows - before

@@ -8,7 +8,7 @@ import numpy as np
 from fieldhealth.checks import Measure
 from fieldhealth.metrics import Rows
 from fieldhealth.store.connection import Connection
-from fieldhealth.store.monitors import GroupRepository
+from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.tables import StoredTable
 from fieldhealth.thresholds import History, Values
 

@@ -58,7 +58,9 @@ class OutboxRepository:
         if not events:
             return False
         ids = [event.incident for event in events]
-        shown = {row["id"]: row for row in listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids)}
+        shown = {
+            row["id"]: row for row in listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids, project=None)
+        }
         query = "SELECT id, table_id, result FROM incidents WHERE id IN :ids"
         stored = {row["id"]: row for row in self._db.rows(query, ids=ids)}
         alerts = defaultdict[tuple[int, str], list[Row]](list)

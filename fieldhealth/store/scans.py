@@ -13,7 +13,7 @@ from fieldhealth.core.text import as_text
 from fieldhealth.core.windows import Window, point_of
 from fieldhealth.results.readings import ERROR, FAILED, LEARNING, PASSED, STATUSES, Reading
 from fieldhealth.store.connection import Connection, Row
-from fieldhealth.store.monitors import GroupRepository
+from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.tables import StoredTable
 from fieldhealth.thresholds import Fixed
 

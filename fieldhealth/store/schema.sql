@@ -40,15 +40,14 @@ CREATE TABLE IF NOT EXISTS monitors (
     UNIQUE (table_id, name)
 );
 
--- Tables of the same name share their groups.
 CREATE TABLE IF NOT EXISTS groups (
     id INTEGER PRIMARY KEY,
-    table_name TEXT NOT NULL,
-    identity TEXT NOT NULL,
+    table_id INTEGER REFERENCES tables,
+    identity TEXT NOT NULL, -- Its values as JSON, or a digest of that if one of them may be a secret.
     label TEXT, -- JSON
-    UNIQUE (table_name, identity)
+    UNIQUE (table_id, identity)
 );
-INSERT OR IGNORE INTO groups VALUES (0, '', '{}', NULL); -- The whole table.
+INSERT OR IGNORE INTO groups VALUES (0, NULL, '{}', NULL); -- The whole table.
 
 -- One measure of one monitor in one scan. series and clock are digests, so that no filter is stored.
 CREATE TABLE IF NOT EXISTS readings (

@@ -1,28 +1,33 @@
-"""The SQLite back end: the store's file, its format, its transactions and its locks."""
+"""The SQLite back end: the store's file, its transactions and its locks."""
 
+import atexit
 import os
+import shutil
 import sqlite3
 import stat
+import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, Literal
 
 from fieldhealth.core.errors import Code, StoreError, first_line
 from fieldhealth.core.text import digest
 from fieldhealth.core.tuning import tuning
 from fieldhealth.store.connection import Connection
+from fieldhealth.store.formats import APPLICATION_ID, FORMAT, upgrade
 from fieldhealth.store.markers import Marker
 
-FORMAT = 2
-APPLICATION_ID = 0x46484C54  # "FHLT"
 OLDEST_SQLITE = (3, 34)
 OLDEST_SQLITE_FOR_FORMAT_1 = (3, 38)
 
 # A dry run may write, and is then rolled back.
 Mode = Literal["read", "write", "dry_run"]
 
+_COPYING = threading.Lock()
 _DISK_FULL = "The disk may be full. What it held before is kept."
 _ADVICE = {
     sqlite3.SQLITE_CORRUPT: "It was left as it is. Restore it from a backup, or move it away to start anew.",
@@ -100,19 +105,25 @@ class SqliteFile:
     def _connect(self, mode: Mode) -> sqlite3.Connection:
         if not self.exists():
             return self._create() if mode == "write" else _open(":memory:")
-        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
-            return _open(self.path.as_uri())
-        if mode == "write":
-            raise PermissionError("it or its folder is read-only")
-        # Opened as usual, a read-only store would get read-only files beside it that lock every later writer out.
-        option = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-        raw = _open(f"{self.path.as_uri()}?{option}")
-        if mode == "read" and _pragma(raw, "user_version") >= FORMAT:
-            return raw
-        with closing(raw):
-            temporary_copy = _open("")
-            raw.backup(temporary_copy)
-        return temporary_copy
+        address, log = self.path.as_uri(), Path(f"{self.path}-wal")
+        writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        if not writable:
+            if mode == "write":
+                raise PermissionError("it or its folder is read-only")
+            # Opened as usual, it would get read-only files beside it that lock every later writer out.
+            address += "?mode=ro" if log.exists() else "?immutable=1"
+        with ExitStack() as cleanup:
+            raw = cleanup.enter_context(closing(_open(address)))
+            is_older = _pragma(raw, "application_id") == APPLICATION_ID and _pragma(raw, "user_version") < FORMAT
+            if is_older:
+                _require_sqlite(OLDEST_SQLITE_FOR_FORMAT_1, f"upgrading the store {self.path}")
+            # Only a run that writes upgrades the file, since the release before cannot open it afterwards.
+            if mode == "write" or not (is_older or (mode == "dry_run" and not writable)):
+                cleanup.pop_all()
+                return raw
+            state = self.path.stat().st_mtime_ns, log.stat().st_size if log.exists() else 0
+        with _COPYING:
+            return _open(_upgraded_copy(address, self.path.parent, state))
 
     def _create(self) -> sqlite3.Connection:
         """Only the owner may read a new store, because it holds sampled rows."""
@@ -134,8 +145,6 @@ class SqliteFile:
 
     def _begin(self, raw: sqlite3.Connection, mode: Mode) -> int:
         """Start the transaction with the store in the current format, and return the format that it had."""
-        if _pragma(raw, "user_version") == 1 and _pragma(raw, "application_id") == APPLICATION_ID:
-            _require_sqlite(OLDEST_SQLITE_FOR_FORMAT_1, f"upgrading the store {self.path}")
         raw.execute("PRAGMA synchronous = NORMAL")
         if mode == "read":
             raw.execute("BEGIN")
@@ -146,7 +155,7 @@ class SqliteFile:
         raw.execute("BEGIN IMMEDIATE")
         found = self._format(raw)
         if found < FORMAT:
-            _upgrade(raw, found)
+            upgrade(raw, found, self.path.parent)
             if mode == "write":
                 self._hide_from_other_users()
         return found
@@ -181,18 +190,21 @@ def _require_sqlite(oldest: tuple[int, int], purpose: str) -> None:
         raise StoreError.of(Code.STORE, message, "Use a Python that comes with a newer one, as conda's and uv's do.")
 
 
-def _upgrade(raw: sqlite3.Connection, found: int) -> None:
-    """An upgrade script has a line that stands for the current schema."""
-    folder = Path(__file__).parent
-    script = (folder / "schema.sql").read_text("utf-8")
-    if found:
-        script = (folder / f"upgrade_from_{found}.sql").read_text("utf-8").replace("\n-- schema.sql\n", script)
-        raw.create_function("file_name", 1, lambda path: path and PurePosixPath(path).name, deterministic=True)
-    statement = ""
-    for line in script.splitlines(keepends=True):
-        statement += line
-        if sqlite3.complete_statement(statement):  # executescript would end the transaction.
-            raw.execute(statement)
-            statement = ""
-    raw.execute(f"PRAGMA user_version = {FORMAT}")
-    raw.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+@lru_cache(maxsize=1)
+def _upgraded_copy(address: str, folder: Path, state: tuple[int, ...]) -> str:
+    """Return the address of a private copy in the current format. It is made again when the store's `state` changes."""
+    copy_address = (_private_folder() / f"{digest(address)}.db").as_uri()
+    with closing(_open(address)) as original, closing(_open(copy_address)) as copy:
+        original.backup(copy)
+        if (found := _pragma(copy, "user_version")) < FORMAT:
+            copy.execute("BEGIN")
+            upgrade(copy, found, folder)
+            copy.execute("COMMIT")
+    return copy_address
+
+
+@cache
+def _private_folder() -> Path:
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

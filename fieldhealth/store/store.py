@@ -26,7 +26,7 @@ from fieldhealth.store.markers import Marker
 from fieldhealth.store.profile_views import profile_frames
 from fieldhealth.store.scores import scores
 from fieldhealth.store.sqlite import Mode, SqliteFile
-from fieldhealth.store.tables import ProjectKey, TableRepository, project_parameters
+from fieldhealth.store.tables import ALL_PROJECTS, ProjectKey, TableRepository
 from fieldhealth.store.transaction import Transaction
 
 HEARTBEAT_SECONDS = 60  # A scheduler that has been silent for longer is taken for dead.
@@ -188,8 +188,8 @@ class Store:
             hint = "Check the path. A store is made by the first run."
             raise StoreError.of(Code.STORE, f"there is no store at {self.path}", hint)
 
-    def read(self, as_at: datetime | None = None) -> AbstractContextManager[Transaction]:
-        return self._transaction("read", None, as_at, "")
+    def read(self) -> AbstractContextManager[Transaction]:
+        return self._transaction("read", None, None, "")
 
     def write(
         self, lock: str, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
@@ -220,7 +220,7 @@ class Store:
         return self.project.name if self.project else ""
 
     def _connection(self, mode: Mode, lock: str | None = None) -> AbstractContextManager[Connection]:
-        return self._file.transaction(mode, lock, project_parameters(self.project))
+        return self._file.transaction(mode, lock, self.project.parameters if self.project else ALL_PROJECTS)
 
     @contextmanager
     def _transaction(self, mode: Mode, lock: str | None, as_at: datetime | None, author: str) -> Iterator[Transaction]:

@@ -1,13 +1,15 @@
 """Which project each stored table belongs to. Everything else in the store belongs to a table."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
 from fieldhealth.core.errors import Code, ConfigError
-from fieldhealth.core.text import quoted, to_json
+from fieldhealth.core.text import quoted
 from fieldhealth.store.connection import Connection
 
 
@@ -27,20 +29,25 @@ class ProjectKey:
     def default_name(self) -> str:
         return PurePosixPath(self.file).name
 
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters of the SQL fragments below."""
+        return {
+            "project": self.name,
+            "default_name": self.default_name,
+            "project_file": self.file,
+            "project_tables": json.dumps(list(self.tables)),
+        }
 
-def project_parameters(project: ProjectKey | None) -> dict[str, Any]:
-    """The parameters of the two fragments below. With no project, they match every table."""
-    return {
-        "project": project and project.name,
-        "default_name": project and project.default_name,
-        "project_file": project and project.file,
-        "project_tables": to_json(project.tables if project else []),
-    }
 
+ALL_PROJECTS = dict.fromkeys(ProjectKey("").parameters)  # With these parameters, every table is visible.
 
-# A project sees its own tables and those of scripts. When it is given a name, it keeps what it stored without one.
-VISIBLE_TABLES = """(SELECT * FROM tables WHERE :project IS NULL OR project IS NULL OR project = :project
-                     OR (project = :default_name AND project_file = :project_file))"""
+# A project that is given a name keeps the tables that it stored without one, unless the name already has such a table.
+_UNNAMED = "(project = :default_name AND project_file = :project_file AND project != :project)"
+_SUPERSEDED = "EXISTS (SELECT 1 FROM tables AS named WHERE named.name = tables.name AND named.project = :project)"
+# A project sees its own tables and those of scripts.
+VISIBLE_TABLES = f"""(SELECT * FROM tables WHERE :project IS NULL OR project IS NULL OR project = :project
+                      OR ({_UNNAMED} AND NOT {_SUPERSEDED}))"""
 # Files in different folders can have the same default name. Neither may retire the other's tables or send their alerts.
 MANAGED_TABLES = f"""(SELECT * FROM {VISIBLE_TABLES} WHERE project IS NULL OR :project != :default_name
                       OR project_file = :project_file OR name IN :project_tables)"""
@@ -85,10 +92,14 @@ class TableRepository:
                 self._db.update("tables", table.id, owner)
         return table
 
-    def rename(self, old: str, new: str) -> None:
-        table, target = self.find(old), self.find(new)
-        if table.id != NOT_STORED and target.id == NOT_STORED:
-            self._db.update("tables", table.id, {"name": new, "ordinal": target.ordinal})
+    def take_over_unnamed(self) -> None:
+        """Give the project's name to what it stored without one, so that its file can be renamed afterwards."""
+        if self._project and self._project.name != self._project.default_name:
+            self._db.execute(f"UPDATE tables SET project = :project WHERE {_UNNAMED} AND NOT {_SUPERSEDED}")
+
+    def superseded(self) -> list[StoredTable]:
+        """The tables that the project stored without a name, and that it no longer uses."""
+        return [StoredTable(**row) for row in self._db.rows(f"SELECT * FROM tables WHERE {_UNNAMED} AND {_SUPERSEDED}")]
 
     def other_projects(self, name: str) -> list[str]:
         """The projects that have a table of this name, if this project has none."""

@@ -6,10 +6,11 @@ from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import ActivityRepository
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
+from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.history import MetricHistory
 from fieldhealth.store.incidents import IncidentRepository
 from fieldhealth.store.listings import Listings
-from fieldhealth.store.monitors import GroupRepository, MonitorRepository
+from fieldhealth.store.monitors import MonitorRepository
 from fieldhealth.store.outbox import OutboxRepository
 from fieldhealth.store.profiles import ProfileRepository
 from fieldhealth.store.scans import ScanRepository
@@ -19,9 +20,9 @@ from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
 class TableRepositories:
     """The repositories that work on one table."""
 
-    def __init__(self, db: Connection, stored: StoredTable) -> None:
+    def __init__(self, db: Connection, stored: StoredTable, writes: bool) -> None:
         self._db, self.stored = db, stored
-        self.groups = GroupRepository(db, stored)
+        self.groups = GroupRepository(db, stored, writes)
         self.scans = ScanRepository(db, stored, self.groups)
         self.history = MetricHistory(db, stored, self.groups)
 
@@ -44,6 +45,8 @@ class Transaction:
         self._db, self._writes, self.now, self.created_store = db, writes, now, db.created
         self._opened: dict[str, TableRepositories] = {}
         self.tables = TableRepository(db, project)
+        if writes:
+            self.tables.take_over_unnamed()
         self.monitors = MonitorRepository(db)
         self.outbox = OutboxRepository(db)
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
@@ -55,5 +58,5 @@ class Transaction:
         """A transaction that writes adds the table, if the store does not have it yet."""
         if name not in self._opened:
             stored = self.tables.register(name) if self._writes else self.tables.find(name)
-            self._opened[name] = TableRepositories(self._db, stored)
+            self._opened[name] = TableRepositories(self._db, stored, self._writes)
         return self._opened[name]

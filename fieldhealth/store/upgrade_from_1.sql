@@ -2,7 +2,8 @@
 -- The tables that change are set aside, made anew by schema.sql, and filled again.
 
 CREATE TEMP TABLE old_scans AS SELECT * FROM scans;
-CREATE TEMP TABLE old_monitors AS SELECT *, file_name(project) AS project_name FROM monitors;
+CREATE TEMP TABLE old_monitors AS SELECT * FROM monitors;
+CREATE TEMP TABLE old_groups AS SELECT * FROM groups WHERE id > 0;
 CREATE TEMP TABLE old_incidents AS SELECT * FROM incidents;
 CREATE TEMP TABLE old_deliveries AS SELECT * FROM deliveries;
 CREATE TEMP TABLE old_profiles AS SELECT * FROM profiles;
@@ -14,6 +15,7 @@ DROP TRIGGER scored;
 DROP TRIGGER unscored;
 DROP TABLE scans;
 DROP TABLE monitors;
+DROP TABLE groups;
 DROP TABLE scores;
 DROP TABLE incidents;
 DROP TABLE deliveries;
@@ -28,6 +30,12 @@ ALTER TABLE commit_actions DROP COLUMN info;
 
 -- schema.sql
 
+-- A project file that is gone was renamed, if another one that exists has monitors on the same table.
+CREATE TEMP TABLE existing_files AS
+SELECT table_name, max(project) AS file FROM old_monitors WHERE file_exists(project) GROUP BY table_name;
+UPDATE old_monitors SET project = file FROM existing_files AS e
+WHERE e.table_name = old_monitors.table_name AND project NOT NULL AND NOT file_exists(project);
+
 INSERT INTO tables (name, project, project_file, ordinal)
 SELECT name, file_name(file), max(file), row_number() OVER (PARTITION BY name ORDER BY min(id)) - 1
 FROM (SELECT id, table_name AS name, project AS file FROM old_monitors WHERE project NOT NULL
@@ -36,7 +44,7 @@ GROUP BY name, file_name(file);
 
 INSERT OR IGNORE INTO tables (name, ordinal)
 SELECT table_name, 0 FROM old_monitors UNION SELECT table_name, 0 FROM old_profiles
-UNION SELECT table_name, 0 FROM old_scans UNION SELECT name, 0 FROM old_sources;
+UNION SELECT table_name, 0 FROM old_scans UNION SELECT table_name, 0 FROM old_groups UNION SELECT name, 0 FROM old_sources;
 
 -- A row whose project is not known goes to the first table of its name.
 CREATE TEMP TABLE first_tables AS SELECT name AS table_name, id AS first_id FROM tables WHERE ordinal = 0;
@@ -44,7 +52,7 @@ CREATE TEMP TABLE first_tables AS SELECT name AS table_name, id AS first_id FROM
 INSERT INTO monitors
 SELECT m.id, coalesce(t.id, first_id), m.name, m.project NOT NULL, series
 FROM old_monitors AS m JOIN first_tables USING (table_name)
-LEFT JOIN tables AS t ON t.name = m.table_name AND t.project = m.project_name;
+LEFT JOIN tables AS t ON t.name = m.table_name AND t.project = file_name(m.project);
 
 INSERT INTO scans
 SELECT id, coalesce(table_id, first_id), stored_at, seconds, status, backfill, scheduled, as_at, point, row_count, version
@@ -56,9 +64,19 @@ INSERT INTO scores
 SELECT day, table_id, dimension, sum(row_count), sum(failing)
 FROM readings JOIN monitors AS m ON m.id = monitor_id WHERE row_count GROUP BY day, table_id, dimension;
 
+-- Each further table of a name gets a copy of its groups and history. The copied groups' ids are shifted.
+CREATE TEMP TABLE shifts AS
+SELECT id AS table_id, name AS table_name, ordinal, ordinal * (SELECT coalesce(max(id), 0) FROM old_groups) AS shift
+FROM tables;
+INSERT INTO groups SELECT id + shift, table_id, identity, label FROM old_groups JOIN shifts USING (table_name);
 INSERT INTO history
-SELECT series, noun, point, start, local, trained, samples, ordinal FROM history
-JOIN (SELECT DISTINCT series, ordinal FROM monitors JOIN tables AS t ON t.id = table_id WHERE ordinal > 0) USING (series);
+SELECT series, noun, point, start, local, trained, iif(noun = 'changed', samples, shift_groups(samples, shift)), ordinal
+FROM history JOIN (SELECT DISTINCT series, ordinal, shift FROM monitors JOIN shifts USING (table_id) WHERE ordinal > 0)
+USING (series);
+UPDATE results SET group_id = group_id + shift
+FROM (SELECT r.id, shift FROM shifts JOIN monitors AS m USING (table_id) JOIN readings AS r ON r.monitor_id = m.id
+      WHERE shift > 0) AS shifted
+WHERE reading_id = shifted.id AND group_id > 0;
 
 -- An incident about a table as a whole has no monitor. Its latest failure names one.
 INSERT INTO incidents
@@ -68,6 +86,9 @@ SELECT i.id, coalesce(m.table_id, first_id), monitor_id, group_id, status, muted
 FROM old_incidents AS i JOIN first_tables USING (table_name)
 LEFT JOIN monitors AS m ON m.id = coalesce(
     monitor_id, (SELECT id FROM old_monitors WHERE table_name = i.table_name AND name = i.result ->> 'monitor'));
+
+UPDATE incidents SET group_id = group_id + shift FROM shifts WHERE shifts.table_id = incidents.table_id AND group_id > 0;
+UPDATE accepted SET group_id = (SELECT group_id FROM incidents WHERE id = incident_id);
 
 INSERT INTO deliveries
 SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 import fieldhealth as fh
-from fieldhealth.store.sqlite import FORMAT
+from fieldhealth.store.formats import FORMAT
 from tests.activity.logs import append, ended, loads
 
 FOLDER = Path(__file__).absolute().parent

@@ -133,15 +133,44 @@ def test_a_script_must_say_whose_table_it_scans_if_two_projects_have_it(cli):
 
 def test_rows_from_before_names_stay_with_the_project_that_wrote_them():
     """In this store of format 1, a.yaml and b.yaml each ran a monitor on orders, and a script ran one on events."""
-    average = {"test": "average", "column": "x", "auto": True, "smart_training": False}
+    average = {"test": "average", "column": "x", "auto": True, "smart_training": False, "group_by": "x"}
     first, second = project("a.yaml", [1, None]), project("b.yaml", [10, 12], average, top={"name": "sales"})
     Path(".fieldhealth").mkdir()
     shutil.copy(Path(__file__).with_name("two-projects-in-format-1.db"), first.store.path)
     assert [row["monitor"] for row in first.store.history("orders")] == ["null:x"] * 8
-    assert [row["monitor"] for row in second.store.history("orders")] == ["average:x"] * 8
-    assert statuses(second.run(at="2026-03-10")) == ["passed"]
+    assert [row["monitor"] for row in second.store.history("orders")] == ["average:x:by:x"] * 16
+    assert [row["group"] for row in second.store.history("orders", limit=2)] == [{"x": 10}, {"x": 12}]
+    assert statuses(second.run(at="2026-03-10")) == ["passed", "passed"]
     assert (second.store.incidents(), len(second.store.history("events"))) == ([], 1)
     assert statuses(first.run(at="2026-03-10")) == ["failed"]
     assert [(row["id"], row["occurrences"]) for row in first.store.incidents()] == [(1, 9)]
     with closing(sqlite3.connect(first.store.path)) as connection:
         assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
+
+
+def test_a_name_is_kept_even_if_nothing_was_due_when_it_was_given():
+    fh.Scheduler(project("old.yaml", [None])).once("2026-03-02")
+    assert fh.Scheduler(project("old.yaml", [None], top={"name": "shop"})).once("2026-03-02").results == []
+    assert len(project("new.yaml", [None], top={"name": "shop"}).store.incidents()) == 1
+
+
+def test_a_renamed_file_can_go_back_to_its_history_and_leaves_no_incident_behind(hook):
+    channels = {"channels": {"team": {"webhook": hook.url, "default": True}}}
+    project("a.yaml", [None], top=channels).run(at="2026-03-02")
+    project("b.yaml", [None], top=channels).run(at="2026-03-03")
+    mended = project("b.yaml", [1], top=channels | {"name": "a.yaml"})
+    mended.run(at="2026-03-04")
+    assert [row["resolution"] for row in fh.Store(mended.store.path).incidents(all=True)] == ["recovered", "retired"]
+    assert hook.events()[2:] == [[("resolved", 2)], [("resolved", 1)]]
+
+
+def test_a_group_that_one_project_masks_is_no_other_group_to_anyone(monkeypatch):
+    volume = {"test": "volume", "group_by": "x", "min": 1}
+    for value in ("1111111", "2222222", "1111111"):
+        monkeypatch.setenv("X", value)
+        for name, listed in (("a.yaml", "${X}"), ("b.yaml", value)):
+            both = project(name, [1111111, 2222222], volume, volume | {"name": "one", "groups": [listed]})
+            report = both.run(at=f"2026-03-{len(both.store.history()) + 2:02}")
+            assert statuses(report) == ["passed"] * 3
+            assert report.results[-1].group == both.store.history(monitor="one")[0]["group"]
+            assert str(report.results[-1].group["x"]) == listed

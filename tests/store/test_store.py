@@ -149,3 +149,12 @@ def test_too_old_a_sqlite_is_named(table, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
     with pytest.raises(fh.StoreError, match=r"needs SQLite 3\.34 or later"):
         table.define(NULLS).fill(x=[1]).run()
+
+
+def test_a_dry_run_does_not_wait_for_a_writer(table, tune):
+    table.define({"test": "volume", "auto": True, "group_by": "x"}, schedule="external").day(1, x=[1])
+    tune(store_lock_seconds=0)
+    with closing(sqlite3.connect(table.store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        report = table.fill(x=[2]).run("2026-03-02", dry_run=True)
+    assert [(result.group, result.value) for result in report] == [({"x": 2}, 1), ({"x": 1}, 0)]
