@@ -8,12 +8,11 @@ from fieldhealth.checks.options import Level, Options, Sql, rank
 from fieldhealth.checks.profile_tests import Drift, Metric, ProfileTest, link_profile_tests
 from fieldhealth.checks.profiles import Profile
 from fieldhealth.checks.ranges import Average, Max, Min, StringLength, Volume
+from fieldhealth.checks.registry import TESTS, register_check
 from fieldhealth.checks.tables import Freshness, Schema
 
-TESTS: dict[str, type[Monitor]] = {
-    test.model_fields["test"].default: test
-    for test in (
-        *(Null, Unique, Email, Uuid, Regex, Values, Reference, CustomSql),
-        *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema, Drift, Metric),
-    )
-}
+for _test in (
+    *(Null, Unique, Email, Uuid, Regex, Values, Reference, CustomSql),
+    *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema, Drift, Metric),
+):
+    register_check(_test)

@@ -15,7 +15,7 @@ from fieldhealth.core.models import listed
 from fieldhealth.metrics import Columns, ColumnUse, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
-# How many scans auto learns from, by the hours of a window: enough to have seen the turn of the month twice.
+# How many scans auto learns from, by the most hours in a window. It is enough to include two month ends.
 DEPTHS = {1: 1_536, 3: 512, 6: 256, 24: 192, 168: 104, math.inf: 38}
 EXTERNAL_DEPTH = 672
 
@@ -26,7 +26,10 @@ Dimension = Literal[
 
 @dataclass(frozen=True)
 class Measure:
-    """One number that a monitor reports for each group, and how it is judged and worded."""
+    """One number that a monitor reports for each group, and how it is judged and worded.
+
+    `present` counts the values that it is computed from, and `noise` is the rounding error that it may have.
+    """
 
     name: str
     metric: Metric
@@ -36,12 +39,14 @@ class Measure:
     noise: Metric | None = None
 
     def row_rule(self, lower: Edge, upper: Edge) -> RowRule | Outside | None:
-        """What marks the rows at fault, if single rows can be. No row is to blame for a minimum that is too high."""
+        """The rule that finds the failing rows, if there is one. A minimum that is too high has no failing row."""
         match self.metric:
             case Failing(rule):
                 return rule
-            case Extreme(column, end) | Length(column, end) if (lower if end == "min" else upper) is not None:
-                return Outside(column, isinstance(self.metric, Length), end, lower if end == "min" else upper)
+            case Extreme(column, end) | Length(column, end):
+                bound = lower if end == "min" else upper
+                if bound is not None:
+                    return Outside(column, isinstance(self.metric, Length), end, bound)
         return None
 
     @property
@@ -54,7 +59,7 @@ class Measure:
 
     @property
     def noun(self) -> str:
-        """The same for a count and its percentage, which share a history."""
+        """The name without its unit, so that a count and its percentage share a history."""
         return self.name.removesuffix("_count").removesuffix("_percent")
 
     @property
@@ -63,8 +68,8 @@ class Measure:
 
 
 class Monitor(Options):
-    by_window: ClassVar[bool] = True  # Else it looks at the whole table.
-    needs: ClassVar[ColumnUse] = "any"  # What its column must hold, for a form to offer it.
+    by_window: ClassVar[bool] = True  # If false, the test looks at the whole table whatever the window.
+    needs: ClassVar[ColumnUse] = "any"  # The web form offers the test only for columns of this kind.
 
     test: str
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")
@@ -90,7 +95,8 @@ class Monitor(Options):
     @property
     def title(self) -> str:
         by = f":by:{','.join(self.grouping)}" if self.grouping else ""
-        return self.name or f"{self.test}{'' if self.subject is None else f':{self.subject}'}{by}"
+        subject = "" if self.subject is None else f":{self.subject}"
+        return self.name or f"{self.test}{subject}{by}"
 
     @property
     def windowed(self) -> bool:
@@ -117,6 +123,9 @@ class Monitor(Options):
             return tuple(group[column] for column in self.grouping)
         return tuple(group) if isinstance(group, list | tuple) else (group,)
 
+    def _fits_grouping(self, key: Key) -> bool:
+        return len(key) == len(self.grouping) and not any(isinstance(part, dict | list) for part in key)
+
     def under(self, defaults: Options) -> Self:
         """This monitor, with a table's settings where it has none of its own."""
         inherited = (defaults.model_fields_set & Options.model_fields.keys()) - self.model_fields_set
@@ -129,9 +138,7 @@ class Monitor(Options):
             yield Problem(Code.CONFLICT, f"{self.title} compares scans, so it needs a schedule", hint)
         if self.groups and not self.grouping:
             yield Problem(Code.CONFLICT, "groups needs group_by", "Name the column to group by.", ("groups",))
-        elif any(
-            len(key) != len(self.grouping) or any(isinstance(part, dict | list) for part in key) for key in self.listed
-        ):
+        elif not all(map(self._fits_grouping, self.listed)):
             hint = f"Give each group one value for each of: {', '.join(self.grouping)}."
             yield Problem(Code.CONFLICT, "groups does not fit group_by", hint, ("groups",))
 

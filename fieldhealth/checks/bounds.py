@@ -27,6 +27,7 @@ def number(value: Any) -> Number:
 
 @lru_cache(maxsize=1024, typed=True)
 def amount(bound: Number | str) -> Number:
+    """The number in a bound, without its percent sign."""
     return number(bound.removesuffix("%")) if isinstance(bound, str) else bound
 
 

@@ -10,7 +10,7 @@ from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.metrics import Distinct
 from fieldhealth.thresholds import Rolling
 
-GAPS = 100  # So many scans without a value are looked past.
+MOST_GAPS = 100  # The history reaches back past at most this many scans without a value.
 
 
 class Cardinality(ColumnMonitor):
@@ -31,7 +31,7 @@ class Cardinality(ColumnMonitor):
 
     @property
     def depth(self) -> int:
-        return self.window + GAPS
+        return self.window + MOST_GAPS
 
     def measures(self) -> list[Measure]:
         threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None, self.depth)

@@ -22,7 +22,7 @@ _ALNUM = rf"[{_LETTER}0-9]"
 _HYPHENATED = rf"(?:-+{_ALNUM}+)*"
 _NOT_ALL_DIGITS = rf"(?:[0-9]*[{_LETTER}]{_ALNUM}*|[0-9]+-+{_ALNUM}+)"
 EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@(?:{_ALNUM}+{_HYPHENATED}\.)+{_NOT_ALL_DIGITS}{_HYPHENATED}"
-# The limits stand apart: counted repeats of "any letter" would make the pattern huge and slow.
+# The length limits are a second pattern, since counted repeats of "any letter" would be huge and slow.
 EMAIL_TOO_LONG = Veto(r"^[^@]{65}|@(?:.*\.)?[^.]{64}|^.{255}", shortest=65)
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
@@ -48,11 +48,11 @@ class CountingTest(Learnable):
         return self
 
     def measures(self) -> list[Measure]:
-        share = self.auto or isinstance(self.min, str) or isinstance(self.max, str)
+        in_percent = self.auto or isinstance(self.min, str) or isinstance(self.max, str)
         bounds = (None, 0) if self.min is None and self.max is None else (self.min, self.max)
         lower, upper = (None if bound is None else amount(bound) for bound in bounds)
-        threshold = self.learned(RATE) if self.auto else Fixed(lower, upper, "percentage" if share else "absolute")
-        name = f"{self.noun}_{'percent' if share else 'count'}"
+        threshold = self.learned(RATE) if self.auto else Fixed(lower, upper, "percentage" if in_percent else "absolute")
+        name = f"{self.noun}_{'percent' if in_percent else 'count'}"
         return [Measure(name, Failing(self.failing()), threshold, self.phrase)]
 
 
@@ -168,8 +168,9 @@ class Values(CountingTest, ColumnMonitor):
 
     def failing(self) -> NotIn:
         texts = {as_text(value) for value in self.allowed if value is not None}
-        # As pandas and spreadsheets write them to a text file.
-        texts |= {text for it in self.allowed if isinstance(it, bool) for text in (str(it), str(it).upper())}
+        for value in self.allowed:
+            if isinstance(value, bool):  # pandas writes True to a text file, and spreadsheets write TRUE.
+                texts |= {str(value), str(value).upper()}
         numeric = not any(isinstance(value, str) for value in self.allowed)
         return NotIn(self.column, tuple(sorted(texts)), numeric)
 

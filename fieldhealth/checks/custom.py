@@ -1,4 +1,4 @@
-"""A profile's custom metrics. What would leave one null for ever is an error on loading."""
+"""A profile's custom metrics. A mistake that would leave one null for ever is reported on loading."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from fieldhealth.sql import sandbox
 
 Kind = Literal["aggregate", "derived", "drift"]
 SIDES = ("current_df", "base_df")
-_PLACEHOLDER = re.compile(r"""([`"]?)\{\{\s*(\w+)\s*\}\}\1""")
+_PLACEHOLDER = re.compile(r"""([`"]?)\{\{\s*(?P<name>\w+)\s*\}\}\1""")
 
 
 class CustomMetric(Model):
@@ -36,7 +36,9 @@ class CustomMetric(Model):
 
     @property
     def kind(self) -> Kind:
-        return "aggregate" if self.aggregate is not None else "derived" if self.derived is not None else "drift"
+        if self.aggregate is not None:
+            return "aggregate"
+        return "derived" if self.derived is not None else "drift"
 
     @property
     def what(self) -> str:
@@ -46,19 +48,18 @@ class CustomMetric(Model):
         return fold_name(column) in (fold_name(name) for name in self.columns)
 
     def sql(self, names: Mapping[str, str | None], quote: str = '"') -> str:
-        """With each placeholder filled in by a name."""
-        known = {side: side for side in SIDES} if self.drift else {key: it for key, it in names.items() if it}
+        """The metric's SQL, with each {{placeholder}} replaced by its quoted name."""
+        known = {side: side for side in SIDES} if self.drift else {key: name for key, name in names.items() if name}
 
-        def filled(found: re.Match[str]) -> str:
-            if found[2] not in known or self.derived:
+        def filled(match: re.Match[str]) -> str:
+            placeholder = match["name"]
+            if self.derived:
                 hint = "Write a derived metric with the bare names of others, as in revenue / count."
-                hint = (
-                    hint
-                    if self.derived
-                    else f"{{{{input_column}}}} needs columns. {suggest(found[2], known, 'placeholders')}"
-                )
-                raise ConfigError.of(Code.VALUE, f"{self.what} cannot use {{{{{found[2]}}}}}", hint)
-            return quote + known[found[2]].replace(quote, 2 * quote) + quote
+            elif placeholder not in known:
+                hint = "{{input_column}} needs columns. " + suggest(placeholder, known, "placeholders")
+            else:
+                return quote + known[placeholder].replace(quote, 2 * quote) + quote
+            raise ConfigError.of(Code.VALUE, f"{self.what} cannot use {{{{{placeholder}}}}}", hint)
 
         return _PLACEHOLDER.sub(filled, getattr(self, self.kind))
 
@@ -69,69 +70,70 @@ class CustomMetric(Model):
 
 
 def in_order(metrics: Sequence[CustomMetric]) -> list[CustomMetric]:
-    """The derived ones, each after those that it names."""
+    """The derived metrics, each after the metrics that it names."""
     derived = {metric.name.lower(): metric for metric in metrics if metric.derived}
     order = TopologicalSorter({name: metric.needs() for name, metric in derived.items()}).static_order()
     return [derived[name] for name in order if name in derived]
 
 
 def faults(metrics: Sequence[CustomMetric], problem: str | None, names: Mapping[str, str | None]) -> Iterator[Problem]:
+    """Check a profile's metrics. `problem` is the model's kind, and `names` has the values of the placeholders."""
     taken = {*PROFILE, *DRIFT}
-    for at, metric in enumerate(metrics):
+    for index, metric in enumerate(metrics):
         try:
             if metric.name.lower() in taken:
-                raise ConfigError.of(
-                    Code.DUPLICATE, f"there is a metric {metric.name} already", "Give it another name."
-                )
+                message = f"there is a metric {metric.name} already"
+                raise ConfigError.of(Code.DUPLICATE, message, "Give it another name.")
             taken.add(metric.name.lower())
             if metric.aggregate:
-                _check_aggregate(
-                    metric.sql({**names, "input_column": None if metric.is_on(TABLE) else "x"}), metric.what
-                )
+                _check_aggregate(metric, names)
             else:
                 _check_formula(metric, metrics, problem)
         except ProblemError as error:
             [fault] = error.problems
-            yield Problem(fault.code, fault.message, fault.hint, ("metrics", at))
+            yield Problem(fault.code, fault.message, fault.hint, ("metrics", index))
     try:
-        with suppress(ProblemError):
+        with suppress(ProblemError):  # These were reported above.
             in_order(metrics)
     except CycleError as error:
         message = f"the metrics {' and '.join(dict.fromkeys(error.args[1]))} are defined in a circle"
         yield Problem(Code.CONFLICT, message, "Make one of them an aggregate.", ("metrics",))
 
 
-def on_row(column: str, metrics: Sequence[CustomMetric], problem: str | None, drift: bool = False) -> list[str]:
+def metric_names(column: str, metrics: Sequence[CustomMetric], problem: str | None, drift: bool = False) -> list[str]:
     """The numbers that a column's row has in the profile table, or in the drift table."""
-    built_in = numbers(DRIFT if drift else PROFILE, *(("table", problem or "") if column == TABLE else ("column",)))
-    return [*(it.name for it in metrics if it.is_on(column) and bool(it.drift) == drift), *built_in]
+    kinds = ("table", problem or "") if column == TABLE else ("column",)
+    custom = [metric.name for metric in metrics if metric.is_on(column) and bool(metric.drift) == drift]
+    return [*custom, *numbers(DRIFT if drift else PROFILE, *kinds)]
 
 
 def _check_formula(metric: CustomMetric, metrics: Sequence[CustomMetric], problem: str | None) -> None:
     needs = metric.needs()
     for column in metric.columns:
-        known = on_row(column, metrics, problem)
-        for name in sorted(needs.difference(map(str.lower, known))):
-            elsewhere = name in PROFILE or any(it.name.lower() == name and not it.drift for it in metrics)
-            hint = (
-                "Metrics that name each other need the same columns." if elsewhere else suggest(name, known, "metrics")
-            )
-            raise ConfigError.of(
-                Code.NOT_FOUND, f"{metric.what} names {quoted(name)}, which the row {column} has not", hint
-            )
+        known = metric_names(column, metrics, problem)
+        if missing := needs.difference(map(str.lower, known)):
+            name = min(missing)
+            hint = suggest(name, known, "metrics")
+            if name in PROFILE or any(other.name.lower() == name and not other.drift for other in metrics):
+                hint = "Metrics that name each other need the same columns."
+            message = f"{metric.what} names {quoted(name)}, which the row {column} has not"
+            raise ConfigError.of(Code.NOT_FOUND, message, hint)
     if metric.drift and not all(side in metric.sql({}) for side in SIDES):
         hint = "Write such as {{current_df}}.revenue - {{base_df}}.revenue."
         raise ConfigError.of(Code.VALUE, f"{metric.what} does not compare two windows", hint)
+    # Try the formula on a row of nulls. It is put in a WHERE clause, where DuckDB refuses aggregates.
+    sides = SIDES if metric.drift else SIDES[:1]
     nulls = ", ".join(["1", *(f"NULL::DOUBLE AS {sandbox.identifier(name)}" for name in needs)])
-    sources = ", ".join(f"(SELECT {nulls}) AS {side}" for side in SIDES[: 2 if metric.drift else 1])
-    with sandbox.explained(metric.what), sandbox.connect() as connection:  # An aggregate cannot stand in a WHERE.
+    sources = ", ".join(f"(SELECT {nulls}) AS {side}" for side in sides)
+    with sandbox.explained(metric.what), sandbox.connect() as connection:
         connection.sql(f"SELECT 1 FROM {sources} WHERE {sandbox.enclosed(metric.sql({}))}::DOUBLE IS NULL")
 
 
-def _check_aggregate(text: str, what: str) -> None:
-    """The source, and so the dialect, may not be known yet."""
+def _check_aggregate(metric: CustomMetric, names: Mapping[str, str | None]) -> None:
+    """Only the shape of the SQL is checked, since the source and its dialect may not be known yet."""
     from fieldhealth.sql import guard
 
+    text = metric.sql({**names, "input_column": None if metric.is_on(TABLE) else "x"})
     if fault := guard.aggregate_fault(text):
         hint = "Write one such as sum(amount); a derived metric can then work on several."
-        raise ConfigError.of(Code.SQL, f"{what} {fault}", hint)
+        raise ConfigError.of(Code.SQL, f"{metric.what} {fault}", hint)

@@ -93,7 +93,7 @@ class Options(Model):
 
     @property
     def stamp(self) -> object:
-        """The timestamp as plain values, in which SQL stays apart from a column's name."""
+        """The timestamp setting for digests. SQL is put in a tuple, so that it differs from a column's name."""
         return (self.timestamp.sql,) if isinstance(self.timestamp, Sql) else self.timestamp
 
     @property
@@ -127,11 +127,11 @@ class Options(Model):
         given = {"timestamp": getattr(self.timestamp, "sql", None), "where": self.where}
         return {key: text for key, text in given.items() if text is not None}
 
-    def idle(self, heirs: Sequence["Options"]) -> Iterator[Problem]:
-        """Settings written here that do nothing, either here or for any monitor that inherits them."""
+    def idle(self, applied_to: Sequence["Options"]) -> Iterator[Problem]:
+        """Find the settings written here that have no effect on any of the monitors that they apply to."""
         if self.lookback and str(self.lookback).startswith("0"):
             yield Problem(Code.VALUE, "a lookback of 0 holds no rows", "Give a span, or none.", ("lookback",))
-        if self.lookback and not any(heir.span for heir in heirs):
+        if self.lookback and not any(options.span for options in applied_to):
             hint = "It needs a timestamp, and a schedule that is external or left out."
             yield Problem(Code.CONFLICT, "lookback has no effect here", hint, ("lookback",))
         if self.remind and not seconds(str(self.remind)):
@@ -139,6 +139,6 @@ class Options(Model):
         if not seconds(str(self.timeout)):
             yield Problem(Code.VALUE, "a timeout of 0 allows nothing", "Give a span.", ("timeout",))
         for key in ("delay", "recheck"):
-            if getattr(self, key) not in (None, "0s") and not any(heir.period for heir in heirs):
+            if getattr(self, key) not in (None, "0s") and not any(options.period for options in applied_to):
                 hint = "It needs a calendar schedule, such as schedule: daily."
                 yield Problem(Code.CONFLICT, f"{key} has no effect here", hint, (key,))

@@ -27,21 +27,17 @@ class ProfileTest(RangeTest):
     granularity: Granularity | None = Field(default=None, description="By default the schedule's, else the first.")
     _profile: Profile | None = None
 
-    def of(self, profile: Profile) -> Self:
-        """With the profile's rows and windows."""
-        own: dict[str, Any] = {
-            "timestamp": None,
-            "timezone": profile.timezone,
-            "schedule": self.schedule or profile.schedule,
-        }
+    def linked_to(self, profile: Profile) -> Self:
+        """Return a copy that is linked to the profile, and has its timestamp, time zone and windows."""
+        schedule = self.schedule or profile.schedule
+        settings: dict[str, Any] = {"timestamp": None, "timezone": profile.timezone, "schedule": schedule}
         if profile.dates:
-            schedule = own["schedule"]
             every = schedule.every if isinstance(schedule, Schedule) else None
             period = self.granularity or (every if every in profile.granularities else profile.granularities[0])
             if isinstance(schedule, Schedule) and every != period:  # It is due once for each of its windows.
                 schedule = Schedule.model_construct(every=period, at=schedule.at if period in get_args(Every) else None)
-            own |= {"timestamp": profile.timestamp, "granularity": period, "schedule": schedule or "external"}
-        linked = self.model_copy(update=own)
+            settings |= {"timestamp": profile.timestamp, "granularity": period, "schedule": schedule or "external"}
+        linked = self.model_copy(update=settings)
         linked._profile = profile
         return linked
 
@@ -64,29 +60,29 @@ class ProfileTest(RangeTest):
 
     @property
     def title(self) -> str:
-        by = ["by", ",".join(self.grouping)] * bool(self.grouping)
-        headline = self.metric == "drift_score"
-        return self.name or ":".join(filter(None, [self.test, self.column, None if headline else self.metric, *by]))
+        metric = "" if self.metric == "drift_score" else self.metric
+        by = f"by:{','.join(self.grouping)}" if self.grouping else ""
+        return self.name or ":".join(filter(None, [self.test, self.column, metric, by]))
 
     @property
     def number(self) -> Profiled:
         return Profiled(self.column, self.metric, None)
 
     def definition(self) -> tuple[Any, ...]:
+        """It includes the custom metrics that the number is computed from, so changing one starts a new series."""
         metrics = self._profile.metrics if self._profile else ()
         needed = {self.metric.lower()}
-        for metric in [*(it for it in metrics if it.drift), *custom.in_order(metrics)[::-1]]:
-            needed |= metric.needs() if metric.name.lower() in needed else set()
-        own = [it.model_dump(exclude={"description"}) for it in metrics if it.name.lower() in needed]
-        return *super().definition(), self.metric, self.number.against, repr(own)
+        drift_metrics = [metric for metric in metrics if metric.drift]
+        for metric in [*drift_metrics, *reversed(custom.in_order(metrics))]:
+            if metric.name.lower() in needed:
+                needed |= metric.needs()
+        used = [metric.model_dump(exclude={"description"}) for metric in metrics if metric.name.lower() in needed]
+        return *super().definition(), self.metric, self.number.against, repr(used)
 
     def measures(self) -> list[Measure]:
         number = self.number
-        threshold = self.threshold(
-            DISTANCE
-            if number.name.endswith(("_score", "_statistic", "_distance", "_index")) and number.against
-            else MEAN
-        )
+        is_distance = number.against and number.name.endswith(("_score", "_statistic", "_distance", "_index"))
+        threshold = self.threshold(DISTANCE if is_distance else MEAN)
         return [Measure(self.metric, number, threshold, self.metric, replace(number, known=True))]
 
     def conflicts(self) -> Iterator[Problem]:
@@ -94,30 +90,25 @@ class ProfileTest(RangeTest):
             yield Problem(Code.MISSING_KEY, f"{self.title} tests a profile, and the table has none", "Add profile: {}.")
             return
         yield from super().conflicts()
-        known = custom.on_row(self.column or TABLE, profile.metrics, profile.problem, drift=bool(self.number.against))
+        drift = bool(self.number.against)
+        known = custom.metric_names(self.column or TABLE, profile.metrics, profile.problem, drift)
         if self.metric not in known:
             message = f"{self.column or 'the table'} has no {self.test} {quoted(self.metric)}"
-            elsewhere = self.metric in custom.on_row(
-                "" if not self.column else TABLE, (), None, bool(self.number.against)
-            )
-            hint = (
-                f"{'Take out' if self.column else 'Give it a'} column."
-                if elsewhere
-                else suggest(self.metric, known, "metrics")
-            )
+            hint = suggest(self.metric, known, "metrics")
+            # It may be a number of the table that was asked of a column, or the other way round.
+            if self.metric in custom.metric_names(TABLE if self.column else "", (), None, drift):
+                hint = "Take out column." if self.column else "Give it a column."
             yield Problem(Code.NOT_FOUND, message, hint, ("metric",))
         if self.granularity and not (profile.dates and self.granularity in profile.granularities):
-            yield Problem(
-                Code.CONFLICT, f"the profile has no granularity {self.granularity}", "Add it.", ("granularity",)
-            )
+            message = f"the profile has no granularity {self.granularity}"
+            yield Problem(Code.CONFLICT, message, "Add it.", ("granularity",))
         slices = [name for name in self.grouping if name != profile.model_id]
         if len(slices) > 1 or not set(slices) <= set(profile.slices):
             hint = "Group by one of the profile's slices, by its model_id, or by both."
             yield Problem(Code.CONFLICT, f"{self.title} is grouped by what the profile is not", hint, ("group_by",))
         if self.where != profile.where:
-            yield Problem(
-                Code.CONFLICT, f"{self.title} has another filter than the profile", "Use a slice.", ("where",)
-            )
+            message = f"{self.title} has another filter than the profile"
+            yield Problem(Code.CONFLICT, message, "Use a slice.", ("where",))
         if self.number.against == "baseline" and profile.baseline is None:
             yield Problem(Code.MISSING_KEY, "the profile has no baseline", "Give it one.", ("against",))
 
@@ -139,13 +130,11 @@ class Drift(ProfileTest):
 
     @property
     def number(self) -> Profiled:
-        usual: Literal["previous", "baseline"] = (
-            "baseline" if self._profile and self._profile.baseline is not None else "previous"
-        )
-        return Profiled(self.column, self.metric, self.against or usual)
+        has_baseline = self._profile and self._profile.baseline is not None
+        return Profiled(self.column, self.metric, self.against or ("baseline" if has_baseline else "previous"))
 
 
 def link_profile_tests(monitors: Sequence[Monitor]) -> list[Monitor]:
-    """Each test of a profile with the one that is among them."""
-    profile = next((each for each in monitors if isinstance(each, Profile)), None)
-    return [each.of(profile) if profile and isinstance(each, ProfileTest) else each for each in monitors]
+    """Link each test of a profile to the profile that is among these monitors."""
+    profile = next((monitor for monitor in monitors if isinstance(monitor, Profile)), None)
+    return [each.linked_to(profile) if profile and isinstance(each, ProfileTest) else each for each in monitors]

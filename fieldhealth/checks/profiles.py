@@ -1,7 +1,7 @@
 """The settings of a table's profile."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -47,23 +47,25 @@ class Profile(Monitor):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        given, problems = [key for key in _INFERENCE if getattr(self, key)], []
-        if self.type == "inference" and not (self.problem and self.prediction):
-            problems.append(Problem(Code.MISSING_KEY, "an inference profile needs problem and prediction", "Add them."))
-        for key, fits, way in (
-            *((key, self.type == "inference", "type: inference") for key in given),
-            *((key, self.problem != "regression", "problem: classification") for key in given if key in _INFERENCE[4:]),
-            ("granularities", self.dates or "granularities" not in self.model_fields_set, "type: time_series"),
-        ):
-            problems += [Problem(Code.CONFLICT, f"{key} has no effect here", f"It needs {way}.", (key,))] * (not fits)
-        for name in filter(self.hides, filter(None, (*self.slices, self.prediction, self.label, self.model_id))):
-            hint = "A slice, a class and a model are kept by their values."
-            problems.append(
-                Problem(Code.CONFLICT, f"{quoted(name)} needs a column that is excluded", hint, ("exclude",))
-            )
-        if problems := [*problems, *custom.faults(self.metrics, self.problem, self.placeholders)]:
+        if problems := [*self._problems(), *custom.faults(self.metrics, self.problem, self.placeholders)]:
             raise ConfigError(*problems)
         return self
+
+    def _problems(self) -> Iterator[Problem]:
+        if self.type == "inference" and not (self.problem and self.prediction):
+            yield Problem(Code.MISSING_KEY, "an inference profile needs problem and prediction", "Add them.")
+        for keys, applies, needed in (
+            (_INFERENCE, self.type == "inference", "type: inference"),
+            (("probability", "positive"), self.problem != "regression", "problem: classification"),
+            (("granularities",), self.dates, "type: time_series"),
+        ):
+            for key in keys:
+                if not applies and key in self.model_fields_set and getattr(self, key):
+                    yield Problem(Code.CONFLICT, f"{key} has no effect here", f"It needs {needed}.", (key,))
+        for name in (*self.slices, self.prediction, self.label, self.model_id):
+            if name and self.hides(name):
+                hint = "A slice, a class and a model are kept by their values."
+                yield Problem(Code.CONFLICT, f"{quoted(name)} needs a column that is excluded", hint, ("exclude",))
 
     @property
     def dates(self) -> bool:
@@ -73,7 +75,8 @@ class Profile(Monitor):
     def hides(self, text: str) -> bool:
         """Whether a column's name or a slice's SQL names a column that it excludes."""
         edge = r"[\w ]" if re.fullmatch(r"[\w .]*", text) else r"\w"  # In a plain name, "id" is not in "user id".
-        return any(re.search(rf"(?i)(?<!{edge}){re.escape(it.strip())}(?!{edge})", text.strip()) for it in self.exclude)
+        excluded = (re.escape(column.strip()) for column in self.exclude)
+        return any(re.search(rf"(?i)(?<!{edge}){column}(?!{edge})", text.strip()) for column in excluded)
 
     @property
     def placeholders(self) -> dict[str, str | None]:
@@ -81,9 +84,9 @@ class Profile(Monitor):
 
     @property
     def probabilities(self) -> list[str]:
-        return list(
-            self.probability.values() if isinstance(self.probability, dict) else filter(None, [self.probability])
-        )
+        if isinstance(self.probability, dict):
+            return list(self.probability.values())
+        return [self.probability] if self.probability else []
 
     @property
     def inputs(self) -> list[str]:
@@ -94,20 +97,14 @@ class Profile(Monitor):
 
     @property
     def recipe(self) -> tuple[Any, ...]:
-        """What decides the records of a window, given its rows."""
-        metrics = [it.model_dump(exclude={"description"}) for it in self.metrics]
-        return (
-            self.type,
-            self.slices,
-            self.columns,
-            self.exclude,
-            metrics,
-            *(str(getattr(self, key)) for key in _INFERENCE),
-        )
+        """The settings that decide what is stored for a window, given its rows."""
+        metrics = [metric.model_dump(exclude={"description"}) for metric in self.metrics]
+        inference = (str(getattr(self, key)) for key in _INFERENCE)
+        return self.type, self.slices, self.columns, self.exclude, metrics, *inference
 
     @property
     def about(self) -> dict[str, Any]:
-        """What its SQL tables need to know of it."""
+        """The settings that the store needs to build the profile's SQL tables."""
         metrics = {metric.name: (metric.kind, metric.description) for metric in self.metrics}
         return {"problem": self.problem, "model_id": self.model_id, "metrics": metrics}
 

@@ -84,8 +84,7 @@ class StringLength(Statistic):
     dimension: Dimension = "validity"
 
     def measures(self) -> list[Measure]:
-        return [
-            self.measure("min_length", Length(self.column, "min"), LENGTH, "the shortest length"),
-            self.measure("max_length", Length(self.column, "max"), LENGTH, "the longest length"),
-            self.measure("avg_length", MeanLength(self.column), MEAN_LENGTH, "the average length"),
-        ][: 3 if self.auto else 2]
+        shortest = self.measure("min_length", Length(self.column, "min"), LENGTH, "the shortest length")
+        longest = self.measure("max_length", Length(self.column, "max"), LENGTH, "the longest length")
+        average = self.measure("avg_length", MeanLength(self.column), MEAN_LENGTH, "the average length")
+        return [shortest, longest, average] if self.auto else [shortest, longest]

@@ -1,4 +1,4 @@
-"""What all commands share: options, the project and store that they name, and exit codes."""
+"""What all commands share: the options that find the project and its store, and the handling of errors."""
 
 import inspect
 import sys
@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.output import Format
 from fieldhealth.core.errors import ProblemError, suggest
 from fieldhealth.core.text import quoted, to_json
 
@@ -28,17 +27,17 @@ SETTINGS: dict[str, Any] = {
     "pretty_exceptions_enable": False,
     "context_settings": {"help_option_names": ["-h", "--help"]},
 }
+# With --format json, these commands print their errors as JSON too.
+_ERRORS_AS_JSON = {"init", "validate", "run", "collect", "train", "schedule", "profile"}
 
 DEFAULT_FILE = Path("fieldhealth.yaml")
+Level = Literal["info", "warning", "critical"]
 Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
-Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")]
-StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
-As = Annotated[Format, Option("--format", help="How to print the answer.")]
+Format = Annotated[output.Format, Option("--format", help="How to print the answer.")]
 Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
-Only = Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")]
-At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
-ReportAs = Annotated[output.RunFormat, Option("--format", help="How to print the answer.")]
+At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
+InDatabase = Annotated[list[str] | None, Option("--table", metavar="NAME", help="In a database, this table.")]
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,12 @@ class ProjectOptions:
     """The options with which a command finds its project and its store."""
 
     config: Config = DEFAULT_FILE
-    env: Env = None
-    store: StorePath = None
+    env: Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")] = (
+        None
+    )
+    store: Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")] = (
+        None
+    )
 
     def project(self, strict: bool = True) -> "Project":
         from fieldhealth.project import Project
@@ -55,14 +58,14 @@ class ProjectOptions:
         return Project.load(self.config, env=self.env, store=self.store, strict=strict)
 
     def project_to_list(self) -> "Project":
-        """For a command that only reads the store."""
+        """Load the project for a command that only reads. A store that --store names must exist."""
         project = self.project()
         if self.store:
             project.store.require_existing()
         return project
 
     def open_store(self, **names: str | None) -> "Store":
-        """With --store and no -c, it needs no project file and shows all the store's projects.
+        """With --store and no -c, no project file is needed, and all the store's projects are shown.
 
         An empty listing looks healthy, so a mistyped store is an error, and a mistyped table or monitor gets a note.
         """
@@ -72,48 +75,63 @@ class ProjectOptions:
         if self.store:
             store.require_existing()
         if not store.exists():
-            output.log(f"note: there is no store at {store.path} yet")
+            output.notes([f"there is no store at {store.path} yet"])
             return store
         with store.read() as tx:
             monitors = tx.listings.monitor_names() if any(names.values()) else []
         for kind, name in names.items():
             if name and name not in (known := sorted({row[kind] for row in monitors})):
-                output.log(f"note: the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}")
+                output.notes([f"the store knows no {kind} {quoted(name)}. {suggest(name, known, f'{kind}s')}"])
         return store
 
 
-def placed(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `ProjectOptions`, in place of its first parameter."""
-    shared, (_, *own) = inspect.signature(ProjectOptions).parameters, inspect.signature(command).parameters.values()
+def add_command(app: typer.Typer, function: Callable[..., None], name: str = "", help: str | None = None) -> None:
+    """Make a function a command that runs under `handled`.
 
-    @wraps(command)
-    def call(**given: Any) -> None:
-        command(ProjectOptions(*map(given.pop, shared)), **given)
+    If it has the parameter `options`, the command takes the fields of `ProjectOptions` in its place.
+    """
+    name = name or function.__name__
+    own = dict(inspect.signature(function).parameters)
+    shared = dict(inspect.signature(ProjectOptions).parameters) if own.pop("options", None) else {}
 
-    vars(call)["__signature__"] = inspect.Signature([*own, *shared.values()])
-    call.__annotations__ = {it.name: it.annotation for it in (*own, *shared.values())}
-    return call
+    @wraps(function)
+    def command(**given: Any) -> None:
+        if shared:
+            given["options"] = ProjectOptions(**{key: given.pop(key) for key in shared})
+        with handled(errors_as_json=name in _ERRORS_AS_JSON and given["format"] == "json"):
+            function(**given)
+
+    # Typer reads a command's options from its signature and annotations.
+    parameters = [*own.values(), *shared.values()]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, help=help)(command)
 
 
 @contextmanager
-def handled(format: str = "table", exit_code: int = 0) -> Iterator[None]:
-    """Exit 1 says that the data failed, so nothing else may end with it: not even a fault of our own."""
+def handled(exit_code: int = 0, errors_as_json: bool = False) -> Iterator[None]:
+    """Exit with `exit_code`, or print the error and exit with 2.
+
+    Python exits with 1 on an exception, but here 1 means that the data failed, so no exception may escape.
+    """
     try:
         yield
         sys.stdout.flush()
+    except (typer.Exit, typer.Abort, typer.BadParameter):
+        raise
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
-        output.abandon()
+        output.discard_stdout()
     except ProblemError as error:
         for problem in error.problems:
             output.log(str(problem))
-        if format == "json":
+        if errors_as_json:
             keys = ("place", "code", "message", "hint")
             errors = [{key: getattr(problem, key) for key in keys} for problem in error.problems]
             print(to_json({"status": "error", "errors": errors, "results": []}))
         exit_code = 2
     except OSError as error:
         output.log(f"{error.filename or 'the output'}: {error.strerror or error}")
-        output.abandon()
+        output.discard_stdout()
         exit_code = 2
     except Exception:
         import traceback

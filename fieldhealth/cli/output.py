@@ -3,22 +3,19 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
-from fieldhealth.core.text import as_text, printable, to_json
+from fieldhealth.core.text import Number, as_text, printable, to_json
+from fieldhealth.results.display import COLOURS, Row
 
 if TYPE_CHECKING:
-    from fieldhealth.activity.collector import Collected
     from fieldhealth.results.report import Report
-
-VERDICTS_SHOWN = 12
 
 Format = Literal["table", "json"]
 RunFormat = Literal["table", "json", "junit", "markdown"]
-Row = dict[str, Any]
+Columns = Mapping[str, str | Callable[[Row], Any]]  # For each heading, a key of the row or a function of it.
 
 
 def log(text: str) -> None:
@@ -27,8 +24,17 @@ def log(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def abandon() -> None:
-    """Give up on standard output, so that Python does not try to flush it again on the way out."""
+def notes(texts: Iterable[object]) -> None:
+    for text in texts:
+        log(f"note: {text}")
+
+
+def answer(format: Format, value: Any, text: str) -> None:
+    print(to_json(value) if format == "json" else text)
+
+
+def discard_stdout() -> None:
+    """After a write has failed, keep Python from trying to flush standard output again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -50,76 +56,71 @@ def progress() -> Iterator[Callable[[str, int], None] | None]:
         yield advance
 
 
-def report(found: "Report", format: RunFormat) -> None:
-    from fieldhealth.results.display import terminal
+def report(run: "Report", format: RunFormat) -> None:
+    from fieldhealth.results.formats import terminal
 
     if format == "table":
-        show(terminal(found.readings))
+        show(terminal(run.readings))
+    elif format == "json":
+        print(run.to_json())
     else:
-        print({"json": found.to_json, "junit": found.to_junit, "markdown": found.to_markdown}[format]())
-    hidden = [reading.problem for reading in found.readings if reading.problem and format in ("junit", "markdown")]
-    for problem in dict.fromkeys(hidden):
+        print(run.to_junit() if format == "junit" else run.to_markdown())
+        # These two formats leave the hints out, so the errors go to standard error in full.
+        for problem in dict.fromkeys(reading.problem for reading in run.readings if reading.problem):
+            log(str(problem))
+    problems_and_notes(run)
+
+
+def problems_and_notes(run: "Report") -> None:
+    for problem in run.problems:
         log(str(problem))
-    _notes(found)
+    notes(run.notes)
 
 
-def collected(found: "Collected", format: RunFormat) -> None:
-    """Of many sources, the table shows those in trouble, and counts the rest."""
-    from fieldhealth.results.display import summary, terminal
-
-    if format != "table":
-        return report(found, format)
-    print(found.summary)
-    if found.readings:
-        shown = [it for it in found.readings if it.problem or it.fails.any() or len(found.readings) <= VERDICTS_SHOWN]
-        show(terminal(shown, summary(found.readings)))
-    return _notes(found)
-
-
-def _notes(found: "Report") -> None:
-    for line in (*map(str, found.problems), *(f"note: {note}" for note in found.notes)):
-        log(line)
-
-
-def rows(found: Sequence[Row], format: Format) -> None:
-    """A table if it fits the screen, else each row as a list of its values."""
-    if format == "json" or not found:
-        listing(found, format, {}, "No rows.")
+def rows(records: Sequence[Row], format: Format, null: str = "") -> None:
+    """Print all columns: as a table if that fits the screen, and otherwise each value on a line of its own."""
+    if format == "json" or not records:
+        listing(records, format, {}, "No rows.")
         return
-    header, *lines = [list(map(_cell, row)) for row in (found[0], *(row.values() for row in found))]
+    header = list(map(_cell, records[0]))
+    lines = [[_cell(value, null) for value in record.values()] for record in records]
     widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
-    if sum(widths) + 2 * len(widths) - 2 <= shutil.get_terminal_size().columns or len(widths) == 1:
-        pads = [str.rjust if isinstance(value, int | float | Decimal) else str.ljust for value in found[0].values()]
+    if sum(widths) + 2 * (len(widths) - 1) <= shutil.get_terminal_size().columns or len(widths) == 1:
+        pads = [str.rjust if isinstance(value, Number) else str.ljust for value in records[0].values()]
         for line in (header, *lines):
             print("  ".join(pad(text, width) for pad, text, width in zip(pads, line, widths, strict=True)).rstrip())
         return
     width = max(map(len, header))
-    records = (
+    blocks = (
         "\n".join(f"{key:>{width}}  {text}".rstrip() for key, text in zip(header, line, strict=True)) for line in lines
     )
-    print("\n\n".join(records))
+    print("\n\n".join(blocks))
 
 
-def listing(found: Sequence[Row], format: Format, columns: Mapping[str, Callable[[Row], Any]], empty: str) -> None:
+def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: str = "") -> None:
+    """Print the chosen columns as a table, or the whole records as JSON."""
     if format == "json":
-        print("[" + ",\n ".join(map(to_json, found)) + "]")
+        print("[" + ",\n ".join(map(to_json, records)) + "]")
         return
-    if not found:
-        print(empty)
+    if not records:
+        print(if_empty)
         return
     from rich.table import Table
     from rich.text import Text
 
-    from fieldhealth.results.display import COLOURS
-
     table = Table(box=None, pad_edge=False)
-    for name, cell in columns.items():
-        numeric = name == "value" or isinstance(cell(found[0]), int | float | Decimal)
-        short = max(len(_cell(cell(row))) for row in found) <= 16
-        table.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold", no_wrap=short)
-    for row in found:
-        texts = {name: _cell(cell(row)) for name, cell in columns.items()}
-        table.add_row(*(Text(text, COLOURS.get(text, "") if name == "status" else "") for name, text in texts.items()))
+    cells = []
+    for heading, source in columns.items():
+        values = [record.get(source) if isinstance(source, str) else source(record) for record in records]
+        texts = list(map(_cell, values))
+        numeric = heading == "value" or isinstance(values[0], Number)
+        short = max(map(len, texts)) <= 16
+        table.add_column(
+            Text(printable(heading)), justify="right" if numeric else "left", overflow="fold", no_wrap=short
+        )
+        cells.append([Text(text, COLOURS.get(text, "") if heading == "status" else "") for text in texts])
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
     show(table)
 
 
@@ -132,5 +133,5 @@ def show(renderable: Any) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _cell(value: Any) -> str:
-    return "" if value is None else printable(to_json(value) if isinstance(value, dict | list) else as_text(value))
+def _cell(value: Any, null: str = "") -> str:
+    return null if value is None else printable(to_json(value) if isinstance(value, dict | list) else as_text(value))

@@ -29,6 +29,8 @@ _DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,59})\.[0-9]{1,60}")
 
 @dataclass
 class Document:
+    """A parsed file. `name` is how messages call it, and `unresolved` has the values with an unknown ${NAME}."""
+
     path: Path
     name: str
     value: Any = None
@@ -44,7 +46,7 @@ class Document:
         return f"{self.name}:{self.lines.get(keys, 1)}"
 
     def report(self, problem: Problem, *keys: str | int) -> None:
-        """A value with an unresolved name in it has that one fault, whatever else it looks like."""
+        """Record a problem at its line. For a value with an unknown ${NAME}, only that problem is recorded."""
         keys = (*keys, *problem.keys)
         if problem.code == Code.SUBSTITUTION:
             self.unresolved.add(keys)
@@ -54,9 +56,9 @@ class Document:
 
 
 def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -> Document:
-    """Raises if the file cannot be parsed; lesser faults are left in `problems`. Untyped, all values are text.
+    """Raise if the file cannot be parsed, and leave lesser faults in `problems`.
 
-    `data` stands in for the file's own bytes.
+    If `typed` is false, all values stay text. `data` is parsed in place of the file's own bytes.
     """
     document = Document(path, name)
     try:
@@ -65,9 +67,8 @@ def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -
                 data = file.read(MAX_BYTES + 1)
         document.data = data
         if len(data) > MAX_BYTES:
-            raise ConfigError(
-                Problem(Code.LIMIT, f"it is over {MAX_BYTES:,} bytes", "Split it with include.", (), name)
-            )
+            message = f"it is over {MAX_BYTES:,} bytes"
+            raise ConfigError(Problem(Code.LIMIT, message, "Split it with include.", place=name))
         _Builder(document, data, typed).build()
     except OSError as error:
         hint = "Run in the project's folder, or name the file with -c. fieldhealth demo makes an example."
@@ -76,37 +77,36 @@ def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "Indent with spaces, and put 'single quotes' around a value that has any of { } [ ] , : # % * \\."
         message = f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}"
-        raise ConfigError(Problem(Code.YAML, message, hint, (), f"{name}:{line}")) from None
+        raise ConfigError(Problem(Code.YAML, message, hint, place=f"{name}:{line}")) from None
     except yaml.reader.ReaderError as error:
         place = f"{name}:{len((document.data[: error.position] + b'.').splitlines())}"
         message = f"not valid text: {error.reason}"
-        raise ConfigError(Problem(Code.YAML, message, "Save it with the encoding UTF-8.", (), place)) from None
+        raise ConfigError(Problem(Code.YAML, message, "Save it with the encoding UTF-8.", place=place)) from None
     return document
 
 
 class _Builder:
+    """Builds the values from the parser's events, counting their number and depth as it goes."""
+
     def __init__(self, document: Document, data: bytes, typed: bool) -> None:
-        self.document, self.typed, self.values = document, typed, 0
+        self.document, self.typed = document, typed
         self.events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self.anchors: dict[str | None, tuple[Any, int, int]] = {}
-        self.deepest = 0
+        self.anchors: dict[str | None, tuple[Any, int, int]] = {}  # Each has its value, its size and its depth.
+        self.values = self.deepest = 0
 
     def build(self) -> None:
-        seen = False
         for event in self.events:
-            if isinstance(event, yaml.NodeEvent):
-                value = self.node(event, ())
-                if seen and value is not None:
+            if isinstance(event, yaml.NodeEvent) and (value := self.node(event, ())) is not None:
+                if self.document.value is not None:
                     raise self.error(event, Code.YAML, "a second document starts here", "Remove the --- before it.")
-                if value is not None:
-                    self.document.value, seen = value, True
+                self.document.value = value
 
     def error(self, event: Any, code: Code, message: str, hint: str) -> ConfigError:
-        return ConfigError(Problem(code, message, hint, (), f"{self.document.name}:{event.start_mark.line + 1}"))
+        return ConfigError(Problem(code, message, hint, place=f"{self.document.name}:{event.start_mark.line + 1}"))
 
     def node(self, event: Any, keys: Keys) -> Any:
         self.document.lines.setdefault(keys, event.start_mark.line + 1)
-        values_before, deepest_before, self.deepest = self.values, self.deepest, len(keys)
+        values_before, deepest_before = self.values, self.deepest
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 hint = "Put quotes around a value that starts with *."
@@ -122,7 +122,8 @@ class _Builder:
         return value
 
     def count(self, event: Any, size: int, depth: int) -> None:
-        self.values, self.deepest = self.values + size, depth
+        self.values += size
+        self.deepest = depth
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
             message = f"the file has over {MAX_VALUES:,} values, or nests more than {MAX_DEPTH} deep"
             raise self.error(event, Code.LIMIT, message, "An alias counts as what it stands for.")
@@ -154,26 +155,28 @@ class _Builder:
                 for source in sources:
                     merged = source | merged
             elif key in own:
-                self.document.report(
-                    Problem(Code.DUPLICATE, f"the key {quoted(key)} comes twice", "Keep one."), *keys, key
-                )
+                problem = Problem(Code.DUPLICATE, f"the key {quoted(key)} comes twice", "Keep one.")
+                self.document.report(problem, *keys, key)
             else:
                 own[key] = value
         return merged | own
 
 
 def scalar(text: str) -> Any:
+    """The value of a word without quotes."""
     if text.lower() in _WORDS and text in (text.lower(), text.upper(), text.title()):
         return _WORDS[text.lower()]
-    return int(text) if _INTEGER.fullmatch(text) else Decimal(text) if _DECIMAL.fullmatch(text) else text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return Decimal(text) if _DECIMAL.fullmatch(text) else text
 
 
 def spelled(value: Any) -> str:
-    """As YAML on one line, with quotes only where they are needed."""
+    """Write a value as YAML on one line, with quotes only where they are needed."""
     if isinstance(value, Mapping):
-        pairs = (
-            f"{spelled(key)}: {'null' if (key, it) == ('test', 'null') else spelled(it)}" for key, it in value.items()
-        )
+        if value.get("test") == "null":  # People write this test without quotes.
+            value = {**value, "test": None}
+        pairs = (f"{spelled(key)}: {spelled(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(spelled, value))}]"
@@ -181,6 +184,6 @@ def spelled(value: Any) -> str:
         return "null" if value is None else as_text(value)
     if re.fullmatch(r"(?:[^\W\d]|/|\.+/)[\w./*-]*|[0-9.]+(?:%|[a-z]+)", value) and scalar(value) == value:
         return value
-    if "\\" in value and value.isprintable():  # A pattern is easier to read so.
+    if "\\" in value and value.isprintable():  # In single quotes, a pattern's backslashes need no escaping.
         return "'{}'".format(value.replace("'", "''"))
     return printable(json.dumps(value, ensure_ascii=False))

@@ -5,9 +5,8 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -15,14 +14,21 @@ from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.project import document
 from fieldhealth.project.document import spelled
 
-Edit = tuple[int, int, str]  # What to put in the place of a span of the text.
-
 _WRITING = threading.Lock()
+_BOM = "\ufeff"
+
+
+class Edit(NamedTuple):
+    """The text that replaces the characters from `start` up to `end`."""
+
+    start: int
+    end: int
+    text: str = ""
 
 
 class _Composer(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """An alias is an empty node at its own place, and not at its anchor's."""
+        """PyYAML gives an alias the position of its anchor, so return an empty node at the alias's own position."""
         if not self.check_event(yaml.AliasEvent):
             return super().compose_node(parent, index)
         event = self.get_event()  # type: ignore[no-untyped-call]
@@ -34,26 +40,34 @@ def version_of(data: bytes) -> str:
 
 
 def edited(data: bytes, path: Path, table: str, index: int | None, settings: Mapping[str, Any]) -> bytes:
-    """With these settings for the table's monitor at `index`, or for one more."""
-    expected = deepcopy(document.read(path, path.name, data=data).value)
-    own = expected["tables"][table] = dict(expected["tables"][table])  # An alias must not change its other uses.
-    old = own["monitors"] = list(own.get("monitors") or ())
-    before = {} if index is None else old[index]
-    old[slice(len(old), None) if index is None else slice(index, index + 1)] = [dict(settings)]
+    """Return the file with these settings for the table's monitor at `index`, or with a new monitor if that is None.
+
+    The edited text is parsed again, and refused unless it gives exactly the expected values.
+    """
+    expected = document.read(path, path.name, data=data).value
+    monitors = list(expected["tables"][table].get("monitors") or ())
+    if index is None:
+        before = {}
+        monitors.append(settings)
+    else:
+        before = monitors[index]
+        monitors[index] = settings
+    # The table is copied, since an alias elsewhere may stand for the same object and must not change.
+    expected["tables"][table] = expected["tables"][table] | {"monitors": monitors}
     try:
-        text = data.decode()
-        newline, text = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
-        node = _value(_value(yaml.compose(text.removeprefix("\ufeff"), _Composer), "tables"), table)
-        start, text = ("\ufeff", text[1:]) if text.startswith("\ufeff") else ("", text)
-        edits = (
-            _added(text, node, settings)
-            if index is None
-            else _changed(text, _value(node, "monitors").value[index], before, settings)
-        )
-        for begin, end, new in sorted(edits, key=lambda edit: edit[:2], reverse=True):
-            text = text[:begin] + new + text[end:]
-        result = (start + text.replace("\n", newline)).encode()
-        if _plain(document.read(path, path.name, data=result).value) == _plain(expected):
+        original = data.decode()
+        text = original.removeprefix(_BOM).replace("\r\n", "\n")
+        table_node = _value(_value(yaml.compose(text, _Composer), "tables"), table)
+        if index is None:
+            edits = [_addition(text, table_node, settings)]
+        else:
+            edits = list(_changes(text, _value(table_node, "monitors").value[index], before, settings))
+        for edit in sorted(edits, key=lambda edit: (edit.start, edit.end), reverse=True):
+            text = text[: edit.start] + edit.text + text[edit.end :]
+        if "\r\n" in original:
+            text = text.replace("\n", "\r\n")
+        result = text.encode("utf-8-sig" if original.startswith(_BOM) else "utf-8")
+        if _comparable(document.read(path, path.name, data=result).value) == _comparable(expected):
             return result
     except (ConfigError, IndexError, StopIteration, UnicodeError, yaml.YAMLError):
         pass
@@ -62,14 +76,14 @@ def edited(data: bytes, path: Path, table: str, index: int | None, settings: Map
 
 
 def replace_file(path: Path, version: str, change: Callable[[bytes], bytes]) -> None:
-    """All at once, and only if it is still at that version."""
+    """Replace the file atomically with `change` of its bytes, but only if it is still at that version."""
 
     def current() -> bytes:
         if version_of(data := path.read_bytes()) != version:
             raise ConfigError.of(Code.CONFLICT, f"{path.name} has changed meanwhile", "Nothing was saved. Look again.")
         return data
 
-    path = path.resolve()  # A link stays one.
+    path = path.resolve()  # Replace a symbolic link's target, and not the link.
     try:
         with _WRITING, tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
             with (draft := Path(folder, path.name)).open("wb") as file:
@@ -79,53 +93,76 @@ def replace_file(path: Path, version: str, change: Callable[[bytes], bytes]) -> 
             if not os.access(path, os.W_OK):
                 raise PermissionError(13, "It is read-only")
             draft.chmod(path.stat().st_mode)
-            current()
+            current()  # Someone may have saved the file while the change was being checked.
             draft.replace(path)
     except OSError as error:
         raise ConfigError.of(Code.NO_FILE, f"cannot write {path.name}", f"{error.strerror}.") from error
 
 
-def _added(text: str, table: Any, settings: Mapping[str, Any]) -> Iterator[Edit]:
+def _addition(text: str, table: Any, settings: Mapping[str, Any]) -> Edit:
+    """Append a monitor in the style that the list, or else the table, already has."""
     item = spelled(settings)
-    key, monitors = next((pair for pair in table.value if pair[0].value == "monitors"), (None, None))
-    if isinstance(monitors, yaml.SequenceNode) and monitors.flow_style:
-        end = _end(monitors.value[-1]) if monitors.value else monitors.start_mark.index + 1
-        yield end, end, f", {item}" if monitors.value else item
-    elif isinstance(monitors, yaml.SequenceNode):
-        end = _line_end(text, _end(monitors))
-        yield end, end, f"\n{' ' * monitors.start_mark.column}- {item}"
-    elif table.flow_style:
-        yield (end := _end(table.value[-1][1])), end, f", monitors: [{item}]"
-    else:
-        indent, end = " " * table.value[0][0].start_mark.column, _line_end(text, _end(key or table))
-        yield end, end, f"\n{indent}monitors:" * (not key) + f"\n{indent}  - {item}"
+    key, monitors = next(((key, value) for key, value in table.value if key.value == "monitors"), (None, None))
+    if isinstance(monitors, yaml.SequenceNode):
+        if not monitors.flow_style:
+            return _insert(_line_end(text, _end(monitors)), f"\n{' ' * monitors.start_mark.column}- {item}")
+        if monitors.value:
+            return _insert(_end(monitors.value[-1]), f", {item}")
+        return _insert(monitors.start_mark.index + 1, item)
+    if table.flow_style:
+        return _insert(_end_of_entries(table), f", monitors: [{item}]")
+    new_line = _new_line(table)
+    if key:
+        return _insert(_line_end(text, _end(key)), f"{new_line}  - {item}")
+    return _insert(_line_end(text, _end(table)), f"{new_line}monitors:{new_line}  - {item}")
 
 
-def _changed(text: str, monitor: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Edit]:
-    pairs = [pair for pair in monitor.value if pair[0].value != "<<"]
-    for at, (key, value) in enumerate(pairs):
-        start, end = key.start_mark.index, _end(value)
-        if key.value in after:
-            if _plain({key.value: before[key.value]}) != _plain({key.value: after[key.value]}):
-                yield start, end, spelled({key.value: after[key.value]})[1:-1]
-        elif not any(it.value in after for it, _ in pairs[:at]):  # The next key takes its place.
-            yield start, pairs[at + 1][0].start_mark.index, ""
+def _changes(text: str, monitor: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Edit]:
+    """Rewrite the keys that changed, remove those that are gone but not their comments, and append the new ones."""
+    keys = [key for key, _ in monitor.value if key.value != "<<"]
+    ends = [_end(value) for key, value in monitor.value if key.value != "<<"]
+    for index, key in enumerate(keys):
+        name, start, end = key.value, key.start_mark.index, ends[index]
+        if name in after:
+            if _comparable(before[name], name) != _comparable(after[name], name):
+                yield Edit(start, end, _entry(name, after[name]))
+        elif not any(earlier.value in after for earlier in keys[:index]):  # It is first, so the next key moves up.
+            yield Edit(start, keys[index + 1].start_mark.index)
         elif monitor.flow_style:
-            comma = text.index(",", _end(pairs[at - 1][1]))
-            yield from [(comma, comma + 1, ""), (start, end, "")] if "#" in text[comma:start] else [(comma, end, "")]
+            comma = text.index(",", ends[index - 1])
+            if "#" in text[comma:start]:
+                yield from (Edit(comma, comma + 1), Edit(start, end))
+            else:
+                yield Edit(comma, end)
         elif "#" in text[end : _line_end(text, end)]:
-            yield start, text.index("#", end), ""
+            yield Edit(start, text.index("#", end))
         else:
-            yield text.rindex("\n", 0, start), _line_end(text, end), ""
-    own = {key.value for key, _ in pairs}
+            yield Edit(text.rindex("\n", 0, start), _line_end(text, end))
+    # A value that comes from a merge key is in `before` but not in the text. It is written only if it changed.
+    written = {key.value for key in keys}
     new = [
-        spelled({key: it})[1:-1]
-        for key, it in after.items()
-        if key not in own and (key not in before or before[key] != it)
+        _entry(name, value)
+        for name, value in after.items()
+        if name not in written and (name, value) not in before.items()
     ]
-    end = _end(monitor.value[-1][1])
-    gap, end = (", ", end) if monitor.flow_style else (f"\n{' ' * pairs[0][0].start_mark.column}", _line_end(text, end))
-    yield end, end, "".join(gap + pair for pair in new)
+    if monitor.flow_style:
+        yield _insert(_end_of_entries(monitor), "".join(f", {entry}" for entry in new))
+    else:
+        yield _insert(_line_end(text, _end(monitor)), "".join(_new_line(monitor) + entry for entry in new))
+
+
+def _insert(position: int, text: str) -> Edit:
+    return Edit(position, position, text)
+
+
+def _entry(key: str, value: Any) -> str:
+    return spelled({key: value}).removeprefix("{").removesuffix("}")
+
+
+def _new_line(mapping: Any) -> str:
+    """A line break, and the indentation of the mapping's keys."""
+    first_key, _ = mapping.value[0]
+    return "\n" + " " * int(first_key.start_mark.column)
 
 
 def _value(node: Any, name: str) -> Any:
@@ -133,19 +170,30 @@ def _value(node: Any, name: str) -> Any:
 
 
 def _end(node: Any) -> int:
-    """Of its last character. PyYAML lets a block run on to the next token."""
+    """The position after a node's last character. PyYAML lets a block run on to the next token."""
     if isinstance(node, yaml.ScalarNode):
-        return int(node.end_mark.index) - (node.end_mark.column == 0 and node.style in ("|", ">"))
-    last = None if node.flow_style else node.value[-1]
-    return int(node.end_mark.index) if last is None else _end(last[1] if isinstance(last, tuple) else last)
+        ends_with_line_break = node.style in ("|", ">") and node.end_mark.column == 0
+        return int(node.end_mark.index) - (1 if ends_with_line_break else 0)
+    if node.flow_style:
+        return int(node.end_mark.index)
+    return _end_of_entries(node) if isinstance(node, yaml.MappingNode) else _end(node.value[-1])
 
 
-def _line_end(text: str, at: int) -> int:
-    return len(text) if (found := text.find("\n", at)) < 0 else found
+def _end_of_entries(mapping: Any) -> int:
+    _, last_value = mapping.value[-1]
+    return _end(last_value)
 
 
-def _plain(value: Any) -> Any:
-    """As what it says: 0.5 is "0.5", and the test null is "null"."""
+def _line_end(text: str, position: int) -> int:
+    return (text + "\n").index("\n", position)
+
+
+def _comparable(value: Any, key: str = "") -> Any:
+    """Turn all values into text, so that 0.5 equals "0.5", and the test null equals "null"."""
     if isinstance(value, Mapping):
-        return {key: _plain("null" if key == "test" and it is None else it) for key, it in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else None if value is None else str(value)
+        return {name: _comparable(item, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_comparable, value))
+    if value is None:
+        return "null" if key == "test" else None
+    return str(value)

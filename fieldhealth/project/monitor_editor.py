@@ -5,14 +5,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from fieldhealth.checks import TESTS, Monitor, Profile, ProfileTest, Unique
+from fieldhealth.checks import TESTS, Monitor, Profile, ProfileTest, Unique, Volume
 from fieldhealth.checks.base import ColumnMonitor
 from fieldhealth.core.errors import Code, ConfigError, ProblemError, redacting
 from fieldhealth.core.text import quoted
 from fieldhealth.metrics import ColumnUse
 from fieldhealth.project import editing
 from fieldhealth.project.loader import Loader
-from fieldhealth.project.validation import in_order
+from fieldhealth.project.validation import in_file_order
 from fieldhealth.results.readings import Result
 from fieldhealth.scanning import Context, Job, OpenSource, RunOptions, backtest, current_tasks, run, validate_monitors
 from fieldhealth.sources import ReadRequest, Table
@@ -21,47 +21,45 @@ Settings = Mapping[str, Any]
 
 
 class MonitorEditor:
-    """For one table. Settings are as the file has them: without the table's defaults, and with ${NAME} left in."""
+    """Edits one table's monitors. Settings are as in the file: without the table's defaults, and with ${NAME} in."""
 
     def __init__(self, context: Callable[[], Context], loaded: Loader, job: Job) -> None:
         self._context, self._loaded, self.job = context, loaded, job
-        self.path, self.version = loaded.files[job.table].path, editing.version_of(loaded.files[job.table].data)
-        self.defaults: Settings = loaded.files[job.table].value["tables"][job.table]
+        self._file = loaded.files[job.table]
+        self.path = self._file.path
+        self.version = editing.version_of(self._file.data)
+        self.defaults: Settings = self._file.value["tables"][job.table]
 
     def settings(self, monitor: str) -> dict[str, Any]:
-        at = self._index(monitor)
-        return {**self.defaults["monitors"][at], "test": _listed(self.job)[at].test}
+        index = self._index(monitor)
+        return {**self.defaults["monitors"][index], "test": _editable(self.job)[index].test}
 
     def columns(self) -> list[dict[str, Any]]:
-        """Each with its `type`, the `tests` that fit it, and whether it holds times, or can be grouped by."""
+        """Each column with its `type`, the `tests` that fit it, and whether it can be a `time` or a `group`."""
         with redacting(self._context().redact):
             table = self._table()
+        tests = {name: test for name, test in self._available_tests().items() if "column" in test.model_fields}
         return [
-            {"name": name, "type": table.type_name(name), "tests": self.tests(table, name)}
-            | {"time": _meets(table, name, "time"), "group": _meets(table, name, "group")}
-            for name in dict.fromkeys(table.names)
-            if _meets(table, name, "any")
+            {
+                "name": column,
+                "type": table.type_name(column),
+                "tests": [name for name, test in tests.items() if _fits(table, column, test.needs)],
+                "time": _fits(table, column, "time"),
+                "group": _fits(table, column, "group"),
+            }
+            for column in dict.fromkeys(table.names)
+            if _fits(table, column, "any")
         ]
 
-    def tests(self, table: Table | None = None, column: str | None = None) -> list[str]:
-        """Those that fit a column, or the table as a whole."""
-        profiled = any(isinstance(it, Profile) for it in self.job.monitors)
-        offered = {name: test for name, test in TESTS.items() if profiled or not issubclass(test, ProfileTest)}
-        if table is None or column is None:
-            return [
-                name
-                for name, test in offered.items()
-                if not issubclass(test, ColumnMonitor | Unique) and test.needs != "time"
-            ]
-        return [
-            name
-            for name, test in offered.items()
-            if "column" in test.model_fields and _meets(table, column, test.needs)
-        ]
+    def table_tests(self) -> list[str]:
+        """The tests that need no column."""
+        tests = self._available_tests().items()
+        return [name for name, test in tests if not issubclass(test, ColumnMonitor | Unique) and test.needs != "time"]
 
     def count_groups(self, columns: list[str]) -> int:
-        """Among all records. Raises if they cannot be grouped by."""
-        monitor = TESTS["volume"](min=0, group_by=columns, where=self._filled(self.defaults.get("where")))  # type: ignore[call-arg]
+        """Count the groups among all records. Raise if the table cannot be grouped by these columns."""
+        where = self._loaded.substitutions.fill(self.defaults.get("where"), lambda problem: None)
+        monitor = Volume(min=0, group_by=columns, where=where)
         context = replace(self._context(), store=None)
         [reading] = run([self.job.with_monitors([monitor])], context, RunOptions(at="latest")).readings
         if reading.problem:
@@ -69,11 +67,9 @@ class MonitorEditor:
         return len(reading.groups) if reading.groups.columns else 0
 
     def preview(self, settings: Settings, replacing: str | None = None) -> list[Result]:
-        """Its results on the last windows that have rows, oldest first; without windows, on all records."""
-        job, monitor = self._tried(
-            self._edited(self._loaded.files[self.job.table].data, settings, replacing), replacing
-        )
-        return backtest(job.with_monitors([monitor]), self._context())
+        """The results that a monitor would give on the last windows with rows, oldest first, or on all records."""
+        draft = self._edited(self._file.data, settings, replacing)
+        return backtest(self._load_draft(draft, replacing), self._context())
 
     def save(self, settings: Settings, replacing: str | None = None, version: str | None = None) -> str:
         """Add a monitor, or replace one, and give its name. Load the project again to see it.
@@ -81,49 +77,56 @@ class MonitorEditor:
         It is refused if the project would not load or the monitor not run, or if the file is no longer at `version`,
         by default the one that was loaded.
         """
-        titles = []
+        title = ""
 
         def change(data: bytes) -> bytes:
-            job, monitor = self._tried(new := self._edited(data, settings, replacing), replacing)
-            if monitor.enabled and (problems := list(validate_monitors(job.with_monitors([monitor]), self._context()))):
+            nonlocal title
+            draft = self._edited(data, settings, replacing)
+            job = self._load_draft(draft, replacing)
+            [monitor] = job.monitors
+            if monitor.enabled and (problems := list(validate_monitors(job, self._context()))):
                 raise ConfigError(*problems)
-            titles.append(monitor.title)
-            return new
+            title = monitor.title
+            return draft
 
         editing.replace_file(self.path, version or self.version, change)
-        return titles[0]
+        return title
 
     def set_enabled(self, monitor: str, enabled: bool) -> None:
         settings = self.settings(monitor)
         if "${" in str(switch := settings.pop("enabled", "")):
             raise ConfigError.of(Code.CONFLICT, f"{monitor} is switched by {switch}", "Change that value.")
-        settings |= {} if enabled else {"enabled": False}
+        if not enabled:
+            settings["enabled"] = False
         editing.replace_file(self.path, self.version, lambda data: self._edited(data, settings, monitor))
 
+    def _available_tests(self) -> dict[str, type[Monitor]]:
+        has_profile = any(isinstance(monitor, Profile) for monitor in self.job.monitors)
+        return {name: test for name, test in TESTS.items() if has_profile or not issubclass(test, ProfileTest)}
+
     def _edited(self, data: bytes, settings: Settings, replacing: str | None) -> bytes:
-        at = None if replacing is None else self._index(replacing)
-        if at is not None and settings.get("test") == _listed(self.job)[at].test:
-            settings = {**settings, "test": self.defaults["monitors"][at]["test"]}  # As the file spells it.
-        return editing.edited(data, self.path, self.job.table, at, settings)
+        index = None if replacing is None else self._index(replacing)
+        if index is not None and settings.get("test") == _editable(self.job)[index].test:
+            settings = {**settings, "test": self.defaults["monitors"][index]["test"]}  # Keep the file's spelling.
+        return editing.edited(data, self.path, self.job.table, index, settings)
 
-    def _tried(self, data: bytes, replacing: str | None) -> tuple[Job, Monitor]:
-        loaded = Loader(self._loaded.path, self._loaded.env, {self.path.resolve(): data})
+    def _load_draft(self, draft: bytes, replacing: str | None) -> Job:
+        """Load the project with the edited file, and return the table's job with only the edited monitor."""
+        loaded = Loader(self._loaded.path, self._loaded.env, {self.path.resolve(): draft})
         if loaded.problems:
-            raise ConfigError(*in_order(loaded.problems))
+            raise ConfigError(*in_file_order(loaded.problems))
         job = loaded.jobs[self.job.table]
-        return job, _listed(job)[-1 if replacing is None else self._index(replacing)]
+        return job.with_monitors([_editable(job)[-1 if replacing is None else self._index(replacing)]])
 
-    def _index(self, monitor: str) -> int:
-        if monitor not in (titles := [it.title for it in _listed(self.job)]):
-            raise ConfigError.of(
-                Code.NOT_FOUND, f"no monitor {quoted(monitor)} to change", "A profile is changed in the file."
-            )
-        return titles.index(monitor)
-
-    def _filled(self, value: Any) -> Any:
-        return self._loaded.substitutions.fill(value, lambda problem: None)
+    def _index(self, title: str) -> int:
+        titles = [monitor.title for monitor in _editable(self.job)]
+        if title not in titles:
+            hint = "A profile is changed in the file."
+            raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(title)} to change", hint)
+        return titles.index(title)
 
     def _table(self) -> Table:
+        """Open the table for its types only. If each window has its own files, the newest are used."""
         day = datetime.now(UTC)
         if self.job.dated:
             first = self.job.with_monitors(self.job.monitors[:1])
@@ -132,11 +135,11 @@ class MonitorEditor:
         return self.job.read(ReadRequest(None, types_only=True), day)
 
 
-def _listed(job: Job) -> list[Monitor]:
-    return [it for it in job.monitors if not isinstance(it, Profile)]
+def _editable(job: Job) -> list[Monitor]:
+    return [monitor for monitor in job.monitors if not isinstance(monitor, Profile)]
 
 
-def _meets(table: Table, column: str, need: ColumnUse) -> bool:
+def _fits(table: Table, column: str, need: ColumnUse) -> bool:
     try:
         return table.column(column, need) is not None
     except ProblemError:

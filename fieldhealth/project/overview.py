@@ -1,5 +1,6 @@
 """A project's tables, monitors and channels, with what the store knows of each."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -11,18 +12,20 @@ from fieldhealth.scanning import Job, next_due, pending_windows
 from fieldhealth.store import Store
 
 SCANS_LISTED = 14
-_HEALTH = ("critical", "warning", "info", "not run", "healthy")
+_WORST_FIRST = ("critical", "warning", "info", "not run", "healthy")
 
 Row = dict[str, Any]
 
 
 def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]:
-    keys, now = [(job.table, it.title) for job in jobs for it in job.monitors], datetime.now(UTC)
+    now = datetime.now(UTC)
+    keys = [(job.table, monitor.title) for job in jobs for monitor in job.monitors]
     latest = {(row["table"], row["monitor"]): row for row in store.latest(keys)}
     for job in jobs:
         pending = pending_windows(job, store, now)
         for monitor in job.monitors:
-            due, newest = None, latest.get((job.table, monitor.title), {})
+            newest = latest.get((job.table, monitor.title), {})
+            due = None
             if monitor.enabled and monitor.is_scheduled:
                 due = with_fixed_offset(now, monitor.zone) if monitor.title in pending else next_due(monitor, now)
             yield {
@@ -41,69 +44,74 @@ def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]
 
 
 class MonitorSearch:
-    """Searches a project's monitors. Only those of the page at hand are looked at closely."""
+    """Searches a project's monitors, each known by its table and title. Details are read only for the page shown."""
 
     def __init__(self, jobs: Mapping[str, Job], store: Store, redact: Redact) -> None:
         self.jobs, self.store, self.redact = jobs, store, redact
-        self.monitors = {(job.table, it.title): it for job in jobs.values() for it in job.monitors}
-        self.texts = {key: f"{key[0]} {key[1]} {it.subject or ''}".casefold() for key, it in self.monitors.items()}
+        self.monitors = {(job.table, monitor.title): monitor for job in jobs.values() for monitor in job.monitors}
+        self.texts = {key: f"{' '.join(key)} {each.subject or ''}".casefold() for key, each in self.monitors.items()}
 
     def find(
         self,
-        search: str,
+        search: str = "",
+        table: str | None = None,
+        name: str | None = None,
+        test: str | None = None,
+        status: str | None = None,
+        *,
         limit: int,
-        offset: int,
-        table: str | None,
-        name: str | None,
-        test: str | None,
-        status: str | None,
+        offset: int = 0,
     ) -> tuple[list[Row], int]:
         keys = [key for key in self.monitors if table in (None, key[0]) and name in (None, key[1])]
-        keys = [key for key in keys if self.monitors[key].test == test] if test else keys
+        if test:
+            keys = [key for key in keys if self.monitors[key].test == test]
         for word in search.casefold().split():
             keys = [key for key in keys if word in self.texts[key]]
         if status:
-            latest = {(row["table"], row["monitor"]): row["status"] for row in self.store.latest(keys)}
-            keys = [
-                it for it in keys if status == (latest.get(it, "not_run") if self.monitors[it].enabled else "disabled")
-            ]
+            statuses = {(row["table"], row["monitor"]): row["status"] for row in self.store.latest(keys)}
+            statuses |= {key: "disabled" for key in keys if not self.monitors[key].enabled}
+            keys = [key for key in keys if statuses.get(key, "not_run") == status]
         with self.store.read() as tx:
             with_incidents = tx.dashboard.monitors_with_incidents() if len(keys) > 1 else set()
             shown = sorted(keys, key=lambda key: key not in with_incidents)[offset : offset + limit]
             recent = tx.dashboard.recent_scans(shown, SCANS_LISTED)
-        by_table = {table: [self.monitors[key] for key in shown if key[0] == table] for table, _ in shown}
-        jobs = [self.jobs[table].with_monitors(own) for table, own in by_table.items()]
-        found = {(row["table"], row["monitor"]): row for row in monitors(jobs, self.store, self.redact)}
-        page = [found[key] | {"history": recent[key], "description": found[key]["description"] or ""} for key in shown]
+        by_table = defaultdict(list)
+        for table_name, title in shown:
+            by_table[table_name].append(self.monitors[table_name, title])
+        jobs = [self.jobs[table_name].with_monitors(chosen) for table_name, chosen in by_table.items()]
+        rows = {(row["table"], row["monitor"]): row for row in monitors(jobs, self.store, self.redact)}
+        page = [rows[key] | {"history": recent[key], "description": rows[key]["description"] or ""} for key in shown]
         return page, len(keys)
 
 
-def health(jobs: Sequence[Job], store: Store, days_scored: int) -> Row:
+def health(jobs: Sequence[Job], store: Store, days: int) -> Row:
     with store.read() as tx:
-        known = {row["table"]: row for row in tx.dashboard.tables()}
+        stored = {row["table"]: row for row in tx.dashboard.tables()}
         last_scheduled_scan = tx.dashboard.last_scheduled_scan()
-    scores = store.score(days=days_scored)
-    overall = [row for row in scores if row["dimension"] == "overall"]
-    newest = {row["table"]: row["score"] for row in reversed(overall)}
-    pooled = None if None in newest else next(iter(newest), None)  # With one table, there is no row for all.
-    days = [row for row in reversed(overall) if row["table"] == pooled]
+    scores = store.score(days=days)
+    overall = [row for row in reversed(scores) if row["dimension"] == "overall"]  # The oldest day comes first.
+    newest_score = {row["table"]: row["score"] for row in overall}
+    # The rows for all tables together have no table name. With only one table there are none, so its own are used.
+    total = None if None in newest_score else next(iter(newest_score), None)
+    by_day = [row for row in overall if row["table"] == total]
+    last_day = [row for row in scores if row["table"] == total and row["day"] == by_day[-1]["day"]]
     tables = []
     for job in jobs:
-        row = known.get(job.table, {"table": job.table, "status": None, "last_run": None, "incidents": {}})
-        worst = next(
-            (level for level in _HEALTH if level in row["incidents"]), "healthy" if row["status"] else "not run"
+        row = stored.get(job.table, {"table": job.table, "status": None, "last_run": None, "incidents": {}})
+        states = [*row["incidents"], "healthy" if row["status"] else "not run"]
+        row["health"] = min(states, key=_WORST_FIRST.index)
+        row.update(
+            unresolved=sum(row["incidents"].values()), score=newest_score.get(job.table), monitors=len(job.monitors)
         )
-        own = {"health": worst, "unresolved": sum(row["incidents"].values()), "score": newest.get(job.table)}
-        tables.append(row | own | {"monitors": len(job.monitors)})
-    today = [row for row in scores if row["table"] == pooled and row["day"] == days[-1]["day"]]
+        tables.append(row)
     return {
-        "score": days[-1]["score"] if days else None,
-        "days": [datetime.fromisoformat(row["day"]) for row in days],
-        "scores": [100 * row["score"] for row in days],
-        "dimensions": [row for row in today if row["dimension"] != "overall"],
-        "tables": sorted(tables, key=lambda row: _HEALTH.index(row["health"])),
-        "unresolved": sum(sum(row["incidents"].values()) for row in known.values()),
-        "critical": sum(row["incidents"].get("critical", 0) for row in known.values()),
+        "score": newest_score.get(total),
+        "days": [datetime.fromisoformat(row["day"]) for row in by_day],
+        "scores": [100 * row["score"] for row in by_day],
+        "dimensions": [row for row in last_day if row["dimension"] != "overall"],
+        "tables": sorted(tables, key=lambda row: _WORST_FIRST.index(row["health"])),
+        "unresolved": sum(sum(row["incidents"].values()) for row in stored.values()),
+        "critical": sum(row["incidents"].get("critical", 0) for row in stored.values()),
         "scheduler": {"alive": store.scheduler_is_alive(), "last_scan": last_scheduled_scan},
     }
 
@@ -111,7 +119,8 @@ def health(jobs: Sequence[Job], store: Store, days_scored: int) -> Row:
 def channels(dispatcher: AlertDispatcher) -> Iterator[Row]:
     named, waiting = dispatcher.channels.named, dispatcher.outbox.backlogs()
     for name in named | waiting:
-        channel, (number, error) = named.get(name), waiting.get(name, (0, None))
+        channel = named.get(name)
+        number, error = waiting.get(name, (0, None))
         yield {
             "channel": name,
             "kind": channel and ("url" if channel.webhook is None else "webhook"),

@@ -3,7 +3,7 @@
 import os
 import shlex
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -15,7 +15,8 @@ import polars as pl
 
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
-from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, redacting, suggest
+from fieldhealth.checks.registry import require_importable
+from fieldhealth.core.errors import Code, ConfigError, Problem, redacting, suggest
 from fieldhealth.core.models import listed
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
@@ -23,27 +24,22 @@ from fieldhealth.incidents import reconcile
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.loader import Loader
-from fieldhealth.project.validation import in_order, syntax
+from fieldhealth.project.selection import named_jobs, select, with_data
+from fieldhealth.project.validation import in_file_order, validate
 from fieldhealth.results.report import Report
 from fieldhealth.scanning import (
-    NOTHING_ENABLED,
     Context,
     Job,
     Progress,
     RunOptions,
     WindowSetting,
-    as_data,
     refreshed_summary,
     run,
     series_of,
     tables_named,
     train,
-    validate_monitors,
 )
-from fieldhealth.sources import Source
-from fieldhealth.sql import sandbox
 from fieldhealth.store import ProjectKey, Store
-from fieldhealth.store.activity_views import Views
 
 if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
     from fieldhealth.activity.collector import Collected
@@ -51,7 +47,6 @@ if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where
     from fieldhealth.project.monitor_editor import MonitorEditor
 
 DEFAULT_FILE = "fieldhealth.yaml"
-REPORTED, DRAWN = 500, 20  # A report lists so many incidents and monitors, and draws so many of the incidents.
 
 FilePath = str | os.PathLike[str]
 R = TypeVar("R", bound=Report)
@@ -61,9 +56,12 @@ class Project:
     """The tables and monitors of a project file. Make one with `Project.load`."""
 
     def __init__(self, loaded: Loader, store: FilePath | None = None) -> None:
+        self._loaded = loaded
+        self._jobs = loaded.jobs
+        self._redact = loaded.substitutions.redact
+        self.path = loaded.path.absolute()
+        self.notes = loaded.notes
         self.activity = loaded.activity
-        self.path, self.notes, self._loaded = loaded.path.absolute(), loaded.notes, loaded
-        self._jobs, self._problems, self._redact = loaded.jobs, loaded.problems, loaded.substitutions.redact
         self._given_store = Store(store).path if store else None
         self.store = Store(self._given_store or loaded.store_path)
         self.store.project = ProjectKey.of(loaded.name, self.path, self.store.path, list(self._jobs))
@@ -92,13 +90,13 @@ class Project:
         store: FilePath | None = None,
         strict: bool = True,
     ) -> Self:
-        """Raises `ConfigError` with all of the files' faults. No table is read.
+        """Load a project without reading any table. `ConfigError` lists all the problems of its files.
 
-        If not `strict`, faults are left for `validate` to list among its own, and `run` raises them.
+        If `strict` is false, loading succeeds anyway: `validate` then lists those problems, and `run` raises them.
         """
         project = cls(Loader(Path(path, DEFAULT_FILE) if os.path.isdir(path) else Path(path), env), store)
         if strict:
-            project._refuse_faults()
+            project._require_valid()
         return project
 
     @property
@@ -123,29 +121,29 @@ class Project:
 
         `at` stands for now; "latest" picks the newest whole window that has rows. `source` is another path
         for one table. `data` is one window's rows: it is scanned whole, and filed under the window that `at`
-        selects or under `window`. `progress` hears the table's name and the rows of each batch.
+        selects or under `window`. `progress` is called with the table's name and each batch's row count.
         """
-        self._refuse_faults()
-        jobs = self._select(tables, [monitor] if isinstance(monitor, str) else list(monitor))
+        self._require_valid()
+        jobs = select(self._jobs, tables, [monitor] if isinstance(monitor, str) else list(monitor))
         if data is not None or source is not None:
             if len(jobs) > 1 or (data is not None and source is not None):
                 hint = "Name the one table that it stands in for, and give either data or a source."
                 raise ConfigError.of(Code.CONFLICT, "other data can only replace one table's source", hint)
-            jobs = [_with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
+            jobs = [with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
         context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
-        return self._alerting(partial(run, jobs, context, options), context, options)
+        return self._with_alerts(partial(run, jobs, context, options), context, options)
 
     def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> "Collected":
         """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""
         from fieldhealth.activity.collector import Collector
 
-        self._refuse_faults()
-        rank(fail_on)
+        self._require_valid()
+        rank(fail_on)  # This raises on an unknown level.
         if not (self.activity and (self.activity.delta or self.activity.event_logs or self.activity.job_runs)):
             hint = "Name Delta tables or event logs, as in activity: {delta: [lake/*]}."
             raise ConfigError.of(Code.NOTHING_TO_DO, "the project has nothing to collect", hint)
         context, options = self.context(), RunOptions(at, fail_on=fail_on, notify=notify)
-        return self._alerting(Collector(self.activity, context, options).run, context, options)
+        return self._with_alerts(Collector(self.activity, context, options).run, context, options)
 
     def train(
         self,
@@ -160,17 +158,18 @@ class Project:
 
         `sensitivity` is tried in place of each monitor's own. No incident is touched.
         """
-        self._refuse_faults()
-        tried = [Volume(auto=True, sensitivity=each).sensitivity for each in listed(sensitivity)]
+        self._require_valid()
+        # A monitor's model checks the range of each value.
+        sensitivities = [Volume(auto=True, sensitivity=value).sensitivity for value in listed(sensitivity)]
         context, options = self.context(progress), RunOptions(at, dry_run=dry_run)
         jobs = [
             replace(job, monitors=monitors)
-            for job in self._select(tables, listed(monitor))
+            for job in select(self._jobs, tables, listed(monitor))
             if (monitors := [each for each in job.monitors if each.learns])
         ]
         if not jobs:
             raise ConfigError.of(Code.NOTHING_TO_DO, "there is no monitor to train", "Give one auto: true.")
-        return [row for job in jobs for row in train(job, context, options, tried)]
+        return [row for job in jobs for row in train(job, context, options, sensitivities)]
 
     def profile(
         self, *tables: str, at: Moment | None = None, full: bool = False, progress: Progress | None = None
@@ -180,34 +179,25 @@ class Project:
         With `full`, every window that the source has is profiled again. A named table that has no profile gets a
         snapshot, which is not stored.
         """
-        self._refuse_faults()
+        self._require_valid()
         context, options = self.context(progress), RunOptions(at, full_profile=full)
         with redacting(self._redact):
-            found = [
+            summaries = [
                 refreshed_summary(job, context, options)
-                for job in self._named(tables)
-                if tables or any(isinstance(it, Profile) and it.enabled for it in job.monitors)
+                for job in named_jobs(self._jobs, tables)
+                if tables or any(isinstance(monitor, Profile) and monitor.enabled for monitor in job.monitors)
             ]
-        if not found:
+        if not summaries:
             raise ConfigError.of(Code.NOTHING_TO_DO, "no table has a profile", "Give one profile: {}, or name a table.")
-        return found
+        return summaries
 
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
-        problems = list(self._problems)
-        jobs = self._select((), [])
-        if not (jobs or problems or self.activity):
-            problems.append(NOTHING_ENABLED)
-        for job in jobs:
-            problems += (syntax if offline else validate_monitors)(job, self.context())
-        for name in self._loaded.views or ():
-            problems += self._view_faults(name, offline)
-        problems += () if offline else filter(None, map(self.dispatcher.unusable, self.dispatcher.channels.named))
-        return in_order(problems)
+        return validate(self._loaded, self.context(), self.dispatcher, offline)
 
     def monitors(self, *tables: str) -> list[dict[str, Any]]:
         """Each monitor, with the window and status of its newest scan, and its last and next run."""
-        return list(overview.monitors(self._named(tables), self.store, self._redact))
+        return list(overview.monitors(named_jobs(self._jobs, tables), self.store, self._redact))
 
     def find_monitors(
         self,
@@ -220,48 +210,42 @@ class Project:
         limit: int = 50,
         offset: int = 0,
     ) -> tuple[list[dict[str, Any]], int]:
-        """A page of `monitors`, each with its last scans as `history`, and how many fit. Those with incidents lead."""
-        return self._finder.find(search or "", limit, offset, table, name, test, status)
+        """One page of `monitors`, each with its last scans as `history`, and the number of all that match.
+
+        Monitors with an unresolved incident come first.
+        """
+        return self._search.find(search or "", table, name, test, status, limit=limit, offset=offset)
 
     @cached_property
-    def _finder(self) -> overview.MonitorSearch:
+    def _search(self) -> overview.MonitorSearch:
         return overview.MonitorSearch(self._jobs, self.store, self._redact)
 
     @property
     def profiles(self) -> dict[str, Profile]:
-        return {
-            name: job.monitors[-1]
-            for name, job in self._jobs.items()
-            if job.monitors and isinstance(job.monitors[-1], Profile)
-        }
+        """The profile of each table that has one. The loader puts it last among the table's monitors."""
+        last = {table: monitors[-1] for table, monitors in self.tables.items() if monitors}
+        return {table: monitor for table, monitor in last.items() if isinstance(monitor, Profile)}
 
     def health(self, days: int = 30) -> dict[str, Any]:
-        """The score by day and dimension, the tables from worst to best, the incidents' number, and the scheduler."""
+        """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
         return overview.health(list(self._jobs.values()), self.store, days)
 
     def workshop(self, table: str) -> "MonitorEditor":
-        """To try out, add and change a table's monitors."""
+        """An editor with which to try out, add and change a table's monitors."""
         from fieldhealth.project.monitor_editor import MonitorEditor
 
-        return MonitorEditor(self.context, self._loaded, self._named([table])[0])
+        [job] = named_jobs(self._jobs, [table])
+        return MonitorEditor(self.context, self._loaded, job)
 
     def to_html(self, *, samples: bool = False) -> str:
-        """A report in one file. It holds no row values but group keys, unless `samples`."""
-        from fieldhealth.results.pages import render
+        """A report in one file. Group keys are the only values from rows in it, unless `samples` is true."""
+        from fieldhealth.project.report import html_report
 
         self.store.require_existing()
-        found, (monitors, total) = self.store.incidents(limit=REPORTED), self.find_monitors(limit=REPORTED)
-        with self.store.read() as tx:
-            courses = [tx.dashboard.incident_history(incident, 90) for incident in found[:DRAWN]]
-        drawn = [self.store.incident(it["id"]) | {"course": course} for it, course in zip(found, courses, strict=False)]
-        drawn = drawn if samples else [it | {"samples": []} for it in drawn]
-        shown = {"incidents": drawn, "others": found[DRAWN:], "monitors": monitors, "total": total}
-        return render(
-            "report.html", link=None, notices=[], made=datetime.now(UTC).isoformat(), health=self.health(), **shown
-        )
+        return html_report(self.store, self._search, self.health(), samples)
 
     def channels(self) -> list[dict[str, Any]]:
-        """Each channel, with the alerts that wait for it. One that has left the project is listed while any do."""
+        """Each channel, with the alerts that wait for it. A removed channel is listed as long as alerts wait."""
         return list(overview.channels(self.dispatcher))
 
     def test_channels(self, *names: str) -> dict[str, Problem | None]:
@@ -269,8 +253,9 @@ class Project:
         known = self.dispatcher.channels.named
         if not known:
             raise ConfigError.of(Code.NOT_FOUND, "the project has no channels", "Add one under channels:.")
-        for name in (name for name in names if name not in known):
-            raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))
+        for name in names:
+            if name not in known:
+                raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))
         return {name: self.dispatcher.test(name) for name in names or known}
 
     def drop_alerts(self, channel: str) -> int:
@@ -278,34 +263,35 @@ class Project:
         return self.dispatcher.outbox.drop(channel)
 
     def failing_rows(self, incident: int) -> pl.DataFrame:
-        """All the rows at fault in the incident's windows, read from the source. Warns if that has changed."""
+        """Read all the failing rows of the incident's windows from the source. Warn if the source has changed."""
         from fieldhealth import explain
 
         with redacting(self._redact):
-            rows, notes = explain.failing_rows(self._case(incident))
+            rows, notes = explain.failing_rows(self._incident_rows(incident))
         for note in notes:
             warnings.warn(self._redact(note), stacklevel=2)
         return rows
 
     def export_rows(self, incident: int, path: FilePath) -> dict[str, Any]:
-        """Write those rows as CSV, Parquet or JSON, by the path's ending. Gives their number as `rows`, and `notes`."""
+        """Write the failing rows as CSV, Parquet or JSON, by the path's ending. Return `rows`, a count, and `notes`."""
         from fieldhealth import explain
 
         with redacting(self._redact):
-            rows, notes = explain.write_rows(self._case(incident), Path(path))
+            rows, notes = explain.write_rows(self._incident_rows(incident), Path(path))
         return {"rows": rows, "notes": list(map(self._redact, notes))}
 
     def explain(self, incident: int) -> dict[str, Any]:
-        """Where its failing rows gather, or which slice moved most: as `text`, `conditions` and exact numbers."""
+        """What the failing rows have in common, or which slice moved most, as `text`, `conditions` and numbers."""
         from fieldhealth import explain
 
-        with redacting(self._redact), (case := self._case(incident)).source.job.connected():
-            return explain.explain(case)
+        with redacting(self._redact), (rows := self._incident_rows(incident)).source.job.connected():
+            return explain.explain(rows)
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, activity and the tables."""
+        tables = partial(tables_named, jobs=self._context.catalog, day=datetime.now(UTC), types_only=False)
         with redacting(self._redact):
-            return self._sql(query, types_only=False)
+            return self.store.sql(query, tables, self._loaded.views)
 
     # The methods below are for the scheduler and the web page.
 
@@ -313,18 +299,20 @@ class Project:
         return replace(self._context, now=datetime.now(UTC), progress=progress or self._context.progress)
 
     def scheduled(self) -> list[Job]:
-        self._refuse_faults()
-        return [job for job in self._jobs.values() if any(each.enabled and each.is_scheduled for each in job.monitors)]
+        self._require_valid()
+        jobs = [job for job in self._jobs.values() if any(each.enabled and each.is_scheduled for each in job.monitors)]
+        require_importable(monitor for job in jobs for monitor in job.monitors)
+        return jobs
 
     def follow_edits(self) -> None:
-        """Follow renamed and removed monitors at once, since no scan may be due for a month."""
+        """Update the incidents of renamed and removed monitors now, since the next scan may be a month away."""
         if self.store.exists():
             with self.store.write("incidents") as tx:
                 reconcile(tx, self._context.registry or {}, retiring=True)
                 tx.outbox.enqueue()
 
     def notify(self, report: R, as_at: datetime | None) -> R:
-        """A channel that is down is a note, since its alerts are kept. One that is set up wrongly is an error."""
+        """Send the alerts. A channel that is down gives a note, as its alerts are kept; wrong settings are errors."""
         self.dispatcher.remind(as_at)
         for problem in self.dispatcher.deliver():
             if problem.code == Code.CHANNEL:
@@ -334,14 +322,14 @@ class Project:
         return report
 
     def fingerprint(self) -> dict[Path, tuple[int, int]]:
-        """Changes when one of its files does."""
+        """A value that changes whenever one of the project's files does."""
         return self._loaded.fingerprint()
 
     def reloaded(self) -> Self:
         return self.load(self.path, env=self._loaded.env, store=self._given_store)
 
-    def _alerting(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
-        """Do a run or a collection, and send its alerts. If the store fails, the channels are told of that."""
+    def _with_alerts(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
+        """Do a run or a collection, and send its alerts. If the store fails, the channels are alerted to that."""
         if options.dry_run or not options.notify:
             report = work()
         else:
@@ -356,63 +344,11 @@ class Project:
         given = {"-c": config, "--env": self._loaded.env, "--store": self._given_store}
         return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
-    def _sql(self, query: str, types_only: bool) -> list[dict[str, Any]]:
-        others = partial(tables_named, jobs=self._context.catalog, day=datetime.now(UTC), types_only=types_only)
-        return self.store.sql(query, others, self._loaded.views)
-
-    def _view_faults(self, name: str, offline: bool) -> Iterator[Problem]:
-        """Until something is collected, the fields of events are not known."""
-        query = f"FROM {sandbox.identifier(name)} LIMIT 0"
-        try:
-            with redacting(self._redact):
-                Views(sandbox.select(query, "the query"), self._loaded.views)
-                if self.store.exists() and not offline:
-                    self._sql(query, types_only=True)
-        except ProblemError as error:
-            yield replace(error.problems[0], place=self._loaded.view_places[name])
-
-    def _case(self, incident: int) -> "IncidentRows":
+    def _incident_rows(self, incident: int) -> "IncidentRows":
         from fieldhealth.explain import IncidentRows
 
         return IncidentRows.of(self.store.incident(incident), list(self._jobs.values()), self.context())
 
-    def _refuse_faults(self) -> None:
-        if self._problems:
-            raise ConfigError(*in_order(self._problems))
-
-    def _named(self, tables: Sequence[str]) -> list[Job]:
-        for name in tables:
-            if not isinstance(name, str):
-                raise ConfigError.of(Code.VALUE, "a table is given by its name", 'Write run("orders", data=frame).')
-            if name not in self._jobs:
-                hint = suggest(name, self._jobs, "tables")
-                raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(name)} in the project", hint)
-        return [self._jobs[name] for name in dict.fromkeys(tables or self._jobs)]
-
-    def _name_as_shown(self, name: str, jobs: Sequence[Job]) -> str:
-        """A monitor whose name holds a ${NAME} can also be chosen by its name with the value filled in."""
-        titles = (monitor.title for job in jobs for monitor in job.monitors if job.mask.reveal(monitor.title) == name)
-        return next(titles, name)
-
-    def _select(self, tables: Sequence[str], names: Sequence[str]) -> list[Job]:
-        jobs = self._named(tables)
-        names = [self._name_as_shown(name, jobs) for name in names]
-        for name in names:
-            if name not in (known := [monitor.title for job in jobs for monitor in job.monitors]):
-                raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(name)}", suggest(name, known, "monitors"))
-        return [
-            replace(job, monitors=monitors, complete=not names)
-            for job in jobs
-            if (monitors := [each for each in job.monitors if each.enabled and (not names or each.title in names)])
-        ]
-
-
-def _with_data(job: Job, data: Any, batch: bool) -> Job:
-    given = as_data(data)
-    if isinstance(data, str | os.PathLike) and isinstance(job.data, Source):
-        given = job.data.moved(given)
-
-    def place(monitor: str, key: str) -> str:
-        return "" if key == "source" else job.place(monitor, key)
-
-    return replace(job, data=given, folder=Path(), place=place, batch=batch)
+    def _require_valid(self) -> None:
+        if self._loaded.problems:
+            raise ConfigError(*in_file_order(self._loaded.problems))

@@ -1,4 +1,4 @@
-"""A project as its files are now, for those that run while people edit them."""
+"""Reload a project when its files change, for the scheduler and the web page, which run while people edit them."""
 
 import threading
 
@@ -7,19 +7,22 @@ from fieldhealth.project.project import Project
 
 
 class ReloadingProject:
-    """While an edit is broken, `project` is the one before it, and `fault` says what is wrong."""
+    """While an edit is broken, `project` stays the last one that loaded, and `fault` says what is wrong."""
 
     def __init__(self, project: Project) -> None:
-        self.project, self.fault = project, ""
-        self._seen, self._lock = project.fingerprint(), threading.Lock()
+        self.project = project
+        self.fault = ""
+        self._fingerprint = project.fingerprint()
+        self._lock = threading.Lock()
 
     def refreshed(self) -> Project:
         with self._lock:
-            # The fault may lie in a file that the project before knows nothing of.
-            if (found := self.project.fingerprint()) != self._seen or self.fault:
-                self._seen = found
+            # After a fault, always try again: it may be in a new file that the old fingerprint does not cover.
+            if (fingerprint := self.project.fingerprint()) != self._fingerprint or self.fault:
+                self._fingerprint = fingerprint
                 try:
-                    self.project, self.fault = self.project.reloaded(), ""
+                    self.project = self.project.reloaded()
+                    self.fault = ""
                 except ConfigError as error:
                     self.fault = str(error)
             return self.project

@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from fieldhealth.activity import Activity, View
 from fieldhealth.alerts import Channel
-from fieldhealth.checks import TESTS, Options, Profile
+from fieldhealth.checks import TESTS, Freshness, Options, Profile, Unique
 from fieldhealth.checks.ranges import RangeTest
 from fieldhealth.core.models import Model, Texts
 from fieldhealth.core.windows import Duration, ZoneName
@@ -15,7 +15,7 @@ from fieldhealth.sources import SourceSetting
 from fieldhealth.store.store import refuse_url
 
 DEFAULT_STORE = ".fieldhealth/store.db"
-_RANGED = [test.__name__ for test in TESTS.values() if issubclass(test, RangeTest)]
+_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 
 
 class TableSettings(Options):
@@ -50,45 +50,60 @@ class ProjectFile(IncludedFile):
 
 
 def json_schema() -> dict[str, Any]:
-    classes: list[type[Model]] = [ProjectFile, Activity, View, Channel, TableSettings, Profile, *TESTS.values()]
-    models = models_json_schema([(model, "validation") for model in classes])[1]["$defs"]
-    for model in models.values():
-        for key, setting in model["properties"].items():
-            # Any value may be a substitution, and a default that a table can give may be taken back.
-            also: list[dict[str, Any]] = [{"type": "string", "pattern": r"\$\{\w+\}"}]
-            also += [{"const": "none"}] if key in Options.model_fields else []
-            also += [{"type": "number"}] if key in ("column", "name", "group_by", "timestamp") else []
-            about = {word: setting.pop(word) for word in ("description", "default") if word in setting}
-            model["properties"][key] = about | {"anyOf": [setting, *also]}
-    branches, known = [], []
+    models: list[type[Model]] = [ProjectFile, Activity, View, Channel, TableSettings, Profile, *TESTS.values()]
+    references, generated = models_json_schema([(model, "validation") for model in models])
+    definitions = generated["$defs"]
+    # Definitions are found by their references, since a registered test may share its class name with another model.
+    reference = {model: references[model, "validation"] for model in models}
+    schema = {model: definitions[reference[model]["$ref"].removeprefix("#/$defs/")] for model in models}
+    for definition in definitions.values():
+        for key, setting in definition.get("properties", {}).items():
+            definition["properties"][key] = _widened(key, setting)
+
+    branches, all_spellings = [], []
     for name, test in TESTS.items():
-        spellings = [name, name.upper(), name.title(), name.capitalize(), *([None] if name == "null" else [])]
-        models[test.__name__]["properties"]["test"] = this = {"enum": list(dict.fromkeys(spellings))}
-        branches.append({"if": {"properties": {"test": this}}, "then": {"$ref": f"#/$defs/{test.__name__}"}})
-        known += this["enum"]
-    monitor = {"type": "object", "required": ["test"], "properties": {"test": {"enum": known}}, "allOf": branches}
-    table, project = models["TableSettings"], models.pop("ProjectFile")
-    for name, keys in {
-        "Unique": ("column", "columns"),
-        "Freshness": ("max", "auto"),
-        **dict.fromkeys(_RANGED, ("min", "max", "auto")),
-    }.items():
-        models[name]["anyOf"] = [{"required": [key]} for key in keys]
-    table["anyOf"] = [{"required": ["monitors"]}, {"required": ["profile"]}]
-    table["properties"]["profile"]["anyOf"] = [{"$ref": "#/$defs/Profile"}]
-    table["properties"]["monitors"]["anyOf"] = [{"type": "array", "minItems": 1, "items": monitor}]
-    tables = {"type": "object", "additionalProperties": {"$ref": "#/$defs/TableSettings"}}
-    project["properties"]["tables"]["anyOf"] = [tables]
-    project["properties"]["activity"]["anyOf"] = [{"$ref": "#/$defs/Activity"}]
-    models["Activity"]["properties"]["views"]["anyOf"] = [
-        {"type": ["array", "null"], "items": {"$ref": "#/$defs/View"}}
-    ]
-    project["properties"]["channels"]["anyOf"] = [
-        {"type": "object", "additionalProperties": {"$ref": "#/$defs/Channel"}}
-    ]
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **project,
-        "title": "fieldhealth",
-        "$defs": models,
+        spellings: list[str | None] = list(dict.fromkeys([name, name.upper(), name.title(), name.capitalize()]))
+        if name == "null":
+            spellings.append(None)  # YAML reads a bare null as no value.
+        all_spellings += spellings
+        schema[test]["properties"]["test"] = {"enum": spellings}
+        branches.append({"if": {"properties": {"test": {"enum": spellings}}}, "then": reference[test]})
+        if issubclass(test, RangeTest):
+            schema[test]["anyOf"] = _one_required("min", "max", "auto")
+    schema[Unique]["anyOf"] = _one_required("column", "columns")
+    schema[Freshness]["anyOf"] = _one_required("max", "auto")
+    schema[TableSettings]["anyOf"] = _one_required("monitors", "profile")
+    monitor = {
+        "type": "object",
+        "required": ["test"],
+        "properties": {"test": {"enum": all_spellings}},
+        "allOf": branches,
     }
+
+    # The models leave these settings untyped, so that the loader can check each entry on its own.
+    nested: dict[tuple[type[Model], str], dict[str, Any]] = {
+        (TableSettings, "profile"): reference[Profile],
+        (TableSettings, "monitors"): {"type": "array", "minItems": 1, "items": monitor},
+        (ProjectFile, "tables"): {"type": "object", "additionalProperties": reference[TableSettings]},
+        (ProjectFile, "channels"): {"type": "object", "additionalProperties": reference[Channel]},
+        (ProjectFile, "activity"): reference[Activity],
+        (Activity, "views"): {"type": ["array", "null"], "items": reference[View]},
+    }
+    for (model, key), shape in nested.items():
+        schema[model]["properties"][key]["anyOf"] = [shape]
+    root = definitions.pop(reference[ProjectFile]["$ref"].removeprefix("#/$defs/"))
+    return {"$schema": _DRAFT, **root, "title": "fieldhealth", "$defs": definitions}
+
+
+def _widened(key: str, setting: dict[str, Any]) -> dict[str, Any]:
+    """Also allow a substitution, `none` where it takes a table's default back, and a number where it is a name."""
+    choices = [setting, {"type": "string", "pattern": r"\$\{\w+\}"}]
+    if key in Options.model_fields:
+        choices.append({"const": "none"})
+    if key in ("column", "name", "group_by", "timestamp"):
+        choices.append({"type": "number"})
+    return {word: setting.pop(word) for word in ("description", "default") if word in setting} | {"anyOf": choices}
+
+
+def _one_required(*keys: str) -> list[dict[str, Any]]:
+    return [{"required": [key]} for key in keys]

@@ -13,32 +13,33 @@ from fieldhealth.project import document
 
 SHORTEST_SECRET = 6  # Hiding a shorter value, such as "eu" or "5", would garble the rest of a message.
 
-_NAME = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_NAME = re.compile(r"\$(?P<escaped>\$?)\{(?P<name>[A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class Substitutions:
     def __init__(self, folder: Path, env: str | None) -> None:
         self.env = env
         self.values = dict(os.environ) | (_from_file(folder / "substitutions", env) if env is not None else {})
-        self.used: dict[str, str] = {}
+        self.used: dict[str, str] = {}  # For each value that was filled in, the ${NAME} that it replaced.
 
     def fill(self, value: Any, missing: Callable[[Problem], None], keys: Keys = ()) -> Any:
-        """A copy with the names filled in. It works on parsed values, so none can change the structure."""
+        """Return a copy with the names filled in. This happens after parsing, so no value can change the structure."""
         if isinstance(value, dict):
             return {key: self.fill(item, missing, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self.fill(item, missing, (*keys, index)) for index, item in enumerate(value)]
 
-        def look_up(found: re.Match[str]) -> str:
-            if found[1]:
-                return found[0][1:]
-            if found[2] not in self.values:
+        def look_up(match: re.Match[str]) -> str:
+            placeholder, name = match[0], match["name"]
+            if match["escaped"]:
+                return placeholder[1:]
+            if name not in self.values:
                 where = f"substitutions/{self.env}.yaml" if self.env else "substitutions/<env>.yaml with --env"
                 hint = f"Set it in the environment, or in {where}."
-                missing(Problem(Code.SUBSTITUTION, f"{found[0]} has no value", hint, keys))
-                return found[0]
-            self.used[self.values[found[2]]] = found[0]
-            return self.values[found[2]]
+                missing(Problem(Code.SUBSTITUTION, f"{placeholder} has no value", hint, keys))
+                return placeholder
+            self.used[self.values[name]] = placeholder
+            return self.values[name]
 
         return _NAME.sub(look_up, value) if isinstance(value, str) and "$" in value else value
 
@@ -48,12 +49,13 @@ class Substitutions:
         return Mask({text: shown for text in filled if (shown := self.redact(text)) != text})
 
     def redact(self, text: str, words: bool = False) -> str:
-        """Any value may be a secret. A message may also have cut one short, or quote one of its words."""
+        """Put ${NAME} back for each value, since any may be a secret, even if shortened or quoted word by word."""
         for value in sorted(self.used, key=len, reverse=True):
-            starts = (f"{value[:cut]}..." for cut in range(SHORTEST_SECRET, min(len(value), 300)))
+            starts = (f"{value[:length]}..." for length in range(SHORTEST_SECRET, min(len(value), 300)))
             pieces = re.split(r"""[\s'"(),=]+""", value) if words else ()
             for piece in (value, printable(value), *starts, *pieces):
-                text = text.replace(piece, self.used[value]) if len(piece) >= SHORTEST_SECRET else text
+                if len(piece) >= SHORTEST_SECRET:
+                    text = text.replace(piece, self.used[value])
         return text
 
 
@@ -74,10 +76,10 @@ def _from_file(folder: Path, env: str) -> dict[str, str]:
     if not os.path.exists(folder / f"{env}.yaml"):
         hint = suggest(env, sorted(path.stem for path in folder.glob("*.yaml")), "environments")
         raise ConfigError.of(Code.NO_FILE, f"there is no {name}", hint)
-    found = document.read(folder / f"{env}.yaml", name, typed=False)
-    values = found.value or {}
+    file = document.read(folder / f"{env}.yaml", name, typed=False)
+    values = file.value or {}
     if not isinstance(values, dict) or not all(isinstance(value, str) for value in values.values()):
-        found.report(Problem(Code.VALUE, "substitutions must be plain values", "Write NAME: value on each line."))
-    if found.problems:
-        raise ConfigError(*found.problems)
+        file.report(Problem(Code.VALUE, "substitutions must be plain values", "Write NAME: value on each line."))
+    if file.problems:
+        raise ConfigError(*file.problems)
     return values

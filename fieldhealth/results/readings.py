@@ -1,4 +1,4 @@
-"""What a scan found: columns of numbers for each monitor, and single results for those who ask."""
+"""What a scan found. A `Reading` holds arrays over all groups, and makes a `Result` for a group only when asked."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
@@ -20,7 +20,7 @@ from fieldhealth.thresholds import Band, Edge, Fixed, Flags, Values
 
 Status = Literal["error", "failed", "no_data", "learning", "passed"]
 
-# In the order in which a person wants to hear of them. Plain numbers, since NumPy is slow with an enum.
+# The most urgent status comes first. Arrays hold positions in this tuple, since NumPy is slow with an enum.
 STATUSES: tuple[Status, ...] = get_args(Status)
 ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
 
@@ -55,7 +55,7 @@ FIELDS = [item.name for item in fields(Result)]
 
 
 class Numbers(NamedTuple):
-    """Some groups of a reading, in Python's own types."""
+    """The numbers of some of a reading's groups, as lists of plain Python values."""
 
     status: list[Status]
     value: list[Any]
@@ -69,10 +69,10 @@ PER_GROUP = {"group", *Numbers._fields, "incident", "message"}
 
 
 class BandHistory(NamedTuple):
-    """What tells a recovery from a band that went after the fault, for each group.
+    """For each group, what is needed to tell a real recovery from a learned band that has adapted to the fault.
 
-    `normal` is the band to come back to, for a group that has failed. `followed` is the point at which the band
-    last went after a change, and `returned` marks a value that is back from it.
+    `normal` is the band that a group that has failed must return to. `followed` is the point at which the band last
+    adapted to a change, and `returned` is true where the value is back from that change.
     """
 
     normal: Band
@@ -84,7 +84,7 @@ class BandHistory(NamedTuple):
 class Reading:
     """One measure of one monitor, for all its groups.
 
-    `judged` marks the groups that have a value, and `fails` those that fail the run.
+    `judged` is true for the groups that have a value, and `fails` for those that fail the run.
     """
 
     table: str
@@ -103,7 +103,7 @@ class Reading:
     course: BandHistory | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
-    detail: str = ""  # Its message, where the numbers do not tell what happened.
+    detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
     mask: Mask = NO_MASK
@@ -114,11 +114,15 @@ class Reading:
 
     def apply_band(self, band: Band) -> None:
         """Judge the groups that have a value."""
-        verdicts = np.where(band.holds(self.values, self.noise), np.int8(PASSED), np.int8(FAILED))
+        status = np.where(band.holds(self.values, self.noise), np.int8(PASSED), np.int8(FAILED))
         if not isinstance(band, Fixed):
-            verdicts[band.learning()] = LEARNING
-        self.band, self.status = band, np.where(self.judged, verdicts, self.status)
+            status[band.learning()] = LEARNING
+        self.band = band
+        self.status = np.where(self.judged, status, self.status)
         self.fails = self.fails | (self.status == FAILED)
+
+    def status_counts(self) -> dict[str, int]:
+        return dict(zip(STATUSES, np.bincount(self.status, minlength=len(STATUSES)).tolist(), strict=True))
 
     def numbers(self, chosen: list[int] | slice = slice(None)) -> Numbers:
         status = [STATUSES[code] for code in self.status[chosen].tolist()]
@@ -127,100 +131,121 @@ class Reading:
         def listed(values: Edge, only_judged: bool = False) -> list[Any]:
             if not isinstance(values, np.ndarray):
                 return [values] * len(status)
-            found = _python(values[chosen])
+            found = _python_values(values[chosen])
             if only_judged and not all(judged):
                 return [value if known else None for value, known in zip(found, judged, strict=True)]
             return found
 
-        edges = listed(self.band.lower), listed(self.band.upper)
-        rows = listed(None if self.problem else self.rows)
-        return Numbers(status, listed(self.values, True), *edges, rows, listed(self.failing, True))
+        return Numbers(
+            status=status,
+            value=listed(self.values, only_judged=True),
+            lower=listed(self.band.lower),
+            upper=listed(self.band.upper),
+            rows=listed(None if self.problem else self.rows),
+            failing=listed(self.failing, only_judged=True),
+        )
 
     def columns(self, indices: Sequence[int] | None = None) -> dict[str, Any]:
-        """The fields of some results, or all: a list for those in `PER_GROUP`, else the one value they share."""
-        monitor, measure = self.monitor, self.measure
+        """The result fields of these groups, or of all. Those in `PER_GROUP` are lists, the rest single values."""
         numbers = self.numbers() if indices is None else self.numbers(list(indices))
-        chosen = range(len(self.groups)) if indices is None else indices
-        about = (self.table, monitor.title, monitor.test, self.column, measure.name, measure.threshold.mode)
-        labels = self.groups.labels if indices is None else list(map(self.groups.label, indices))
-        messages = list(map(cache(self.message), *numbers))  # Groups often have the same numbers.
-        own = (labels, self.window, *numbers, list(map(self.incidents.get, chosen)), messages)
-        return dict(zip(FIELDS, (*about, monitor.level, *own), strict=True))
+        return {
+            "table": self.table,
+            "monitor": self.monitor.title,
+            "test": self.monitor.test,
+            "column": self.column,
+            "metric": self.measure.name,
+            "mode": self.measure.threshold.mode,
+            "level": self.monitor.level,
+            "group": self.groups.labels if indices is None else list(map(self.groups.label, indices)),
+            "window": self.window,
+            **numbers._asdict(),
+            "incident": list(map(self.incidents.get, range(len(self.groups)) if indices is None else indices)),
+            "message": list(map(cache(self.message), *numbers)),  # Groups often have the same numbers.
+        }
 
     def results(self, indices: Sequence[int] | None = None) -> Iterator[Result]:
         columns = self.columns(indices).items()
         return map(Result, *(values if name in PER_GROUP else repeat(values) for name, values in columns))
 
+    def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
+        """One group's message. Most say what was found, and then what was expected."""
+        if self.problem or self.detail:
+            text = str(self.problem or self.detail)
+        elif status == "no_data":
+            text = self._why_no_data(rows)
+        elif self.monitor.test == "profile":
+            text = f"{counted(rows, 'row')} profiled"
+        else:
+            found = self._found(value, (lower, upper), rows, failing)
+            text = found + self._expected(status, value, lower, upper, failing)
+        return self.mask.hide(text)
+
+    def _why_no_data(self, rows: int) -> str:
+        subject = self.monitor.subject or "the table"
+        if not rows:
+            return self.why_empty
+        if rows < self.monitor.min_rows:
+            return f"only {counted(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
+        if isinstance(self.measure.metric, Profiled):
+            return f"{self.measure.phrase} of {subject} is null for these {counted(rows, 'row')}"
+        until = " up to now" if isinstance(self.measure.metric, Age) else ""
+        return f"{subject} has no value{until} in {counted(rows, 'row')}"
+
+    def _found(self, value: Any, bounds: tuple[Any, Any], rows: int, failing: int | None) -> str:
+        subject, phrase = self.monitor.subject or "the table", self.measure.phrase
+        if isinstance(self.measure.metric, Age):
+            newest = f"newest {subject}" if self.monitor.subject else "last commit"
+            return f"the {newest} is {age_text(value)} old"
+        if not self.measure.needs_rows:
+            return counted(rows, "row")
+        number = "undefined, as it holds both infinities" if value is None else format_number(value, bounds)
+        if failing is None:
+            return f"{phrase} of {subject} is {number}"
+        if self.measure.unit:
+            return f"{number}% of {subject} {phrase} ({failing:,} of {counted(rows, 'row')})"
+        return f"{subject} {phrase} in {failing:,} of {counted(rows, 'row')}"
+
+    def _expected(self, status: str, value: Any, lower: Any, upper: Any, failing: int | None) -> str:
+        threshold, unit = self.measure.threshold, self.measure.unit
+        is_age = isinstance(self.measure.metric, Age)
+        if isinstance(threshold, Fixed):
+            if is_age:
+                return f"; at most {age_text(upper)} allowed"
+            if upper == 0 and failing is not None:
+                return "; none allowed"
+            if upper is None:
+                return f"; at least {lower:,}{unit} expected"
+            if lower is None:
+                return f"; at most {upper:,}{unit} allowed"
+            return f"; {lower:,}{unit} to {upper:,}{unit} allowed"
+        if status == "learning":
+            return f"; judged once there are {counted(threshold.least, 'earlier scan')}"
+        if is_age:
+            return f"; at most {age_text(upper)} expected"
+        if upper is None:
+            return ", and no earlier window in its history has any; at least 1 expected"
+        if threshold.mode == "rolling":
+            lower = max(lower, 0)
+        edges = dict.fromkeys(f"{format_number(edge, [value], digits=3)}{unit}" for edge in (lower, upper))
+        return f"; {' to '.join(edges)} expected{self._weekday_and_hour}"
+
     @cached_property
-    def occasion(self) -> str:
-        """What an auto band knows about the window."""
+    def _weekday_and_hour(self) -> str:
+        """An auto band depends on the window's weekday and hour, so its message names them."""
         hours = self.monitor.hours if self.monitor.period else None
         if self.measure.threshold.mode != "auto" or not self.window or not hours or hours > 24:
             return ""
         hour = f" at {self.window.start:%H:%M}" if hours < 24 else ""
         return f" on a {WEEKDAYS[self.window.start.weekday()].title()}{hour}"
 
-    def message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
-        return self.mask.hide(self._message(status, value, lower, upper, rows, failing))
-
-    def _message(self, status: str, value: Any, lower: Any, upper: Any, rows: int, failing: int | None) -> str:
-        if self.problem:
-            return str(self.problem)
-        if self.detail:
-            return self.detail
-        subject, phrase, threshold = self.monitor.subject or "the table", self.measure.phrase, self.measure.threshold
-        if status == "no_data":
-            if not rows:
-                return self.why_empty
-            if rows < self.monitor.min_rows:
-                return f"only {counted(rows, 'row')}; min_rows is {self.monitor.min_rows:,}"
-            if isinstance(self.measure.metric, Profiled):
-                return f"{phrase} of {subject} is null for these {counted(rows, 'row')}"
-            past = " up to now" if isinstance(self.measure.metric, Age) else ""
-            return f"{subject} has no value{past} in {counted(rows, 'row')}"
-        shown = "undefined, as it holds both infinities" if value is None else format_number(value, (lower, upper))
-        if self.monitor.test == "profile":
-            return f"{counted(rows, 'row')} profiled"
-        if aged := isinstance(self.measure.metric, Age):
-            found = f"the {f'newest {subject}' if self.monitor.subject else 'last commit'} is {age_text(value)} old"
-        elif not self.measure.needs_rows:
-            found = counted(rows, "row")
-        elif failing is None:
-            found = f"{phrase} of {subject} is {shown}"
-        elif self.measure.unit:
-            found = f"{shown}% of {subject} {phrase} ({failing:,} of {counted(rows, 'row')})"
-        else:
-            found = f"{subject} {phrase} in {failing:,} of {counted(rows, 'row')}"
-        if aged and status != "learning":
-            return f"{found}; at most {age_text(upper)} {'allowed' if isinstance(threshold, Fixed) else 'expected'}"
-        if not isinstance(threshold, Fixed):
-            if status == "learning":
-                return f"{found}; judged once there are {counted(threshold.least, 'earlier scan')}"
-            if upper is None:
-                return f"{found}, and no earlier window in its history has any; at least 1 expected"
-            lower = max(lower, 0) if threshold.mode == "rolling" else lower
-            edges = dict.fromkeys(
-                f"{format_number(edge, [value], digits=3)}{self.measure.unit}" for edge in (lower, upper)
-            )
-            return f"{found}; {' to '.join(edges)} expected{self.occasion}"
-        if upper == 0 and failing is not None:
-            return f"{found}; none allowed"
-        return f"{found}; {_allowed(lower, upper, self.measure.unit)}"
-
 
 def percent(failing: Values, rows: Values) -> Values:
-    """One division of whole numbers: 7 of 100 is exactly 7."""
+    """Multiply before dividing, so that 7 of 100 is exactly 7."""
     share: Values = failing * 100 / np.maximum(rows, 1)
     return share
 
 
-def _allowed(lower: Number | None, upper: Number | None, unit: str) -> str:
-    if upper is None:
-        return f"at least {lower:,}{unit} expected"
-    return f"at most {upper:,}{unit} allowed" if lower is None else f"{lower:,}{unit} to {upper:,}{unit} allowed"
-
-
-def _python(values: Values) -> list[Any]:
+def _python_values(values: Values) -> list[Any]:
     if values.dtype.kind != "f":
         return list(values.tolist())
     if values.itemsize < 8:

@@ -6,36 +6,45 @@ from typing import Any
 from flask import Blueprint, request
 
 from fieldhealth.core.windows import EPOCH
-from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
+from fieldhealth.web.context import PAGE_SIZE, back, notice, page, page_offset, problems_as_notices, project
 
-DAYS, LISTED = 60, 12
+DAYS_DRAWN = 60
+LISTED = 12  # The page lists this many commits, and as many runs.
+_CHARTS = {"Commits": ("writes", "other commits"), "Runs": ("other runs", "failed runs")}
 
 views = Blueprint("activity", __name__)
 
 
 @views.get("/activity")
 def index() -> str:
-    source, number = request.args.get("source") or None, page_number()
+    source = request.args.get("source") or None
+    number, offset = page_offset()
     with project().store.read() as tx:
-        found = tx.dashboard.activity(source, DAYS, LISTED)
-    counts = {(row["day"], row["kind"]): row["n"] for row in found["by_day"]}
-    days = range(min(counts)[0], max(counts)[0] + 1) if counts else range(0)
+        activity = tx.dashboard.activity(source, DAYS_DRAWN, LISTED)
+    counts = {(row["day"], row["kind"]): row["n"] for row in activity["by_day"]}
+    active_days = [day for day, _ in counts]
+    days = range(min(active_days, default=0), max(active_days, default=-1) + 1)
     drawn = {
         title: {kind: [counts.get((day, kind), 0) for day in days] for kind in kinds}
-        for title, kinds in {"Commits": ("writes", "other commits"), "Runs": ("other runs", "failed runs")}.items()
+        for title, kinds in _CHARTS.items()
         if any(kind in kinds for _, kind in counts)
     }
-    shown = {"page": number, "more": len(found["sources"]) > number * PAGE, "collects": bool(project().activity)}
-    found["sources"] = found["sources"][(number - 1) * PAGE : number * PAGE]
     return page(
-        "activity.html", source=source, days=[EPOCH + timedelta(it) for it in days], drawn=drawn, **found, **shown
+        "activity.html",
+        **activity | {"sources": activity["sources"][offset : offset + PAGE_SIZE]},
+        source=source,
+        days=[EPOCH + timedelta(day) for day in days],
+        drawn=drawn,
+        collects=bool(project().activity),
+        page=number,
+        more=len(activity["sources"]) > offset + PAGE_SIZE,
     )
 
 
 @views.post("/activity")
 def collect() -> Any:
-    with telling_faults():
-        found = project().collect()
-        problems = [str(it.problem) for it in found.readings if it.problem]
-        tell(" ".join([found.summary, *problems[:1]]), "" if found.ok else "bad")
+    with problems_as_notices():
+        report = project().collect()
+        problems = [str(reading.problem) for reading in report.readings if reading.problem]
+        notice(" ".join([report.summary, *problems[:1]]), report.ok)
     return back("activity.index")

@@ -11,8 +11,8 @@ from fieldhealth.core.errors import ProblemError
 from fieldhealth.project import Project, ReloadingProject
 from fieldhealth.results import pages
 
-PAGE = 25
-LONGEST_NOTICE = 600  # They travel in a cookie.
+PAGE_SIZE = 25
+LONGEST_NOTICE = 600  # Notices travel in a cookie, which has little room.
 
 
 def project() -> Project:
@@ -21,38 +21,49 @@ def project() -> Project:
 
 
 def page(template: str, **values: Any) -> str:
-    """Someone without the token gets a page that leads nowhere."""
-    if "current" not in g:
-        return pages.render(template, link=None, notices=[], **values)
-    fault = f"The project's files have a fault, so this is how they were before. {g.current.fault}"
-    notices = [*[("bad", fault)] * bool(g.current.fault), *get_flashed_messages(with_categories=True)]
-    shared = {"link": url_for, "here": here, "asked": request.args, "section": request.blueprint, "notices": notices}
+    if "current" not in g:  # The request had no token, so it gets a page without links.
+        return pages.render(template, **values)
+    notices: list[Any] = list(get_flashed_messages(with_categories=True))
+    if fault := g.current.fault:
+        notices.insert(0, ("bad", f"The project's files have a fault, so this is how they were before. {fault}"))
+    shared = {"link": url_for, "here": here, "query": request.args, "section": request.blueprint, "notices": notices}
     return pages.render(template, **shared, **values)
 
 
 def here(**changes: Any) -> str:
-    """This page, with some of its query changed."""
+    """The URL of this page, with some of its query changed."""
     query: dict[str, Any] = {key: value for key, value in request.args.items() if not key.startswith("_")}
     return url_for(request.endpoint or "overview.index", **query | (request.view_args or {}) | changes)
 
 
-def page_number() -> int:
-    return min(max(request.args.get("page", 1, int), 1), 10**9)
+def filters(*names: str) -> dict[str, Any]:
+    return {name: request.args.get(name) or None for name in names}
 
 
-def tell(text: str, kind: str = "") -> None:
-    flash(text[:LONGEST_NOTICE], kind)
+def page_offset() -> tuple[int, int]:
+    """The number of the page of a listing that was asked for, and how many rows come before it."""
+    number = min(max(request.args.get("page", 1, int), 1), 10**9)
+    return number, (number - 1) * PAGE_SIZE
+
+
+def notice(text: str, ok: bool = True) -> None:
+    """Show this text at the top of the next page."""
+    flash(text[:LONGEST_NOTICE], "" if ok else "bad")
 
 
 @contextmanager
-def telling_faults() -> Iterator[None]:
+def problems_as_notices() -> Iterator[None]:
     try:
         yield
     except ProblemError as error:
-        tell(str(error), "bad")
+        notice(str(error), ok=False)
+
+
+def problem_texts(error: ProblemError) -> list[str]:
+    return [f"{problem.message}. {problem.hint}" for problem in error.problems]
 
 
 def back(endpoint: str) -> Any:
-    return redirect(
-        request.referrer if urlsplit(request.referrer or "").netloc == request.host else url_for(endpoint), 303
-    )
+    """Redirect to the page that the request came from, or to `endpoint` if that was not one of ours."""
+    from_here = urlsplit(request.referrer or "").netloc == request.host
+    return redirect(request.referrer if from_here else url_for(endpoint), 303)

@@ -6,7 +6,17 @@ from flask import Blueprint, abort, request
 
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import counted
-from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
+from fieldhealth.web.context import (
+    PAGE_SIZE,
+    back,
+    filters,
+    notice,
+    page,
+    page_offset,
+    problem_texts,
+    problems_as_notices,
+    project,
+)
 from fieldhealth.web.monitors import SCANS_DRAWN
 
 _DONE = {
@@ -23,48 +33,54 @@ views = Blueprint("incidents", __name__)
 
 @views.get("/incidents")
 def index() -> str:
-    asked, number = {key: request.args.get(key) or None for key in ("table", "level", "status")}, page_number()
-    found = project().store.incidents(**asked, limit=PAGE + 1, offset=(number - 1) * PAGE)  # type: ignore[arg-type]
-    return page(
-        "incidents.html", incidents=found[:PAGE], tables=list(project().tables), page=number, more=len(found) > PAGE
-    )
+    number, offset = page_offset()
+    rows = project().store.incidents(**filters("table", "level", "status"), limit=PAGE_SIZE + 1, offset=offset)
+    tables = list(project().tables)
+    return page("incidents.html", incidents=rows[:PAGE_SIZE], tables=tables, page=number, more=len(rows) > PAGE_SIZE)
 
 
 @views.get("/incidents/<int:id>")
 def one(id: int) -> str:
     store = project().store
-    found = store.incident(id)
-    watched = any(it.title == found["monitor"] for it in project().tables.get(found["table"], ()))
+    incident = store.incident(id)
+    watched = any(monitor.title == incident["monitor"] for monitor in project().tables.get(incident["table"], ()))
     with store.read() as tx:
-        course = tx.dashboard.incident_history(found, SCANS_DRAWN)
-    return page("incident.html", it=found, course=course, watched=watched)
+        history = tx.dashboard.incident_history(incident, SCANS_DRAWN)
+    return page("incident.html", incident=incident, history=history, watched=watched)
 
 
 @views.get("/incidents/<int:id>/cause")
 def cause(id: int) -> str:
-    """A page of its own, since it reads the source."""
+    """This reads the source, which can be slow, so the incident's page fetches it separately."""
     try:
         lines = [project().explain(id)["text"]]
     except ProblemError as error:
-        lines = [f"{it.message}. {it.hint}" for it in error.problems]
+        lines = problem_texts(error)
     return page("message.html", title=f"The likely cause of incident {id}", lines=lines, slot="cause")
 
 
 @views.post("/incidents")
 def act() -> Any:
-    store, action, ids = project().store, request.form["action"], request.values.getlist("id", int)
+    action, ids = request.form["action"], request.values.getlist("id", int)
     if action not in _DONE:
         abort(400)
-    with telling_faults():
-        if not ids:
-            tell("Tick the incidents first.", "bad")
-            return back("incidents.index")
-        outcomes = {store.feedback(number, "false_alarm") for number in ids} if action == "false_alarm" else ()
-        if action != "false_alarm":
-            given = [request.form[key] for key, of in (("duration", "mute"), ("note", "comment")) if of == action]
-            getattr(store, action)(ids, *given)
-        told = f"Incident {ids[0]} is" if len(ids) == 1 else f"{counted(len(ids), 'incident')} are"
-        tell(f"{told} {_DONE[action]}{''.join(f': {it}' for it in outcomes if len(outcomes) == 1)}.")
+    if not ids:
+        notice("Tick the incidents first.", ok=False)
+        return back("incidents.index")
+    store = project().store
+    with problems_as_notices():
+        done = _DONE[action]
+        if action == "false_alarm":
+            outcomes = {store.feedback(number, "false_alarm") for number in ids}
+            if len(outcomes) == 1:
+                done += f": {outcomes.pop()}"
+        elif action == "mute":
+            store.mute(ids, request.form["duration"])
+        elif action == "comment":
+            store.comment(ids, request.form["note"])
+        else:
+            getattr(store, action)(ids)
+        notice(f"Incident {ids[0]} is {done}." if len(ids) == 1 else f"{counted(len(ids), 'incident')} are {done}.")
         for problem in store.undelivered[:2]:
-            tell(str(problem), "bad")
+            notice(str(problem), ok=False)
     return back("incidents.index")

@@ -1,4 +1,4 @@
-"""All monitors, and one."""
+"""The list of monitors, and the page of a single monitor."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from fieldhealth.project.document import spelled
 from fieldhealth.results.display import summary
 from fieldhealth.results.readings import STATUSES
 from fieldhealth.results.report import Report
-from fieldhealth.web.context import PAGE, back, page, page_number, project, tell, telling_faults
+from fieldhealth.web.context import PAGE_SIZE, back, filters, notice, page, page_offset, problems_as_notices, project
 
 SCANS_DRAWN = 180
 
@@ -20,40 +20,44 @@ views = Blueprint("monitors", __name__)
 
 @views.get("/monitors")
 def index() -> str:
-    asked, number = {key: request.args.get(key) or None for key in ("search", "table", "test", "status")}, page_number()
-    found, total = project().find_monitors(**asked, limit=PAGE, offset=(number - 1) * PAGE)
+    number, offset = page_offset()
+    rows, total = project().find_monitors(
+        **filters("search", "table", "test", "status"), limit=PAGE_SIZE, offset=offset
+    )
     choices = {"tables": list(project().tables), "tests": list(TESTS), "statuses": [*STATUSES, "not_run", "disabled"]}
-    return page("monitors.html", monitors=found, total=total, page=number, more=total > number * PAGE, **choices)
+    return page("monitors.html", monitors=rows, total=total, page=number, more=total > offset + PAGE_SIZE, **choices)
 
 
 @views.get("/monitor")
 def one() -> str:
-    table, name, number, store = request.args["table"], request.args["monitor"], page_number(), project().store
-    found, _ = project().find_monitors(table=table, name=name)
-    if not found:
+    table, name = request.args["table"], request.args["monitor"]
+    number, offset = page_offset()
+    rows, _ = project().find_monitors(table=table, name=name)
+    if not rows:
         raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(name)} in the project", "It may have been renamed.")
-    with store.read() as tx:
-        groups = tx.dashboard.newest_results(table, name, PAGE + 1, (number - 1) * PAGE)
+    monitor = rows[0]
+    with project().store.read() as tx:
+        groups = tx.dashboard.newest_results(table, name, PAGE_SIZE + 1, offset)
         chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int)
-        course = tx.dashboard.group_history(table, name, chosen % 2**63, SCANS_DRAWN)
-    yaml = found[0]["test"] != "profile" and spelled(project().workshop(table).settings(name))
-    shown = {"groups": groups[:PAGE], "chosen": chosen, "course": course, "page": number, "more": len(groups) > PAGE}
-    return page("monitor.html", it=found[0], yaml=yaml, **shown)
+        history = tx.dashboard.group_history(table, name, chosen % 2**63, SCANS_DRAWN)  # The store's ids have 63 bits.
+    yaml = "" if monitor["test"] == "profile" else spelled(project().workshop(table).settings(name))
+    paging = {"groups": groups[:PAGE_SIZE], "page": number, "more": len(groups) > PAGE_SIZE}
+    return page("monitor.html", monitor=monitor, yaml=yaml, chosen=chosen, history=history, **paging)
 
 
 @views.post("/monitors")
 def act() -> Any:
-    """With no table, on all."""
-    tables, names, action = request.args.getlist("table"), request.args.getlist("monitor"), request.form["action"]
-    with telling_faults():
+    """Run, enable or disable a monitor. A run that names no table runs them all."""
+    action = request.form["action"]
+    with problems_as_notices():
         if action == "run":
-            tell_run(project().run(*tables, monitor=names))
+            notice_run(project().run(*request.args.getlist("table"), monitor=request.args.getlist("monitor")))
         else:
             project().workshop(request.args["table"]).set_enabled(request.args["monitor"], action == "enable")
-            tell(f"{names[0]} is {action}d.")
+            notice(f"{request.args['monitor']} is {action}d.")
     return back("monitors.index")
 
 
-def tell_run(report: Report) -> None:
-    problems = [*(it.problem for it in report.readings if it.problem), *report.problems]
-    tell(f"It ran: {summary(report.readings)}. {problems[0] if problems else ''}", "" if report.ok else "bad")
+def notice_run(report: Report) -> None:
+    problems = [*(reading.problem for reading in report.readings if reading.problem), *report.problems]
+    notice(f"It ran: {summary(report.readings)}. {problems[0] if problems else ''}", report.ok)

@@ -1,4 +1,4 @@
-"""Serve the page, to those who have its token."""
+"""Serve the web page to those who have its token."""
 
 import hmac
 import ipaddress
@@ -44,54 +44,56 @@ class Server:
             raise ConfigError.of(Code.CONFLICT, f"cannot listen on {host}, port {port}", hint) from None
         address, self.port = listener.getsockname()[:2]
         self.local = ipaddress.ip_address(address).is_loopback
-        self.names = {host.lower(), address, "localhost"}
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}/?token={quote(self.token)}"
+        self._host_names = {host.lower(), address, "localhost"}
+        url_host = f"[{host}]" if ":" in host else host
+        self.url = f"http://{url_host}:{self.port}/?token={quote(self.token)}"
         self.app = self._app(project)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._server: Any = create_server(self.app, sockets=[listener], max_request_body_size=MAX_REQUEST_BYTES)
 
     def run(self) -> None:
-        """Until Ctrl-C."""
+        """Serve until Ctrl-C."""
         self._server.run()
 
     def _app(self, project: Project) -> Flask:
-        app, current = Flask(__name__, static_folder=STATIC), ReloadingProject(project)
+        app = Flask(__name__, static_folder=STATIC)
+        current = ReloadingProject(project)
         app.config.update(SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME=f"fieldhealth-{self.port}-notices")
-        app.before_request(self._admit)
+        app.before_request(self._authorize)
         app.before_request(lambda: setattr(g, "current", current))
         app.after_request(lambda response: response.headers.update(_HEADERS) or response)
-        app.register_error_handler(HTTPException, _refused)
-        app.register_error_handler(ProblemError, _failed)
+        app.register_error_handler(HTTPException, _http_error_page)
+        app.register_error_handler(ProblemError, _problem_page)
         for part in (overview, monitors, incidents, profiles, activity, setup):
             app.register_blueprint(part.views)
         return app
 
-    def _admit(self) -> Any:
-        """A page of another site can make a browser send requests here, and a name of its own can lead here."""
-        cookie, bearer = f"fieldhealth-{self.port}", request.authorization and request.authorization.token
-        if self.local and urlsplit(f"//{request.host}").hostname not in self.names:
+    def _authorize(self) -> Any:
+        """Check the token. The host is checked against DNS rebinding, and the origin against cross-site requests."""
+        cookie = f"fieldhealth-{self.port}"
+        bearer = request.authorization and request.authorization.token
+        if self.local and urlsplit(f"//{request.host}").hostname not in self._host_names:
             abort(403, "This is not the name that it was started under.")
-        if request.method == "GET" and self._knows(request.args.get("token")):
-            response = redirect(here(token=None))  # Out of the address bar.
+        if request.method == "GET" and self._is_token(request.args.get("token")):
+            response = redirect(here(token=None))  # This takes the token out of the address bar.
             response.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
             return response
-        if not (self._knows(bearer) or self._knows(request.cookies.get(cookie))):
+        if not (self._is_token(bearer) or self._is_token(request.cookies.get(cookie))):
             abort(401, "Open the link that fieldhealth ui printed when it started. It has the token.")
         if request.method not in ("GET", "HEAD") and urlsplit(request.origin or "").netloc != request.host:
             abort(403, "A change must come from this page itself.")
         return None
 
-    def _knows(self, token: Any) -> bool:
+    def _is_token(self, token: Any) -> bool:
         return isinstance(token, str) and hmac.compare_digest(token.encode(errors="replace"), self.token.encode())
 
 
-def _refused(error: HTTPException) -> tuple[str, int]:
+def _http_error_page(error: HTTPException) -> tuple[str, int]:
     return page("message.html", title=error.name, lines=[error.description]), error.code or 500
 
 
-def _failed(error: ProblemError) -> tuple[str, int]:
-    missing = error.problems[0].code == Code.NOT_FOUND
+def _problem_page(error: ProblemError) -> tuple[str, int]:
     lines = list(map(str, error.problems))
-    return page(
-        "message.html", title="Not found" if missing else "That did not work", lines=lines
-    ), 404 if missing else 400
+    if error.problems[0].code == Code.NOT_FOUND:
+        return page("message.html", title="Not found", lines=lines), 404
+    return page("message.html", title="That did not work", lines=lines), 400

@@ -9,9 +9,9 @@ from flask import Blueprint, redirect, request, url_for
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import counted, to_json
 from fieldhealth.results.readings import Result
-from fieldhealth.web.context import page, project, tell, telling_faults
+from fieldhealth.web.context import notice, page, problem_texts, problems_as_notices, project
 from fieldhealth.web.form import Form
-from fieldhealth.web.monitors import tell_run
+from fieldhealth.web.monitors import notice_run
 
 views = Blueprint("setup", __name__)
 
@@ -21,37 +21,41 @@ def form() -> Any:
     if not project().tables:
         lines = ["Add a table under tables: in the project file. fieldhealth init suggests one."]
         return page("message.html", title="The project has no table to monitor", lines=lines, slot="")
-    form, action = Form(project(), request.form or request.args), request.form.get("action")
-    step = {"next": 2, "back": 1}.get(action or "") or request.form.get("step", 2 if form.editing else 1, int)
+    form = Form(project(), request.form or request.args)
+    action = request.form.get("action", "")
+    step = {"next": 2, "back": 1}.get(action) or request.form.get("step", 2 if form.editing else 1, int)
     shown: dict[str, Any] = {"problems": form.problems, "validated": "", "preview": None}
     try:
         if action == "validate":
-            groups = form.workshop.count_groups([form.values["group_by"]])
+            groups = form.editor.count_groups([form.values["group_by"]])
             shown["validated"] = f"{form.values['group_by']} can be grouped by: it has {counted(groups, 'group')}."
         elif action == "preview":
-            shown["preview"] = _preview(form.workshop.preview(form.settings(), form.editing))
+            shown["preview"] = _preview(form.editor.preview(form.settings(), form.editing))
         elif action in ("save", "run"):
-            name = form.workshop.save(form.settings(), form.editing, form.values["version"])
-            tell(f"{name} is saved in {form.workshop.path.name}.")
-            with telling_faults():
-                if action == "run":
-                    tell_run(project().run(form.values["table"], monitor=name))
+            name = form.editor.save(form.settings(), form.editing, form.values["version"])
+            notice(f"{name} is saved in {form.editor.path.name}.")
+            if action == "run":
+                with problems_as_notices():
+                    notice_run(project().run(form.values["table"], monitor=name))
             return redirect(url_for("monitors.one", table=form.values["table"], monitor=name), 303)
     except ProblemError as error:
-        shown["problems"] = [f"{it.message}. {it.hint}" for it in error.problems]
-        form.values["version"] = form.workshop.version if not form.editing else form.values["version"]
+        shown["problems"] = problem_texts(error)
+        if not form.editing:  # A new monitor overwrites nothing, so the next try may start from the file as it is now.
+            form.values["version"] = form.editor.version
     return page("setup.html", form=form, step=min(max(step, 1), 2), **shown)
 
 
 def _preview(results: Sequence[Result]) -> dict[str, Any]:
-    """Of the groups, the one that would have fired most is drawn."""
-    rows = [it.to_dict() | {"at": None} for it in results]
+    """A headline, the results that would have fired, and the history of the group that would have fired most."""
+    rows = [result.to_dict() | {"at": None} for result in results]
     fired = [row for row in rows if row["status"] not in ("passed", "learning")]
-    windows, bad = ({to_json(row["window"]) for row in some} for some in (rows, fired))
-    told = f"it would have fired in {len(bad):,} of the last {counted(len(windows), 'window')}"
     if rows and all(row["status"] == "learning" for row in rows):
-        return {"told": "it would still be learning", "course": [], "fired": rows}
+        return {"headline": "it would still be learning", "history": [], "fired": rows}
     if not (rows and rows[0]["window"]):
-        return {"told": "it would fire now" if fired else "it would not fire now", "course": [], "fired": fired or rows}
+        headline = "it would fire now" if fired else "it would not fire now"
+        return {"headline": headline, "history": [], "fired": fired or rows}
+    windows = len({to_json(row["window"]) for row in rows})
+    fired_windows = len({to_json(row["window"]) for row in fired})
+    headline = f"it would have fired in {fired_windows:,} of the last {counted(windows, 'window')}"
     [(worst, _)] = Counter(to_json(row["group"]) for row in fired or rows).most_common(1)
-    return {"told": told, "course": [row for row in rows if to_json(row["group"]) == worst], "fired": fired}
+    return {"headline": headline, "history": [row for row in rows if to_json(row["group"]) == worst], "fired": fired}

@@ -1,15 +1,14 @@
 """An edit changes what was typed, and nothing else."""
 
+import html
 from datetime import date, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
-from werkzeug.datastructures import MultiDict
 
 import fieldhealth as fh
-from fieldhealth.web.form import Form
-from fieldhealth.web.setup import _preview
+from tests.web.client import serving_client
 
 
 def load(monitor, table=""):
@@ -23,13 +22,30 @@ def load(monitor, table=""):
     return fh.Project.load()
 
 
-def edit(project, **typed):
-    """As a browser sends it: a one-line control loses its line ends."""
-    form = Form(project, MultiDict({"table": "t", "editing": "m"}))
-    controls = [it for section in form.sections(2).values() for it in section if it.kind != "boxes"]
-    sent = {it.name: it.value.replace("\n", "\r\n" if it.kind == "long" else "") for it in controls}
-    form = Form(project, MultiDict(dict(form.carried(2)) | sent | {"step": "2"} | typed))
-    form.workshop.save(form.settings(), "m")
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """One server is enough for all tests, since it follows the project's file as they rewrite it."""
+    folder = tmp_path_factory.mktemp("project")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("KIND", "null")
+        load("{test: null, column: x}")
+        with serving_client() as client:
+            yield folder, client
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    folder, client = server
+    monkeypatch.chdir(folder)
+    return client
+
+
+def edit(client, action="save", **typed):
+    return client.submit(client.get("/setup?table=t&editing=m"), action=action, **typed)
+
+
+def written():
     return Path("fieldhealth.yaml").read_text().partition("      - ")[2].strip()
 
 
@@ -70,14 +86,18 @@ def edit(project, **typed):
         ),
     ],
 )
-def test_an_edit_changes_only_what_was_typed(before, typed, after, monkeypatch):
+def test_an_edit_changes_only_what_was_typed(before, typed, after, client, monkeypatch):
     monkeypatch.setenv("KIND", "null")
-    assert edit(load(before), **typed) == (after or before)
+    load(before)
+    assert "m is saved in fieldhealth.yaml" in edit(client, **typed)
+    assert written() == (after or before)
 
 
-def test_a_test_that_no_longer_fits_its_column_is_not_swapped_for_another():
-    with pytest.raises(fh.ConfigError, match="FH-CFG-013"):
-        edit(load("{name: m, test: average, column: code, max: 5}"), level="info")
+def test_a_test_that_no_longer_fits_its_column_is_not_swapped_for_another(client):
+    [problem] = load(before := "{name: m, test: average, column: code, max: 5}").validate()
+    assert problem.code == "FH-CFG-013"
+    assert problem.message in html.unescape(edit(client, level="info"))
+    assert written() == before
 
 
 def test_a_switch_from_the_environment_is_not_overwritten(monkeypatch):
@@ -86,11 +106,11 @@ def test_a_switch_from_the_environment_is_not_overwritten(monkeypatch):
         load('{name: m, test: null, column: x, enabled: "${ON}"}').workshop("t").set_enabled("m", False)
 
 
-def test_a_preview_counts_no_data_where_a_run_would_open_an_incident():
-    workshop = load("{test: null, column: y}", "    timestamp: ts\n").workshop("t")
-    average = {"test": "average", "column": "x", "max": 9}
-    assert "in 1 of the last 4" in _preview(workshop.preview(average | {"schedule": "daily"}))["told"]
-    assert _preview(workshop.preview(average | {"where": "y > 100"}))["told"] == "it would fire now"
+def test_a_preview_counts_no_data_where_a_run_would_open_an_incident(client):
+    load("{name: m, test: average, column: x, max: 9, schedule: daily}", "    timestamp: ts\n")
+    assert "in 1 of the last 4" in edit(client, "preview")
+    load("{name: m, test: average, column: x, max: 9}", "    timestamp: ts\n")
+    assert "Preview: it would fire now<" in edit(client, "preview", where="y > 100")
 
 
 def test_pages_keep_apart_what_a_monitor_measured_before_an_edit():

@@ -1,8 +1,6 @@
 """The real pages, in headless Chromium."""
 
 import shutil
-import subprocess
-import sys
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +15,7 @@ import fieldhealth as fh
 from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
 from tests.servers import missing
+from tests.web.client import serving
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
 
@@ -25,17 +24,6 @@ MARKUP = '<img src=x onerror="document.title=1">&amp;'
 def browser():
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=shutil.which("chromium") or missing("Chromium", "chromium"))
-
-
-@contextmanager
-def serving():
-    with subprocess.Popen(
-        [sys.executable, "-m", "fieldhealth", "ui", "--port", "0"], stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.terminate()
 
 
 @pytest.fixture

@@ -1,26 +1,24 @@
 """HTML from templates, for the web page and for reports. Every value is escaped, and no chart needs a script."""
 
-import math
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.core.text import age_text, counted, format_number, printable
-from fieldhealth.core.windows import Window
-from fieldhealth.results.display import changes_text, group_text, rows_text, value_text, when_text
+from fieldhealth.core.text import age_text, counted, printable
+from fieldhealth.results import display
+from fieldhealth.results.display import Row
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 STATIC = Path(__file__).with_name("static")
-Row = Mapping[str, Any]
 
 
 def render(template: str, **values: Any) -> str:
-    return environment().get_template(template).render(values)
+    """Without `link`, which makes the server's URLs, the page is a single file that links to nothing."""
+    return environment().get_template(template).render({"link": None, "notices": []} | values)
 
 
 @cache
@@ -30,54 +28,44 @@ def environment() -> "Environment":
 
         from fieldhealth.results.pages import charts
 
-    found = jinja2.Environment(
+    jinja = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found.filters |= {"count": counted, "group": group_text, "value": value_text, "printable": printable}
-    found.filters |= {"when": when_text, "moment": moment, "amount": amount, "band": band, "percent": percent}
-    found.filters |= {"changes": changes_text, "rows": rows_text}
-    found.globals |= {"charts": charts, "style": lambda: (STATIC / "style.css").read_text("utf-8")}
-    return found
+    jinja.filters.update(count=counted, printable=printable, moment=moment, amount=amount, band=band)
+    jinja.filters.update(group=display.group_text, value=display.value_text, percent=display.percent_text)
+    jinja.filters.update(when=display.when_text, changes=display.changes_text, rows=display.rows_text)
+    jinja.filters.update(monitor_status=display.monitor_status)
+    jinja.globals.update(charts=charts, style=lambda: (STATIC / "style.css").read_text("utf-8"))
+    return jinja
 
 
 def moment(text: str, relative: bool = True) -> str:
     time = datetime.fromisoformat(text)
-    seconds = (datetime.now(UTC) - time).total_seconds()
     if not relative:
         return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    if abs(seconds) < 60:
+        return "now"
     span = age_text(abs(seconds)).split()[0]
-    return "now" if abs(seconds) < 60 else f"{span} ago" if seconds > 0 else f"in {span}"
+    return f"{span} ago" if seconds > 0 else f"in {span}"
 
 
-def amount(value: Any, row: Row | None = None) -> str:
-    """A number in the unit of a result's metric, and never rounded onto one of its bounds."""
+def amount(value: Any, result: Row | None = None) -> str:
+    """A number in the unit of the result's metric. The store gives an infinity as text."""
     if value is None or value != value:
         return "n/a"
-    value, row = float(value) if isinstance(value, str) else value, row or {}
-    if row.get("metric") == "age_seconds" and math.isfinite(value):
-        return age_text(value)
-    edges = [it for key in ("lower", "upper") if (it := row.get(key)) not in (None, value)]
-    return format_number(value, edges) + "%" * str(row.get("metric")).endswith("_percent")
+    value = float(value) if isinstance(value, str) else value
+    result = result or {}
+    bounds = [bound for bound in (result.get("lower"), result.get("upper")) if bound != value]
+    return display.number_text(value, result.get("metric") or "", bounds)
 
 
-def band(row: Row) -> str:
-    lower, upper = (
-        None if row[key] is None else amount(row[key], {"metric": row["metric"]}) for key in ("lower", "upper")
-    )
-    return (
-        f"{lower} to {upper}"
-        if lower and upper
-        else f"at least {lower}"
-        if lower
-        else f"at most {upper}"
-        if upper
-        else ""
-    )
-
-
-def percent(share: float) -> str:
-    return f"{format_number(100 * share, (0, 100), decimals=1)}%"
+def band(result: Row) -> str:
+    lower, upper = (amount(result[key], {"metric": result["metric"]}) for key in ("lower", "upper"))
+    if result["lower"] is None:
+        return "" if result["upper"] is None else f"at most {upper}"
+    return f"at least {lower}" if result["upper"] is None else f"{lower} to {upper}"

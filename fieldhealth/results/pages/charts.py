@@ -1,10 +1,11 @@
 """Charts as inline SVG, drawn by Matplotlib. Their colours are the page's variables, so they follow its theme."""
 
 import io
+import math
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -18,13 +19,14 @@ from matplotlib.figure import Figure
 
 from fieldhealth.core.text import printable
 from fieldhealth.results import pages
-from fieldhealth.results.display import when_text
+from fieldhealth.results.display import Row, number_text, percent_text, time_text, when_text
 
 WIDTH, HEIGHT = 760, 230
 LINES = ["accent", "second", "third", "fourth", "fifth", "muted"]
 DASHES = ["-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (1, 4))]
-# Stand-ins, which are replaced in the SVG.
-_COLOURS = {name: f"#0102{at:02x}" for at, name in enumerate([*LINES, "line", "bad", "band"])}
+_LEGEND_DASHES = ["solid", "dashed", "dotted", "double", "dashed", "dotted"]
+# Matplotlib draws with these placeholder colours, and each is then replaced in the SVG by a CSS variable.
+_COLOURS = {name: f"#0102{index:02x}" for index, name in enumerate([*LINES, "line", "bad", "band"])}
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -42,156 +44,137 @@ _STYLE = {
     "ytick.major.size": 0,
     "legend.frameon": False,
 }
-_DRAWING = threading.Lock()  # Its settings are global.
-
-Row = Mapping[str, Any]
+_DRAWING = threading.Lock()  # Matplotlib's settings are global, so only one thread may draw at a time.
 
 
 class _Chart:
     def __init__(self, label: str) -> None:
-        self.label, self.tips, self.svg = label, list[tuple[float, str]](), Markup()
+        self.label = label
+        self.tooltips: list[tuple[float, str]] = []  # Each has its position on the x axis.
         self.figure = Figure((WIDTH / 72, HEIGHT / 72), dpi=72)
         self.axes: Axes = self.figure.add_axes((0.115, 0.16, 0.86, 0.8))
         self.axes.grid(axis="y")
         self.axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
 
-    def by_time(self, times: Sequence[datetime]) -> Any:
-        """On the table's own clock."""
-        found = dates.date2num([time.replace(tzinfo=None) for time in times])  # type: ignore[no-untyped-call]
-        step = float(np.diff(np.unique(found)).min(initial=max(np.ptp(found), 1)))
-        self.axes.set_xlim(found.min() - step / 2, found.max() + step / 2)
-        shown = np.unique(found)[::-1][:: -(-len(set(found)) // 5)]
-        clock = "%d %b %H:%M" if step < 0.9 else "%d %b" if np.ptp(found) < 300 else "%b %Y"
-        names = {place: f"{time:{clock}}".lstrip("0") for place, time in zip(found, times, strict=True)}
-        self.axes.set_xticks(shown, [names[it] for it in shown])
-        return found
+    def time_axis(self, times: Sequence[datetime]) -> Any:
+        """Label the x axis on the table's own clock, and return the position of each time."""
+        positions = dates.date2num([time.replace(tzinfo=None) for time in times])  # type: ignore[no-untyped-call]
+        distinct, days = np.unique(positions), np.ptp(positions)
+        step = float(np.diff(distinct).min(initial=max(days, 1)))
+        self.axes.set_xlim(positions.min() - step / 2, positions.max() + step / 2)
+        date_format = "%d %b" if days < 300 else "%b %Y"
+        if step < 0.9:
+            date_format = "%d %b %H:%M"
+        time_at = dict(zip(positions, times, strict=True))
+        ticks = distinct[:: -math.ceil(len(distinct) / 5)]  # At most five, starting from the newest.
+        self.axes.set_xticks(ticks, [f"{time_at[tick]:{date_format}}".lstrip("0") for tick in ticks])
+        return positions
 
-    def finish(self) -> None:
-        self.figure.savefig(
-            text := io.StringIO(),
-            format="svg",
-            transparent=True,
-            metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")),
-        )
-        body = text.getvalue().partition("</style>")[2].rpartition("</svg>")[0].partition("</defs>")[2]
+    def line(self, positions: Any, values: Any, colour: str, marker_size: float, dash: Any = "-") -> None:
+        self.axes.plot(positions, values, color=_COLOURS[colour], ls=dash, lw=1.8, marker="o", ms=marker_size)
+
+    def svg(self) -> Markup:
+        file = io.StringIO()
+        self.figure.savefig(file, format="svg", transparent=True)
+        body = file.getvalue().partition("</style>")[2].rpartition("</svg>")[0].partition("</defs>")[2]
         for name, colour in _COLOURS.items():
             body = re.sub(f'(?<=: ){colour}(?=[;"])', f"var(--{name})", body)
-        width = min(0.86 * WIDTH / max(len(self.tips), 1), 60)
-        for place, tip in self.tips:
-            left = self.axes.transData.transform((place, 0))[0] - width / 2
+        width = min(0.86 * WIDTH / max(len(self.tooltips), 1), 60)
+        for position, text in self.tooltips:
+            left = self.axes.transData.transform((position, 0))[0] - width / 2
             body += f'<rect class="tip" x="{left:.1f}" width="{width:.1f}" height="{0.84 * HEIGHT}">'
-            body += f"<title>{escape(tip)}</title></rect>"
+            body += f"<title>{escape(text)}</title></rect>"
         opening = f'<svg class="chart" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(self.label)}">'
-        self.svg = Markup(f"{opening}{body}</svg>")
+        return Markup(f"{opening}{body}</svg>")
 
 
 @contextmanager
 def _chart(label: str) -> Iterator[_Chart]:
     with _DRAWING, mpl.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        yield (chart := _Chart(label))
-        chart.finish()
+        yield _Chart(label)
 
 
-def course(rows: Sequence[Row]) -> Markup:
-    """One series' results within their band. A failure is a cross, so that it shows without colour."""
-    values, lower, upper = (_numbers([row[key] for row in rows]) for key in ("value", "lower", "upper"))
-    failed = np.array([row["status"] == "failed" for row in rows])
-    with _chart(f"{rows[0]['metric']} in {len(rows)} scans, of which {failed.sum()} failed") as chart:
-        axes, times = (
-            chart.axes,
-            chart.by_time([datetime.fromisoformat((row["window"] or {}).get("start") or row["at"]) for row in rows]),
-        )
-        known = np.concatenate(
-            [[] if np.isnan(it).all() else it[~np.isnan(it)] for it in (values, lower, upper)]
-        ).tolist() or [0]
-        room = (max(known) - min(known)) * 0.12 or abs(max(known)) * 0.1 or 1
-        bottom, top = min(known) - room, max(known) + room
-        bounded = ~(np.isnan(lower) & np.isnan(upper))
-        middles = np.concatenate([axes.get_xlim()[:1], (times[1:] + times[:-1]) / 2, axes.get_xlim()[1:]]).repeat(2)[
-            1:-1
-        ]
+def history(results: Sequence[Row]) -> Markup:
+    """The results of one series inside their band. A failure is a cross, so that it shows without colour."""
+    metric = results[0]["metric"]
+    values, lower, upper = (_floats([result[key] for result in results]) for key in ("value", "lower", "upper"))
+    failed = np.array([result["status"] == "failed" for result in results])
+    times = [datetime.fromisoformat(row["window"]["start"] if row["window"] else row["at"]) for row in results]
+    drawn = [number for number in (*values, *lower, *upper) if not math.isnan(number)] or [0]
+    margin = (max(drawn) - min(drawn)) * 0.12 or abs(max(drawn)) * 0.1 or 1
+    bottom, top = min(drawn) - margin, max(drawn) + margin
+    with _chart(f"{metric} in {len(results)} scans, of which {failed.sum()} failed") as chart:
+        axes, positions = chart.axes, chart.time_axis(times)
+        # Each result's band is a box that reaches halfway to its neighbours, so every number is needed twice.
+        left, right = axes.get_xlim()
+        sides = np.array([left, *((positions[1:] + positions[:-1]) / 2).repeat(2), right])
         edges = np.nan_to_num(lower, nan=bottom).repeat(2), np.nan_to_num(upper, nan=top).repeat(2)
-        axes.fill_between(middles, *edges, where=bounded.repeat(2).tolist(), color=_COLOURS["band"], linewidth=1.5)
-        axes.plot(
-            times, values, color=_COLOURS["accent"], linewidth=1.8, marker="o", markersize=4 if len(rows) < 70 else 0
-        )
-        axes.plot(times[failed], values[failed], "X", color=_COLOURS["bad"], markersize=11, markeredgewidth=0)
+        has_band = ~(np.isnan(lower) & np.isnan(upper))
+        axes.fill_between(sides, *edges, where=has_band.repeat(2).tolist(), color=_COLOURS["band"], linewidth=1.5)
+        chart.line(positions, values, "accent", 4 if len(results) < 70 else 0)
+        axes.plot(positions[failed], values[failed], "X", color=_COLOURS["bad"], markersize=11, markeredgewidth=0)
         axes.set_ylim(bottom, top)
-        axes.set_yticks([it for it in axes.get_yticks() if bottom <= it <= top and (it >= 0 or min(known) < 0)])
-        axes.yaxis.set_major_formatter(lambda value, _: _short(value, rows[0]["metric"]))
-        chart.tips = [
-            (time, f"{when_text(row)}: {pages.amount(row['value'], row)}, {row['status']}")
-            for time, row in zip(times, rows, strict=True)
-        ]
-    return chart.svg
+        lowest_tick = bottom if min(drawn) < 0 else max(bottom, 0)
+        axes.set_yticks([tick for tick in axes.get_yticks() if lowest_tick <= tick <= top])
+        axes.yaxis.set_major_formatter(lambda value, _: _tick_text(value, metric))
+        for position, row in zip(positions, results, strict=True):
+            chart.tooltips.append((position, f"{when_text(row)}: {pages.amount(row['value'], row)}, {row['status']}"))
+        return chart.svg()
 
 
 def lines(
-    times: Sequence[datetime],
-    series: Mapping[str, Sequence[Any]],
-    label: str,
-    metric: str = "",
-    floor: float | None = None,
+    times: Sequence[datetime], series: Mapping[str, Any], label: str, metric: str = "", floor: float | None = None
 ) -> Markup:
-    """The first few, each with a dash of its own."""
+    """A line for each of the first few series, with a legend if there are several."""
+    shown = list(series.items())[: len(LINES)]
     with _chart(label) as chart:
-        places, shown = chart.by_time(times), list(series.items())[: len(LINES)]
-        for (name, values), colour, dash in zip(shown, LINES, DASHES, strict=False):
-            chart.axes.plot(
-                places,
-                _numbers(values),
-                color=_COLOURS[colour],
-                linestyle=dash,
-                linewidth=1.8,
-                marker="o",
-                markersize=3.5 if len(times) < 50 else 0,
-                label=name,
-            )
+        positions = chart.time_axis(times)
+        for (_, values), colour, dash in zip(shown, LINES, DASHES, strict=False):
+            chart.line(positions, _floats(values), colour, 3.5 if len(times) < 50 else 0, dash)
         chart.axes.set_ylim(bottom=floor)
-        chart.axes.yaxis.set_major_formatter(lambda value, _: _short(value, metric))
-        for at, (time, place) in enumerate(zip(times, places, strict=True)):
-            told = ", ".join(f"{name} {pages.amount(values[at], {'metric': metric})}" for name, values in shown)
-            chart.tips.append((place, f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00") + f": {told}"))
-    return chart.svg + _legend([name for name, _ in shown] if len(shown) > 1 else [])
+        chart.axes.yaxis.set_major_formatter(lambda value, _: _tick_text(value, metric))
+        for index, time in enumerate(times):
+            text = ", ".join(f"{name} {pages.amount(values[index], {'metric': metric})}" for name, values in shown)
+            chart.tooltips.append((positions[index], f"{time_text(time)}: {text}"))
+        return chart.svg() + _legend(series) if len(shown) > 1 else chart.svg()
 
 
 def bars(names: Sequence[str], now: Any, before: Any | None, label: str) -> Markup:
-    """Shares of a column's values, and hollow beside them those that they are compared with."""
+    """The share of each value or bin of a column. Hollow bars show the shares that it is compared with."""
     with _chart(label) as chart:
-        places, shift = np.arange(len(names)), 0.2 * (before is not None)
+        positions = np.arange(len(names))
+        shift = 0 if before is None else 0.2
         if before is not None:
-            chart.axes.bar(places - shift, 100 * before, 0.36, fill=False, edgecolor=_COLOURS["muted"], linewidth=1.5)
-        chart.axes.bar(places + shift, 100 * now, 0.76 - 2 * shift, color=_COLOURS["accent"])
-        step = -(-len(names) // (8 if max(map(len, names)) < 7 or len(names) < 9 else 5))
-        room = 60 * step // len(names)
-        texts = [it if len(it := printable(name)) <= room else f"{it[: room - 1]}…" for name in names]
-        chart.axes.set_xticks(places[::step], texts[::step])
+            chart.axes.bar(positions - shift, 100 * before, 0.36, fill=False, edgecolor=_COLOURS["muted"], lw=1.5)
+        chart.axes.bar(positions + shift, 100 * now, 0.76 - 2 * shift, color=_COLOURS["accent"])
+        most_ticks = 8 if max(map(len, names)) < 7 or len(names) < 9 else 5
+        step = math.ceil(len(names) / most_ticks)
+        longest = 60 * step // len(names)
+        texts = [text if len(text) <= longest else f"{text[: longest - 1]}…" for text in map(printable, names)]
+        chart.axes.set_xticks(positions[::step], texts[::step])
         chart.axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}%")
-        for at, name in enumerate(names):
-            was = "" if before is None else f", before {pages.percent(before[at])}"
-            chart.tips.append((at, f"{name}: {pages.percent(now[at])}{was}"))
-    return chart.svg
+        for index, name in enumerate(names):
+            was = "" if before is None else f", before {percent_text(before[index])}"
+            chart.tooltips.append((index, f"{name}: {percent_text(now[index])}{was}"))
+        return chart.svg()
 
 
-def _legend(names: Sequence[str]) -> Markup:
+def _legend(names: Iterable[str]) -> Markup:
     item = Markup('<li><i class="key" style="border-top: 3px {} var(--{})"></i>{}</li>')
-    styles = zip(("solid", "dashed", "dotted", "double", "dashed", "dotted"), LINES, names, strict=False)
-    return (
-        Markup('<ul class="legend">{}</ul>').format(Markup().join(item.format(*it) for it in styles))
-        if names
-        else Markup()
-    )
+    items = Markup().join(map(item.format, _LEGEND_DASHES, LINES, names))
+    return Markup('<ul class="legend">{}</ul>').format(items)
 
 
-def _numbers(values: Sequence[Any]) -> Any:
-    found = np.array([np.nan if it is None else float(it) for it in values])
-    return np.where(np.abs(found) < 1e300, found, np.nan)
+def _floats(values: Sequence[Any]) -> Any:
+    """A value that is missing, or too large for Matplotlib to scale, becomes NaN and is not drawn."""
+    floats = np.array([np.nan if value is None else float(value) for value in values])
+    return np.where(np.abs(floats) < 1e300, floats, np.nan)
 
 
-def _short(value: float, metric: str) -> str:
+def _tick_text(value: float, metric: str) -> str:
     if metric == "age_seconds" or abs(value) < 1e5:
-        return pages.amount(float(f"{value:.6g}"), {"metric": metric})
-    size, unit = next(
-        (pair for pair in ((1e15, ""), (1e12, "T"), (1e9, "G"), (1e6, "M")) if abs(value) >= pair[0]), (1e3, "k")
-    )
-    return f"{value / size:.5g}{unit}" if unit else f"{value:.3g}"
+        return number_text(float(f"{value:.6g}"), metric)
+    for size, prefix in ((1e3, "k"), (1e6, "M"), (1e9, "G"), (1e12, "T")):
+        if abs(value) < 1_000 * size:
+            return f"{value / size:.5g}{prefix}"
+    return f"{value:.3g}"

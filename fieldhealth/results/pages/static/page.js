@@ -1,4 +1,4 @@
-// Comforts only: every page works without them.
+// These are conveniences; every page works without scripts.
 const parsed = async (url, options) =>
   new DOMParser().parseFromString(await (await fetch(url, options)).text(), "text/html");
 
@@ -7,10 +7,10 @@ document.addEventListener("change", async ({ target }) => {
     for (const box of target.form.querySelectorAll("[name=id]")) box.checked = target.checked;
   } else if (target.matches("[data-refresh]")) {
     // The server says which choices fit now. What was typed meanwhile, and the focus, stay.
-    const form = target.form, body = new URLSearchParams(new FormData(form)), turn = (document.turn = {});
+    const form = target.form, body = new URLSearchParams(new FormData(form)), request = (document.newestRequest = {});
     form.setAttribute("aria-busy", "true");
     const fresh = (await parsed(form.getAttribute("action"), { method: "POST", body })).getElementById(form.id);
-    if (!fresh || turn !== document.turn) return;
+    if (!fresh || request !== document.newestRequest) return;
     for (const typed of form.querySelectorAll("input[type=text], textarea")) {
       fresh.querySelector(`input[type=text][name="${typed.name}"], textarea[name="${typed.name}"]`)?.replaceWith(
         Object.assign(typed.cloneNode(true), { value: typed.value }));

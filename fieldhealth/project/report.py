@@ -1,0 +1,31 @@
+"""Assemble the HTML report of a whole project."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from fieldhealth.project.overview import MonitorSearch
+from fieldhealth.results.pages import render
+from fieldhealth.store import Store
+
+LISTED = 500  # The report lists at most this many incidents, and as many monitors.
+CHARTS = 20  # The most serious incidents get a chart.
+SCANS_IN_A_CHART = 90
+
+
+def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], samples: bool) -> str:
+    incidents = store.incidents(limit=LISTED)
+    charted = [store.incident(incident["id"]) for incident in incidents[:CHARTS]]
+    with store.read() as tx:
+        for incident in charted:
+            incident["history"] = tx.dashboard.incident_history(incident, SCANS_IN_A_CHART)
+    monitors, total = search.find(limit=LISTED)
+    return render(
+        "report.html",
+        made=datetime.now(UTC).isoformat(),
+        health=health,
+        incidents=charted,
+        with_samples=samples,
+        others=incidents[CHARTS:],
+        monitors=monitors,
+        total=total,
+    )

@@ -1,0 +1,99 @@
+"""Convert between a monitor's settings, as the project file has them, and the values of the form's controls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fieldhealth.checks import TESTS, Monitor
+from fieldhealth.checks.base import Learnable
+from fieldhealth.core.models import listed
+from fieldhealth.core.schedules import NAMED
+from fieldhealth.core.text import as_text
+from fieldhealth.project.document import scalar
+
+# These are the values of choices that do not stand for themselves.
+INHERIT, SQL, CRON = "", "{sql}", "cron"
+
+# These settings stay text even if they look like a number or a Boolean.
+_TEXT_KEYS = {"test", "column", "name", "description", "where", "group_by", "timestamp", "lookback"}
+_TEXT_KEYS |= {"pattern", "sql", "to", "metric"}
+_NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", "notify"}
+
+Settings = Mapping[str, Any]
+
+
+def own_keys(test: type[Monitor]) -> list[str]:
+    """The settings that only this test has, such as `pattern`."""
+    return [key for key in test.model_fields if key not in (*Learnable.model_fields, "column", "columns")]
+
+
+def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
+    """Every value is text, except the list of channels. `defaults` are the table's settings."""
+    values: dict[str, Any] = {
+        key: as_text(value) for key, value in settings.items() if not isinstance(value, dict | list | None)
+    }
+    schedule = settings.get("schedule")
+    if not isinstance(schedule, dict):
+        schedule = {"every": NAMED.get(schedule or "", schedule)}
+    values |= {key: as_text(value) for key, value in schedule.items() if value}
+    values["every"] = CRON if "cron" in schedule else schedule.get("every") or INHERIT
+    is_scheduled = settings.get("schedule", defaults.get("schedule")) not in (None, "none")
+    values["mode"] = "scheduled" if is_scheduled or not settings else "on demand"
+    if isinstance(settings.get("timestamp"), dict):
+        values |= {"timestamp": SQL, "timestamp_sql": settings["timestamp"].get("sql", "")}
+    if isinstance(settings.get("group_by"), list):
+        values["group_by"] = ", ".join(map(as_text, settings["group_by"]))
+    if isinstance(settings.get("allowed"), list):
+        values["allowed"] = "\n".join(map(_line, settings["allowed"]))
+    values["threshold"] = ""
+    for key in values.keys() & {"min", "max"}:
+        if values[key].endswith("%"):
+            values["threshold"] = "percentage"
+        values[key] = values[key].rstrip("% ")
+    if settings.get("auto"):
+        values["threshold"] = "auto"
+    notify = settings.get("notify", defaults.get("notify"))
+    values["notify"] = list(map(as_text, notify if isinstance(notify, list) else [notify or "default"]))
+    return values
+
+
+def to_settings(shown: Mapping[str, Any], original: Settings, defaults: Settings) -> dict[str, Any]:
+    """`shown` has the values of the visible controls. An empty control gives no setting."""
+    values = {key: value if key in _NOT_STRIPPED else value.strip() for key, value in shown.items()}
+    keys = ["test", "column", *own_keys(TESTS[values["test"]]), "min", "max", "sensitivity", "group_by", "timestamp"]
+    keys += ["lookback", "smart_training", "where", "name", "description", "dimension", "level"]
+    settings = {key: values[key] if key in _TEXT_KEYS else scalar(values[key]) for key in keys if values.get(key)}
+    if values.get("threshold") == "percentage":
+        settings |= {key: f"{values[key].rstrip('% ')}%" for key in ("min", "max") if values[key]} or {"max": "0%"}
+    elif values.get("threshold") == "auto":
+        settings["auto"] = True
+    if values.get("allowed"):
+        saved = {_line(value): value for value in listed(original.get("allowed", []))}
+        settings["allowed"] = [saved.get(line, _typed(line)) for line in values["allowed"].splitlines() if line]
+    if values.get("timestamp") == SQL:
+        settings["timestamp"] = {"sql": values["timestamp_sql"]}
+    if values.get("every"):
+        settings["schedule"] = _schedule(values)
+    elif values["mode"] == "on demand" and defaults.get("schedule"):
+        settings["schedule"] = "none"
+    if "notify" in values and values["notify"] != to_values({}, defaults)["notify"]:
+        settings["notify"] = values["notify"]
+    return settings
+
+
+def _schedule(values: Mapping[str, Any]) -> Any:
+    """The shortest way to write the chosen schedule."""
+    if values["every"] == CRON:
+        return {"cron": values["cron"]}
+    schedule = {key: values[key] for key in ("every", "on", "at") if values.get(key)}
+    names = {period: name for name, period in NAMED.items()} | {"external": "external"}
+    return names.get(values["every"], schedule) if len(schedule) == 1 else schedule
+
+
+def _line(value: Any) -> str:
+    return as_text(value) or '""'
+
+
+def _typed(line: str) -> Any:
+    """A line becomes a number or a Boolean only if that keeps its spelling, so +44 and TRUE stay text."""
+    value = scalar(line)
+    return value if value is not None and as_text(value) == line else line
