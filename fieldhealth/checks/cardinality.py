@@ -26,7 +26,9 @@ class Cardinality(ColumnMonitor):
     def _has_a_width(self) -> Self:
         if self.window == 1 and not self.tolerance:
             hint = "Add a tolerance, or use a window of 2 or more."
-            raise ConfigError.of(Code.BOUND, "one scan has no spread to set the band by", hint, ("window",))
+            raise ConfigError.of(
+                Code.BOUND, "a window of one scan has no spread, so the band would have no width", hint, ("window",)
+            )
         return self
 
     @property

@@ -105,9 +105,14 @@ class ProfileTest(RangeTest):
         slices = [name for name in self.grouping if name != profile.model_id]
         if len(slices) > 1 or not set(slices) <= set(profile.slices):
             hint = "Group by one of the profile's slices, by its model_id, or by both."
-            yield Problem(Code.CONFLICT, f"{self.title} is grouped by what the profile is not", hint, ("group_by",))
+            yield Problem(
+                Code.CONFLICT,
+                f"{self.title} is grouped by something that the profile is not grouped by",
+                hint,
+                ("group_by",),
+            )
         if self.where != profile.where:
-            message = f"{self.title} has another filter than the profile"
+            message = f"{self.title} has a filter that differs from the profile's"
             yield Problem(Code.CONFLICT, message, "Use a slice.", ("where",))
         if self.number.against == "baseline" and profile.baseline is None:
             yield Problem(Code.MISSING_KEY, "the profile has no baseline", "Give it one.", ("against",))

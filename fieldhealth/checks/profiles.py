@@ -64,7 +64,7 @@ class Profile(Monitor):
                     yield Problem(Code.CONFLICT, f"{key} has no effect here", f"It needs {needed}.", (key,))
         for name in (*self.slices, self.prediction, self.label, self.model_id):
             if name and self.hides(name):
-                hint = "A slice, a class and a model are kept by their values."
+                hint = "The values of slices, classes and model ids are stored, so their columns cannot be excluded."
                 yield Problem(Code.CONFLICT, f"{quoted(name)} needs a column that is excluded", hint, ("exclude",))
 
     @property

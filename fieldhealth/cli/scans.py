@@ -125,7 +125,7 @@ def _training_outcome(row: Row) -> str:
     if row["error"]:
         return str(row["error"])
     if not (row["trainable"] or row["windows"]):
-        return "it has no timestamp to cut older windows by, so it learns from its runs"
+        return "it has no timestamp to select older windows by, so it learns from its runs"
     if not row["windows"]:
         return "no window has a value; try --at latest"
     windows = counted(row["windows"], "window")

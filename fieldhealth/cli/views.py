@@ -120,7 +120,7 @@ def report(
     """Write the state of all tables as one HTML file."""
     to_stdout = str(file) == "-"
     if not to_stdout and os.path.isfile(file) and file.suffix.lower() not in (".html", ".htm"):
-        raise ConfigError.of(Code.CONFLICT, f"{file} is there already, and is no page", "Name a .html file.")
+        raise ConfigError.of(Code.CONFLICT, f"{file} is there already, and is not an HTML page", "Name a .html file.")
     page = options.project().to_html(samples=samples).encode()
     if to_stdout:
         sys.stdout.buffer.write(page)

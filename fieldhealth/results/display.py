@@ -1,11 +1,10 @@
 """The text of values, groups, windows and statuses, shared by the command line, the web page and the alerts.
 
-`fieldhealth --help` imports this module, so it imports no heavy library.
+`fieldhealth --help` imports this module, so heavy libraries are imported only where they are used.
 """
 
 import io
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
@@ -27,12 +26,14 @@ def heading(reading: "Reading") -> str:
 
 def summary(readings: Sequence["Reading"]) -> str:
     """The number of results with each status, such as "2 failed, 14 passed"."""
+    import numpy as np
+
+    from fieldhealth.results.readings import STATUSES
+
     if not readings:
         return "Nothing was due."
-    totals: Counter[str] = Counter()
-    for reading in readings:
-        totals.update(reading.status_counts())
-    return ", ".join(f"{total:,} {status}" for status, total in totals.items() if total)
+    totals = np.bincount(np.concatenate([reading.status for reading in readings]))
+    return ", ".join(f"{total:,} {status}" for status, total in zip(STATUSES, totals, strict=False) if total)
 
 
 def value_text(value: Any) -> str:

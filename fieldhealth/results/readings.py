@@ -121,9 +121,6 @@ class Reading:
         self.status = np.where(self.judged, status, self.status)
         self.fails = self.fails | (self.status == FAILED)
 
-    def status_counts(self) -> dict[str, int]:
-        return dict(zip(STATUSES, np.bincount(self.status, minlength=len(STATUSES)).tolist(), strict=True))
-
     def numbers(self, chosen: list[int] | slice = slice(None)) -> Numbers:
         status = [STATUSES[code] for code in self.status[chosen].tolist()]
         judged = self.judged[chosen].tolist()
