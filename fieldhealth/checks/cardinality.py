@@ -10,7 +10,7 @@ from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.metrics import Distinct
 from fieldhealth.thresholds import Rolling
 
-GAPS = 100  # So many scans without a value are looked past.
+MOST_GAPS = 100  # The history reaches back past at most this many scans without a value.
 
 
 class Cardinality(ColumnMonitor):
@@ -26,12 +26,14 @@ class Cardinality(ColumnMonitor):
     def _has_a_width(self) -> Self:
         if self.window == 1 and not self.tolerance:
             hint = "Add a tolerance, or use a window of 2 or more."
-            raise ConfigError.of(Code.BOUND, "one scan has no spread to set the band by", hint, ("window",))
+            raise ConfigError.of(
+                Code.BOUND, "a window of one scan has no spread, so the band would have no width", hint, ("window",)
+            )
         return self
 
     @property
     def depth(self) -> int:
-        return self.window + GAPS
+        return self.window + MOST_GAPS
 
     def measures(self) -> list[Measure]:
         threshold = Rolling(self.window, float(amount(self.tolerance)) if self.tolerance else None, self.depth)
