@@ -1,11 +1,12 @@
-"""The closed set of things that an engine computes. They are values, so equal ones are computed once."""
+"""Everything that an engine can compute. Metrics compare by value, so equal ones are computed once."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, assert_never
 
 from fieldhealth.core.sketches import RUNS
 
-# A "key" may be a code that only looks like a number. A "value" is compared with numbers.
+# How a metric uses a column, which decides how a text file's column is read. A "key" may be a code that only looks
+# like a number, a "value" is compared with numbers, and "written" is the text as the file has it.
 ColumnUse = Literal["any", "key", "value", "group", "number", "text", "time", "written"]
 Match = Literal["whole", "anywhere", "like"]  # How a pattern is applied.
 
@@ -17,7 +18,7 @@ class IsNull:
 
 @dataclass(frozen=True)
 class Duplicate:
-    """A row whose key came before. A key with a null part is skipped."""
+    """A row whose key is also in an earlier row. A key with a null in it is never a duplicate."""
 
     columns: tuple[str, ...]
 
@@ -42,11 +43,11 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class NotIn:
-    """A non-null value that is none of these, which are spelled as text."""
+    """A non-null value that is not in `allowed`, which has the allowed values as text."""
 
     column: str
     allowed: tuple[str, ...]
-    numeric: bool = False  # None of them was given as text.
+    numeric: bool = False  # Whether the user gave all of them as numbers.
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,13 @@ class Query:
     sql: str
 
 
-RowRule = IsNull | Duplicate | Mismatch | NotIn | Orphan | Query
+ValueRule = Mismatch | NotIn | Orphan  # An engine counts and finds the rows that break these with one condition.
+RowRule = ValueRule | IsNull | Duplicate | Query
 
 
 @dataclass(frozen=True)
 class Outside:
-    """A value, or its length, below the least or above the greatest that is allowed. It is never counted."""
+    """A value, or its length, beyond `edge`. It finds the rows behind a failed bound, and is never counted."""
 
     column: str
     length: bool
@@ -93,7 +95,7 @@ class Present:
     """The number of non-null values. Where it is 0, a mean, extreme or length has no meaning."""
 
     column: str
-    past: bool = False  # Only the times that are not in the future.
+    past: bool = False  # Whether to leave out times in the future.
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class MeanLength:
 
 @dataclass(frozen=True)
 class Age:
-    """The seconds since the newest value that is not in the future, or with no column since the last commit."""
+    """The seconds since the newest value that is not in the future. With no column, since the last commit."""
 
     column: str | None
 
@@ -159,7 +161,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Frequent:
-    """The `FrequentItems` values, or None where there is no value."""
+    """The `most` commonest values as `FrequentItems`, or None where the column has no value."""
 
     column: str
     most: int
@@ -167,7 +169,7 @@ class Frequent:
 
 @dataclass(frozen=True)
 class Formula:
-    """An aggregate in plain SQL over columns of numbers, which it calls _0, _1 and so on. NaN for null."""
+    """An aggregate in portable SQL over columns of numbers, which it calls _0, _1 and so on. Null becomes NaN."""
 
     template: str
     columns: tuple[str, ...]
@@ -175,7 +177,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """A user's own, in the source's dialect. `what` is what an error calls it. NaN for null."""
+    """A user's aggregate, in the source's dialect. `what` is its name in error messages. Null becomes NaN."""
 
     sql: str
     what: str
@@ -192,12 +194,12 @@ class Profiled:
 
 
 Whole = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
-Statistic = Age | Columns | Rows | Present | NaNs | Distinct | Mean | MeanNoise | Extreme | Length | MeanLength
-Metric = Statistic | Failing | Whole | Profiled
+Count = Rows | Failing | Present | NaNs | Distinct
+Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | Whole | Profiled
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
-    """The columns that a metric reads, and what each must hold."""
+    """Return the columns that a metric or rule reads, and how it uses each."""
     match metric:
         case Rows() | Columns() | Query() | Aggregate() | Profiled():
             return []

@@ -1,4 +1,4 @@
-"""Work on several batches at once. Polars and NumPy release the interpreter's lock."""
+"""Work on several batches at once. Polars and NumPy release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,13 +15,13 @@ R = TypeVar("R")
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, with only a few items in flight. A single item starts no thread."""
+    """Like `map`, but in threads, and reading only a few items ahead. A single item starts no thread."""
     items = iter(items)
     ahead = deque(islice(items, 2))
     if len(ahead) < 2:
         yield from map(function, ahead)
         return
-    threads = min(pl.thread_pool_size(), MAX_THREADS) + 1  # The spare one runs while another waits for the lock.
+    threads = min(pl.thread_pool_size(), MAX_THREADS) + 1  # The spare one runs while another waits for the GIL.
     with ThreadPoolExecutor(threads) as pool:
         running = deque(pool.submit(function, ahead.popleft()) for _ in range(2))
         for item in items:

@@ -34,10 +34,10 @@ class Tuning:
 
     # Waits.
     store_lock_seconds: float = 60.0
-    scheduler_tick_seconds: float = 2.0  # Between looks at the project's files and the waiting alerts.
+    scheduler_tick_seconds: float = 2.0  # How often the project's files and the waiting alerts are checked.
     slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.
     slow_source_seconds: float = 5.0  # Other sources do not wait for one that takes longer.
-    webhook_seconds: float = 10.0  # To connect, and again to answer.
+    webhook_seconds: float = 10.0  # A webhook has this long to connect, and as long again to answer.
     failed_sending_seconds: float = 10.0  # One pass spends at most this on failing retries, and on new alerts.
     first_retry_seconds: float = 15.0  # The resident scheduler doubles it after each failure.
 

@@ -1,6 +1,6 @@
 """Engines compute metrics. They know no test by name, and judge nothing.
 
-`frames` works on Polars, for files and frames; `statements` writes SQL, for tables that stay in a database.
+`polars/` measures files and frames. `sql/` writes statements for tables that stay in a database.
 """
 
 from fieldhealth.engines.measured import Measured, labels
@@ -12,7 +12,7 @@ from fieldhealth.sources import ROW, Table
 
 
 def reader_for(table: Table, selection: Selection, others: OtherTables) -> Reader:
-    """It checks the selection against the table, and reads no row."""
+    """Choose the engine for a table. This checks the selection against the table, and reads no rows."""
     if not table.remote:
         return FrameReader(table, selection, others)
     from fieldhealth.engines.sql.engine import SqlReader

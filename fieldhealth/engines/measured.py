@@ -15,32 +15,34 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.thresholds import Values
 
-PART = "part"  # The column with the number of each row's part, in a window that is cut.
+PART = "part"  # The column with the number of each row's window, when a pass measures several windows.
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Each metric has one value for each group. `in_window` counts each part's rows before the where filter.
+    """Each metric has one value for each group.
 
-    A window that was cut has one value for each group in each part, by part. `cells` then has the number of
-    the part and the position of the group for each.
+    A pass can measure several consecutive windows, which are called its parts. Each metric then has a value for each
+    cell, which is one group in one part, and `cells` has the part's number and the group's position for each cell.
     """
 
     groups: Groups
     cells: tuple[Values, Values] | None
     values: dict[Metric, Values]
-    in_window: Values
-    undated: int
+    in_window: Values  # The rows of each part, before the where filter.
+    undated: int  # The rows with a null timestamp.
 
     def part(self, number: int) -> "Measured":
         if not self.cells:
             return self
-        cut = slice(*np.searchsorted(self.cells[0], [number, number + 1]))
-        groups, values = WHOLE, {metric: each[cut] for metric, each in self.values.items()}
+        parts, positions = self.cells
+        start, end = np.searchsorted(parts, [number, number + 1])
+        values = {metric: array[start:end] for metric, array in self.values.items()}
+        groups = WHOLE
         if self.groups.columns:
-            groups = replace(self.groups, keys=[self.groups.keys[at] for at in self.cells[1][cut].tolist()])
-        elif cut.start == cut.stop:
-            values = {metric: np.zeros(1, each.dtype) for metric, each in values.items()}
+            groups = replace(self.groups, keys=[self.groups.keys[at] for at in positions[start:end].tolist()])
+        elif start == end:  # The whole table has a result even in a window with no rows.
+            values = {metric: np.zeros(1, array.dtype) for metric, array in values.items()}
         return Measured(groups, None, values, self.in_window[number : number + 1], self.undated)
 
     @cached_property
@@ -54,35 +56,39 @@ def most_cells(cut: bool) -> int:
 
 def check_size(cells: int, columns: Sequence[str], cut: bool) -> None:
     if cells > (limit := most_cells(cut)):
-        message = f"grouping by {', '.join(columns)} makes more than {limit:,} groups{' in all windows' * cut}"
+        message = f"grouping by {', '.join(columns)} makes more than {limit:,} groups"
+        if cut:
+            message += " in all windows"
         raise ConfigError.of(Code.LIMIT, message, "Group by a coarser column, or narrow the rows with where.")
 
 
 def arranged(
     totals: pl.DataFrame, columns: tuple[str, ...], keys: Sequence[str], cut: bool
 ) -> tuple[pl.DataFrame, Groups, tuple[Values, Values] | None]:
-    """The totals in order, their groups and their cells. `keys` are those of `columns`."""
-    by = tuple(dict.fromkeys([*[PART] * cut, *keys]))
-    groups = totals = totals.sort(by, nulls_last=True) if by else totals
+    """Sort the totals, and return them with their groups and cells. `keys` are the table's keys for `columns`."""
+    by = list(dict.fromkeys(keys))
     cells = None
-    if cut:
-        groups, positions = _each_once(totals, by[1:])
+    if not cut:
+        groups = totals = totals.sort(by, nulls_last=True) if by else totals
+    else:
+        groups = totals = totals.sort(PART, *by, nulls_last=True)
+        positions = np.zeros(totals.height, int)
+        if by:
+            groups = totals.select(by).unique().sort(by, nulls_last=True)
+            positions = positions_in(groups, totals.select(by)).to_numpy()
         cells = totals[PART].to_numpy(), positions
-    found = list(zip(*(labels(groups[key]) for key in keys), strict=True)) if keys else [()]
-    return totals, Groups(columns, found), cells
+    group_keys = list(zip(*(labels(groups[key]) for key in keys), strict=True)) if keys else [()]
+    return totals, Groups(columns, group_keys), cells
 
 
-def _each_once(totals: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, Values]:
-    """The groups in order, and the position among them of each row's."""
-    if not keys:
-        return totals, np.zeros(totals.height, int)
-    groups = totals.select(keys).unique().sort(keys, nulls_last=True).with_row_index()
-    joined = totals.select(keys).join(groups, keys, how="left", nulls_equal=True, maintain_order="left")
-    return groups, joined["index"].to_numpy()
+def positions_in(distinct: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
+    """Return the position of each row in `distinct`, which has the same columns, or null if it is not there."""
+    numbered = distinct.with_row_index()
+    return rows.join(numbered, rows.columns, how="left", nulls_equal=True, maintain_order="left")["index"]
 
 
 def labels(keys: pl.Series) -> list[Any]:
-    """As Python values, or as text where those would be out of range, or too coarse to tell the keys apart."""
+    """Convert keys to Python values. Times that Python cannot hold, or cannot tell apart, become text."""
     if keys.dtype in (pl.Float32, pl.Float16):
         keys = keys.cast(pl.String).cast(pl.Float64)
     if not keys.dtype.is_temporal():

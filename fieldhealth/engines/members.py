@@ -14,7 +14,7 @@ from fieldhealth.sql import sandbox
 
 
 def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]:
-    """The columns that it reads. One that refers to text is read as its file spells it."""
+    """Return the columns that a metric reads. A reference to a text column uses the text as the file has it."""
     columns = [reader.table.column(name, need) for name, need in inputs(metric)]
     rule = metric.rule if isinstance(metric, Failing) else metric
     if isinstance(rule, Orphan) and (written := reader.table.column(rule.column, "written")) != columns[0]:
@@ -23,7 +23,7 @@ def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]
 
 
 def members_of(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> pl.Series:
-    """In order, and in the type that a column is compared with them in."""
+    """Return the values that the rule allows, sorted, in the type in which a column of `dtype` is compared."""
     known = _allowed(rule.allowed, dtype) if isinstance(rule, NotIn) else _target(rule, dtype, catalog)
     if (common := common_type(dtype, known.dtype)) is None:
         raise incomparable(rule.column, dtype, known.dtype)
@@ -36,6 +36,7 @@ def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigErr
 
 
 def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> Matcher:
+    """Return a matcher for the values that the rule does not allow."""
     members = members_of(dtype, rule, catalog)
 
     def outside(values: pl.Series) -> pl.Series:
@@ -46,24 +47,26 @@ def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog
             inside = members.gather(members.search_sorted(own).clip(upper_bound=len(members) - 1)) == own
         return values.is_not_null() & ~inside.fill_null(False)
 
-    coded = isinstance(dtype, pl.Categorical | pl.Enum)
-    return lambda values: by_distinct(values, outside) if coded else pl.lit(outside(values))
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        return lambda values: by_distinct(values, outside)
+    return lambda values: pl.lit(outside(values))
 
 
 def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:
-    """Those that the column could hold, in its own type."""
+    """Convert the allowed values to the column's type, and drop those that it cannot hold."""
     if dtype == pl.Boolean:
         return pl.Series([{"true": True, "false": False}.get(text.lower()) for text in texts], dtype=dtype)
     if not (dtype.is_numeric() or isinstance(dtype, pl.Date | pl.Datetime)):
         return pl.Series(texts, dtype=pl.String)
-    if dtype.is_float():  # At its own precision.
+    if dtype.is_float():  # They are rounded to the column's precision.
         return pl.Series(texts, dtype=pl.String).cast(dtype, strict=False)
     values = [typed(pl.Series([text])) for text in texts]
     fitting = [each for each in values if each.dtype.is_numeric() == dtype.is_numeric() and each.dtype != pl.String]
     return pl.concat([pl.Series([], dtype=dtype), *(exactly_as(each, dtype) for each in fitting)])
 
 
-def _target(rule: Orphan, beside: pl.DataType, catalog: sandbox.Catalog) -> pl.Series:
+def _target(rule: Orphan, dtype: pl.DataType, catalog: sandbox.Catalog) -> pl.Series:
+    """Read the column that a column of `dtype` refers to."""
     table, column = rule.table.lower(), rule.target.lower()
     frame = catalog(sandbox.Mentions(frozenset([rule.target]), frozenset([table]), False, reference=True)).get(table)
     if frame is None:
@@ -72,15 +75,16 @@ def _target(rule: Orphan, beside: pl.DataType, catalog: sandbox.Catalog) -> pl.S
     if column not in frame.columns:
         message = f"no column {quoted(rule.target)} in {rule.table}"
         raise ConfigError.of(Code.NO_COLUMN, message, "Write to: table.column.", ("to",))
-    return frame.to_series(-1) if is_text(beside) else frame[column]
+    # The last column has the same values as the file writes them, so that the code 007 keeps its zeros.
+    return frame.to_series(-1) if is_text(dtype) else frame[column]
 
 
 def common_type(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
-    """A type in which no two different values become one."""
+    """Return a type in which both can be compared without two different values becoming equal, or None."""
     if is_text(one) or is_text(other) or one == other == pl.Null:
         beside = other if is_text(one) else one
         if beside.is_float() or (isinstance(beside, pl.Decimal) and beside.scale):
-            return pl.Float64()  # A fraction has no one spelling.
+            return pl.Float64()  # A fraction can be written in several ways, such as 1.5 and 1.50.
         spelled = is_text(beside) or beside.is_numeric() or beside in (pl.Null, pl.Boolean, pl.Date)
         return pl.String() if spelled else None
     if one == other or pl.Null in (one, other):
@@ -88,13 +92,15 @@ def common_type(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     if one.is_numeric() and other.is_numeric():
         exact = [dtype for dtype in (one, other) if not dtype.is_float()]
         scale = max((getattr(dtype, "scale", 0) for dtype in exact), default=None)
-        return pl.Float64() if scale is None else pl.Decimal(38, scale) if scale else pl.Int128()
+        if scale is None:
+            return pl.Float64()
+        return pl.Decimal(38, scale) if scale else pl.Int128()
     zoned = {bool(getattr(dtype, "time_zone", None)) for dtype in (one, other)}
     return one if all(isinstance(dtype, pl.Date | pl.Datetime) for dtype in (one, other)) and len(zoned) == 1 else None
 
 
 def exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Null where the value would change, as 1.5 does into a whole number."""
+    """Cast the values. One that the cast would change, such as 1.5 to a whole number, becomes null."""
     if dtype == pl.String:  # pandas writes 7 as 7.0 once its column has a null.
         text = values.cast(dtype)
         return text.str.replace(r"^(-?[0-9]+)\.0$", "$1") if text.str.ends_with(".0").any() else text
@@ -104,7 +110,6 @@ def exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values.cast(pl.String).str.replace(r"^[+-]?0[0-9]+$", "").cast(dtype, strict=False)
     if values.dtype.is_float() and dtype.is_float():  # A 32-bit 0.1 is 0.1.
         return values.cast(pl.String).cast(dtype)
-    cast = (values.cast(pl.String) if values.dtype.is_float() and dtype.is_decimal() else values).cast(
-        dtype, strict=False
-    )
+    source = values.cast(pl.String) if values.dtype.is_float() and dtype.is_decimal() else values
+    cast = source.cast(dtype, strict=False)
     return cast.set((cast.cast(values.dtype, strict=False) != values).fill_null(False), None)

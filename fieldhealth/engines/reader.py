@@ -1,10 +1,10 @@
-"""What is asked of an engine."""
+"""The interface that both engines implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -13,13 +13,14 @@ import polars as pl
 from fieldhealth.checks.options import Timestamp
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key, identity
-from fieldhealth.core.windows import Window, with_fixed_offset
+from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
+from fieldhealth.engines.timestamps import as_moment
 from fieldhealth.metrics import Metric, Outside, RowRule
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import sandbox
 
-AT_FAULT = "at fault"
+AT_FAULT = "at fault"  # The Boolean column that says whether a row breaks a rule.
 
 Rule = RowRule | Outside
 Groupings = Mapping[tuple[str, ...], Collection[Metric]]
@@ -27,9 +28,9 @@ Groupings = Mapping[tuple[str, ...], Collection[Metric]]
 
 @dataclass(frozen=True)
 class Selection:
-    """All records, or with `span` those whose timestamp is in a window; then those that pass `where`.
+    """The rows that a pass reads: all, or with `span` those whose timestamp is in a window, filtered by `where`.
 
-    With `cuts`, the window is measured in parts.
+    `cuts` are the times at which that window is divided into parts, each of which is measured separately.
     """
 
     span: tuple[Timestamp, Window] | None
@@ -37,14 +38,17 @@ class Selection:
     zone: ZoneInfo
     cuts: tuple[datetime, ...] = ()
     timeout: int = 600  # Seconds, for each SQL statement.
-    now: datetime | None = None  # What ages are counted to.
+    now: datetime | None = None  # Ages are counted up to this time.
     query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
     computed: tuple[str, ...] = ()  # SQL expressions. The reader's table has a column for each, named by its text.
 
 
 @dataclass(frozen=True)
 class OtherTables:
-    """The tables that SQL and references may name, by their names in lower case: where they are, or in memory."""
+    """The tables that SQL and references may name, by their names in lower case.
+
+    `tables` opens one where it is, and `frames` reads its columns into memory.
+    """
 
     tables: Mapping[str, Callable[[ReadRequest], Table]]
     frames: sandbox.Catalog
@@ -52,7 +56,10 @@ class OtherTables:
 
 @dataclass(frozen=True)
 class RowFilter:
-    """The rows of these groups, or of all, that have a finite `value` if one is named, and what puts them at fault."""
+    """The rows to look through, and the rules that make one of them fail.
+
+    Empty `groups` means all groups. If `value` has the key of a column, only rows with a finite number there count.
+    """
 
     rules: Sequence[Rule]
     grouping: Sequence[str]
@@ -62,7 +69,7 @@ class RowFilter:
 
 @dataclass(frozen=True)
 class Condition:
-    """`values` has those that a column may hold, or the one threshold."""
+    """A test of one column. `values` has the listed values for "in" and "not in", and otherwise the one threshold."""
 
     name: str
     key: str
@@ -72,7 +79,8 @@ class Condition:
     @property
     def holds(self) -> pl.Expr:
         column = pl.col(self.key)
-        column = column.cast(pl.String) if self.values.dtype == pl.String else column
+        if self.values.dtype == pl.String:
+            column = column.cast(pl.String)
         if self.test in (">=", "<"):
             edge = pl.lit(self.values).first()
             return (column >= edge if self.test == ">=" else column < edge).fill_null(False)
@@ -81,7 +89,7 @@ class Condition:
 
 
 class Reader(ABC):
-    """The selected rows of a table. Columns are known by the table's keys."""
+    """The selected rows of a table. Columns go by the table's keys, such as c0, and not by their names."""
 
     def __init__(self, table: Table, selection: Selection, others: OtherTables) -> None:
         self.table, self.others, self.catalog = table, others, others.frames
@@ -93,40 +101,42 @@ class Reader(ABC):
 
     @abstractmethod
     def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
-        """The metrics of each grouping, from one pass. `advance` hears how many more rows were read."""
+        """Compute the metrics of each grouping in one pass. `advance` is called with the rows of each batch."""
 
     @abstractmethod
     def validate(self, metric: Metric, grouping: tuple[str, ...]) -> None:
-        """Meet, without a row, the faults that a pass would."""
+        """Raise the errors that measuring would raise, without reading any rows."""
 
     @abstractmethod
     def failing(
         self, focus: RowFilter, keys: Sequence[str], most: int | None = None, quick: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """Batches of the rows at fault, with `ROW`, these keys and the grouping's.
+        """Yield batches of the failing rows, with the column `ROW`, these keys and those of the grouping.
 
-        With `most` it may stop at so many of each group, and if `quick`, find only duplicates that are near each other.
+        An engine may stop after `most` rows of each group. With `quick`, it may miss duplicates that are far apart.
         """
 
     @abstractmethod
     def sample(self, focus: RowFilter, keys: Sequence[str], size: int) -> pl.DataFrame:
-        """In random order, with `AT_FAULT`: so many of the rows at fault, and as many of the others."""
+        """Return a random sample of `size` failing rows and `size` others, with the column `AT_FAULT`."""
 
     @abstractmethod
     def tally(self, focus: RowFilter, where: Sequence[Condition]) -> pl.DataFrame:
-        """By `AT_FAULT` and by `inside` all the conditions: `rows`, and the `sum`, `min` and `max` of the value."""
+        """Return the `rows`, and the `sum`, `min` and `max` of the value, grouped by `AT_FAULT` and `inside`.
+
+        `inside` says whether a row meets all the conditions.
+        """
 
     @abstractmethod
     def _extreme(self, end: Literal["min", "max"]) -> date | None: ...
 
     def stamp_at(self, end: Literal["min", "max"]) -> datetime | None:
         """The earliest or the latest timestamp in the window."""
-        if (found := self._extreme(end)) is None:
-            return None
-        return with_fixed_offset(found if isinstance(found, datetime) else datetime.combine(found, time()), self.zone)
+        stamp = self._extreme(end)
+        return None if stamp is None else as_moment(stamp, self.zone)
 
     def narrowed(self, condition: Condition) -> Self:
-        """To the rows for which it holds, too."""
+        """Return a copy that reads only the rows that meet the condition."""
         narrow = copy(self)
         narrow.only = condition
         return narrow
@@ -135,13 +145,14 @@ class Reader(ABC):
         return [self.table.column(name, "group").key for name in grouping]
 
     def matching(self, rows: pl.DataFrame, grouping: Sequence[str], groups: Sequence[Key]) -> pl.DataFrame:
-        """The keys of these groups. A group is known by its values as text, whatever their type is today."""
+        """Return the values that these groups have in `rows`. They are matched as text, since types can change."""
         keys, wanted = self.group_keys(grouping), {identity(grouping, key) for key in groups}
         found = rows.select(set(keys)).unique()
         here = zip(*(labels(found[key]) for key in keys), strict=True)
         return found.filter(pl.Series([identity(grouping, key) in wanted for key in here], dtype=pl.Boolean))
 
     def among(self, rows: pl.DataFrame, grouping: Sequence[str], groups: Sequence[Key]) -> pl.DataFrame:
+        """Keep the rows of these groups, or all rows if no group is given."""
         if not (groups and grouping):
             return rows
         found = self.matching(rows, grouping, groups)
@@ -154,5 +165,5 @@ class Reader(ABC):
 
 
 def nan_key(key: str) -> str:
-    """Every reader has a column under it that is null unless the column `key` was NaN."""
+    """Readers turn NaN into null. This is the key of an extra column that is non-null where `key` was NaN."""
     return f"n{key[1:]}"

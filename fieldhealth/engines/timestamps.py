@@ -1,7 +1,6 @@
-"""Cut a column of dates or timestamps at a window's edges."""
+"""Compare a column of dates or timestamps with the edges of windows. A tick is the unit that the column counts in."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -15,22 +14,23 @@ def inside(stamp: pl.Expr, dtype: pl.DataType, window: Window, zone: ZoneInfo) -
     """The column is compared as it is, with constants of its own type, so that row groups can be skipped."""
     if not isinstance(dtype, pl.Date | pl.Datetime):
         return stamp.is_not_null()
-    start, end = (pl.lit(edge(it, dtype, zone), pl.Int64).cast(dtype) for it in (window.start, window.end))
+    start, end = (pl.lit(edge(moment, dtype, zone), pl.Int64).cast(dtype) for moment in (window.start, window.end))
     return (stamp >= start) & (stamp < end)
 
 
 def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) -> pl.Expr:
-    """As whole numbers, and null where it is later."""
+    """Return the timestamps as ticks, with null for those after `moment`."""
     ticks = stamp.to_physical().cast(pl.Int64)
     return pl.when(ticks < edge(moment + TICK, dtype, zone)).then(ticks)
 
 
 def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
-    """In seconds. A date is as old as its midnight."""
+    """Return the seconds from a timestamp until `now`. A date counts from its midnight."""
     seconds = ticks * _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400
-    moment = EPOCH + timedelta(seconds=(held := min(max(seconds, -6e10), 2.5e11)))  # Python's years end at 1 and 9999.
+    clamped = min(max(seconds, -6e10), 2.5e11)  # Python's years end at 1 and 9999.
+    moment = EPOCH + timedelta(seconds=clamped)
     local = with_fixed_offset(moment if getattr(dtype, "time_zone", None) else moment.replace(tzinfo=None), zone)
-    return (now - local).total_seconds() - (seconds - held)
+    return (now - local).total_seconds() - (seconds - clamped)
 
 
 def cannot_hold_rows(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool:
@@ -39,14 +39,13 @@ def cannot_hold_rows(dtype: pl.DataType, window: Window, zone: ZoneInfo) -> bool
     return naive and local_time(window.start, zone) >= local_time(window.end, zone)
 
 
-def cutter(dtype: pl.DataType, cuts: Sequence[datetime], zone: ZoneInfo) -> Callable[[pl.Series], pl.Series]:
-    """Gives the number of cuts that each timestamp has reached."""
-    edges = pl.Series([edge(cut, dtype, zone) for cut in cuts], dtype=pl.Int64)
-    return lambda stamps: edges.search_sorted(stamps.to_physical().cast(pl.Int64), side="right")
+def as_moment(stamp: date, zone: ZoneInfo) -> datetime:
+    """Convert a value of a timestamp column. A date stands for its midnight."""
+    return with_fixed_offset(stamp if isinstance(stamp, datetime) else datetime.combine(stamp, time()), zone)
 
 
 def edge(moment: datetime, dtype: pl.DataType, zone: ZoneInfo) -> int:
-    """Rounded up to what the column can hold, which keeps the meaning of both ends of a half-open window."""
+    """Convert a moment to the column's ticks. Rounding up is right for both ends of a half-open window."""
     if not isinstance(dtype, pl.Datetime):
         return ((local_time(moment, zone) - TICK).date() - EPOCH.date()).days + 1
     instant = moment if dtype.time_zone else local_time(moment, zone).replace(tzinfo=UTC)

@@ -1,4 +1,4 @@
-"""Each metric as totals that any engine can add up, and how those totals become its numbers."""
+"""Break each metric down into totals that any engine can add up, and compute the metric from those totals."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -21,21 +21,23 @@ from fieldhealth.thresholds import Values
 Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.
 Finish = Callable[[Arrays], Values]
 How = Literal["count", "sum", "min", "max"]
-# Of each value: itself; its characters; its ticks unless it is in the future; itself or its size times SHRINK.
+# What is added up: each value, its length in characters, its ticks if it is not in the future ("past"), the value
+# times SHRINK ("shrunk"), or its absolute value times SHRINK ("magnitude").
 Form = Literal["value", "length", "past", "shrunk", "magnitude"]
 
 SHRINK = 2.0**-40  # Keeps a sum of huge floats finite, and is exact for all floats above 1e-296.
-# The error of a mean, relative to the mean magnitude: what adding loses, or what a short float never had.
+# The error of a mean, relative to the mean magnitude. It comes from adding, or from a short float's own precision.
 _ERROR: dict[object, float] = {pl.Float64: 1e-12, pl.Float32: 2.0**-24, pl.Float16: 2.0**-11}
 
 
 class Totals(ABC):
-    """Those of one grouping. Each method gives a total's name, so that one that several metrics need is there once.
+    """The totals that one grouping needs. The total "rows" is always among them.
 
-    The total "rows" is always there.
+    Each abstract method adds a total and returns its name. Metrics that need the same total get the same name, so it
+    is computed once.
     """
 
-    drift = 0.0  # What each row adds to that error, where floats are added one after another.
+    drift = 0.0  # What each row adds to a mean's relative error, in an engine that adds floats one by one.
 
     def __init__(self, reader: Reader) -> None:
         self.table, self.reader = reader.table, reader
@@ -46,25 +48,29 @@ class Totals(ABC):
 
     @abstractmethod
     def present(self, keys: tuple[str, ...]) -> str:
-        """The rows with no null in these."""
+        """Count the rows that have no null in these columns."""
 
     @abstractmethod
     def distinct(self, keys: tuple[str, ...]) -> str: ...
 
     @abstractmethod
-    def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str: ...
+    def broken(self, rule: m.ValueRule, column: Column) -> str:
+        """Count the rows that break the rule. `column` is the first column that it reads."""
 
     @abstractmethod
-    def returned(self, rule: m.Query) -> str: ...
+    def returned(self, rule: m.Query) -> str:
+        """Count the rows that the query returns."""
 
     @abstractmethod
-    def whole(self, metric: m.Whole, columns: list[Column]) -> str: ...
+    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+        """Add a metric that needs all the rows of a group at once."""
 
     @abstractmethod
     def addends(self, column: Column) -> tuple[dict[str, int], int]:
-        """Totals that never round or wrap, and their weights; and what to divide their weighted sum by."""
+        """Add the totals of an exact sum. Return the weight of each, and a divisor for their weighted sum."""
 
     def compile(self, metric: m.Metric) -> Finish:
+        """Add the totals that a metric needs, and return the function that computes it from them."""
         columns = operands(self.reader, metric)
         self.keys.update(column.key for column in columns)
         match metric:
@@ -97,7 +103,7 @@ class Totals(ABC):
             case m.Distribution() | m.Frequent() | m.Formula() | m.Aggregate():
                 return itemgetter(self.whole(metric, columns))
             case m.Profiled():
-                raise TypeError("it is read from the store")
+                raise TypeError("a profile's number is read from the store, not measured")
         assert_never(metric)
 
     def _failing(self, rule: m.RowRule, columns: list[Column]) -> Finish:
@@ -108,9 +114,7 @@ class Totals(ABC):
                 return _count(self.present(_keys(columns)), less=self.distinct(_keys(columns)))
             case m.Query():
                 return _count(self.returned(rule))
-            case m.Mismatch() | m.NotIn() | m.Orphan():
-                return _count(self.broken(rule, columns[0]))
-        assert_never(rule)
+        return _count(self.broken(rule, columns[0]))
 
     def _age(self, column: Column) -> Finish:
         now, zone, newest = self.reader.now, self.reader.zone, self.total("max", "past", column)
@@ -134,8 +138,9 @@ class Totals(ABC):
         return lambda totals: np.full(len(totals["rows"]), (point_of(now) - written.point) / 1e6)
 
     def _exact_mean(self, column: Column) -> Finish:
-        """Whole numbers and decimals are divided once."""
-        (weights, scale), size = self.addends(column), self._size(column)
+        """Whole numbers and decimals are summed exactly, so that only the one division rounds."""
+        weights, scale = self.addends(column)
+        size = self._size(column)
 
         def finish(totals: Arrays) -> Values:
             total = sum(totals[name].astype(object) * weight for name, weight in weights.items())
@@ -167,6 +172,7 @@ class Totals(ABC):
         return finish
 
     def _size(self, column: Column) -> Finish:
+        """The divisor of a mean: the number of values, or 1 if there are none."""
         count = _count(self.present((column.key,)))
         return lambda totals: np.maximum(count(totals), 1)
 

@@ -9,7 +9,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import fieldhealth as fh
-from fieldhealth.engines.polars import compute, distinct, selection
+from fieldhealth.engines.polars import distinct, row_rules, selection
 
 DATA = pl.DataFrame({"a": [1, 2, None, 2], "b": ["x", "y", "y", "z"], "unused": [0, 0, 0, 0]})
 
@@ -34,8 +34,8 @@ def test_monitors_on_the_same_rows_share_one_read_of_the_needed_columns():
 
 
 def test_equal_metrics_are_computed_once(monkeypatch):
-    made, matcher = [], compute.value_matcher
-    monkeypatch.setattr(compute, "value_matcher", lambda *arguments: made.append(1) or matcher(*arguments))
+    made, condition = [], row_rules.condition
+    monkeypatch.setattr(row_rules, "condition", lambda *arguments: made.append(1) or condition(*arguments))
     report = fh.scan(DATA, [fh.Regex("b", "x"), fh.Regex("B", "x", max="90%"), fh.Regex("b", "x", group_by="a")])
     assert [result.failing for result in report] == [3, 3, 0, 2, 1]
     assert len(made) == 1
@@ -73,6 +73,21 @@ def test_too_many_groups_sink_only_that_grouping(tune):
     grouped, whole = fh.scan(DATA, [fh.Null("a", group_by="b"), fh.Null("b")])
     assert (grouped.status, whole.status) == ("error", "passed")
     assert "more than 2 groups" in grouped.message
+
+
+def test_too_many_groups_are_refused_long_before_the_last_row(table, tune):
+    tune(max_groups=150, batch_rows=100)
+    table.define({"test": "null", "column": "x", "group_by": "x"}).fill(x=range(10_000))
+    read = []
+    [result] = table.run(progress=lambda name, rows: read.append(rows))
+    assert "more than 150 groups" in result.message
+    assert 0 < sum(read) < 1_000
+
+
+def test_groups_that_are_in_every_batch_count_once_towards_the_limit(tune):
+    tune(max_groups=100, batch_rows=100)
+    report = fh.scan(pl.select(x=pl.int_range(2_000) % 100), fh.Null("x", group_by="x"))
+    assert [result.rows for result in report] == [20] * 100
 
 
 def test_rows_that_differ_on_the_second_read_are_an_error(tiny_batches):

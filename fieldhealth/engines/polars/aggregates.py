@@ -1,7 +1,6 @@
 """The totals in Polars: what each batch adds up, and how batches merge."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import assert_never
 
 import numpy as np
@@ -9,6 +8,7 @@ import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines import timestamps
+from fieldhealth.engines.members import operands
 from fieldhealth.engines.polars.expressions import sql_keys
 from fieldhealth.engines.reader import Reader
 from fieldhealth.engines.totals import SHRINK, Arrays, Form, How, Totals, present_name
@@ -19,65 +19,75 @@ from fieldhealth.sql import sandbox
 class Aggregates(Totals):
     def __init__(self, reader: Reader) -> None:
         super().__init__(reader)
-        self.partial: dict[str, pl.Expr] = {"rows": pl.len().alias("rows")}
+        # Each of these is keyed by the name of a total.
+        self.per_batch: dict[str, pl.Expr] = {"rows": pl.len().alias("rows")}
         self.merges: dict[str, How] = {"rows": "count"}
-        self.masks: dict[str, tuple[str, m.Mismatch | m.NotIn | m.Orphan]] = {}
-        self.distincts: dict[str, tuple[str, ...]] = {}
-        self.wholes: dict[str, tuple[m.Whole, list[str]]] = {}
+        self.rules: dict[str, m.ValueRule] = {}  # A batch needs a Boolean column under this name for each.
+        self.distinct_keys: dict[str, tuple[str, ...]] = {}
+        self.non_additive: dict[str, tuple[m.Whole, list[str]]] = {}
 
     def whole(self, metric: m.Whole, columns: list[Column]) -> str:
         keys = [column.key for column in columns]
         if isinstance(metric, m.Aggregate):
             keys = list(sql_keys(self.table, sandbox.expression(metric.sql, metric.what, self.table.name)).values())
         self.keys.update(keys)
-        self.wholes[name := repr(metric)] = metric, keys
-        return name
+        self.non_additive[repr(metric)] = metric, keys
+        return repr(metric)
 
     def merged(self) -> list[pl.Expr]:
-        """A batch counts in 32 bits, which a sum of batches could outgrow."""
+        """Return the expressions that merge the batches' totals. Counts are widened, since 32 bits could overflow."""
         return [
             pl.col(name).cast(pl.Int64).sum() if how == "count" else getattr(pl.col(name), how)()
             for name, how in self.merges.items()
         ]
 
     def total(self, how: How, form: Form, column: Column) -> str:
-        if (name := f"{how} {form} {column.key}") not in self.partial:
+        if (name := f"{how} {form} {column.key}") not in self.per_batch:
             values = self._values(form, column)
-            self._add(name, getattr(values.cast(pl.Int64) if (how, form) == ("sum", "length") else values, how)(), how)
+            if how == "sum" and form == "length":
+                values = values.cast(pl.Int64)
+            self._add(name, getattr(values, how)(), how)
         return name
 
     def present(self, keys: tuple[str, ...]) -> str:
-        if (name := present_name(keys)) not in self.partial:
-            self._add(name, pl.col(keys[0]).count() if len(keys) == 1 else _whole(keys).sum(), "count")
+        if (name := present_name(keys)) not in self.per_batch:
+            self._add(name, pl.col(keys[0]).count() if len(keys) == 1 else _has_no_null(keys).sum(), "count")
         return name
 
     def distinct(self, keys: tuple[str, ...]) -> str:
         self.present(keys)
-        values = pl.col(keys[0]).drop_nulls() if len(keys) == 1 else pl.struct(keys).filter(_whole(keys))
+        values = pl.col(keys[0]).drop_nulls() if len(keys) == 1 else pl.struct(keys).filter(_has_no_null(keys))
         name = f"distinct {' '.join(keys)}"
-        self.partial[name], self.distincts[name] = values.n_unique().alias(name), keys
+        self.per_batch[name] = values.n_unique().alias(name)
+        self.distinct_keys[name] = keys
         return name
 
-    def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
-        mask = repr(replace(rule, column=column.key))
-        self.masks[mask] = (column.key, rule)
-        return self._add(mask, pl.col(mask).sum(), "count")
+    def broken(self, rule: m.ValueRule, column: Column) -> str:
+        # The name has keys in place of column names, so that rules on "id" and on "ID" are computed once.
+        keys = [operand.key for operand in operands(self.reader, rule)]
+        options = {field: value for field, value in vars(rule).items() if field not in ("column", "columns")}
+        name = f"{type(rule).__name__} {keys} {options}"
+        self.rules[name] = rule
+        return self._add(name, pl.col(name).sum(), "count")
 
     def returned(self, rule: m.Query) -> str:
-        return "rows"  # It is counted after the pass.
+        return "rows"  # This is a placeholder. The query runs after the pass, when the groups are known.
 
     def addends(self, column: Column) -> tuple[dict[str, int], int]:
         values, dtype = pl.col(column.key), column.dtype
-        if dtype in (pl.Int128, pl.UInt128) or dtype.is_decimal():
+        if (
+            dtype in (pl.Int128, pl.UInt128) or dtype.is_decimal()
+        ):  # The two halves are summed apart, to avoid overflow.
             unit = pl.lit(2**64, pl.UInt128 if dtype == pl.UInt128 else pl.Int128)
             parts = {1: values.to_physical() % unit, 2**64: values.to_physical() // unit}
         else:
             parts = {1: values.cast(pl.Int128 if dtype in (pl.Int64, pl.UInt64, pl.UInt32) else pl.Int64)}
-        weights = {self._add(f"sum {column.key} {weight}", it.sum(), "sum"): weight for weight, it in parts.items()}
+        weights = {self._add(f"sum {column.key} {weight}", part.sum(), "sum"): weight for weight, part in parts.items()}
         return weights, 10 ** getattr(dtype, "scale", 0)
 
     def _add(self, name: str, total: pl.Expr, how: How) -> str:
-        self.partial[name], self.merges[name] = total.alias(name), how
+        self.per_batch[name] = total.alias(name)
+        self.merges[name] = how
         return name
 
     def _values(self, form: Form, column: Column) -> pl.Expr:
@@ -97,7 +107,7 @@ class Aggregates(Totals):
         assert_never(form)
 
 
-def _whole(keys: Sequence[str]) -> pl.Expr:
+def _has_no_null(keys: Sequence[str]) -> pl.Expr:
     return pl.all_horizontal(pl.col(keys).is_not_null())
 
 
@@ -108,7 +118,7 @@ def length(column: Column) -> pl.Expr:
 
 
 def to_arrays(totals: pl.DataFrame) -> Arrays:
-    """Each with all its digits."""
+    """Convert to NumPy, with 0 for null. Wide integers and decimals become Python objects, to keep their digits."""
     arrays = {}
     for column in totals:
         values = column.fill_null(0) if column.has_nulls() else column

@@ -1,8 +1,7 @@
-"""Exact distinct counts. A hash only narrows down the rows whose real values are then compared."""
+"""Count distinct values exactly across batches. Hashes only narrow down the rows whose values are compared."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,10 +10,10 @@ import polars as pl
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars import spill
-from fieldhealth.engines.polars.hashes import MonitorSearch, finder, hash_rows, repeats, shortened
-from fieldhealth.engines.polars.merge_buffer import MergeBuffer, picked
+from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, shortened
+from fieldhealth.engines.polars.merge_buffer import MergeBuffer, filtered_copy
 
-# Whole numbers go in a bitmap if their range is within this size, or this many times their number.
+# Whole numbers go in a bitmap if their range is at most `tuning.bitmap_bytes`, or this many times their number.
 DENSE_SPAN = 8
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
@@ -23,6 +22,8 @@ Reread = Callable[[list[str], Callable[[pl.DataFrame], Any]], Iterable[Any]]
 
 @dataclass(frozen=True)
 class Key:
+    """The columns whose distinct values are counted, and the columns of the groups that they are counted in."""
+
     groups: tuple[str, ...]
     columns: tuple[str, ...]
 
@@ -31,28 +32,33 @@ class Key:
         return list(dict.fromkeys(self.groups + self.columns))
 
     def rows(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Return these columns of a batch, without the rows that have a null in a counted column."""
         rows = pl.DataFrame([batch.get_column(name) for name in self.names])
         return rows.drop_nulls(self.columns) if any(rows[key].has_nulls() for key in self.columns) else rows
 
-    def tally(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows of each group, as `n`."""
+    def count(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Count the rows of each group, as `n`."""
         if not self.groups:
             return pl.DataFrame({"n": [rows.height]})
         return rows.group_by(self.groups).agg(n=pl.len().cast(pl.Int64))
 
-    def surplus(self, heaps: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """The rows of each group less its distinct rows, as `n`. No row of one heap equals any of another."""
-        tallies = [(self.tally(heap), self.tally(_unique(heap)).with_columns(-pl.col("n"))) for heap in heaps]
-        if not tallies:
+    def count_duplicates(self, partitions: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """Count each group's rows minus its distinct rows, as `n`. Equal rows must be in the same partition."""
+        counts = []
+        for rows in partitions:
+            counts += [self.count(rows), self.count(_unique(rows)).with_columns(-pl.col("n"))]
+        if not counts:
             return pl.DataFrame()
-        signed = pl.concat(chain.from_iterable(tallies))
-        return signed.group_by(self.groups).sum() if self.groups else signed.sum()
+        return pl.concat(counts).group_by(self.groups).sum() if self.groups else pl.concat(counts).sum()
 
 
 class Counter(Protocol):
-    """`take` runs on any thread, and `add` on one. `finish` gives each group's distinct or surplus rows."""
+    """`take` reduces a batch on any thread, and `add` collects what it returned on one thread.
 
-    counts_surplus: bool
+    `finish` returns a column `n` with each group's distinct values, or its duplicates if `counts_duplicates`.
+    """
+
+    counts_duplicates: bool
 
     def take(self, batch: pl.DataFrame) -> Any: ...
     def add(self, taken: Any) -> None: ...
@@ -60,54 +66,59 @@ class Counter(Protocol):
 
 
 def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
-    """Choose by the first batch. `reread` is None where the rows are in memory, and free to keep."""
+    """Choose a counter by the first batch. `reread` is None if the rows are in memory, where keeping them is free."""
     rows = key.rows(first)
-    dtypes = rows.dtypes
-    if any(dtype.is_nested() or dtype == pl.Null for dtype in dtypes):
-        return Few(key)
-    whole = dtypes[0].is_temporal() or (dtypes[0].is_integer() and dtypes[0] not in (pl.Int128, pl.UInt128))
-    if whole := whole and len(dtypes) == 1 and not key.groups:
-        _, least, most = _Integers(key).take(first)
+    if any(dtype.is_nested() or dtype == pl.Null for dtype in rows.dtypes):
+        return ValueSet(key)
+    dtype = rows.dtypes[0]
+    is_integer = dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
+    fits_bitmap = is_integer and rows.width == 1 and not key.groups
+    if fits_bitmap:
+        _, least, most = _Bitmap(key).take(first)
         if rows.height and most - least < tuning.bitmap_bytes:
-            return _Integers(key)
+            return _Bitmap(key)
     if rows.height and hash_rows(rows).approx_n_unique() < tuning.few_distinct_share * rows.height:  # type: ignore[operator]
-        return Few(key)
-    if whole:
-        return _Integers(key)
-    wide = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
-    return _Sieve(key, reread if wide else None)
+        return ValueSet(key)
+    if fits_bitmap:
+        return _Bitmap(key)
+    has_text = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
+    return _SortedHashes(key, reread if has_text else None)
 
 
 def _unique(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.lazy().unique().collect(engine="streaming")
 
 
-class Few:
-    """Keeps the distinct values themselves."""
+class ValueSet:
+    """Keeps the distinct values themselves, which is quickest if they are few."""
 
-    counts_surplus = False
+    counts_duplicates = False
 
     def __init__(self, key: Key) -> None:
-        self.key, self.pile = key, MergeBuffer()
+        self.key = key
+        self.values = MergeBuffer()
 
     def take(self, batch: pl.DataFrame) -> pl.DataFrame:
         return _unique(self.key.rows(batch))
 
     def add(self, taken: pl.DataFrame) -> None:
-        self.pile.add(taken, _unique)
+        self.values.add(taken, _unique)
 
     def finish(self) -> pl.DataFrame:
-        return self.key.tally(self.pile.total(_unique))
+        return self.key.count(self.values.total(_unique))
 
 
-class _Integers:
-    """Marks whole numbers in a bitmap. A batch that would stretch it too far is kept as it is."""
+class _Bitmap:
+    """Keeps a flag for each whole number in a range. A batch that would widen the range too much is kept as it is."""
 
-    counts_surplus = False
+    counts_duplicates = False
 
     def __init__(self, key: Key) -> None:
-        self.key, self.rows, self.sparse = key, 0, list[pl.Series]()
-        self.seen, self.first = np.zeros(0, bool), 0
+        self.key = key
+        self.rows = 0
+        self.seen = np.zeros(0, bool)
+        self.first = 0  # The number that `seen[0]` stands for.
+        self.sparse: list[pl.Series] = []
 
     def take(self, batch: pl.DataFrame) -> tuple[pl.Series, Any, Any]:
         values = self.key.rows(batch).to_series().to_physical()
@@ -124,33 +135,38 @@ class _Integers:
             self.sparse.append(values)
 
     def _cover(self, start: int, end: int) -> bool:
-        """Grow the bitmap to hold this range, with room to spare on the side where it grew."""
-        old, first = self.seen, self.first if len(self.seen) else start
+        """Grow the bitmap to hold this range, with spare room on that side. Return False if it would be too large."""
+        old = self.seen
+        first = self.first if len(old) else start
         if first <= start and end <= first + len(old):
             return True
         low, high = min(start, first), max(end, first + len(old))
         if high - low > max(DENSE_SPAN * self.rows, tuning.bitmap_bytes):
             return False
-        self.first = low - len(old) * (low < first)
-        self.seen = np.zeros(high + len(old) * (end == high) - self.first, bool)
+        if low < first:
+            low -= len(old)
+        if end == high:
+            high += len(old)
+        self.first = low
+        self.seen = np.zeros(high - low, bool)
         self.seen[first - self.first :][: len(old)] = old
         return True
 
     def finish(self) -> pl.DataFrame:
         if not self.sparse:
             return pl.DataFrame({"n": [int(np.count_nonzero(self.seen))]})
-        marked = pl.Series(np.flatnonzero(self.seen)).cast(pl.Int128) + pl.Series([self.first], dtype=pl.Int128)
-        return pl.DataFrame({"n": [pl.concat([*self.sparse, marked.cast(self.sparse[0].dtype)]).n_unique()]})
+        numbers = pl.Series(np.flatnonzero(self.seen)).cast(pl.Int128) + pl.Series([self.first], dtype=pl.Int128)
+        return pl.DataFrame({"n": [pl.concat([*self.sparse, numbers.cast(self.sparse[0].dtype)]).n_unique()]})
 
 
-class _Sieve:
-    """Sorts 32-bit hashes to find the few rows that can have a twin, and compares only those.
+class _SortedHashes:
+    """Sorts 32-bit hashes to find the few rows that may be duplicates, and compares only those.
 
     Text from a file would fill the memory, so 64-bit hashes stand in for it. If any of them repeat, the file
     is read again for the real values.
     """
 
-    counts_surplus = True
+    counts_duplicates = True
 
     def __init__(self, key: Key, reread: Reread | None) -> None:
         self.key, self.reread = key, reread
@@ -170,33 +186,37 @@ class _Sieve:
         size, repeated = parts.height, repeats(parts["short"])
         if len(repeated) > tuning.repeated_hash_share * size:
             if not self.reread:
-                return self.key.surplus([parts.drop("short")])
+                return self.key.count_duplicates([parts.drop("short")])
             del parts, repeated
             return self._compare_again(None, size)
         suspects = parts.lazy().filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
         if not self.reread:
-            return self.key.surplus([suspects])
+            return self.key.count_duplicates([suspects])
         del parts
-        twins = suspects["hash"].filter(suspects["hash"].is_duplicated())
-        return self._compare_again(finder(twins), len(twins)) if len(twins) else pl.DataFrame()
+        repeated = suspects["hash"].filter(suspects["hash"].is_duplicated())
+        return self._compare_again(finder(repeated), len(repeated)) if len(repeated) else pl.DataFrame()
 
-    def _compare_again(self, among: MonitorSearch | None, expected: int) -> pl.DataFrame:
+    def _compare_again(self, among: Finder | None, expected: int) -> pl.DataFrame:
         """Read the rows with these hashes again, or all of them."""
         assert self.reread
-        found, types, heaps = [], dict[Any, Any](), spill.heaps(expected)
+        partitions = spill.partitions_for(expected)
+        sizes: list[int] = []
+        types: dict[Any, Any] = {}
 
         def pick(batch: pl.DataFrame) -> Any:
             rows = self.key.rows(batch)
-            rows = picked(rows, among(hash_rows(rows))) if among else rows
-            found.append(rows.height)
+            if among:
+                rows = filtered_copy(rows, among(hash_rows(rows)))
+            sizes.append(rows.height)
             types.update(rows.schema)
-            return rows if heaps == 1 else spill.packed(rows, hash_rows(rows), heaps)
+            return rows if partitions == 1 else spill.serialize(rows, hash_rows(rows), partitions)
 
-        parts = self.reread(self.key.names, pick)
-        surplus = self.key.surplus(
-            [pl.concat(parts)] if heaps == 1 else (it.cast(types) for it in spill.by_heap(parts))
-        )
-        if sum(found) != expected:
+        batches = self.reread(self.key.names, pick)
+        if partitions == 1:
+            duplicates = self.key.count_duplicates([pl.concat(batches)])
+        else:
+            duplicates = self.key.count_duplicates(rows.cast(types) for rows in spill.by_partition(batches))
+        if sum(sizes) != expected:
             hint = "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
             raise SourceError.of(Code.CHANGED, "the rows changed during the scan", hint)
-        return surplus
+        return duplicates

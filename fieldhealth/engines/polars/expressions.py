@@ -8,7 +8,7 @@ from fieldhealth.sql import sandbox
 
 
 class Expression:
-    """Building one checks it against the table's columns. `what` is what an error calls it."""
+    """The constructor checks the SQL against the table's columns. `what` is its name in error messages."""
 
     def __init__(
         self, table: Table, text: str, what: str, zone: str, catalog: sandbox.Catalog, timeout: int, test: str = ""
@@ -21,7 +21,10 @@ class Expression:
 
     def of(self, rows: pl.DataFrame) -> pl.Series:
         batch = sql_frame(self.table, rows, self.mentions)
-        batch = batch.with_row_index("__row") if self.mentions.subquery else batch
+        order = ""
+        if self.mentions.subquery:  # DuckDB runs it as a join, which may reorder the rows.
+            batch = batch.with_row_index("__row")
+            order = "ORDER BY __row"
         others = self.catalog(self.mentions)
         source = f"__batch AS {sandbox.identifier(self.table.name)}"
         with (
@@ -31,10 +34,9 @@ class Expression:
         ):
             sandbox.register(cursor, others | {"__batch": batch})
             if rows.is_empty():
-                # An aggregate or a window function would see one batch only; in a WHERE it is an error.
+                # Aggregates and window functions would see only one batch. A WHERE clause makes DuckDB refuse them.
                 cursor.sql(f"SELECT 1 FROM {source} WHERE ({self._value}) IS NULL")
-            order = "ORDER BY __row" if self.mentions.subquery else ""
-            # A statement reports its error as it is; while it streams, the error arrives in Arrow's words.
+            # The result goes through a table, because Arrow would reword an error that is raised while streaming.
             cursor.execute(f"CREATE TEMP TABLE __value AS SELECT {self._value} FROM {source} {order}")
             values = pl.DataFrame(cursor.table("__value"))
         # COLUMNS(...) gives a verdict for each column, and a filter needs them all.
@@ -42,7 +44,7 @@ class Expression:
 
 
 def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame | None, mentions: sandbox.Mentions) -> pl.DataFrame:
-    """The columns that SQL names, under those names: of these rows, or of all."""
+    """Return the columns that the SQL names, under those names. If `rows` is None, the whole table is read."""
     keys = sql_keys(table, mentions)
     if rows is None:
         rows = table.remote.read(set(keys.values()), mentions.reference) if table.remote else table.frame
@@ -51,6 +53,7 @@ def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame | None, mentions: 
 
 
 def sql_keys(table: Table, mentions: sandbox.Mentions) -> dict[str, str]:
+    """Map each column name in the SQL to its key in the table."""
     if mentions.columns is None:
         return {name: table.column(name).key for name in dict.fromkeys(table.names)}
     keys: dict[str, str] = {}

@@ -1,7 +1,7 @@
 """Find out which files of a folder have rows in a window."""
 
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -9,7 +9,7 @@ import polars as pl
 
 from fieldhealth.checks import Sql
 from fieldhealth.checks.options import Timestamp
-from fieldhealth.core.windows import Window, with_fixed_offset
+from fieldhealth.core.windows import Window
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.polars.expressions import Expression
 from fieldhealth.sources import FILE, Located, Table, TimeRange, nan_to_null
@@ -42,7 +42,8 @@ class WindowOfFiles:
         for row in found.iter_rows(named=True):
             located.undated[Path(row[FILE])] = row["undated"]
             if isinstance(row["first"], date):
-                located.times[Path(row[FILE])] = TimeRange(self._moment(row["first"]), self._moment(row["last"]))
+                first, last = (timestamps.as_moment(row[end], self.zone) for end in ("first", "last"))
+                located.times[Path(row[FILE])] = TimeRange(first, last)
         return located
 
     def _stamps(self, table: Table) -> pl.LazyFrame:
@@ -52,6 +53,3 @@ class WindowOfFiles:
         expression = Expression(table, self.timestamp.sql, what, self.zone.key, self.catalog, self.timeout)
         rows = nan_to_null(table.frame.lazy().select(FILE, *expression.keys).collect())
         return rows.select(FILE, stamp=expression.of(rows)).lazy()
-
-    def _moment(self, stamp: date) -> datetime:
-        return with_fixed_offset(stamp if isinstance(stamp, datetime) else datetime.combine(stamp, time()), self.zone)

@@ -1,4 +1,4 @@
-"""Hashes of rows, and which of them come more than once."""
+"""Find the hashes that repeat, so that only the rows with those hashes need to be compared."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from fieldhealth.core.threads import parallel_map
 
 SORT_THREADS = 4
 
-MonitorSearch = Callable[[pl.Series], pl.Series]
+Finder = Callable[[pl.Series], pl.Series]
 
 
 def hash_rows(rows: pl.DataFrame) -> pl.Series:
@@ -21,7 +21,7 @@ def shortened(hashes: pl.Series) -> pl.Series:
 
 
 def repeats(hashes: pl.Series) -> pl.Series:
-    """Each hash as often as it repeats. NumPy sorts on one core, so each thread takes a range of them."""
+    """Return every occurrence of a 32-bit hash but its first. NumPy sorts on one core, so threads share the range."""
 
     def within(low: int) -> pl.Series:
         ordered = hashes.filter(hashes.is_between(low, min(low + step, 2**32) - 1)).to_numpy(writable=True)
@@ -32,15 +32,17 @@ def repeats(hashes: pl.Series) -> pl.Series:
     return pl.concat(parallel_map(within, range(0, 2**32, step)))
 
 
-def finder(hashes: pl.Series) -> MonitorSearch:
-    """Marks those that are among these. For each batch, `is_in` would build its table of them again."""
+def finder(hashes: pl.Series) -> Finder:
+    """Return a function like `is_in(hashes)`. Polars would build its hash table again for each batch."""
     ordered = np.sort(hashes.to_numpy())
-    lowest = ordered.dtype.type(2 ** min((16 * len(ordered)).bit_length(), 28) - 1)
-    (seen := np.zeros(int(lowest) + 1, bool))[ordered & lowest] = True
+    # A bitmap of the low bits rules out most values, so that few need the binary search.
+    low_bits = ordered.dtype.type(2 ** min((16 * len(ordered)).bit_length(), 28) - 1)
+    seen = np.zeros(int(low_bits) + 1, bool)
+    seen[ordered & low_bits] = True
 
     def among(others: pl.Series) -> pl.Series:
         values = others.to_numpy()
-        found = seen[values & lowest]
+        found = seen[values & low_bits]
         likely = values[found]
         found[found] = ordered.take(ordered.searchsorted(likely), mode="clip") == likely
         return pl.Series(found)

@@ -1,4 +1,4 @@
-"""Partial results that merge as they pile up, so that memory follows the answer and not the table."""
+"""Keep the results of many batches in little memory, so that it grows with the answer and not with the table."""
 
 from collections.abc import Callable
 
@@ -10,27 +10,28 @@ Merge = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class MergeBuffer:
-    """`merge` is passed to each call, not kept: a bound method would make a cycle, and delay freeing the rows."""
+    """Collects the batches' results, and merges them whenever they have grown by `tuning.merge_buffer_bytes`.
+
+    `merge` is passed to each call and not kept, because a bound method would make a cycle and delay freeing the rows.
+    """
 
     def __init__(self) -> None:
         self.parts: list[pl.DataFrame] = []
-        self.room: float = tuning.merge_buffer_bytes
-        self.merged = True
+        self.free_bytes: float = tuning.merge_buffer_bytes
 
     def add(self, part: pl.DataFrame, merge: Merge) -> None:
-        """Merging the part on its own must not change it."""
-        self.merged = not self.parts
+        """The part must be merged in itself already."""
         self.parts.append(part)
-        self.room -= part.estimated_size()
-        if self.room < 0:
-            self.room = max(tuning.merge_buffer_bytes, 2 * self.total(merge).estimated_size())
+        self.free_bytes -= part.estimated_size()
+        if self.free_bytes < 0:
+            self.free_bytes = max(tuning.merge_buffer_bytes, 2 * self.total(merge).estimated_size())
 
     def total(self, merge: Merge) -> pl.DataFrame:
-        if not self.merged:
-            self.parts, self.merged = [merge(pl.concat(self.parts, how="vertical_relaxed"))], True
+        if len(self.parts) > 1:
+            self.parts = [merge(pl.concat(self.parts, how="vertical_relaxed"))]
         return self.parts[0]
 
 
-def picked(rows: pl.DataFrame, chosen: pl.Series | pl.Expr | str) -> pl.DataFrame:
-    """With their text copied. Only filtered, a few rows would keep all the text of their batch in memory."""
+def filtered_copy(rows: pl.DataFrame, chosen: pl.Series | pl.Expr | str) -> pl.DataFrame:
+    """Filter the rows and copy their text. Without the copy, a few rows would keep all the batch's text in memory."""
     return rows.filter(chosen).with_columns(pl.selectors.string().as_expr() + "", pl.selectors.binary().as_expr() + b"")

@@ -14,6 +14,7 @@ from fieldhealth.engines.polars.expressions import sql_frame, sql_keys
 from fieldhealth.engines.polars.selection import RowReader
 from fieldhealth.engines.queries import STRAY_GROUPS, STRAY_ROWS, WHAT, group_columns, own_columns
 from fieldhealth.metrics import Query
+from fieldhealth.sources import ROW
 from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
 
@@ -22,25 +23,28 @@ if TYPE_CHECKING:
 
 
 def count_returned(reader: RowReader, query: Query, groups: Groups, types_only: bool = False) -> Values:
-    """For each group, the rows that it returns."""
+    """Count the rows that the query returns for each group."""
     with _returned(reader, query, types_only) as (connection, columns):
         by = ", ".join(map(sandbox.identifier, group_columns(groups.columns, columns)))
         connection.execute(
             f"CREATE TEMP TABLE __counts AS SELECT count(*) AS __n, {by or 1} FROM __returned GROUP BY ALL"
         )
         counts, *keys = pl.DataFrame(connection.table("__counts")).get_columns()
-    found = {identity(groups.columns, key): number for number, *key in zip(counts, *map(labels, keys), strict=True)}  # type: ignore[arg-type]
+    found = {}
+    for count, *key in zip(counts, *map(labels, keys), strict=True):
+        found[identity(groups.columns, tuple(key))] = count
     if any(found[name] for name in found.keys() - groups.identities):
         raise SourceError(STRAY_GROUPS)
     return np.array([found.get(name, 0) for name in groups.identities], np.int64)
 
 
-def returned_rows(reader: RowReader, query: Query, number: str) -> pl.Series:
-    """The column `number` of the rows that have the values which it returns in the table's own columns."""
-    with _returned(reader, query, False, number) as (connection, columns):
-        own = connection.table("__rows").columns[:-1]
-        names = ", ".join(map(sandbox.identifier, found := own_columns(own, columns).values()))
-        alike = " AND ".join(f"__rows.{it} IS NOT DISTINCT FROM __keys.{it}" for it in map(sandbox.identifier, found))
+def returned_rows(reader: RowReader, query: Query) -> pl.Series:
+    """Return the positions of the rows that match a returned row in all the columns that both have."""
+    with _returned(reader, query, numbered=True) as (connection, columns):
+        shared = own_columns(connection.table("__rows").columns[:-1], columns)
+        names = ", ".join(map(sandbox.identifier, shared.values()))
+        quoted = map(sandbox.identifier, shared)
+        alike = " AND ".join(f"__rows.{name} IS NOT DISTINCT FROM __keys.{name}" for name in quoted)
         connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {names} FROM __returned")
         if connection.execute(f"SELECT 1 FROM __keys ANTI JOIN __rows ON {alike} LIMIT 1").fetchall():
             raise SourceError(STRAY_ROWS)
@@ -50,16 +54,25 @@ def returned_rows(reader: RowReader, query: Query, number: str) -> pl.Series:
 
 @contextmanager
 def _returned(
-    reader: RowReader, query: Query, types_only: bool, number: str = ""
+    reader: RowReader, query: Query, types_only: bool = False, numbered: bool = False
 ) -> Iterator[tuple["DuckDBPyConnection", list[str]]]:
-    """A connection with the view __returned, and its columns. __rows is the table, with `number` as __row."""
+    """Yield a connection that has the query as the view __returned, and the columns of that view.
+
+    If `numbered`, it also has the table as __rows, with each row's position in the last column, __row.
+    """
     table = reader.table
     with at_setting("sql"):
         mentions = sandbox.select(query.sql, WHAT)
-        keys = {*sql_keys(table, mentions).values(), number} - {""}
-        read = reader.batch(table.schema.to_frame()).rows if types_only else pl.concat(reader.each(keys, lambda it: it))
-        rows = sql_frame(table, read, mentions)
-        frames = {table.name: rows} | ({"__rows": rows.with_columns(__row=read[number])} if number else {})
+        keys = set(sql_keys(table, mentions).values())
+        if numbered:
+            keys.add(ROW)
+        if types_only:
+            rows = reader.batch(table.schema.to_frame()).rows
+        else:
+            rows = pl.concat(reader.map_batches(keys, lambda batch: batch))
+        frames = {table.name: sql_frame(table, rows, mentions)}
+        if numbered:
+            frames["__rows"] = frames[table.name].with_columns(__row=rows[ROW])
         others = reader.catalog(mentions.without(table.name))
         with (
             sandbox.explained(WHAT),

@@ -1,6 +1,7 @@
-"""Mark the rows that break a rule. The rules are those that are counted, so the two agree."""
+"""Row rules as Polars conditions. The same condition counts the failing rows and finds them, so the two agree."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, assert_never
 
 import polars as pl
@@ -10,71 +11,89 @@ from fieldhealth.engines.members import operands, outsiders
 from fieldhealth.engines.polars.aggregates import length, to_arrays
 from fieldhealth.engines.polars.distinct import Key, Reread
 from fieldhealth.engines.polars.hashes import finder, hash_rows, repeats, shortened
-from fieldhealth.engines.polars.merge_buffer import picked
+from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.queries import returned_rows
 from fieldhealth.engines.polars.selection import RowReader
-from fieldhealth.engines.reader import RowFilter
-from fieldhealth.patterns.matching import Matcher, matcher
+from fieldhealth.engines.reader import RowFilter, Rule
+from fieldhealth.patterns.matching import by_distinct, matcher, mismatches
 from fieldhealth.sources import ROW
 from fieldhealth.thresholds import Band
 
-SAMPLED_TWINS = 100_000  # Samples are looked for among so many of the duplicates.
+SAMPLED_DUPLICATES = 100_000  # Samples are chosen from this many of the duplicates.
 
-Marker = Callable[[pl.DataFrame], pl.Series]
+# It is given a batch, and the distinct values of any columns for which they are known already. Its expression is true
+# for each row that breaks the rule, and otherwise false or null.
+RuleCondition = Callable[[pl.DataFrame, Mapping[str, pl.Series]], pl.Expr]
 
 
-def marker(reader: RowReader, rule: m.RowRule | m.Outside, focus: RowFilter, most: int | None, quick: bool) -> Marker:
-    """Gives true for each row of a batch that is at fault. `most` and `quick` are those of `Reader.failing`."""
+def condition(reader: RowReader, rule: m.ValueRule | m.IsNull | m.Outside, first: pl.DataFrame) -> RuleCondition:
+    """Compile a rule that a row breaks by its own values. The `first` batch only helps to choose the fastest way."""
     columns = operands(reader, rule)
-    key = columns[0].key if columns else ""
+    key = columns[0].key
     match rule:
         case m.IsNull():
-            return lambda rows: rows[key].is_null()
-        case m.Mismatch() | m.NotIn() | m.Orphan():
-            match = value_matcher(reader, pl.Series(key, [], columns[0].dtype), rule)
-            return lambda rows: rows.with_columns(at=match(rows[key]).fill_null(False))["at"]
-        case m.Query():
-            positions = finder(returned_rows(reader, rule, ROW))
-            return lambda rows: positions(rows[ROW])
+            return lambda rows, distinct: pl.col(key).is_null()
+        case m.Mismatch():
+            by_value = matcher(first[key], rule)
+            breaks = partial(mismatches, rule)
+            return lambda rows, distinct: by_distinct(distinct[key], breaks) if key in distinct else by_value(rows[key])
+        case m.NotIn() | m.Orphan():
+            not_allowed = outsiders(columns[0].dtype, rule, reader.catalog)
+            return lambda rows, distinct: not_allowed(rows[key])
         case m.Outside():
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
-            return lambda rows: _outside(rows.select(length(columns[0]) if rule.length else key), band)
-        case m.Duplicate():
-            whole = Key(tuple(reader.group_keys(focus.grouping)), tuple(column.key for column in columns))
-            if quick:
-                return lambda rows: finder(_surplus(_suspects(lambda _, work: [work(rows)], whole, False), whole))(
-                    rows[ROW]
-                )
-
-            def read(keys: list[str], work: Callable[[pl.DataFrame], Any]) -> Iterator[Any]:
-                return reader.each(keys, lambda rows: work(reader.among(rows, focus.grouping, focus.groups)))
-
-            surplus = finder(_surplus(_suspects(read, whole, bool(most)), whole))
-            return lambda rows: surplus(rows[ROW])
+            value = length(columns[0]) if rule.length else pl.col(key)
+            return lambda rows, distinct: _outside(rows.select(value), band)
     assert_never(rule)
 
 
-def value_matcher(reader: RowReader, first: pl.Series, rule: m.Mismatch | m.NotIn | m.Orphan) -> Matcher:
-    return matcher(first, rule) if isinstance(rule, m.Mismatch) else outsiders(first.dtype, rule, reader.catalog)
+def locator(reader: RowReader, rule: Rule, focus: RowFilter, most: int | None, quick: bool) -> RuleCondition:
+    """Compile any rule, to find its rows. `most` and `quick` are those of `Reader.failing`.
+
+    A query or a duplicate depends on other rows, so the positions of its failing rows are found first.
+    """
+    if isinstance(rule, m.Query):
+        positions = returned_rows(reader, rule)
+    elif isinstance(rule, m.Duplicate):
+        key = Key(tuple(reader.group_keys(focus.grouping)), tuple(column.key for column in operands(reader, rule)))
+        if quick:
+            return lambda rows, distinct: _duplicates_within(rows, key)
+
+        def read(keys: list[str], work: Callable[[pl.DataFrame], Any]) -> Iterator[Any]:
+            return reader.map_batches(keys, lambda rows: work(reader.among(rows, focus.grouping, focus.groups)))
+
+        positions = _duplicates(read, key, only_some=bool(most))
+    else:
+        return condition(reader, rule, reader.table.schema.to_frame())
+    is_failing = finder(positions)
+    return lambda rows, distinct: pl.lit(is_failing(rows[ROW]))
 
 
-def _outside(values: pl.DataFrame, band: Band) -> pl.Series:
+def _outside(values: pl.DataFrame, band: Band) -> pl.Expr:
     [numbers] = to_arrays(values).values()
-    return pl.Series(~band.holds(numbers)) & values.to_series().is_not_null()
+    return pl.lit(pl.Series(~band.holds(numbers)) & values.to_series().is_not_null())
 
 
-def _suspects(read: Reread, key: Key, some: bool) -> pl.DataFrame:
-    """The rows whose key's hash is not alone, or `some` of them. Two passes take far less memory than every key."""
+def _duplicates_within(batch: pl.DataFrame, key: Key) -> pl.Expr:
+    positions = _duplicates(lambda keys, work: [work(batch)], key, only_some=False)
+    return pl.lit(finder(positions)(batch[ROW]))
+
+
+def _duplicates(read: Reread, key: Key, only_some: bool) -> pl.Series:
+    """Return the positions of all but the first row of each key.
+
+    One pass finds the hashes that repeat, and another reads their rows. That takes far less memory than all the keys.
+    """
     hashes = pl.concat(read(key.names, lambda rows: shortened(hash_rows(key.rows(rows)))))
-    by_chance = len(hashes) ** 2 >> 32  # Twice as many as are expected.
-    twins = finder(repeats(hashes)[: SAMPLED_TWINS + by_chance if some else None])
-    found: Iterable[pl.DataFrame] = read(
-        [ROW, *key.names], lambda it: picked(it, twins(shortened(hash_rows(it[key.names]))))
-    )
-    return pl.concat(found)
+    repeated = repeats(hashes)
+    if only_some:
+        collisions = len(hashes) ** 2 >> 32  # Twice as many as are expected among 32-bit hashes.
+        repeated = repeated[: SAMPLED_DUPLICATES + collisions]
+    is_repeated = finder(repeated)
 
+    def candidates(rows: pl.DataFrame) -> pl.DataFrame:
+        return filtered_copy(rows, is_repeated(shortened(hash_rows(rows[key.names]))))
 
-def _surplus(rows: pl.DataFrame, key: Key) -> pl.Series:
-    """The positions of all but the first row of each key."""
-    whole = rows.select(ROW, *key.names).drop_nulls(key.columns).sort(ROW)
-    return whole.filter(~pl.struct(key.names).is_first_distinct())[ROW]
+    rows: pl.DataFrame = pl.concat(read([ROW, *key.names], candidates))
+    rows = rows.select(ROW, *key.names).drop_nulls(key.columns).sort(ROW)
+    return rows.filter(~pl.struct(key.names).is_first_distinct()).get_column(ROW)

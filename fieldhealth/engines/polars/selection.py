@@ -21,29 +21,34 @@ from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
 
-BATCH_COLUMNS = 12  # With more, a batch from a file has fewer rows, down to a quarter.
+BATCH_COLUMNS = 12  # A batch from a file with more columns has fewer rows, down to a quarter of the usual number.
 
 T = TypeVar("T")
-Chunk = pl.DataFrame | pl.LazyFrame
+Chunk = pl.DataFrame | pl.LazyFrame  # The rows of a batch before they are filtered, and perhaps before they are read.
 
 
 @dataclass(frozen=True)
 class Batch:
     rows: pl.DataFrame
-    in_window: Values  # For each part, before the where filter.
+    in_window: Values  # The rows of each part, before the where filter.
     undated: int
 
 
 class RowReader(Reader):
+    """Applies the selection to a file or a frame, batch by batch."""
+
     def __init__(self, table: Table, selection: Selection, others: OtherTables) -> None:
-        timestamp, catalog = selection.span[0] if selection.span else None, others.frames
-        self.size = max(
-            tuning.batch_rows * BATCH_COLUMNS // max(len(table.schema), BATCH_COLUMNS), tuning.batch_rows // 4
-        )
-        # A window on a column leaves it to Polars to skip row groups.
-        with table.reading():
-            table = table if isinstance(timestamp, str) else table.whole(table, self.size)
+        timestamp = selection.span[0] if selection.span else None
+        scaled_rows = tuning.batch_rows * BATCH_COLUMNS // max(len(table.schema), BATCH_COLUMNS)
+        self._batch_rows = max(scaled_rows, tuning.batch_rows // 4)
+        if not isinstance(timestamp, str):  # With a timestamp column, Polars skips the row groups outside the window.
+            with table.reading():
+                table = table.whole(table, self._batch_rows)
         super().__init__(table, selection, others)
+
+        def compiled(text: str, what: str, test: str = "") -> Expression:
+            return Expression(table, text, what, self.zone.key, self.catalog, self.timeout, test)
+
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
         if isinstance(timestamp, str):
@@ -52,70 +57,74 @@ class RowReader(Reader):
             self._stamp, self.stamp_type = column.key, column.dtype
         elif isinstance(timestamp, Sql):
             with at_setting("timestamp"):
-                self._stamp = Expression(
-                    table, timestamp.sql, sandbox.NAMES["timestamp"], self.zone.key, catalog, self.timeout
-                )
+                self._stamp = compiled(timestamp.sql, sandbox.NAMES["timestamp"])
             self.stamp_type = self._stamp.dtype
             self._check_stamp()
-        self.cut = timestamps.cutter(self.stamp_type, selection.cuts, self.zone) if selection.cuts else None
+        self.has_parts = bool(selection.cuts)
+        edges = [timestamps.edge(moment, self.stamp_type, self.zone) for moment in selection.cuts]
+        self._part_starts = pl.Series(edges, dtype=pl.Int64)
         if selection.where is not None:
             with at_setting("where"):
-                self._where = Expression(
-                    table, selection.where, sandbox.NAMES["where"], self.zone.key, catalog, self.timeout, "IS TRUE"
-                )
-        computed = [
-            Expression(table, text, f"the slice {quoted(text)}", self.zone.key, catalog, self.timeout)
-            for text in selection.computed
-        ]
-        self.table = table.extended({text: it.dtype for text, it in zip(selection.computed, computed, strict=True)})
-        self._computed = {f"c{at}": it for at, it in enumerate(computed, len(table.names))}
+                self._where = compiled(selection.where, sandbox.NAMES["where"], "IS TRUE")
+        computed = [(text, compiled(text, f"the slice {quoted(text)}")) for text in selection.computed]
+        self.table = table.extended({text: expression.dtype for text, expression in computed})
+        self._computed = {f"c{at}": expression for at, (_, expression) in enumerate(computed, len(table.names))}
 
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
-        """At least one. Pass each to `batch`, from any thread."""
-        expressions = [part for part in (self._stamp, self._where) if isinstance(part, Expression)]
-        keys = {*keys, *([self.only.key] if self.only else ())}
-        expressions += (part for key, part in self._computed.items() if key in keys)
-        frame, used = self.table.frame, keys.union(*(part.keys for part in expressions)) - {PART}
+        """Yield at least one chunk with these columns. Any thread can then pass a chunk to `batch`."""
+        used = set(keys) - {PART}
+        if self.only:
+            used.add(self.only.key)
+        expressions = [sql for sql in (self._stamp, self._where) if isinstance(sql, Expression)]
+        expressions += [sql for key, sql in self._computed.items() if key in used]
+        used.update(*(sql.keys for sql in expressions))
+        frame = self.table.frame
         if nans := {nan_key(key): key for key in self.table.schema if key[0] == "c" and nan_key(key) in used}:
             frame = frame.with_columns(**{name: pl.when(pl.col(key).is_nan()).then(True) for name, key in nans.items()})
         if isinstance(self._stamp, str):
             used.add(self._stamp)
             frame = frame.filter(self._inside(pl.col(self._stamp)) | pl.col(self._stamp).is_null())
-        if not used:  # A frame needs a column to have rows.
+        if not used:  # Only the number of rows is wanted, but a frame needs a column to have rows.
             count = self.table.count_rows
             rows = count() if count else frame.select(pl.len()).lazy().collect().item()
-            frame = pl.repeat(None, rows, eager=True).to_frame()
-        else:
-            frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
-        if not used or any(part.mentions.subquery for part in expressions):
-            yield frame  # In batches, a subquery would run for each.
+            yield pl.repeat(None, rows, eager=True).to_frame()
+            return
+        frame = frame[sorted(used)] if isinstance(frame, pl.DataFrame) else frame.select(sorted(used))
+        if any(sql.mentions.subquery for sql in expressions):
+            yield frame  # One chunk, so that the subquery runs once.
         elif isinstance(frame, pl.DataFrame):
             yield from frame.iter_slices(tuning.batch_rows) if frame.height > tuning.batch_rows else [frame]
         elif self.table.slices:
             yield from (frame.slice(offset, length) for offset, length in self.table.slices)
         else:
-            batches = frame.collect_batches(chunk_size=self.size, maintain_order=False)
+            batches = frame.collect_batches(chunk_size=self._batch_rows, maintain_order=False)
             yield next(batches, frame.clear())
             yield from batches
 
-    def each(self, keys: Collection[str], work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
-        """What `work` makes of each batch."""
+    def map_batches(self, keys: Collection[str], work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
+        """Read these columns, and yield the result of `work` for each batch."""
         return parallel_map(lambda chunk: work(self.batch(chunk).rows), self.chunks(keys))
 
     def batch(self, chunk: Chunk) -> Batch:
-        rows, undated = nan_to_null(chunk if isinstance(chunk, pl.DataFrame) else chunk.collect()), 0
+        """Read a chunk, keep its selected rows, and add their part numbers and computed columns."""
+        rows = nan_to_null(chunk if isinstance(chunk, pl.DataFrame) else chunk.collect())
+        undated = 0
         if self._stamp:
-            found = self._stamps(rows)
-            undated = found.null_count()
-            if self.cut:
-                rows = rows.with_columns(self.cut(found).alias(PART))
-            if undated or isinstance(self._stamp, Expression):
-                rows = rows.filter(self._inside(pl.lit(found)))
-        sizes = np.bincount(rows[PART], minlength=self.parts) if self.cut else np.array([rows.height])
-        rows = rows.filter(self._where.of(rows)) if self._where else rows
-        if computed := [part.of(rows).alias(key) for key, part in self._computed.items() if key in rows]:
+            stamps = self._stamps(rows)
+            undated = stamps.null_count()
+            if self.has_parts:
+                ticks = stamps.to_physical().cast(pl.Int64)
+                rows = rows.with_columns(self._part_starts.search_sorted(ticks, side="right").alias(PART))
+            if undated or isinstance(self._stamp, Expression):  # Otherwise `chunks` has filtered them already.
+                rows = rows.filter(self._inside(pl.lit(stamps)))
+        in_window = np.bincount(rows[PART], minlength=self.parts) if self.has_parts else np.array([rows.height])
+        if self._where:
+            rows = rows.filter(self._where.of(rows))
+        if computed := [sql.of(rows).alias(key) for key, sql in self._computed.items() if key in rows]:
             rows = nan_to_null(rows.with_columns(computed))
-        return Batch(rows.filter(self.only.holds) if self.only else rows, sizes, undated)
+        if self.only:
+            rows = rows.filter(self.only.holds)
+        return Batch(rows, in_window, undated)
 
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
         with self.table.reading():

@@ -1,6 +1,7 @@
-"""Rows that are too many to compare at once wait in a nameless temporary file, sorted into heaps by their hash."""
+"""Rows that are too many to compare in memory go to a temporary file, in partitions by their hash."""
 
 import io
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -9,30 +10,31 @@ import polars as pl
 from fieldhealth.core.tuning import tuning
 
 
-def heaps(rows: int) -> int:
-    """How many it takes. Up to three times their size, all is done in memory."""
-    return 1 if rows <= 3 * tuning.rows_before_spilling else -(-rows // tuning.rows_before_spilling)
+def partitions_for(rows: int) -> int:
+    """Return how many partitions this many rows need. One means that they stay in memory."""
+    return 1 if rows <= 3 * tuning.rows_before_spilling else math.ceil(rows / tuning.rows_before_spilling)
 
 
-def packed(rows: pl.DataFrame, hashes: pl.Series, number: int) -> dict[int, bytes]:
-    """By heap. Equal rows have equal hashes, so they meet in one."""
-    parts = rows.with_columns(pl.selectors.categorical().cast(pl.String), heap=hashes % number)
+def serialize(rows: pl.DataFrame, hashes: pl.Series, partitions: int) -> dict[int, bytes]:
+    """Return a batch's rows by partition. Equal rows have equal hashes, so they land in the same one."""
+    rows = rows.with_columns(pl.selectors.categorical().cast(pl.String), partition=hashes % partitions)
     return {
-        heap: part.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue()
-        for (heap,), part in parts.partition_by("heap", as_dict=True, include_key=False).items()
+        partition: part.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+        for (partition,), part in rows.partition_by("partition", as_dict=True, include_key=False).items()
     }
 
 
-def by_heap(batches: Iterable[dict[int, bytes]]) -> Iterator[pl.DataFrame]:
-    """All the rows of each."""
-    places: dict[int, list[tuple[int, int]]] = {}
+def by_partition(batches: Iterable[dict[int, bytes]]) -> Iterator[pl.DataFrame]:
+    """Write all the batches to a temporary file, and then yield the rows of one partition at a time."""
+    blocks: dict[int, list[tuple[int, int]]] = {}
     with tempfile.TemporaryFile() as file:
-        for heap, data in (pair for batch in batches for pair in batch.items()):
-            places.setdefault(heap, []).append((file.tell(), file.write(data)))
+        for batch in batches:
+            for partition, data in batch.items():
+                blocks.setdefault(partition, []).append((file.tell(), file.write(data)))
 
         def read(start: int, size: int) -> pl.DataFrame:
             file.seek(start)
             return pl.read_ipc(io.BytesIO(file.read(size)))
 
-        for own in places.values():
-            yield pl.concat(read(*place) for place in own)
+        for own in blocks.values():
+            yield pl.concat(read(start, size) for start, size in own)
