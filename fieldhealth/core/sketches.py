@@ -1,7 +1,7 @@
-"""What is kept of a column's values in place of its rows: small, and enough to measure drift by.
+"""Small summaries of a column's values, which are stored in place of its rows and are enough to measure drift.
 
-A sketch puts neighbouring numbers into runs, each known by its mean and its size. Runs end at every so many ranks, more
-often towards the tails, and around the median. A value that reaches across such a place is a run of its own.
+A sketch divides the sorted numbers into runs, and keeps the mean and the size of each. Runs have about equal sizes, but
+are shorter in the tails and around the median. A value that repeats across the end of a run gets a run of its own.
 """
 
 import math
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 RUNS = 1_000
 TAIL = 20  # In the tails, a run has a twentieth as many values as lie beyond it.
-HUGE = 1e140  # Larger numbers count as this and smaller ones than its inverse as 0, so that squares stay in range.
+HUGE = 1e140  # Numbers are clipped to this, and those below 1 / HUGE become 0, so that their squares stay in range.
 # Whole numbers and decimals this large are sketched as offsets from the lowest, since floats would merge them.
 LARGE = 2**40
 NARROW = 2**-10  # But only if their range is less than this share of their size.
@@ -22,9 +22,10 @@ Floats = NDArray[np.float64]
 
 
 class Sketch(NamedTuple):
-    """`weights` are negative for the runs of several different values. `squares` are summed around the mean.
+    """`values` are the means of the runs and `weights` their sizes, negative for a run of several different values.
 
-    A sketch of large numbers that lie close together also has `offsets`: its values less the exact `origin`.
+    `squares` is the sum of the squared distances from the mean.
+    A sketch of large numbers that lie close together also has `offsets`: its values minus the exact `origin`.
     """
 
     values: Floats
@@ -45,15 +46,15 @@ class Sketch(NamedTuple):
         if (distinct := np.count_nonzero(changes) + 1) <= runs:
             starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
         else:
-            places = _places(size, runs)
-            tied = ordered[places[~changes[places - 1]]]
+            ends = _run_ends(size, runs)
+            tied = ordered[ends[~changes[ends - 1]]]
             sides = [np.searchsorted(ordered, tied), np.searchsorted(ordered, tied, "right")]
-            starts = np.unique(np.concatenate([[0, size], places[changes[places - 1]], *sides]))[:-1]
+            starts = np.unique(np.concatenate([[0, size], ends[changes[ends - 1]], *sides]))[:-1]
         weights = np.diff(starts, append=size)
-        alone = ordered[starts] == ordered[starts + weights - 1]
-        values = np.where(alone, numbers[starts], np.add.reduceat(numbers, starts) / weights)
+        single = ordered[starts] == ordered[starts + weights - 1]
+        values = np.where(single, numbers[starts], np.add.reduceat(numbers, starts) / weights)
         zeros = np.searchsorted(ordered, 0, "right") - np.searchsorted(ordered, 0)
-        return cls(values, np.where(alone, weights, -weights), int(distinct), int(zeros), float(numbers.var()) * size)
+        return cls(values, np.where(single, weights, -weights), int(distinct), int(zeros), float(numbers.var()) * size)
 
     @property
     def needs_origin(self) -> bool:
@@ -84,7 +85,7 @@ class Sketch(NamedTuple):
         return runs + origin + b" " * (-len(origin) % 16) + len(values).to_bytes(8, "little")
 
     def merged(self) -> Self:
-        """With one run for each value. Rounding can give neighbouring runs the same mean, or swap them."""
+        """Merge runs with equal means. Rounding can give neighbouring runs the same mean, or swap them."""
         values, starts = np.unique(np.maximum.accumulate(self.values), return_index=True)
         weights = np.add.reduceat(np.abs(self.weights), starts)
         unchanged = np.diff(starts, append=len(self.values)) == 1
@@ -100,30 +101,31 @@ class Sketch(NamedTuple):
         return np.asarray(np.where(np.abs(found) < HUGE, found, np.copysign(math.inf, found)))
 
     def quantiles(self, number: int) -> Floats:
-        """The values that have one, two and so on up to all of `number` parts of the rows at or below them."""
+        """The values at the shares 1 / `number`, 2 / `number` and so on up to 1."""
         return self.at(np.ceil(np.arange(1, number + 1) * self.size / number))
 
     def curve(self) -> tuple[Floats, Floats]:
-        """Points between which the share of the values at or below a number rises in a straight line."""
-        values, weights, *_ = self.merged()
-        sizes = np.abs(weights)
-        after, alone = sizes.cumsum(), weights > 0
-        steps = np.flatnonzero(alone)
-        shares = np.insert(np.where(alone, after, after - sizes / 2), steps, (after - sizes)[steps]) / after[-1]
+        """The cumulative distribution function, as the x and y of points to interpolate between."""
+        merged = self.merged()
+        values, sizes = merged.values, np.abs(merged.weights)
+        after = sizes.cumsum()
+        single = merged.weights > 0
+        steps = np.flatnonzero(single)
+        shares = np.insert(np.where(single, after, after - sizes / 2), steps, (after - sizes)[steps]) / after[-1]
         return np.insert(values, steps, np.nextafter(values[steps], -math.inf)), shares
 
 
 class FrequentItems(NamedTuple):
-    """The commonest values first. Where there are more than it may hold, those that occur once are left out."""
+    """A column's values, commonest first. If there are too many to list, those that occur once are left out."""
 
     values: list[Any]
     counts: list[int]
     distinct: int
 
 
-def _places(size: int, runs: int) -> NDArray[np.int64]:
+def _run_ends(size: int, runs: int) -> NDArray[np.int64]:
     """The numbers of values after which a run may end."""
     tail = np.ceil(np.exp(np.arange(1, TAIL * math.log(size * TAIL / runs)) / TAIL)) - 1
     middle = [(size - 1) // 2, (size + 1) // 2, size // 2 + 1]
-    places = np.concatenate([np.ceil(np.arange(1, runs) * size / runs), tail, size - tail, middle]).astype(np.int64)
-    return places[(places > 0) & (places < size)]
+    ends = np.concatenate([np.ceil(np.arange(1, runs) * size / runs), tail, size - tail, middle]).astype(np.int64)
+    return ends[(ends > 0) & (ends < size)]

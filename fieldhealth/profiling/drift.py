@@ -1,4 +1,4 @@
-"""How far two windows are apart, from their records alone."""
+"""Measure the drift between two windows from their stored records, without reading any rows."""
 
 import math
 from collections.abc import Sequence
@@ -13,45 +13,44 @@ from fieldhealth.profiling.columns import CATEGORIES
 from fieldhealth.store.profiles import Drifts, Numbers, Record, Records
 
 EMPTY_BIN = 1e-4  # The share that PSI takes a bin with no values to have.
-OWN_BIN = 0.05  # A decile's edge that is so large a share of the values is a bin of its own.
+OWN_BIN = 0.05  # A value on a decile's edge gets a bin of its own if it has this share of the rows.
 OFFSET_DECIMALS = 9  # Offsets are rounded, so that adding floats does not separate equal decimals.
 
 
 def between(pairs: Sequence[tuple[Records, Records]], metrics: Sequence[CustomMetric]) -> list[Drifts]:
-    """For each current and base window. Where a base has no models of its own, each is compared with all its rows."""
-    found, rows = [], []
+    """Return the drift of each pair of a current and a base window."""
+    found, comparisons = [], []
     for current, base in pairs:
-        pooled = all(place.model_id == ALL_MODELS for place in base)
-        others = {place: base.get(place._replace(model_id=ALL_MODELS) if pooled else place) for place in current}
-        found.append({place: _of(current[place], other, place.column_name) for place, other in others.items() if other})
-        rows += [(place, found[-1][place], current[place], other) for place, other in others.items() if other]
-    formulas.compare(metrics, rows)
+        # If the base is not split by model, each model is compared with all of its rows.
+        is_pooled = all(key.model_id == ALL_MODELS for key in base)
+        drifts = {}
+        for key, record in current.items():
+            if other := base.get(key._replace(model_id=ALL_MODELS) if is_pooled else key):
+                drifts[key] = _of_record(record, other, key.column_name)
+                comparisons.append(formulas.Comparison(key.column_name, drifts[key], record.numbers, other.numbers))
+        found.append(drifts)
+    formulas.compare(metrics, comparisons)
     return found
 
 
-def _of(current: Record, base: Record, column: str) -> Numbers:
+def _of_record(current: Record, base: Record, column: str) -> Numbers:
     now, before = current.numbers, base.numbers
     numbers = {
-        f"{name}_delta": now[of] - before[of]
-        for name, of in DELTAS.items()
-        if None not in (now.get(of), before.get(of))
+        f"{name}_delta": now[statistic] - before[statistic]
+        for name, statistic in DELTAS.items()
+        if None not in (now.get(statistic), before.get(statistic))
     }
+    with_values = [record for record in (current, base) if record.numbers["count"]]
     if column == TABLE:
         ours, theirs = set(now["non_null_columns"]), set(before["non_null_columns"])
         numbers |= {"non_null_columns_added": len(ours - theirs), "non_null_columns_missing": len(theirs - ours)}
-    elif (current.sketch or base.sketch) and all(it.sketch or not it.numbers["count"] for it in (current, base)):
+    elif with_values and all(record.sketch for record in with_values):
         numbers |= _of_numbers(current, base)
         numbers |= {"drift_statistic": "ks_statistic", "drift_score": numbers["ks_statistic"]}
-    elif (current.items or base.items) and all(
-        _has_categories(it) or not it.numbers["count"] for it in (current, base)
-    ):
+    elif with_values and all(record.items and not record.sketch for record in with_values):
         numbers |= _of_categories(current, base)
         numbers |= {"drift_statistic": "js_distance", "drift_score": numbers["js_distance"]}
     return numbers
-
-
-def _has_categories(record: Record) -> bool:
-    return bool(record.items) and not record.sketch
 
 
 def _greater_drift(one: Numbers, other: Numbers) -> Numbers:
@@ -60,12 +59,13 @@ def _greater_drift(one: Numbers, other: Numbers) -> Numbers:
 
 
 def _of_numbers(current: Record, base: Record) -> Numbers:
-    sizes = np.array([it.numbers["count"] for it in (current, base)], float)
-    rows = sizes + [it.numbers["num_nulls"] for it in (current, base)]
+    sizes = np.array([record.numbers["count"] for record in (current, base)], float)
+    rows = sizes + [record.numbers["num_nulls"] for record in (current, base)]
     present = (sizes / rows)[:, None]
     # A window with only nulls borrows the other's sketch, which then has no weight.
     ours, theirs = _comparable(current.sketch or base.sketch, base.sketch or current.sketch)
-    curves, edges = (ours.curve(), theirs.curve()), _decile_edges(theirs)
+    curves = ours.curve(), theirs.curve()
+    edges = _decile_edges(theirs)
     points = np.concatenate([[-math.inf], *(values for values, _ in curves)])
     shares = np.array([np.interp(points, *curve, left=0, right=1) for curve in curves])
     bins = np.array([np.diff(np.interp(edges, *curve, left=0, right=1)) for curve in curves])
@@ -95,8 +95,9 @@ def _kolmogorov_smirnov(shares: Floats, sizes: Floats) -> Numbers:
     """`shares` has a row for each window, with its distribution function at the same points."""
     from scipy.special import kolmogorov
 
-    gap, root = float(np.abs(shares[0] - shares[1]).max()), math.sqrt(sizes.prod() / sizes.sum())
-    # The limit's distribution, with Vrbik's correction for small samples.
+    gap = float(np.abs(shares[0] - shares[1]).max())
+    root = math.sqrt(sizes.prod() / sizes.sum())
+    # This is the asymptotic distribution, with Vrbik's correction for small samples.
     pvalue = kolmogorov(root * gap + 1 / (6 * root) + (root * gap - 1) / (4 * root * root))
     return {"ks_statistic": gap, "ks_pvalue": float(pvalue)}
 
@@ -130,7 +131,7 @@ def _stability(bins: Floats) -> float:
 
 
 def _of_categories(current: Record, base: Record) -> Numbers:
-    sizes, nulls = ([it.numbers[name] for it in (current, base)] for name in ("count", "num_nulls"))
+    sizes, nulls = ([record.numbers[name] for record in (current, base)] for name in ("count", "num_nulls"))
     if not (current.items and base.items):
         return _of_counts(np.array([sizes[0], nulls[0]], float), np.array([sizes[1], nulls[1]], float))
     now, before = _counts(current.items, base.items, *sizes)
@@ -139,30 +140,31 @@ def _of_categories(current: Record, base: Record) -> Numbers:
 
 
 def _counts(current: FrequentItems, base: FrequentItems, size: int, base_size: int) -> tuple[Floats, Floats]:
-    """Of each value that either lists, and last of all the rest. What is not known is taken to have changed least."""
-    lists = [dict(zip(each.values, each.counts, strict=True)) for each in (current, base)]
-    values = list(lists[0] | lists[1])
-    known = [np.array([own.get(value, 0) for value in values], float) for own in lists]
-    found = []
-    for own, counts, total, shares in (
-        (current, known[0], size, known[1] / base_size),
-        (base, known[1], base_size, known[0] / size),
-    ):
-        if rest := total - counts.sum():
-            most = own.counts[-1] if len(own.counts) == CATEGORIES else 1
-            guessed = np.where(counts, 0, np.minimum(shares * total, most))
-            counts = counts + guessed * min(rest / max(guessed.sum(), 1), 1)
-        found.append(np.append(counts, max(total - counts.sum(), 0)))
-    return found[0], found[1]
+    """Return each window's count of every value that either window lists, and last of all its other values."""
+    ours, theirs = (dict(zip(items.values, items.counts, strict=True)) for items in (current, base))
+    values = list(ours | theirs)
+    now, before = (np.array([listed.get(value, 0) for value in values], float) for listed in (ours, theirs))
+    return _completed(now, current, size, before / base_size), _completed(before, base, base_size, now / size)
+
+
+def _completed(counts: Floats, items: FrequentItems, size: int, other_shares: Floats) -> Floats:
+    """Guess the counts of the values that only the other window lists, so that they show the least drift."""
+    if unlisted := size - counts.sum():
+        most = items.counts[-1] if len(items.counts) == CATEGORIES else 1
+        guessed = np.where(counts, 0, np.minimum(other_shares * size, most))
+        counts = counts + guessed * min(unlisted / max(guessed.sum(), 1), 1)
+    return np.append(counts, max(size - counts.sum(), 0))
 
 
 def _of_counts(now: Floats, before: Floats) -> Numbers:
     from scipy.special import chdtrc, rel_entr
 
-    both = now + before > 1e-9
-    now, before, size, base_size = now[both], before[both], now.sum(), before.sum()
+    size, base_size = now.sum(), before.sum()
+    occurs = now + before > 1e-9
+    now, before = now[occurs], before[occurs]
     ours, theirs = now / size, before / base_size
-    gaps, middle = np.abs(ours - theirs), (ours + theirs) / 2
+    gaps = np.abs(ours - theirs)
+    middle = (ours + theirs) / 2
     statistic = float(size * base_size * (gaps**2 / (now + before)).sum())
     return {
         "chi_squared_statistic": statistic,

@@ -1,6 +1,7 @@
 """Derived and drift metrics: SQL in DuckDB's dialect over numbers that are already known."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -9,17 +10,28 @@ from fieldhealth.sql import sandbox
 from fieldhealth.store.profiles import Numbers, Record, RecordKey
 
 
+class Comparison(NamedTuple):
+    """The numbers of one record in two windows, and the drift between them."""
+
+    column: str
+    drift: Numbers
+    current: Numbers
+    base: Numbers
+
+
 def derive(metrics: Sequence[CustomMetric], records: Sequence[tuple[RecordKey, Record]]) -> None:
+    """Add the derived metrics to the records."""
     for metric in in_order(metrics):
-        own = [record.numbers for place, record in records if metric.is_on(place.column_name)]
+        own = [record.numbers for key, record in records if metric.is_on(key.column_name)]
         _evaluate(metric, own, [own])
 
 
-def compare(metrics: Sequence[CustomMetric], rows: Sequence[tuple[RecordKey, Numbers, Record, Record]]) -> None:
-    """Each row has its drift's numbers, to add to, and the records of its current and its base window."""
-    for metric in (each for each in metrics if each.drift):
-        own = [row for row in rows if metric.is_on(row[0].column_name)]
-        _evaluate(metric, [row[1] for row in own], [[row[2].numbers for row in own], [row[3].numbers for row in own]])
+def compare(metrics: Sequence[CustomMetric], comparisons: Sequence[Comparison]) -> None:
+    """Add the custom drift metrics to the drift of each comparison."""
+    for metric in metrics:
+        if metric.drift:
+            own = [row for row in comparisons if metric.is_on(row.column)]
+            _evaluate(metric, [row.drift for row in own], [[row.current for row in own], [row.base for row in own]])
 
 
 def _evaluate(metric: CustomMetric, into: Sequence[Numbers], sides: Sequence[Sequence[Numbers]]) -> None:
@@ -34,7 +46,9 @@ def _evaluate(metric: CustomMetric, into: Sequence[Numbers], sides: Sequence[Seq
         frames[side] = pl.DataFrame([pl.Series("__row", range(len(rows))), *columns])
     with sandbox.explained(metric.what), sandbox.connect() as connection:
         sandbox.register(connection, frames)
-        source = " JOIN ".join(frames) + " USING (__row)" * (len(frames) > 1)
+        source = " JOIN ".join(frames)
+        if len(frames) > 1:
+            source += " USING (__row)"
         found = connection.execute(f"SELECT __row, {sandbox.enclosed(metric.sql({}))}::DOUBLE FROM {source}").fetchall()
     for at, value in found:
         into[at][metric.name] = value

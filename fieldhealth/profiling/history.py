@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
 
 from fieldhealth.checks import Profile
 from fieldhealth.core.windows import Window, moment_of, point_of
@@ -18,7 +18,7 @@ WINDOWS_SHOWN = 120
 
 @dataclass(frozen=True)
 class ProfileHistory:
-    """By default, of the profile's first granularity, and against its baseline if it has one."""
+    """By default it reads the profile's first granularity, and compares with the baseline if there is one."""
 
     store: Store
     table: str
@@ -28,42 +28,45 @@ class ProfileHistory:
 
     @property
     def kind(self) -> str:
+        """The granularity that is read."""
+        if not self.profile.dates:
+            return SNAPSHOT
         known = self.profile.granularities
-        return next((it for it in known if it == self.granularity), known[0]) if self.profile.dates else SNAPSHOT
+        return next((length for length in known if length == self.granularity), known[0])
 
     @property
     def other(self) -> str:
+        """What each window is compared with."""
         return BASELINE if self.profile.baseline is not None and self.against != "previous" else "previous"
 
-    def newest(self, at: Any, compared: bool = False) -> Summary | None:
-        """The newest window that was whole at that time, if any was. If `compared`, its drift, where it has any."""
+    def newest(self, at: datetime, compared: bool = False) -> Summary | None:
+        """Return the newest window that had ended by `at`, or else the newest. If `compared`, include its drift."""
         with self._stored() as stored:
-            whole = stored.windows(self.kind, end=point_of(at), newest=1)
-            for window in whole or stored.windows(self.kind, newest=1):
-                title, records = f"{self.table}, {self._when(window)}", stored.records(window)
-                base = stored.baseline() if self.other == BASELINE else stored.previous(self.kind, window.start)
-                if compared and base:
-                    drifts = stored.numbers(window, None, self.other)
-                    return Summary(title, records, self.profile.about, [self._when(base)], stored.records(base), drifts)
+            found = stored.windows(self.kind, end=point_of(at), newest=1) or stored.windows(self.kind, newest=1)
+            if not found:
+                return None
+            [window] = found
+            title, records = f"{self.table}, {self._describe(window)}", stored.records(window)
+            base = stored.baseline() if self.other == BASELINE else stored.previous(self.kind, window.start)
+            if not (compared and base):
                 return Summary(title, records, self.profile.about)
-        return None
+            drifts = stored.numbers(window, None, self.other)
+            return Summary(title, records, self.profile.about, [self._describe(base)], stored.records(base), drifts)
 
-    def course(self, column: str, drift: bool) -> list[tuple[Any, dict[RecordKey, Numbers]]]:
-        """The start of each of the last windows, with a column's rows there."""
+    def course(self, column: str, drift: bool) -> list[tuple[datetime, dict[RecordKey, Numbers]]]:
+        """Return the start of each recent window, with the column's statistics or its drift in that window."""
+        against = self.other if drift else None
         with self._stored() as stored:
-            windows = stored.windows(self.kind, newest=WINDOWS_SHOWN)
-            against = self.other if drift else None
-            return [(moment_of(it.start, self.profile.zone), stored.numbers(it, column, against)) for it in windows]
+            return [
+                (moment_of(window.start, self.profile.zone), stored.numbers(window, column, against))
+                for window in stored.windows(self.kind, newest=WINDOWS_SHOWN)
+            ]
 
-    def _when(self, window: ProfileWindow) -> str:
+    def _describe(self, window: ProfileWindow) -> str:
+        if window.granularity == BASELINE:
+            return "the baseline"
         start, end = (moment_of(point, self.profile.zone) for point in (window.start, window.end))
-        return (
-            "the baseline"
-            if window.granularity == BASELINE
-            else f"{start:%Y-%m-%d %H:%M}"
-            if start == end
-            else window_text(Window(start, end))
-        )
+        return f"{start:%Y-%m-%d %H:%M}" if start == end else window_text(Window(start, end))
 
     @contextmanager
     def _stored(self) -> Iterator[ProfileRepository]:

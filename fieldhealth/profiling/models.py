@@ -18,8 +18,8 @@ from fieldhealth.profiling.columns import Get
 from fieldhealth.store.profiles import Numbers
 
 MAX_CLASSES = 1_000
-EXACT = 2**62  # Runs, so that each score is its own.
-_LEAST = 2.0**-52  # What stands for a probability or a label of 0.
+EXACT = 2**62  # A sketch with this many runs keeps every score exactly.
+_LEAST = 2.0**-52  # This stands in for 0 in a logarithm or a divisor.
 _RESIDUALS = {
     "size": "COUNT(_0 - _1)",
     "squared": "AVG((_0 - _1) * (_0 - _1))",
@@ -29,11 +29,11 @@ _RESIDUALS = {
 }
 _LOG = f"SUM(LN(CASE WHEN {{0}} < {_LEAST} THEN {_LEAST} ELSE {{0}} END))"
 
-Confusion = Counter[tuple[str, str]]  # By prediction and label.
+Confusion = Counter[tuple[str, str]]  # The rows with each prediction and label.
 
 
 def residuals(profile: Profile) -> dict[str, m.Metric]:
-    return {name: m.Formula(it, (str(profile.prediction), str(profile.label))) for name, it in _RESIDUALS.items()}
+    return {name: m.Formula(sql, (str(profile.prediction), str(profile.label))) for name, sql in _RESIDUALS.items()}
 
 
 def regression(get: Get, profile: Profile) -> Numbers:
@@ -47,7 +47,7 @@ def regression(get: Get, profile: Profile) -> Numbers:
 
 
 def class_name(value: Any) -> str | None:
-    """A prediction of true is a label of 1."""
+    """Return a class as text, so that a prediction of true matches a label of 1."""
     text = spelling(value)
     return {"true": "1", "false": "0"}.get(text.lower(), text) if text is not None else None
 
@@ -56,20 +56,22 @@ def positive_class(profile: Profile, classes: Collection[str]) -> str | None:
     if len(classes) > MAX_CLASSES:
         message = f"{profile.prediction} and {profile.label} have more than {MAX_CLASSES:,} classes"
         raise ConfigError.of(Code.LIMIT, message, "For a model of numbers, write problem: regression.")
-    positive = class_name(profile.positive) or ("1" if {*classes} <= {"0", "1"} or {*classes} <= {"-1", "1"} else None)
+    positive = class_name(profile.positive) or None
+    if positive is None and (set(classes) <= {"0", "1"} or set(classes) <= {"-1", "1"}):
+        positive = "1"
     if isinstance(profile.probability, str) and (positive is None or len({*classes, positive}) > 2):
-        hint = "With two classes, name the one that it is of in positive. With more, map each class to its column."
+        hint = "With two classes, set positive to the one whose probability it is. With more, map each to its column."
         raise ConfigError.of(Code.CONFLICT, f"it is not clear which class {profile.probability} is of", hint)
     return positive
 
 
 def classification(confusion: Confusion, positive: str | None) -> Numbers:
-    if not confusion:
-        return {}
     rates, size = _rates(confusion), confusion.total()
     numbers: Numbers = {"accuracy_score": sum(confusion[name, name] for name in rates) / size}
-    pairs = sorted(confusion.items())
-    numbers["confusion_matrix"] = [{"prediction": it[0], "label": it[1], "count": count} for it, count in pairs]
+    numbers["confusion_matrix"] = [
+        {"prediction": prediction, "label": label, "count": count}
+        for (prediction, label), count in sorted(confusion.items())
+    ]
     for rate in ("precision", "recall", "f1_score"):
         each = {name: own[rate] or 0.0 for name, own in rates.items()}
         numbers[f"{rate}_macro"] = sum(each.values()) / len(each)
@@ -80,11 +82,11 @@ def classification(confusion: Confusion, positive: str | None) -> Numbers:
 
 
 def fairness(protected: Confusion, others: Confusion, positive: str | None) -> Numbers:
-    """A rate that one side has no rows for is null."""
+    """Compare the rates of two slices. A difference is null if either slice has no rows for its rate."""
     classes = {name for pair in (*protected, *others) for name in pair}
     ours, theirs = _rates(protected, classes), _rates(others, classes)
     numbers: Numbers = {}
-    for name, rate in FAIRNESS.items() if classes else ():
+    for name, rate in FAIRNESS.items():
         pairs = {each: (ours[each][rate], theirs[each][rate]) for each in ours}
         gaps = {each: None if one is None or other is None else one - other for each, (one, other) in pairs.items()}
         numbers |= {name: gaps.get(positive or ""), f"{name}_one_vs_all": _by_class(gaps)}
@@ -92,70 +94,75 @@ def fairness(protected: Confusion, others: Confusion, positive: str | None) -> N
 
 
 def scores(profile: Profile) -> list[m.Metric]:
-    """To be measured for each label."""
-    return [
-        metric
-        for column in profile.probabilities
-        for metric in (m.Distribution(column, EXACT), _log(column), _log(column, "1 - "))
-    ]
+    """Return the metrics that `ranking` needs for each label."""
+    metrics: list[m.Metric] = []
+    for column in profile.probabilities:
+        metrics += [m.Distribution(column, EXACT), _log_sum(column, False), _log_sum(column, True)]
+    return metrics
 
 
 def ranking(by_label: Mapping[str, Get], profile: Profile, positive: str | None) -> Numbers:
-    """Log loss and AUC."""
-    single = profile.probability if isinstance(profile.probability, str) else None
-    mapped = profile.probability if isinstance(profile.probability, dict) else {}
-    columns = {name: single or {class_name(key): it for key, it in mapped.items()}.get(name) for name in by_label}
-    if missing := [name for name, column in columns.items() if column is None]:
+    """Compute the log loss and the AUC from the predicted probabilities."""
+    single = isinstance(profile.probability, str)  # One column has the probability of the positive class.
+    if isinstance(profile.probability, dict):
+        columns = {class_name(name): column for name, column in profile.probability.items()}
+    else:
+        columns = dict.fromkeys(by_label, str(profile.probability))
+    if missing := [name for name in by_label if name not in columns]:
         hint = f"Add the class {missing[0]}."
         raise ConfigError.of(Code.MISSING_KEY, f"{profile.label} has a class that probability lacks", hint)
 
-    def sketch(label: str, of: str) -> Sketch:
-        found: Sketch = by_label[label](m.Distribution(str(columns[of]), EXACT))
+    def sketch(label: str, of_class: str) -> Sketch:
+        """The probabilities of one class, in the rows with this label."""
+        found: Sketch = by_label[label](m.Distribution(columns[of_class], EXACT))
         return found
 
     sizes = {name: own.size for name in by_label if (own := sketch(name, name))}
     numbers: Numbers = {}
     if sizes and all(0 <= sketch(name, name).values[0] <= sketch(name, name).values[-1] <= 1 for name in sizes):
-        logs = (by_label[name](_log(str(columns[name]), "1 - " * bool(single and name != positive))) for name in sizes)
+        logs = (by_label[name](_log_sum(columns[name], complement=single and name != positive)) for name in sizes)
         numbers["log_loss"] = -sum(logs) / sum(sizes.values())
     areas, weights = [], []
     for pair in combinations(sizes, 2):
-        ways = [(one, other) for one, other in (pair, pair[::-1]) if not single or one == positive]
-        if all(sketch(other, one) for one, other in ways):
-            areas.append(np.mean([_above(sketch(one, one), sketch(other, one)) for one, other in ways]))
-            weights.append(sizes[pair[0]] + sizes[pair[1]])
+        orders = [(one, other) for one, other in (pair, pair[::-1]) if not single or one == positive]
+        if all(sketch(other, one) for one, other in orders):
+            areas.append(np.mean([_above(sketch(one, one), sketch(other, one)) for one, other in orders]))
+            weights.append(sum(sizes[name] for name in pair))
     if areas:
         numbers |= {"roc_auc_score": np.mean(areas), "roc_auc_score_weighted": np.average(areas, weights=weights)}
     return numbers
 
 
-def _log(column: str, of: str = "") -> m.Formula:
-    return m.Formula(_LOG.format(f"{of}_0"), (column,))
+def _log_sum(column: str, complement: bool) -> m.Formula:
+    return m.Formula(_LOG.format("1 - _0" if complement else "_0"), (column,))
 
 
 def _above(one: Sketch, other: Sketch) -> float:
     """The chance that a value of one is above a value of the other. A tie counts half."""
     below = np.concatenate([[0], np.abs(other.weights).cumsum()]) / other.size
-    shares = (
-        below[np.searchsorted(other.values, one.values)] + below[np.searchsorted(other.values, one.values, "right")]
-    )
-    return float(np.abs(one.weights) @ shares) / 2 / one.size
+    lower, upper = (below[np.searchsorted(other.values, one.values, side)] for side in ("left", "right"))
+    return float(np.abs(one.weights) @ (lower + upper)) / 2 / one.size
 
 
 def _rates(confusion: Confusion, more: Collection[str] = ()) -> dict[str, dict[str, float | None]]:
-    predicted, labelled, size = Counter[str](), Counter[str](), confusion.total()
+    """Return the rates of each class that occurs, and of `more`. A rate that would divide by zero is None."""
+    predicted, labelled = Counter[str](), Counter[str]()
     for (prediction, label), count in confusion.items():
         predicted[prediction] += count
         labelled[label] += count
+    size = confusion.total()
 
     def of(name: str) -> dict[str, float | None]:
-        hits, said, are = confusion[name, name], predicted[name], labelled[name]
-        fractions = {"precision": (hits, said), "recall": (hits, are), "f1_score": (2 * hits, said + are)}
-        fractions |= {"false-positive rate": (said - hits, size - are), "share of the predictions": (said, size)}
-        return {
-            rate: part / whole if whole else None
-            for rate, (part, whole) in (fractions | {"support": (are, size)}).items()
+        correct, predictions, labels = confusion[name, name], predicted[name], labelled[name]
+        fractions = {
+            "precision": (correct, predictions),
+            "recall": (correct, labels),
+            "f1_score": (2 * correct, predictions + labels),
+            "false-positive rate": (predictions - correct, size - labels),
+            "share of the predictions": (predictions, size),
+            "support": (labels, size),
         }
+        return {rate: part / total if total else None for rate, (part, total) in fractions.items()}
 
     return {name: of(name) for name in sorted({*predicted, *labelled, *more})}
 

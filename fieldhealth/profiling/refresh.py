@@ -30,14 +30,14 @@ from fieldhealth.store.profiles import (
 
 COMPARED_AT_ONCE = 20
 # A refresh of more records than this saves them in steps, before the scan's own transaction. That bounds its memory
-# and the time for which it locks the store, and lets it go on later if it is cut off.
+# and the time for which it locks the store, and lets it resume if it is interrupted.
 RECORDS_AT_ONCE = 5_000
 LONG_AGO = datetime(1000, 1, 1, tzinfo=UTC)
 
 
 @dataclass
 class Refresh:
-    """`at` is the time that it is as at. With `full`, every window that the source has is profiled again."""
+    """`at` is the time up to which it profiles. With `full`, every window that the source has is profiled again."""
 
     table: str
     profile: Profile
@@ -50,13 +50,14 @@ class Refresh:
     notes: dict[str, None] = field(default_factory=dict)
     windows: int = 0
     rows: int = 0
-    measuring: Profiler | None = None  # It knows the columns and their types.
+    measuring: Profiler | None = None  # It is kept because it knows the table's columns and their types.
     created_store: bool = False
 
     def __post_init__(self) -> None:
-        self.zone, self.series = self.profile.zone, series_of(self.table, self.profile)
+        self.zone = self.profile.zone
+        self.series = series_of(self.table, self.profile)
         self.started = point_of(datetime.now(UTC))
-        self.with_rows: set[tuple[str, Window]] = set()  # The windows in which it found rows, by granularity.
+        self.with_rows: set[tuple[str, Window]] = set()  # The windows that had rows, each with its granularity.
         self.emptied: list[ProfileWindow] = []  # Stored windows that have lost all their rows.
         self._unsaved: list[tuple[ProfileWindow, Records]] = []
         self._baseline_changed = False
@@ -80,52 +81,50 @@ class Refresh:
         granularity: str,
         windows: Sequence[Window],
         by_timestamp: bool,
-        pruned: Callable[[Window], bool] = lambda window: False,
+        keeps_stored: Callable[[Window, int], bool] = lambda window, rows: False,
     ) -> None:
-        """Profile these windows. One that has lost rows stays as it is stored if the source was `pruned` there."""
-        measuring = Profiler(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
-        self.measuring = self.measuring or measuring
-        found, labelled = measuring.records(self.advance)
-        self.notes |= dict.fromkeys(measuring.notes)
-        with self.stored() as stored:
-            earlier = stored.windows(granularity, start=point_of(windows[0].start), end=point_of(windows[-1].end))
-        rows_before = {window.start: window.row_count for window in earlier}
-        for window, records, labels in zip(windows, found, labelled, strict=True):
+        """Profile these windows. `keeps_stored` is given a window and its rows, and says not to replace it."""
+        profiler = Profiler(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
+        self.measuring = self.measuring or profiler
+        by_window, labelled = profiler.records(self.advance)
+        self.notes |= dict.fromkeys(profiler.notes)
+        for window, records, labels in zip(windows, by_window, labelled, strict=True):
             if not records:
                 continue
             self.with_rows.add((granularity, window))
             rows = next(iter(records.values())).numbers["count"]
-            if rows and not (rows < rows_before.get(point_of(window.start), 0) and pruned(window)):
-                row = ProfileWindow(
-                    granularity,
-                    point_of(window.start),
-                    point_of(window.end),
-                    as_at=point_of(self.at),
-                    stored_at=self.started,
-                    origin=None if table.version is None else str(table.version),
-                    row_count=rows,
-                    labelled=labels,
-                )
-                self._unsaved.append((row, self._redacted(records)))
-                self.windows += 1
-                self.rows += rows
+            if keeps_stored(window, rows):
+                continue
+            row = ProfileWindow(
+                granularity,
+                point_of(window.start),
+                point_of(window.end),
+                as_at=point_of(self.at),
+                stored_at=self.started,
+                origin=None if table.version is None else str(table.version),
+                row_count=rows,
+                labelled=labels,
+            )
+            self._unsaved.append((row, self._redacted(records)))
+            self.windows += 1
+            self.rows += rows
         if sum(len(records) for _, records in self._unsaved) > RECORDS_AT_ONCE:
             self._save_in_steps()
 
     def measure_baseline(self, read: Callable[[], Table], others: OtherTables, origin: str | None) -> None:
-        """`origin` is a digest of its files. It is read again unless both they and the profile are unchanged."""
+        """Profile the baseline, unless its files and the profile are unchanged. `origin` is a digest of the files."""
         with self.stored() as stored:
             old = stored.baseline()
             if old and origin and (old.origin, old.profile_id) == (origin, self.profile_id) and not self.full:
                 return
             old_records = stored.records(old) if old else {}
-            windows = sum(len(stored.windows(it)) for it in (*self.profile.granularities, SNAPSHOT))
-        measuring = of_baseline(self.profile, read(), others)
+            windows = sum(len(stored.windows(granularity)) for granularity in (*self.profile.granularities, SNAPSHOT))
+        profiler = of_baseline(self.profile, read(), others)
         with at_setting("baseline"):
-            [records], _ = measuring.records(self.advance)
+            [records], _ = profiler.records(self.advance)
             if not (records := self._redacted(records)):
                 raise ConfigError.of(Code.NO_SOURCE, "the baseline has no rows", "Give it some.")
-        self.notes |= dict.fromkeys(measuring.notes)
+        self.notes |= dict.fromkeys(profiler.notes)
         self._unsaved.append((ProfileWindow(BASELINE, origin=origin, compared=True), records))
         self._baseline_changed = _rounded(old_records) != _rounded(records)
         if self._baseline_changed and windows * len(records) > RECORDS_AT_ONCE:
@@ -167,27 +166,27 @@ class Refresh:
             stored.save(window, records)
         if self.profile.baseline is not None and stored.baseline():
             stored.outdate_baseline_drift(everywhere=self._baseline_changed)
-        self._unsaved, self.emptied, self._baseline_changed = [], [], False
+        self._unsaved, self.emptied = [], []
+        self._baseline_changed = False
 
     def _compare_some(self, stored: ProfileRepository) -> bool:
         """Compute the drift of some windows whose drift is out of date, and return whether there were any."""
         windows = stored.lacking_drift(COMPARED_AT_ONCE)
         baseline = stored.baseline() if self.profile.baseline is not None else None
-        pairs = [
-            (it, other) for it in windows for other in (stored.previous(it.granularity, it.start), baseline) if other
-        ]
-        records = {it: stored.records(it) for it in {*windows, *(other for _, other in pairs)}}
-        drifts = drift.between([(records[it], records[other]) for it, other in pairs], self.profile.metrics)
+        pairs = []
         for window in windows:
-            own = {other: found for (it, other), found in zip(pairs, drifts, strict=True) if it is window}
-            stored.save_drift(window, records[window], own)
+            pairs += [(window, base) for base in (stored.previous(window.granularity, window.start), baseline) if base]
+        records = {window: stored.records(window) for window in {*windows, *(base for _, base in pairs)}}
+        drifts = drift.between([(records[window], records[base]) for window, base in pairs], self.profile.metrics)
+        for window in windows:
+            by_base = {base: found for (current, base), found in zip(pairs, drifts, strict=True) if current is window}
+            stored.save_drift(window, records[window], by_base)
         return bool(windows)
 
     def _redacted(self, records: Records) -> Records:
-        keys = {text: self.redact(text, False) for text in self.profile.slices}
-        if all(text == shown for text, shown in keys.items()):
-            return records
-        return {place._replace(slice_key=keys.get(place.slice_key or "")): it for place, it in records.items()}
+        """A slice's SQL may hold a secret, which must not be stored."""
+        shown = {text: self.redact(text, False) for text in self.profile.slices}
+        return {key._replace(slice_key=shown.get(key.slice_key or "")): record for key, record in records.items()}
 
 
 def series_of(table: str, profile: Profile) -> str:
@@ -195,68 +194,73 @@ def series_of(table: str, profile: Profile) -> str:
 
 
 def selection(profile: Profile, windows: Sequence[Window] | None) -> Selection:
+    """Select the rows of these consecutive windows, or all rows."""
     span = (profile.timestamp, Window(windows[0].start, windows[-1].end)) if windows and profile.timestamp else None
     cuts = tuple(window.start for window in (windows or ())[1:])
     return Selection(span, profile.where, profile.zone, cuts, seconds(str(profile.timeout)))
 
 
 def check(profile: Profile, table: Table, others: OtherTables, by_timestamp: bool, strict: bool = True) -> Profiler:
-    """Meet, without a row, the faults that a refresh would."""
+    """Raise the errors that a refresh would raise, without reading any rows."""
     windows = [Window(LONG_AGO, LONG_AGO + TICK)] if by_timestamp else None
     if by_timestamp and not profile.timestamp:
         raise ConfigError(profile.undated())
-    measuring = Profiler(profile, table, selection(profile, windows), others, strict)
-    if measuring.reader.stamp_type == pl.Date and min(HOURS[it] for it in profile.granularities) < 24:
+    profiler = Profiler(profile, table, selection(profile, windows), others, strict)
+    if profiler.reader.stamp_type == pl.Date and min(HOURS[length] for length in profile.granularities) < 24:
         message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Use 1d or longer.", ("granularities",))
-    for aggregate in measuring.aggregates.values():
-        measuring.reader.validate(aggregate, ())
-    return measuring
+    for aggregate in profiler.aggregates.values():
+        profiler.reader.validate(aggregate, ())
+    return profiler
 
 
 def of_baseline(profile: Profile, table: Table, others: OtherTables) -> Profiler:
-    """Without the slices and aggregates that need a column which it lacks."""
+    """Return a profiler for the baseline, without the slices and aggregates that need a column which it lacks."""
 
-    def works(**own: Any) -> bool:
+    def works(**settings: Any) -> bool:
         try:
-            check(profile.model_copy(update={"slices": (), "metrics": (), **own}), table, others, False, strict=False)
+            only_these = profile.model_copy(update={"slices": (), "metrics": (), **settings})
+            check(only_these, table, others, by_timestamp=False, strict=False)
         except ProblemError:
             return False
         return True
 
+    def build(**settings: Any) -> Profiler:
+        return Profiler(profile.model_copy(update=settings), table, selection(profile, None), others, strict=False)
+
     try:
-        Profiler(profile.model_copy(update={"slices": ()}), table, selection(profile, None), others, strict=False)
+        build(slices=())
     except ProblemError as error:
         [fault] = error.problems
         raise ConfigError.of(fault.code, f"in the baseline, {fault.message}", fault.hint, ("baseline",)) from error
     slices = tuple(text for text in profile.slices if works(slices=(text,)))
-    metrics = [it for it in profile.metrics if not it.aggregate or works(metrics=[it])]
-    fitting = profile.model_copy(update={"slices": slices, "metrics": metrics})
-    measuring = Profiler(fitting, table, selection(profile, None), others, strict=False)
-    lost = [
-        *(it for it in profile.slices if it not in slices),
-        *(it.name for it in profile.metrics if it not in metrics),
-    ]
-    measuring.notes += [f"the baseline lacks what these need: {', '.join(lost)}"] * bool(lost)
-    return measuring
+    metrics = [metric for metric in profile.metrics if not metric.aggregate or works(metrics=[metric])]
+    profiler = build(slices=slices, metrics=metrics)
+    left_out = [text for text in profile.slices if text not in slices]
+    left_out += [metric.name for metric in profile.metrics if metric not in metrics]
+    if left_out:
+        profiler.notes.append(f"the baseline lacks what these need: {', '.join(left_out)}")
+    return profiler
 
 
 def _merged(old: Records, new: Records) -> Records:
     """A slice, column or custom metric that has left the profile keeps its history."""
-    measured = {(place.slice_key, place.column_name) for place in new}
-    kept = {place: it for place, it in old.items() if (place.slice_key, place.column_name) not in measured}
-    return {
-        place: it._replace(numbers=custom_numbers(old[place].numbers) | it.numbers) if place in old else it
-        for place, it in new.items()
-    } | kept
+    merged = dict(new)
+    measured = {(key.slice_key, key.column_name) for key in new}
+    for key, record in old.items():
+        if key in new:
+            merged[key] = new[key]._replace(numbers=custom_numbers(record.numbers) | new[key].numbers)
+        elif (key.slice_key, key.column_name) not in measured:
+            merged[key] = record
+    return merged
 
 
-def _rounded(records: Records) -> dict[RecordKey, str]:
-    """Without the last digits, which differ from one sum of floats to the next."""
+def _rounded(records: Records) -> dict[RecordKey, Any]:
+    """Make records comparable, by dropping the last digits, which differ from one sum of floats to the next."""
     return {
-        place: str(
-            [f"{it:.9g}" if isinstance(it, float) else it for it in record.numbers.values()]
-            + [record.items and list(record.items)]
+        key: (
+            [f"{value:.9g}" if isinstance(value, float) else str(value) for value in record.numbers.values()],
+            record.items,
         )
-        for place, record in records.items()
+        for key, record in records.items()
     }
