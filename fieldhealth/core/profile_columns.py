@@ -4,17 +4,19 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-TABLE = ":table"  # The column name of the row about the whole table,
-ALL_MODELS = "*"  # and the model id of the rows about all models.
+TABLE = ":table"  # The column name of the row about the whole table.
+ALL_MODELS = "*"  # The model id of the rows about all models.
 
 
 class Statistic(NamedTuple):
+    """A column of those tables. `of` says which rows have it, and "both" means the table's row and each column's."""
+
     of: Literal["key", "both", "table", "column", "classification", "regression"]
     meaning: str
     dtype: pl.DataType = pl.Float64()
 
 
-_TEXT, _WHOLE, _TIME = pl.String(), pl.Int64(), pl.Datetime("us", "UTC")
+_TEXT, _INTEGER, _TIME = pl.String(), pl.Int64(), pl.Datetime("us", "UTC")
 _BY_CLASS = pl.List(pl.Struct({"label": _TEXT, "value": pl.Float64()}))
 FAIRNESS = {
     "predictive_parity": "precision",
@@ -24,75 +26,83 @@ FAIRNESS = {
 }
 
 _WINDOW = {
-    "window_start": Statistic("key", "Null for the baseline. A snapshot starts and ends at its time.", _TIME),
+    "window_start": Statistic(
+        "key",
+        "The start of the window. It is null for the baseline, and a snapshot starts and ends at its time.",
+        _TIME,
+    ),
     "window_end": Statistic("key", "The first time that is not in the window.", _TIME),
-    "granularity": Statistic("key", "Such as 1d; null for a snapshot or the baseline.", _TEXT),
-    "monitor_version": Statistic("key", "It rises by one with each change to what the profile measures.", _WHOLE),
-    "slice_key": Statistic("key", "The slice's text; null for the whole table.", _TEXT),
-    "slice_value": Statistic("key", "Its value as text.", _TEXT),
-    "model_id": Statistic("key", f"In an inference profile; {ALL_MODELS} is all models together.", _TEXT),
-    "column_name": Statistic("key", f"{TABLE} is the row about the whole table.", _TEXT),
-    "data_type": Statistic("key", "As the source calls it.", _TEXT),
+    "granularity": Statistic(
+        "key", "The window's length, such as 1d. It is null for a snapshot or the baseline.", _TEXT
+    ),
+    "monitor_version": Statistic("key", "It rises by one with each change to what the profile measures.", _INTEGER),
+    "slice_key": Statistic("key", "The slice's column or SQL, or null for the whole table.", _TEXT),
+    "slice_value": Statistic("key", "The slice's value, as text.", _TEXT),
+    "model_id": Statistic("key", f"The model in an inference profile. {ALL_MODELS} is all models together.", _TEXT),
+    "column_name": Statistic("key", f"The column's name. {TABLE} is the row about the whole table.", _TEXT),
+    "data_type": Statistic("key", "The column's type, as the source calls it.", _TEXT),
 }
 
 PROFILE = {
     **_WINDOW,
     "log_type": Statistic("key", "INPUT or BASELINE.", _TEXT),
-    "logging_table_commit_version": Statistic("key", "The version of a Delta table that was read.", _WHOLE),
-    "count": Statistic("both", "The table's rows, or a column's values that are not null.", _WHOLE),
+    "logging_table_commit_version": Statistic("key", "The version of a Delta table that was read.", _INTEGER),
+    "count": Statistic("both", "The table's rows, or a column's values that are not null.", _INTEGER),
     "non_null_columns": Statistic("table", "The columns that have a value.", pl.List(_TEXT)),
-    "num_nulls": Statistic("column", "Nulls, NaN among them.", _WHOLE),
-    "percent_null": Statistic("column", "Of all rows, from 0 to 100."),
-    "distinct_count": Statistic("column", "Exact, and without null.", _WHOLE),
-    "percent_distinct": Statistic("column", "Of the values."),
-    "mean": Statistic("column", "Of numbers."),
-    "stddev": Statistic("column", "Of a sample."),
-    "min": Statistic("column", "Of numbers, or of times as seconds since 1970."),
-    "max": Statistic("column", "Likewise."),
-    "median": Statistic("column", "Likewise; exact."),
-    "quantiles": Statistic("column", "1,000 values, with 0.1% to 100% of them at or below.", pl.List(pl.Float64)),
-    "num_zeros": Statistic("column", "Of numbers.", _WHOLE),
-    "percent_zeros": Statistic("column", "Of the values."),
-    "num_nan": Statistic("column", "Of numbers.", _WHOLE),
-    "percent_nan": Statistic("column", "Of all rows."),
-    "min_length": Statistic("column", "Of text, in characters.", _WHOLE),
-    "max_length": Statistic("column", "Likewise.", _WHOLE),
-    "avg_length": Statistic("column", "Likewise."),
-    "min_size": Statistic("column", "Of lists, in items.", _WHOLE),
-    "max_size": Statistic("column", "Likewise.", _WHOLE),
-    "avg_size": Statistic("column", "Likewise."),
+    "num_nulls": Statistic("column", "The number of nulls, including NaN.", _INTEGER),
+    "percent_null": Statistic("column", "Nulls as a percentage of all rows."),
+    "distinct_count": Statistic("column", "The exact number of different values, without null.", _INTEGER),
+    "percent_distinct": Statistic("column", "Distinct values as a percentage of the non-null values."),
+    "mean": Statistic("column", "The mean of a column of numbers."),
+    "stddev": Statistic("column", "The sample standard deviation."),
+    "min": Statistic("column", "The lowest number, or the earliest time in seconds since 1970."),
+    "max": Statistic("column", "The highest number, or the latest time in seconds since 1970."),
+    "median": Statistic("column", "The exact median of numbers or times."),
+    "quantiles": Statistic("column", "The 1,000 quantiles from 0.1% to 100%.", pl.List(pl.Float64)),
+    "num_zeros": Statistic("column", "The number of values that are 0.", _INTEGER),
+    "percent_zeros": Statistic("column", "Zeros as a percentage of the non-null values."),
+    "num_nan": Statistic("column", "The number of values that are NaN.", _INTEGER),
+    "percent_nan": Statistic("column", "NaN as a percentage of all rows."),
+    "min_length": Statistic("column", "The shortest text, in characters.", _INTEGER),
+    "max_length": Statistic("column", "The longest text, in characters.", _INTEGER),
+    "avg_length": Statistic("column", "The mean length of text, in characters."),
+    "min_size": Statistic("column", "The fewest items in a list.", _INTEGER),
+    "max_size": Statistic("column", "The most items in a list.", _INTEGER),
+    "avg_size": Statistic("column", "The mean number of items in a list."),
     "frequent_items": Statistic(
         "column",
-        "The 100 commonest of text, Booleans or whole numbers.",
-        pl.List(pl.Struct({"item": _TEXT, "count": _WHOLE})),
+        "The 100 commonest values of text, Booleans or whole numbers.",
+        pl.List(pl.Struct({"item": _TEXT, "count": _INTEGER})),
     ),
     "accuracy_score": Statistic(
-        "classification", "Like all of a model's, over the rows with a prediction and a label."
+        "classification", "The share of correct predictions, among rows with a prediction and a label."
     ),
     "confusion_matrix": Statistic(
         "classification",
-        "The pairs that occur.",
-        pl.List(pl.Struct({"prediction": _TEXT, "label": _TEXT, "count": _WHOLE})),
+        "The number of rows for each pair of prediction and label that occurs.",
+        pl.List(pl.Struct({"prediction": _TEXT, "label": _TEXT, "count": _INTEGER})),
     ),
     **{
         f"{name}{way}": Statistic("classification", meaning, dtype)
         for name in ("precision", "recall", "f1_score")
         for way, meaning, dtype in (
-            ("", "Of the positive class if there is one, else the macro mean.", pl.Float64()),
+            ("", "The score of the positive class if there is one, or else the macro mean.", pl.Float64()),
             ("_macro", "The mean over the classes.", pl.Float64()),
-            ("_weighted", "The same, weighted by their labels.", pl.Float64()),
-            ("_one_vs_all", "Of each class.", _BY_CLASS),
+            ("_weighted", "The mean over the classes, weighted by the rows with each label.", pl.Float64()),
+            ("_one_vs_all", "The score of each class.", _BY_CLASS),
         )
     },
-    "log_loss": Statistic("classification", "It needs probabilities."),
-    "roc_auc_score": Statistic("classification", "With more than two classes, the mean over their pairs."),
-    "roc_auc_score_weighted": Statistic("classification", "The same, weighted by their labels."),
+    "log_loss": Statistic("classification", "The mean negative log of the true class's probability."),
+    "roc_auc_score": Statistic(
+        "classification", "The area under the ROC curve, or its mean over the pairs of classes."
+    ),
+    "roc_auc_score_weighted": Statistic("classification", "That mean, weighted by the rows with each label."),
     **{
         f"{name}{way}": Statistic("classification", meaning, dtype)
         for name, rate in FAIRNESS.items()
         for way, meaning, dtype in (
-            ("", f"The positive class's {rate} where the slice is true, less where it is false.", pl.Float64()),
-            ("_one_vs_all", "The same for each class.", _BY_CLASS),
+            ("", f"The positive class's {rate} where the slice is true, minus that where it is false.", pl.Float64()),
+            ("_one_vs_all", "That difference for each class.", _BY_CLASS),
         )
     },
     "mean_squared_error": Statistic("regression", "MSE."),
@@ -103,30 +113,40 @@ PROFILE = {
     "r2_score": Statistic("regression", "R²."),
 }
 
-DELTAS = {"count": "count", "avg": "mean", **{f"percent_{it}": f"percent_{it}" for it in ("null", "zeros", "distinct")}}
+DELTAS = {  # Each gives the drift column NAME_delta, from a column of the profile.
+    "count": "count",
+    "avg": "mean",
+    "percent_null": "percent_null",
+    "percent_zeros": "percent_zeros",
+    "percent_distinct": "percent_distinct",
+}
 DRIFT = {
     **_WINDOW,
-    "window_cmp_start": Statistic("key", "Of the window that it is compared with; null for the baseline.", _TIME),
-    "window_cmp_end": Statistic("key", "Likewise.", _TIME),
+    "window_cmp_start": Statistic("key", "The start of the other window, or null for the baseline.", _TIME),
+    "window_cmp_end": Statistic("key", "The end of the other window, or null for the baseline.", _TIME),
     "drift_type": Statistic("key", "CONSECUTIVE or BASELINE.", _TEXT),
-    "count_delta": Statistic("both", "This window's less the other's, like all the deltas.", _WHOLE),
-    **{f"{name}_delta": Statistic("column", f"Of {of}.") for name, of in DELTAS.items() if name != "count"},
-    "non_null_columns_added": Statistic("table", "Columns that have a value in this window only.", _WHOLE),
-    "non_null_columns_missing": Statistic("table", "Columns that have a value in the other only.", _WHOLE),
-    "ks_statistic": Statistic("column", "Of numbers: the widest gap between the two distributions, from 0 to 1."),
-    "ks_pvalue": Statistic("column", "Asymptotic."),
-    "wasserstein_distance": Statistic("column", "Of numbers, in their own unit."),
-    "population_stability_index": Statistic("column", "Of numbers, by the other window's deciles."),
-    "chi_squared_statistic": Statistic("column", "Of text and Booleans, without Yates's correction."),
-    "chi_squared_pvalue": Statistic("column", "Its p-value."),
-    "tv_distance": Statistic("column", "Of text and Booleans: total variation, from 0 to 1."),
+    "count_delta": Statistic("both", "This window's count minus the other's.", _INTEGER),
+    **{
+        f"{name}_delta": Statistic("column", f"This window's {of} minus the other's.")
+        for name, of in DELTAS.items()
+        if name != "count"
+    },
+    "non_null_columns_added": Statistic("table", "Columns that have a value in this window only.", _INTEGER),
+    "non_null_columns_missing": Statistic("table", "Columns that have a value in the other only.", _INTEGER),
+    "ks_statistic": Statistic("column", "For numbers, the widest gap between the two distributions, from 0 to 1."),
+    "ks_pvalue": Statistic("column", "The asymptotic p-value of ks_statistic."),
+    "wasserstein_distance": Statistic("column", "For numbers, the mean distance that values moved, in their own unit."),
+    "population_stability_index": Statistic("column", "For numbers, the PSI with the other window's deciles as bins."),
+    "chi_squared_statistic": Statistic("column", "For text and Booleans, chi-squared without Yates's correction."),
+    "chi_squared_pvalue": Statistic("column", "The p-value of chi_squared_statistic."),
+    "tv_distance": Statistic("column", "For text and Booleans, the total variation distance, from 0 to 1."),
     "l_infinity_distance": Statistic("column", "The largest change in the share of one value."),
-    "js_distance": Statistic("column", "Jensen-Shannon, with natural logarithms: from 0 to 0.83."),
+    "js_distance": Statistic("column", "The Jensen-Shannon distance with natural logarithms, from 0 to 0.83."),
     "drift_statistic": Statistic("column", "The headline measure: ks_statistic or js_distance.", _TEXT),
-    "drift_score": Statistic("column", "Its value."),
+    "drift_score": Statistic("column", "The value of the headline measure."),
 }
 
 
 def numbers(columns: dict[str, Statistic], *of: str) -> list[str]:
-    """Those that hold one number, in the rows of these kinds."""
+    """Return the names of the columns that hold a single number in these kinds of row."""
     return [name for name, column in columns.items() if column.of in ("both", *of) and column.dtype.is_numeric()]

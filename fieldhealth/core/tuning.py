@@ -26,6 +26,9 @@ class Tuning:
     actions_per_batch: int = 20_000
     events_per_batch: int = 10_000
 
+    # `explain` looks for a slice in this many failing rows, and as many others. Its counts are exact at any size.
+    explain_sample_rows: int = 20_000
+
     # Limits. docs/errors.md states them.
     max_groups: int = 1_000_000
     max_group_windows: int = 20_000_000  # Groups times windows, when many windows are measured at once.

@@ -1,4 +1,4 @@
-"""From an incident back to its rows: all that fail, and what they have in common."""
+"""Find an incident's failing rows, and what they have in common."""
 
 from fieldhealth.explain.explain import explain
 from fieldhealth.explain.export import failing_rows, write_rows

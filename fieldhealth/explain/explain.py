@@ -1,113 +1,123 @@
-"""Why did it fail? A bounded sample suggests a slice, and a second pass counts it exactly."""
+"""Explain an incident by a slice of its rows. A sample suggests the slice, and a second pass counts it exactly."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.text import counted, format_number
+from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import AT_FAULT, Rule
-from fieldhealth.explain.gathering import gathering
+from fieldhealth.explain.failing_slice import failing_slice
 from fieldhealth.explain.incident_rows import IncidentRows, Row
-from fieldhealth.explain.moving import NOW, VALUE, moved
+from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
 from fieldhealth.explain.slices import Condition
 from fieldhealth.metrics import Extreme, Mean, inputs
 from fieldhealth.scanning.rows import MonitorRows
 from fieldhealth.scanning.timing import Slot, slot_before
 
-SAMPLE_ROWS = 20_000  # Of the failing rows, and as many of the others.
 FEW_ROWS = 12
 NOTHING = "Nothing stands out"
 
 
 def explain(case: IncidentRows) -> Row:
-    """About the incident's latest failure. `conditions` is empty if nothing stands out."""
-    (first, _), (slot, rules) = (failures := case.failures())[0], failures[-1]
-    metric, scope = case.monitor.measures()[0].metric, case.scope(slot)
-    found: Row = {"conditions": []}
+    """Explain the incident's latest failure. `conditions` is empty if nothing stands out."""
+    failures = case.failures()
+    slot, rules = failures[-1]
+    scope = case.scope(slot)
+    metric = case.monitor.measures()[0].metric
     if not (rules or isinstance(metric, Mean | Extreme)):
         hint = "Failing rows, averages, minimums and maximums can be explained."
         raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
-    if rules:
-        found = _gathered(case, scope, rules)
+    found = _explain_failing_rows(case, scope, rules) if rules else {"conditions": []}
     if isinstance(metric, Mean | Extreme) and not found["conditions"]:
-        other = _moved(case, scope, metric.column, slot_before(case.monitor, first) if case.windowed else None)
-        found = other if other["conditions"] or not rules else found
+        earlier = slot_before(case.monitor, failures[0].slot) if case.windowed else None
+        shift = _explain_shift(case, scope, metric.column, earlier)
+        if shift["conditions"] or not rules:
+            found = shift
     about = {"incident": case.incident["id"], "window": slot.window and slot.window.to_dict()}
     return about | found | {"conditions": [condition.to_dict() for condition in found["conditions"]]}
 
 
-def _gathered(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule]) -> Row:
-    keys = _others(scope, [name for rule in rules for name, _ in inputs(rule)])
+def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule]) -> Row:
+    keys = _other_columns(scope, [name for rule in rules for name, _ in inputs(rule)])
     focus = scope.focus(rules, case.groups)
-    where = gathering(scope.reader.sample(focus, list(keys.values()), SAMPLE_ROWS), keys)
+    where = failing_slice(scope.reader.sample(focus, list(keys.values()), tuning.explain_sample_rows), keys)
     tally = scope.reader.tally(focus, where)
-    hits, inside, faults, rows = (
-        int(tally.filter(*among)["rows"].sum()) for among in ((AT_FAULT, "inside"), ["inside"], [AT_FAULT], [True])
-    )
-    failing, tallied = counted(faults, "failing row"), case.incident["result"]["failing"]
-    if where and faults:
-        text = f"{_share(hits, faults)} of the {failing} have {_words(where)}"
-        text += f", which is {_share(inside, rows)} of the rows."
-    elif faults == rows or faults < FEW_ROWS:
-        text = f"{NOTHING}: {faults:,} of {counted(rows, 'row')} fail, which leaves nothing to compare."
+
+    def count(*conditions: str | bool) -> int:
+        return int(tally.filter(*conditions)["rows"].sum())
+
+    failing, rows = count(AT_FAULT), count(True)
+    failing_inside, rows_inside = count(AT_FAULT, "inside"), count("inside")
+    failing_rows = counted(failing, "failing row")
+    if where and failing:
+        text = f"{_share(failing_inside, failing)} of the {failing_rows} have {_words(where)}"
+        text += f", which is {_share(rows_inside, rows)} of the rows."
+    elif failing == rows or failing < FEW_ROWS:
+        text = f"{NOTHING}: {failing:,} of {counted(rows, 'row')} fail, which leaves nothing to compare."
     else:
-        text = f"{NOTHING}: no plain slice of the other columns holds the {failing} of {rows:,}."
-    if (case.counts_rows and tallied != faults) or not faults:
-        text += f" The scan saw other rows than the source has now{f': {tallied:,} failed then' if tallied else ''}."
-    numbers = {"failing": faults, "rows": rows, "failing_inside": hits, "rows_inside": inside}
+        text = f"{NOTHING}: no plain slice of the other columns holds the {failing_rows} of {rows:,}."
+    failed_then = case.incident["result"]["failing"]
+    if (case.counts_rows and failed_then != failing) or not failing:
+        text += " The scan saw other rows than the source has now"
+        text += f": {failed_then:,} failed then." if failed_then else "."
+    numbers = {"failing": failing, "rows": rows, "failing_inside": failing_inside, "rows_inside": rows_inside}
     return {"text": text, "conditions": where, **numbers}
 
 
-def _moved(case: IncidentRows, scope: MonitorRows, column: str, earlier: Slot | None) -> Row:
-    keys, result, scopes = _others(scope, [column]), case.incident["result"], {True: scope}
-    try:
-        scopes |= {False: case.scope(earlier)} if earlier else {}
-    except SourceError:  # There may be no file for that day.
-        earlier = None
+def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, earlier: Slot | None) -> Row:
+    """Find the slice that moved an average or an extreme. `earlier` is the last window before the incident."""
+    scopes = [scope]
+    if earlier:
+        with suppress(SourceError):  # There may be no file for that day.
+            scopes.append(case.scope(earlier))
+    keys, types = _other_columns(scope, [column]), scope.reader.table.schema
+    for table in (each.reader.table for each in scopes):
+        keys = {name: key for name, key in keys.items() if name in table and table.column(name).dtype == types[key]}
 
-    def sample(now: bool) -> pl.DataFrame:
-        own = scopes[now].keys([column, *keys])  # Another day's file may order its columns otherwise.
-        rows = scopes[now].reader.sample(scopes[now].focus((), case.groups, own[column]), [*own.values()], SAMPLE_ROWS)
+    def sample(of: MonitorRows) -> pl.DataFrame:
+        own = of.keys([column, *keys])  # Another day's file may have its columns in another order.
+        rows = of.reader.sample(of.focus((), case.groups, own[column]), [*own.values()], tuning.explain_sample_rows)
         named = {VALUE: pl.col(own[column]).cast(pl.Float64)} | {key: pl.col(own[name]) for name, key in keys.items()}
-        return rows.select(pl.lit(now).alias(NOW), **named)
+        return rows.select(pl.lit(of is scope).alias(NOW), **named)
 
-    for other in (each.reader.table for each in scopes.values()):
-        types = scope.reader.table.schema
-        keys = {name: key for name, key in keys.items() if name in other and other.column(name).dtype == types[key]}
-    samples = list(map(sample, scopes))
-    high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
-    where = moved(pl.concat(samples, how="vertical_relaxed"), keys, 1 if high else -1) if samples[0].height else []
+    samples, result = list(map(sample, scopes)), case.incident["result"]
+    too_high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
+    where = []
+    if samples[0].height:
+        where = shifted_slice(pl.concat(samples, how="vertical_relaxed"), keys, 1 if too_high else -1)
     if not where:
         return {"text": f"{NOTHING}: no slice of another column moved more than the rest.", "conditions": []}
-    now, *before = (_statistics(case, each, column, where) for each in scopes.values())
+    now = _by_side(case, scope, column, where)
+    before = _by_side(case, scopes[1], column, where) if len(scopes) > 1 else {}
 
-    def told(inside: bool) -> str:
-        was = next((each[inside][0] for each in before if inside in each), None)
-        return f"{'is' if was is None else f'went from {format_number(was)} to'} {format_number(now[inside][0])}"
+    def change(side: bool) -> str:
+        value = format_number(now[side]["value"])
+        return f"went from {format_number(before[side]['value'])} to {value}" if side in before else f"is {value}"
 
-    share = _share(now[True][1], now[True][1] + now[False][1])
+    inside, outside = now[True], now[False]
+    share = _share(inside["rows"], inside["rows"] + outside["rows"])
     text = f"Where {_words(where)}, which is {share} of the values, {case.monitor.measures()[0].phrase} of {column}"
-    numbers = {"inside": now[True][0], "outside": now[False][0], "rows_inside": now[True][1]}
-    return {"text": f"{text} {told(True)}; elsewhere it {told(False)}.", "conditions": where, **numbers}
+    numbers = {"inside": inside["value"], "outside": outside["value"], "rows_inside": inside["rows"]}
+    return {"text": f"{text} {change(True)}; elsewhere it {change(False)}.", "conditions": where, **numbers}
 
 
-def _statistics(
-    case: IncidentRows, scope: MonitorRows, column: str, where: list[Condition]
-) -> dict[bool, tuple[float, int]]:
-    """With the number of values, inside the slice and outside."""
+def _by_side(case: IncidentRows, scope: MonitorRows, column: str, where: list[Condition]) -> dict[bool, Row]:
+    """Return the monitor's `value` and its `rows`, inside the slice (True) and outside it (False)."""
     own = scope.keys([column, *(condition.name for condition in where)])
-    tally = scope.reader.tally(
-        scope.focus((), case.groups, own[column]), [replace(it, key=own[it.name]) for it in where]
-    )
+    conditions = [replace(condition, key=own[condition.name]) for condition in where]
+    tally = scope.reader.tally(scope.focus((), case.groups, own[column]), conditions)
     value = pl.col("sum") / pl.col("rows") if case.monitor.test == "average" else pl.col(case.monitor.test)
-    return {side: (found, size) for side, found, size in tally.select("inside", value, "rows").iter_rows()}
+    return {row["inside"]: row for row in tally.select("inside", "rows", value=value).iter_rows(named=True)}
 
 
-def _others(scope: MonitorRows, tested: Sequence[str]) -> dict[str, str]:
-    """The columns that could tell rows apart."""
-    skipped, schema = set(scope.keys([*tested, *scope.monitor.grouping]).values()), scope.reader.table.schema
+def _other_columns(scope: MonitorRows, tested: Sequence[str]) -> dict[str, str]:
+    """Return the keys of the columns that a slice may use."""
+    skipped = set(scope.keys([*tested, *scope.monitor.grouping]).values())
+    schema = scope.reader.table.schema
     return {
         name: key
         for name, key in scope.keys(None).items()

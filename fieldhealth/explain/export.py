@@ -1,6 +1,5 @@
 """All the failing rows of an incident, from the source as it is now."""
 
-import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -18,14 +17,17 @@ from fieldhealth.sources import Source
 from fieldhealth.sources.table import is_text
 
 ENDINGS = (".csv", ".parquet", ".jsonl", ".json")
-_PLACE = "\0"  # Tells a row that two overlapping windows hold from a true twin.
+_ORIGIN = "\0"  # The column with each row's file and position, so that overlapping windows give a row only once.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataFrame, list[str]]:
-    """With notes on how they differ from what the scans saw. With `as_written`, a text file's values are all text."""
-    parts, missing = [], []
-    for slot, rules in case.failures():
+    """Return the rows, and notes on how they differ from what the scans saw.
+
+    With `as_written`, the values of a text file stay as the file has them.
+    """
+    parts, missing, failures = [], [], case.failures()
+    for slot, rules in failures:
         if not rules:
             hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
             raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
@@ -37,31 +39,34 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
             missing.append(error)
     if not parts:
         raise missing[0]
-    # One day's file may hold numbers where another's holds dates, and neither must be bent into the other.
+    # One day's file may hold numbers where another's holds dates. Such a column becomes text, so that neither changes.
     types = Counter(name for name, _ in {(name, str(dtype)) for part in parts for name, dtype in part.schema.items()})
-    parts = [pl.DataFrame([it.cast(pl.String) if types[it.name] > 1 else it for it in part]) for part in parts]
+    parts = [pl.DataFrame([col.cast(pl.String) if types[col.name] > 1 else col for col in part]) for part in parts]
     every = pl.concat(parts, how="diagonal")
     notes = [f"left out: {error.problems[0].message}" for error in missing]
-    tallied = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
-    if case.windowed and len(case.failures()) < case.incident["occurrences"]:
-        notes.append(f"only {len(case.failures()):,} of its {case.incident['occurrences']:,} scans are still stored")
-    if case.counts_rows and (total := sum(tallied if case.windowed else tallied[:1])) != every.height:
+    counts = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
+    if case.windowed and len(failures) < case.incident["occurrences"]:
+        notes.append(f"only {len(failures):,} of its {case.incident['occurrences']:,} scans are still stored")
+    if case.counts_rows and (total := sum(counts if case.windowed else counts[:1])) != every.height:
         notes.append(f"the scans counted {counted(total, 'failing row')}; the source or the monitor has changed since")
-    return every.unique(_PLACE, keep="first", maintain_order=True).drop(_PLACE), notes
+    return every.unique(_ORIGIN, keep="first", maintain_order=True).drop(_ORIGIN), notes
 
 
 def _of_one_scan(case: IncidentRows, scope: MonitorRows, rules: list[Rule], as_written: bool) -> pl.DataFrame:
     table = scope.reader.table
     keys = table.faithful(typed_by(case.monitor))
-    keys = {name: table.written(key) for name, key in keys.items()} if as_written else keys
+    if as_written:
+        keys = {name: table.written(key) for name, key in keys.items()}
     rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))
-    rows = (rows if table.remote else rows.sort(ROW)).with_columns(pl.selectors.categorical().cast(pl.String))
-    place = pl.struct(ROW, file=pl.lit(table.path)).alias(_PLACE)
-    return rows.select(place, *(pl.col(key).alias(name) for name, key in keys.items()))
+    if not table.remote:
+        rows = rows.sort(ROW)
+    rows = rows.with_columns(pl.selectors.categorical().cast(pl.String))
+    origin = pl.struct(ROW, file=pl.lit(table.path)).alias(_ORIGIN)
+    return rows.select(origin, *(pl.col(key).alias(name) for name, key in keys.items()))
 
 
 def write_rows(case: IncidentRows, path: Path) -> tuple[int, list[str]]:
-    """The file appears whole or not at all."""
+    """Write the failing rows, and return their number and the notes. The file appears complete or not at all."""
     ending = path.suffix.lower()
     if ending not in ENDINGS:
         raise ConfigError.of(Code.VALUE, f"cannot tell a format from {path.name}", f"End it in {', '.join(ENDINGS)}.")
@@ -75,12 +80,11 @@ def write_rows(case: IncidentRows, path: Path) -> tuple[int, list[str]]:
                 rows.write_parquet(draft)
             elif ending == ".csv":
                 _for_spreadsheets(rows).write_csv(draft)
+            elif ending == ".jsonl":
+                draft.write_text("".join(f"{to_json(row)}\n" for row in _as_records(case, rows)))
             else:
-                lines = list(map(to_json, _as_records(case, rows)))
-                draft.write_text(
-                    "".join(f"{line}\n" for line in lines) if ending == ".jsonl" else f"[{', '.join(lines)}]"
-                )
-            os.replace(draft, path)  # noqa: PTH105
+                draft.write_text(f"[{', '.join(map(to_json, _as_records(case, rows)))}]")
+            draft.replace(path)
     except (OSError, pl.exceptions.PolarsError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise ConfigError.of(Code.NO_FILE, f"cannot write {path}", f"{reason}.") from error
@@ -88,7 +92,7 @@ def write_rows(case: IncidentRows, path: Path) -> tuple[int, list[str]]:
 
 
 def _as_records(case: IncidentRows, rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
-    """What was an object or a list in a JSON file is one again."""
+    """A JSON file's objects and lists were read as text, and are parsed again here."""
     nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.source.open_tables))
     for row in rows.iter_rows(named=True):
         yield row | {name: from_json(row[name]) for name in nested if row[name]}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, ConfigError
@@ -15,6 +15,11 @@ from fieldhealth.scanning.rows import MonitorRows, open_rows, rules_of
 from fieldhealth.scanning.timing import Slot
 
 Row = dict[str, Any]
+
+
+class FailedScan(NamedTuple):
+    slot: Slot
+    rules: list[Rule]  # They find its failing rows.
 
 
 @dataclass(frozen=True)
@@ -44,26 +49,26 @@ class IncidentRows:
         if not self.incident["group"]:
             return []
         reveal = self.source.job.mask.reveal
-        return [tuple(reveal(it) if isinstance(it, str) else it for it in self.incident["group"].values())]
+        return [tuple(reveal(value) if isinstance(value, str) else value for value in self.incident["group"].values())]
 
-    def failures(self) -> list[tuple[Slot, list[Rule]]]:
-        """Each scan that failed, oldest first, with what marks its rows."""
+    def failures(self) -> list[FailedScan]:
+        """Return the failed scans that can be read again, oldest first."""
         scans: dict[Slot, list[Row]] = {}
         for result in reversed(self.incident["results"] or [self.incident["result"]]):
             window = result["window"] and Window.from_dict(result["window"])
             at = window.end if window else datetime.fromisoformat(result.get("at") or self.incident["last_seen_at"])
             scans.setdefault(Slot(at, window), []).append(result)
-        found = [(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]
+        found = [FailedScan(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]
         return found if self.windowed else found[-1:]
 
     @property
     def windowed(self) -> bool:
-        """Else every scan is of all records, and only the latest can be read again."""
+        """Whether each scan read its own window. If each read all records, only the latest can be repeated."""
         return self.source.job.dated or bool(self.monitor.timestamp and self.incident["result"]["window"])
 
     @property
     def counts_rows(self) -> bool:
-        """Whether a result's `failing` is a number of the table's rows. What a query returns may stand for many."""
+        """Whether a result's `failing` counts the table's rows. A row that a query returns may stand for many."""
         return self.incident["result"]["failing"] is not None and self.monitor.test != "custom_sql"
 
     def scope(self, slot: Slot) -> MonitorRows:

@@ -1,24 +1,25 @@
-"""Conditions on a column, and the columns of a sample as a tree can split them."""
+"""The conditions that describe a slice, and a sample's columns as features that a decision tree can split."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from fieldhealth import engines
 from fieldhealth.engines import labels
+from fieldhealth.engines.measured import positions_in
 from fieldhealth.results.display import value_text
 from fieldhealth.thresholds import Flags, Values
 
-FEW_VALUES = 12  # A column with no more is never cut at a threshold.
+FEW_VALUES = 12  # A column with at most this many values is never split at a threshold.
 VALUES_SHOWN = 8
-CANDIDATES = 200  # The values of a column that can be named: the commonest among the failing rows.
+CANDIDATES = 200  # A condition can name only this many of a column's values, the commonest among the failing rows.
 
 
 class Condition(engines.Condition):
-    """One that can be put in words."""
+    """A condition that can be shown to the user."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"column": self.name, "test": self.test, "values": labels(self.values)}
@@ -27,15 +28,20 @@ class Condition(engines.Condition):
         shown = [value_text(value)[:60] for value in labels(self.values)]
         if self.values.null_count() == len(shown):
             return f"{self.name} is {'null' if self.test == 'in' else 'not null'}"
-        if len(shown) > 1:
-            shown[VALUES_SHOWN:] = [f"and {len(shown) - VALUES_SHOWN} more"] * (len(shown) > VALUES_SHOWN)
-            return f"{self.name} {self.test} ({', '.join(shown)})"
-        return f"{self.name} {({'in': '=', 'not in': '!='}).get(self.test, self.test)} {shown[0]}"
+        if len(shown) == 1:
+            operator = {"in": "=", "not in": "!="}.get(self.test, self.test)
+            return f"{self.name} {operator} {shown[0]}"
+        if len(shown) > VALUES_SHOWN:
+            shown[VALUES_SHOWN:] = [f"and {len(shown) - VALUES_SHOWN} more"]
+        return f"{self.name} {self.test} ({', '.join(shown)})"
 
 
 @dataclass(frozen=True)
 class Feature:
-    """Each row's position in `order`, or -1. If not `ranged`, that is the order of their failure rates."""
+    """`codes` has the position of each row's value in `order`, or -1 if it is not there.
+
+    If `ranged`, the values are in their natural order, and otherwise in the order of their failure rates.
+    """
 
     name: str
     key: str
@@ -43,17 +49,18 @@ class Feature:
     codes: Values
     ranged: bool
 
-    def condition(self, cut: float, above: bool) -> Condition:
-        first = int(np.floor(cut)) + 1
+    def condition(self, split: float, above: bool) -> Condition:
+        """Return the condition for the codes above or below a tree's split."""
+        first = math.floor(split) + 1
         if not self.ranged:
             return Condition(self.name, self.key, "in" if above else "not in", self.order[first:].sort())
-        if not first:
+        if not first:  # Only null has the code -1.
             return Condition(self.name, self.key, "not in" if above else "in", self.order.clear(1))
         return threshold(self.name, self.key, self.order, first, above)
 
 
 def threshold(name: str, key: str, order: pl.Series, first: int, above: bool) -> Condition:
-    """Between a value and the one before it; for a float, at the roundest number there."""
+    """Split between `order[first]` and the value before it. Floats are split at the roundest number between."""
     edge = order[first : first + 1]
     if order.dtype == pl.Float64:
         low, high = order[first - 1], order[first]
@@ -71,15 +78,17 @@ def features(sample: pl.DataFrame, keys: Mapping[str, str], failing: Flags) -> I
         column = sample[key].alias("value")
         rates = pl.DataFrame([column, pl.Series("failing", failing)]).group_by("value")
         counts = rates.agg(n=pl.col("failing").sum(), rate=pl.col("failing").sum() / (pl.len() + 2))
+        if counts.height < 2:
+            continue
         common = counts.filter(pl.col("n") >= max(2, failing.sum() / 1_000)).sort("n", "value").tail(CANDIDATES)
-        orders = [(common.sort("rate", "value")["value"], False), (column.clear(int(column.has_nulls())), False)]
-        orders += [(column.drop_nulls().unique().sort(), True)] if is_ranged(counts["value"]) else []
-        for order, ranged in orders if counts.height > 1 else ():
-            if len(order):
-                yield Feature(name, key, order, _codes(column, order), ranged)
+        if common.height:
+            yield _feature(name, key, column, common.sort("rate", "value")["value"], ranged=False)
+        if column.has_nulls():
+            yield _feature(name, key, column, column.clear(1), ranged=False)  # Its only value is null.
+        if is_ranged(counts["value"]):
+            yield _feature(name, key, column, column.drop_nulls().unique().sort(), ranged=True)
 
 
-def _codes(column: pl.Series, order: pl.Series) -> Values:
-    places = order.to_frame().with_row_index()
-    joined = column.to_frame().join(places, "value", how="left", nulls_equal=True, maintain_order="left")
-    return joined["index"].cast(pl.Int32).fill_null(-1).to_numpy()
+def _feature(name: str, key: str, column: pl.Series, order: pl.Series, ranged: bool) -> Feature:
+    codes = positions_in(order.to_frame(), column.to_frame()).cast(pl.Int32).fill_null(-1)
+    return Feature(name, key, order, codes.to_numpy(), ranged)

@@ -24,9 +24,8 @@ def test_it_finds_a_planted_cause_and_invents_none(kind, columns, trials, least)
     assert sum(planted == named for planted, named in found) >= least, found
 
 
-def test_the_numbers_are_exact_however_small_the_sample(table, cli, monkeypatch, tune, tiny_batches):
-    monkeypatch.setitem(fh.explain.explain.__globals__, "SAMPLE_ROWS", 150)
-    tune(batch_rows=700)
+def test_the_numbers_are_exact_however_small_the_sample(table, cli, tune, tiny_batches):
+    tune(explain_sample_rows=150, batch_rows=700)
     row = np.arange(5000)
     version, region = np.where(row % 5 == 0, "3.2", "3.1"), np.where(row % 3 == 0, "eu", "us")
     x = np.where((row % 15 == 0) | (row % 400 == 1), np.nan, 1)
