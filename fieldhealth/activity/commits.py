@@ -1,10 +1,14 @@
-"""What is new in a Delta table's log."""
+"""Read the new commits of a Delta table.
+
+A source's checkpoint has the last "version" that was read, that commit's signature as "file", and its fingerprint as
+"mark". It is not one of Delta's own checkpoints, which list a table's files.
+"""
 
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from fieldhealth.activity.streams import Stream, no_table
+from fieldhealth.activity.streams import Stream
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.delta_commit import Commit
@@ -14,32 +18,38 @@ from fieldhealth.store.activity import LogBatch
 Checkpoint = dict[str, Any]
 
 
-def is_unchanged(stream: Stream, seen: Checkpoint) -> bool:
-    """Without listing the log: the last commit that was read is as it was, and none follows it."""
+def is_unchanged(stream: Stream, checkpoint: Checkpoint) -> bool:
+    """Check, without listing the log, that the last commit read is as it was and that none follows it."""
     log = Log(stream.name, stream.path)
     try:
-        status = os.stat(log.file(seen["version"]))
+        status = os.stat(log.file(checkpoint["version"]))
     except (OSError, KeyError):
         return False
-    return [status.st_size, status.st_mtime_ns] == seen["file"] and not os.path.exists(log.file(seen["version"] + 1))
+    return [status.st_size, status.st_mtime_ns] == checkpoint["file"] and not os.path.exists(
+        log.file(checkpoint["version"] + 1)
+    )
 
 
-def read(stream: Stream, seen: Checkpoint) -> Iterator[LogBatch]:
+def read(stream: Stream, checkpoint: Checkpoint) -> Iterator[LogBatch]:
     log = Log(stream.name, stream.path)
-    if not os.path.isdir(f"{stream.path}/{LOG}") and (
-        os.access(stream.path, os.R_OK) or not os.path.exists(stream.path)
+    is_forbidden = os.path.exists(stream.path) and not os.access(stream.path, os.R_OK)
+    if not os.path.isdir(f"{stream.path}/{LOG}") and not is_forbidden:
+        hint = f"A table is a folder with {LOG} in it. For the tables inside a folder, write folder/* or folder/**."
+        raise SourceError.of(Code.NO_SOURCE, f"there is no Delta table at {stream.name}", hint)
+    available = set(log.versions)
+    newest = max([*log.versions, *log.checkpoints], default=-1)
+    batch = LogBatch(dict(checkpoint))
+    if checkpoint and (
+        newest < checkpoint["version"] or (checkpoint["version"] in available and not _is_same_table(log, checkpoint))
     ):
-        raise SourceError(no_table(stream.name))
-    have, newest = set(log.versions), max([*log.versions, *log.checkpoints], default=-1)
-    batch = LogBatch(dict(seen))
-    if seen and (newest < seen["version"] or (seen["version"] in have and not _is_same(log, seen))):
         batch = LogBatch({}, new_table=True)
-    size = 0
+    actions = 0
     while (version := batch.checkpoint.get("version", -1) + 1) <= newest:
-        if size > tuning.actions_per_batch or (batch.commits and version not in have):
+        if actions > tuning.actions_per_batch or (batch.commits and version not in available):
             yield batch
-            batch, size = LogBatch(dict(batch.checkpoint)), 0
-        if version not in have:
+            batch = LogBatch(dict(batch.checkpoint))
+            actions = 0
+        if version not in available:
             _skip_the_gap(log, version, batch)
             continue
         try:
@@ -50,27 +60,24 @@ def read(stream: Stream, seen: Checkpoint) -> Iterator[LogBatch]:
                 return
             raise
         batch.commits.append(commit)
-        batch.checkpoint |= {"version": version, "file": commit.signature, "mark": _mark(commit)}
-        batch.checkpoint |= _about(commit.metadata)
-        size += len(commit.actions)
+        batch.checkpoint |= {"version": version, "file": commit.signature, "mark": _fingerprint(commit)}
+        batch.checkpoint |= _table_details(commit.metadata)
+        actions += len(commit.actions)
     yield batch
 
 
-def _mark(commit: Commit) -> list[Any]:
-    """What tells it from the commit with its version in another table."""
+def _fingerprint(commit: Commit) -> list[Any]:
+    """Return what tells this commit from the one with its version in another table."""
     stamp = commit.info.get("timestamp")
-    return [
-        stamp and str(stamp),
-        (commit.metadata or {}).get("id"),
-        *(it.path for it in (commit.added + commit.removed)[:1]),
-    ]
+    first_path = [file.path for file in (commit.added + commit.removed)[:1]]
+    return [stamp and str(stamp), (commit.metadata or {}).get("id"), *first_path]
 
 
-def _is_same(log: Log, seen: Checkpoint) -> bool:
-    return seen["mark"] in (None, _mark(log.commit(seen["version"])))
+def _is_same_table(log: Log, checkpoint: Checkpoint) -> bool:
+    return checkpoint["mark"] in (None, _fingerprint(log.commit(checkpoint["version"])))
 
 
-def _about(metadata: dict[str, Any] | None) -> Checkpoint:
+def _table_details(metadata: dict[str, Any] | None) -> Checkpoint:
     return {key: metadata.get(key) for key in ("id", "name", "partitionColumns")} if metadata else {}
 
 
@@ -80,9 +87,9 @@ def _skip_the_gap(log: Log, missing: int, batch: LogBatch) -> None:
     if snapshot is None:
         hint = "No checkpoint follows it, so the table cannot be known. Restore the log from a backup."
         raise SourceError.of(Code.UNREADABLE, f"commit {missing} of {log.name} is missing", hint)
-    about = _about(snapshot.metadata)
-    batch.new_table |= batch.checkpoint.get("id") not in (None, about.get("id"))
+    details = _table_details(snapshot.metadata)
+    batch.new_table |= batch.checkpoint.get("id") not in (None, details.get("id"))
     batch.live = (snapshot.version, snapshot.files)
-    batch.checkpoint = about | {"version": snapshot.version, "file": None, "mark": None}
+    batch.checkpoint = details | {"version": snapshot.version, "file": None, "mark": None}
     if (written := log.written_by(snapshot)) is not None:
         batch.checkpoint["cleaned_write"] = {"point": written, "version": snapshot.version}

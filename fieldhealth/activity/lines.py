@@ -1,6 +1,9 @@
-"""What is new in a log of records: JSON Lines that grow or are rotated, Parquet files, or a Delta table.
+"""Read the new records of a log: JSON Lines that grow or are rotated, Parquet files, or a Delta table.
 
-A record that is read again is recognised in the store, so in doubt a file is read from its start.
+The store recognises a record that it already has, so in doubt a file is read from its start.
+
+The checkpoint has an entry for each file. Its "file" is the file's signature. That of a text file also has the "offset"
+and the number of "lines" that were read, and "edges", a hash by which the file is recognised after it has grown.
 """
 
 import glob
@@ -14,6 +17,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from fieldhealth.activity.records import UnfitRecord, add_event, add_job_run
 from fieldhealth.activity.streams import Stream
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
@@ -24,120 +28,156 @@ from fieldhealth.sources.table import signature
 from fieldhealth.store.activity import LogBatch
 
 LONGEST_LINE = 64_000_000
-EDGE = 1_024  # So many bytes at the start, and before the place that was reached, tell that a file is the same.
-
-Take = Callable[[LogBatch, dict[str, Any]], None]  # Raises ValueError, with the reason, for a record that does not fit.
+EDGE_BYTES = 1_024
 
 
-def files(stream: Stream, folder: Path) -> dict[str, list[int]]:
-    """Each with what changes when it does."""
-    found = {}
+def read(stream: Stream, checkpoint: dict[str, Any], folder: Path) -> Iterator[LogBatch]:
+    if not (signatures := _signatures(stream, folder)):
+        hint = "Check the path; it starts at the project file's folder."
+        raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
+    remaining = {name: entry for name, entry in checkpoint.items() if name in signatures}
+    reader = _RecordReader(remaining, add_event if stream.kind == "events" else add_job_run)
+    for name, entry in checkpoint.items():
+        if name not in signatures and entry.get("offset"):
+            yield from reader.read_rotated(folder / name, entry)
+    for name, current in signatures.items():
+        entry = checkpoint.get(name, {})
+        if entry.get("file") == current:
+            continue
+        if (folder / name).is_dir() or name.lower().endswith((".parquet", ".pq", ".csv")):
+            yield from reader.read_table(name, current, folder)
+        else:
+            yield from reader.read_text(name, current, folder / name, entry)
+    yield reader.batch
+    if reader.first_error:
+        hint = "Each line must be one JSON object, in UTF-8. Correct or delete it; the other lines were collected."
+        raise SourceError.of(Code.UNREADABLE, reader.first_error, hint)
+
+
+def _signatures(stream: Stream, folder: Path) -> dict[str, list[int]]:
+    """Return the log's files and Delta tables, each with numbers that change whenever it does."""
+    found: dict[str, list[int]] = {}
     for name in expand(stream.path, folder):
-        if (path := folder / name).is_dir() and (path / LOG).is_dir():
+        path = folder / name
+        if path.is_dir() and (path / LOG).is_dir():
             log = Log(name, path)
-            found[name] = [it for version in log.versions[-1:] for it in (version, *signature(Path(log.file(version))))]
+            found[name] = [log.versions[-1], *signature(Path(log.file(log.versions[-1])))] if log.versions else []
             continue
         inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if path.is_dir() else [""]
-        for own in (it for it in inside if not any(map(hidden, Path(it).parts)) and (path / it).is_file()):
-            found[Path(name, own).as_posix()] = list(signature(path / own))
+        for relative in inside:
+            if not any(map(hidden, Path(relative).parts)) and (path / relative).is_file():
+                found[Path(name, relative).as_posix()] = list(signature(path / relative))
     return found
 
 
-def read(stream: Stream, seen: dict[str, Any], folder: Path, take: Take) -> Iterator[LogBatch]:
-    if not (found := files(stream, folder)):
-        hint = "Check the path; it starts at the project file's folder."
-        raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
-    reader = _Reader({name: it for name, it in seen.items() if name in found}, take)
-    for name in (name for name in seen if name not in found and seen[name].get("offset")):
-        yield from reader.rotated(folder / name, seen[name])
-    for name, now in found.items():
-        if (before := seen.get(name, {})).get("file") == now:
-            continue
-        if (folder / name).is_dir() or name.lower().endswith((".parquet", ".pq", ".csv")):
-            yield from reader.table(name, now, folder)
-        else:
-            yield from reader.text(name, now, folder / name, before)
-    yield reader.batch
-    if reader.faults:
-        hint = "Each line must be one JSON object, in UTF-8. Mend or delete it; the other lines were taken in."
-        raise SourceError.of(Code.UNREADABLE, reader.faults[0], hint)
+class _RecordReader:
+    """Its methods add records to `batch`, and yield each batch that is full."""
 
+    def __init__(self, checkpoint: dict[str, Any], add: Callable[[LogBatch, dict[str, Any]], None]) -> None:
+        self.batch = LogBatch(checkpoint)
+        self.first_error = ""
+        self._add = add
+        self._records_in_batch = 0
 
-class _Reader:
-    def __init__(self, checkpoint: dict[str, Any], take: Take) -> None:
-        self.batch, self.take, self.faults, self.size = LogBatch(checkpoint), take, list[str](), 0
-
-    def table(self, name: str, now: list[int], folder: Path) -> Iterator[LogBatch]:
-        table, sound = read_files(name, Source(name), folder, ReadRequest(None)), True
+    def read_table(self, name: str, current: list[int], folder: Path) -> Iterator[LogBatch]:
+        table = read_files(name, Source(name), folder, ReadRequest(None))
+        named = [pl.col(f"c{position}").alias(column) for position, column in enumerate(table.names)]
         with table.reading():
-            rows = table.frame.lazy().select(pl.col(f"c{at}").alias(it) for at, it in enumerate(table.names)).collect()
+            rows = table.frame.lazy().select(named).collect()
+        all_valid = True
         for start in range(0, len(rows), tuning.events_per_batch):
-            for number, line in enumerate(
-                rows.slice(start, tuning.events_per_batch).write_ndjson().split("\n")[:-1], start + 1
-            ):
-                sound &= self._record(line, f"row {number:,} of {name}")
-            yield from self._piece()
-        self.batch.checkpoint |= {name: {"file": now}} if sound else {}
+            lines = rows.slice(start, tuning.events_per_batch).write_ndjson().split("\n")[:-1]
+            for number, line in enumerate(lines, start + 1):
+                all_valid &= self._add_line(line, f"row {number:,} of {name}")
+            yield from self._full_batch()
+        if all_valid:
+            self.batch.checkpoint[name] = {"file": current}
 
-    def text(self, name: str, now: list[int], path: Path, before: dict[str, Any]) -> Iterator[LogBatch]:
+    def read_text(self, name: str, current: list[int], path: Path, entry: dict[str, Any]) -> Iterator[LogBatch]:
+        """The checkpoint stops before the first invalid line, so that this line is read again until it is corrected."""
+        offset, lines_read = entry.get("offset", 0), entry.get("lines", 0)
         with _open(path) as file:
-            offset, number = before.get("offset", 0), before.get("lines", 0)
-            if offset and _edges(file, offset) != before["edges"]:
+            if offset and _hash_edges(file, offset) != entry["edges"]:
                 self.batch.notes.append(f"{name} was rotated or rewritten")
-                yield from self.rotated(path, before)
-                offset = number = 0
+                yield from self.read_rotated(path, entry)
+                offset = lines_read = 0
             file.seek(offset)
-            sound = True
+            number, all_valid = lines_read, True
             while line := file.readline(LONGEST_LINE):
                 number += 1
                 unfinished = not line.endswith(b"\n") and len(line) < LONGEST_LINE
-                sound &= self._record(line, f"line {number:,} of {name}", unfinished)
-                if sound and not unfinished:
-                    offset, before = offset + len(line), {"lines": number}
-                yield from self._piece()
-            state = {"offset": offset, "lines": before.get("lines", 0) * bool(offset), "edges": _edges(file, offset)}
-        self.batch.checkpoint[name] = state | {"file": now if sound else [-1, now[1]]}
+                all_valid &= self._add_line(line, f"line {number:,} of {name}", unfinished)
+                if all_valid and not unfinished:
+                    offset += len(line)
+                    lines_read = number
+                yield from self._full_batch()
+            edges = _hash_edges(file, offset)
+        if not all_valid:
+            _, modified = current
+            current = [-1, modified]  # No file has this size, so it will count as changed.
+        self.batch.checkpoint[name] = {"offset": offset, "lines": lines_read, "edges": edges, "file": current}
 
-    def rotated(self, path: Path, before: dict[str, Any]) -> Iterator[LogBatch]:
-        """Its last lines went with it. It is known by its content, and later ones by such names as events.jsonl.1."""
+    def read_rotated(self, path: Path, entry: dict[str, Any]) -> Iterator[LogBatch]:
+        """Read the lines that were added to a file before it was rotated, and the files that were rotated after it.
+
+        The file is recognised by its content, and the later ones by names such as events.jsonl.1.
+        """
         for sibling in sorted(path.parent.glob(f"{glob.escape(path.stem)}*")):
-            if sibling != path and sibling.is_file() and signature(sibling)[1] >= before["file"][1]:
-                with _open(sibling) as file:
-                    if _edges(file, before["offset"]) != before["edges"]:
-                        if not fnmatchcase(sibling.name.removeprefix(path.name), "[.-][0-9]*"):
-                            continue
-                        file.seek(0)
-                    while line := file.readline(LONGEST_LINE):
-                        self._record(line, f"a line of {sibling.name}", not line.endswith(b"\n"))
-                        yield from self._piece()
+            if sibling == path or not sibling.is_file() or sibling.stat().st_mtime_ns < entry["file"][1]:
+                continue
+            with _open(sibling) as file:
+                if _hash_edges(file, entry["offset"]) != entry["edges"]:
+                    if not fnmatchcase(sibling.name.removeprefix(path.name), "[.-][0-9]*"):
+                        continue
+                    file.seek(0)
+                while line := file.readline(LONGEST_LINE):
+                    self._add_line(line, f"a line of {sibling.name}", not line.endswith(b"\n"))
+                    yield from self._full_batch()
 
-    def _record(self, line: str | bytes, place: str, unfinished: bool = False) -> bool:
-        """Whether it is sound. An unfinished line may be the first half of a record."""
+    def _add_line(self, line: str | bytes, place: str, unfinished: bool = False) -> bool:
+        """Return whether the line is valid. An unfinished one may be the first half of a record."""
+        if not line.strip():
+            return True
         try:
-            if line.strip():
-                if not isinstance(record := json.loads(line), dict):
-                    raise ValueError("it is not a JSON object")
-                self.take(self.batch, record)
-                self.size += 1
-        except (ValueError, RecursionError) as error:
-            parsed = type(error) is ValueError
-            if parsed or not unfinished or getattr(error, "msg", "") == "Extra data":
-                self.faults += [f"cannot read {place}: {error if parsed else 'it is not JSON'}"] * (not self.faults)
-                return False
-        return True
+            if not isinstance(record := json.loads(line), dict):
+                raise UnfitRecord("it is not a JSON object")
+            self._add(self.batch, record)
+            self._records_in_batch += 1
+            return True
+        except UnfitRecord as error:
+            reason = str(error)
+        except (ValueError, RecursionError):
+            if unfinished and not _starts_with_json(line):
+                return True
+            reason = "it is not JSON"
+        self.first_error = self.first_error or f"cannot read {place}: {reason}"
+        return False
 
-    def _piece(self) -> Iterator[LogBatch]:
-        if self.size >= tuning.events_per_batch:
+    def _full_batch(self) -> Iterator[LogBatch]:
+        if self._records_in_batch >= tuning.events_per_batch:
             yield self.batch
-            self.batch, self.size = LogBatch(dict(self.batch.checkpoint)), 0
+            self.batch = LogBatch(dict(self.batch.checkpoint))
+            self._records_in_batch = 0
+
+
+def _starts_with_json(line: str | bytes) -> bool:
+    """If text follows a whole JSON value, the line cannot become valid by growing."""
+    text = line if isinstance(line, str) else line.decode(json.detect_encoding(line), "replace")
+    try:
+        json.JSONDecoder().raw_decode(text.lstrip())
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
     return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
 
 
-def _edges(file: IO[bytes] | gzip.GzipFile, offset: int) -> str:
-    size, digest = min(offset, EDGE), hashlib.sha256()
+def _hash_edges(file: IO[bytes] | gzip.GzipFile, offset: int) -> str:
+    """Hash the bytes at the file's start and those just before `offset`. This leaves the file at `offset`."""
+    size = min(offset, EDGE_BYTES)
+    digest = hashlib.sha256()
     for start in (0, offset - size):
         file.seek(start)
         digest.update(file.read(size))

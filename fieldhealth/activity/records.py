@@ -1,60 +1,101 @@
-"""A pipeline's event and a job's run, from the forms in which Databricks exports them."""
+"""Parse a pipeline's event or a job's run, from the forms in which Databricks exports them."""
 
 import hashlib
 import json
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import LogBatch
 
-_ENDS = ("COMPLETED", "FAILED", "CANCELED")
+_FINAL_STATES = ("COMPLETED", "FAILED", "CANCELED")
 
 
-def event(batch: LogBatch, record: dict[str, Any]) -> None:
-    """It is known by all that it says, less its nulls: a column that a table gains changes none of its old rows."""
+class UnfitRecord(ValueError):
+    """A line is JSON, but no event or job run. The message says why."""
+
+
+class PipelineEvent(NamedTuple):
+    digest: bytes
+    point: int
+    pipeline: str | None
+    update_id: str | None
+    outcome: str | None
+    body: str
+    details: str | None
+
+
+class JobRun(NamedTuple):
+    job_run_id: str
+    pipeline_id: str
+    job_id: str | None
+    job_name: str | None
+    start: int
+    end: int | None
+    status: str | None
+    pipeline_tags: str
+    job_tags: str
+
+
+def add_event(batch: LogBatch, record: dict[str, Any]) -> None:
+    """An event is identified by all its fields except nulls, so that a new column does not make old rows look new."""
     record = _without_nulls(record | {key: _parsed(record.get(key)) for key in ("origin", "details")})
     if (point := _point(record.pop("timestamp", None))) is None:
-        raise ValueError("it has no timestamp")
-    origin, details = _mapping(record.get("origin")), record.pop("details", None)
+        raise UnfitRecord("it has no timestamp")
+    origin = _mapping(record.get("origin"))
+    details = record.pop("details", None)
     state = _mapping(_mapping(details).get("update_progress")).get("state")
-    texts = json.dumps(record), None if details is None else json.dumps(details)
-    known_by = json.dumps([point, record, details], sort_keys=True)
-    update = (_text(origin.get("pipeline_id") or origin.get("pipeline_name")), _text(origin.get("update_id")))
-    digest = hashlib.sha256(known_by.encode()).digest()[:16]
-    batch.events.append((digest, point, *update, state if state in _ENDS else None, *texts))
-
-
-def job_run(batch: LogBatch, record: dict[str, Any]) -> None:
-    """As the Jobs API lists it, or flat. It is kept once for each pipeline that it ran."""
-    run, start = _first(record, "job_run_id", "run_id"), _point(_first(record, "start_time", "job_run_start_time"))
-    if run is None or start is None:
-        raise ValueError("it has no run_id, or no start_time")
-    state = _mapping(_parsed(record.get("state"))) | _without_nulls(record)
-    about = (
-        *map(_text, (record.get("job_id"), _first(record, "job_name", "run_name"))),
-        start,
-        _point(_first(record, "end_time", "job_run_end_time")),
-        _text(_first(state, "result_state", "job_run_status")),
-        *(json.dumps(_parsed(it) or {}) for it in (record.get("pipeline_tags"), _first(record, "job_tags", "tags"))),
+    event = PipelineEvent(
+        digest=hashlib.sha256(json.dumps([point, record, details], sort_keys=True).encode()).digest()[:16],
+        point=point,
+        pipeline=_text(origin.get("pipeline_id") or origin.get("pipeline_name")),
+        update_id=_text(origin.get("update_id")),
+        outcome=state if state in _FINAL_STATES else None,
+        body=json.dumps(record),
+        details=None if details is None else json.dumps(details),
     )
-    tasks = tasks if isinstance(tasks := _parsed(record.get("tasks")), list) else []
-    for task in (record, *(_mapping(_mapping(it).get("pipeline_task")) for it in (record, *tasks))):
+    batch.events.append(event)
+
+
+def add_job_run(batch: LogBatch, record: dict[str, Any]) -> None:
+    """The record is as the Jobs API lists it, or flat. The run is stored once for each pipeline that it ran."""
+    run_id = _first(record, "job_run_id", "run_id")
+    start = _point(_first(record, "start_time", "job_run_start_time"))
+    if run_id is None or start is None:
+        raise UnfitRecord("it has no run_id, or no start_time")
+    state = _mapping(_parsed(record.get("state"))) | _without_nulls(record)
+    run = JobRun(
+        job_run_id=str(run_id),
+        pipeline_id="",
+        job_id=_text(record.get("job_id")),
+        job_name=_text(_first(record, "job_name", "run_name")),
+        start=start,
+        end=_point(_first(record, "end_time", "job_run_end_time")),
+        status=_text(_first(state, "result_state", "job_run_status")),
+        pipeline_tags=json.dumps(_parsed(record.get("pipeline_tags")) or {}),
+        job_tags=json.dumps(_parsed(_first(record, "job_tags", "tags")) or {}),
+    )
+    tasks = _parsed(record.get("tasks"))
+    tasks = [record, *tasks] if isinstance(tasks, list) else [record]
+    pipeline_tasks = [_mapping(_mapping(task).get("pipeline_task")) for task in tasks]
+    for task in (record, *pipeline_tasks):
         if pipeline := task.get("pipeline_id"):
-            batch.job_runs.append((str(run), str(pipeline), *about))
+            batch.job_runs.append(run._replace(pipeline_id=str(pipeline)))
 
 
 def _point(value: Any) -> int | None:
-    """From ISO 8601, which is UTC if it does not say, or from milliseconds since 1970. The API has 0 for none."""
+    """Parse ISO 8601, which is UTC unless it has an offset, or milliseconds since 1970. The API has 0 for no time."""
     if not value:
         return None
     with suppress(ValueError, TypeError, OverflowError, OSError):
-        counted = not isinstance(value, str) or value.isdecimal()
-        moment = datetime.fromtimestamp(float(value) / 1_000, UTC) if counted else datetime.fromisoformat(value)
-        if not (counted and moment.year < 1980):  # Else it counts seconds.
+        if isinstance(value, str) and not value.isdecimal():
+            moment = datetime.fromisoformat(value)
             return point_of(moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
-    raise ValueError("its time is neither ISO 8601 nor milliseconds since 1970")
+        moment = datetime.fromtimestamp(float(value) / 1_000, UTC)
+        if moment.year >= 1980:  # A smaller number probably counts seconds.
+            return point_of(moment)
+    raise UnfitRecord("its time is neither ISO 8601 nor milliseconds since 1970")
 
 
 def _parsed(value: Any) -> Any:
@@ -65,7 +106,11 @@ def _parsed(value: Any) -> Any:
 
 
 def _without_nulls(record: dict[str, Any]) -> dict[str, Any]:
-    return {key: _without_nulls(it) if isinstance(it, dict) else it for key, it in record.items() if it is not None}
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in record.items()
+        if value is not None
+    }
 
 
 def _mapping(value: Any) -> dict[str, Any]:

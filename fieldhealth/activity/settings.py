@@ -1,5 +1,6 @@
 """The `activity` block of a project file."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
@@ -62,12 +63,10 @@ class Activity(Model):
     views: list[dict[str, object]] | None = Field(default=None, description="In place of the default views.")
 
     @model_validator(mode="after")
-    def _local(self) -> Self:
-        for key, paths in (
-            ("delta", self.delta),
-            ("event_logs", self.event_logs.values()),
-            ("job_runs", [self.job_runs]),
-        ):
+    def _paths_are_local(self) -> Self:
+        settings: dict[str, Sequence[str | None]]
+        settings = {"delta": self.delta, "event_logs": [*self.event_logs.values()], "job_runs": [self.job_runs]}
+        for key, paths in settings.items():
             if any(path is not None and (not path or "://" in path) for path in paths):
                 raise ConfigError.of(Code.VALUE, f"{key} takes paths on this machine", "Mount a remote store.", (key,))
         return self
@@ -83,8 +82,7 @@ class Activity(Model):
     def is_scheduled(self) -> bool:
         return isinstance(self.schedule, Schedule)
 
-    def dues(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-        """The last time that a collection was due, and the next."""
+    def last_and_next_due(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
         schedule = self.schedule
         assert isinstance(schedule, Schedule)
         last = schedule.latest(now, "0", zone)

@@ -203,7 +203,7 @@ class Scheduler:
         if not (project.activity and project.activity.is_scheduled):
             return None
         report = self._pool.collect(project.activity, context := project.context(), RunOptions())
-        return self._after(project, name, report, [project.activity.dues(context.now, context.zone)[1]])
+        return self._after(project, name, report, [project.activity.last_and_next_due(context.now, context.zone)[1]])
 
     def _after(self, project: Project, table: str, report: Report, times: list[datetime]) -> datetime:
         """Log it, and say when it runs next."""

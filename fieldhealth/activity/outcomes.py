@@ -1,7 +1,8 @@
-"""What a collection finds out about a source has the form of a scan's outcome, so it gets incidents and alerts."""
+"""Give what a collection finds the form of a scan's outcome, so that it gets incidents and alerts."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.windows import moment_of, point_of
 from fieldhealth.metrics import Columns
 from fieldhealth.results.readings import ERROR, NO_DATA, Reading
-from fieldhealth.scanning import Context, RunOptions, series_of
+from fieldhealth.scanning import Context, series_of
 from fieldhealth.store import Outcome, SeriesKey
 from fieldhealth.thresholds import Band, Fixed
 
 DAY = 86_400_000_000
+MOST_JUDGED = 200  # After a long break, only this many of the newest loads or runs are judged.
 _NO_FAILURE = Fixed(None, 0, "absolute")
 _FAILURES = Measure("failed_count", Columns(), _NO_FAILURE, "")
 
@@ -33,30 +35,30 @@ class ActivityMonitor(Monitor):
 
 
 @dataclass(frozen=True)
-class Findings:
+class OutcomeBuilder:
     """Makes the monitors and outcomes of one collection."""
 
-    activity: Activity
+    settings: Activity
     context: Context
-    options: RunOptions
+    as_at: datetime | None
 
     @property
     def now(self) -> int:
-        return point_of(self.context.as_at(self.options) or self.context.now)
+        return point_of(self.as_at or self.context.now)
 
     @property
     def until(self) -> int:
         """The newest point that counts. A writer's clock may be ahead, but a far later date would hide what follows."""
-        return self.now if self.context.as_at(self.options) else self.now + DAY
+        return self.now if self.as_at else self.now + DAY
 
     def monitor(self, test: str, **settings: Any) -> ActivityMonitor:
-        alerting = self.activity.model_dump(include={"level", "notify", "remind"})
+        alerting = self.settings.model_dump(include={"level", "notify", "remind"})
         return ActivityMonitor(test=test, samples=0, **settings, **alerting)
 
     def measured(
         self, source: str, monitor: Monitor, measure: Measure, point: int, value: float, rows: int = 0
     ) -> Outcome:
-        """An outcome that has yet to be judged."""
+        """Return an outcome that has yet to be judged."""
         series = series_of(source, monitor)
         key = SeriesKey(moment_of(point, self.context.zone), None, series, series, series, windowed=False)
         reading = Reading(
@@ -83,14 +85,16 @@ class Findings:
         return outcome
 
     def readable(self, source: str, problem: Problem | None) -> Outcome:
+        """Return an error if there is a problem, and otherwise the pass that resolves an earlier error."""
         outcome = self.pass_or_fail(source, self.monitor("collect"), self.now, False, "it can be read again")
         if problem:
             [reading] = outcome.readings
-            reading.problem, reading.status[0], reading.judged[0] = problem, ERROR, False
+            reading.problem = problem
+            reading.status[0], reading.judged[0] = ERROR, False
         return outcome
 
 
-def not_yet_judged(points: list[int], newest_judged: int | None, most: int = 200) -> int:
-    """The position of the first point to judge. The last one is always judged, and alone for a new monitor."""
+def first_to_judge(points: list[int], newest_judged: int | None) -> int:
+    """Return the position of the first point to judge. The last is always judged; a new monitor judges only that."""
     first = len(points) if newest_judged is None else bisect_right(points, newest_judged)
-    return max(min(first, len(points) - 1), len(points) - most, 0)
+    return max(min(first, len(points) - 1), len(points) - MOST_JUDGED, 0)
