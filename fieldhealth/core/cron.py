@@ -1,4 +1,4 @@
-"""Five-field cron and Quartz, each with its own meaning, and the times at which they fire."""
+"""Parse cron and Quartz expressions, and find the times at which they fire."""
 
 import re
 from collections.abc import Iterator
@@ -27,17 +27,17 @@ _SOME_DAY = datetime(2024, 1, 1)
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> str:
-    """As six fields with cron's meaning, the seconds first. Refuses what would not fire as its author means."""
+    """Return six fields with cron's meaning, the seconds first. Refuse what would not fire as its author means."""
     fields = _NAMED.get(text.strip().upper(), text.upper()).split()
     try:
         if len(fields) not in (5, 6, 7) or len(text) > 1_000:
             raise CronSimError("It must have five fields, or six or seven for Quartz")
-        fields = (
-            ["0", *fields[:4], re.sub("(?<!SUN)(?<!0)-SUN", "-7", fields[4])]
-            if len(fields) == 5
-            else _from_quartz(*fields)
-        )
-        if not (fires := list(islice(CronSim(" ".join(fields), _SOME_DAY), 2))) or len(fires) < 2:
+        if len(fields) == 5:
+            *times, weekday = fields
+            fields = ["0", *times, re.sub("(?<!SUN)(?<!0)-SUN", "-7", weekday)]  # FRI-SUN does not wrap around.
+        else:
+            fields = _from_quartz(*fields)
+        if len(list(islice(CronSim(" ".join(fields), _SOME_DAY), 2))) < 2:
             raise CronSimError("It never fires")
     except CronSimError as error:
         hint = f'{error}. Write such as "0 6 * * mon-fri"; 15W, L-3 and ranges that wrap around are not supported.'
@@ -60,21 +60,22 @@ def _weekdays(term: str) -> str:
     found = re.fullmatch(rf"{day}(?:-{day})?(L|#[0-9]|/[0-9]+)?", "7" if term == "L" else term.replace("*", "1-7"))
     if not found:
         raise CronSimError("Bad day-of-week: Quartz counts from 1 for Sunday to 7 for Saturday")
-    first, last = (name and str(_DAYS.index(name) if name in _DAYS else int(name) - 1) for name in found.groups()[:2])
-    ending = found[3] or ""
-    last = last or ("6" if ending.startswith("/") else "")
-    return f"{first}{last and '-'}{last}{ending}"
+    first, last, ending = found.groups("")
+    if not last and ending.startswith("/"):
+        last = "SAT"
+    days = [_DAYS.index(name) if name in _DAYS else int(name) - 1 for name in (first, last) if name]
+    return "-".join(map(str, days)) + ending
 
 
 @lru_cache(maxsize=256)
 def gaps(expression: str) -> list[float]:
-    """The hours between some firings in a row, the shortest first."""
+    """Return the hours between some consecutive firings, the shortest first."""
     fires = islice(CronSim(expression, _SOME_DAY), 12)
     return sorted((later - earlier) / timedelta(hours=1) for earlier, later in pairwise(fires))
 
 
 def around(moment: datetime, expression: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """The last firing at or before a moment, and the first after it."""
+    """Return the last firing at or before a moment, and the first after it."""
     after = moment.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
     start = next(fire for fire in _firings(expression, after, zone, reverse=True) if fire <= moment)
     for fire in _firings(expression, start, zone, reverse=False):
@@ -87,11 +88,13 @@ def around(moment: datetime, expression: str, zone: ZoneInfo) -> tuple[datetime,
 def _firings(expression: str, start: datetime, zone: ZoneInfo, reverse: bool) -> Iterator[datetime]:
     """A time of day that the clock repeats fires once, and one that it skips fires at the change.
 
-    What fires in every hour goes by the hours as they pass.
+    An expression that fires in every hour also fires in the repeated one.
     """
-    local, hourly = start.astimezone(zone), len(CronSim(expression, _SOME_DAY).hours) == 24
+    local = start.astimezone(zone)
+    hourly = len(CronSim(expression, _SOME_DAY).hours) == 24
     for fire in CronSim(expression, local if hourly else local.replace(tzinfo=None), reverse):
         fire = fire if fire.tzinfo else fire.replace(tzinfo=zone, fold=0)
+        # A time that does not survive the trip to UTC and back is one that the clock skips.
         while fire.astimezone(UTC).astimezone(zone).replace(tzinfo=None) != fire.replace(tzinfo=None):
             fire = fire.replace(second=0) + timedelta(minutes=1)
         yield fire.astimezone(UTC)

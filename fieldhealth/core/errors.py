@@ -1,4 +1,4 @@
-"""Everything that can go wrong, each with a stable code, its place and the way out."""
+"""The errors that fieldhealth reports. Each has a stable code, and says where it is and how to fix it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing to mend. `keys` leads to the setting at fault, and `place` is its file and line.
+    """One thing to fix. `keys` leads to the setting at fault, and `place` is its file and line.
 
     Only `hint` may show a value from a row, and it is never stored.
     """
@@ -63,7 +63,7 @@ class Problem:
 
     @property
     def brief(self) -> str:
-        """What may be stored and sent."""
+        """The text that may be stored and sent."""
         return f"{self.code} {self.message}"
 
     def __str__(self) -> str:
@@ -71,7 +71,7 @@ class Problem:
         return f"{self.place}: {text}" if self.place else text
 
 
-# Takes secrets out of a text; if the flag is set, their single words too.
+# It takes secrets out of a text. If the flag is set, it also takes out each single word of a secret.
 Redact = Callable[[str, bool], str]
 
 
@@ -116,7 +116,7 @@ class DataFailed(FieldhealthError):
 
 @contextmanager
 def at_setting(key: str) -> Iterator[None]:
-    """Blame what goes wrong inside on one setting."""
+    """Attribute the errors that are raised inside to one setting."""
     try:
         yield
     except ProblemError as error:
@@ -141,19 +141,24 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
         raise SourceError.of(Code.FORMAT, f"{what} needs the extra {extra}", hint) from error
 
 
-def suggest(word: str, known: Iterable[str], plural: str) -> str:
-    """A hint for a name that was not found: the closest known one, else the first few."""
-    names = list(known)
+def closest_name(word: str, names: Iterable[str]) -> str | None:
     folded = {name.lower(): name for name in names}
-    jumbled = [name for name in folded if sorted(name) == sorted(word.lower())]
-    if close := get_close_matches(word.lower(), folded, n=1, cutoff=0.7) or jumbled:
-        return f'Did you mean "{folded[close[0]]}"?'
+    anagrams = [name for name in folded if sorted(name) == sorted(word.lower())]
+    close = get_close_matches(word.lower(), folded, n=1, cutoff=0.7) or anagrams
+    return folded[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str], plural: str) -> str:
+    """Return a hint for a name that was not found. It gives the closest known name, or else the first few."""
+    names = list(known)
+    if closest := closest_name(word, names):
+        return f'Did you mean "{closest}"?'
     if not names:
         return f"There are no {plural}."
     return f"The {plural} are: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
 
 
 def first_line(error: BaseException) -> str:
-    """The first line of a library's message; the rest is advice on that library's own options."""
+    """Return the first line of a library's message. The rest is advice on that library's own options."""
     lines = str(error).strip().splitlines()
     return lines[0].partition(", hint:")[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -57,10 +57,10 @@ class Groups:
             return {}
         unmasked = identities(self.columns, self.keys)
         shown = (identity(list(label or ()), tuple((label or {}).values())) for label in self.labels)
-        return {index: unmasked[index] for index, it in enumerate(shown) if it != unmasked[index]}
+        return {index: unmasked[index] for index, masked in enumerate(shown) if masked != unmasked[index]}
 
     def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
-        """The groups with these identities, and the position of each among these: -1 if it is not here."""
+        """Return the groups with the wanted identities, and the position of each in `self`, or -1 if it is missing."""
         here = {name: index for index, name in enumerate(self.identities)}
         positions = [here.get(name, -1) for name in wanted]
         keys = [key if at < 0 else self.keys[at] for at, key in zip(positions, wanted.values(), strict=True)]
@@ -73,7 +73,7 @@ WHOLE = Groups((), [()])
 
 
 def identity(columns: Sequence[str], key: Key) -> str:
-    """What makes a group the same from scan to scan: its values as text, and null apart from "null".
+    """Return what identifies a group from scan to scan: its values as text, where null differs from "null".
 
     Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
     on a day with an "A7".
@@ -82,11 +82,11 @@ def identity(columns: Sequence[str], key: Key) -> str:
 
 
 def identities(columns: Sequence[str], keys: Sequence[Key]) -> list[str]:
-    """As compact JSON, put together a column at a time."""
+    """Each identity is compact JSON. They are built a column at a time, which is faster for many groups."""
     fields = []
     for name, values in dict(zip(columns, zip(*keys, strict=True), strict=False)).items():
         start = f"{_quoted(name)}:"
-        fields.append([start + ("null" if it is None else _quoted(it)) for it in map(spelling, values)])
+        fields.append([start + ("null" if text is None else _quoted(text)) for text in map(spelling, values)])
     return [f"{{{','.join(parts)}}}" for parts in zip(*fields, strict=True)] if fields else ["{}"] * len(keys)
 
 

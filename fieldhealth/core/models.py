@@ -1,4 +1,4 @@
-"""The base of every settings model, and pydantic's findings put in the product's words."""
+"""The base of every settings model, which turns pydantic's validation errors into fieldhealth's own."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,7 +24,7 @@ _EXPECTED = {
 
 
 class Model(BaseModel):
-    """Frozen, strict about keys, and wrong at once: a bad setting raises `ConfigError` on construction."""
+    """A model is frozen and refuses unknown keys. A bad setting raises `ConfigError` on construction."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
@@ -53,7 +53,9 @@ def listed(value: Any) -> Any:
     """One value stands for a list of one."""
     if isinstance(value, str | bytes | dict) or not isinstance(value, Collection | Iterator):
         return [value]
-    return value.tolist() if hasattr(value, "tolist") else value if isinstance(value, Sequence) else list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value if isinstance(value, Sequence) else list(value)
 
 
 # What a caller may pass is wider than what the model keeps.
@@ -64,7 +66,7 @@ else:
 
 
 def text_or(model: type[Model]) -> Any:
-    """The type of a setting that is text or a mapping. A union would report each fault once for each."""
+    """Return the type of a setting that is text or a mapping. A plain union would report each fault twice."""
 
     def choose(value: Any) -> Any:
         if isinstance(value, dict):

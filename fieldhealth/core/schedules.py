@@ -27,7 +27,7 @@ class Schedule(Model):
     cron: str | None = Field(default=None, description="Cron or Quartz. A window runs from one firing to the next.")
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _is_consistent(self) -> Self:
         if (self.every is None) == (self.cron is None) or (self.cron and (self.at or self.on)):
             hint = 'Write {every: 1d, at: "06:00"} or {cron: "0 6 * * *"}.'
             raise ConfigError.of(Code.VALUE, "a schedule takes either every, with at and on, or cron", hint)
@@ -43,7 +43,9 @@ class Schedule(Model):
         return self
 
     def __str__(self) -> str:
-        return self.cron or f"{self.every}{f' on {self.on}' if self.on else ''}{f' at {self.at}' if self.at else ''}"
+        on = f" on {self.on}" if self.on else ""
+        at = f" at {self.at}" if self.at else ""
+        return self.cron or f"{self.every}{on}{at}"
 
     @property
     def period(self) -> str:
@@ -55,11 +57,12 @@ class Schedule(Model):
         return HOURS[self.every] if self.every else (gaps := cron.gaps(self.period))[len(gaps) // 2]
 
     def due(self, window: Window, delay: str, zone: ZoneInfo) -> datetime:
-        """The schedule's time in the period in which the delay ends, and no sooner than that end."""
+        """Return when a window is due: at the schedule's time in the period in which its delay ends, but not before."""
         ready = after(window.end, delay, zone)
         if not (self.at or self.on):
             return ready
-        start, on = window_of(ready, self.period, zone).start, str(self.on or "").lower()
+        start = window_of(ready, self.period, zone).start
+        on = str(self.on or "").lower()
         hour, minute = map(int, (self.at or "0:0").split(":"))
         if self.hours < 24:
             return max(ready, start + timedelta(hours=hour % self.hours, minutes=minute))
@@ -70,7 +73,7 @@ class Schedule(Model):
         return max(ready, with_fixed_offset(datetime.combine(start.date() + timedelta(days), time(hour, minute)), zone))
 
     def latest(self, now: datetime, delay: str, zone: ZoneInfo) -> Window:
-        """The newest window that is due."""
+        """Return the newest window that is due."""
         window = last_whole(before(now, delay, zone), self.period, zone)
         while self.due(window, delay, zone) > now:
             window = last_whole(window.start, self.period, zone)

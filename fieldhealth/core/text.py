@@ -17,7 +17,7 @@ _dump = json.JSONEncoder(ensure_ascii=True, allow_nan=False).encode
 
 
 def printable(text: str) -> str:
-    """Spell out what would move a terminal's cursor or change its state."""
+    """Escape the characters that would move a terminal's cursor or change its state."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -36,7 +36,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def format_number(number: Number, apart_from: Iterable[Number | None] = (), digits: int = 4, decimals: int = 2) -> str:
-    """A number for reading. A float is rounded, but never onto or past one of `apart_from`."""
+    """Write a number for people. A float is rounded, but never onto or past one of `apart_from`."""
     if not isinstance(number, float):
         return f"{number:,f}" if isinstance(number, Decimal) else f"{number:,}"
     if not math.isfinite(number):
@@ -52,16 +52,18 @@ def format_number(number: Number, apart_from: Iterable[Number | None] = (), digi
 
 
 def age_text(seconds: Number) -> str:
-    """In its two largest units, such as 7h 5m."""
-    rest, parts = round(seconds), []
+    """Write an age in its two largest units, such as 7h 5m."""
+    rest = round(seconds)
+    parts = []
     for unit, size in (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)):
         number, rest = divmod(rest, size)
-        parts += [f"{number:,}{unit}"] * bool(number)
+        if number:
+            parts.append(f"{number:,}{unit}")
     return " ".join(parts[:2]) or "0s"
 
 
 def as_text(value: Any) -> str:
-    """Any value as text, with dates and times in ISO 8601."""
+    """Write any value as text, with dates and times in ISO 8601."""
     match value:
         case bool():
             return "true" if value else "false"
@@ -75,7 +77,7 @@ def as_text(value: Any) -> str:
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON. Unlike `json.dumps`, it writes a decimal as a number with all its digits."""
+    """Write strict JSON. Unlike `json.dumps`, it writes a decimal as a number with all its digits."""
     if value is None:
         return "null"
     if isinstance(value, (str, int)):
@@ -83,7 +85,9 @@ def to_json(value: Any) -> str:
     if isinstance(value, (float, Decimal)):
         if math.isfinite(value):
             return as_text(value)
-        return "null" if math.isnan(value) else '"inf"' if value > 0 else '"-inf"'
+        if math.isnan(value):
+            return "null"
+        return '"inf"' if value > 0 else '"-inf"'
     if isinstance(value, dict):
         return "{" + ", ".join([f"{_dump(str(key))}: {to_json(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, (list, tuple)):
@@ -92,7 +96,7 @@ def to_json(value: Any) -> str:
 
 
 def digest(*parts: object) -> str:
-    """What the store knows settings by, in place of their text. Changing it changes the store's format."""
+    """Return the hash by which the store identifies settings. Changing this function changes the store's format."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:24]
 
 

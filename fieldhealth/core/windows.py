@@ -1,4 +1,4 @@
-"""Time: durations, and the half-open windows that a period cuts."""
+"""Durations, moments, and the half-open windows into which a period divides time."""
 
 import re
 from bisect import bisect_right
@@ -12,16 +12,17 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fieldhealth.core import cron
-from fieldhealth.core.errors import Code, ConfigError, suggest
+from fieldhealth.core.errors import Code, ConfigError, closest_name
 from fieldhealth.core.text import quoted
 
 Moment = datetime | date | str
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
-HOURS = {"5m": 1 / 12, "30m": 0.5, "1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24}  # Of a usual window.
+# The periods, with the length of a usual window of each.
+HOURS = {"5m": 1 / 12, "30m": 0.5, "1h": 1, "3h": 3, "6h": 6, "12h": 12, "1d": 24}
 HOURS |= {"1w": 168, "2w": 336, "3w": 504, "4w": 672, "1mo": 730.5, "1y": 8_766}
-FIRST_MONDAY = date(1970, 1, 5)  # Where windows of several weeks are counted from.
+FIRST_MONDAY = date(1970, 1, 5)  # Windows of several weeks are counted from this day.
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "mo": 2_678_400}
 _CENTURY = 36_525 * 86_400
@@ -31,8 +32,8 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggest(name, sorted(available_timezones()), "zones")
-        hint = hint if hint.startswith("Did") else "Use a name such as Europe/Berlin or UTC."
+        closest = closest_name(name, sorted(available_timezones()))
+        hint = f'Did you mean "{closest}"?' if closest else "Use a name such as Europe/Berlin or UTC."
         raise ConfigError.of(Code.VALUE, f"unknown time zone {quoted(name)}", hint) from None
     return name
 
@@ -46,23 +47,18 @@ def split_duration(text: str) -> tuple[int, str]:
 
 
 def as_duration(value: str | timedelta) -> str:
-    return "{}{}".format(
-        *split_duration(f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else str(value))
-    )
+    number, unit = split_duration(f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else str(value))
+    return f"{number}{unit}"
 
 
 ZoneName = Annotated[str, AfterValidator(_zone), BeforeValidator(lambda zone: getattr(zone, "key", zone))]
-Duration = Annotated[
-    str,
-    BeforeValidator(
-        as_duration, json_schema_input_type=Annotated[str, Field(pattern="^[0-9]+ ?(mo|[smhdw])$")] | Literal[0]
-    ),
-]
+_DurationInput = Annotated[str, Field(pattern="^[0-9]+ ?(mo|[smhdw])$")] | Literal[0]
+Duration = Annotated[str, BeforeValidator(as_duration, json_schema_input_type=_DurationInput)]
 
 
 @dataclass(frozen=True)
 class Window:
-    """From `start` up to, but without, `end`."""
+    """It includes `start` and excludes `end`."""
 
     start: datetime
     end: datetime
@@ -76,7 +72,7 @@ class Window:
 
 
 def with_fixed_offset(moment: datetime, zone: ZoneInfo) -> datetime:
-    """The moment at its fixed offset in `zone`, which is also the zone of a naive one.
+    """Return the moment with the fixed offset that `zone` has then. A naive moment is taken to be in `zone`.
 
     Python compares and subtracts datetimes of one zone by their wall clock, which is wrong across a clock
     change. With a fixed offset it goes by the instant.
@@ -99,7 +95,7 @@ def moment_of(point: int, zone: ZoneInfo) -> datetime:
 
 
 def local_time(moment: datetime, zone: ZoneInfo) -> datetime:
-    """The naive time at which `moment` cuts a column of local times.
+    """Return the naive time that stands for a window's edge in a column of local times.
 
     It is read an instant early, so that a repeated local time counts as its first occurrence and a skipped
     one still falls in a window.
@@ -137,30 +133,36 @@ def after(moment: datetime, duration: str, zone: ZoneInfo, times: int = 1) -> da
 
 
 def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
-    """The window that holds `moment`. A period is one of `HOURS`, or a parsed cron expression."""
+    """Return the window that holds `moment`. A period is one of `HOURS`, or a parsed cron expression."""
     if period not in HOURS:
         return Window(*(with_fixed_offset(fire, zone) for fire in cron.around(moment, period, zone)))
     number, unit = split_duration("12mo" if period == "1y" else period)
     local = moment.astimezone(zone)
     if unit == "m":
-        start = with_fixed_offset(moment, zone) - timedelta(
-            0, local.minute % number * 60 + local.second, local.microsecond
-        )
+        elapsed = timedelta(minutes=local.minute % number, seconds=local.second, microseconds=local.microsecond)
+        start = with_fixed_offset(moment, zone) - elapsed
         return Window(with_fixed_offset(start, zone), with_fixed_offset(start + timedelta(minutes=number), zone))
-    day = local.date() - timedelta((local.date() - FIRST_MONDAY).days % (7 * number) if unit == "w" else 0)
-    day = day.replace(month=day.month - (day.month - 1) % number, day=1) if unit == "mo" else day
-    first = datetime.combine(day, time(local.hour // number * number if unit == "h" else 0))
-    marks = [_shift(first, step * number, unit) for step in range(-2, 4)]
-    edges = {with_fixed_offset(mark, zone) for mark in marks}
+    first = datetime.combine(local.date(), time())
+    if unit == "h":
+        first = first.replace(hour=local.hour // number * number)
+    elif unit == "w":
+        first -= timedelta((local.date() - FIRST_MONDAY).days % (7 * number))
+    elif unit == "mo":
+        first = first.replace(month=first.month - (first.month - 1) % number, day=1)
+    # A clock change can move the moment out of the window that its local time suggests, so look at those around it.
+    starts = [_shift(first, step * number, unit) for step in range(-2, 4)]
+    edges = {with_fixed_offset(start, zone) for start in starts}
     if period == "1h":  # An hour that the clock goes through twice is two windows.
-        edges |= {max(with_fixed_offset(mark, zone), with_fixed_offset(mark.replace(fold=1), zone)) for mark in marks}
+        edges |= {
+            max(with_fixed_offset(start, zone), with_fixed_offset(start.replace(fold=1), zone)) for start in starts
+        }
     ordered = sorted(edges)
-    after = bisect_right(ordered, moment)
-    return Window(ordered[after - 1], ordered[after])
+    end = bisect_right(ordered, moment)
+    return Window(ordered[end - 1], ordered[end])
 
 
 def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
-    """The last window that had ended by `moment`."""
+    """Return the last window that had ended by `moment`."""
     return window_of(window_of(moment, period, zone).start - TICK, period, zone)
 
 
