@@ -1,4 +1,4 @@
-"""Where alerts go, and which go where."""
+"""The channels that alerts are sent to, and which of them get a monitor's alerts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,13 +15,13 @@ DEFAULT = "default"
 
 
 class Channel(Model):
-    """Its address is a secret, and is never shown."""
+    """Where alerts are sent. Its address is a secret, and is never shown."""
 
     url: str | None = Field(default=None, repr=False, description="An Apprise URL: email, Slack, Teams and more.")
     webhook: str | None = Field(default=None, repr=False, description="An HTTP address that is posted JSON.")
     headers: dict[str, str] = Field(default={}, repr=False, description="Sent with each post to the webhook.")
-    default: bool = Field(default=False, description="Whether it hears of monitors that name no channels.")
-    min_level: Level = Field(default="info", description="The lowest level that it hears of.")
+    default: bool = Field(default=False, description="Whether it gets the alerts of monitors without notify.")
+    min_level: Level = Field(default="info", description="The lowest level of the alerts that it gets.")
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -40,7 +40,7 @@ class Alerting(Protocol):
 
 @dataclass
 class Channels:
-    """A project's, by name. `unusable` has those with a ${NAME} that has no value."""
+    """A project's channels, by name. `unusable` has those with an unset ${NAME}, and `places` each one's line."""
 
     named: dict[str, Channel] = field(default_factory=dict)
     unusable: dict[str, Problem] = field(default_factory=dict)

@@ -16,52 +16,50 @@ from fieldhealth.core.text import from_json, to_json
 from fieldhealth.core.tuning import tuning
 from fieldhealth.store.outbox import QueuedAlert
 
-# Apprise does not say whether a service is down or has refused one message, so a pass goes on after a failure.
-
 
 class DeliveryPass:
-    """Sends alerts oldest first. An event that is not delivered holds up only later events of the same incident."""
+    """Sends alerts oldest first. An event that is not delivered holds up only later events of the same incident.
 
-    def __init__(self, outbox: Outbox, channel: Channel, options: str, go_on: Callable[[], bool]) -> None:
-        self.outbox, self.channel, self.options, self.go_on = outbox, channel, options, go_on
+    Apprise does not say whether a service is down or has refused one message, so a pass goes on after its failures.
+    """
+
+    def __init__(self, outbox: Outbox, channel: Channel, options: str, cancelled: Callable[[], bool]) -> None:
+        self.outbox, self.channel, self.options, self.cancelled = outbox, channel, options, cancelled
         self.last_failure: Failure | None = None
         self._held_incidents: set[int] = set()
         self._channel_down = False
-        self._seconds_lost = {"new": 0.0, "retry": 0.0}
+        self._failing_seconds = {"new": 0.0, "retry": 0.0}
 
     def run(self, name: str, back_off: bool) -> None:
         """With `back_off`, an alert that failed only lately is not tried yet."""
-        for alert in self.outbox.each(name):
+        for alert in self.outbox.queued(name):
             payload = from_json(alert.payload)
             if back_off and is_backing_off(alert):
                 self._channel_down = alert.holds_up == "all"
                 self._hold(payload["events"], alert.holds_up)
             else:
                 self._deliver(alert, payload)
-            if self._channel_down or not self.go_on():
+            if self._channel_down or self.cancelled():
                 break
 
     def _deliver(self, alert: QueuedAlert, payload: dict[str, Any]) -> None:
         """Send the events that are not held up, and leave the others in the outbox."""
-        # A muted incident's end goes only to an on-call service, whose own alert would otherwise stay open.
+        # A muted incident's resolution goes only to an on-call service, whose own alert would otherwise stay open.
         events = [event for event in payload["events"] if not event.get("muted") or sending.is_pager(self.channel)]
         ready = [event for event in events if event["incident"]["id"] not in self._held_incidents]
         batches = deque(self._batches(ready))
         attempt = "retry" if alert.attempts else "new"
         delivered: set[int] = set()
         failure = None
-        while (
-            batches
-            and self._seconds_lost[attempt] < tuning.failed_sending_seconds
-            and not self._channel_down
-            and self.go_on()
-        ):
+        while batches and not (self._channel_down or self.cancelled()):
+            if self._failing_seconds[attempt] >= tuning.failed_sending_seconds:
+                break
             batch, started = batches.popleft(), time.monotonic()
-            refusal = sending.send(self.channel, _part(payload, batch), self.options, alert.reached)
+            refusal = sending.send(self.channel, _partial_payload(payload, batch), self.options, alert.reached)
             if not refusal:
                 delivered.update(map(id, batch))
                 continue
-            self._seconds_lost[attempt] += time.monotonic() - started
+            self._failing_seconds[attempt] += time.monotonic() - started
             if refusal.too_large and len(batch) > 1:
                 middle = len(batch) // 2
                 batches.extendleft([batch[middle:], batch[:middle]])
@@ -91,7 +89,7 @@ class DeliveryPass:
             self._held_incidents.update(event["incident"]["id"] for event in events)
 
 
-def _part(payload: dict[str, Any], events: list[Event]) -> dict[str, Any]:
+def _partial_payload(payload: dict[str, Any], events: list[Event]) -> dict[str, Any]:
     """A part has an id of its own, since a receiver may drop a message whose id it has seen."""
     if len(events) == len(payload["events"]):
         return payload

@@ -15,6 +15,7 @@ from fieldhealth.alerts.store_alarm import StoreAlarm
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, Problem, StoreError
 from fieldhealth.core.text import counted, quoted
+from fieldhealth.core.windows import utc_text
 from fieldhealth.store import Store
 
 
@@ -26,9 +27,10 @@ class AlertDispatcher:
         self.store_alarm = StoreAlarm(store, channels)
         self._reminded: dict[tuple[str, str | None], list[Monitor]] = {}
         for table, monitors in tables.items():
-            for monitor in (each for each in monitors if each.remind and each.enabled and channels.named):
-                self._reminded[table, monitor.title] = [monitor]
-                self._reminded.setdefault((table, None), []).append(monitor)
+            for monitor in monitors:
+                if monitor.remind and monitor.enabled and channels.named:
+                    self._reminded[table, monitor.title] = [monitor]
+                    self._reminded.setdefault((table, None), []).append(monitor)  # For the table's own incidents.
 
     def remind(self, as_at: datetime | None) -> None:
         """Queue the reminders that are due under the project's current settings."""
@@ -40,36 +42,36 @@ class AlertDispatcher:
                 add_reminders(tx, table, name, monitors, self.channels.route)
             tx.outbox.enqueue()
 
-    def waited_for(self) -> list[str]:
+    def channels_with_alerts(self) -> list[str]:
         return list(self.outbox.backlogs()) if self.channels.named else []
 
     def deliver(self) -> list[Problem]:
-        """The channels go side by side, so that a dead one holds up no other."""
-        if not (names := self.waited_for()):
+        """The channels are served side by side, so that a dead one holds up no other."""
+        if not (names := self.channels_with_alerts()):
             return []
         with ThreadPoolExecutor(len(names)) as pool:
             return list(filter(None, pool.map(self.deliver_to, names)))
 
-    def deliver_to(self, name: str, patient: bool = False, go_on: Callable[[], bool] = lambda: True) -> Problem | None:
-        """Send what waits for one channel. If `patient`, what failed only lately is not tried yet."""
+    def deliver_to(
+        self, name: str, back_off: bool = False, cancelled: Callable[[], bool] = lambda: False
+    ) -> Problem | None:
+        """Send what waits for one channel. If `back_off`, what failed only lately is not tried yet."""
         if unusable := self.unusable(name):
-            oldest = next(self.outbox.each(name), None)
-            if not oldest or (patient and is_backing_off(oldest)):
+            oldest = next(self.outbox.queued(name), None)
+            if not oldest or (back_off and is_backing_off(oldest)):
                 return None
             self.outbox.keep(oldest, oldest.payload, sending.Failure(unusable.message))
             return unusable
-        delivery = DeliveryPass(self.outbox, self.channels.named[name], self.options, go_on)
-        delivery.run(name, back_off=patient)
+        delivery = DeliveryPass(self.outbox, self.channels.named[name], self.options, cancelled)
+        delivery.run(name, back_off)
         if not (failure := delivery.last_failure):
             return None
         backlog = self.outbox.backlogs().get(name)
-        kept = counted(backlog.alerts if backlog else 0, "alert")
-        message = f"the channel {quoted(name)} failed: {failure.reason}"
-        return Problem(Code.CHANNEL, message, f"{kept} kept for the next try.")
+        return _failed(name, failure, f"{counted(backlog.alerts if backlog else 0, 'alert')} kept for the next try.")
 
     @contextmanager
     def watching_store(self) -> Iterator[None]:
-        """Around a whole run: tell the channels if the store fails, or if it works again after that."""
+        """Wrap a whole run, to notify the channels if the store fails, or if it works again after that."""
         try:
             yield
         except StoreError as error:
@@ -80,25 +82,29 @@ class AlertDispatcher:
         self.store_alarm.resolve()
 
     def test(self, name: str) -> Problem | None:
-        """Send a made-up alert, of which nothing is kept."""
+        """Send a test alert, which is not stored."""
         if unusable := self.unusable(name):
             return unusable
         incident = {"id": 0, "table": "fieldhealth", "monitor": "test", "group": None, "status": "open"}
-        incident |= {"level": "info", "opened_at": datetime.now(UTC).isoformat(timespec="seconds")}
+        incident |= {"level": "info", "opened_at": utc_text(datetime.now(UTC))}
         event = {"type": "test", "incident": incident, "result": {"message": "This is a test; nothing is wrong."}}
         payload = {"id": str(uuid.uuid4()), "events": [event]}
         failure = sending.send(self.channels.named[name], payload, self.options, reached="")
-        return failure and Problem(Code.CHANNEL, f"the channel {quoted(name)} failed: {failure.reason}")
+        return failure and _failed(name, failure)
 
     def unusable(self, name: str) -> Problem | None:
         if name not in self.channels.named:
-            hint = f"Put it back, or give them up with: fieldhealth channels drop {name}"
+            message = f"alerts wait for the channel {quoted(name)}, which has left the project"
             return Problem(
-                Code.CHANNEL, f"alerts wait for the channel {quoted(name)}, which has left the project", hint
+                Code.CHANNEL, message, f"Put it back, or give them up with: fieldhealth channels drop {name}"
             )
         if name in self.channels.unusable:
             return self.channels.unusable[name]
-        if fault := sending.fault(self.channels.named[name]):
+        if fault := sending.address_fault(self.channels.named[name]):
             message = f"the channel {quoted(name)} cannot be used: {fault}"
             return Problem(Code.VALUE, message, place=self.channels.places[name])
         return None
+
+
+def _failed(name: str, failure: sending.Failure, hint: str = "") -> Problem:
+    return Problem(Code.CHANNEL, f"the channel {quoted(name)} failed: {failure.reason}", hint)

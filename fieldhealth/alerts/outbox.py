@@ -19,7 +19,7 @@ LOCK_SECONDS = 30  # How long to wait for another process that is sending to the
 
 
 def is_backing_off(alert: QueuedAlert) -> bool:
-    """Whether it failed too recently to be tried again."""
+    """Return whether it failed too recently to be tried again."""
     wait = min(tuning.first_retry_seconds * 2**alert.attempts // 2, LONGEST_RETRY_SECONDS)
     return bool(point_of(datetime.now(UTC)) < alert.tried_at + wait * 1_000_000)
 
@@ -32,26 +32,27 @@ class Outbox:
         with self.store.read() as tx:
             return tx.outbox.backlogs()
 
-    def each(self, channel: str) -> Iterator[QueuedAlert]:
+    def queued(self, channel: str) -> Iterator[QueuedAlert]:
         """Yield the channel's alerts in order, with those that arrive meanwhile. One process at a time does this.
 
         If a full store could not record that an alert was sent, that alert is not yielded again.
         """
-        last, unwritable = 0, None
+        last_id = 0
+        write_error = None
         with self.store.lock(channel, LOCK_SECONDS) as locked:
-            while locked and (alert := self._next(channel, last)):
-                last = alert.id
+            while locked and (alert := self._next(channel, last_id)):
+                last_id = alert.id
                 if self._marker(alert, "sent").is_set():
                     try:
                         self.remove(alert)
                     except StoreError as error:
-                        unwritable = error
+                        write_error = error
                     continue
                 if self._marker(alert, "tried").is_set():
                     self.keep(alert, alert.payload, Failure("its last attempt could not be recorded", "incidents"))
                 yield alert
-        if unwritable:
-            raise unwritable
+        if write_error:
+            raise write_error
 
     def remove(self, alert: QueuedAlert) -> None:
         """Call this when the channel has taken all of it."""
@@ -80,6 +81,7 @@ class Outbox:
 
     @contextmanager
     def _recording(self, alert: QueuedAlert, kind: str) -> Iterator[Transaction]:
+        """If the store cannot be written, a marker beside it remembers the attempt."""
         try:
             with self.store.write("outbox") as tx:
                 yield tx

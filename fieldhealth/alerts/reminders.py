@@ -14,9 +14,9 @@ def add_reminders(
     monitors: Sequence[Monitor],
     route: Callable[[Monitor, Level], list[str]],
 ) -> None:
-    """Remind the channels that were notified of a monitor's incidents, or with no name of the table's own.
+    """Remind the channels that were notified of a monitor's incidents. The caller enqueues the events.
 
-    `monitors` give the interval and the channels. The caller enqueues the events.
+    With no `monitor_name`, the incidents are those of the table itself. `monitors` give the interval and the channels.
     """
     interval = min(seconds(str(monitor.remind)) for monitor in monitors)
     for incident in tx.incidents.due_a_reminder(tx.tables.find(table), monitor_name, interval):

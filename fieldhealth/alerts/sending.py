@@ -1,4 +1,4 @@
-"""Hand one delivery to one channel. What a library says of a failure may hold the address, so it is not passed on."""
+"""Send one message to one channel. A library's error may contain the secret address, so it is never shown as it is."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ _NOTIFY_TYPES = {"info": "info", "warning": "warning", "critical": "failure"}
 class Failure(NamedTuple):
     """`holds_up` says which later alerts must wait: all, those about the same incidents, or none.
 
-    `reached` has a digest of each recipient of a mail who has it, and is not to get it again.
+    `reached` has a digest of each recipient who has already got the mail, and must not get it again.
     """
 
     reason: str
@@ -33,7 +33,7 @@ class Failure(NamedTuple):
 
 
 def is_pager(channel: Channel) -> bool:
-    """Whether the channel must be sent one event at a time."""
+    """Return whether the channel is an on-call service, which is sent one event at a time."""
     return channel.url is not None and pagers.pager_of(_apprise(channel)[0]) is not None
 
 
@@ -67,8 +67,9 @@ def _page(channel: Channel, pager: pagers.Pager, event: wording.Event, options: 
 
 
 def _mail(channel: Channel, payload: dict[str, Any], options: str, reached: str) -> Failure | None:
-    """Send to each recipient apart, so that one who refuses it does not make the others get it again."""
-    apprise, digests, reasons = _apprise(channel), reached.split(), []
+    """Send to each recipient separately, so that one who refuses it does not make the others get it again."""
+    apprise = _apprise(channel)
+    digests, reasons = reached.split(), []
     service: Any = apprise[0]
     for number, target in enumerate(service.targets, 1):
         digest = hashlib.sha256(f"{payload['id']} {target}".encode()).hexdigest()[:12]
@@ -101,23 +102,24 @@ def _notify(channel: Channel, apprise: "Apprise", title: str, payload: dict[str,
     if result := apprise.notify(body, title, notify_type, body_format="text", timeout=APPRISE_SECONDS):
         return None
     logged = (entry.message for service in result for attempt in service for entry in attempt)
-    return Failure(_without(str(channel.url), next(logged, "the service did not take it")), "incidents")
+    return Failure(_hide_address(str(channel.url), next(logged, "the service did not take it")), "incidents")
 
 
-def fault(channel: Channel) -> str | None:
-    """What is wrong with its address, if that can be told without sending."""
+def address_fault(channel: Channel) -> str | None:
+    """Return what is wrong with the channel's address, as far as that is known without sending."""
     if channel.webhook is None:
         return None if _apprise(channel) else "its url is not one that Apprise knows; an HTTP address is a webhook"
     import requests
 
+    not_http = "its webhook is no http:// or https:// address"
     try:
         requests.Request("POST", channel.webhook, channel.headers).prepare()
         "".join([*channel.headers, *channel.headers.values()]).encode("latin-1")
     except (requests.exceptions.InvalidHeader, UnicodeError):
         return "one of its headers holds a character that HTTP does not allow"
     except requests.RequestException:
-        return "its webhook is no http:// or https:// address"
-    return None if re.match("(?i)https?://", channel.webhook) else "its webhook is no http:// or https:// address"
+        return not_http
+    return None if re.match("(?i)https?://", channel.webhook) else not_http
 
 
 def _apprise(channel: Channel) -> "Apprise":
@@ -150,7 +152,7 @@ def _post(address: str, headers: dict[str, str], payload: str) -> Failure | None
     return Failure(f"it answered HTTP {status}", "all" if is_down else "incidents", too_large=status == 413)
 
 
-def _without(address: str, text: str) -> str:
+def _hide_address(address: str, text: str) -> str:
     for piece in sorted({*re.findall(r"[^/:@?&=#,]{3,}", f"{address}/{unquote(address)}")}, key=len, reverse=True):
         text = re.sub(re.escape(piece), "...", text, flags=re.IGNORECASE)
     return text[:200].rstrip(". ")

@@ -1,4 +1,4 @@
-"""Tell every channel once that the store cannot be used, and once that it works again.
+"""Notify every channel once that the store cannot be used, and once that it works again.
 
 These messages cannot wait in the store, so they are sent directly.
 """
@@ -11,9 +11,9 @@ from typing import Any
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
 from fieldhealth.core.errors import Problem
+from fieldhealth.core.windows import utc_text
 from fieldhealth.results.readings import FIELDS
 from fieldhealth.store import Store
-from fieldhealth.store.markers import Marker
 
 
 class StoreAlarm:
@@ -21,44 +21,40 @@ class StoreAlarm:
         self.store, self.channels = store, channels
 
     def open(self, problem: Problem) -> bool:
-        """Tell the channels that have not heard yet. Return whether all of them now have."""
-        message = f"{problem} Scans are not recorded and raise no alerts until this is mended."
-        names = [name for name in self.channels.named if not self._marker(name).is_set()]
-        notified = self._send(names, self._payload("opened", message))
-        for name in notified:
-            self._marker(name).set()
-        return notified == names
+        """Notify the channels that have not been notified yet. Return whether all of them now are."""
+        return self._notify("opened", f"{problem} Scans are not recorded and raise no alerts until this is fixed.")
 
     def resolve(self) -> bool:
-        """Tell the channels that heard of the fault. Return whether all of them were reached."""
-        names = [name for name in self.channels.named if self._marker(name).is_set()]
-        if not names:
-            return True
-        notified = self._send(names, self._payload("resolved", f"The store {self.store.path} can be written again."))
-        for name in notified:
-            self._marker(name).clear()
-        return notified == names
+        """Notify the channels that were notified of the fault. Return whether all of them were reached."""
+        return self._notify("resolved", f"The store {self.store.path} can be written again.")
 
-    def _marker(self, channel: str) -> Marker:
-        return self.store.marker("alarm", channel)
+    def _notify(self, kind: str, message: str) -> bool:
+        """A channel's marker is set for as long as the alarm is open in that channel."""
+        markers = {name: self.store.marker("alarm", name) for name in self.channels.named}
+        names = [name for name, marker in markers.items() if marker.is_set() == (kind == "resolved")]
+        payload = self._payload(kind, message)
 
-    def _send(self, names: list[str], payload: dict[str, Any]) -> list[str]:
-        """Return the channels that took it. A mail counts as taken once one recipient has it."""
-
-        def taken(name: str) -> bool:
+        def send(name: str) -> bool:
             channel = self.channels.named[name]
-            if name in self.channels.unusable or sending.fault(channel):
+            if name in self.channels.unusable or sending.address_fault(channel):
                 return False
             failure = sending.send(channel, payload, options="", reached="")
-            return not failure or bool(failure.reached)
+            if failure and not failure.reached:  # A mail counts as delivered once one recipient has it.
+                return False
+            if kind == "resolved":
+                markers[name].clear()
+            else:
+                markers[name].set()
+            return True
 
         with ThreadPoolExecutor() as pool:
-            return [name for name, done in zip(names, pool.map(taken, names), strict=True) if done]
+            return all(list(pool.map(send, names)))
 
     def _payload(self, kind: str, message: str) -> dict[str, Any]:
         """It has the form of any other alert, so that a webhook's receiver needs nothing new."""
-        now, resolved = datetime.now(UTC).isoformat(timespec="seconds"), kind == "resolved"
-        about = {
+        now = utc_text(datetime.now(UTC))
+        resolved = kind == "resolved"
+        shared = {
             "table": str(self.store.path),
             "monitor": "store",
             "group": None,
@@ -67,7 +63,7 @@ class StoreAlarm:
         }
         incident = {
             "id": 0,
-            **about,
+            **shared,
             "status": "resolved" if resolved else "open",
             "cause": "error",
             "occurrences": 1,
@@ -80,5 +76,5 @@ class StoreAlarm:
             "resolution": "recovered" if resolved else None,
             "project": self.store.project and self.store.project.name,
         }
-        result = dict.fromkeys(FIELDS) | about | {"status": "passed" if resolved else "error"}
+        result = dict.fromkeys(FIELDS) | shared | {"status": "passed" if resolved else "error"}
         return {"id": str(uuid.uuid4()), "events": [{"type": kind, "incident": incident, "result": result}]}

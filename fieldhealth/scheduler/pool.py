@@ -1,4 +1,4 @@
-"""Catch up on tables, each in a worker and within a time limit."""
+"""Run each scan or collection in a worker process, within a time limit."""
 
 import logging
 import threading
@@ -17,20 +17,27 @@ from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, Job, RunOptions, catch_up, pending_windows
 from fieldhealth.scheduler.worker import Stopped, Worker
 
+MAX_WORKERS = 64
+
 log = logging.getLogger("fieldhealth")
+log.addHandler(logging.NullHandler())
 
 
 class WorkerPool:
     """`scan` may be called from up to `capacity` threads. A worker is kept for the next table until `rest`."""
 
     def __init__(self, workers: int, timeout: str) -> None:
-        self.timeout, self.dismissed, self.capacity = timeout, False, workers * tuning.processes_per_worker
-        self._lock, self._idle, self._busy = threading.Lock(), list[Worker](), set[Worker]()
+        self.timeout = timeout
+        self.capacity = workers * tuning.processes_per_worker
+        self._stopping = False
+        self._lock = threading.Lock()
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
         self._slots = threading.Semaphore(workers)
         self._slow: set[str] = set()
 
     def scan(self, job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
-        """A scan that hangs or dies is recorded as an error of the windows that it left."""
+        """A scan that hangs or dies is recorded as an error of the windows that it did not finish."""
         assert context.store
         if not pending_windows(job, context.store, context.as_at(options) or context.now, recheck):
             return Report([])
@@ -81,50 +88,48 @@ class WorkerPool:
                 else:
                     self._slots.release()
 
-    def _call(self, work: Callable[[], Report], what: str, otherwise: Callable[[Problem], Report]) -> Report:
+    def _call(self, work: Callable[[], Report], what: str, record_error: Callable[[Problem], Report]) -> Report:
         with self._slot(what):
-            return self._call_worker(work, what, otherwise)
-
-    def _call_worker(self, work: Callable[[], Report], what: str, otherwise: Callable[[Problem], Report]) -> Report:
-        with self._lock:
-            if self.dismissed:
-                return Report([])
-            self._busy.add(worker := self._idle.pop() if self._idle else Worker())
-        started, limit, sound = time.monotonic(), seconds(self.timeout), False
-        try:
-            report = worker.call(work, limit)
-            sound = True
-            return report
-        except StoreError:
-            raise
-        except Exception as error:
-            if self.dismissed:
-                return Report([])
-            return otherwise(self._problem(what, error, late=time.monotonic() - started >= limit))
-        finally:
             with self._lock:
-                self._busy.remove(worker)
-                if sound:
-                    self._idle.append(worker)
-            if not sound:
-                worker.close()
+                if self._stopping:
+                    return Report([])
+                worker = self._idle.pop() if self._idle else Worker()
+                self._busy.add(worker)
+            started, reusable = time.monotonic(), False
+            try:
+                report = worker.call(work, seconds(self.timeout))
+                reusable = True
+                return report
+            except StoreError:
+                raise
+            except Exception as error:
+                if self._stopping:
+                    return Report([])
+                return record_error(self._problem(what, error, time.monotonic() - started))
+            finally:
+                with self._lock:
+                    self._busy.remove(worker)
+                    if reusable:
+                        self._idle.append(worker)
+                if not reusable:
+                    worker.close()
 
     def rest(self) -> None:
-        """An idle worker would hold its memory until the next window."""
+        """End the idle workers, which would hold their memory until the next window."""
         with self._lock:
             idle, self._idle = self._idle, []
         for worker in idle:
             worker.close()
 
-    def dismiss(self) -> None:
-        """Nothing is lost: a window that was not recorded is still due."""
+    def stop(self) -> None:
+        """Kill the busy workers. Nothing is lost, since a window that was not recorded is still due."""
         with self._lock:
-            self.dismissed = True
+            self._stopping = True
             for worker in self._busy:
                 worker.process.kill()
 
-    def _problem(self, what: str, error: Exception, late: bool) -> Problem:
-        if late:
+    def _problem(self, what: str, error: Exception, elapsed: float) -> Problem:
+        if elapsed >= seconds(self.timeout):
             hint = "Check that its source answers, or raise --timeout."
             return Problem(Code.STOPPED, f"{what} was stopped after {self.timeout}", hint)
         how = "died, perhaps for lack of memory" if isinstance(error, Stopped) else f"raised {type(error).__name__}"

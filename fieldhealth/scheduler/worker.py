@@ -1,4 +1,4 @@
-"""Scans run in processes of their own: only a process can be stopped when it hangs, or die alone.
+"""Scans run in processes of their own: only a process can be killed when it hangs, and a crash ends only that one.
 
 `multiprocessing` would run the caller's script again in each, so they are started as a plain command.
 """
@@ -61,7 +61,9 @@ class Worker:
 
 
 def serve() -> None:
-    answers, calls = os.fdopen(os.dup(1), "wb"), SimpleQueue[Callable[[], Any]]()
+    """Run in the worker: call each function that comes on standard input, and answer on standard output."""
+    calls = SimpleQueue[Callable[[], Any]]()
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not get among the answers.
 
     def listen() -> None:

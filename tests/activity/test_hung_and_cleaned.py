@@ -10,8 +10,8 @@ import pytest
 from deltalake import DeltaTable
 
 import fieldhealth as fh
-from fieldhealth.scheduler import worker
 from tests.activity.logs import append, ended, loads, project
+from tests.scheduler.workers import DIE, run_at_start
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="a named pipe stands for a hung disk")
 
@@ -69,7 +69,7 @@ def test_a_collection_that_dies_is_an_incident_until_one_ends(table, hook, monke
     loads("t", range(2))
     lake = project(activity={"delta": "t", "schedule": "hourly"}, top=table.top)
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "_COMMAND", "raise SystemExit")
+        run_at_start(patch, DIE)
         assert [fh.Scheduler().once().exit_code for _ in range(2)] == [2, 2]
     assert incidents(lake) == [("activity collection", "error")]
     assert fh.Scheduler().once().ok

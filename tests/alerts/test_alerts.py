@@ -140,10 +140,10 @@ def test_a_dead_channel_loses_nothing_keeps_its_order_and_blocks_no_other(table,
     assert [row["waiting"] for row in json.loads(cli("channels", "list", "--format", "json").stdout)] == [2, 0]
     hook.answer = lambda path, body: 200
     project = fh.Project.load()
-    project.dispatcher.deliver_to("dead", patient=True)
+    project.dispatcher.deliver_to("dead", back_off=True)
     assert hook.taken == []
     tune(first_retry_seconds=0)
-    project.dispatcher.deliver_to("dead", patient=True, go_on=lambda: not hook.taken)
+    project.dispatcher.deliver_to("dead", back_off=True, cancelled=lambda: bool(hook.taken))
     assert len(hook.taken) == 1
     cli("schedule", "--once")
     assert {body["id"] for _, _, body in hook.refused} == {hook.taken[0][2]["id"]}

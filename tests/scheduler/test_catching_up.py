@@ -1,15 +1,14 @@
 """What the scheduler scans, without its processes."""
 
+import sqlite3
+from contextlib import closing
 from datetime import date, datetime, timedelta
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.engines.polars import engine
-from fieldhealth.scanning import RunOptions, catch_up, catchup
-from fieldhealth.store import store
+from fieldhealth.scanning import RunOptions, catch_up
 
 NULLS = {"test": "null", "column": "x"}
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -25,9 +24,9 @@ def days(table, pattern):
     table.fill(ts=[row[0] for row in rows], x=pl.Series([row[1] for row in rows], dtype=pl.Int64))
 
 
-def once(day, recheck=True):
+def once(day, recheck=True, progress=None):
     project = fh.Project.load()
-    context, options = project.context(), RunOptions(at=march(day) if isinstance(day, int) else day)
+    context, options = project.context(progress), RunOptions(at=march(day) if isinstance(day, int) else day)
     project.follow_edits()
     return project.notify(catch_up(project.scheduled()[0], context, options, recheck), context.as_at(options))
 
@@ -36,12 +35,11 @@ def scanned(report):
     return " ".join(f"{result.window.start.day}{result.status[0]}" for result in report)
 
 
-def test_missed_windows_are_measured_in_one_pass_and_judged_in_order(table, hook, monkeypatch):
+def test_missed_windows_are_measured_in_one_pass_and_judged_in_order(table, hook):
     days(table.define(NULLS, **DAILY, samples=0), "...xx.-x")
     assert scanned(once(3)) == "2p"
-    passes, measure = [], engine.measure
-    monkeypatch.setattr(engine, "measure", lambda *all: passes.append(1) or measure(*all))
-    report = once(9)
+    passes = []  # These few rows are one batch, so each pass reports its progress once.
+    report = once(9, progress=lambda table, rows: passes.append(rows))
     assert (scanned(report), len(passes), report.exit_code) == ("3p 4f 5f 6p 7n 8f", 1, 1)
     assert hook.events() == [[("opened", 1)], [("resolved", 1)], [("opened", 2)], [("opened", 3), ("resolved", 2)]]
     assert (scanned(once(9)), once(9).exit_code, str(once(9))) == ("", 0, "Nothing was due.")
@@ -135,15 +133,18 @@ def test_resolving_an_error_by_hand_gives_its_window_up(table):
     assert scanned(once(3)) == ""
 
 
-def test_a_scan_before_its_time_does_not_count(table, monkeypatch):
+def test_a_scan_before_its_time_does_not_count(table):
     days(table.define(NULLS, timestamp="ts", schedule={"every": "1d", "at": "06:00"}), ".-")
     table.run("2026-03-03T01:00")
     days(table, ".x")
     assert [scanned(once(f"2026-03-03T{time}")) for time in ("05:00", "06:05", "07:00")] == ["", "2f", ""]
     table.store.path.unlink()
     assert [len(once("2100-01-02T07:00").results) for _ in range(2)] == [1, 0]
-    monkeypatch.setattr(store, "datetime", SimpleNamespace(now=lambda zone: datetime(2100, 1, 2, 7, tzinfo=zone)))
-    assert scanned(once("2100-01-02T07:00")) == "1n"
+    table.store.path.unlink()
+    assert [scanned(once("2026-03-04T07:00")) for _ in range(2)] == ["3n", ""]
+    with closing(sqlite3.connect(table.store.path)) as connection, connection:  # It was run ahead of its --at.
+        connection.execute("UPDATE scans SET stored_at = '2026-03-04T01:00:00+00:00'")
+    assert scanned(once("2026-03-04T07:00")) == "3n"
 
 
 def test_a_rename_during_downtime_loses_no_window_and_the_past_is_left_alone(table):
@@ -159,18 +160,10 @@ def test_rows_that_break_the_filter_spoil_only_their_own_window(table):
     assert scanned(once(6)) == "2p 3e 4p 5p"
 
 
-def test_a_second_scheduler_doubles_nothing(table, hook, monkeypatch):
+def test_a_second_scheduler_doubles_nothing(table, hook):
     days(table.define(NULLS, **DAILY), ".xx.")
     once(2)
-    measure = catchup.measure
-
-    def overtaken(*arguments):
-        monkeypatch.setattr(catchup, "measure", measure)
-        once(4)
-        return measure(*arguments)
-
-    monkeypatch.setattr(catchup, "measure", overtaken)
-    assert scanned(once(5)) == "4p"
+    assert scanned(once(5, progress=lambda table, rows: once(4))) == "4p"
     assert hook.events() == [[("opened", 1)], [("resolved", 1)]]
     assert table.store.sql("SELECT count(*) AS n FROM scans") == [{"n": 4}]
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.scheduler import worker
+from tests.scheduler.workers import DIE, run_at_start
 
 ROOT = Path(__file__).parent.parent.parent
 NULLS = {"test": "null", "column": "x"}
@@ -54,7 +54,7 @@ def test_a_table_that_hangs_or_is_missing_holds_up_no_other_and_is_an_incident(t
 
 
 def test_a_scan_that_dies_is_an_error(table, monkeypatch):
-    monkeypatch.setattr(worker, "_COMMAND", "raise SystemExit")
+    run_at_start(monkeypatch, DIE)
     table.fill(x=[1]).define(NULLS, schedule="daily")
     assert "died" in fh.Scheduler().once().results[0].message
 
@@ -88,11 +88,14 @@ def test_two_schedulers_started_from_python_scan_each_window_once(table, hook, u
     assert (hook.events(), capfd.readouterr()) == ([[("opened", 1)]], ("", ""))
 
 
-def test_stopping_gives_up_a_scan_without_blaming_it(table, until):
+def test_stopping_ends_a_scan_and_records_no_error(table, until, monkeypatch):
+    run_at_start(monkeypatch, "import os; open(f'{os.getpid()}.pid', 'w').close()")
     table.fill(x=[1]).define(NULLS, schedule="daily", where=FOR_EVER)
-    with fh.Scheduler() as scheduler:
-        [busy] = until(lambda: set(scheduler._pool._busy))
-    assert busy.process.poll() is not None and table.store.history() == []
+    with fh.Scheduler():
+        [worker] = until(lambda: list(Path().glob("*.pid")))
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(worker.stem), 0)
+    assert table.store.history() == []
 
 
 def test_six_runs_at_once_on_a_new_store_count_once_and_alert_once(table, hook):

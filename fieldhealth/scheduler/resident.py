@@ -1,0 +1,192 @@
+"""The scheduler that stays running. APScheduler keeps the time; the store is always asked what is due."""
+
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from fieldhealth.core.errors import Code, Problem, ProblemError, StoreError
+from fieldhealth.core.text import counted
+from fieldhealth.core.tuning import tuning
+from fieldhealth.project import Project, ReloadingProject
+from fieldhealth.results.display import heading, summary
+from fieldhealth.results.readings import Reading
+from fieldhealth.results.report import Report
+from fieldhealth.scanning import RunOptions, next_due
+from fieldhealth.scheduler.pool import MAX_WORKERS, WorkerPool, log
+
+FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
+
+Work = Callable[[], datetime | None]  # It returns the time at which it runs next, if any.
+
+
+class ResidentScheduler:
+    """A job has a kind and, if it is for a table or a channel, a name. No job runs twice at once."""
+
+    def __init__(self, project: Project, workers: int, timeout: str) -> None:
+        self.project = project
+        self._watched = project  # The version of the project whose tables have jobs.
+        self._reloading = ReloadingProject(project)
+        self._pool = WorkerPool(workers, timeout)
+        self._lock = threading.RLock()
+        self._running_jobs: set[str] = set()
+        self._retry_waits: dict[str, timedelta] = {}
+        self._store_faults: dict[str, Problem] = {}  # The jobs whose last run could not use the store.
+        self._stopped_tables: set[str] = set()  # The tables whose last scan hung or died.
+        self._stopping = False
+        threads = dict.fromkeys(("project", "activity", "reminders", "store alarm"), 1)
+        threads |= {"table": self._pool.capacity, "stopped table": workers, "channel": MAX_WORKERS}
+        self._clock = BackgroundScheduler(
+            executors={kind: ThreadPoolExecutor(number) for kind, number in threads.items()},
+            # By default a job that is a second late is dropped, and so is one whose last run has not quite ended.
+            job_defaults={"misfire_grace_time": None, "max_instances": 2**31},
+            timezone=UTC,
+        )
+
+    def start(self) -> None:
+        self._clock.start()
+        self._watch_tables()
+        self._schedule("project", self._tick)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping = True
+        self._pool.stop()
+        self._clock.shutdown()
+        self._pool.rest()
+        self.project.store.set_scheduler_alive(alive=False)
+        log.info("stopped")
+
+    def _watch_tables(self) -> None:
+        self._watched = self.project
+        jobs = self.project.scheduled()
+        log.info("watching %s of %s", counted(len(jobs), "scheduled table"), self.project.path)
+        for job in jobs:
+            self._schedule("table", partial(self._scan, job.table), job.table)
+        self._schedule("activity", self._collect)
+
+    def _schedule(self, kind: str, work: Work, name: str = "", when: datetime | None = None) -> None:
+        job_id = f"{kind} {name}"
+
+        def run() -> None:
+            with self._lock:
+                if job_id in self._running_jobs or self._stopping:
+                    return
+                self._running_jobs.add(job_id)
+            next_run: datetime | None = datetime.now(UTC) + FIRST_RETRY
+            try:
+                next_run = work()
+                self._note_store_fault(job_id, None)
+            except StoreError as error:
+                self._note_store_fault(job_id, error.problems[0])
+            except ProblemError as error:
+                log.error("%s", error)
+            except Exception:
+                log.exception("a fault in fieldhealth")
+            with self._lock:
+                self._running_jobs.remove(job_id)
+                if next_run:
+                    self._schedule(kind, work, name, next_run)
+
+        with self._lock:
+            if not self._stopping:
+                # Tables that keep hanging queue apart, so that they never take all the processes again.
+                executor = "stopped table" if kind == "table" and name in self._stopped_tables else kind
+                when = when or datetime.now(UTC)
+                self._clock.add_job(run, "date", run_date=when, id=job_id, executor=executor, replace_existing=True)
+
+    def _tick(self) -> datetime:
+        """Pick up edits of the project, and start the jobs that send reminders and waiting alerts."""
+        logged = self._reloading.fault
+        self.project = self._reloading.refreshed()
+        if self._reloading.fault and self._reloading.fault != logged:
+            log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._reloading.fault)
+        self.project.store.set_scheduler_alive(alive=True)
+        self._pool.rest()
+        if self.project is not self._watched:
+            self.project.follow_edits()
+            self._watch_tables()
+        self._schedule("reminders", lambda: self.project.dispatcher.remind(None))
+        for channel in self.project.dispatcher.channels_with_alerts():
+            self._schedule("channel", partial(self._deliver, channel), channel)
+        return datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
+
+    def _scan(self, table: str) -> datetime | None:
+        project = self.project
+        job = next((job for job in project.scheduled() if job.table == table), None)
+        if not job:
+            return None
+        context = project.context()
+        report = self._pool.scan(job, context, RunOptions(), recheck=False)
+        if any(reading.problem and reading.problem.code == Code.STOPPED for reading in report.readings):
+            self._stopped_tables.add(table)
+        else:
+            self._stopped_tables.discard(table)
+        due = min(
+            next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.is_scheduled
+        )
+        return self._finish(project, f"table {table}", report, due)
+
+    def _collect(self) -> datetime | None:
+        project = self.project
+        if not (project.activity and project.activity.is_scheduled):
+            return None
+        context = project.context()
+        report = self._pool.collect(project.activity, context, RunOptions())
+        _, due = project.activity.last_and_next_due(context.now, context.zone)
+        return self._finish(project, "activity", report, due)
+
+    def _finish(self, project: Project, job_id: str, report: Report, due: datetime) -> datetime:
+        """Log the report and return when the job runs next: sooner after an error, and at once after an edit."""
+        _log_report(report)
+        if report.readings and not self._store_fault():  # The alarm may be left from before a restart.
+            self._schedule("store alarm", self._update_store_alarm)
+        if report.status == "error":
+            self._retry_waits[job_id] = min(2 * self._retry_waits.get(job_id, FIRST_RETRY / 2), LONGEST_RETRY)
+            due = min(due, datetime.now(UTC) + self._retry_waits[job_id])
+        else:
+            self._retry_waits.pop(job_id, None)
+        return due if project is self.project else datetime.now(UTC)
+
+    def _deliver(self, channel: str) -> None:
+        if problem := self.project.dispatcher.deliver_to(channel, back_off=True, cancelled=lambda: self._stopping):
+            log.warning("%s", problem)
+
+    def _note_store_fault(self, job_id: str, problem: Problem | None) -> None:
+        """Log a job's fault once. A small write may fit where a scan does not, so each job has to succeed again."""
+        with self._lock:
+            before = self._store_faults.pop(job_id, None)
+            if problem:
+                self._store_faults[job_id] = problem
+        if problem == before:
+            return
+        if problem:
+            log.error("%s", problem)
+        self._schedule("store alarm", self._update_store_alarm)
+
+    def _update_store_alarm(self) -> datetime | None:
+        alarm, fault = self.project.dispatcher.store_alarm, self._store_fault()
+        all_notified = alarm.open(fault) if fault else alarm.resolve()
+        if fault or not all_notified or self._store_fault():
+            return datetime.now(UTC) + FIRST_RETRY
+        return None
+
+    def _store_fault(self) -> Problem | None:
+        with self._lock:
+            return next(iter(self._store_faults.values()), None)
+
+
+def _log_report(report: Report) -> None:
+    scans: dict[str, list[Reading]] = {}
+    for reading in report.readings:
+        scans.setdefault(heading(reading), []).append(reading)
+    for title, readings in scans.items():
+        log.info("%s: %s", title, summary(readings))
+    for note in dict.fromkeys(report.notes):
+        log.info("%s", note)
+    problems = [reading.problem for reading in report.readings if reading.problem]
+    for line in dict.fromkeys(map(str, [*problems, *report.problems])):
+        log.error("%s", line)
