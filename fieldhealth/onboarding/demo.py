@@ -21,7 +21,8 @@ _MONITORS = (_HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.
 
 def run_demo(folder: Path) -> tuple[Project, Report]:
     """Make the project and scan its last days. A demo that is already there is kept, and scanned again."""
-    file, data = folder / "fieldhealth.yaml", folder / "data" / "orders.parquet"
+    file = folder / "fieldhealth.yaml"
+    data = folder / "data" / "orders.parquet"
     today = datetime.now(UTC).date()
     try:
         if folder.exists() and any(folder.iterdir()):
@@ -41,7 +42,8 @@ def run_demo(folder: Path) -> tuple[Project, Report]:
 
 
 def orders(today: date) -> pl.DataFrame:
-    rng, days = np.random.default_rng(0), np.arange(-DAYS, 0)
+    rng = np.random.default_rng(0)
+    days = np.arange(-DAYS, 0)
     busy = np.is_busday(np.datetime64(today) + days)
     busy[-1] ^= True  # Yesterday has a number of orders that is normal, but not on that day of the week.
     sizes = rng.poisson(np.where(busy, ROWS_ON_A_WEEKDAY, ROWS_AT_THE_WEEKEND))
@@ -77,7 +79,7 @@ def orders(today: date) -> pl.DataFrame:
         quantity=pl.Series(rng.integers(1, 9, size)),
     )
     return healthy.with_columns(
-        # A one-day slip that mends itself.
+        # This fault lasts one day, so its incident is already resolved.
         spoil("sku", (days_ago == 5) & sometimes(0.02), pl.col("sku").str.to_lowercase()),
         # For three days now, one version of the app has lost addresses in one region.
         spoil(

@@ -1,30 +1,27 @@
-"""The suggestions as a short YAML file, with comments."""
+"""Write the suggestions as a short YAML file, with comments."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.core.text import counted
-from fieldhealth.onboarding.finding import find_tables
-from fieldhealth.onboarding.monitors import Draft
+from fieldhealth.onboarding.discovery import find_tables
+from fieldhealth.onboarding.monitors import SECTIONS, Draft
 from fieldhealth.project.document import spelled
 from fieldhealth.project.project import DEFAULT_FILE
 from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import Source
 
 URL_NAME = "DATABASE_URL"
-_SECTIONS = ["The table as a whole", "Keys and formats", "Missing values", "Ranges", "Categories"]
 _HEAD = """# Suggested by fieldhealth init. Keep what matters, and delete the rest.
 # Fixed bounds hold for the data as it is today. `auto` and cardinality learn theirs from earlier scans or rows."""
-_WHY = {
-    "schedule": "each run is one scan",
+_REMARKS = {
     "allow_empty": "a window with no rows fails nothing",
     "delay": "its newest rows are that old",
     "key": "kept with the samples of failing rows",
@@ -32,7 +29,7 @@ _WHY = {
 
 
 @dataclass
-class Made:
+class InitSummary:
     file: str
     tables: list[dict[str, Any]]
     commands: list[str]
@@ -47,61 +44,73 @@ class Made:
         yield from ("", "Next:", *(f"  {command}" for command in self.commands))
 
 
-def init(data: str, file: Path, tables: Sequence[str] = (), timezone: str = "UTC") -> Made:
+def init(data: str, file: Path, tables: Sequence[str] = (), timezone: str = "UTC") -> InitSummary:
     if os.path.lexists(file):
         raise ConfigError.of(Code.CONFLICT, f"{file} is there already", "Name another file with -c, and include it.")
     jobs = [Job(name, (), source) for name, source in find_tables(data, tables).items()]
-    context, drafts, faults = Context(catalog=jobs, zone=Options(timezone=timezone).zone), dict[str, Draft](), []
+    context = Context(catalog=jobs, zone=Options(timezone=timezone).zone)
+    drafts: dict[str, Draft] = {}
+    errors: dict[str, ProblemError] = {}
     for job in jobs:
         try:
             drafts[job.table] = Draft(job, context)
         except ProblemError as error:
-            faults.append((job.table, error))
+            errors[job.table] = error
     if not drafts:
-        raise faults[0][1] if faults else ConfigError.of(Code.NO_SOURCE, "the database has no tables")
-    lines = [_HEAD, *[f"timezone: {timezone}"] * (timezone != "UTC"), "tables:"]
+        raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
+    lines = [_HEAD, "tables:"] if timezone == "UTC" else [_HEAD, f"timezone: {timezone}", "tables:"]
+    summary = InitSummary(str(file), [], list(_next_commands(file, jobs, drafts.values())), [])
     for name, draft in drafts.items():
-        draft.refer(drafts)
-        lines += _table(name, draft, file.absolute().parent)
+        draft.add_references(drafts)
+        lines += _table_lines(name, draft, file.absolute().parent)
+        settings = {key: draft.settings.get(key) for key in ("timestamp", "schedule", "key")}
+        summary.tables.append({"table": name, "rows": draft.rows, "monitors": len(draft.suggestions)} | settings)
+        summary.notes += [f"{name}: {note}" for note in draft.notes]
+    summary.notes += [f"left out {name}: {error}" for name, error in errors.items()]
     with file.open("x", encoding="utf-8") as written:
         written.write("\n".join(lines).rstrip() + "\n")
-    run = "fieldhealth run" + f" -c {shlex.quote(str(file))}" * (str(file) != DEFAULT_FILE)
-    commands = [f"export {URL_NAME}=...   # the URL is not written to the file"] * bool(jobs[0].data.url) + [run]
-    if old := [draft.rhythm.newest for draft in drafts.values() if draft.rhythm and draft.rhythm.stale]:
-        commands.append(f"{run} --at latest   # the rows end in {max(old):%B %Y}: judge their last window")
-    notes = [f"{name}: {note}" for name, draft in drafts.items() for note in draft.notes]
-    about = [
-        {"table": name, "rows": it.rows, "monitors": len(it.suggestions)}
-        | {key: it.settings.get(key) for key in ("timestamp", "schedule", "key")}
-        for name, it in drafts.items()
-    ]
-    return Made(str(file), about, commands, notes + [f"left out {name}: {error}" for name, error in faults])
+    return summary
 
 
-def _table(name: str, draft: Draft, folder: Path) -> Iterator[str]:
-    yield from (f"  {_yaml(name)}:", f"    source: {_source(draft.job.data, name, folder)}")
+def _next_commands(file: Path, jobs: Sequence[Job], drafts: Iterable[Draft]) -> Iterator[str]:
+    if jobs[0].data.url:
+        yield f"export {URL_NAME}=...   # the URL is not written to the file"
+    run = "fieldhealth run" if str(file) == DEFAULT_FILE else f"fieldhealth run -c {shlex.quote(str(file))}"
+    yield run
+    if ends := [draft.time.newest for draft in drafts if draft.time and draft.time.stale]:
+        yield f"{run} --at latest   # the rows end in {max(ends):%B %Y}: judge their last window"
+
+
+def _table_lines(name: str, draft: Draft, folder: Path) -> Iterator[str]:
+    yield f"  {_yaml(name)}:"
+    yield f"    source: {_source(draft.job.data, folder)}"
     for key, value in draft.settings.items():
-        why = _WHY.get(key) if key != "schedule" or value == "external" else None
-        yield f"    {key}: {_yaml(value)}" + f"  # {why}" * bool(why)
+        remark = "each run is one scan" if (key, value) == ("schedule", "external") else _REMARKS.get(key)
+        yield _with_remark(f"    {key}: {_yaml(value)}", remark)
     yield "    monitors:"
-    if any(it.settings.get("timestamp") for it in draft.suggestions):
+    if any("timestamp" in suggestion.settings for suggestion in draft.suggestions):
         yield "      # With `timestamp: none`, a monitor looks at all records and not at one window."
-    for section, members in groupby(
-        sorted(draft.suggestions, key=lambda it: _SECTIONS.index(it.section)), lambda it: it.section
-    ):
-        yield f"      # {section}"
-        for _, settings, remark in members:
-            yield f"      - {_yaml(settings)}" + f"  # {remark}" * bool(remark)
+    for section in SECTIONS:
+        if members := [suggestion for suggestion in draft.suggestions if suggestion.section == section]:
+            yield f"      # {section}"
+            yield from (_with_remark(f"      - {_yaml(member.settings)}", member.remark) for member in members)
     yield ""
 
 
-def _source(source: Source, name: str, folder: Path) -> str:
-    rooted = source.url or source.path.startswith("~") or Path(source.path).is_absolute()
-    path = source.path if rooted else Path(os.path.relpath(source.path, folder)).as_posix()
-    place = f'"${{{URL_NAME}}}"' if source.url else _yaml(path)
-    return f"{{{'url' if source.url else 'path'}: {place}, table: {_yaml(source.table)}}}" if source.table else place
+def _with_remark(line: str, remark: str | None) -> str:
+    return f"{line}  # {remark}" if remark else line
+
+
+def _source(source: Source, folder: Path) -> str:
+    if source.url:
+        key, location = "url", '"${' + URL_NAME + '}"'
+    elif source.path.startswith("~") or Path(source.path).is_absolute():
+        key, location = "path", _yaml(source.path)
+    else:
+        key, location = "path", _yaml(Path(os.path.relpath(source.path, folder)).as_posix())
+    return f"{{{key}: {location}, table: {_yaml(source.table)}}}" if source.table else location
 
 
 def _yaml(value: Any) -> str:
-    """A name from the data is never a substitution."""
+    """Escape ${NAME}, so that a name from the data is never taken for a substitution."""
     return re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", spelled(value))

@@ -1,4 +1,4 @@
-"""The tables in a file, a folder or a database."""
+"""Find the tables in a file, a folder or a database."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,11 +17,11 @@ FILES_COMPARED = 20
 
 
 def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:
-    """By their keys in the project. `named` are the only ones wanted of a database."""
+    """Return the tables by their keys in the project. Of a database, only those `named` are taken, if any are."""
     if data == "-":
-        raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save it as a file.")
-    source, found = Source(data), dict[str, Source]()
-    for name, table in _in_database(source, named) if dialect_of(source, Path()) else _in_files(source):
+        raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save entry as a file.")
+    found: dict[str, Source] = {}
+    for name, table in _tables_in(Source(data), named):
         key = stem = re.sub(r"\W+", "_", name).strip("_").lower() or "data"
         while key in found:
             key = f"{stem}_{len(found) + 1}"
@@ -31,32 +31,39 @@ def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:
     return found
 
 
+def _tables_in(source: Source, named: Sequence[str] = ()) -> Iterator[tuple[str, Source]]:
+    return _in_database(source, named) if dialect_of(source, Path()) else _in_files(source)
+
+
 def _in_database(source: Source, named: Sequence[str]) -> Iterator[tuple[str, Source]]:
     paths = [(name,) for name in named] or connect(source, Path()).tables()
-    bare = [path[-1] for path in paths]
+    short_names = [path[-1] for path in paths]
     for path in paths:
-        name = path[-1] if bare.count(path[-1]) == 1 else ".".join(path[-2:])
+        name = path[-1] if short_names.count(path[-1]) == 1 else ".".join(path[-2:])
         yield name, source.model_copy(update={"table": name})
 
 
 def _in_files(source: Source) -> Iterator[tuple[str, Source]]:
     path = Path(source.path).expanduser()
-    inside = sorted(it for it in path.iterdir() if not hidden(it.name)) if path.is_dir() else []
-    inside = [it for it in inside if it.is_dir() or source.format_of(it) or dialect_of(Source(str(it)), Path())]
+    inside = sorted(entry for entry in path.iterdir() if not hidden(entry.name)) if path.is_dir() else []
+    inside = [
+        entry for entry in inside if entry.is_dir() or source.format_of(entry) or dialect_of(Source(str(entry)), Path())
+    ]
     if not inside or source.delta(Path()) or _is_one_table(inside):
         name = next((part for part in reversed(path.absolute().parts) if not re.search(r"[*?]", part)), "data")
         yield name.partition(".")[0], source
         return
-    for pattern, alike in groupby(inside, lambda it: re.sub("[0-9][0-9_.-]*[0-9]|[0-9]", "*", it.name)):
+    # Files whose names differ only in their numbers may be the parts of one table.
+    for pattern, alike in groupby(inside, lambda entry: re.sub("[0-9][0-9_.-]*[0-9]|[0-9]", "*", entry.name)):
         if len(files := list(alike)) > 2 and files[0].is_file() and _is_one_table(files):
             yield pattern.partition(".")[0], Source(str(path / pattern))
-            inside = [it for it in inside if it not in files]
-    for each in (Source(str(it)) for it in inside):
-        yield from _in_database(each, ()) if dialect_of(each, Path()) else _in_files(each)
+            inside = [entry for entry in inside if entry not in files]
+    for entry in inside:
+        yield from _tables_in(Source(str(entry)))
 
 
 def _is_one_table(paths: Sequence[Path]) -> bool:
-    """Partitions, or numbered files with the same columns."""
+    """Return whether these are partitions, or numbered files with the same columns."""
     if all(path.is_dir() for path in paths):
         return all("=" in path.name or re.fullmatch(r"[0-9_-]+", path.name) for path in paths)
     if any(path.is_dir() or dialect_of(Source(str(path)), Path()) for path in paths):
