@@ -18,7 +18,7 @@ Edge = Number | Values | None
 
 @dataclass(frozen=True)
 class Band:
-    """Inclusive bounds: one number for all series, or an array that is NaN where a series is learning."""
+    """The bounds are inclusive. Each is one number for all series, or an array with NaN where a series is learning."""
 
     lower: Edge
     upper: Edge
@@ -37,6 +37,7 @@ class Band:
 
 
 def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number], int]) -> Any:
+    """Convert a bound to the type of the values. For whole numbers, `inward` rounds it into the band."""
     if isinstance(edge, np.ndarray):
         return np.where(np.isnan(edge), 0, edge) if values.dtype.kind == "O" else edge  # A decimal refuses NaN.
     if values.dtype.kind == "f":

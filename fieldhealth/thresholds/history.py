@@ -1,4 +1,4 @@
-"""What a threshold that moves is given, and what it gives back."""
+"""The history that a learned threshold is given, and the bands that it returns."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class History:
 class Bands(NamedTuple):
     """A row for each scan judged. The edges are NaN while a series is learning.
 
-    `followed` is the position in the history of the last scan at which the band went after a change, or -1.
+    `followed` is the position in the history of the last scan at which the band moved to a new level, or -1.
     `returned` marks a value that is back at the level before that change.
     """
 
@@ -45,7 +45,7 @@ class Bands(NamedTuple):
 
 
 class LearnedThreshold(ABC):
-    """A threshold whose band comes from the `depth` scans before. It takes `least` values to judge at all."""
+    """A threshold whose band comes from the `depth` scans before. It needs `least` values to judge."""
 
     mode: str
     depth: int
@@ -53,15 +53,15 @@ class LearnedThreshold(ABC):
 
     @abstractmethod
     def bands(self, history: History, last: int = 1) -> Bands:
-        """For the last scans of the history, each from the scans before it."""
+        """Return the band of each of the last scans, learned from the scans before it."""
 
     def normal(self, history: History, bands: Bands) -> Bands:
-        """What the newest scan has to come back to, if it has failed."""
+        """Return the band that the series has to come back to, if its newest scan has failed."""
         return bands
 
 
 def replay(threshold: LearnedThreshold, history: History) -> Bands:
-    """The band of every scan, as a run at the time would have found it."""
+    """Return the band of every scan, as a run at the time would have found it."""
     scans, reach = len(history.times), threshold.depth + 1
     parts = [threshold.bands(history.part(slice(reach)), min(scans, reach))]
     parts += (threshold.bands(history.part(slice(end - reach, end))) for end in range(reach + 1, scans + 1))

@@ -12,7 +12,7 @@ Curve = Callable[[Values], Values]
 
 @dataclass(frozen=True)
 class Kind:
-    """Values are followed on a scale on which their noise is about the same at every level.
+    """`scale` transforms the values so that their noise is about the same at every level, and `unscale` undoes that.
 
     However steady a series has been, the band reaches `chance(rows)` plus `share` of the forecast to each side.
     """
@@ -21,22 +21,22 @@ class Kind:
     chance: Curve = np.zeros_like
     scale: Curve | None = None
     unscale: Curve = np.positive
-    sides: tuple[float, float] = (1, 1)  # Factors for the width below and above.
+    sides: tuple[float, float] = (1, 1)  # The widths below and above the forecast are multiplied by these.
     skew: float = 0  # How much farther a noisy series reaches away from zero than towards it.
     sampled: bool = True  # It is noisier when there are fewer rows.
-    whole: bool = False
+    whole: bool = False  # Its values are whole numbers.
     step: float = 0  # A miss this small is worth learning from, however narrow the band.
 
 
-def _few_rows(rows: Values) -> Values:
+def _sampling_noise(rows: Values) -> Values:
     return np.asarray(0.4 / np.cbrt(rows))
 
 
-def _counting(rows: Values) -> Values:
+def _count_noise(rows: Values) -> Values:
     return np.full_like(rows, 0.6)
 
 
-def _minutes(rows: Values) -> Values:
+def _age_noise(rows: Values) -> Values:
     return np.full_like(rows, 10)
 
 
@@ -56,10 +56,10 @@ def _squared(root: Values) -> Values:
     return _not_negative(root) ** 2
 
 
-RATE = Kind(0.01, _few_rows, _to_angle, _to_percent, sides=(1.8, 1))  # Fewer bad rows are seldom bad news.
-COUNT = Kind(0.02, _counting, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
-AGE = Kind(0.1, _minutes, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
-DISTANCE = Kind(0.1, _few_rows, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
+RATE = Kind(0.01, _sampling_noise, _to_angle, _to_percent, sides=(1.8, 1))  # Fewer bad rows are seldom bad news.
+COUNT = Kind(0.02, _count_noise, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
+AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
+DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
 MEAN = Kind(0.03, skew=3)
 EXTREME = Kind(0.5, skew=5)
 MEAN_LENGTH = Kind(0.03, scale=np.positive, unscale=_not_negative, skew=3)

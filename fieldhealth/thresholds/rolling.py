@@ -24,7 +24,7 @@ class Rolling(LearnedThreshold):
         values = history.sound
         known = ~np.isnan(values)
         before = (known.cumsum(0) - known)[-last:]
-        # Each series' values in a row, one series after another, and where each scan's window ends among them.
+        # `packed` has the known values, series after series. `ends` says where each scan's window ends in it.
         packed = np.concatenate([values.T[known.T], [np.nan]])
         ends = known.sum(0).cumsum() - known.sum(0) + before
         recent = packed[np.where(before < self.least, -1, ends - np.arange(self.least, 0, -1)[:, None, None])]
@@ -33,13 +33,14 @@ class Rolling(LearnedThreshold):
             width = np.maximum(DEVIATIONS * recent.std(0, ddof=1), mean * FLOOR_PERCENT / 100)
         else:
             width = mean * self.tolerance_percent / 100
-        always = np.full(mean.shape, len(values) - 1)  # A mean goes after every change.
-        return Bands(_snap(mean - width), _snap(mean + width), always, np.zeros(mean.shape, bool))
+        followed = np.full(mean.shape, len(values) - 1)  # A rolling mean follows every change.
+        return Bands(_snap(mean - width), _snap(mean + width), followed, np.zeros(mean.shape, bool))
 
     def normal(self, history: History, bands: Bands) -> Bands:
         """Earlier failures have widened the band, so they are left out."""
-        lower, upper, *_ = self.bands(history, len(history.times))
-        return self.bands(replace(history, faults=history.faults | (history.values < lower) | (history.values > upper)))
+        past = self.bands(history, len(history.times))
+        failed = (history.values < past.lower) | (history.values > past.upper)
+        return self.bands(replace(history, faults=history.faults | failed))
 
 
 def _snap(edge: Values) -> Values:

@@ -50,9 +50,10 @@ class AutoFreshness(Auto):
 
     def bands(self, history: History, last: int = 1) -> Bands:
         seasons, ages = Seasons(history.times, self.by_hour), history.values
-        pauses, age_before = seasons.pauses[:, None] * 3_600, _shifted(ages, np.nan)
+        pauses = seasons.pauses[:, None] * 3_600
+        age_before = _shifted(ages, np.nan)
         renewed = ages < age_before + pauses / 2
-        # An arrival counts as the fewest rows that are not missing by chance, so one missed arrival starts a silence.
+        # An arrival counts as enough rows that their absence cannot be chance, so one missed arrival is a silence.
         arrivals = np.where(np.isnan(ages + age_before), np.nan, np.ceil(-np.log(UNLIKELY)) * renewed)
         gaps = Gaps(replace(history, values=arrivals), seasons, self.depth)
 
@@ -176,6 +177,6 @@ def _sum_since(grid: Values, scans: Values) -> Values:
     return np.asarray(_sum_before(grid) - _at(grid.cumsum(0), scans, 0))
 
 
-def _at(grid: Values, scans: Values, lacking: float = np.nan) -> Values:
-    """Each series' value at the given positions, and `lacking` for the position -1."""
-    return np.where(scans < 0, lacking, np.take_along_axis(grid, scans, axis=0))
+def _at(grid: Values, scans: Values, missing: float = np.nan) -> Values:
+    """Each series' value at the given positions, and `missing` for the position -1."""
+    return np.where(scans < 0, missing, np.take_along_axis(grid, scans, axis=0))
