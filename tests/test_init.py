@@ -41,6 +41,11 @@ def test_a_table_from_years_ago_is_checked_whole(cli):
     assert {result["status"] for result in then["results"] if result["mode"] == "auto"} >= {"passed"}
 
 
+def test_rows_from_before_1900_have_windows_too(cli):
+    pl.DataFrame({"day": [date(1880, 1, 1 + row % 20) for row in range(400)]}).write_parquet("weather.parquet")
+    assert "daily by day" in cli("init", "weather.parquet").stdout
+
+
 def test_a_folder_of_tables_with_odd_names_and_no_time(cli, write):
     people = {"id": range(300), 'a: "b" #${HOME}': 1.5, "null": [None, *["x"] * 299], "born": date(1990, 1, 1)}
     Path("data/lines").mkdir(parents=True)

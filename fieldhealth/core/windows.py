@@ -168,7 +168,7 @@ def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
 
 def windows_before(end: datetime, period: str, zone: ZoneInfo) -> Iterator[Window]:
     """Yield the whole windows that end at or before `end`, the newest first."""
-    while end.year >= 1900:
+    while end.year > 10:  # Python has no dates before the year 1.
         window = last_whole(end, period, zone)
         yield window
         end = window.start
