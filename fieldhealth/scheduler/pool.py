@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 from fieldhealth.activity import Activity
-from fieldhealth.activity.collector import Collector
 from fieldhealth.core.errors import Code, Problem, StoreError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
@@ -49,6 +48,8 @@ class WorkerPool:
 
     def collect(self, activity: Activity, context: Context, options: RunOptions) -> Report:
         """What a collection had saved before it hung or died is kept, and the rest stays due."""
+        from fieldhealth.activity.collector import Collector
+
         # A hung source must be given up while there is still time to judge the others.
         longest = max(seconds(self.timeout) // 3, 1)
         if seconds(activity.timeout) > longest:
