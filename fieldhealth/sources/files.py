@@ -13,17 +13,17 @@ from typing import cast
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.text import counted, fold_name
-from fieldhealth.sources.cells import read_cells
-from fieldhealth.sources.columnar import ArrowFiles
-from fieldhealth.sources.csv import CsvFile
-from fieldhealth.sources.delta import read_delta
-from fieldhealth.sources.excel import Sheet
-from fieldhealth.sources.folder import Files, Folder
-from fieldhealth.sources.json import read_json
-from fieldhealth.sources.parquet import ParquetFiles
+from fieldhealth.sources.folders.columnar import ArrowFiles
+from fieldhealth.sources.folders.folder import Files, Folder
+from fieldhealth.sources.formats.csv import CsvFile
+from fieldhealth.sources.formats.delta import read_delta
+from fieldhealth.sources.formats.excel import Sheet
+from fieldhealth.sources.formats.json import read_json
+from fieldhealth.sources.formats.parquet import ParquetFiles
 from fieldhealth.sources.source import ENDINGS, Format, Listing, Source
 from fieldhealth.sources.table import ReadRequest, Signature, Table, reading, signature
-from fieldhealth.sources.text_files import TextFiles
+from fieldhealth.sources.text.cells import read_cells
+from fieldhealth.sources.text.files import TextFiles
 
 _OPENINGS: dict[bytes, Format] = {
     b"PAR1": "parquet",

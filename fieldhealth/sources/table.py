@@ -17,12 +17,12 @@ from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.metrics import ColumnUse
 from fieldhealth.sources import text_types
 from fieldhealth.sources.arrow_types import with_named_zones
-from fieldhealth.sources.fields import json_fields, struct_fields
+from fieldhealth.sources.layout import json_fields, struct_fields
 from fieldhealth.sql.sandbox import identifier
 
 if TYPE_CHECKING:
-    from fieldhealth.sources.delta_log import Log
-    from fieldhealth.sources.folder import Folder
+    from fieldhealth.sources.delta.log import Log
+    from fieldhealth.sources.folders.folder import Folder
     from fieldhealth.sql.dialects import DatabaseTable
 
 ROW = "row"  # The column that tells a table's rows apart: in a file or a frame, their position.

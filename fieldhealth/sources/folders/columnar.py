@@ -13,12 +13,12 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, first_line
 from fieldhealth.core.objects import READ_ERRORS
 from fieldhealth.core.text import fold_name, quoted
-from fieldhealth.sources.fields import struct_fields
+from fieldhealth.sources.folders.hive import Partitions, label
+from fieldhealth.sources.folders.widening import common_type, convert, has_values
 from fieldhealth.sources.frames import read_polars
-from fieldhealth.sources.hive import Partitions, label
+from fieldhealth.sources.layout import struct_fields
 from fieldhealth.sources.table import FILE, ROW, FileWindow, ReadRequest, Table, first_row_of, reading
 from fieldhealth.sources.text_types import typed
-from fieldhealth.sources.widening import common_type, convert, has_values
 
 Run = tuple[list[Path], Table]  # Consecutive files with one schema, which one scan reads.
 

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.sources.layout import Merge
-from fieldhealth.sources.number_formats import pads_zeros, zero_padded
+from fieldhealth.sources.text.header import Merge
+from fieldhealth.sources.text.number_formats import pads_zeros, zero_padded
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

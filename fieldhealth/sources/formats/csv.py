@@ -14,12 +14,12 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import counted
-from fieldhealth.sources.decoding import opened, recoded
-from fieldhealth.sources.layout import SAMPLE_ROWS, Header, Row, find_header
-from fieldhealth.sources.regular import is_regular
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import ReadRequest, reading
-from fieldhealth.sources.totals import has_totals_label, rows_above_totals
+from fieldhealth.sources.text.decoding import opened, recoded
+from fieldhealth.sources.text.header import SAMPLE_ROWS, Header, Row, find_header
+from fieldhealth.sources.text.regular import is_regular
+from fieldhealth.sources.text.totals_row import has_totals_label, rows_above_totals
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 10_000  # Of a file that is opened only for its types.

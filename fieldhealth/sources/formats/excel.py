@@ -8,11 +8,11 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra, suggest
 from fieldhealth.core.text import as_text, counted, quoted
-from fieldhealth.sources.layout import SAMPLE_ROWS, Header, Merge, Row, find_header
-from fieldhealth.sources.sheet_details import read_details
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import ReadRequest, reading
-from fieldhealth.sources.totals import rows_above_totals
+from fieldhealth.sources.text.header import SAMPLE_ROWS, Header, Merge, Row, find_header
+from fieldhealth.sources.text.sheet_details import read_details
+from fieldhealth.sources.text.totals_row import rows_above_totals
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook

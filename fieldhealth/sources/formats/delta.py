@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.sources.delta_log import Log
+from fieldhealth.sources.delta.log import Log
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.table import ReadRequest, Table
 

@@ -13,7 +13,7 @@ import polars as pl
 from pydantic_core import from_json
 
 from fieldhealth.core.errors import Code, SourceError
-from fieldhealth.sources.delta_commit import Action, Commit, File
+from fieldhealth.sources.delta.commit import Action, Commit, File
 from fieldhealth.sources.table import reading
 
 LOG = "_delta_log"

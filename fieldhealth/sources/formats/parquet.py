@@ -15,7 +15,7 @@ from polars.io.plugins import register_io_source
 
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.arrow_types import has_interval
-from fieldhealth.sources.columnar import ColumnarFiles
+from fieldhealth.sources.folders.columnar import ColumnarFiles
 from fieldhealth.sources.table import FILE, ReadRequest, Signature, Slices, Table
 from fieldhealth.sql import sandbox
 

@@ -12,9 +12,9 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import fold_name, quoted, to_json
-from fieldhealth.sources.decoding import opened, recoded
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
+from fieldhealth.sources.text.decoding import opened, recoded
 from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
 
 FLOAT_DIGITS = 15  # A float keeps every number with up to so many digits.

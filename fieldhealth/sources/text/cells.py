@@ -10,11 +10,11 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import counted, fold_name, quoted
 from fieldhealth.core.threads import parallel_map
-from fieldhealth.sources.layout import Header
-from fieldhealth.sources.missing import MISSING_WORDS, missing_to_null
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
-from fieldhealth.sources.text_table import TextTable
+from fieldhealth.sources.text.header import Header
+from fieldhealth.sources.text.missing import MISSING_WORDS, missing_to_null
+from fieldhealth.sources.text.table import TextTable
 from fieldhealth.sources.text_types import Ambiguous, Locale, conventions, is_code, typed
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 from fieldhealth.core.errors import Code, ConfigError, Problem, SourceError
 from fieldhealth.core.text import fold_name, quoted
-from fieldhealth.sources.hive import label
-from fieldhealth.sources.newest import Arrivals
+from fieldhealth.sources.folders.arrivals import Arrivals
+from fieldhealth.sources.folders.hive import label
 from fieldhealth.sources.table import FILE, FileWindow, ReadRequest, Signature, Table, TimeRange, Use
 
 

@@ -1,0 +1,1 @@
+"""The log of a Delta table, read without the deltalake package."""
