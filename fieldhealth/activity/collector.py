@@ -28,7 +28,7 @@ from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, RunOptions
 from fieldhealth.scanning.learning import apply_learned_bands
 from fieldhealth.scanning.record import EvaluatedScan, record
-from fieldhealth.sources.delta_log import ESTIMATED_AGE, Log
+from fieldhealth.sources.delta.log import ESTIMATED_AGE, Log
 from fieldhealth.store import Outcome, Transaction
 from fieldhealth.store.activity import LogBatch, StoredSource
 

@@ -7,8 +7,8 @@ from typing import Any
 from fieldhealth.activity.streams import Stream, no_table
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
-from fieldhealth.sources.delta_commit import Commit
-from fieldhealth.sources.delta_log import LOG, Log, Unfinished
+from fieldhealth.sources.delta.commit import Commit
+from fieldhealth.sources.delta.log import LOG, Log, Unfinished
 from fieldhealth.store.activity import LogBatch
 
 Checkpoint = dict[str, Any]

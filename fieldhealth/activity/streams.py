@@ -12,7 +12,7 @@ from fieldhealth.activity.background import BackgroundCall
 from fieldhealth.activity.settings import Activity
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.windows import seconds
-from fieldhealth.sources.delta_log import LOG
+from fieldhealth.sources.delta.log import LOG
 from fieldhealth.sources.source import hidden
 
 

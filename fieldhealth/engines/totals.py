@@ -15,7 +15,7 @@ from fieldhealth.engines import timestamps
 from fieldhealth.engines.members import operands
 from fieldhealth.engines.reader import Reader, nan_key
 from fieldhealth.sources import Column
-from fieldhealth.sources.delta_log import ESTIMATED_AGE
+from fieldhealth.sources.delta.log import ESTIMATED_AGE
 from fieldhealth.thresholds import Values
 
 Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.

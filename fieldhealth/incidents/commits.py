@@ -11,7 +11,7 @@ from fieldhealth.core.errors import SourceError
 from fieldhealth.core.text import to_json
 from fieldhealth.core.windows import moment_of, utc_text
 from fieldhealth.incidents.tracker import Opened
-from fieldhealth.sources.delta_log import Log
+from fieldhealth.sources.delta.log import Log
 from fieldhealth.store import TableRepositories, Transaction
 
 MAX_COMMITS = 50

@@ -9,7 +9,7 @@ from fieldhealth.incidents import Tracker, attach_commits, reconcile
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions, no_channels
 from fieldhealth.scanning.job import series_of
-from fieldhealth.sources.delta_log import Log
+from fieldhealth.sources.delta.log import Log
 from fieldhealth.store import Outcome, TableRepositories, Transaction
 
 IDS_NAMED = 10

@@ -21,7 +21,7 @@ from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import going_back
 from fieldhealth.sources import ReadRequest, Source, Table, Use
-from fieldhealth.sources.delta_log import Log
+from fieldhealth.sources.delta.log import Log
 from fieldhealth.sql import sandbox
 
 T = TypeVar("T")

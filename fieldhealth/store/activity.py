@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from fieldhealth.sources.delta_commit import Commit, File
+from fieldhealth.sources.delta.commit import Commit, File
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import VISIBLE_TABLES, StoredTable
 
