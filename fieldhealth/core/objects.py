@@ -1,4 +1,4 @@
-"""Python values as a column, for what Polars cannot take as it is."""
+"""Make a column from Python values that Polars cannot take as they are."""
 
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -15,7 +15,7 @@ READ_ERRORS = (Exception, pl.exceptions.PanicException)
 
 
 def from_objects(values: list[Any]) -> pl.Series:
-    """Values of one plain type keep it, and so do numbers of several. Anything else is text: none is lost."""
+    """Values of one plain type keep it, and mixed numbers stay numbers. The rest becomes text, so nothing is lost."""
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, np.number | np.bool_) for kind in kinds):
         values = list(map(_python, values))
@@ -46,7 +46,9 @@ def _typed(values: list[Any], kinds: set[type]) -> pl.Series | None:
         exact = [None if value is None else Decimal(str(value)) for value in values]
         places = max(-int(value.as_tuple().exponent) for value in exact if value is not None)
         return pl.Series(exact, dtype=pl.Decimal(38, max(places, 0)))
-    if all(issubclass(kind, datetime) for kind in kinds) and not any(getattr(each, "nanosecond", 0) for each in values):
-        naive = {value.tzinfo is None for value in values if value is not None}
-        return pl.Series(values, dtype=pl.Datetime("us", None if True in naive else "UTC")) if len(naive) == 1 else None
+    if all(issubclass(kind, datetime) for kind in kinds):
+        are_naive = {value.tzinfo is None for value in values if value is not None}
+        if len(are_naive) > 1 or any(getattr(value, "nanosecond", 0) for value in values):
+            return None
+        return pl.Series(values, dtype=pl.Datetime("us", None if True in are_naive else "UTC"))
     return pl.Series(values) if len(kinds) == 1 and kinds <= {str, bytes, bool, date, time, timedelta} else None

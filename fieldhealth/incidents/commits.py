@@ -1,17 +1,15 @@
-"""An incident on a Delta table keeps the commits between its last good scan and its failure."""
+"""An incident on a versioned table keeps the commits between its last good scan and its failure."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from fieldhealth.core.errors import SourceError
 from fieldhealth.core.text import to_json
 from fieldhealth.core.windows import moment_of, utc_text
 from fieldhealth.incidents.tracker import Opened
-from fieldhealth.sources.delta.log import Log
+from fieldhealth.sources import VersionedTable
 from fieldhealth.store import TableRepositories, Transaction
 
 MAX_COMMITS = 50
@@ -21,8 +19,7 @@ def attach_commits(
     tx: Transaction,
     table: TableRepositories,
     opened: Sequence[Opened],
-    log: Log,
-    version: int,
+    versioned: VersionedTable,
     catching_up_since: datetime | None,
 ) -> None:
     """Call this before the scan is stored.
@@ -31,7 +28,8 @@ def attach_commits(
     """
     if not opened:
         return
-    newest = list(_newest_commits(log, version))
+    version = versioned.version
+    newest = [_as_stored(commit) for commit in islice(versioned.commits(), MAX_COMMITS)]
     since = utc_text(catching_up_since or datetime.max.replace(tzinfo=UTC))
     for incident in opened:
         good = table.scans.last_good_version(incident.monitor_id, incident.group_id, incident.point, version, since)
@@ -40,8 +38,6 @@ def attach_commits(
         tx.incidents.update(incident.id, {"commits": to_json(changes)})
 
 
-def _newest_commits(log: Log, version: int) -> Iterator[dict[str, Any]]:
-    with suppress(OSError, SourceError):  # The log may be cleaned up at any time.
-        for commit in islice(log.back_from(version), MAX_COMMITS):
-            summary = {key: value for key, value in commit.summary().items() if key not in ("point", "metrics")}
-            yield summary | {"timestamp": utc_text(moment_of(commit.point, ZoneInfo("UTC")))}
+def _as_stored(commit: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in commit.items() if key not in ("point", "metrics")}
+    return kept | {"timestamp": utc_text(moment_of(commit["point"], ZoneInfo("UTC")))}

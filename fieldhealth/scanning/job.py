@@ -15,18 +15,7 @@ from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
 from fieldhealth.core.text import digest, quoted
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.sources import (
-    ROW,
-    ReadRequest,
-    Source,
-    Table,
-    dialect_of,
-    held_open,
-    read_database,
-    read_files,
-    read_frame,
-    settled,
-)
+from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, settled
 from fieldhealth.store import SeriesKey
 
 MAX_MONITORS = 20_000
@@ -50,21 +39,11 @@ class Job:
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
 
-    def read(self, wanted: ReadRequest, day: datetime) -> Table:
+    def read(self, wanted: ReadRequest, day: datetime, folders: OpenFolders | None = None) -> Table:
         if isinstance(self.data, Problem):
             raise SourceError(self.data)
         data = self.data.on(day) if isinstance(self.data, Source) else self.data
-        if dialect_of(data, self.folder):
-            return read_database(self.table, data, self.folder, wanted)
-        if isinstance(data, Source):
-            table = read_files(self.table, data, self.folder, replace(wanted, day=day))
-        else:
-            table = read_frame(self.table, data, wanted)
-        if wanted.numbered and ROW not in table.frame.collect_schema():
-            table.frame = table.frame.with_row_index(ROW)
-            vars(table).pop("schema", None)
-        table.add_fields(wanted.hints)
-        return table
+        return read_table(self.table, data, self.folder, wanted, folders)
 
     def connected(self) -> AbstractContextManager[object]:
         """Wrap several statements in this, so that the table's database is opened only once."""

@@ -9,7 +9,7 @@ from fieldhealth.incidents import Tracker, attach_commits, reconcile
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions, no_channels
 from fieldhealth.scanning.job import series_of
-from fieldhealth.sources.delta.log import Log
+from fieldhealth.sources import VersionedTable
 from fieldhealth.store import Outcome, TableRepositories, Transaction
 
 IDS_NAMED = 10
@@ -21,7 +21,7 @@ class EvaluatedScan:
     outcomes: Sequence[Outcome]
     complete: bool = False  # It has an outcome for every monitor of the table.
     seconds: float = 0
-    delta: tuple[Log, int] | None = None  # The log of a Delta table, and the version that was read.
+    versioned: VersionedTable | None = None
     rescanned: Collection[str] = ()  # The series for which the scheduler has judged this window before.
 
 
@@ -48,8 +48,8 @@ def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunO
     tracker.apply(current, not_scanned, scan.complete and not backfills)
     if tracker.still_shifted:
         notes.append(_shift_note(tracker.still_shifted))
-    if scan.delta:
-        attach_commits(tx, table, tracker.opened, *scan.delta, context.now if options.scheduled else None)
+    if scan.versioned:
+        attach_commits(tx, table, tracker.opened, scan.versioned, context.now if options.scheduled else None)
 
     row = {
         "stored_at": utc_text(tx.now),
@@ -59,7 +59,7 @@ def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunO
         "scheduled": options.scheduled,
         "as_at": point_of(context.as_at(options) or context.now),
         "row_count": max(int(outcome.readings[0].rows.sum()) for outcome in scan.outcomes),
-        "version": scan.delta and scan.delta[1],
+        "version": scan.versioned.version if scan.versioned else None,
     }
     table.scans.add(row, outcomes)
     if options.notify:

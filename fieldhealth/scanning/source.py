@@ -20,8 +20,7 @@ from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import going_back
-from fieldhealth.sources import ReadRequest, Source, Table, Use
-from fieldhealth.sources.delta.log import Log
+from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, Use, VersionedTable
 from fieldhealth.sql import sandbox
 
 T = TypeVar("T")
@@ -49,7 +48,7 @@ class OpenSource:
         self.by_day = job.dated or (names_other_tables and any(other.dated for other in context.catalog))
         self.opened_at = time.perf_counter()
         self.notes: dict[str, None] = {}
-        self.delta: tuple[Log, int] | None = None  # The log of a Delta table, and the version that was read.
+        self.versioned: VersionedTable | None = None
         self._tables: dict[object, Any] = {}
         self._readers: dict[object, Any] = {}
 
@@ -58,8 +57,9 @@ class OpenSource:
         data = self.job.data.on(day) if self.job.dated else self.job.data
         path = data.path if isinstance(data, Source) else ""
         if path and _cached(self._tables, ("is a folder", path), partial(data.may_be_several, self.job.folder)):
-            wanted = replace(self._wanted, window=window, use=use, folders=_cached(self._tables, "listings", dict))
-            return _cached(self._tables, (path, window, use), partial(self.read, day, wanted))
+            wanted = replace(self._wanted, window=window, use=use)
+            folders: OpenFolders = _cached(self._tables, "listings", dict)
+            return _cached(self._tables, (path, window, use), partial(self.read, day, wanted, folders))
         return _cached(self._tables, path, partial(self.read, day))
 
     def table_for(self, task: Task) -> Table:
@@ -70,16 +70,16 @@ class OpenSource:
             return self.table(slot.day, self._files_in(slot.window, monitor, slot.day), use)
         return self.table(slot.day, use=use)
 
-    def read(self, day: datetime, wanted: ReadRequest | None = None) -> Table:
+    def read(self, day: datetime, wanted: ReadRequest | None = None, folders: OpenFolders | None = None) -> Table:
         """Open the table without keeping it."""
         try:
-            table = self.job.read(wanted or self._wanted, day)
+            table = self.job.read(wanted or self._wanted, day, folders)
         except SourceError as error:
             if self.job.dated and error.problems[0].code == Code.NO_SOURCE:
                 raise MissingFile(*error.problems) from None
             raise
         self.notes.update(dict.fromkeys(table.notes))
-        self.delta = (table.log, table.version or 0) if table.log else None
+        self.versioned = table.versioned
         return table
 
     @property

@@ -1,7 +1,11 @@
-"""Turn a path or a frame into a `Table`, touching only the columns in use."""
+"""Turn a path, a frame or a database's table into a `Table`, touching only the columns in use."""
 
-from fieldhealth.sources.database import dialect_of, held_open, read_database
-from fieldhealth.sources.files import read_files
-from fieldhealth.sources.frames import read_frame, settled
-from fieldhealth.sources.source import Source, SourceSetting, expand
-from fieldhealth.sources.table import FILE, ROW, Column, Located, ReadRequest, Table, TimeRange, Use, nan_to_null
+from fieldhealth.sources.database import dialect_of, held_open
+from fieldhealth.sources.formats import FileFormat, format_modules, lazy_reader, register_format
+from fieldhealth.sources.frames import settled
+from fieldhealth.sources.location import expand
+from fieldhealth.sources.opening import OpenFolders, read_files, read_table
+from fieldhealth.sources.request import Located, ReadRequest, TimeRange, Use
+from fieldhealth.sources.source import Source, SourceSetting
+from fieldhealth.sources.table import FILE, ROW, Column, Table, nan_to_null
+from fieldhealth.sources.versions import VersionedTable

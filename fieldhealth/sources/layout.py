@@ -1,16 +1,59 @@
-"""The fields inside structs and JSON objects, by paths such as address.zip and items[].price, with their types."""
+"""The columns and types that the schema test sees, down to fields such as address.zip and items[].price."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 from polars.datatypes import DataType, DataTypeClass
 
+from fieldhealth.sources.table import Table, is_text
+
 MAX_KEYS = 100  # An object with more keys than this is taken for a map.
 _JSON_TYPES = {dict: "object", list: "list", str: "text", bool: "Boolean", int: "numbers", float: "numbers"}
 
 Fields = Iterator[tuple[str, str | None]]  # A type of None means that no value shows the type.
+
+
+@dataclass(frozen=True)
+class Layout:
+    types: dict[str, str | None]  # In a text file that lacks its header, the names are the values of a row.
+    textual: bool
+    nested: dict[str, dict[str, str | None]]  # For each column of objects or lists, the type at each path in it.
+
+
+def layout_of(table: Table) -> Layout:
+    layout = Layout({}, table.textual, {})
+    own = {name: index for index, name in enumerate(table.names) if name not in table.fields}
+    for name, index in own.items():
+        key = f"c{index}"
+        dtype = table.schema.get(key, pl.Null())
+        layout.types[name] = _type_name(table, index, dtype)
+        if index in table.nested:
+            texts = table.frame.lazy().select(key).collect()[key].drop_nulls().unique(maintain_order=True)
+            layout.nested[name] = dict(_json_fields(name, [json.loads(text) for text in texts]))
+        elif dtype.is_nested() and not table.remote:
+            layout.nested[name] = dict(struct_fields(name, dtype))
+    return layout
+
+
+def _type_name(table: Table, index: int, dtype: pl.DataType) -> str | None:
+    if table.remote:
+        return table.remote.fields[f"c{index}"].native or None
+    if index in table.clashes:
+        return " and ".join(sorted("text" if is_text(clash) else str(clash) for clash in table.clashes[index]))
+    if dtype == pl.Null or index in table.doubts:
+        return None
+    # Where types are inferred, a fraction or a leading zero among whole numbers is no change of type.
+    if table.textual and dtype.is_numeric():
+        return "numbers"
+    if table.textual and dtype.is_temporal():
+        return "dates"
+    if table.textual and dtype == pl.String:
+        only_digits = pl.col(f"c{index}").str.contains(r"^\s*[+-]?[0-9]+\s*$").all()
+        return "numbers" if table.frame.lazy().select(only_digits).collect().item() else "text"
+    return "text" if is_text(dtype) else str(dtype)
 
 
 def struct_fields(path: str, dtype: DataType | DataTypeClass) -> Fields:
@@ -28,16 +71,12 @@ def struct_fields(path: str, dtype: DataType | DataTypeClass) -> Fields:
         yield path, None if dtype == pl.Null else str(dtype)
 
 
-def json_fields(path: str, texts: pl.Series) -> Fields:
+def _json_fields(path: str, values: list[Any]) -> Fields:
     """Yield the column itself, and then every field that any of its values has."""
-    return _value_fields(path, [json.loads(text) for text in texts.drop_nulls().unique(maintain_order=True)])
-
-
-def _value_fields(path: str, values: list[Any]) -> Fields:
     types = {_JSON_TYPES[type(value)] for value in values if value is not None}
     yield path, " and ".join(sorted(types)) or None
     if "list" in types:
-        yield from _value_fields(f"{path}[]", [item for value in values if isinstance(value, list) for item in value])
+        yield from _json_fields(f"{path}[]", [item for value in values if isinstance(value, list) for item in value])
     by_key: dict[str, list[Any]] = {}
     for value in values:
         if isinstance(value, dict):
@@ -48,4 +87,4 @@ def _value_fields(path: str, values: list[Any]) -> Fields:
         yield f"{path}.*", None
         return
     for key, items in by_key.items():
-        yield from _value_fields(f"{path}.{key}", items)
+        yield from _json_fields(f"{path}.{key}", items)

@@ -1,50 +1,56 @@
-"""Where a table is: its files, or its database."""
+"""The settings of a source: where a table is, and how its files are read."""
 
 import codecs
-import glob
-import os
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from fnmatch import fnmatchcase
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.models import Model, Texts, text_or
 from fieldhealth.core.text import quoted
+from fieldhealth.sources.formats import FILE_FORMATS, format_by_ending, format_names, table_format_at
+from fieldhealth.sources.listing import Listing, list_data
+from fieldhealth.sources.location import Location
 
-Format = Literal["parquet", "csv", "json", "excel", "arrow", "delta"]
-
-_KINDS: dict[Format, str] = {
-    "parquet": ".parquet .pq",
-    "csv": ".csv .csv.gz .tsv .tsv.gz",
-    "json": ".json .json.gz .jsonl .jsonl.gz .ndjson .ndjson.gz",
-    "excel": ".xlsx .xlsm .xls .ods",
-    "arrow": ".arrow .arrows .feather .ipc",
-}
-ENDINGS = {ending: format for format, endings in _KINDS.items() for ending in endings.split()}
-_ALIASES = {ending[1:]: format for ending, format in ENDINGS.items()}
-_DELIMITERS = {"tab": "\t", "\\t": "\t"}
 _DATE = re.compile(r"\{date(?::([^{}]+))?\}")
-_ADDRESS = re.compile(r"(?i)://|\b(password|pwd) *=|^\w{2,}:.*@")  # A path is shown in messages; this never is.
-_ISO_DAY = "%Y-%m-%d"
+# Messages show paths. Whatever looks like a URL or a connection string may hold a password, so it is no path.
+_ADDRESS = re.compile(r"(?i)://|\b(password|pwd) *=|^\w{2,}:.*@")
 
 
-class Listing(NamedTuple):
-    data: list[Path]
-    others: list[Path]  # Files of another kind that lie among them.
-    underscored: list[str]  # Data files that are left out for a leading _, each from that name on.
+def _format(name: str) -> str:
+    """An ending stands for its format, as xlsx does for excel."""
+    if name in format_names():
+        return name
+    for format in FILE_FORMATS.values():
+        if f".{name}" in format.endings:
+            return format.name
+    *others, last = map(repr, format_names())
+    raise ConfigError.of(Code.VALUE, f"format cannot be {quoted(name)}", f"It must be {', '.join(others)} or {last}.")
+
+
+class _FormatNames:
+    """Lists the formats in the JSON Schema when that is made, so that those registered later are there too."""
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: Any) -> dict[str, Any]:
+        return {"enum": format_names(), "type": "string"}
+
+
+def _delimiter(value: Any) -> Any:
+    return "\t" if value in ("tab", "\\t") else value
 
 
 def _encoding(name: str) -> str:
     try:
-        b"".decode(name), "".encode(name)
+        "".encode(name)  # This refuses codecs that are not for text, such as hex.
         return codecs.lookup(name).name.removesuffix("-sig")
     except (LookupError, ValueError):
-        raise ConfigError.of(Code.VALUE, f"unknown encoding {quoted(name)}", "Write such as utf-8 or cp1251.") from None
+        hint = "Write a name such as utf-8 or cp1251."
+        raise ConfigError.of(Code.VALUE, f"unknown encoding {quoted(name)}", hint) from None
 
 
 class Source(Model):
@@ -53,12 +59,12 @@ class Source(Model):
     )
     url: str | None = Field(default=None, description="A database: postgresql://, sc://, duckdb:// or sqlite://.")
     table: str | None = Field(default=None, description="In a database; by default the name that it has here.")
-    format: Annotated[Format, BeforeValidator(lambda name: _ALIASES.get(name, name))] | None = Field(
+    format: Annotated[str, AfterValidator(_format), _FormatNames] | None = Field(
         default=None, description="By default it follows from the file's ending, or else its first bytes."
     )
-    delimiter: (
-        Annotated[str, Field(pattern='^[^"\r\n]$'), BeforeValidator(lambda it: _DELIMITERS.get(it, it))] | None
-    ) = Field(default=None, description="One character; by default a comma, semicolon, tab or bar, as fits.")
+    delimiter: Annotated[str, Field(pattern='^[^"\r\n]$'), BeforeValidator(_delimiter)] | None = Field(
+        default=None, description="One character; by default a comma, semicolon, tab or bar, as fits."
+    )
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(default=None, description="Such as cp1251.")
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
     date_format: str | None = Field(default=None, pattern="%", description="As for strptime, such as %d/%m/%Y.")
@@ -84,116 +90,55 @@ class Source(Model):
         return bool(_DATE.search(self.path))
 
     def on(self, day: datetime) -> "Source":
-        path = _DATE.sub(lambda field: day.strftime(field[1] or _ISO_DAY), self.path)
-        return self.model_copy(update={"path": path}) if self.dated else self
+        """Return the source with this day in place of {date}."""
+        if not self.dated:
+            return self
+        path = _DATE.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), self.path)
+        return self.model_copy(update={"path": path})
 
-    def newest(self, days: Iterable[datetime], folder: Path) -> datetime | None:
-        """The first of these for which a dated path has data."""
-        wild = _DATE.sub(lambda field: "/".join(["?*"] * ((field[1] or "").count("/") + 1)), self.path)
-        if not expand(re.sub(r"\?\*\*", "?*", wild), folder):
-            return None
-        return next((day for day in days if expand(self.on(day).path, folder)), None)
+    def moved(self, to: "Source") -> "Source":
+        """Return the same settings for another place. If that has a known ending, the ending wins over `format`."""
+        format = None if format_by_ending(Path(to.path)) else self.format
+        return self.model_copy(update={"path": to.path, "url": to.url, "format": format})
+
+    def format_of(self, file: Path) -> str | None:
+        return self.format or format_by_ending(file)
+
+    def location(self, folder: Path) -> Location:
+        """Return where its files are. Only local files can be read, so a URL is an error."""
+        if self.url:
+            hint = "Give the path of local files, or the URL of a database."
+            raise SourceError.of(Code.FORMAT, "the source is a URL of a kind that cannot be read", hint)
+        return Location(self.path, folder)
 
     def files(self, folder: Path) -> Listing:
-        named = Path(os.path.expanduser(self.path)).parts
-        tops, skipped = list[Path](), list[Path]()
-        for top in map(Path, expand(self.path, folder)):
-            if any(hidden(part) and part not in named for part in top.parts):
-                skipped.append(folder / top)
-            else:
-                tops.append(folder / top)
-        if len(tops) == 1 and tops[0].name == Path(self.path).name and tops[0].is_file():
-            return Listing(tops, [], [])
-        inside = [file for top in tops if top.is_dir() for file in _walk(top, skipped)]
-        taken = set(filter(self._takes, inside))
-        # Writers leave manifests among their Parquet files.
-        taken = {file for file in taken if self.format_of(file) == "parquet"} or taken
-        data = {top for top in tops if top.is_file()} | taken
-        folders = {file.parent for file in data} | (set(tops) - data)
-        for parent in folders.union(*(each.parents for each in folders)):
-            if (parent / "_delta_log").is_dir():
-                hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
-                raise SourceError.of(Code.FORMAT, f"{self.path} is in a Delta table", hint)
-        formats = {self.format_of(file) for file in data} - {None} or set(_KINDS)
-        underscored = {
-            _from_underscore(file)
-            for top in skipped
-            for file in (_walk(top, []) if top.is_dir() else [top])
-            if _by_ending(file) in formats
-        }
-        return Listing(sorted(data), [file for file in inside if file not in data], sorted(underscored - {""}))
+        return list_data(self.location(folder), self.format)
+
+    def changed(self, folder: Path) -> datetime | None:
+        return self.location(folder).changed()
+
+    def delta(self, folder: Path) -> bool:
+        """Whether it is a table with a log of its own, and not plain files."""
+        return not self.url and table_format_at(self.location(folder).path) is not None
 
     def may_be_several(self, folder: Path) -> bool:
         """Whether it is a folder or a glob, and not one file, a Delta table or a database."""
-        path = folder / os.path.expanduser(self.path)
-        return not (self.url or self.path == "-" or os.path.isfile(path) or self.delta(folder))
-
-    def changed(self, folder: Path) -> datetime | None:
-        """When anything at its path was last written or moved there; None if nothing is there."""
-        tops = [folder / name for name in expand(self.path, folder)]
-        files = (file for top in tops for file in ([top, *_walk(top, [])] if top.is_dir() else [top]))
-        times = [max(status.st_mtime, status.st_ctime) for status in map(os.stat, files)]
-        return datetime.fromtimestamp(max(times), UTC) if times else None
-
-    def delta(self, folder: Path) -> Path | None:
-        """Its folder, if it is a Delta table."""
-        path = folder / os.path.expanduser(self.path)
-        return path if os.path.isdir(path / "_delta_log") else None
+        return not (self.url or self.location(folder).is_one_file() or self.delta(folder))
 
     def covers(self, path: Path, folder: Path) -> bool:
-        """Whether a file at this path would be read as part of it."""
-        wild, path = _DATE.sub("*", os.path.expanduser(self.path)), path.resolve()
-        pattern = os.path.realpath(Path(glob.escape(str(folder)), wild)).replace("**/", "*")
-        return not self.url and any(
-            fnmatchcase(str(each), pattern) or each == (folder / wild).resolve() for each in (path, *path.parents)
-        )
+        """Whether a file at this path would be read as part of the source, on any day."""
+        return not self.url and Location(_DATE.sub("*", self.path), folder).covers(path)
 
-    def moved(self, to: "Source") -> "Source":
-        """The same settings for another place. Its ending, if it has a known one, wins over `format`."""
-        format = None if _by_ending(Path(to.path)) else self.format
-        return self.model_copy(update={"path": to.path, "url": to.url, "format": format})
-
-    def format_of(self, file: Path) -> Format | None:
-        return self.format or _by_ending(file)
-
-    def _takes(self, file: Path) -> bool:
-        ending = _by_ending(file)
-        return bool(ending) if self.format is None else ending == self.format or not file.suffix
+    def newest(self, days: Iterable[datetime], folder: Path) -> datetime | None:
+        """Return the first of these days for which a path with {date} has data."""
+        # If no day has any, one glob finds that out. A date such as %Y/%m spans several folders.
+        any_day = _DATE.sub(lambda field: "?*" + "/?*" * (field[1] or "").count("/"), self.path)
+        if not Location(any_day.replace("?**", "?*"), folder).exists():
+            return None
+        return next((day for day in days if self.on(day).location(folder).exists()), None)
 
 
 if TYPE_CHECKING:
     SourceSetting = str | Source
 else:
     SourceSetting = text_or(Source)
-
-
-def expand(pattern: str, folder: Path) -> list[str]:
-    """What a path or glob names, from `folder`. A name such as x[1].csv is a path if that path exists."""
-    pattern = os.path.expanduser(pattern)
-    return (
-        [pattern] if os.path.exists(folder / pattern) else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
-    )
-
-
-def _by_ending(file: Path) -> Format | None:
-    return next((format for ending, format in ENDINGS.items() if file.name.lower().endswith(ending)), None)
-
-
-def hidden(name: str) -> bool:
-    """Writers keep markers and unfinished work under such names. A partition may be called _day=1."""
-    return name.startswith(("_", ".", "~$")) and "=" not in name
-
-
-def _from_underscore(file: Path) -> str:
-    """Return the path from its last hidden name on, or "" if that name is hidden for another reason than a _."""
-    start = max(position for position, part in enumerate(file.parts) if hidden(part))
-    return "/".join(file.parts[start:]) if file.parts[start].startswith("_") else ""
-
-
-def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
-    """Yield the files in a folder and its subfolders. What is hidden for a leading _ goes into `skipped`."""
-    for entry in folder.iterdir():
-        if not hidden(entry.name):
-            yield from _walk(entry, skipped) if entry.is_dir() else [entry]
-        elif entry.name.startswith("_"):
-            skipped.append(entry)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import product
+from typing import Literal
 
 import polars as pl
 
@@ -14,7 +15,7 @@ _FRACTIONS = ["", ".%3f", ".%6f", ".%9f"]
 _MANY = 5_000
 _YEARS = {"%Y": "[0-9]{4}", "%y": "[0-9]{2}"}
 _PARTS = _YEARS | {"%d": "[0-9]{1,2}", "%m": "[0-9]{1,2}", "%B": "[A-Za-z]{3,9}"}
-# By what they settle. With dots, the day comes first everywhere.
+# The layouts of dates, by the order of day and month that they prove. With dots, the day comes first everywhere.
 _DATES = {
     "day first": ["%d/%m/{}", "%d-%m-{}"],
     "month first": ["%m/%d/{}", "%m-%d-{}"],
@@ -23,10 +24,10 @@ _DATES = {
 
 
 def numbers(text: pl.Series) -> dict[str, pl.Series]:
-    """The column in plain digits, for each decimal mark under which all its values are numbers."""
+    """Return the column in plain digits, for each decimal mark under which all its values are numbers."""
     found = {}
     for mark, other in (".,", ",."):
-        # Thousands, or the lakhs of India.
+        # Digits are grouped in thousands, or in the lakhs of India.
         grouped = (
             rf"[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}"
         )
@@ -38,29 +39,32 @@ def numbers(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def dates(text: pl.Series) -> dict[str, pl.Series]:
-    """The column as dates or timestamps, for each order of day and month under which all its values are."""
+    """Return the column as dates or timestamps, for each order of day and month that fits all its values."""
     found, first = {}, text.drop_nulls()[0]
-    for order, day, shape in _layouts():
-        if order not in found and re.fullmatch(shape + _TIME, first) and text.str.contains(f"^{shape}{_TIME}$").all():
-            timed = text.str.contains(":", literal=True).any()
-            if (values := parse(text, [day + clock for clock in _CLOCKS[: None if timed else 1]])) is not None:
+    for order, day in _layouts():
+        pattern = _pattern(day) + _TIME
+        if order not in found and re.fullmatch(pattern, first) and text.str.contains(f"^{pattern}$").all():
+            clocks = _CLOCKS if text.str.contains(":", literal=True).any() else [""]
+            if (values := parse(text, [day + clock for clock in clocks])) is not None:
                 found[order] = values
     return found
 
 
-def parse(text: pl.Series, formats: list[str], unit: str = "us") -> pl.Series | None:
-    """Each value by the format that fits it. With no time in any, they are dates."""
-    values, timed = None, any(re.search("%[HIkRTXcs+]", format) for format in formats)
+def parse(text: pl.Series, formats: list[str], unit: Literal["ns", "us"] = "us") -> pl.Series | None:
+    """Parse each value by the format that fits it, or return None. If no format has a time, they are dates."""
+    has_time = any(re.search("%[HIkRTXcs+]", format) for format in formats)
 
     def read(part: pl.Series, format: str) -> pl.Series:
-        if not timed:
+        if not has_time:
             return part.str.to_date(format, strict=False)
-        return part.str.to_datetime(format, time_unit="ns" if unit == "ns" else "us", strict=False)
+        return part.str.to_datetime(format, time_unit=unit, strict=False)
 
-    if len(text) > _MANY:  # The likeliest goes first. Polars is five times as quick if it has a fixed width.
+    if len(text) > _MANY:  # The likeliest format goes first. Polars is five times as quick with a fixed width.
         fixed = (format.replace("%S%.f", f"%S{digits}") for format, digits in product(formats, _FRACTIONS))
         start = text.drop_nulls().head(100)
-        formats = [min(dict.fromkeys([*fixed, *formats]), key=lambda it: read(start, it).null_count()), *formats]
+        likeliest = min(dict.fromkeys([*fixed, *formats]), key=lambda format: read(start, format).null_count())
+        formats = [likeliest, *formats]
+    values = None
     for format in dict.fromkeys(formats):
         values = read(text, format) if values is None else values.fill_null(read(text, format))
         if values.null_count() == text.null_count():
@@ -68,9 +72,14 @@ def parse(text: pl.Series, formats: list[str], unit: str = "us") -> pl.Series | 
     return None
 
 
-def _layouts() -> Iterator[tuple[str, str, str]]:
+def _layouts() -> Iterator[tuple[str, str]]:
+    """Yield each date format, with the order of day and month that it proves."""
     for order, layouts in _DATES.items():
         for day in dict.fromkeys(layout.format(year) for layout, year in product(layouts, _YEARS)):
-            # A version such as 1.2.10 is no date.
-            parts = _PARTS | dict.fromkeys(("%d", "%m"), "[0-9]{2}") if day == "%d.%m.%y" else _PARTS
-            yield order, day, re.sub("%.", lambda part, parts=parts: parts[part[0]], day.replace(".", r"\."))  # type: ignore[misc]
+            yield order, day
+
+
+def _pattern(day: str) -> str:
+    if day == "%d.%m.%y":  # A version such as 1.2.10 is no date.
+        return r"[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
+    return re.sub("%.", lambda part: _PARTS[part[0]], day.replace(".", r"\."))

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.text import quoted
 from fieldhealth.sources import spellings
 
-FIRST_ROWS = 100  # What they are not, the column is not.
+FIRST_ROWS = 100  # If these rows are not numbers or dates, the others need not be looked at.
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
@@ -21,58 +22,74 @@ _CLOCKS = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y
 class Ambiguous(Exception):
     """The column is numbers or dates under two conventions, and nothing says which."""
 
+    def problem(self, column: str, table: str) -> Problem:
+        return Problem(Code.FORMAT, f"the column {quoted(column)} of {table} can be read in two ways", str(self))
+
 
 @dataclass(frozen=True)
 class Locale:
-    """`settled` gives the conventions that the file's other columns show. `mark` is that of 1.200 if they show none."""
+    """How a file writes numbers and dates. The first two are the source's settings."""
 
     decimal: str | None = None
     date_format: str | None = None
-    mark: str | None = "."
-    settled: Callable[[], Collection[str]] = frozenset
+    likely_decimal: str | None = "."  # This decides what 1.200 means if nothing else does.
+    settled: Callable[[], Collection[str]] = frozenset  # This returns the conventions that other columns show.
 
 
 def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
-    """Numbers or dates if all values are; otherwise the text itself. With no locale, only plain and ISO 8601 ones."""
+    """Return numbers or dates if all values are, and otherwise the text itself.
+
+    Without a locale, only plain numbers and ISO 8601 dates count.
+    """
     if text.null_count() == len(text):
         return pl.Series([None] * len(text), dtype=pl.Null)
-    start = _bare(text.head(FIRST_ROWS))
-    if len(text) > FIRST_ROWS and not start.str.to_lowercase().eq("nan").all():
+    start = _stripped(text.head(FIRST_ROWS))
+    if len(text) > FIRST_ROWS and not _only_nan(start):
         with suppress(Ambiguous):
-            if (first := typed(start, locale and replace(locale, settled=frozenset)).dtype) == pl.String:
-                return text
-            usual = not locale or not (locale.decimal == "," or locale.date_format)
-            values = _numbers(text) if usual and first.is_numeric() else None
-            if values is not None and (values.dtype.is_integer() or not _may_be_thousands(start)):
+            if (values := _typed_like_start(text, start, locale)) is not None:
                 return values
-            if usual and first.is_temporal() and (values := _dates(text)) is not None:
-                return values
-    if not (start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all() or (locale and locale.date_format)):
+    date_format = locale.date_format if locale else None
+    if not date_format and not start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all():
         return text
-    if (bare := _bare(text)).null_count() == len(text):
+    if (stripped := _stripped(text)).null_count() == len(text):
         return text
-    if locale and locale.date_format and (values := spellings.parse(bare, [locale.date_format])) is not None:
+    if date_format and (values := spellings.parse(stripped, [date_format])) is not None:
         return values
-    # 1.200 is a plain number too, but may be twelve hundred.
-    dotted = locale and (
-        locale.decimal == ","
-        or (
-            not locale.decimal
-            and _may_be_thousands(start)
-            and bare.str.contains(".", literal=True).any()
-            and _may_be_thousands(bare)
-        )
-    )
-    for parse in (_dates,) if dotted else (_numbers, _dates):
-        if (parse(start) is not None or start.str.to_lowercase().eq("nan").all()) and (
-            values := parse(bare)
-        ) is not None:
+    parsers = [_dates] if locale and _dot_may_group(stripped, start, locale) else [_numbers, _dates]
+    for parse in parsers:
+        if (parse(start) is not None or _only_nan(start)) and (values := parse(stripped)) is not None:
             return values
-    return text if not locale or (values := _spelled(bare, locale)) is None else values
+    if locale and (values := _in_local_spelling(stripped, locale)) is not None:
+        return values
+    return text
 
 
-def spells(values: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Whether each is written plainly: as ISO 8601 with no offset, or a number's shortest digits, .0 or not."""
+def _typed_like_start(text: pl.Series, start: pl.Series, locale: Locale | None) -> pl.Series | None:
+    """Most long columns are plainly what their first rows are, and then need only one pass."""
+    dtype = typed(start, locale and replace(locale, settled=frozenset)).dtype
+    if dtype == pl.String:
+        return text
+    if locale and (locale.decimal == "," or locale.date_format):
+        return None
+    if dtype.is_temporal():
+        return _dates(text)
+    values = _numbers(text) if dtype.is_numeric() else None
+    return values if values is not None and (values.dtype.is_integer() or not _may_be_thousands(start)) else None
+
+
+def _dot_may_group(text: pl.Series, start: pl.Series, locale: Locale) -> bool:
+    """1.200 is a plain number, but it may also mean twelve hundred."""
+    if locale.decimal:
+        return locale.decimal == ","
+    return _may_be_thousands(start) and bool(text.str.contains(".", literal=True).any()) and _may_be_thousands(text)
+
+
+def _only_nan(text: pl.Series) -> bool:
+    return bool(text.str.to_lowercase().eq("nan").all())
+
+
+def is_written_plainly(values: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether a time is ISO 8601 with no offset, or a number has its shortest digits, with or without .0."""
     if dtype.is_temporal():
         return text.str.contains(rf"^{_DATE}(?:{_TIME}(?:Z|\+00:00)?)?$")
     return values.cast(pl.String).str.strip_suffix(".0").eq_missing(text.str.strip_suffix(".0"))
@@ -117,35 +134,40 @@ def is_quantity(text: pl.Series) -> bool:
     return not text.str.contains(r"^\s*(?:\+?[0-9.]+(?:[eE][+-]?[0-9]+)?)?\s*$").all()
 
 
-def _bare(text: pl.Series) -> pl.Series:
+def _stripped(text: pl.Series) -> pl.Series:
     """Among numbers or dates, a cell of spaces is empty."""
     if not text.str.contains(r"^(?:\s|$)|\s$").any():
         return text
-    bare = text.str.strip_chars()
-    return bare.set((bare == "").fill_null(False), None)
+    stripped = text.str.strip_chars()
+    return stripped.set((stripped == "").fill_null(False), None)
 
 
 def _may_be_thousands(text: pl.Series) -> bool:
     return bool(text.str.contains(r"^[+-]?(?:[0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$").all())
 
 
-def _spelled(text: pl.Series, locale: Locale) -> pl.Series | None:
-    numbers = {mark: each for mark, each in spellings.numbers(text).items() if locale.decimal in (None, mark)}
-    ways = numbers or spellings.dates(text)
-    if len(ways) > 1 and not (one := next(iter(ways.values()))).equals(other := list(ways.values())[1]):
-        unclear = text.filter(one != other)
-        example = [*unclear.filter(unclear.str.contains(",", literal=True)).head(1), unclear[0]][0]
-        known = [way for way in ways if way in locale.settled()]
-        known = known or [way for way in ways if way == locale.mark and "," not in example]
-        if len(known) != 1:
+def _in_local_spelling(text: pl.Series, locale: Locale) -> pl.Series | None:
+    numbers = {mark: digits for mark, digits in spellings.numbers(text).items() if locale.decimal in (None, mark)}
+    readings = numbers or spellings.dates(text)
+    if not readings:
+        return None
+    values, *others = readings.values()
+    if others and not values.equals(others[0]):
+        unclear = text.filter(values != others[0])
+        with_comma = unclear.filter(unclear.str.contains(",", literal=True))
+        settled = [convention for convention in readings if convention in locale.settled()]
+        if not settled and locale.likely_decimal in readings and with_comma.is_empty():
+            settled = [locale.likely_decimal]
+        if len(settled) != 1:
+            example = unclear[0] if with_comma.is_empty() else with_comma[0]
             fix = 'decimal: "," or decimal: "."' if numbers else 'date_format: "%d/%m/%Y" or "%m/%d/%Y"'
             raise Ambiguous(f"Nothing settles what {quoted(example)} means. Give its source {fix}.")
-        ways = {known[0]: ways[known[0]]}
-    return next((_numbers(each) if numbers else each for each in ways.values()), None)
+        values = readings[settled[0]]
+    return _numbers(values) if numbers else values
 
 
 def conventions(cells: pl.LazyFrame, missing: list[str]) -> Iterator[str]:
-    """The decimal marks and orders of day and month that some column can only be read by."""
+    """Yield the decimal mark, or the order of day and month, of each column that can be read in only one way."""
     stripped = pl.all().str.strip_chars()
     may_be_typed = stripped.str.contains("^[^a-zA-Z]*([AP]M)?$") | stripped.is_in(missing)
     for flag in cells.head(1_000).select(may_be_typed.all()).collect():
@@ -153,24 +175,25 @@ def conventions(cells: pl.LazyFrame, missing: list[str]) -> Iterator[str]:
             continue
         text = cells.select(flag.name).select(stripped.unique()).collect().to_series()
         if len(text := text.filter(~text.is_in(["", *missing]))):
-            ways = spellings.numbers(text) or spellings.dates(text)
-            if len(ways) == 1:
-                yield from ways
+            readings = spellings.numbers(text) or spellings.dates(text)
+            if len(readings) == 1:
+                yield from readings
 
 
-def _whole(values: pl.Series, text: pl.Series) -> bool:
+def _all_parsed(values: pl.Series, text: pl.Series) -> bool:
     return values.null_count() == text.null_count()
 
 
 def _numbers(text: pl.Series) -> pl.Series | None:
+    # Comparing is quicker than a pattern, so it first narrows down the values that may have a leading zero.
     if text.filter(text < "1").str.contains(r"^[+-]?0[0-9]+$").any():
         return None
     for part in (text.head(FIRST_ROWS), text):
-        if not _whole(integers := part.cast(pl.Int64, strict=False), part):
+        if not _all_parsed(integers := part.cast(pl.Int64, strict=False), part):
             break
     else:
         return integers
-    if not _whole(floats := text.cast(pl.Float64, strict=False), text):
+    if not _all_parsed(floats := text.cast(pl.Float64, strict=False), text):
         return None
     if floats.is_nan().any():
         return None if floats.is_nan().all() else _numbers(text.set(floats.is_nan().fill_null(False), None))
@@ -182,7 +205,7 @@ def _numbers(text: pl.Series) -> pl.Series | None:
     integral = long.filter(long.str.contains(r"^[+-]?[0-9]+$"))
     if integral.cast(pl.Int64, strict=False).has_nulls():
         unsigned = text.cast(pl.UInt64, strict=False)
-        return unsigned if _whole(unsigned, text) else None
+        return unsigned if _all_parsed(unsigned, text) else None
     huge = (integral.cast(pl.Int64).abs() > 2**53).any()
     # Floats are written with their shortest digits or with 17. Any other long number is a decimal.
     unusual = long.filter(long.cast(pl.Float64).cast(pl.String) != long)
@@ -197,13 +220,13 @@ def _decimals(text: pl.Series) -> pl.Series | None:
     if not isinstance(places, int) or places > 38 or text.str.contains("[a-zA-Z]").any():
         return None
     decimals = text.cast(pl.Decimal(38, places), strict=False)
-    return decimals if _whole(decimals, text) else None
+    return decimals if _all_parsed(decimals, text) else None
 
 
 def _dates(text: pl.Series) -> pl.Series | None:
     if text.str.contains(f"^{_DATE}$").all():
         dates = text.str.to_date("%Y-%m-%d", strict=False)
-        return dates if _whole(dates, text) else None
+        return dates if _all_parsed(dates, text) else None
     if text.str.contains(f"^{_DATE}(?:{_TIME})?$").all():
         return _timestamps(text, [*_CLOCKS, "%Y-%m-%d"])
     if not text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
@@ -215,6 +238,8 @@ def _dates(text: pl.Series) -> pl.Series | None:
 
 
 def _timestamps(text: pl.Series, formats: list[str]) -> pl.Series | None:
-    fine = text.filter(text.str.len_bytes() > _MICROSECONDS).str.contains(r"\.[0-9]{6}0*[1-9]").any()
-    fine = fine and text.str.contains("^(1[7-9]|2[01])").all()  # Else it wraps.
-    return spellings.parse(text, formats, "ns" if fine else "us")
+    has_nanoseconds = text.filter(text.str.len_bytes() > _MICROSECONDS).str.contains(r"\.[0-9]{6}0*[1-9]").any()
+    # Outside the years 1700 to 2199, nanoseconds may overflow.
+    if has_nanoseconds and text.str.contains("^(1[7-9]|2[01])").all():
+        return spellings.parse(text, formats, "ns")
+    return spellings.parse(text, formats)

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.sql import sandbox
 
 
 def values(data, *monitors, **options):
@@ -72,7 +72,7 @@ def as_parquet_file(rows):
 
 
 def as_duckdb_writes_it(rows):
-    with sandbox.own_cursor() as cursor:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as cursor:
         cursor.from_arrow(rows).write_parquet("t.parquet")
     return "t.parquet"
 

@@ -1,12 +1,12 @@
 import uuid
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.sql import sandbox
 
 
 def save(path, **columns):
@@ -124,7 +124,20 @@ def test_folders_outside_the_window_are_not_opened(write):
 def test_parquets_uuid_type_is_text():
     key = uuid.uuid4()
     columns = {"id": pa.array([key.bytes], pa.uuid()), "raw": pa.array([key.bytes], pa.binary(16))}
-    with sandbox.own_cursor() as cursor:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as cursor:
         cursor.from_arrow(pa.table(columns)).write_parquet("t.parquet")
     typed, raw = fh.scan("t.parquet", [fh.Uuid("id", group_by="id"), fh.Uuid("raw")])
     assert (typed.status, typed.group, raw.status) == ("passed", {"id": str(key)}, "error")
+
+
+@pytest.mark.parametrize("setting", [{"format": ["csv"]}, {"delimiter": [","]}, {"encoding": "hex"}])
+def test_a_setting_of_the_wrong_kind_is_a_config_error(setting):
+    with pytest.raises(fh.ConfigError):
+        fh.Source("t.csv", **setting)
+
+
+@pytest.mark.parametrize("url", ["lake://ann:secret@bucket/t.csv", "ann:secret@bucket/t.csv"])
+def test_a_url_that_is_no_database_is_refused_and_not_shown(url):
+    [result] = fh.scan(url, fh.Null("x"))
+    assert "a URL of a kind that cannot be read" in result.message
+    assert "secret" not in result.message and "bucket" not in result.message

@@ -113,13 +113,24 @@ def test_slices_cover_every_row_once(tiny_batches, tune, seed):
     assert numbers("t", monitors) == numbers(pl.concat(loads), monitors)
 
 
-def test_a_delta_checkpoint_in_parts_gives_the_same_numbers_every_time():
+@pytest.mark.parametrize("as_data", [str, pl.scan_delta, lambda path: pl.scan_delta(path).with_columns(more=1)])
+def test_a_delta_checkpoint_in_parts_gives_the_same_numbers_every_time(as_data):
     for day in range(12):
         values = pl.Series([None if day == 5 else 1, 1, 1, 1], dtype=pl.Int64)
         pl.DataFrame({"ts": [START + timedelta(day)] * 4, "v": values}).write_delta("t", mode="append")
     split_checkpoint("t")
     monitor = fh.Null("v", timestamp="ts", schedule="daily")
-    assert [numbers("t", monitor, at=START + timedelta(6))[0][1:] for _ in range(20)] == [(1, 4)] * 20
+    assert [numbers(as_data("t"), monitor, at=START + timedelta(6))[0][1:] for _ in range(20)] == [(1, 4)] * 20
+    assert numbers(as_data("t"), fh.Volume(min=0))[0][1] == 48
+
+
+def test_a_window_is_pushed_into_an_ordinary_lazy_frame():
+    for day in range(2):
+        rows = pl.DataFrame({"ts": [START + timedelta(day)], "v": [1]})
+        rows.write_parquet(f"t/day={rows['ts'][0].date()}/0.parquet", mkdir=True)
+    Path("t/day=2026-03-07/0.parquet").write_text("damaged")
+    frame = pl.scan_parquet("t", hive_partitioning=True)
+    assert numbers(frame, fh.Null("v", timestamp="day", schedule="daily"), at=START + timedelta(1))[0][1:] == (0, 1)
 
 
 @pytest.mark.parametrize("claimed", [0, 3, 9])

@@ -15,17 +15,18 @@ from pydantic_core import from_json
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.sources.delta.commit import Action, Commit, File
 from fieldhealth.sources.table import reading
+from fieldhealth.sources.versions import LastWrite
 
 LOG = "_delta_log"
 ESTIMATED_AGE = "its last write was cleaned out of the log, so the age comes from its files and may be greater"
 
 _COMMIT = re.compile(r"[0-9]{20}\.json")
-# Classic, in several parts, or named by a UUID.
+# A checkpoint is one file, or several numbered parts, or a file that is named by a UUID.
 _CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint(?:\.[0-9]{10}\.([0-9]{10})|\.([0-9a-fA-F-]{36}))?\.(?:parquet|json)")
 
 
 class Unfinished(SourceError):
-    """A commit that is not whole. If it is the newest, its writer may still be at it."""
+    """A commit is incomplete. If it is the newest, it may still be being written."""
 
 
 class Snapshot(NamedTuple):
@@ -36,18 +37,9 @@ class Snapshot(NamedTuple):
     metadata: dict[str, Any] | None
 
 
-class LastWrite(NamedTuple):
-    """If it is not `exact`, the commit was cleaned up, and `point` is the latest time that it can have had."""
-
-    point: int
-    exact: bool
-
-
 @dataclass
 class Log:
-    """`name` is the table's, for messages."""
-
-    name: str
+    name: str  # The name of the table, for messages.
     table: str | os.PathLike[str]
 
     def file(self, version: int) -> str:
@@ -59,49 +51,36 @@ class Log:
 
     @cached_property
     def versions(self) -> list[int]:
-        """Of the commits that have not been cleaned up."""
+        """The versions whose commits have not been cleaned up."""
         return sorted(int(name[:20]) for name in self.names if _COMMIT.fullmatch(name))
 
     @cached_property
     def checkpoints(self) -> dict[int, list[str]]:
         """The files of one whole checkpoint for each version that has any, oldest first."""
-        parts: dict[tuple[str | None, ...], list[str]] = {}
+        parts: dict[tuple[int, int, str | None], list[str]] = {}
         for found in filter(None, map(_CHECKPOINT.fullmatch, sorted(self.names))):
-            parts.setdefault(found.groups(), []).append(found[0])
-        return {int(str(key[0])): names for key, names in parts.items() if len(names) == int(key[1] or 1)}
+            version, count, uuid = found.groups()
+            parts.setdefault((int(version), int(count or 1), uuid), []).append(found[0])
+        return {version: names for (version, count, _), names in parts.items() if len(names) == count}
 
     def commit(self, version: int) -> Commit:
-        # Each call to the system hands the interpreter to another stream, so there are as few as can be.
+        # Each system call lets another thread take the interpreter lock, so this makes as few as it can.
         file = os.open(self.file(version), os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             data = os.read(file, (status := os.fstat(file)).st_size)
         finally:
             os.close(file)
-        try:
+        with suppress(ValueError, AttributeError):
             if actions := _actions(data):
                 return Commit(version, actions, (status.st_size, status.st_mtime_ns))
-        except (ValueError, AttributeError):
-            pass
         hint = f"Restore {LOG}/{version:020}.json from a backup."
         raise Unfinished.of(Code.UNREADABLE, f"commit {version} of {self.name} is empty, cut short or not JSON", hint)
 
     def back_from(self, version: int) -> Iterator[Commit]:
-        """The newest first, as far as the log still has them."""
+        """Yield the commits from this version backwards, as far as the log still has them."""
         while os.path.exists(self.file(version)):
             yield self.commit(version)
             version -= 1
-
-    def last_write(self, version: int, until: int) -> LastWrite | None:
-        """Find the last commit up to this version and time that delivered data."""
-        cleaned_up = version
-        for commit in self.back_from(version):
-            if commit.is_write and commit.point <= until:
-                return LastWrite(commit.point, exact=True)
-            cleaned_up = commit.version - 1
-        if cleaned_up < 0 or not (snapshot := self.snapshot_after_gap(cleaned_up)):
-            return None
-        point = self.written_by(snapshot)
-        return LastWrite(point, exact=False) if point is not None and point <= until else None
 
     def snapshot_after_gap(self, missing: int) -> Snapshot | None:
         """Take the first checkpoint from a missing commit on, and undo the commits before it that are left."""
@@ -140,12 +119,12 @@ class Log:
         return os.stat(os.path.join(self.table, file.path)).st_mtime_ns // 1_000
 
     def checkpoint(self, version: int) -> list[Action]:
-        """Its metadata, and an `add` for each live file."""
+        """Return the table's metadata, and an `add` for each live file."""
         with reading(f"the checkpoint {version} of {self.name}"):
             found = [action for name in self.checkpoints[version] for action in self._part(name)]
             sidecars = [os.path.basename(unquote(body["path"])) for kind, body in found if kind == "sidecar"]
             found += [action for name in sidecars for action in self._part(f"_sidecars/{name}")]
-        return [action for action in found if action[0] in ("add", "metaData")]
+        return [(kind, body) for kind, body in found if kind in ("add", "metaData")]
 
     def _part(self, name: str) -> list[Action]:
         with open(f"{self.table}/{LOG}/{name}", "rb") as file:
@@ -154,6 +133,29 @@ class Log:
             rows = pl.read_parquet(file)
         kinds = (kind for kind in ("metaData", "sidecar", "add") if kind in rows.columns)
         return [(kind, _as_in_json(body)) for kind in kinds for body in rows[kind].drop_nulls().to_list()]
+
+
+@dataclass(frozen=True)
+class DeltaVersion:
+    """A Delta table as a `VersionedTable`."""
+
+    log: Log
+    version: int
+
+    def commits(self) -> Iterator[dict[str, Any]]:
+        with suppress(OSError, SourceError):  # The log may be cleaned up at any time.
+            yield from (commit.summary() for commit in self.log.back_from(self.version))
+
+    def last_write(self, until: int) -> LastWrite | None:
+        cleaned_up = self.version
+        for commit in self.log.back_from(self.version):
+            if commit.is_write and commit.point <= until:
+                return LastWrite(commit.point)
+            cleaned_up = commit.version - 1
+        if cleaned_up < 0 or not (snapshot := self.log.snapshot_after_gap(cleaned_up)):
+            return None
+        point = self.log.written_by(snapshot)
+        return LastWrite(point, ESTIMATED_AGE) if point is not None and point <= until else None
 
 
 def _actions(data: bytes) -> list[Action]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fieldhealth.sources.table import Signature, TimeRange
+from fieldhealth.sources.location import Signature
+from fieldhealth.sources.request import TimeRange
 
 ONE_LOAD_NS = 60 * 10**9  # The files of one load, or of one copy of a folder, are written within this time.
 

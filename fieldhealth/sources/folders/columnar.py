@@ -1,12 +1,13 @@
 """Files that declare their columns' types, as Parquet and Arrow do: united by name, and widened where types differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -17,17 +18,23 @@ from fieldhealth.sources.folders.hive import Partitions, label
 from fieldhealth.sources.folders.widening import common_type, convert, has_values
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.layout import struct_fields
-from fieldhealth.sources.table import FILE, ROW, FileWindow, ReadRequest, Table, first_row_of, reading
+from fieldhealth.sources.request import FileReader, FileSet, FileWindow, ReadRequest
+from fieldhealth.sources.table import FILE, ROW, Table, reading
 from fieldhealth.sources.text_types import typed
 
-Run = tuple[list[Path], Table]  # Consecutive files with one schema, which one scan reads.
+
+class _Run(NamedTuple):
+    """Consecutive files that have one schema, and so are read by one scan."""
+
+    files: list[Path]
+    table: Table
 
 
 class ColumnarFiles(ABC):
-    def __init__(self, name: str, paths: Sequence[Path], wanted: ReadRequest) -> None:
-        self.name, self.paths, self.wanted = name, paths, wanted
-        self.partitions = Partitions(paths)
-        self._numbers = {file: number for number, file in enumerate(paths)}
+    def __init__(self, files: FileSet) -> None:
+        self.name, self.signatures, self.wanted = files.table, files.signatures, files.wanted
+        self.paths = list(files.signatures)
+        self.partitions = Partitions(self.paths)
         self._schemas: dict[Path, pl.Schema] = {}
         # Files with equal schemas share one object, so that thousands of them take little memory and compare quickly.
         self._distinct: dict[tuple[tuple[str, pl.DataType], ...], pl.Schema] = {}
@@ -58,12 +65,15 @@ class ColumnarFiles(ABC):
         names = self._names[id(schema)]
         return names.union(map(fold_name, self.partitions.keys_of(file))) if self.partitions.columns else names
 
+    def have_one_schema(self, files: Sequence[Path]) -> bool:
+        return len({id(self.schema(file)) for file in files}) == 1
+
     def read(self, files: Sequence[Path]) -> Table:
         if self.wanted.numbered and len(self.paths) > 1:
-            runs = [([file], self._numbered(file)) for file in files]
+            runs = [_Run([file], self._numbered(file)) for file in files]
         else:
             runs = list(self._runs(files, self.wanted))
-        table = runs[0][1] if len(runs) == 1 else _unite(runs, self.wanted)
+        table = runs[0].table if len(runs) == 1 else _unite(runs, self.wanted)
         table.frame = table.frame.drop(FILE, strict=False)
         if len(files) < len(self.paths):
             table = _without_types_of_empty_columns(table)
@@ -74,7 +84,7 @@ class ColumnarFiles(ABC):
         return self.read(files)
 
     def needs_choosing(self, window: FileWindow) -> bool:
-        return self._partition_table(window) is not None or len({id(self.schema(file)) for file in self.paths}) > 1
+        return self._partition_table(window) is not None or not self.have_one_schema(self.paths)
 
     def timestamps(self, window: FileWindow) -> Iterator[Table]:
         unknown = self.paths
@@ -102,14 +112,16 @@ class ColumnarFiles(ABC):
         sample = next(iter(window.locate(table).times), self.paths[-1])
         return None if fold_name(window.column) in map(fold_name, self.schema(sample)) else table
 
-    def _runs(self, files: Sequence[Path], wanted: ReadRequest) -> Iterator[Run]:
+    def _runs(self, files: Sequence[Path], wanted: ReadRequest) -> Iterator[_Run]:
         for _, run in groupby(files, lambda file: id(self.schema(file))):
             members = list(run)
-            yield members, self._read_run(members, wanted)
+            yield _Run(members, self._read_run(members, wanted))
 
     def _numbered(self, file: Path) -> Table:
+        """Each file has its own range of ROW, so a row has the same number in every window."""
         table = self._read_run([file], self.wanted)
-        return replace(table, frame=table.frame.with_columns(pl.col(ROW) + first_row_of(self._numbers[file])))
+        first_row = pl.lit(self.partitions.positions[file] << 32, pl.UInt64)
+        return replace(table, frame=table.frame.with_columns(pl.col(ROW) + first_row))
 
     def _first_unreadable(self, files: Sequence[Path]) -> Problem | None:
         for file in files:
@@ -120,30 +132,31 @@ class ColumnarFiles(ABC):
         return None
 
 
-class ArrowFiles(ColumnarFiles):
-    def __init__(self, name: str, paths: Sequence[Path], wanted: ReadRequest) -> None:
-        super().__init__(name, paths, wanted)
-        self._frames: dict[Path, pl.LazyFrame] = {}
+def lazy_reader(scan_file: Callable[[Path], pl.LazyFrame]) -> Callable[[FileSet], FileReader]:
+    """Make a format's reader from a function that opens one file. Folders, partitions and windows then work too."""
+    return partial(_LazyFiles, scan_file)
+
+
+class _LazyFiles(ColumnarFiles):
+    def __init__(self, scan_file: Callable[[Path], pl.LazyFrame], files: FileSet) -> None:
+        super().__init__(files)
+        self._scan_file = cache(scan_file)
 
     def _read_schema(self, file: Path) -> pl.Schema:
-        with file.open("rb") as data:
-            is_stream = data.read(6) != b"ARROW1"
-        frame = pl.read_ipc_stream(file).lazy() if is_stream else pl.scan_ipc(file, glob=False, hive_partitioning=False)
-        self._frames[file] = frame
-        return frame.collect_schema()
+        return self._scan_file(file).collect_schema()
 
     def _scan(self, files: list[Path]) -> pl.LazyFrame:
         own = self.schema(files[0])
-        frame = pl.concat(self._frames[file].with_columns(pl.lit(file.as_posix()).alias(FILE)) for file in files)
+        frame = pl.concat(self._scan_file(file).with_columns(pl.lit(file.as_posix()).alias(FILE)) for file in files)
         return self.partitions.add_to(frame, files, own)
 
 
-def _unite(runs: Sequence[Run], wanted: ReadRequest) -> Table:
-    """A column that a file lacks is null there. One whose types cannot be widened is at fault, and no other is."""
-    tables = [table for _, table in runs]
+def _unite(runs: Sequence[_Run], wanted: ReadRequest) -> Table:
+    """A column that a file lacks is null there. If a column's types cannot be widened, only that column fails."""
+    tables = [run.table for run in runs]
     # Names that differ only in case are one column, unless some file has both.
-    twins = any(len(set(map(fold_name, table.names))) < len(table.names) for table in tables)
-    identify = str if twins else fold_name
+    case_matters = any(len(set(map(fold_name, table.names))) < len(table.names) for table in tables)
+    identify = str if case_matters else fold_name
     names = {identify(name): name for table in tables for name in table.names}
     keys = [{identify(name): f"c{position}" for position, name in enumerate(table.names)} for table in tables]
     united = Table(tables[0].name, list(names.values()), pl.DataFrame())
@@ -151,16 +164,17 @@ def _unite(runs: Sequence[Run], wanted: ReadRequest) -> Table:
     for position in wanted.among(united.names):
         name = united.names[position]
         own_keys = [own.get(identify(name), "") for own in keys]
-        having = [(run, key) for run, key in zip(runs, own_keys, strict=True) if key in run[1].schema]
-        dtypes = {table.schema[key]: files[-1] for (files, table), key in having}
+        having = [(run, key) for run, key in zip(runs, own_keys, strict=True) if key in run.table.schema]
+        dtypes = {run.table.schema[key]: run.files[-1] for run, key in having}
         if len(dtypes) == 1:
             [target] = dtypes
-        elif (widened := common_type([table.frame.lazy().select(key) for (_, table), key in having])) is not None:
+        elif (widened := common_type([run.table.frame.lazy().select(key) for run, key in having])) is not None:
             target = widened
         else:
             target = pl.Null()
             dtypes.pop(target, None)
-            united.faults[position], united.clashes[position] = _clash(name, dtypes), list(dtypes)
+            united.faults[position] = _clash(name, dtypes)
+            united.clashes[position] = list(dtypes)
         for selection, table, key in zip(selections, tables, own_keys, strict=True):
             selection[f"c{position}"] = convert(pl.col(key), table.schema.get(key, pl.Null()), target)
     extra = [ROW] if wanted.numbered else []

@@ -3,35 +3,18 @@
 A folder's columns and types are those of the chosen files, so a file from another time cannot change or block them.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fieldhealth.core.errors import Code, ConfigError, Problem, SourceError
 from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.folders.arrivals import Arrivals
 from fieldhealth.sources.folders.hive import label
-from fieldhealth.sources.table import FILE, FileWindow, ReadRequest, Signature, Table, TimeRange, Use
-
-
-class Files(Protocol):
-    """The files of one table, all in one format."""
-
-    def read(self, files: Sequence[Path]) -> Table:
-        """Return the rows of these files, with their columns united by name."""
-
-    def read_layout(self, files: Sequence[Path]) -> Table:
-        """Like `read`, but the types owe nothing to any other file."""
-
-    def columns(self, file: Path) -> Collection[str]:
-        """Return the folded names of a file's columns and fields."""
-
-    def needs_choosing(self, window: FileWindow) -> bool:
-        """Whether the window's files must be found first. If not, filtering all rows gives the same result."""
-
-    def timestamps(self, window: FileWindow) -> Iterator[Table]:
-        """Yield tables that together have the timestamp of every row, and its file's path in the column FILE."""
+from fieldhealth.sources.location import Signature
+from fieldhealth.sources.request import FileReader, FileWindow, ReadRequest, TimeRange, Use
+from fieldhealth.sources.table import FILE, Table
 
 
 class _Choice(NamedTuple):
@@ -43,8 +26,8 @@ class _Choice(NamedTuple):
 class Folder:
     """One listing of a source's files. It keeps each table that it has read, so monitors with one window share it."""
 
-    def __init__(self, files: Files, signatures: Mapping[Path, Signature], notes: list[str]) -> None:
-        self._files, self._signatures, self._notes = files, signatures, notes
+    def __init__(self, reader: FileReader, signatures: Mapping[Path, Signature], notes: list[str]) -> None:
+        self._reader, self._signatures, self._notes = reader, signatures, notes
         self._paths = list(signatures)
         self._tables: dict[tuple[tuple[Path, ...], Use], Table] = {}
 
@@ -53,7 +36,7 @@ class Folder:
         choice = self._choose(wanted.window) if use == "rows" else self._choose_newest(wanted.window)
         key = (tuple(choice.files), use)
         if key not in self._tables:
-            table = self._files.read_layout(choice.files) if use == "layout" else self._files.read(choice.files)
+            table = self._reader.read_layout(choice.files) if use == "layout" else self._reader.read(choice.files)
             table.signatures = {file: self._signatures[file] for file in choice.files}
             table.notes += self._notes
             table.undated_elsewhere = sum(rows for file, rows in choice.undated.items() if file not in table.signatures)
@@ -69,7 +52,7 @@ class Folder:
         return Arrivals(self._signatures)
 
     def _choose(self, window: FileWindow | None) -> _Choice:
-        if window is None or len(self._paths) == 1 or not self._files.needs_choosing(window):
+        if window is None or len(self._paths) == 1 or not self._reader.needs_choosing(window):
             return _Choice(self._paths, {})
         choice = self._in_window(window)
         if choice.files:
@@ -79,21 +62,23 @@ class Folder:
 
     def _choose_newest(self, window: FileWindow | None) -> _Choice:
         """Files after the window are left for a later scan, so that a backfill sees the columns of its own time."""
-        for span in (window, window.with_earlier_times()) if window else ():
-            if (choice := self._in_window(span)).files:
-                return _Choice(self._arrivals.newest_load(choice.files, choice.times), choice.times)
+        if window:
+            for span in (window, window.with_earlier_times()):
+                if (choice := self._in_window(span)).files:
+                    return _Choice(self._arrivals.newest_load(choice.files, choice.times), choice.times)
         arrived = self._arrivals.oldest_first
-        return _Choice(self._arrivals.newest_load(arrived[: arrived.index(self._last_with_columns()) + 1], {}), {})
+        candidates = arrived[: arrived.index(self._last_with_columns()) + 1]
+        return _Choice(self._arrivals.newest_load(candidates, {}), {})
 
     def _last_with_columns(self) -> Path:
         """An empty JSON file has no columns, and says nothing about them."""
-        return next(filter(self._files.columns, reversed(self._arrivals.oldest_first)), self._paths[-1])
+        return next(filter(self._reader.columns, reversed(self._arrivals.oldest_first)), self._paths[-1])
 
     def _in_window(self, window: FileWindow) -> _Choice:
         times: dict[Path, TimeRange] = {}
         undated: dict[Path, int] = {}
         unplaced: set[Path] = set()
-        for table in self._files.timestamps(window):
+        for table in self._reader.timestamps(window):
             try:
                 located = window.locate(table)
             except (ConfigError, SourceError) as error:
@@ -123,15 +108,15 @@ class Folder:
 
     def _mark_vanished(self, table: Table, choice: _Choice, wanted: ReadRequest) -> None:
         """Find the tested columns that older files have and the newest do not."""
-        files = [file for file in choice.files if self._files.columns(file)]
-        layouts = {frozenset(self._files.columns(file)) for file in files}
+        files = [file for file in choice.files if self._reader.columns(file)]
+        layouts = {frozenset(self._reader.columns(file)) for file in files}
         uneven = [name for name in wanted.hints if len({fold_name(name) in layout for layout in layouts}) > 1]
         table.uneven = bool(uneven or table.clashes)
         if not uneven:
             return
         newest = self._arrivals.newest_load(files, choice.times)
         for name in sorted(uneven):
-            if not any(fold_name(name) in self._files.columns(file) for file in newest):
+            if not any(fold_name(name) in self._reader.columns(file) for file in newest):
                 message = f"{label(newest[-1])} has no column {quoted(name)}, though older files have it"
                 hint = "Restore the column, or remove the monitors that need it."
                 table.vanished[fold_name(name)] = Problem(Code.NO_COLUMN, message, hint)

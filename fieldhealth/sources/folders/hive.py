@@ -22,7 +22,7 @@ class Partitions:
         keys = dict.fromkeys(key for found in pairs for key in found)
         self.columns = {key: _column([found.get(key) for found in pairs]) for key in keys}
         self.paths = [file.as_posix() for file in files]
-        self._positions = {file: position for position, file in enumerate(files)}
+        self.positions = {file: position for position, file in enumerate(files)}
 
     def keys_of(self, file: Path) -> list[str]:
         return [_key_and_value(folder)[0] for folder in self._folders[file]]
@@ -39,7 +39,7 @@ class Partitions:
 
     def add_to(self, frame: pl.LazyFrame, files: Sequence[Path], own: Collection[str]) -> pl.LazyFrame:
         """Add the keys that are not among the files' own columns. The frame must have the column FILE."""
-        positions = [self._positions[file] for file in files]
+        positions = [self.positions[file] for file in files]
         paths = [self.paths[position] for position in positions]
         return frame.with_columns(
             pl.col(FILE).replace_strict(paths, values.gather(positions)).alias(key)
@@ -49,7 +49,7 @@ class Partitions:
 
 
 def label(file: Path) -> str:
-    """How a message names a file. Files in different partitions often have the same name."""
+    """Name a file for a message, with its partitions, since files in different ones often have the same name."""
     return "/".join([*_folders(file), file.name])
 
 
@@ -63,10 +63,10 @@ def _key_and_value(folder: str) -> tuple[str, str]:
 
 
 def _column(values: list[str | None]) -> pl.Series:
-    """Typed as a CSV column is, so that 007 stays apart from 7. A fraction stays text: 1.10 is not 1.1."""
+    """Type the values as in a CSV file, so that 007 stays apart from 7. Fractions stay text: 1.10 is not 1.1."""
     text = pl.Series(
         [None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for value in values], dtype=pl.String
     )
     column = typed(text)
-    whole = column.null_count() == text.null_count() and (column.dtype.is_integer() or column.dtype.is_temporal())
-    return column if whole else text
+    is_exact = column.null_count() == text.null_count() and (column.dtype.is_integer() or column.dtype.is_temporal())
+    return column if is_exact else text

@@ -1,12 +1,13 @@
 """Find one type for a column that several files store with different types, so that no value changes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import polars as pl
 
 from fieldhealth.sources.table import is_text
 
-_TIME_UNITS = ("ns", "us", "ms")
+_TIME_UNITS: tuple[Literal["ns", "us", "ms"], ...] = ("ns", "us", "ms")
 
 
 def common_type(parts: Sequence[pl.LazyFrame]) -> pl.DataType | None:
@@ -35,7 +36,7 @@ def convert(column: pl.Expr, dtype: pl.DataType, target: pl.DataType) -> pl.Expr
 
 
 def has_values(column: pl.LazyFrame) -> bool:
-    """Reads a one-column frame only as far as its first value."""
+    """This reads a one-column frame only as far as its first value."""
     values = _values(column.collect_schema().dtypes()[0])
     return not column.filter(values.is_not_null()).head(1).collect().is_empty()
 
@@ -86,7 +87,7 @@ def _widen_structs(columns: dict[pl.DataType, pl.LazyFrame]) -> pl.DataType | No
 
 
 def _number_types(dtypes: list[pl.DataType]) -> Iterator[pl.DataType]:
-    """The types to try, best first."""
+    """Yield the types to try, best first."""
     if scales := [dtype.scale for dtype in dtypes if isinstance(dtype, pl.Decimal)]:
         yield pl.Decimal(38, max(scales))
     elif any(dtype.is_integer() for dtype in dtypes):
@@ -102,11 +103,10 @@ def _time_types(dtypes: list[pl.DataType]) -> Iterator[pl.DataType]:
     units = [unit for unit in _TIME_UNITS if any(getattr(dtype, "time_unit", None) == unit for dtype in dtypes)]
     zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
     zone = zones.pop() if len(zones) == 1 else "UTC"
-    for unit in dict.fromkeys([*units, "us"] if units else []):
-        if isinstance(dtypes[0], pl.Duration):
-            yield pl.Duration(unit)  # type: ignore[arg-type]
-        else:
-            yield pl.Datetime(unit, zone)  # type: ignore[arg-type]
+    if units and "us" not in units:
+        units.append("us")
+    for unit in units:
+        yield pl.Duration(unit) if isinstance(dtypes[0], pl.Duration) else pl.Datetime(unit, zone)
 
 
 def _fits(column: pl.LazyFrame, dtype: pl.DataType, target: pl.DataType) -> bool:

@@ -1,0 +1,17 @@
+"""The formats that can be read. Each is one file here, and `register_format` adds one from anywhere else."""
+
+from fieldhealth.sources.folders.columnar import lazy_reader
+from fieldhealth.sources.formats import arrow, csv, delta, excel, json, parquet
+from fieldhealth.sources.formats.registry import (
+    FILE_FORMATS,
+    FileFormat,
+    format_by_ending,
+    format_by_first_bytes,
+    format_modules,
+    format_names,
+    register_format,
+    table_format_at,
+)
+
+for _module in (parquet, csv, json, excel, arrow, delta):  # Messages list them in this order.
+    register_format(_module.FORMAT)

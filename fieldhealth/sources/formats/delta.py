@@ -8,15 +8,17 @@ from urllib.parse import unquote
 import polars as pl
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.sources.delta.log import Log
+from fieldhealth.sources.delta.log import LOG, DeltaVersion, Log
+from fieldhealth.sources.formats.registry import TableFormat
 from fieldhealth.sources.frames import read_polars
-from fieldhealth.sources.table import ReadRequest, Table
+from fieldhealth.sources.request import ReadRequest
+from fieldhealth.sources.table import Table
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 
-def read_delta(name: str, folder: Path, wanted: ReadRequest) -> Table:
+def _read(name: str, folder: Path, wanted: ReadRequest) -> Table:
     with needs_extra("delta", "a Delta table"):
         from deltalake.exceptions import DeltaProtocolError
 
@@ -25,8 +27,7 @@ def read_delta(name: str, folder: Path, wanted: ReadRequest) -> Table:
         table = read_polars(name, pl.scan_delta(delta), wanted)
     except DeltaProtocolError:  # Column mapping or a v2 checkpoint, which only delta-rs itself can read.
         table = read_polars(name, pl.DataFrame(delta.scan()), wanted)
-
-    table.log, table.version = Log(name, folder), delta.version()
+    table.versioned = DeltaVersion(Log(name, folder), delta.version())
     return table
 
 
@@ -54,3 +55,6 @@ def _open_in_fixed_order(folder: Path) -> "DeltaTable":
             return actions[pl.Series(paths, dtype=pl.String).arg_sort()]
 
     return OrderedTable(folder.absolute())
+
+
+FORMAT = TableFormat("delta", LOG, _read)

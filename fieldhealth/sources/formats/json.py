@@ -1,57 +1,59 @@
-"""JSON Lines, and JSON that holds a list of objects. Every record has a say in the columns and their types."""
+"""JSON Lines, and JSON that holds a list of objects. All records count for the columns and their types."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from fieldhealth.core.errors import Code, Problem, SourceError
+from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import fold_name, quoted, to_json
-from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
+from fieldhealth.sources.formats.registry import FileFormat
+from fieldhealth.sources.request import FileSet, ReadOptions
+from fieldhealth.sources.table import Table, reading
 from fieldhealth.sources.text.decoding import opened, recoded
+from fieldhealth.sources.text.files import FilePart, TextFiles
 from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
 
-FLOAT_DIGITS = 15  # A float keeps every number with up to so many digits.
+FLOAT_DIGITS = 15  # A float keeps every number with up to this many digits.
+_ABSENT = object()
 
 
-def read_json(name: str, paths: Sequence[Path], source: Source, wanted: ReadRequest) -> Table:
-    table = Table(name, [], pl.DataFrame(), textual=True)
-    files = [_records(path, source, table.notes) for path in paths]
-    keys = [dict.fromkeys(key for record in records for key in record) for records in files]
-    table.names = list(dict.fromkeys(key for found in keys for key in found))
+def _read(files: FileSet, paths: Sequence[Path]) -> tuple[Table, list[FilePart]]:
+    table = Table(files.table, [], pl.DataFrame(), textual=True)
+    options, wanted = files.options, files.wanted
+    by_file = [_records(path, options.encoding, table.notes) for path in paths]
+    names_by_file = [dict.fromkeys(key for record in records for key in record) for records in by_file]
+    table.names = list(dict.fromkeys(name for names in names_by_file for name in names))
     columns: dict[str, pl.Series] = {}
     for index in wanted.among(table.names):
         key = table.names[index]
-        columns |= _column(table, index, [record.get(key) for records in files for record in records], source)
-    for path in wanted.hints:  # A field within objects is taken out here, so that it is typed on its own.
+        columns |= _column(table, index, [record.get(key) for records in by_file for record in records], options)
+    for path in wanted.hints:  # A field of an object is taken out here, so that it is typed on its own.
         top, *inner = path.split(".")
         if not inner or fold_name(path) in map(fold_name, table.names):
             continue
         key = next((key for key in table.names if fold_name(key) == fold_name(top)), "")
-        by_file = [[_dig(record, [key, *inner]) for record in records] for records in files]
-        having = [found for found, own in zip(keys, by_file, strict=True) if any(it is not _ABSENT for it in own)]
-        for found in having:
-            found[path] = None
-        if having:
+        values: list[Any] = []
+        for records, names in zip(by_file, names_by_file, strict=True):
+            found = [_dig(record, [key, *inner]) for record in records]
+            if any(value is not _ABSENT for value in found):
+                names[path] = None
+            values += (None if value is _ABSENT else value for value in found)
+        if any(path in names for names in names_by_file):
             table.names.append(path)
             table.fields.append(path)
-            values = [None if value is _ABSENT else value for own in by_file for value in own]
-            columns |= _column(table, len(table.names) - 1, values, source)
-    table.parts = [FilePart(found, len(records)) for found, records in zip(keys, files, strict=True)]
-    if not table.names and not any(files):  # With no record, nothing says that a column is not there.
+            columns |= _column(table, len(table.names) - 1, values, options)
+    if not any(by_file):  # Without a record, nothing shows that a column is missing.
         table.names = list(wanted.hints) or [""]
         columns = {f"c{index}": pl.Series([], dtype=pl.Null) for index in range(len(table.names))}
     table.frame = pl.DataFrame(columns)
-    return table
-
-
-_ABSENT = object()
+    return table, [FilePart(names, len(records)) for names, records in zip(names_by_file, by_file, strict=True)]
 
 
 def _dig(value: Any, path: list[str]) -> Any:
@@ -60,10 +62,10 @@ def _dig(value: Any, path: list[str]) -> Any:
     return value
 
 
-def _column(table: Table, index: int, values: list[Any], source: Source) -> dict[str, pl.Series]:
-    """Text can be dates, or numbers in quotes. An object or a list is its JSON."""
+def _column(table: Table, index: int, values: list[Any], options: ReadOptions) -> dict[str, pl.Series]:
+    """Strings may turn out to be dates or numbers. An object or a list becomes its JSON text."""
     nested, kinds = (dict, list), set(map(type, values))
-    if bytes in kinds and fold_name(table.names[index]) in map(fold_name, source.text):
+    if bytes in kinds and fold_name(table.names[index]) in map(fold_name, options.text):
         values = [value.decode() if isinstance(value, bytes) else value for value in values]
     elif bytes in kinds:
         values = _with_numbers(values)
@@ -72,17 +74,21 @@ def _column(table: Table, index: int, values: list[Any], source: Source) -> dict
             table.nested.add(index)
         values = [_as_json(value) if isinstance(value, nested) else value for value in values]
     column = from_objects(values) if any(value is not None for value in values) else pl.Series(values, dtype=pl.Null)
+    if column.dtype.is_integer():
+        return {f"c{index}": column, f"t{index}": column.cast(pl.String)}
     if column.dtype != pl.String:
-        return {f"c{index}": column} | ({f"t{index}": column.cast(pl.String)} if column.dtype.is_integer() else {})
-    text = column.set(column.is_in(list(source.null_values)).fill_null(False), None) if source.null_values else column
+        return {f"c{index}": column}
+    text = column
+    if options.null_values:
+        text = text.set(text.is_in(list(options.null_values)).fill_null(False), None)
     try:
-        column = typed(text, Locale(source.decimal, source.date_format))
-        table.codes |= {index} if is_code(column, text) else set()
-        return {f"c{index}": column, f"t{index}": text}
+        column = typed(text, Locale(options.decimal, options.date_format))
     except Ambiguous as doubt:
-        message = f"the column {quoted(table.names[index])} of {table.name} can be read in two ways"
-        table.doubts[index] = Problem(Code.FORMAT, message, str(doubt))
+        table.doubts[index] = doubt.problem(table.names[index], table.name)
         return {f"c{index}": text}
+    if is_code(column, text):
+        table.codes.add(index)
+    return {f"c{index}": column, f"t{index}": text}
 
 
 def _number(literal: bytes) -> float | Decimal:
@@ -130,36 +136,49 @@ def _float(value: Any) -> float:
 _ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, default=_float)
 
 
-def _records(path: Path, source: Source, notes: list[str]) -> list[dict[str, Any]]:
+def _text(path: Path, encoding: str | None, notes: list[str]) -> str:
+    if not encoding:
+        with suppress(UnicodeError), opened(path) as file:
+            data = file.read()
+            return data.decode(json.detect_encoding(data))
+    return recoded(path, encoding, notes).decode()
+
+
+def _records(path: Path, encoding: str | None, notes: list[str]) -> list[dict[str, Any]]:
     with reading(path.name):
-        text = None
-        if not source.encoding:
-            with suppress(UnicodeError), opened(path) as file:
-                text = (data := file.read()).decode(json.detect_encoding(data))
-        text = recoded(path, source.encoding, notes).decode() if text is None else text
         try:
-            records = _values(text)
+            records = _values(_text(path, encoding, notes))
         except json.JSONDecodeError as error:
             message = f"line {error.lineno} of {path.name} is no JSON, or the file is cut off there"
             raise SourceError.of(Code.RAGGED, message, f"{error.msg}.") from None
     if len(records) == 1 and isinstance(records[0], dict) and path.suffix.lower() == ".json":
-        lists = {key: it for key, it in records[0].items() if it and isinstance(it, list) and isinstance(it[0], dict)}
+        lists = [
+            key for key, value in records[0].items() if value and isinstance(value, list) and isinstance(value[0], dict)
+        ]
         if len(lists) == 1:
-            notes.append(f"read the list {quoted(*lists)} of {path.name}")
-            records = [*lists.values()]
-    records = records[0] if len(records) == 1 and isinstance(records[0], list) else records
-    if odd := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), 0):
-        raise SourceError.of(Code.FORMAT, f"record {odd} of {path.name} is no object", "Each row must be one.")
+            notes.append(f"read the list {quoted(lists[0])} of {path.name}")
+            records = [records[0][lists[0]]]
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise SourceError.of(Code.FORMAT, f"record {number} of {path.name} is no object", "Each row must be one.")
     return records
 
 
 def _values(text: str) -> list[Any]:
-    """All that stand one after another, however they are laid out.
+    """Parse JSON values that follow one another, on one line each or not.
 
     A number with a fraction stays its literal, as bytes, until its column is needed.
     """
-    decoder, values, at = json.JSONDecoder(parse_float=str.encode), [], 0
-    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-        value, at = decoder.raw_decode(text, at)
+    decoder = json.JSONDecoder(parse_float=str.encode)
+    values = []
+    end = 0
+    while (end := json.decoder.WHITESPACE.match(text, end).end()) < len(text):  # type: ignore[attr-defined]
+        value, end = decoder.raw_decode(text, end)
         values.append(value)
     return values
+
+
+_ENDINGS = (".json", ".json.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
+FORMAT = FileFormat("json", _ENDINGS, (b"{", b"["), partial(TextFiles, _read))

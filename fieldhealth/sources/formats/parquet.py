@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -16,7 +16,9 @@ from polars.io.plugins import register_io_source
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.arrow_types import has_interval
 from fieldhealth.sources.folders.columnar import ColumnarFiles
-from fieldhealth.sources.table import FILE, ReadRequest, Signature, Slices, Table
+from fieldhealth.sources.formats.registry import FileFormat
+from fieldhealth.sources.request import FileSet, ReadRequest
+from fieldhealth.sources.table import FILE, Slices, Table
 from fieldhealth.sql import sandbox
 
 FEW_FILES = 8
@@ -27,27 +29,26 @@ _ROW_GROUPS = "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_i
 
 
 class ParquetFiles(ColumnarFiles):
-    def __init__(self, name: str, signatures: Mapping[Path, Signature], wanted: ReadRequest) -> None:
-        super().__init__(name, list(signatures), wanted)
-        self._signatures = signatures
+    def __init__(self, files: FileSet) -> None:
+        super().__init__(files)
         self._for_duckdb: set[Path] = set()
 
     def read(self, files: Sequence[Path]) -> Table:
         table = super().read(files)
-        size = sum(self._signatures[file].size for file in files)
+        size = sum(self.signatures[file].size for file in files)
         # A footer's total can be wrong, and it is what Polars gives for a count.
-        table.count_rows = (
-            partial(_count_by_reading, table) if size <= tuning.counted_parquet_bytes else partial(_count, files)
-        )
+        if size <= tuning.counted_parquet_bytes:
+            table.count_rows = partial(_count_by_reading, table)
+        else:
+            table.count_rows = partial(_count_by_row_groups, files)
         if size <= tuning.small_parquet_bytes and len(files) == 1:
-            table.whole = _small
+            table.whole = _in_one_piece
         elif size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
-            table.whole = partial(_large, files)
+            table.whole = partial(_by_row_groups, files)
         return table
 
     def _can_slice(self, files: Sequence[Path]) -> bool:
-        one_schema = len({id(self.schema(file)) for file in files}) == 1
-        return one_schema and not self.partitions.columns and self._for_duckdb.isdisjoint(files)
+        return self.have_one_schema(files) and not self.partitions.columns and self._for_duckdb.isdisjoint(files)
 
     def _read_schema(self, file: Path) -> pl.Schema:
         schema = pl.scan_parquet(file, glob=False, hive_partitioning=False).collect_schema()
@@ -55,9 +56,8 @@ class ParquetFiles(ColumnarFiles):
             # Spark's INT96 times are microseconds. As nanoseconds, the year 9999 would be cut down to 2262.
             types = schema.items()
             schema = pl.Schema({name: pl.Datetime("us") if dtype == _NANOSECONDS else dtype for name, dtype in types})
-        dtypes = schema.dtypes()
-        intervals = [position for position, dtype in enumerate(dtypes) if has_interval(dtype)]
-        if (intervals and set(intervals) & set(self.wanted.among(schema.names()))) or _hides_rows(file):
+        intervals = {position for position, dtype in enumerate(schema.dtypes()) if has_interval(dtype)}
+        if (intervals and intervals.intersection(self.wanted.among(schema.names()))) or _hides_rows(file):
             self._for_duckdb.add(file)
         return schema
 
@@ -96,7 +96,7 @@ def _hides_rows(file: Path) -> bool:
             return False
     if pl.scan_parquet(file, glob=False, hive_partitioning=False).select(pl.len()).collect().item():
         return False
-    return _count([file]) > 0
+    return _count_by_row_groups([file]) > 0
 
 
 def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
@@ -110,14 +110,15 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
         with sandbox.own_cursor() as cursor:
             relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
             found = pl.DataFrame(relation)
-        rows = pl.DataFrame({name: _as(column, schema[name]) for name, column in zip(names, found, strict=True)})
-        rows = rows if predicate is None else rows.filter(predicate)
+        rows = pl.DataFrame({name: _cast(column, schema[name]) for name, column in zip(names, found, strict=True)})
+        if predicate is not None:
+            rows = rows.filter(predicate)
         yield rows if limit is None else rows.head(limit)
 
     return register_io_source(read, schema=schema).with_columns(pl.lit(file.as_posix()).alias(FILE))
 
 
-def _as(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+def _cast(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     if column.dtype == pl.String and dtype == pl.Binary:  # DuckDB gives a UUID as text, and Polars as bytes.
         return column.str.replace_all("-", "").str.decode("hex")
     return column.cast(dtype)
@@ -133,15 +134,12 @@ def _from_footers(query: str, files: Sequence[Path]) -> list[tuple[Any, ...]]:
         return cursor.execute(query, [list(map(_pattern, files))]).fetchall()
 
 
-def _count(files: Sequence[Path]) -> int:
+def _count_by_row_groups(files: Sequence[Path]) -> int:
     return sum(rows for (rows,) in _from_footers(_ROW_GROUPS, files))
 
 
 def _count_by_reading(table: Table) -> int:
-    if not table.schema:
-        return 0
-    first = table.frame.lazy().select(pl.first())
-    return first.collect().height
+    return table.frame.lazy().select(pl.first()).collect().height if table.schema else 0
 
 
 def _with_uuids_as_text(table: Table, file: Path) -> Table:
@@ -153,45 +151,44 @@ def _with_uuids_as_text(table: Table, file: Path) -> Table:
     return replace(table, frame=table.frame.with_columns(text))
 
 
-def _small(table: Table, rows: int) -> Table:
+def _in_one_piece(table: Table, rows: int) -> Table:
     return replace(table, slices=[(0, None)]) if _claimed_rows(table) <= rows else table
 
 
 def _claimed_rows(table: Table) -> int:
-    """What the footers give as their totals."""
+    """Return the sum of the totals in the footers."""
     return int(table.frame.lazy().select(pl.len()).collect().item())
 
 
-def _large(files: Sequence[Path], table: Table, rows: int) -> Table:
+def _by_row_groups(files: Sequence[Path], table: Table, rows: int) -> Table:
     """Read by the row group, and keep text of few values in the dictionary that the file has for it.
 
-    When Polars streams a file to a slower consumer, it decodes far ahead: twice the memory of reading each slice
-    when its turn comes.
+    When Polars streams a file to a slower consumer, it decodes far ahead. That takes twice the memory of reading
+    one slice at a time.
     """
     import duckdb
 
     query = "SELECT row_group_id, row_group_num_rows, path_in_schema, total_uncompressed_size FROM parquet_metadata(?)"
     sizes: dict[tuple[Path, int], int] = {}
-    weights: Counter[str] = Counter()
+    column_bytes: Counter[str] = Counter()
     try:
         for file in files:
-            for number, size, name, weight in _from_footers(query, [file]):
+            for number, size, name, size_bytes in _from_footers(query, [file]):
                 sizes[file, number] = size
-                weights[name] += weight
+                column_bytes[name] += size_bytes
     except duckdb.Error:
         return table
     if sum(sizes.values()) != _claimed_rows(table):  # Polars finds a slice by the footers' totals.
         return table
     limit = tuning.dictionary_bytes_per_row * sum(sizes.values())
-    few = [f"c{index}" for index, name in enumerate(table.names) if 0 < weights[name] < limit]
-    coded = [
-        pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in few if table.schema.get(key) == pl.String
-    ]
-    return replace(table, frame=table.frame.with_columns(coded), slices=_slices(list(sizes.values()), rows))
+    with_few_values = [f"c{index}" for index, name in enumerate(table.names) if 0 < column_bytes[name] < limit]
+    texts = [key for key in with_few_values if table.schema.get(key) == pl.String]
+    frame = table.frame.with_columns(pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in texts)
+    return replace(table, frame=frame, slices=_slices(list(sizes.values()), rows))
 
 
 def _slices(row_groups: list[int], rows: int) -> Slices:
-    """Of about `rows` rows each, and ending where row groups do. The last is open, so all rows are covered."""
+    """Join row groups into slices of about `rows` rows. The last slice has no end, so all rows are covered."""
     if not row_groups or max(row_groups) > LARGEST_ROW_GROUP:
         return []
     slices: Slices = []
@@ -202,3 +199,6 @@ def _slices(row_groups: list[int], rows: int) -> Slices:
             slices.append((start, length))
             start, length = start + length, 0
     return [*slices, (start, None)]
+
+
+FORMAT = FileFormat("parquet", (".parquet", ".pq"), (b"PAR1",), ParquetFiles)

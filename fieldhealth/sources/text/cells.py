@@ -1,8 +1,9 @@
-"""From the cells of text files or sheets to one typed table. No row is dropped or changed in silence."""
+"""Make one typed table from the cells of text files or sheets. No row is dropped or changed without a note."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Protocol
 
 import polars as pl
@@ -10,8 +11,9 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import counted, fold_name, quoted
 from fieldhealth.core.threads import parallel_map
-from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FilePart, ReadRequest, Table, reading
+from fieldhealth.sources.request import FileReader, FileSet, ReadOptions, ReadRequest
+from fieldhealth.sources.table import Table, reading
+from fieldhealth.sources.text.files import FilePart, TextFiles
 from fieldhealth.sources.text.header import Header
 from fieldhealth.sources.text.missing import MISSING_WORDS, missing_to_null
 from fieldhealth.sources.text.table import TextTable
@@ -24,32 +26,41 @@ class Grid(Protocol):
     name: str
     header: Header
     cells: pl.LazyFrame
-    gaps: bool  # Some row may be empty.
+    may_have_empty_rows: bool
     typed: bool  # It tells numbers from text, so a cell that is spelled oddly was meant as text.
-    delimiter: str  # A sheet's is empty.
+    delimiter: str  # For a sheet, this is empty.
     faults: dict[int, Problem]  # The columns whose values cannot be known.
     notes: list[str]
 
 
-def read_cells(name: str, grids: Sequence[Grid], source: Source, wanted: ReadRequest) -> Table:
+OpenGrid = Callable[[Path, ReadOptions, ReadRequest], Grid]
+
+
+def grid_reader(open_grid: OpenGrid) -> Callable[[FileSet], FileReader]:
+    """Make a format's reader from a function that gives the cells of one file as text."""
+    return partial(TextFiles, partial(_read_cells, open_grid))
+
+
+def _read_cells(open_grid: OpenGrid, files: FileSet, paths: Sequence[Path]) -> tuple[Table, list[FilePart]]:
     """The files' columns are united by name. A column that a file lacks is null in that file's rows."""
+    grids = [open_grid(path, files.options, files.wanted) for path in paths]
     _require_headers(grids)
-    table = TextTable(name, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
+    table = TextTable(files.table, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
     # One sign of a header can be chance, such as the value "unknown" above a column of numbers.
     table.names_are_certain = all(grid.header.signs > 1 for grid in grids)
     table.header_is_absent = not grids[0].header.height
     for grid in grids[1:]:
         known = set(map(fold_name, table.names))
         table.names += [new for new in grid.header.names if fold_name(new) not in known]
-    indexes = wanted.among(table.names)
-    parts = []
+    indexes = files.wanted.among(table.names)
+    texts, parts = [], []
     for grid in grids:
         with reading(grid.name):
-            parts.append(_read_text(grid, _positions(grid, table, indexes), source.null_values))
-        table.parts.append(FilePart(grid.header.names, parts[-1].height))
+            texts.append(_read_text(grid, _positions(grid, table, indexes), files.options.null_values))
+        parts.append(FilePart(grid.header.names, texts[-1].height))
         table.notes += grid.notes
-    table.frame = _typed_columns(pl.concat(parts), table, grids, source)
-    return table
+    table.frame = _typed_columns(pl.concat(texts), table, grids, files.options)
+    return table, parts
 
 
 def _require_headers(grids: Sequence[Grid]) -> None:
@@ -64,14 +75,17 @@ def _require_headers(grids: Sequence[Grid]) -> None:
 
 
 def _positions(grid: Grid, table: Table, indexes: Sequence[int]) -> dict[int, int | None]:
-    """Where this file has each of these columns of the table. A column that it cannot give gets a fault."""
+    """Find where this file has each of these columns of the table. A column that it cannot give gets a fault."""
     names = grid.header.names
     same_order = names == table.names[: len(names)]
     folded = list(map(fold_name, names))
     positions = {}
     for index in indexes:
         name = fold_name(table.names[index])
-        found = [index] if same_order and index < len(names) else [at for at, own in enumerate(folded) if own == name]
+        if same_order and index < len(names):
+            found = [index]
+        else:
+            found = [position for position, own in enumerate(folded) if own == name]
         if len(found) > 1:
             message = f"{grid.name} has more than one column {quoted(table.names[index])}"
             table.faults[index] = Problem(Code.UNREADABLE, message, "Give its columns distinct names.")
@@ -82,7 +96,7 @@ def _positions(grid: Grid, table: Table, indexes: Sequence[int]) -> dict[int, in
 
 
 def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequence[str] | None) -> pl.DataFrame:
-    """The text of the file's rows, under the keys of the table's columns."""
+    """Return the text of the file's rows, under the keys of the table's columns."""
     header = grid.header
     if header.above:
         grid.notes.append(f"skipped {counted(header.above, 'line')} above the header of {grid.name}")
@@ -100,7 +114,7 @@ def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequen
 
 
 def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
-    if not grid.gaps:
+    if not grid.may_have_empty_rows:
         return grid.cells.select(used).collect()
     filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
     if len(grid.header.names) == 1:  # An empty line between values is a null, and so is "".
@@ -111,24 +125,24 @@ def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
     return rows.filter("filled").drop("filled")
 
 
-def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], source: Source) -> pl.DataFrame:
-    """Each column in its type as `c7`, and if that is not text, as it was written as `t7`."""
+def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], options: ReadOptions) -> pl.DataFrame:
+    """Return each column in its type under `c7`. If that type is not text, its text stays under `t7`."""
     first = grids[0]
     settled = cache(lambda: {found for grid in grids for found in conventions(grid.cells, MISSING_WORDS)})
     has_semicolons = first.delimiter == ";" and len(first.header.names) > 1
-    locale = Locale(source.decimal, source.date_format, None if has_semicolons else ".", settled)
+    locale = Locale(options.decimal, options.date_format, None if has_semicolons else ".", settled)
 
     def convert(text: pl.Series) -> pl.Series:
         index = int(text.name[1:])
-        column = f"the column {quoted(table.names[index])} of {table.name}"
         try:
             return typed(text, locale)
         except Ambiguous as doubt:
             # Where the comma is the decimal mark, files are not separated by commas.
             if all(grid.delimiter == "," for grid in grids) and "," not in settled() and _is_thousands(text):
+                column = f"the column {quoted(table.names[index])} of {table.name}"
                 table.notes.append(f"read the commas in {column} as thousands; if that is wrong, set decimal")
                 return typed(text, replace(locale, decimal="."))
-            table.doubts[index] = Problem(Code.FORMAT, f"{column} can be read in two ways", str(doubt))
+            table.doubts[index] = doubt.problem(table.names[index], table.name)
             return text
 
     columns = {}

@@ -1,4 +1,4 @@
-"""A text file's bytes as UTF-8."""
+"""Decompress a text file, and convert it to UTF-8."""
 
 import gzip
 from pathlib import Path
@@ -18,14 +18,14 @@ def recoded(path: Path, encoding: str | None, notes: list[str]) -> bytes:
     from charset_normalizer import from_bytes
 
     with opened(path) as file:
-        found = from_bytes(
-            file.read(), cp_isolation=[encoding] if encoding else _LIKELY, threshold=9 if encoding else 0.5
-        ).best()
+        data = file.read()
+    if encoding:  # The user's choice is accepted however odd the text looks.
+        found = from_bytes(data, cp_isolation=[encoding], threshold=9).best()
+    else:
+        found = from_bytes(data, cp_isolation=_LIKELY, threshold=0.5).best()
     if found is None:
-        hint = "Name it, as in source: {path: ..., encoding: cp1251}."
-        raise SourceError.of(
-            Code.FORMAT, f"the encoding of {path.name} is not {encoding or 'one that can be told'}", hint
-        )
+        message = f"the encoding of {path.name} is not {encoding or 'one that can be detected'}"
+        raise SourceError.of(Code.FORMAT, message, "Name it, as in source: {path: ..., encoding: cp1251}.")
     if found.encoding == "cp1252" and not encoding:
         notes.append(f"{path.name} is not UTF-8 and was read as cp1252; if that is wrong, set its encoding")
     return str(found).removeprefix("\ufeff").encode()

@@ -1,79 +1,108 @@
 """Files whose types come from their values: CSV, JSON and workbooks.
 
 All files are read together, because one file can settle what another leaves open, such as whether 01/02 is in
-January. A window's table is then cut out of the whole.
+January. A window's rows are then taken from that table.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from fieldhealth.core.text import fold_name
-from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import FILE, ROW, FileWindow, ReadRequest, Table
+from fieldhealth.sources.request import FileSet, FileWindow
+from fieldhealth.sources.table import FILE, ROW, Table
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
 
 
+class FilePart(NamedTuple):
+    """What one file gave to a table that was read from several."""
+
+    names: Collection[str]
+    rows: int
+
+
+ReadText = Callable[[FileSet, Sequence[Path]], tuple[Table, list[FilePart]]]
+
+
 class TextFiles:
-    def __init__(
-        self, paths: Sequence[Path], source: Source, wanted: ReadRequest, read: Callable[[Sequence[Path]], Table]
-    ) -> None:
-        self._paths, self._wanted, self.read_layout = paths, wanted, read
-        self._locale = Locale(source.decimal, source.date_format)
+    """`read_text` reads some files of the set as one table, in their order."""
 
-    @cached_property
-    def _whole(self) -> Table:
-        table = self.read_layout(self._paths)
-        if self._wanted.numbered:
-            table.frame = table.frame.with_row_index(ROW)
-        return table
-
-    @cached_property
-    def _names(self) -> dict[Path, frozenset[str]]:
-        parts = zip(self._paths, self._whole.parts, strict=True)
-        return {file: frozenset(map(fold_name, part.names)) for file, part in parts}
+    def __init__(self, read_text: ReadText, files: FileSet) -> None:
+        self._read_text, self._paths = partial(read_text, files), list(files.signatures)
+        self._locale = Locale(files.options.decimal, files.options.date_format)
+        self._whole, parts = self._read_text(self._paths)
+        if files.wanted.numbered:
+            self._whole.set_frame(self._whole.frame.with_row_index(ROW))
+        self._sizes = {file: part.rows for file, part in zip(self._paths, parts, strict=True)}
+        self._names = {
+            file: frozenset(map(fold_name, part.names)) for file, part in zip(self._paths, parts, strict=True)
+        }
 
     @cached_property
     def _rows(self) -> dict[Path, pl.DataFrame]:
-        frame, sizes = self._whole.frame.lazy().collect(), [part.rows for part in self._whole.parts]
-        ends = zip(self._paths, accumulate(sizes), sizes, strict=True)
-        return {file: frame.slice(end - size, size) for file, end, size in ends}
+        frame = self._whole.frame.lazy().collect()
+        ends = zip(self._sizes.items(), accumulate(self._sizes.values()), strict=True)
+        return {file: frame.slice(end - size, size) for (file, size), end in ends}
 
     def columns(self, file: Path) -> frozenset[str]:
         return self._names[file]
 
     def needs_choosing(self, window: FileWindow) -> bool:
-        return len(set(self._names.values())) > 1 or any(self._is_text(at) for at in range(len(self._whole.names)))
+        return len(set(self._names.values())) > 1 or any(map(self._is_text, range(len(self._whole.names))))
 
     def read(self, files: Sequence[Path]) -> Table:
         if len(files) == len(self._paths):
             return self._whole
-        present = frozenset[str]().union(*map(self.columns, files))
-        table = self._whole.with_only(pl.concat(self._rows[file] for file in files), present)
+        table = self._subset(files)
         for position in range(len(table.names)):
             self._type_again(table, position)
         return table
 
+    def read_layout(self, files: Sequence[Path]) -> Table:
+        table, _ = self._read_text(files)
+        return table
+
     def timestamps(self, window: FileWindow) -> Iterator[Table]:
-        """Files are placed together if they can be, since their dates may be ambiguous one by one."""
-        by_names: dict[frozenset[str], list[Path]] = {}
-        for file in self._paths:
-            by_names.setdefault(self.columns(file), []).append(file)
-        unclear = window.column in self._whole and self._is_text(self._whole.position(window.column))
-        for files in [[file] for file in self._paths] if unclear else by_names.values():
-            if unclear:
-                table = self.read(files)
-            else:
-                table = self._whole.with_only(pl.concat(self._rows[file] for file in files), self.columns(files[0]))
-            sizes = pl.DataFrame({FILE: [file.as_posix() for file in files], "n": [len(self._rows[f]) for f in files]})
-            paths = sizes.filter(pl.col("n") > 0).select(pl.col(FILE).repeat_by("n").explode())
-            if paths.height:
-                table.frame = table.frame.with_columns(paths.to_series())
+        if window.column in self._whole and self._is_text(self._whole.position(window.column)):
+            # Some file has a value that is no date, so each file is typed on its own.
+            groups, read = [[file] for file in self._paths], self.read
+        else:
+            by_names: dict[frozenset[str], list[Path]] = {}
+            for file in self._paths:
+                by_names.setdefault(self.columns(file), []).append(file)
+            groups, read = list(by_names.values()), self._subset
+        for files in groups:
+            if sizes := {file.as_posix(): self._sizes[file] for file in files if self._sizes[file]}:
+                paths = pl.Series(FILE, list(sizes)).repeat_by(pl.Series(list(sizes.values()))).explode()
+                table = read(files)
+                table.frame = table.frame.with_columns(paths)
                 yield table
+
+    def _subset(self, files: Sequence[Path]) -> Table:
+        """Return the rows of these files, without the columns that none of them has."""
+        whole, rows = self._whole, pl.concat(self._rows[file] for file in files)
+        present = frozenset[str]().union(*map(self.columns, files))
+        kept = [old for old, name in enumerate(whole.names) if fold_name(name) in present]
+        moved = {old: new for new, old in enumerate(kept)}
+        keys = {f"{kind}{old}": f"{kind}{new}" for old, new in moved.items() for kind in "ct"} | {ROW: ROW}
+        columns = {new: rows[old] for old, new in keys.items() if old in rows}
+        return replace(
+            whole,
+            names=[whole.names[old] for old in kept],
+            frame=pl.DataFrame(columns or {"none": pl.repeat(None, rows.height, eager=True)}),
+            notes=list(whole.notes),
+            faults={moved[old]: problem for old, problem in whole.faults.items() if old in moved},
+            doubts={moved[old]: problem for old, problem in whole.doubts.items() if old in moved},
+            codes={moved[old] for old in whole.codes if old in moved},
+            nested={moved[old] for old in whole.nested if old in moved},
+            vanished={},
+        )
 
     def _is_text(self, position: int) -> bool:
         return self._whole.schema.get(f"c{position}") == pl.String

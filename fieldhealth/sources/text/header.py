@@ -10,7 +10,7 @@ from fieldhealth.core.text import fold_name
 from fieldhealth.sources.text.missing import MISSING_WORDS
 
 SAMPLE_ROWS = 200
-_KIND_ROWS = 10  # So many rows show what kind of values a column has.
+_KIND_ROWS = 10  # This many rows show what kind of values a column has.
 _VALUE = re.compile(
     r"(?P<date>[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}(?:[T ][0-9]{1,2}:.*)?)"
     r"|(?P<number>[-+]?[$€£]?[0-9][0-9.,' ]*[%€]?)"
@@ -34,8 +34,8 @@ class Merge(NamedTuple):
     columns: range
 
 
-class Merit(NamedTuple):
-    """Of two ways to read a file, the one with the greater merit is right."""
+class Score(NamedTuple):
+    """Of two ways to read a file, the one with the higher score is taken."""
 
     tested_columns: int
     several_columns: bool
@@ -47,15 +47,15 @@ class Header(NamedTuple):
     line: int  # Its last line. In a file without a header, the line of the first row.
     height: int  # The number of rows that it has: 0 in a file without a header.
     names: list[str]
-    above: int  # The rows with something in them that stand before it.
+    above: int  # The number of rows above it that are not empty.
     signs: int  # How many of its cells are evidently names. With none, it may be a row of values.
-    merit: Merit
+    score: Score
 
 
 def find_header(
     rows: Sequence[Row], wanted: Collection[str], skip: int | None, merges: Sequence[Merge] = ()
 ) -> Header | None:
-    """`skip` is the number of lines before it, if that is known."""
+    """`skip` is the number of lines above the header, if that is known. An empty file has no header."""
     rows = [row for row in rows if row.line > (skip or 0) and "".join(row.cells).strip()]
     if not rows:
         return None
@@ -65,21 +65,23 @@ def find_header(
         top -= 1
     while (skip is None or merges) and _is_upper_header(rows[bottom:], merges):
         bottom += 1
-    names, height = _column_names(rows[top : bottom + 1], tested), bottom - top + 1
+    names = _column_names(rows[top : bottom + 1], tested)
+    height = bottom - top + 1
     below = [row.cells for row in rows[bottom + 1 :]]
     if skip is None and height == 1 and not tested.intersection(map(fold_name, names)) and _is_data(names, below):
-        names, height = [f"column_{number}" for number in range(1, len(names) + 1)], 0
+        names = [f"column_{number}" for number in range(1, len(names) + 1)]
+        height = 0
     if len(below) > 1 and all(len(row) == len(names) + 1 > 2 and not row[-1] for row in below):
         names = [*names, ""]  # Each row but the header ends in a delimiter.
     fitting = sum(len(row) == len(names) for row in below) / len(below) if below else 1
-    merit = Merit(len(tested.intersection(map(fold_name, names))), len(names) > 1, fitting, len(names))
-    return Header(rows[bottom].line, height, names, top, _signs(names, below, tested) if height else 0, merit)
+    score = Score(len(tested.intersection(map(fold_name, names))), len(names) > 1, fitting, len(names))
+    return Header(rows[bottom].line, height, names, top, _signs(names, below, tested) if height else 0, score)
 
 
 def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
-    """The first row with the most tested columns, or else the first that is no title."""
+    """Find the first row with the most tested columns, or else the first that is no title."""
     [(width, _)] = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
-    first = next((at for at, row in enumerate(rows) if not _is_title(row.cells, width)), 0)
+    first = next((index for index, row in enumerate(rows) if not _is_title(row.cells, width)), 0)
     matches = []
     for row in rows:
         matches.append(len(tested.intersection(map(fold_name, row.cells))))
@@ -94,8 +96,8 @@ def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
 
 
 def _is_title(row: Sequence[str], width: int) -> bool:
-    """A few cells on the left, where the table has many."""
-    used = max(at for at, cell in enumerate(row, 1) if cell.strip())
+    """A title fills a few cells on the left, where the table has many."""
+    used = max(index for index, cell in enumerate(row, 1) if cell.strip())
     return used < width and used <= max(width // 2, 1)
 
 
@@ -107,21 +109,25 @@ def _is_upper_header(rows: Sequence[Row], merges: Sequence[Merge]) -> bool:
     if not any(upper[1:]) and lower[0]:
         return False  # It is a title.
     own = [merge for merge in merges if rows[0].line in merge.lines and len(merge.lines) <= _TALLEST_HEADER]
-    first_column = next(at for at in range(len(upper)) if upper[at] or lower[at])
+    first_column = next(index for index in range(len(upper)) if upper[index] or lower[index])
     if any(rows[1].line in merge.lines and merge.columns[0] <= first_column for merge in own):
         return True
     if any(_kind(cell) and not _YEAR.fullmatch(cell) for cell in (*upper, *lower)):
         return False
     # The columns that are under the label of the column to their left.
-    grouped = [at for at in range(1, len(upper)) if upper[at - 1] and not upper[at] and lower[at - 1] and lower[at]]
-    merged = {at for merge in own for at in merge.columns}
-    labeled_twice = {at for at in range(len(upper)) if upper[at] and lower[at]}
+    grouped = [
+        index
+        for index in range(1, len(upper))
+        if upper[index - 1] and not upper[index] and lower[index - 1] and lower[index]
+    ]
+    merged = {index for merge in own for index in merge.columns}
+    labeled_twice = {index for index in range(len(upper)) if upper[index] and lower[index]}
     if merged.intersection(grouped) and labeled_twice <= merged:
         return True
     if not grouped and lower[0]:
         return False
     kinds = _column_kinds([row.cells for row in rows[2:]], len(lower))
-    words_above_values = {at for at, kind in enumerate(kinds) if kind and _is_word(lower[at])}
+    words_above_values = {index for index, kind in enumerate(kinds) if kind and _is_word(lower[index])}
     if grouped:
         return not words_above_values.isdisjoint(grouped)
     # A row of units has nothing else in it. A single word could be a bad value, unless it is a known unit.
@@ -172,19 +178,14 @@ def _signs(names: Sequence[str], below: Sequence[Sequence[str]], tested: set[str
     if any(map(_kind, names)) and not _is_numbered_header(names):
         return 0
     kinds = _column_kinds(below, len(names))
-    return len(
-        {
-            name
-            for name, kind in zip(names, kinds, strict=True)
-            if fold_name(name) in tested or (kind and _is_word(name))
-        }
-    )
+    evident = {name for name, kind in zip(names, kinds, strict=True) if kind and _is_word(name)}
+    return len(evident.union(name for name in names if fold_name(name) in tested))
 
 
 def _column_kinds(rows: Sequence[Sequence[str]], width: int) -> list[str | None]:
-    """For each column, the kind that most of its first values have. Text has none."""
+    """Return, for each column, the kind that most of its first values have. Text has no kind."""
     rows = [row for row in rows[:_KIND_ROWS] if len(row) >= width]
-    counts = (Counter(_kind(row[at]) for row in rows if _is_filled(row[at])) for at in range(width))
+    counts = (Counter(_kind(row[index]) for row in rows if _is_filled(row[index])) for index in range(width))
     return [count.most_common(1)[0][0] if count else None for count in counts]
 
 

@@ -50,7 +50,7 @@ def _columns_with(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
 
 
 def _inferred_words(loaded: pl.DataFrame, all_cells: pl.LazyFrame) -> list[str]:
-    """The error values, and the words that some column of the file, tested or not, has among numbers or dates."""
+    """Return the error values, and the words that any column of the file, tested or not, has among numbers or dates."""
     by_column = loaded.select(_STRIPPED.filter(_STRIPPED.is_in(MISSING_WORDS)).unique().implode())
     seen = {word for column in by_column.row(0) for word in column}
     meant = {word for word in seen if word.upper() in ERROR_VALUES}

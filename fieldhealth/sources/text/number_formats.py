@@ -14,7 +14,7 @@ def pads_zeros(number_format: str) -> bool:
 
 
 def zero_padded(number: float, number_format: str) -> str | None:
-    """None if the format does not pad this number, or would hide some of its digits."""
+    """Return None if the format does not pad this number, or would hide some of its digits."""
     template = _template(number_format, number)
     if template is None or number < 0:
         return None
@@ -23,15 +23,15 @@ def zero_padded(number: float, number_format: str) -> str | None:
         return None
     whole, _, fraction = f"{number:.{len(decimals)}f}".partition(".")
     digits, shown = list(whole), list(template)
-    places = [at for at, char in enumerate(template) if char in "0#"]
-    for at in reversed(places):
-        shown[at] = digits.pop() if digits else template[at].strip("#")
+    places = [place for place, char in enumerate(template) if char in "0#"]
+    for place in reversed(places):
+        shown[place] = digits.pop() if digits else template[place].strip("#")
     shown[places[0]] = "".join(digits) + shown[places[0]]  # The first place takes all the digits that are left.
     return "".join(shown).replace(_LITERAL_ZERO, "0") + point + fraction
 
 
 def _template(number_format: str, number: float) -> str | None:
-    """The section of the format that applies to this number, without its quotes. None if it adds no zeros."""
+    """Return the section of the format that applies to this number, unquoted, or None if it adds no zeros."""
     section, *others = number_format.split(";")
     if limit := re.match(r"\[<=([0-9]+)\]", section):  # As in the formats for postal codes and telephone numbers.
         section = others[0] if others and number > int(limit[1]) else section[limit.end() :]

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from fieldhealth.core.errors import needs_extra
+from fieldhealth.sources.location import read_start
 from fieldhealth.sources.text.header import Merge
 from fieldhealth.sources.text.number_formats import pads_zeros, zero_padded
 
@@ -27,7 +28,7 @@ _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 
 @dataclass
 class Details:
-    padded: dict[Cell, str] = field(default_factory=dict)  # As they are shown, the numbers whose format adds zeros.
+    padded: dict[Cell, str] = field(default_factory=dict)  # Numbers whose format adds zeros, as they are shown.
     unsaved_formulas: dict[Cell, str] = field(default_factory=dict)  # The formulas that have no saved value.
     merges: list[Merge] = field(default_factory=list)
 
@@ -35,9 +36,7 @@ class Details:
 def read_details(path: Path, title: str) -> Details:
     from zipfile import ZipFile
 
-    with path.open("rb") as file:
-        is_zip = file.read(2) == b"PK"
-    if not is_zip:
+    if read_start(path, 2) != b"PK":
         return _xls_details(path, title)
     with ZipFile(path) as archive:
         if "content.xml" in archive.namelist():
@@ -51,19 +50,20 @@ def _xlsx_details(archive: "ZipFile", title: str) -> Details:
     from xml.etree.ElementTree import fromstring
 
     book = fromstring(archive.read("xl/workbook.xml"))
-    sheet = next(each for each in book.iterfind("{*}sheets/{*}sheet") if each.get("name") == title)
+    sheet = next(element for element in book.iterfind("{*}sheets/{*}sheet") if element.get("name") == title)
     link = next(value for key, value in sheet.items() if key.endswith("}id"))
-    target = next(it for it in fromstring(archive.read("xl/_rels/workbook.xml.rels")) if it.get("Id") == link)
+    links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = next(element for element in links if element.get("Id") == link)
     content = archive.read(str(PurePosixPath("/xl", target.attrib["Target"])).lstrip("/"))
-    formats = (
-        _padding_formats(fromstring(archive.read("xl/styles.xml"))) if "xl/styles.xml" in archive.namelist() else {}
-    )
+    formats = {}
+    if "xl/styles.xml" in archive.namelist():
+        formats = _padding_formats(fromstring(archive.read("xl/styles.xml")))
     details = Details()
     for corners in _MERGE.findall(content, content.rfind(b"sheetData")):
         (top, left), (bottom, right) = (_cell(corner.decode()) for corner in corners)
         details.merges.append(Merge(range(top, bottom + 1), range(left, right + 1)))
     # Some libraries save 0 for every formula, and ask the spreadsheet program to calculate them when it opens the file.
-    uncalculated = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
+    uncalculated = any(element.get("fullCalcOnLoad") in ("1", "true") for element in book.iterfind("{*}calcPr"))
     if not (formats or _FORMULA_WITHOUT_VALUE.search(content) or (uncalculated and _FORMULA_WITH_ZERO.search(content))):
         return details  # Going through the cells takes longer than reading their values did.
     zeros, computed = {}, False
@@ -86,8 +86,10 @@ def _xlsx_details(archive: "ZipFile", title: str) -> Details:
 
 
 def _padding_formats(styles: "Element") -> dict[str, str]:
-    """The number format of each style that adds zeros. No built-in format does."""
-    codes = {it.get("numFmtId"): it.get("formatCode", "") for it in styles.iterfind("{*}numFmts/{*}numFmt")}
+    """Return the number format of each style that adds zeros. No built-in format does."""
+    codes = {
+        element.get("numFmtId"): element.get("formatCode", "") for element in styles.iterfind("{*}numFmts/{*}numFmt")
+    }
     used = (codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
     return {str(index): code for index, code in enumerate(used) if pads_zeros(code)}
 
@@ -99,15 +101,15 @@ def _xlsx_cells(content: bytes) -> Iterator[tuple[Cell, "Element"]]:
     line = 0
     for _, row in iterparse(BytesIO(content)):
         if row.tag.endswith("}row"):
-            line, at = int(row.get("r", line + 1)), -1
+            line, column = int(row.get("r", line + 1)), -1
             for cell in row:
-                at = _cell(cell.attrib["r"])[1] if "r" in cell.attrib else at + 1
-                yield (line, at), cell
+                column = _cell(cell.attrib["r"])[1] if "r" in cell.attrib else column + 1
+                yield (line, column), cell
             row.clear()
 
 
 def _cell(reference: str) -> Cell:
-    """The place of a reference such as B7."""
+    """Return the place of a reference such as B7."""
     letters = reference.rstrip("0123456789")
     column = 0
     for letter in letters:
@@ -121,7 +123,7 @@ def _ods_details(archive: "ZipFile", title: str) -> Details:
     for lines, columns, cell in _ods_cells(archive, title):
         shown = "".join(text for paragraph in cell.iterfind("{*}p") for text in paragraph.itertext())
         kind, formula = cell.get(f"{_OFFICE}value-type"), cell.get(f"{_TABLE}formula")
-        places = ((line, at) for line in lines for at in columns)
+        places = ((line, column) for line in lines for column in columns)
         if formula and not kind and cell.find("{*}p") is None:
             details.unsaved_formulas |= dict.fromkeys(places, formula.removeprefix("of:"))
         elif kind == "float" and re.fullmatch(r"0[0-9][0-9 -]*(?:\.[0-9]+)?|[0-9]+(?:-[0-9]+)+", shown):
@@ -133,7 +135,7 @@ def _ods_details(archive: "ZipFile", title: str) -> Details:
 
 
 def _ods_cells(archive: "ZipFile", title: str) -> Iterator[tuple[range, range, "Element"]]:
-    """Each cell with the lines and columns over which it is repeated."""
+    """Yield each cell with the lines and columns over which it is repeated."""
     from xml.etree.ElementTree import iterparse
 
     line, in_sheet = 1, False
@@ -143,11 +145,12 @@ def _ods_cells(archive: "ZipFile", title: str) -> Iterator[tuple[range, range, "
                 in_sheet = element.get(f"{_TABLE}name") == title
             elif event == "end" and element.tag == f"{_TABLE}table-row":
                 if in_sheet:
-                    lines, at = range(line, line + int(element.get(f"{_TABLE}number-rows-repeated", 1))), 0
+                    lines = range(line, line + int(element.get(f"{_TABLE}number-rows-repeated", 1)))
+                    column = 0
                     for cell in element:
-                        columns = range(at, at + int(cell.get(f"{_TABLE}number-columns-repeated", 1)))
+                        columns = range(column, column + int(cell.get(f"{_TABLE}number-columns-repeated", 1)))
                         yield lines, columns, cell
-                        at = columns.stop
+                        column = columns.stop
                     line = lines.stop
                 element.clear()
 
@@ -164,9 +167,11 @@ def _xls_details(path: Path, title: str) -> Details:
             details.merges.append(Merge(range(top + 1, below + 1), range(left, beside)))
         codes = (book.format_map[style.format_key].format_str or "" for style in book.xf_list)
         formats = {index: code for index, code in enumerate(codes) if pads_zeros(code)}
-        for line, row in enumerate(sheet.get_rows() if formats else (), 1):
-            for at, cell in enumerate(row):
+        if not formats:
+            return details
+        for line, row in enumerate(sheet.get_rows(), 1):
+            for column, cell in enumerate(row):
                 number_format = formats.get(cell.xf_index) if cell.ctype == xlrd.XL_CELL_NUMBER else None
                 if number_format and (shown := zero_padded(cell.value, number_format)):
-                    details.padded[line, at] = shown
+                    details.padded[line, column] = shown
     return details

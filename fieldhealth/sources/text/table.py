@@ -31,7 +31,7 @@ class TextTable(Table):
         return self._compared[name, need]
 
     def _to_compare(self, name: str, need: ColumnUse) -> Column:
-        """The text as written where numbers would merge different codes, such as 250.1 and 250.10."""
+        """Choose the text as written where numbers would merge different codes, such as 250.1 and 250.10."""
         column, written = super().column(name, need), super().column(name, "written")
         if column == written or not column.dtype.is_numeric() or _AMOUNT_NAME.search(fold_name(name)):
             return column
@@ -52,7 +52,7 @@ class TextTable(Table):
         raise ConfigError.of(Code.NO_COLUMN, f"no column {quoted(name)} in {self.name}", hint)
 
     def _respelled(self, name: str) -> str | None:
-        """A name so near to this one that it gives nothing away, even if it is a value."""
+        """Find a name so near to this one that it gives nothing away, even if it is a value."""
         words = {
             fold_name(own): own for own in self.names if re.fullmatch(r"[^\d@]+", own) and abs(len(own) - len(name)) < 2
         }

@@ -15,7 +15,7 @@ _LABEL = re.compile(
     r"|^all$|^\N{GREEK SMALL LETTER SIGMA}$|∑|[合总總総小][计計]|[합총]계"
 )
 _LONGEST_LABEL = 6  # In words. A longer text is a comment.
-_SUM_FORMULA = re.compile(r"=\s*(?:SUM|SUBTOTAL)\(", re.IGNORECASE)  # A sheet gives a formula with no saved value so.
+_SUM_FORMULA = re.compile(r"=\s*(?:SUM|SUBTOTAL)\(", re.IGNORECASE)  # This is a formula that has no saved value.
 _UNIT = r"^(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3} )\s*|\s*(?:\p{Sc}|%| [A-Za-zł]{1,3}\.?)$"
 
 
@@ -25,7 +25,7 @@ def has_totals_label(row: Iterable[str | None]) -> bool:
 
 
 def rows_above_totals(cells: pl.LazyFrame, file: str, notes: list[str]) -> int | None:
-    """The number of rows above the totals row, or None if there is no totals row."""
+    """Return the number of rows above the totals row, or None if there is no totals row."""
     filled = pl.any_horizontal(pl.exclude("index").str.strip_chars() != "")
     last_rows = cells.with_row_index("index").filter(filled).tail(1).collect()
     if last_rows.is_empty():

@@ -1,0 +1,102 @@
+"""What a scan asks of a source, and what the reader of a file format is given and must offer."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from fieldhealth.core.models import Texts
+from fieldhealth.core.text import fold_name
+from fieldhealth.sources.location import Signature
+from fieldhealth.sources.table import Table
+
+# What a folder is read for: all rows of a window, its newest rows, or the columns of its newest files.
+Use = Literal["rows", "newest rows", "layout"]
+
+
+class TimeRange(NamedTuple):
+    first: datetime
+    last: datetime
+
+
+class Located(NamedTuple):
+    times: dict[Path, TimeRange]  # For each file that has rows in the window, the range of those rows.
+    undated: dict[Path, int]  # For each file, how many rows have no timestamp.
+
+
+class FileWindow(Protocol):
+    """A monitor's window, as far as a folder needs it to choose files."""
+
+    @property
+    def column(self) -> str:
+        """The timestamp's name, or "" if SQL computes it."""
+
+    def locate(self, table: Table) -> Located:
+        """Find the files that have rows in the window. The table must have the column FILE."""
+
+    def with_earlier_times(self) -> "FileWindow": ...
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    names: Collection[str] | None  # The columns to load, or None for all.
+    types_only: bool = False  # No rows are needed, so a text file is typed from its first rows.
+    named: Collection[str] = ()  # The columns that the monitors name.
+    sql: bool = False  # Users' SQL will run on the table.
+    numbered: bool = False  # The table needs the column ROW.
+    window: FileWindow | None = None  # Of a folder, only the files of this window are read.
+    use: Use = "rows"
+
+    @property
+    def hints(self) -> Collection[str]:
+        """The names that the table is expected to have. They help to find a header and the fields of structs."""
+        return self.names or self.named
+
+    def among(self, names: Sequence[str]) -> list[int]:
+        """Return the positions of the columns to load. If there are none, the first is loaded to count the rows."""
+        if self.names is None or not names:
+            return list(range(len(names)))
+        folded = {fold_name(part) for name in self.names for part in (name, name.partition(".")[0])}
+        return [index for index, name in enumerate(names) if fold_name(name) in folded] or [0]
+
+
+class ReadOptions(Protocol):
+    """The settings of a `Source` that say how its files are read."""
+
+    delimiter: str | None
+    encoding: str | None
+    decimal: Literal[".", ","] | None
+    date_format: str | None
+    skip_rows: int | None
+    null_values: Texts | None
+    text: Texts
+    sheet: str | None
+
+
+class FileSet(NamedTuple):
+    """All files of one table. They have one format."""
+
+    table: str
+    signatures: Mapping[Path, Signature]
+    options: ReadOptions
+    wanted: ReadRequest
+
+
+class FileReader(Protocol):
+    """Reads any of the files of one `FileSet`."""
+
+    def read(self, files: Sequence[Path]) -> Table:
+        """Return the rows of these files, with their columns united by name."""
+
+    def read_layout(self, files: Sequence[Path]) -> Table:
+        """Like `read`, but no other file has an influence on the types."""
+
+    def columns(self, file: Path) -> Collection[str]:
+        """Return the folded names of a file's columns and fields."""
+
+    def needs_choosing(self, window: FileWindow) -> bool:
+        """Whether the window's files must be found first. If not, filtering all rows gives the same result."""
+
+    def timestamps(self, window: FileWindow) -> Iterator[Table]:
+        """Yield tables that together have the timestamp of every row, and its file's path in the column FILE."""

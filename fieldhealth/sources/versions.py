@@ -1,0 +1,25 @@
+"""What the rest of the product needs to know about a table that keeps a history of commits, as Delta does."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+
+class LastWrite(NamedTuple):
+    point: int  # Microseconds since 1970.
+    note: str = ""  # If the time is only an estimate, this tells the user why.
+
+
+class VersionedTable(Protocol):
+    @property
+    def version(self) -> int:
+        """The version that was read."""
+
+    def commits(self) -> Iterator[dict[str, Any]]:
+        """Yield a summary of each commit up to `version`, newest first, as far back as the table keeps them.
+
+        A summary has the keys version, point, operation, user_name, engine, is_write, rows_added, rows_updated,
+        rows_deleted, files_added, files_removed, bytes_added and metrics.
+        """
+
+    def last_write(self, until: int) -> LastWrite | None:
+        """Find the last commit up to `version` and up to this time that delivered data."""
