@@ -19,8 +19,7 @@ from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources import ReadRequest, Source, expand, read_files
 from fieldhealth.sources.delta.log import LOG, Log
-from fieldhealth.sources.source import hidden
-from fieldhealth.sources.table import signature
+from fieldhealth.sources.location import hidden, signature
 from fieldhealth.store.activity import LogBatch
 
 LONGEST_LINE = 64_000_000

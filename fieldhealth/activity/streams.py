@@ -13,7 +13,7 @@ from fieldhealth.activity.settings import Activity
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.windows import seconds
 from fieldhealth.sources.delta.log import LOG
-from fieldhealth.sources.source import hidden
+from fieldhealth.sources.location import hidden
 
 
 class Stream(NamedTuple):

@@ -10,7 +10,7 @@ from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.scanning import Job
 from fieldhealth.sources import ReadRequest, Source, dialect_of
 from fieldhealth.sources.database import connect
-from fieldhealth.sources.source import hidden
+from fieldhealth.sources.location import hidden
 
 MAX_TABLES = 100
 FILES_COMPARED = 20

@@ -22,7 +22,7 @@ from fieldhealth.project.schema import DEFAULT_STORE, IncludedFile, ProjectFile,
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.scanning import Job, as_data, monitor_conflicts
 from fieldhealth.sources import Source, expand
-from fieldhealth.sources.table import signature
+from fieldhealth.sources.location import signature
 
 M = TypeVar("M", bound=Model)
 

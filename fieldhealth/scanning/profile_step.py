@@ -23,7 +23,7 @@ from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import ReadRequest, Source, dialect_of
-from fieldhealth.sources.table import signature
+from fieldhealth.sources.location import signature
 from fieldhealth.store import NO_STORE, TableRepositories
 from fieldhealth.store.profiles import SNAPSHOT, ProfileRepository
 

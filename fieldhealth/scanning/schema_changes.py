@@ -13,7 +13,7 @@ from fieldhealth.metrics import Columns, Rows
 from fieldhealth.results.readings import FAILED, LEARNING, PASSED, Reading
 from fieldhealth.scanning.learning import blank_entry
 from fieldhealth.scanning.task import Task
-from fieldhealth.sources.table import Layout
+from fieldhealth.sources.layout import Layout
 from fieldhealth.store import MetricHistory, SeriesKey
 from fieldhealth.thresholds import Fixed
 

@@ -13,8 +13,9 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra
 from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.frames import is_a, read_polars
+from fieldhealth.sources.request import ReadRequest
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import ReadRequest, Table
+from fieldhealth.sources.table import Table
 
 if TYPE_CHECKING:
     from fieldhealth.sql.dialects import Database
