@@ -63,7 +63,8 @@ class ColumnarFiles(ABC):
             paths = (path for name, dtype in schema.items() for path, _ in struct_fields(name, dtype))
             self._names[id(schema)] = frozenset(map(fold_name, paths))
         names = self._names[id(schema)]
-        return names.union(map(fold_name, self.partitions.keys_of(file))) if self.partitions.columns else names
+        keys = self.partitions.keys_of(file)
+        return names.union(map(fold_name, keys)) if keys else names
 
     def have_one_schema(self, files: Sequence[Path]) -> bool:
         return len({id(self.schema(file)) for file in files}) == 1
@@ -93,7 +94,7 @@ class ColumnarFiles(ABC):
             yield replace(table, frame=rows.drop_nulls())
             unknown = [Path(file) for file in rows.filter(pl.col("c0").is_null())[FILE]]
         by_schema = sorted(unknown, key=lambda file: id(self.schema(file)))
-        for files, table in self._runs(by_schema, ReadRequest(self.wanted.names and self.wanted.hints)):
+        for files, table in self._runs(by_schema, ReadRequest(self.wanted.names)):
             table.add_fields(self.wanted.hints)
             table.diagnose = partial(self._first_unreadable, files)
             if window.column in table and table.schema.get(key := f"c{table.position(window.column)}") == pl.String:

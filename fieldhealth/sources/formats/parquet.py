@@ -26,6 +26,7 @@ LARGEST_ROW_GROUP = 2_000_000
 _NANOSECONDS = pl.Datetime("ns")
 _NO_ROWS = b"\x16\x00\x19"  # How a footer spells a row count of 0 that is followed by the list of row groups.
 _ROW_GROUPS = "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_id = 0"
+_scan_plain = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
 
 
 class ParquetFiles(ColumnarFiles):
@@ -41,9 +42,7 @@ class ParquetFiles(ColumnarFiles):
             table.count_rows = partial(_count_by_reading, table)
         else:
             table.count_rows = partial(_count_by_row_groups, files)
-        if size <= tuning.small_parquet_bytes and len(files) == 1:
-            table.whole = _in_one_piece
-        elif size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
+        if size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
             table.whole = partial(_by_row_groups, files)
         return table
 
@@ -51,7 +50,7 @@ class ParquetFiles(ColumnarFiles):
         return self.have_one_schema(files) and not self.partitions.columns and self._for_duckdb.isdisjoint(files)
 
     def _read_schema(self, file: Path) -> pl.Schema:
-        schema = pl.scan_parquet(file, glob=False, hive_partitioning=False).collect_schema()
+        schema = _scan_plain(file).collect_schema()
         if _NANOSECONDS in schema.values() and "org.apache.spark.version" in pl.read_parquet_metadata(file):
             # Spark's INT96 times are microseconds. As nanoseconds, the year 9999 would be cut down to 2262.
             types = schema.items()
@@ -78,12 +77,12 @@ class ParquetFiles(ColumnarFiles):
         return pl.concat(frames, how="diagonal")
 
     def _scan_by_polars(self, files: list[Path], schema: pl.Schema) -> pl.LazyFrame:
-        scan = partial(pl.scan_parquet, files, glob=False, schema=schema)
+        scan = partial(_scan_plain, files, schema=schema)
         if len(self.paths) == 1 and not self.partitions.columns:
-            return scan(hive_partitioning=False)
+            return scan()
         if hive_schema := self.partitions.plain_schema(files, schema):
             return scan(hive_partitioning=True, hive_schema=hive_schema, include_file_paths=FILE)
-        return self.partitions.add_to(scan(hive_partitioning=False, include_file_paths=FILE), files, schema)
+        return self.partitions.add_to(scan(include_file_paths=FILE), files, schema)
 
 
 def _hides_rows(file: Path) -> bool:
@@ -94,9 +93,11 @@ def _hides_rows(file: Path) -> bool:
         data.seek(-8 - length, os.SEEK_END)
         if _NO_ROWS not in data.read(length):
             return False
-    if pl.scan_parquet(file, glob=False, hive_partitioning=False).select(pl.len()).collect().item():
-        return False
-    return _count_by_row_groups([file]) > 0
+    return _footer_total(_scan_plain(file)) == 0 and _count_by_row_groups([file]) > 0
+
+
+def _footer_total(frame: pl.DataFrame | pl.LazyFrame) -> int:
+    return int(frame.lazy().select(pl.len()).collect().item())
 
 
 def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
@@ -151,15 +152,6 @@ def _with_uuids_as_text(table: Table, file: Path) -> Table:
     return replace(table, frame=table.frame.with_columns(text))
 
 
-def _in_one_piece(table: Table, rows: int) -> Table:
-    return replace(table, slices=[(0, None)]) if _claimed_rows(table) <= rows else table
-
-
-def _claimed_rows(table: Table) -> int:
-    """Return the sum of the totals in the footers."""
-    return int(table.frame.lazy().select(pl.len()).collect().item())
-
-
 def _by_row_groups(files: Sequence[Path], table: Table, rows: int) -> Table:
     """Read by the row group, and keep text of few values in the dictionary that the file has for it.
 
@@ -178,7 +170,7 @@ def _by_row_groups(files: Sequence[Path], table: Table, rows: int) -> Table:
                 column_bytes[name] += size_bytes
     except duckdb.Error:
         return table
-    if sum(sizes.values()) != _claimed_rows(table):  # Polars finds a slice by the footers' totals.
+    if sum(sizes.values()) != _footer_total(table.frame):  # Polars finds a slice by that total.
         return table
     limit = tuning.dictionary_bytes_per_row * sum(sizes.values())
     with_few_values = [f"c{index}" for index, name in enumerate(table.names) if 0 < column_bytes[name] < limit]

@@ -105,12 +105,14 @@ def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequen
     if not header.height:
         grid.notes.append(f"{grid.name} has no header, so its first row is data; if that is wrong, set skip_rows")
     # If it has none of the columns, its first one gives the number of rows.
-    used = {f"t{at}" for at in positions.values() if at is not None} or {"t0"}
+    used = {f"t{position}" for position in positions.values() if position is not None} or {"t0"}
     rows, words = missing_to_null(_filled_rows(grid, used), grid.cells, null_values)
     if words:
         grid.notes.append(f"{', '.join(words)} in {grid.name} counts as missing")
     absent = pl.repeat(None, rows.height, dtype=pl.String, eager=True) if None in positions.values() else None
-    return pl.DataFrame({f"t{index}": absent if at is None else rows[f"t{at}"] for index, at in positions.items()})
+    return pl.DataFrame(
+        {f"t{index}": absent if position is None else rows[f"t{position}"] for index, position in positions.items()}
+    )
 
 
 def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
