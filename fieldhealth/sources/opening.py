@@ -19,7 +19,7 @@ OpenFolders = dict[str, Folder]  # By path. The caller keeps this, so that sever
 
 def read_table(name: str, data: Any, folder: Path, wanted: ReadRequest, folders: OpenFolders | None = None) -> Table:
     """`data` is a `Source` or a frame. Relative paths start at `folder`."""
-    if _is_in_database(data, folder):
+    if dialect_of(data, folder):
         return read_database(name, data, folder, wanted)
     if isinstance(data, Source):
         table = read_files(name, data, folder, wanted, folders)
@@ -29,12 +29,6 @@ def read_table(name: str, data: Any, folder: Path, wanted: ReadRequest, folders:
         table.set_frame(table.frame.with_row_index(ROW))
     table.add_fields(wanted.hints)
     return table
-
-
-def _is_in_database(data: Any, folder: Path) -> bool:
-    if isinstance(data, Source) and data.url:
-        return True
-    return dialect_of(data, folder) is not None
 
 
 def read_files(
