@@ -20,7 +20,7 @@ from fieldhealth.results.readings import Status
 from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, RunOptions
 from fieldhealth.scanning.record import EvaluatedScan, record
-from fieldhealth.sources.delta_log import Log
+from fieldhealth.sources.delta.log import DeltaVersion, Log
 from fieldhealth.store import Outcome, Transaction
 
 SOURCES_PER_TRANSACTION = 200
@@ -134,10 +134,10 @@ class Collector:
             self._record(tx, outcome, _delta_version(source, version))
         tx.activity.save_verdict(source.stored, source.problem.brief if source.problem else None, evaluated.due)
 
-    def _record(self, tx: Transaction, outcome: Outcome, delta: tuple[Log, int] | None) -> None:
+    def _record(self, tx: Transaction, outcome: Outcome, delta: DeltaVersion | None) -> None:
         """Every collection evaluates a failing source again, so its reminders are queued here too."""
         [reading] = outcome.readings
-        record(tx, EvaluatedScan(reading.table, [outcome], delta=delta), self.context, self.options)
+        record(tx, EvaluatedScan(reading.table, [outcome], versioned=delta), self.context, self.options)
         self.report.readings.append(reading)
         if self.settings.remind and self.options.notify and (reading.problem or reading.fails.any()):
             name = None if reading.problem else reading.monitor.title
@@ -145,10 +145,10 @@ class Collector:
             tx.outbox.enqueue()
 
 
-def _delta_version(source: SourceState, version: int | None) -> tuple[Log, int] | None:
+def _delta_version(source: SourceState, version: int | None) -> DeltaVersion | None:
     """Return the table's log with this version, or else with the newest."""
     if source.problem or source.stream.kind != "delta":
         return None
     if version is None:
         version = source.checkpoint.get("version")
-    return None if version is None else (Log(source.stream.name, source.stream.path), version)
+    return None if version is None else DeltaVersion(Log(source.stream.name, source.stream.path), version)

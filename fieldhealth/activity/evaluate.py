@@ -7,7 +7,7 @@ from fieldhealth.activity.load_monitors import LoadMonitors
 from fieldhealth.activity.outcomes import OutcomeBuilder, first_to_judge
 from fieldhealth.activity.reader import SourceState
 from fieldhealth.scanning.learning import apply_learned_bands
-from fieldhealth.sources.delta_log import ESTIMATED_AGE
+from fieldhealth.sources.delta.log import ESTIMATED_AGE
 from fieldhealth.store import Outcome, Transaction
 from fieldhealth.store.activity import FinishedRun, StoredSource
 

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from fieldhealth.activity.background import BackgroundCall
 from fieldhealth.activity.settings import Activity
 from fieldhealth.core.windows import seconds
-from fieldhealth.sources.delta_log import LOG
-from fieldhealth.sources.source import hidden
+from fieldhealth.sources.delta.log import LOG
+from fieldhealth.sources.location import hidden
 
 
 class Stream(NamedTuple):

@@ -18,7 +18,6 @@ class Tuning:
     pattern_shortcut_rows: int = 20_000  # With fewer values, choosing a shortcut costs more than it saves.
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
     pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
-    small_parquet_bytes: int = 1 << 20  # A smaller file is read in one piece.
     counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
     large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.

@@ -15,7 +15,7 @@ from fieldhealth.engines import timestamps
 from fieldhealth.engines.members import operands
 from fieldhealth.engines.reader import Reader, nan_key
 from fieldhealth.sources import Column
-from fieldhealth.sources.delta_log import ESTIMATED_AGE
+from fieldhealth.sources.layout import layout_of
 from fieldhealth.thresholds import Values
 
 Arrays = dict[str, Values]  # Each total by its name, with 0 where it has no value.
@@ -79,7 +79,7 @@ class Totals(ABC):
             case m.Age():
                 return self._age(columns[0]) if columns else self._commit_age()
             case m.Columns():
-                return lambda totals: np.array([self.table.layout()])
+                return lambda totals: np.array([layout_of(self.table)])
             case m.Present(past=past):
                 return _count(self.total("count", "past", columns[0]) if past else self.present(_keys(columns)))
             case m.Distinct():
@@ -127,14 +127,14 @@ class Totals(ABC):
         return finish
 
     def _commit_age(self) -> Finish:
-        now, log = self.reader.now, self.table.log
-        if not (log and now):
+        now, versioned = self.reader.now, self.table.versioned
+        if not (versioned and now):
             raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
-        written = log.last_write(self.table.version or 0, point_of(now))
+        written = versioned.last_write(point_of(now))
         if written is None:
             raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")
-        if not written.exact:
-            self.table.notes.append(ESTIMATED_AGE)
+        if written.note:
+            self.table.notes.append(written.note)
         return lambda totals: np.full(len(totals["rows"]), (point_of(now) - written.point) / 1e6)
 
     def _exact_mean(self, column: Column) -> Finish:

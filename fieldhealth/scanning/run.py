@@ -127,7 +127,7 @@ def evaluate_and_record(
         if not options.dry_run:
             table.history.save()
             seconds = measured.seconds + time.perf_counter() - started
-            scan = EvaluatedScan(job.table, outcomes, complete, seconds, source.delta, rescanned)
+            scan = EvaluatedScan(job.table, outcomes, complete, seconds, source.versioned, rescanned)
             notes += record(tx, scan, context, options)
             needs = samples_needed(tx.incidents, outcomes)
     notes = table_notes(source, notes + take_samples(needs, source))
