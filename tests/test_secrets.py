@@ -75,3 +75,12 @@ def test_only_its_owner_can_read_a_new_store_and_a_later_choice_is_kept(table):
     table.store.path.chmod(0o664)
     table.run()
     assert stat.S_IMODE(table.store.path.stat().st_mode) == 0o664
+
+
+def test_an_explanation_finds_a_masked_group_of_numbers_and_shows_no_substituted_value(table, monkeypatch):
+    monkeypatch.setenv("COLUMN", "hunter2column"), monkeypatch.setenv("GROUP", "1234567")
+    table.fill(hunter2column=[100] * 100 + [1] * 300, kind=["bad"] * 100 + ["good"] * 300, g=[1234567.0] * 400)
+    table.define({"test": "average", "column": "${COLUMN}", "max": 5, "group_by": "g", "groups": ["${GROUP}"]}).run()
+    text = fh.Project.load().explain(1)["text"]
+    assert "kind = " in text and "${COLUMN}" in text and "hunter2" not in text
+    assert table.store.incident(1)["group"] == {"g": "${GROUP}"}

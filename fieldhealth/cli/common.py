@@ -33,6 +33,11 @@ _ERRORS_AS_JSON = {"init", "validate", "run", "collect", "train", "schedule", "p
 DEFAULT_FILE = Path("fieldhealth.yaml")
 Level = Literal["info", "warning", "critical"]
 Config = Annotated[Path, Option("--config", "-c", metavar="FILE", help="The project file.")]
+GivenConfig = Annotated[
+    Path | None, Option("--config", "-c", metavar="FILE", help=f"The project file; by default {DEFAULT_FILE}.")
+]
+Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")]
+StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
 Format = Annotated[output.Format, Option("--format", help="How to print the answer.")]
 Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
@@ -44,18 +49,18 @@ InDatabase = Annotated[list[str] | None, Option("--table", metavar="NAME", help=
 class ProjectOptions:
     """The options with which a command finds its project and its store."""
 
-    config: Config = DEFAULT_FILE
-    env: Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")] = (
-        None
-    )
-    store: Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")] = (
-        None
-    )
+    config: GivenConfig = None
+    env: Env = None
+    store: StorePath = None
+
+    @property
+    def file(self) -> Path:
+        return self.config or DEFAULT_FILE
 
     def project(self, strict: bool = True) -> "Project":
         from fieldhealth.project import Project
 
-        return Project.load(self.config, env=self.env, store=self.store, strict=strict)
+        return Project.load(self.file, env=self.env, store=self.store, strict=strict)
 
     def project_to_list(self) -> "Project":
         """Load the project for a command that only reads. A store that --store names must exist."""
@@ -71,7 +76,7 @@ class ProjectOptions:
         """
         from fieldhealth.store import Store
 
-        store = Store(self.store) if self.store and self.config == DEFAULT_FILE else self.project().store
+        store = Store(self.store) if self.store and not self.config else self.project().store
         if self.store:
             store.require_existing()
         if not store.exists():

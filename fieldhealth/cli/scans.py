@@ -212,7 +212,7 @@ def _project_with(target: str | None, options: ProjectOptions) -> "Project | Non
     if not target:
         return options.project()
     is_path = os.path.isfile(target) or target == "-" or any(character in target for character in "/\\*")
-    if is_path or not os.path.exists(options.config):
+    if is_path or not os.path.exists(options.file):
         return None
     project = options.project()
     may_be_path = os.path.exists(target) or "." in target

@@ -57,7 +57,7 @@ def validate(
     if problems := project.validate(offline=offline):
         raise ProblemError(*problems)
     monitors = sum(map(len, project.tables.values()))
-    summary = f"{options.config} is valid: {counted(len(project.tables), 'table')}, {counted(monitors, 'monitor')}"
+    summary = f"{options.file} is valid: {counted(len(project.tables), 'table')}, {counted(monitors, 'monitor')}"
     output.answer(format, {"status": "valid", "errors": []}, summary)
 
 

@@ -89,7 +89,7 @@ def score(
 
 def sql(options: ProjectOptions, query: str, format: Format = "table") -> None:
     """Query scans, results, incidents and tables."""
-    store_only = options.store and not os.path.exists(options.config)
+    store_only = options.store and not os.path.exists(options.file)
     queried = options.open_store() if store_only else options.project_to_list()
     output.rows(queried.sql(query), format)
 

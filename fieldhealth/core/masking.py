@@ -23,6 +23,14 @@ class Mask:
         """`text` is how the value is spelled. The value becomes text only if the mask changes it."""
         return value if text is None or self.hide(text) == text else self.hide(text)
 
+    def hide_within(self, value: Any) -> Any:
+        """Hide the values in all the text of nested lists and mappings."""
+        if isinstance(value, dict):
+            return {key: self.hide_within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide_within(item) for item in value]
+        return self.hide(value) if isinstance(value, str) else value
+
     def reveal(self, text: str) -> str:
         for filled, written in self._written.items():
             text = text.replace(written, filled)

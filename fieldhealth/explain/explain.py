@@ -38,7 +38,8 @@ def explain(case: IncidentRows) -> Row:
         if shift["conditions"] or not rules:
             found = shift
     about = {"incident": case.incident["id"], "window": slot.window and slot.window.to_dict()}
-    return about | found | {"conditions": [condition.to_dict() for condition in found["conditions"]]}
+    found["conditions"] = [condition.to_dict() for condition in found["conditions"]]
+    return about | case.source.job.mask.hide_within(found)
 
 
 def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule]) -> Row:

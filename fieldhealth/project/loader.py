@@ -50,6 +50,7 @@ class Loader:
         self._unknown_sources: dict[tuple[Path, str | int], Problem] = {}
         main = document.read(path.absolute(), str(path), data=drafts.get(path.resolve()))
         self.settings = self._settings(ProjectFile, main)
+        self.name = self.settings.name and self._shown_name(self.settings.name, main.value["name"])
         self._channels(main)
         self._tables(main, self.settings)
         problems = main.problems
@@ -68,13 +69,6 @@ class Loader:
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
 
     @property
-    def name(self) -> str | None:
-        """The project's name. A substituted value in it is hidden, and a digest keeps different values apart."""
-        name = self.settings.name
-        shown = name and self.substitutions.redact(name)
-        return name if shown == name else f"{shown} ({digest(name)[:8]})"
-
-    @property
     def store_path(self) -> Path:
         named = Path(os.path.expanduser(self.settings.store))
         if self.env and named == Path(DEFAULT_STORE):
@@ -88,6 +82,11 @@ class Loader:
             with suppress(OSError):
                 signatures[self._folder / name] = signature(self._folder / name)
         return signatures
+
+    def _shown_name(self, name: str, written: Any) -> str:
+        """A substituted value in the project's name is hidden, and a digest keeps different values apart."""
+        shown = self.substitutions.mask(written).hide(name)
+        return name if shown == name else f"{shown} ({digest(name)[:8]})"
 
     def _settings(self, model: type[M], file: Document) -> M:
         def missing(problem: Problem) -> None:

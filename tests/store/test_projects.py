@@ -174,3 +174,18 @@ def test_a_group_that_one_project_masks_is_no_other_group_to_anyone(monkeypatch)
             assert statuses(report) == ["passed"] * 3
             assert report.results[-1].group == both.store.history(monitor="one")[0]["group"]
             assert str(report.results[-1].group["x"]) == listed
+
+
+def test_naming_the_default_file_limits_a_command_to_its_project(cli):
+    for name in ("fieldhealth.yaml", "b.yaml"):
+        store = project(name, [None]).store
+        fh.Project.load(name).run(at="2026-03-02")
+    cli("incidents", "resolve", "--all", "-c", "fieldhealth.yaml", "--store", str(store.path))
+    assert [row["project"] for row in fh.Store(store.path).incidents()] == ["b.yaml"]
+
+
+def test_a_substitution_elsewhere_that_has_the_projects_name_as_its_value_does_not_rename_it(monkeypatch):
+    monkeypatch.setenv("TEAM", "analytics")
+    project("a.yaml", [None], top={"name": "analytics"}).run(at="2026-03-02")
+    edited = project("a.yaml", [None], NULLS | {"description": "${TEAM}"}, top={"name": "analytics"})
+    assert [row["project"] for row in edited.store.incidents()] == ["analytics"]
