@@ -39,7 +39,7 @@ def explain(case: IncidentRows) -> Row:
             found = shift
     about = {"incident": case.incident["id"], "window": slot.window and slot.window.to_dict()}
     found["conditions"] = [condition.to_dict() for condition in found["conditions"]]
-    return about | case.source.job.mask.hide_within(found)
+    return {**about, **case.source.job.mask.hide_within(found)}
 
 
 def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule]) -> Row:
