@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth.patterns import matching
 
 
 def matches(pattern, value, match="whole"):
@@ -98,7 +97,6 @@ PATTERNS = st.recursive(
 @given(PATTERNS, st.lists(st.text("abé京1٧ .-\n", max_size=4), min_size=1, max_size=30), st.booleans())
 def test_patterns_agree_with_pythons(tiny_batches, tune, unicode_sets, pattern, values, search):
     tune(pattern_unicode_sets=unicode_sets)
-    matching._compile.cache_clear()
     python = re.compile(pattern.replace(r"\d", "[0-9]"))
     [result] = fh.scan(pl.DataFrame({"s": values}), fh.Regex("s", pattern, match="anywhere" if search else "whole"))
     assert result.failing == sum(not (python.search if search else python.fullmatch)(value) for value in values)

@@ -1,11 +1,12 @@
 """Check values against a pattern of fixed width, such as a UUID, many bytes at a time.
 
-A regular expression takes one byte after another; NumPy compares a block of them at once. A shape only knows
-ASCII, so it can accept a value but never reject one: the few misfits go on to the real pattern.
+A regular expression takes one byte after another; NumPy compares a block of them at once. A shape knows only
+ASCII, so it can accept a value but never reject one. The few that do not fit are checked by the real pattern.
 """
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,87 +18,101 @@ from fieldhealth.patterns.parser import END, START, Anchor, Chain, Char, Node, R
 MAX_WIDTH = 256
 MAX_RANGES = 4
 
-_CASE = 0x20
+_LOWER_CASE_BIT = 0x20
 
 Bytes = NDArray[np.uint8]
 ASCII = [chr(code) for code in range(128)]
 
 
+class ByteRanges(NamedTuple):
+    """One allowed range of bytes for each position in a block of values."""
+
+    bits: Bytes | None  # These are set first. That makes capitals small, so that one range covers both cases.
+    low: Bytes
+    span: Bytes  # The highest allowed byte, less the lowest.
+
+    def excludes(self, block: Bytes) -> NDArray[np.bool_]:
+        size = len(block)
+        if self.bits is not None:
+            block = block | self.bits[:size]
+        return block - self.low[:size] > self.span[:size]  # A byte below the range wraps around to above it.
+
+
 @dataclass(frozen=True)
 class Shape:
-    """Each range has three arrays, tiled over a block: bits to set, the lowest byte allowed, and how far above it.
-
-    Setting a bit folds upper case onto lower, so that one range does for both.
-    """
+    """It accepts a value of this width if each of its bytes is in one of the ranges for its position."""
 
     width: int
-    ranges: list[tuple[Bytes | None, Bytes, Bytes]]
+    ranges: list[ByteRanges]
 
     def misfits(self, values: pl.Series) -> NDArray[np.intp]:
-        """The positions of the values that it does not accept, nulls among them."""
-        fits = values.str.len_bytes().eq_missing(self.width)
-        odd = fits.not_().arg_true().to_numpy().astype(np.intp)
-        if len(odd) == len(values):
-            return odd
-        sized = values.filter(fits) if len(odd) else values
-        strays = self._strays(sized.cast(pl.Binary).cast(pl.List(pl.UInt8)).explode().to_numpy())
-        # Each stray moves up by the number of odd values that were taken out before it.
-        return np.concatenate([odd, strays + np.searchsorted(odd - np.arange(len(odd)), strays, "right")])
+        """Return the positions of the values that it does not accept, including nulls."""
+        has_width = values.str.len_bytes().eq_missing(self.width)
+        wrong_width = has_width.not_().arg_true().to_numpy().astype(np.intp)
+        if len(wrong_width) == len(values):
+            return wrong_width
+        if len(wrong_width):
+            values = values.filter(has_width)
+        wrong_bytes = self._with_wrong_bytes(values.cast(pl.Binary).cast(pl.List(pl.UInt8)).explode().to_numpy())
+        # Each position moves up by the number of values before it that were filtered out.
+        shifts = np.searchsorted(wrong_width - np.arange(len(wrong_width)), wrong_bytes, "right")
+        return np.concatenate([wrong_width, wrong_bytes + shifts])
 
-    def _strays(self, data: Bytes) -> NDArray[np.intp]:
-        step, found = len(self.ranges[0][1]), []
-        for start in range(0, len(data), step):
-            block, size = data[start : start + step], min(step, len(data) - start)
-            first, *others = (
-                (block if bits is None else block | bits[:size]) - low[:size] > span[:size]
-                for bits, low, span in self.ranges
-            )
-            for outside in others:
-                first &= outside
-            found.append(start + first.nonzero()[0])
-        strays = np.concatenate(found) // self.width
-        return strays[np.diff(strays, prepend=-1) > 0]
+    def _with_wrong_bytes(self, data: Bytes) -> NDArray[np.intp]:
+        first, *others = self.ranges
+        found = []
+        for start in range(0, len(data), len(first.low)):
+            block = data[start : start + len(first.low)]
+            wrong = first.excludes(block)
+            for ranges in others:
+                wrong &= ranges.excludes(block)
+            found.append(start + wrong.nonzero()[0])
+        positions = np.concatenate(found) // self.width
+        return positions[np.diff(positions, prepend=-1) > 0]
 
 
 def shape_of(tree: Node) -> Shape | None:
-    row = _in_a_row(tree) or []
-    while row and row[0] == START:
-        del row[0]
-    while row and row[-1] == END:
-        del row[-1]
-    allowed = [_ascii_ranges(char) if isinstance(char, Char) else [] for char in row]
+    """Return the shape of a pattern, or None if it has no fixed width or its sets are too complex."""
+    nodes = _flatten(tree) or []
+    while nodes and nodes[0] == START:
+        del nodes[0]
+    while nodes and nodes[-1] == END:
+        del nodes[-1]
+    allowed = [_ascii_ranges(node) if isinstance(node, Char) else [] for node in nodes]
     if not allowed or not all(allowed) or max(map(len, allowed)) > MAX_RANGES:
         return None
-    ranges, copies = [], max(tuning.pattern_block_bytes // len(row), 1)
-    for layer in range(max(map(len, allowed))):
-        bits, low, high = np.array([runs[layer % len(runs)] for runs in allowed], np.uint8).T
-        ranges.append(
-            (np.tile(bits, copies) if bits.any() else None, np.tile(low, copies), np.tile(high - low, copies))
-        )
-    return Shape(len(row), ranges)
+    values_per_block = max(tuning.pattern_block_bytes // len(nodes), 1)
+    ranges = []
+    for index in range(max(map(len, allowed))):
+        # A position that has fewer ranges than the others repeats its own.
+        for_one_value = np.array([choices[index % len(choices)] for choices in allowed], np.uint8).T
+        bits, low, high = (np.tile(row, values_per_block) for row in for_one_value)
+        ranges.append(ByteRanges(bits if bits.any() else None, low, high - low))
+    return Shape(len(nodes), ranges)
 
 
-def _in_a_row(node: Node) -> list[Node] | None:
-    """The characters and anchors of a pattern that has no choice and no repeat of open length."""
+def _flatten(node: Node) -> list[Node] | None:
+    """List the characters and anchors of a pattern, or return None if it has a choice or a variable repeat."""
     match node:
         case Char() | Anchor():
             return [node]
         case Repeat(inner, least, most) if least == most:
-            parts = [_in_a_row(inner)] * least
+            parts = [_flatten(inner)] * least
         case Chain(nodes):
-            parts = [_in_a_row(inner) for inner in nodes]
+            parts = [_flatten(inner) for inner in nodes]
         case _:
             return None
-    row = [item for part in parts for item in part or ()]
-    return None if None in parts or len(row) > MAX_WIDTH else row
+    flat = [item for part in parts for item in part or ()]
+    return None if None in parts or len(flat) > MAX_WIDTH else flat
 
 
 @lru_cache(maxsize=1024)
 def _ascii_ranges(char: Char) -> list[tuple[int, int, int]]:
+    """Return the bits to set, the lowest byte and the highest byte of each range in the set."""
     inside = pl.Series(ASCII).str.contains(char.regex).to_numpy()
     edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2).tolist()
-    runs = [(first, after - 1) for first, after in edges]
-    folded = [(low, high) for low, high in runs if low >= 0x60 and (low - _CASE, high - _CASE) in runs]
-    return [
-        (_CASE * ((low, high) in folded), low, high) for low, high in runs if (low + _CASE, high + _CASE) not in folded
-    ]
+    ranges = [(start, end - 1) for start, end in edges]
+    bit = _LOWER_CASE_BIT
+    both_cases = [(low, high) for low, high in ranges if low >= 0x60 and (low - bit, high - bit) in ranges]
+    kept = [(low, high) for low, high in ranges if (low + bit, high + bit) not in both_cases]
+    return [(bit if (low, high) in both_cases else 0, low, high) for low, high in kept]

@@ -12,12 +12,12 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.metrics import Mismatch
 from fieldhealth.patterns import parser
 from fieldhealth.patterns.fixed_width import ASCII, Shape, shape_of
-from fieldhealth.patterns.parser import Match, Node
+from fieldhealth.patterns.parser import Match
 
 SAMPLE_ROWS = 512
 MAX_COPIES = 100_000
 
-# Gives an expression that is true for each value of a batch that breaks the rule, else false or null.
+# A matcher takes a batch, and gives an expression that is true where a value breaks the rule, else false or null.
 Matcher = Callable[[pl.Series], pl.Expr]
 
 
@@ -25,7 +25,7 @@ def verify(pattern: str, match: Match) -> None:
     """Refuse a pattern that could not be run, before any data is read."""
     tree = parser.parse(pattern, match)
     if sum(copies for _, copies in parser.chars(tree)) > MAX_COPIES:
-        message = f"the pattern {quoted(pattern)} spells out to more than {MAX_COPIES:,} characters"
+        message = f"the pattern {quoted(pattern)} expands to more than {MAX_COPIES:,} characters"
         raise ConfigError.of(Code.LIMIT, message, "Use + or * in place of nested counts.")
     try:
         mismatches(Mismatch("probe", pattern, match), pl.Series("probe", ["a"]))
@@ -51,7 +51,7 @@ def matcher(first: pl.Series, rule: Mismatch) -> Matcher:
 
 
 def by_distinct(values: pl.Series, breaks: Callable[[pl.Series], pl.Series]) -> pl.Expr:
-    """`values` is named as the column, and has each of its values at least once."""
+    """Test each distinct value once. `values` must have the column's name, and each of its values at least once."""
     distinct = values.unique()
     broken = distinct.filter(breaks(distinct.cast(pl.String)))
     return pl.col(values.name).is_in(broken.implode()) if len(broken) else pl.lit(False)
@@ -76,31 +76,31 @@ def _by_regex(values: pl.Series, rule: Mismatch) -> pl.Expr:
 
 
 class _Compiled:
-    def __init__(self, tree: Node) -> None:
-        self.tree = tree
-        self.regex = parser.render(tree)
-        counted = list(parser.chars(tree))
+    def __init__(self, pattern: str, match: Match) -> None:
+        self.tree = parser.parse(pattern, match)
+        self.regex = parser.render(self.tree)
+        counted = list(parser.chars(self.tree))
         self.sets = list(dict.fromkeys([parser.WORD, *(char for char, _ in counted)]))
-        self.huge = sum(copies for char, copies in counted if r"\p" in char.regex.lower()) > tuning.pattern_unicode_sets
+        self.unicode_sets = sum(copies for char, copies in counted if r"\p" in char.regex.lower())
 
     def search(self, values: pl.Series) -> pl.Expr:
-        """An expression over the column that is named as `values` is."""
-        return self._search_small_alphabet(values) if self.huge else pl.col(values.name).str.contains(self.regex)
-
-    def _search_small_alphabet(self, values: pl.Series) -> pl.Expr:
-        """Of the characters that the pattern cannot tell apart, keep one; its sets shrink to short lists."""
-        foreign = values.filter(values.str.len_bytes() != values.str.len_chars())
-        alphabet = foreign.str.extract_all(r"[^\x00-\x7f]").explode().drop_nulls().unique().sort()
-        stand_ins: dict[tuple[bool, ...], str] = {}
-        kinds = zip(*(alphabet.str.contains(char.regex) for char in self.sets), strict=True)
-        swaps = {letter: stand_ins.setdefault(kind, letter) for letter, kind in zip(alphabet, kinds, strict=True)}
-        kept = pl.Series([*ASCII, *stand_ins.values()])
+        """Return an expression over the column that has the name of `values`."""
+        column = pl.col(values.name)
+        if self.unicode_sets <= tuning.pattern_unicode_sets:
+            return column.str.contains(self.regex)
+        # The compiled pattern would be too large. So characters that no set tells apart are replaced by the first
+        # of them, and each set shrinks to a short list.
+        not_ascii = values.filter(values.str.len_bytes() != values.str.len_chars())
+        alphabet = not_ascii.str.extract_all(r"[^\x00-\x7f]").explode().drop_nulls().unique().sort()
+        memberships = zip(*(alphabet.str.contains(char.regex) for char in self.sets), strict=True)
+        first_with: dict[tuple[bool, ...], str] = {}
+        replacements = {}
+        for letter, membership in zip(alphabet, memberships, strict=True):
+            replacements[letter] = first_with.setdefault(membership, letter)
+        kept = pl.Series([*ASCII, *first_with.values()])
         lists = {char: "".join(map(parser.literal, kept.filter(kept.str.contains(char.regex)))) for char in self.sets}
         regex = parser.render(self.tree, lambda char: f"[{lists[char]}]" if lists[char] else r"[^\s\S]")
-        column = pl.col(values.name)
-        return (column.str.replace_many(swaps) if swaps else column).str.contains(regex)
+        return (column.str.replace_many(replacements) if replacements else column).str.contains(regex)
 
 
-@lru_cache(maxsize=256)
-def _compile(pattern: str, match: Match) -> _Compiled:
-    return _Compiled(parser.parse(pattern, match))
+_compile = lru_cache(maxsize=256)(_Compiled)

@@ -1,4 +1,4 @@
-"""The pattern language: the regular expressions that can mean the same on every engine, as a tree."""
+"""Parse a pattern into a tree. Only regular expressions that can mean the same on every engine are accepted."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,7 @@ MAX_REPEAT = 1_000
 
 @dataclass(frozen=True)
 class Char:
-    """One character out of a set. `regex` stands alone, flags included."""
+    """One character out of a set. `regex` includes its own flags."""
 
     regex: str
 
@@ -63,7 +63,7 @@ _REFUSED = {
 
 @lru_cache(maxsize=1024)
 def parse(pattern: str, match: Match = "whole") -> Node:
-    """The tree to search a value with. For `whole` and `like` it is anchored at both ends."""
+    """Return the tree to search a value with. For `whole` and `like`, it is anchored at both ends."""
     if len(pattern) > MAX_LENGTH:
         raise ConfigError.of(Code.LIMIT, f"the pattern is longer than {MAX_LENGTH:,} characters", "Split it.")
     node = _like(pattern) if match == "like" else _Parser(pattern).whole()
@@ -76,7 +76,7 @@ def render(
     anchors: Mapping[str, str] = {},
     limit: int = MAX_REPEAT,
 ) -> str:
-    """The tree in the syntax of Polars, or with other character sets and anchors, and no count above `limit`."""
+    """Write the tree in Polars' syntax, or with other sets and anchors. A repeat above `limit` becomes several."""
     inside = partial(render, char=char, anchors=anchors, limit=limit)
     match node:
         case Char():
@@ -85,10 +85,12 @@ def render(
             return anchors.get(node.regex, node.regex)
         case Repeat(inner, least, most):
             # Without a group around a single character, Java repeats it in a loop and not on the stack.
-            text, before = char(inner) if isinstance(inner, Char) else f"(?:{inside(inner)})", ""
+            text = char(inner) if isinstance(inner, Char) else f"(?:{inside(inner)})"
+            before = ""
             while max(least, most or 0) > limit:
                 before += f"{text}{{{min(least, limit)},{limit}}}"
-                least, most = max(least - limit, 0), most and most - limit
+                least = max(least - limit, 0)
+                most = None if most is None else most - limit
             counts = f"{{{least},{'' if most is None else most}}}"
             return before + text + {"{0,}": "*", "{1,}": "+"}.get(counts, counts)
         case Chain(nodes):
@@ -99,7 +101,7 @@ def render(
 
 
 def chars(node: Node, times: int = 1) -> Iterator[tuple[Char, int]]:
-    """Each character set in the tree, with the number of copies that compiling its repeats makes."""
+    """Yield each character set in the tree, with the number of copies that compiling its repeats makes."""
     match node:
         case Char():
             yield node, times
@@ -120,22 +122,24 @@ def _like(pattern: str) -> Node:
     return Chain(tuple(wild.get(part) or Char(literal(part[-1])) for part in parts))
 
 
-_compiled = lru_cache(maxsize=None)(lambda regex: re.compile(regex, re.DOTALL))
-
-
 class _Parser:
+    """A recursive descent parser. Each method reads what it is named after, from the current position."""
+
     def __init__(self, pattern: str) -> None:
-        self.pattern, self.at, self.flags = pattern, 0, frozenset[str]()
+        self.pattern = pattern
+        self.position = 0
+        self.flags = frozenset[str]()
 
     def whole(self) -> Node:
         node = self.choice(0)
-        if self.at < len(self.pattern):
+        if self.position < len(self.pattern):
             self.fail("a ) that closes nothing", r"Write \) for the character itself.")
         return node
 
     def take(self, regex: str) -> re.Match[str] | None:
-        if found := _compiled(regex).match(self.pattern, self.at):
-            self.at = found.end()
+        """If the regex matches at the current position, move past it."""
+        if found := re.compile(regex, re.DOTALL).match(self.pattern, self.position):
+            self.position = found.end()
         return found
 
     def fail(self, fault: str, hint: str) -> NoReturn:
@@ -145,7 +149,7 @@ class _Parser:
         if depth > MAX_DEPTH:
             self.fail(f"groups nested more than {MAX_DEPTH} deep", "Flatten it.")
         branches: list[list[Node]] = [[]]
-        while self.at < len(self.pattern) and self.pattern[self.at] != ")":
+        while self.position < len(self.pattern) and self.pattern[self.position] != ")":
             if self.take(r"\|"):
                 branches.append([])
             elif flags := self.take(r"\(\?([a-zA-Z-]+)\)"):
@@ -162,17 +166,19 @@ class _Parser:
         self.flags = (self.flags | set(on)) - set(off)
 
     def repeated(self, node: Node) -> Node:
-        found = self.take(r"(?:[*+?]|\{(?=,?[0-9])([0-9]{0,9})(,?)([0-9]{0,9})\})([?+]?)")
+        found = self.take(
+            r"(?:(?P<sign>[*+?])|\{(?=,?[0-9])(?P<least>[0-9]{0,9})(?P<comma>,?)(?P<most>[0-9]{0,9})\})(?P<mode>[?+]?)"
+        )
         if not found:
             return node
-        if found[4] == "+":
+        if found["mode"] == "+":
             self.fail("a possessive repeat", "Leave out the last +.")
-        most: int | None
-        if found[1] is None:
-            least, most = {"*": (0, None), "+": (1, None), "?": (0, 1)}[found[0][0]]
-        else:
-            least = int(found[1] or 0)
-            most = int(found[3]) if found[3] else None if found[2] else least
+        if found["sign"]:
+            return Repeat(node, least=1 if found["sign"] == "+" else 0, most=1 if found["sign"] == "?" else None)
+        least = int(found["least"] or 0)
+        most = None if found["comma"] else least
+        if found["most"]:
+            most = int(found["most"])
         if max(least, most or 0) > MAX_REPEAT:
             self.fail(f"a repeat count above {MAX_REPEAT:,}", "Use + with a string_length monitor.")
         if most is not None and most < least:
@@ -180,7 +186,7 @@ class _Parser:
         return Repeat(node, least, most)
 
     def item(self, depth: int) -> Node:
-        if self.pattern[self.at] in "(\\":
+        if self.pattern[self.position] in "(\\":
             for regex, name in _REFUSED.items():
                 if self.take(regex):
                     self.fail(f"{name}, which not every engine has", "Use two monitors, or a where filter.")
@@ -195,7 +201,9 @@ class _Parser:
         if found := self.take(r"[*+?]|\{,?[0-9]+,?[0-9]*\}"):
             self.fail(f"a {found[0]} with nothing to repeat", "Write .* for any text, or put \\ before it.")
         if found := self.take(r"[$^]"):
-            return Anchor(f"(?m:{found[0]})") if "m" in self.flags else START if found[0] == "^" else END
+            if "m" in self.flags:
+                return Anchor(f"(?m:{found[0]})")
+            return START if found[0] == "^" else END
         if found := self.take(r"\\([AzZbB])"):
             return _ANCHORS[found[1]]
         if self.take(r"\."):
@@ -207,7 +215,7 @@ class _Parser:
         opening = "[^" if self.take(r"\^") else "["
         members: list[str] = []
         while not (members and self.take(r"\]")):
-            if self.at == len(self.pattern):
+            if self.position == len(self.pattern):
                 self.fail("a [ that is never closed", r"Close it, or write \[ for the character itself.")
             if posix := self.take(r"\[:\^?[a-z]+:\]"):
                 members.append(self.posix(posix[0]))
@@ -228,17 +236,18 @@ class _Parser:
         return name
 
     def named_set(self) -> str | None:
-        found = self.take(r"\\(?:([dDwWsS])|([pP])(?:([A-Z])|\{([\w= ]+)\}))")
-        if not found:
-            return None
-        return _SETS[found[1]] if found[1] else f"\\{found[2]}{{{found[3] or found[4]}}}"
+        if found := self.take(r"\\([dDwWsS])"):
+            return _SETS[found[1]]
+        if found := self.take(r"\\(?P<p>[pP])(?:(?P<letter>[A-Z])|\{(?P<name>[\w= ]+)\})"):
+            return f"\\{found['p']}{{{found['letter'] or found['name']}}}"
+        return None
 
     def character(self) -> str:
         digit = "[0-9a-fA-F]"
         if code := self.take(rf"\\(?:x\{{({digit}{{1,6}})\}}|x({digit}{{2}})|u({digit}{{4}})|U({digit}{{8}}))"):
             number = int(code[code.lastindex or 0], 16)
             if number > 0x10FFFF or 0xD800 <= number <= 0xDFFF:
-                self.fail(f"{code[0]}, which is no character", "Write the character itself.")
+                self.fail(f"{code[0]}, which is not a character", "Write the character itself.")
             return chr(number)
         found = self.take(r"\\(.?)|.")
         assert found

@@ -1,7 +1,10 @@
-"""Tables that stay in their database."""
+"""Open a table whose rows stay in its database.
+
+SQLGlot is slow to import, so whatever needs it is imported only once a source is known to be a database.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,109 +13,109 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra
+from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import fold_name, quoted
-from fieldhealth.sources.frames import is_a, read_polars
+from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import ReadRequest, Table
+from fieldhealth.sql import dialects
 
 if TYPE_CHECKING:
-    from fieldhealth.sql.dialects import Database
-
-_SCHEMES = {"postgresql": "postgres", "postgres": "postgres", "sc": "spark", "duckdb": "duckdb", "sqlite": "sqlite"}
-_ENDINGS = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
+    from fieldhealth.sql.dialects.base import Database, Field
+    from fieldhealth.sql.dialects.syntax import Expr
 
 
-def dialect_of(data: Any, folder: Path) -> str | None:
-    """Of the database that it is in, if it is in one."""
+def dialect_of(data: Any, folder: Path) -> dialects.Dialect | None:
+    """Return the dialect of the database that holds the data, or None if it is in no database."""
     if not isinstance(data, Source):
-        if is_a(data, "duckdb", "DuckDBPyConnection", "DuckDBPyRelation"):
-            return "duckdb"
-        return "spark" if is_a(data, "pyspark.sql", "DataFrame") else None
-    if data.url:
-        if (scheme := data.url.partition("://")[0].partition("+")[0].lower()) not in _SCHEMES or "://" not in data.url:
-            hint = (
-                "Give the path of local files, or a URL that starts with postgresql://, sc://, duckdb:// or sqlite://."
-            )
-            raise SourceError.of(Code.FORMAT, "the source is a URL of a kind that cannot be read", hint)
-        return _SCHEMES[scheme]
-    named = _ENDINGS.get(Path(data.path).suffix.lower())
-    if named or data.table:
-        with suppress(OSError), _file(data, folder).open("rb") as file:  # Both are called .db.
-            start = file.read(12)
-            return "duckdb" if start.endswith(b"DUCK") else "sqlite" if start.startswith(b"SQLite") else named
-    return named
+        return dialects.for_object(data)
+    if not data.url:
+        return dialects.for_file(_file(data, folder), any_ending=bool(data.table))
+    scheme, separator, _ = data.url.partition("://")
+    # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://.
+    if separator and (dialect := dialects.for_scheme(scheme.partition("+")[0].lower())):
+        return dialect
+    *others, last = (f"{known}://" for known in dialects.schemes())
+    hint = f"Give the path of local files, or a URL that starts with {', '.join(others)} or {last}."
+    raise SourceError.of(Code.FORMAT, "the source is a URL of a kind that cannot be read", hint)
 
 
 def connect(data: Any, folder: Path) -> "Database":
-    match dialect := dialect_of(data, folder):
-        case "postgres":
-            with needs_extra("postgres", "PostgreSQL"):
-                from fieldhealth.sql.dialects.postgres import Postgres
-            return Postgres(data.url)
-        case "spark":
-            from fieldhealth.sql.dialects.spark import Spark
-
-            with needs_extra("spark", "Spark"):
-                return Spark(data.url if isinstance(data, Source) else data)
-    if isinstance(data, Source) and not os.path.isfile(data := _file(data, folder)):
-        raise SourceError.of(Code.NO_SOURCE, f"no database at {data}", f"Paths start at {folder.resolve()}.")
-    if dialect == "sqlite":
-        from fieldhealth.sql.dialects.sqlite import Sqlite
-
-        return Sqlite(data)
-    from fieldhealth.sql.dialects.duckdb import DuckDb
-
-    return DuckDb(data)
+    dialect = dialect_of(data, folder)
+    if dialect is None:
+        raise SourceError.of(Code.FORMAT, "the source is not a database")
+    database_class = dialect.database_class()
+    if not isinstance(data, Source):
+        return database_class(data)
+    if not database_class.is_file:
+        return database_class(data.url)
+    file = _file(data, folder)
+    if not os.path.isfile(file):
+        raise SourceError.of(Code.NO_SOURCE, f"no database at {file}", f"Paths start at {folder.resolve()}.")
+    return database_class(file)
 
 
 @contextmanager
 def held_open(data: Any, folder: Path) -> Iterator[None]:
-    """Opening a DuckDB file takes longer than most statements, but not while the process has it open already."""
+    """Let a database keep its file open between the statements of a scan."""
     with ExitStack() as stack:
-        with suppress(SourceError):  # The first statement will meet it again.
-            if isinstance(data, Source) and dialect_of(data, folder) == "duckdb":
-                from fieldhealth.sql.dialects.duckdb import opened
-
-                stack.enter_context(opened(_file(data, folder)))
+        with suppress(SourceError):  # The first statement will raise it again.
+            if isinstance(data, Source) and (dialect := dialect_of(data, folder)) and dialect.database_class().is_file:
+                stack.enter_context(dialect.database_class().held_open(_file(data, folder)))
         yield
 
 
 def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Table:
-    """Its columns and their types. Without `table`, the source is the table of that very name."""
-    from fieldhealth.sql.dialects import DatabaseTable, Session, layer
-    from fieldhealth.sql.dialects.syntax import column
+    """Find the table's columns and their types. A source without `table` means the table called `name`."""
+    from fieldhealth.sql.dialects.base import DatabaseTable
 
-    database, session = connect(data, folder), Session()
-    source = database.find((data.table if isinstance(data, Source) else None) or name)
-    if wanted.sql and (rows := database.endangered(source, wanted.names)) is not None:
+    database = connect(data, folder)
+    source = database.find(data.table if isinstance(data, Source) and data.table else name)
+    if wanted.sql and (rows := database.protective_copy(source, wanted.names)) is not None:
         table = read_polars(name, rows, wanted)
         table.add_fields(wanted.hints)
         return table
-    typed = None if wanted.names is None else set(map(fold_name, wanted.names))
-    fields = database.fields(source, session, typed, wanted.types_only)
-    names = [field.path[0] for field in fields]
-    inner, tops = list[str](), {fold_name(name): name for name in names}
-    for path in wanted.hints:
-        top, *rest = path.split(".")
-        if rest and fold_name(top) in tops and fold_name(path) not in tops and database.dialect in ("duckdb", "spark"):
-            with suppress(SourceError):  # Then there is no such column.
-                [field] = database.fields(layer({"x": column("fh", tops[fold_name(top)], *rest)}, source), session)
-                fields, inner = [*fields, replace(field, path=(tops[fold_name(top)], *rest))], [*inner, path]
-    keyed = {f"c{at}": field for at, field in enumerate(fields)}
-    keyed |= {f"t{at}": replace(it, dtype=pl.String(), form=it.written) for at, it in enumerate(fields) if it.written}
-    frame = pl.DataFrame(schema={key: field.dtype for key, field in keyed.items()})
-    table = Table(name, [*names, *inner], frame, fields=inner, remote=DatabaseTable(database, source, keyed))
-    for at, field in ((at, it) for at, it in enumerate(fields) if it.oddity is not None):
-        message = f"the column {quoted(names[at])} in {name} holds text among its numbers or times"
-        table.doubts[at] = Problem(Code.COLUMN_TYPE, message, f"The value {quoted(field.oddity)} is none.")
-    return table
+    folded_names = None if wanted.names is None else set(map(fold_name, wanted.names))
+    columns = database.fields(source, names=folded_names, quick=wanted.types_only)
+    names = [column.path[0] for column in columns]
+    nested = _struct_fields(database, source, names, wanted.hints) if database.has_structs else {}
+    fields = {f"c{index}": field for index, field in enumerate([*columns, *nested.values()])}
+    doubts = {}
+    for index, column in enumerate(columns):
+        if column.text_template:
+            fields[f"t{index}"] = replace(column, dtype=pl.String(), template=column.text_template)
+        if column.stray_text is not None:
+            message = f"the column {quoted(names[index])} in {name} holds text among its numbers or times"
+            doubts[index] = Problem(
+                Code.COLUMN_TYPE, message, f"The value {quoted(column.stray_text)} is none of these."
+            )
+    frame = pl.DataFrame(schema={key: field.dtype for key, field in fields.items()})
+    remote = DatabaseTable(database, source, fields)
+    return Table(name, [*names, *nested], frame, doubts=doubts, fields=list(nested), remote=remote)
+
+
+def _struct_fields(
+    database: "Database", source: "Expr", names: list[str], paths: Collection[str]
+) -> dict[str, "Field"]:
+    """Describe those of the paths, such as address.zip, that name a field inside a column."""
+    from fieldhealth.sql.dialects.syntax import ALIAS, column, select
+
+    by_folded_name = {fold_name(name): name for name in names}
+    found = {}
+    for path in paths:
+        first, *rest = path.split(".")
+        name = by_folded_name.get(fold_name(first))
+        if name is not None and fold_name(path) not in by_folded_name:
+            with suppress(SourceError):  # The monitor that names it will report a missing column.
+                [field] = database.fields(select({"x": column(ALIAS, name, *rest)}, source))
+                found[path] = replace(field, path=(name, *rest))
+    return found
 
 
 def _file(source: Source, folder: Path) -> Path:
-    """In a URL, three slashes start a path from the folder, or failing that from the root; four, from the root."""
+    """After three slashes, a URL's path starts at the folder, or failing that at the root. Four mean the root."""
     if not source.url:
         return folder / os.path.expanduser(source.path)
     path = unquote(source.url.partition("://")[2].partition("?")[0])
-    near = folder / os.path.expanduser(path.removeprefix("/"))
-    return Path(path) if os.path.isfile(path) and not os.path.exists(near) else near
+    in_folder = folder / os.path.expanduser(path.removeprefix("/"))
+    return Path(path) if os.path.isfile(path) and not os.path.exists(in_folder) else in_folder

@@ -17,6 +17,7 @@ from fieldhealth.core.errors import Code, SourceError, first_line
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+# What an error calls the SQL under each key of a monitor.
 NAMES = {
     "timestamp": "the timestamp's SQL",
     "where": "the where filter",
@@ -33,38 +34,39 @@ OFFLINE: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Mentions:
-    """What a statement names: `tables` in lower case, and `columns`, or None if it can use any, as `*` does."""
+    """The columns and tables that a statement names."""
 
-    columns: frozenset[str] | None
-    tables: frozenset[str]
+    columns: frozenset[str] | None  # It is None if the statement can use any column, as * does.
+    tables: frozenset[str]  # They are in lower case.
     subquery: bool
-    reference: bool = False  # Each value is needed once, and its column again as its text file spells it.
+    reference: bool = False  # A reference test needs only distinct values, and also their text as a file spells it.
 
     def without(self, table: str) -> "Mentions":
         return replace(self, tables=self.tables - {table.lower()})
 
 
-# Gives the tables that a statement names, with the columns that it names.
+# A catalog loads the tables that a statement names, with the columns that it names.
 Catalog = Callable[[Mentions], dict[str, pl.DataFrame]]
 
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
+    """Turn DuckDB's errors into one that says that `what` failed."""
     import duckdb
 
     try:
         yield
     except duckdb.Error as error:
-        raise SourceError.of(Code.SQL, f"{what} failed", said(error)) from error
+        raise SourceError.of(Code.SQL, f"{what} failed", error_hint(error)) from error
 
 
-def said(error: Exception) -> str:
+def error_hint(error: Exception) -> str:
     advice = [line.strip() for line in str(error).splitlines() if line.startswith(("Candidate b", "Did you"))]
     return " ".join([f"{first_line(error)}.", *advice])
 
 
 def own_cursor() -> "DuckDBPyConnection":
-    """For the product's own statements, never a user's: it can read files."""
+    """Return a cursor for our own statements. It can read files, so it must never run a user's SQL."""
     return _own_database().cursor()
 
 
@@ -76,12 +78,12 @@ def _own_database() -> "DuckDBPyConnection":
 
 
 def connect(zone: str = "UTC") -> "DuckDBPyConnection":
-    """For a user's statements. What is made on it must be TEMP, since the others share its database."""
-    return _closed_database(zone).cursor()
+    """Return a cursor for users' SQL. Create only TEMP objects on it, since other cursors share its database."""
+    return _locked_database(zone).cursor()
 
 
 @cache
-def _closed_database(zone: str) -> "DuckDBPyConnection":
+def _locked_database(zone: str) -> "DuckDBPyConnection":
     import duckdb
 
     connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})
@@ -92,30 +94,32 @@ def _closed_database(zone: str) -> "DuckDBPyConnection":
 
 if hasattr(os, "register_at_fork"):  # A child that inherits an open database crashes as it ends.
     os.register_at_fork(before=_own_database.cache_clear)
-    os.register_at_fork(before=_closed_database.cache_clear)
+    os.register_at_fork(before=_locked_database.cache_clear)
 
 
 @contextmanager
 def limited(interrupt: Callable[[], object], seconds: int) -> Iterator[None]:
+    """Call `interrupt` if the block takes longer than this, and report the error that follows as a timeout."""
     start = time.monotonic()
-    (timer := threading.Timer(seconds, interrupt)).daemon = True
+    timer = threading.Timer(seconds, interrupt)
+    timer.daemon = True
     timer.start()
     try:
         yield
     except Exception:
         if time.monotonic() - start < seconds:
             raise
-        raise too_slow(seconds) from None
+        raise timeout_error(seconds) from None
     finally:
         timer.cancel()
 
 
-def too_slow(seconds: int) -> SourceError:
+def timeout_error(seconds: int) -> SourceError:
     return SourceError.of(Code.SQL, f"the SQL was stopped after {seconds:,} seconds", "Raise its timeout.")
 
 
 def check(key: str, text: str, table: str) -> Mentions:
-    """A monitor's SQL, by the key that it stands under."""
+    """Check the SQL that a monitor has under this key."""
     return select(text, NAMES[key]) if key == "sql" else expression(text, NAMES[key], table)
 
 
@@ -142,24 +146,31 @@ def select(text: str, what: str) -> Mentions:
     if kinds != ["SELECT"]:
         raise SourceError.of(Code.SQL, f"{what} is not a single SELECT", "SQL can only read.")
     nodes: list[dict[str, Any]] = []
-    json.loads(serialized, object_hook=lambda node: nodes.append(node))
-    every = any(
+    json.loads(serialized, object_hook=nodes.append)  # This collects every node of the syntax tree.
+    columns: set[str] = set()
+    tables: set[str] = set()
+    for node in nodes:
+        columns.update(node.get("column_names", ()), node.get("using_columns", ()))
+        if node.get("class") == "FUNCTION" and node.get("schema"):  # The column in s.upper() is parsed as a schema.
+            columns.add(node["schema"])
+        if node.get("type") == "BASE_TABLE":
+            tables.add(node["table_name"].lower())
+    subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
+    return Mentions(None if _uses_unnamed_columns(nodes) else frozenset(columns), frozenset(tables), subquery)
+
+
+def _uses_unnamed_columns(nodes: list[dict[str, Any]]) -> bool:
+    sources = [node for node in nodes if "sample" in node and "alias" in node]  # These stand after FROM or JOIN.
+    aliases = {(source["alias"] or source.get("table_name", "")).lower() for source in sources}
+    return any(
         node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
         or node.get("ref_type") == "NATURAL"
         or node.get("column_name_alias")
         or node.get("type") in ("SHOW_REF", "PIVOT")
+        # A table's name on its own stands for its whole row.
+        or (node.get("class") == "COLUMN_REF" and node["column_names"][-1].lower() in aliases)
         for node in nodes
     )
-    names = {name for node in nodes for key in ("column_names", "using_columns") for name in node.get(key, ())}
-    names |= {node["schema"] for node in nodes if node.get("class") == "FUNCTION" and node.get("schema")}  # s.upper()
-    # A table's name on its own is its whole row.
-    sources = {
-        (node["alias"] or node.get("table_name", "")).lower() for node in nodes if "sample" in node and "alias" in node
-    }
-    every |= any(node["column_names"][-1].lower() in sources for node in nodes if node.get("class") == "COLUMN_REF")
-    tables = {node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"}
-    subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
-    return Mentions(None if every else frozenset(names), frozenset(tables), subquery)
 
 
 def query(
@@ -168,16 +179,17 @@ def query(
     comments: Mapping[str, Mapping[str, str]],
     prepare: Callable[["DuckDBPyConnection"], None],
 ) -> list[dict[str, Any]]:
+    """Run a query over the frames. `comments` describes their columns, and `prepare` may add views."""
     with explained("the query"), connect() as connection:
         register(connection, frames)
         prepare(connection)
-        for table, own in comments.items():
-            for column, comment in own.items():
+        for table, by_column in comments.items():
+            for column, comment in by_column.items():
                 comment = comment.replace("'", "''").replace("\0", "")
                 connection.execute(f"COMMENT ON COLUMN {identifier(table)}.{identifier(column)} IS '{comment}'")
         relation = connection.sql(text)
-        # A relation makes repeated names distinct when it is selected from.
-        relation = relation if len(set(relation.columns)) == len(relation.columns) else relation.select("*")
+        if len(set(relation.columns)) < len(relation.columns):
+            relation = relation.select("*")  # This makes the repeated names distinct.
         return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
 
 
@@ -186,8 +198,8 @@ def identifier(name: str) -> str:
 
 
 def register(connection: "DuckDBPyConnection", frames: Mapping[str, pl.DataFrame]) -> None:
+    """Create a temporary view of each frame."""
     for number, (name, frame) in enumerate(frames.items()):
-        # DuckDB imports neither 128-bit integers nor columns of the null type.
         sent = {f"c{index}": _importable(column) for index, column in enumerate(frame)}
         connection.register(f"__frame{number}", _Stream(pl.DataFrame(sent)))
         columns = ", ".join(
@@ -198,6 +210,7 @@ def register(connection: "DuckDBPyConnection", frames: Mapping[str, pl.DataFrame
 
 
 def _importable(column: pl.Series) -> pl.Series:
+    """Cast the types that DuckDB cannot import."""
     if column.dtype in (pl.Int128, pl.UInt128):
         return column.cast(pl.Decimal(38, 0))
     if column.dtype in (pl.Null, pl.Float16):

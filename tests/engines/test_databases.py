@@ -10,7 +10,6 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
-from fieldhealth.engines.sql import compute
 
 START = datetime(2026, 3, 10)
 ODD = 'we"ird`; -- ${x} {0}'
@@ -121,19 +120,25 @@ def test_names_and_values_stay_text(put):
     assert found(fh.scan(fh.Source(**put(data, "order")), monitors)) == found(fh.scan(data, monitors))
 
 
-def test_groupings_and_distinct_counts_share_one_statement(put, monkeypatch, tune):
-    data, statements, union = (
-        orders(60).with_columns(flag=pl.col("id") > 9, day=pl.col("ts").dt.date()),
-        [],
-        compute._union,
-    )
-    monitors = [fh.Unique(["region", "day"]), fh.Unique("region"), fh.Unique("day", group_by="flag")]
-    monitors += [fh.Min("price", min=5, group_by=by) for by in ("ts", "price", ["day", "region"])]
-    monkeypatch.setattr(compute, "_union", lambda *given: statements.append(1) or union(*given))
-    source = fh.Source(**put(data))
-    assert found(fh.scan(source, monitors)) == found(fh.scan(data, monitors)) and len(statements) == 1
+def test_groupings_and_distinct_counts_share_one_statement(table, put, tune):
+    data = orders(60).with_columns(flag=pl.col("id") > 9, day=pl.col("ts").dt.date())
+    monitors = [{"test": "unique", "columns": ["region", "day"]}, {"test": "unique", "column": "region"}]
+    monitors += [{"test": "unique", "column": "day", "group_by": "flag"}]
+    monitors += [
+        {"test": "min", "column": "price", "min": 5, "group_by": by} for by in ("ts", "price", ["day", "region"])
+    ]
+    expected = found(table.fill(**data.to_dict()).define(*monitors).run(dry_run=True))
+    table.define(*monitors, source=put(data))
+
+    def statements():
+        """Each statement reports the rows that it has read."""
+        reported = []
+        assert found(table.run(dry_run=True, progress=lambda name, rows: reported.append(rows))) == expected
+        return reported.count(data.height)
+
+    assert statements() == 1
     tune(columns_per_statement=6)
-    assert found(fh.scan(source, monitors)) == found(fh.scan(data, monitors)) and len(statements) > 2
+    assert statements() > 1
 
 
 def test_sql_names_the_projects_tables_and_sees_no_nan(put, write):

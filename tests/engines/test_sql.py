@@ -104,6 +104,7 @@ def test_a_timestamp_must_be_a_time():
 
 
 def test_a_process_that_has_checked_sql_can_fork():
-    script = "import os, sys; from fieldhealth.sql.sandbox import select; select('SELECT 1', 'it'); child = os.fork()"
+    script = "import os, sys, polars as pl, fieldhealth as fh"
+    script += "; assert fh.scan(pl.DataFrame({'n': [1]}), fh.Null('n', where='n > 0')).ok; child = os.fork()"
     script += "; sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

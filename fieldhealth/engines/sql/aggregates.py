@@ -1,4 +1,4 @@
-"""The totals of one grouping in SQL."""
+"""Write the totals of one grouping as queries."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,154 +17,166 @@ from fieldhealth.core.windows import TICK
 from fieldhealth.engines import queries
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.sql import non_additive
-from fieldhealth.engines.sql.row_rules import Marks
-from fieldhealth.engines.sql.selection import RowQuery
+from fieldhealth.engines.sql.row_rules import RowRules
+from fieldhealth.engines.sql.selection import RowQuery, prefixed
 from fieldhealth.engines.totals import SHRINK, Form, How, Totals, present_name
 from fieldhealth.sources import Column
-from fieldhealth.sql.dialects import Expr, fill, layer
-from fieldhealth.sql.dialects.syntax import column, every
+from fieldhealth.sql.dialects.base import Row
+from fieldhealth.sql.dialects.syntax import ALIAS, Expr, all_of, column, fill, not_null, select
 from fieldhealth.thresholds import Values
+
+RETURNED = "returned"  # The name of the total that counts the rows of a custom_sql test.
 
 
 class Branch(NamedTuple):
-    """A query that lacks only its values. Each is a total, unless `whole` names one that is made from them all."""
+    """One SELECT of the statement's UNION. Its values are the group's keys and then totals, unless it has `build`."""
 
-    query: exp.Select
+    query: exp.Select  # Its select list is filled in later.
     values: dict[str, Expr]
-    whole: tuple[str, Callable[[list[Any]], Any]] | None = None
+    build: Callable[[list[Row]], Any] | None = None  # It makes one total out of all the values of a group's rows.
+    total: str = ""  # The name of that total.
 
 
 class Aggregates(Totals):
-    """Each of its branches gives some of the totals for each value of `by`. The first has a row for every one."""
-
     drift = 2.0**-54
 
     def __init__(
-        self, reader: RowQuery, columns: tuple[str, ...], metrics: Collection[m.Metric], filtered: bool = True
+        self, query: RowQuery, columns: tuple[str, ...], metrics: Collection[m.Metric], filtered: bool = True
     ) -> None:
-        super().__init__(reader)
-        self.query, self.database, self.marks = reader, reader.database, Marks(reader)
-        self.columns, self.filtered, self.group_keys = columns, filtered, reader.group_keys(columns)
-        self.by = list(dict.fromkeys([*[PART] * bool(reader.stamp), *self.group_keys]))
-        self.totals: dict[str, Expr] = {"rows": fill("COUNT(*)")}
-        self.kinds: dict[str, Any] = {}  # What NumPy holds a total as, if not as a 64-bit integer.
-        self.apart: dict[str, tuple[Expr, Expr]] = {}  # The totals that are over rows of their own.
-        self.wholes: list[Branch] = []
-        self.own: dict[str, Expr] = {}  # The user's aggregates.
+        super().__init__(query)
+        self.query = query
+        self.database = query.database
+        self.rules = RowRules(query)
+        self.columns = columns
+        self.filtered = filtered
+        self.group_keys = query.group_keys(columns)
+        self.by = list(dict.fromkeys([PART, *self.group_keys] if query.timestamp else self.group_keys))
+        self.totals: dict[str, Expr] = {"rows": fill("COUNT(*)")}  # These are in the main branch.
+        self.user_totals: dict[str, Expr] = {}  # These share a branch, in which columns have their real names.
+        self.other_branches: dict[str, Branch] = {}  # Each has a total that needs rows of its own.
+        self.array_types: dict[str, Any] = {}  # The default is a 64-bit integer.
         self.patterns = 0
         self.finishers = {metric: self.compile(metric) for metric in metrics}
 
     def branches(self, undated: bool) -> Iterator[Branch]:
-        """The rows with no timestamp are the part null."""
-        by = {key: column("fh", key) for key in self.by}
+        """The first has a row for every group. With `undated`, it counts rows with no timestamp under a null part."""
+        keys = {key: column(ALIAS, key) for key in self.by}
         rows = self.query.rows({*self.keys, *self.by}, {}, undated, self.filtered)
-        yield Branch(self.marks.joined(layer({}, rows, by=self.by)), by | self.totals)
-        yield from (branch._replace(values=by | branch.values) for branch in self.wholes)
-        if self.own:
-            keys = {key: column(f"fh_{key}") for key in self.by}
-            yield Branch(
-                layer({}, self.query.named(self.by), by=[it.name for it in keys.values()], alias=self.query.alias),
-                keys | self.own,
-            )
-        for name, (query, total) in self.apart.items():
-            yield Branch(layer({}, query, by=self.by), by | {name: total})
+        yield Branch(self.rules.with_joins(self._grouped(rows)), keys | self.totals)
+        for branch in self.other_branches.values():
+            yield branch._replace(values=keys | branch.values)
+        if self.user_totals:
+            query = select({}, self.query.rows_for_user_sql(self.by), by=map(prefixed, self.by), alias=self.query.alias)
+            yield Branch(query, {key: column(prefixed(key)) for key in self.by} | self.user_totals)
 
     def array(self, name: str, values: Sequence[Any]) -> Values:
-        kind = self.kinds.get(name, np.int64)
+        """Convert the values that the database gave for a total."""
+        kind = self.array_types.get(name, np.int64)
         if kind is Fraction:
-            return np.array([Fraction(it or 0) if math.isfinite(it or 0) else float(it) for it in values], object)
-        if kind in (float, tuple):  # Null stays NaN, or None.
-            return np.array(values, float) if kind is float else np.fromiter(values, object, len(values))
+            exact = [Fraction(value or 0) if math.isfinite(value or 0) else float(value) for value in values]
+            return np.array(exact, object)
+        if kind is float:  # A null becomes NaN.
+            return np.array(values, float)
+        if kind is tuple:  # The objects are kept as they are, and so is None.
+            return np.fromiter(values, object, len(values))
         return np.array([0 if value is None else value for value in values], kind)
 
     def total(self, how: How, form: Form, column: Column) -> str:
-        name, dtype = f"{how} {form} {column.key}", column.dtype
-        total = fill(f"{how}(_0)", self._values(form, column))
-        self.totals[name] = self.database.carried(total, dtype) if (how, form) == ("max", "past") else total
-        if form in ("shrunk", "magnitude") or (form == "value" and dtype.is_float()):
-            self.kinds[name] = np.float32 if form == "value" and dtype == pl.Float32 else np.float64
-        elif form == "value" and not isinstance(dtype, pl.Int32 | pl.Int64):
-            self.kinds[name] = object
+        name = f"{how} {form} {column.key}"
+        self.totals[name] = fill(f"{how}(_0)", self._operand(form, column))
+        if (how, form) == ("max", "past"):
+            self.totals[name] = self.database.for_transfer(self.totals[name], column.dtype)
+        elif form in ("shrunk", "magnitude"):
+            self.array_types[name] = np.float64
+        elif form == "value" and column.dtype.is_float():
+            self.array_types[name] = np.float32 if column.dtype == pl.Float32 else np.float64
+        elif form == "value" and not isinstance(column.dtype, pl.Int32 | pl.Int64):
+            self.array_types[name] = object
         return name
 
     def present(self, keys: tuple[str, ...]) -> str:
-        return self._count(present_name(keys), column(keys[0]) if len(keys) == 1 else _if(_whole(keys)))
+        name = present_name(keys)
+        self.totals[name] = fill("COUNT(_0)", keys[0]) if len(keys) == 1 else _count_if(all_of(map(not_null, keys)))
+        return name
 
     def distinct(self, keys: tuple[str, ...]) -> str:
         name = f"distinct {' '.join(keys)}"
-        # A short window is mostly the cost of finding it, which each branch would pay again.
-        way = self.database.distinct if self.query.cuts or not self.query.stamp else "together"
-        if len(keys) == 1 and way == "together":
+        # A single window is short, so most of its cost is in finding its rows, which each branch would pay again.
+        method = "inline" if self.query.timestamp and not self.query.cuts else self.database.count_distinct
+        if len(keys) == 1 and method == "inline":
             self.totals[name] = fill("COUNT(DISTINCT _0)", keys[0])
-        elif len(keys) == 1 and way == "apart":
-            self.apart[name] = self.query.rows({*self.by, *keys}), fill("COUNT(DISTINCT _0)", keys[0])
+        elif len(keys) == 1 and method == "separate":
+            self._add_branch(name, fill("COUNT(DISTINCT _0)", keys[0]), self.query.rows({*self.by, *keys}))
         else:
-            rows = layer(None, self.query.rows({*self.by, *keys}), [_whole(keys)])
-            self.apart[name] = rows.distinct(copy=False), fill("COUNT(*)")
+            rows = select(None, self.query.rows({*self.by, *keys}), map(not_null, keys))
+            self._add_branch(name, fill("COUNT(*)"), rows.distinct(copy=False))
         return name
 
     def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
-        if (name := repr(replace(rule, column=column.key))) not in self.totals:
-            self.patterns += isinstance(rule, m.Mismatch)
-            self._count(name, _if(self.marks.broken(rule)))
+        name = repr(replace(rule, column=column.key))
+        if name not in self.totals:
+            self.totals[name] = _count_if(self.rules.breaks(rule))
+            if isinstance(rule, m.Mismatch):
+                self.patterns += 1
         return name
 
     def returned(self, rule: m.Query) -> str:
-        query, returned = self.marks.returned(rule)
+        query, returned = self.rules.custom_query(rule)
         with at_setting("sql"):
             names = queries.group_columns(self.columns, returned)
-        values = {key: self.marks.as_in_table(key, name) for key, name in zip(self.group_keys, names, strict=True)}
-        self.apart["returned"] = layer({PART: fill("0")} | values, query), fill("COUNT(*)")
-        return "returned"
+        keys = {key: self.rules.like_table_column(key, name) for key, name in zip(self.group_keys, names, strict=True)}
+        self._add_branch(RETURNED, fill("COUNT(*)"), select({PART: fill("0")} | keys, query))
+        return RETURNED
 
     def whole(self, metric: m.Whole, columns: list[Column]) -> str:
-        name, rows = repr(metric), self.query.rows({*self.by, *(each.key for each in columns)})
-        self.kinds[name] = tuple if isinstance(metric, m.Distribution | m.Frequent) else float
+        name = repr(metric)
+        rows = self.query.rows({*self.by, *(operand.key for operand in columns)})
+        self.array_types[name] = tuple if isinstance(metric, m.Distribution | m.Frequent) else float
         match metric:
             case m.Distribution(runs=runs):
                 query, values = non_additive.sketch(self.database, rows, self.by, columns[0], runs)
-                self.wholes.append(Branch(layer({}, query, by=self.by), values, (name, non_additive.to_sketch)))
+                self.other_branches[name] = Branch(self._grouped(query), values, non_additive.to_sketch, name)
             case m.Frequent(most=most):
-                query, values = non_additive.commonest(self.database, rows, self.by, columns[0], most)
-                made = partial(non_additive.to_commonest, dtype=columns[0].dtype, most=most)
-                self.wholes.append(Branch(layer({}, query), values, (name, made)))
+                query, values = non_additive.frequent_items(self.database, rows, self.by, columns[0], most)
+                build = partial(non_additive.to_frequent_items, dtype=columns[0].dtype, most=most)
+                self.other_branches[name] = Branch(select({}, query), values, build, name)
             case m.Formula(template):
-                numbers = (fill("CAST(_0 AS DOUBLE)", each.key) for each in columns)
-                self.totals[name] = fill(template, *numbers)
+                self.totals[name] = fill(template, *(fill("CAST(_0 AS DOUBLE)", operand.key) for operand in columns))
             case m.Aggregate(text, what):
-                self.query.session = self.query.session._replace(what=what)
-                self.own[name] = fill("CAST(_0 AS DOUBLE)", self.query.users(text, "aggregate"))
+                self.query.options = self.query.options._replace(what=what)
+                self.user_totals[name] = fill("CAST(_0 AS DOUBLE)", self.query.user_sql(text, "aggregate"))
         return name
 
     def addends(self, column: Column) -> tuple[dict[str, int], int]:
         weights = {}
-        for weight, form in self.database.addends(column.dtype):
-            weights[name := f"sum {column.key} {form}"] = weight
-            self.totals[name], self.kinds[name] = self.database.fill(f"SUM({form})", column.key), Fraction
+        for weight, template in self.database.sum_parts(column.dtype):
+            name = f"sum {column.key} {template}"
+            weights[name] = weight
+            self.totals[name] = self.database.fill(f"SUM({template})", column.key)
+            self.array_types[name] = Fraction
         return weights, 1
 
-    def _count(self, name: str, value: Expr) -> str:
-        self.totals[name] = fill("COUNT(_0)", value)
-        return name
+    def _grouped(self, rows: Expr) -> exp.Select:
+        return select({}, rows, by=self.by)
 
-    def _values(self, form: Form, of: Column) -> Expr:
+    def _add_branch(self, name: str, total: Expr, rows: Expr) -> None:
+        self.other_branches[name] = Branch(self._grouped(rows), {name: total})
+
+    def _operand(self, form: Form, measured: Column) -> Expr:
         match form:
             case "value":
-                return column(of.key)
+                return column(measured.key)
             case "length":
-                return fill("LENGTH(_0)", self.marks.text(of))
+                return fill("LENGTH(_0)", self.rules.text(measured))
             case "past":
                 assert self.query.now
-                return fill("CASE WHEN _0 < _1 THEN _0 END", of.key, self.query.edge(self.query.now + TICK, of.dtype))
+                future = self.query.time_literal(self.query.now + TICK, measured.dtype)
+                return fill("CASE WHEN _0 < _1 THEN _0 END", measured.key, future)
             case "shrunk" | "magnitude":
-                value = fill("ABS(_0)" if form == "magnitude" else "_0", of.key)
-                return self.database.fill(self.database.scaled, value, self.database.literal(SHRINK))
+                value = fill("ABS(_0)" if form == "magnitude" else "_0", measured.key)
+                return self.database.fill(self.database.float_product, value, self.database.literal(SHRINK))
         assert_never(form)
 
 
-def _whole(keys: Sequence[str]) -> Expr:
-    return every(fill("_0 IS NOT NULL", key) for key in keys)
-
-
-def _if(condition: Expr) -> Expr:
-    return fill("CASE WHEN _0 THEN 1 END", condition)
+def _count_if(condition: Expr) -> Expr:
+    return fill("COUNT(CASE WHEN _0 THEN 1 END)", condition)

@@ -1,7 +1,8 @@
-"""One pass as one statement, so that all its numbers come from one snapshot: a UNION of each grouping's branches."""
+"""Run a pass as one statement, a UNION of every grouping's branches, so that all its numbers share a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -12,92 +13,111 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import queries
 from fieldhealth.engines.measured import PART, Measured, arranged, check_size, most_cells
 from fieldhealth.engines.reader import Groupings
-from fieldhealth.engines.sql.aggregates import Aggregates, Branch
+from fieldhealth.engines.sql.aggregates import RETURNED, Aggregates, Branch
 from fieldhealth.engines.sql.selection import RowQuery
-from fieldhealth.sql.dialects import Database, Expr, fill
-from fieldhealth.sql.dialects.base import Row, series
-from fieldhealth.sql.dialects.syntax import aliased, selected
+from fieldhealth.sql.dialects.base import Database, Row, to_columns
+from fieldhealth.sql.dialects.syntax import Expr, aliased, fill, select_list
 from fieldhealth.thresholds import Values
 
 MAX_BRANCHES = 100
 
 
-def measure(reader: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measured]:
-    """The rows before the where filter are counted by the first grouping, or if there is a filter, by one more."""
-    database, cut = reader.database, bool(reader.cuts)
-    groupings = [Aggregates(reader, columns, metrics) for columns, metrics in wanted.items()]
-    groupings[:0] = [Aggregates(reader, (), (), filtered=False)] * bool(reader.where)
-    owned = [(each, branch) for each in groupings for branch in each.branches(undated=each is groupings[0])]
-    names = list(dict.fromkeys(name for _, branch in owned for name in branch.values))
-    patterns = sum(each.patterns for each in groupings)
-    if len(names) > tuning.columns_per_statement or len(owned) > MAX_BRANCHES or patterns > database.most_patterns:
-        raise ConfigError.of(Code.LIMIT, "the statement would be too large for the database")  # The pass is halved.
-    types = {PART: pl.Int64(), **reader.table.schema}
-    branches = [
-        each._replace(
-            values={key: database.carried(it, types[key]) if key in types else it for key, it in each.values.items()}
-        )
-        for _, each in owned
-    ]
-    found: list[list[Row]] = [[] for _ in owned]
-    for row in database.rows(_union(database, branches, names, most_cells(cut) + 2), reader.session):
-        found[row[-1]].append(row)
+def measure(query: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measured]:
+    groupings = [Aggregates(query, columns, metrics) for columns, metrics in wanted.items()]
+    if query.where:  # The first grouping counts the rows in the window, which must be done before the filter.
+        groupings.insert(0, Aggregates(query, (), (), filtered=False))
+    branches = {grouping: list(grouping.branches(undated=grouping is groupings[0])) for grouping in groupings}
+    types = {PART: pl.Int64(), **query.table.schema}
+    patterns = sum(grouping.patterns for grouping in groupings)
+    results = iter(_run(query, [branch for own in branches.values() for branch in own], types, patterns))
+    has_parts = bool(query.cuts)
     measured: dict[tuple[str, ...], Measured] = {}
-    for grouping in groupings:
-        own = [(branch, rows) for (it, branch), rows in zip(owned, found, strict=True) if it is grouping]
-        keys, totals = _merged(grouping, own, {name: at for at, name in enumerate(names)})
-        held = {key: series([it[at] for it in keys], types[key]) for at, key in enumerate(grouping.by)}
-        cells = pl.DataFrame({"at": np.arange(len(keys)), **held})
+    for grouping, own in branches.items():
+        keys, totals = _collect_totals(grouping, own, list(islice(results, len(own))))
+        key_columns = to_columns(keys, {key: types[key] for key in grouping.by})
+        cells = pl.DataFrame({"index": np.arange(len(keys)), **key_columns})
         if grouping is groupings[0]:
-            parts = cells[PART].fill_null(reader.parts) if reader.stamp else np.zeros(len(keys), int)
-            sizes = np.bincount(parts, totals["rows"], reader.parts + 1).astype(int)
-        cells = cells.drop_nulls(PART) if reader.stamp else cells
-        check_size(cells.height, grouping.columns, cut)
-        cells, groups, parted = arranged(cells, grouping.columns, grouping.group_keys, cut)
-        order = cells["at"].to_numpy()
-        if not (len(order) or cut or grouping.columns):  # Grouped by its part, an empty window has no row.
-            order = np.array([len(keys)])
-        totals = {name: np.append(it, grouping.array(name, [None]))[order] for name, it in totals.items()}
+            # The rows without a timestamp are counted as one more part, after the last.
+            parts = cells[PART].fill_null(query.parts) if query.timestamp else np.zeros(len(keys), int)
+            sizes = np.bincount(parts, totals["rows"], query.parts + 1).astype(int)
+        if query.timestamp:
+            cells = cells.drop_nulls(PART)
+        check_size(cells.height, grouping.columns, has_parts)
+        cells, groups, positions = arranged(cells, grouping.columns, grouping.group_keys, has_parts)
+        if cells.is_empty() and not has_parts and not grouping.columns:
+            # An empty window gives no row when it is grouped by its part, but it still needs its totals.
+            totals = {name: grouping.array(name, [None]) for name in totals}
+        else:
+            order = cells["index"].to_numpy()
+            totals = {name: values[order] for name, values in totals.items()}
         values = {metric: finish(totals) for metric, finish in grouping.finishers.items()}
-        measured[grouping.columns] = Measured(groups, parted, values, sizes[:-1], int(sizes[-1]))
+        measured[grouping.columns] = Measured(groups, positions, values, sizes[:-1], int(sizes[-1]))
     return {columns: measured[columns] for columns in wanted}
 
 
-def _union(database: Database, branches: Sequence[Branch], names: Sequence[str], most: int) -> Expr:
-    """Each row has all the names, null where they are another branch's, and last the number of its own."""
-    queries = []
-    for number, (query, values, _) in enumerate(branches):
-        query.set("expressions", selected({f"v{at}": it for at, name in enumerate(names) if (it := values.get(name))}))
-        queries.append(aliased(query.limit(most, copy=False) if query.args.get("group") else query, f"b{number}"))
+def _run(query: RowQuery, branches: list[Branch], types: Mapping[str, pl.DataType], patterns: int) -> list[list[Row]]:
+    """Run the statement. Return the rows of each branch, with only that branch's values, in their order."""
+    database = query.database
+    names = list(dict.fromkeys(name for branch in branches for name in branch.values))
+    if len(names) > tuning.columns_per_statement or len(branches) > MAX_BRANCHES or patterns > database.max_patterns:
+        # The caller then tries again with half of the monitors.
+        raise ConfigError.of(Code.LIMIT, "the statement would be too large for the database")
+    for branch in branches:
+        for key in branch.values.keys() & types.keys():
+            branch.values[key] = database.for_transfer(branch.values[key], types[key])
+    statement = _union(database, branches, names, limit=most_cells(bool(query.cuts)) + 2)
+    index_of = {name: index for index, name in enumerate(names)}
+    indexes = [[index_of[name] for name in branch.values] for branch in branches]
+    results: list[list[Row]] = [[] for _ in branches]
+    for row in database.rows(statement, query.options):
+        number = row[len(names)]
+        results[number].append(tuple(map(row.__getitem__, indexes[number])))
+    return results
 
-    def listed(among: Sequence[int], number: int) -> exp.Select:
-        owners = (next((it for it in among if name in branches[it][1]), None) for name in names)
-        values = (exp.Null() if it is None else exp.column(f"v{at}", f"b{it}") for at, it in enumerate(owners))
-        query = exp.Select(expressions=[*values, fill("_0", number)]).from_(queries[among[0]], copy=False)
-        query.set("joins", [exp.Join(this=queries[it], kind="CROSS") for it in among[1:]])
+
+def _union(database: Database, branches: Sequence[Branch], names: Sequence[str], limit: int) -> Expr:
+    """Each row has a column for every name, which is null if its branch lacks it, and then its branch's number."""
+    subqueries = []
+    for number, branch in enumerate(branches):
+        values = {f"v{index}": branch.values[name] for index, name in enumerate(names) if name in branch.values}
+        branch.query.set("expressions", select_list(values))
+        if branch.query.args.get("group"):
+            branch.query.limit(limit, copy=False)
+        subqueries.append(aliased(branch.query, f"b{number}"))
+
+    def select_from(first: int, *others: int) -> exp.Select:
+        values = []
+        for index, name in enumerate(names):
+            owner = next((number for number in (first, *others) if name in branches[number].values), None)
+            values.append(exp.Null() if owner is None else exp.column(f"v{index}", f"b{owner}"))
+        query = exp.Select(expressions=[*values, fill("_0", first)]).from_(subqueries[first], copy=False)
+        query.set("joins", [exp.Join(this=subqueries[number], kind="CROSS") for number in others])
         return query
 
-    parts: list[exp.Query] = [listed([number], number) for number in range(len(branches))]
-    if database.typed_nulls and any(not {*branches[0][1], *branches[1][1]} >= set(it) for _, it, _ in branches[2:]):
-        parts.insert(0, listed(range(len(branches)), 0).where(exp.false(), copy=False))
-    return reduce(lambda left, right: exp.Union(this=left, expression=right, distinct=False), parts)
+    selects: list[exp.Query] = [select_from(number) for number in range(len(branches))]
+    if database.union_needs_types and {name for branch in branches[:2] for name in branch.values} != set(names):
+        # A column that is null in the first two SELECTs would become text. An empty SELECT gives each its type.
+        selects.insert(0, select_from(*range(len(branches))).where(exp.false(), copy=False))
+    return reduce(lambda left, right: exp.Union(this=left, expression=right, distinct=False), selects)
 
 
-def _merged(
-    grouping: Aggregates, branches: Sequence[tuple[Branch, list[Row]]], places: dict[str, int]
+def _collect_totals(
+    grouping: Aggregates, branches: list[Branch], results: list[list[Row]]
 ) -> tuple[list[Row], dict[str, Values]]:
-    """The values of `by` in the first branch, and each total in their order."""
-    by, totals = [places[key] for key in grouping.by], {}
-    cells = [tuple(row[at] for at in by) for row in branches[0][1]]
-    for (_, values, whole), rows in branches:
-        names, found = [name for name in values if name not in grouping.by], dict[Row, list[Row]]()
+    """Return the keys of the groups, which the first branch has all of, and each total in their order."""
+    width = len(grouping.by)
+    keys = [row[:width] for row in results[0]]
+    totals = {}
+    for branch, rows in zip(branches, results, strict=True):
+        by_key: dict[Row, list[Row]] = {}
         for row in rows:
-            found.setdefault(tuple(row[at] for at in by), []).append(tuple(row[places[name]] for name in names))
-        if "returned" in values and found.keys() - cells and grouping.columns:
+            by_key.setdefault(row[:width], []).append(row[width:])
+        if RETURNED in branch.values and grouping.columns and by_key.keys() - keys:
             raise SourceError(queries.STRAY_GROUPS)
-        ordered = [found.get(cell, []) for cell in cells]
-        if whole:
-            totals[whole[0]] = grouping.array(whole[0], list(map(whole[1], ordered)))
-        for at, name in enumerate(() if whole else names):
-            totals[name] = grouping.array(name, [rows[0][at] if rows else None for rows in ordered])
-    return cells, totals
+        if branch.build:
+            totals[branch.total] = grouping.array(branch.total, [branch.build(by_key.get(key, [])) for key in keys])
+            continue
+        ordered = [by_key[key][0] if key in by_key else None for key in keys]
+        for index, name in enumerate(list(branch.values)[width:]):
+            totals[name] = grouping.array(name, [row[index] if row else None for row in ordered])
+    return keys, totals

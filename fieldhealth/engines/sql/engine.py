@@ -1,4 +1,4 @@
-"""What is asked of an engine, answered by statements."""
+"""The reader for a table in a database, and `split` for such a table."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,12 +11,22 @@ from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.reader import AT_FAULT, Condition, Groupings, OtherTables, RowFilter, Selection
 from fieldhealth.engines.sql.aggregates import Aggregates
 from fieldhealth.engines.sql.compute import measure
-from fieldhealth.engines.sql.row_rules import POSITION, Marks
-from fieldhealth.engines.sql.selection import RowQuery, seen
+from fieldhealth.engines.sql.row_rules import POSITION, RowRules
+from fieldhealth.engines.sql.selection import RowQuery, prefixed, without_nan
 from fieldhealth.metrics import Metric
 from fieldhealth.sources import ROW, Table
-from fieldhealth.sql.dialects import Expr, fill, layer
-from fieldhealth.sql.dialects.syntax import column, every, over, selected, some
+from fieldhealth.sql.dialects.syntax import (
+    ALIAS,
+    Expr,
+    all_of,
+    any_of,
+    column,
+    columns,
+    fill,
+    over,
+    select,
+    select_list,
+)
 
 
 class SqlReader(RowQuery):
@@ -26,88 +36,107 @@ class SqlReader(RowQuery):
         return found
 
     def validate(self, metric: Metric, grouping: tuple[str, ...]) -> None:
-        for branch in list(Aggregates(self, grouping, [metric]).branches(undated=False))[1:]:
-            self.database.fields(branch.query.select(*selected(branch.values), append=False), self.session, ())
+        # The main branch is skipped, because any users' SQL in it was checked when this reader was created.
+        _, *branches = Aggregates(self, grouping, [metric]).branches(undated=False)
+        for branch in branches:
+            self.database.fields(branch.query.select(*select_list(branch.values), append=False), self.options, ())
 
     def failing(
         self, focus: RowFilter, keys: Sequence[str], most: int | None = None, quick: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """A database's rows have no position, so they come in the order of their values, which also tell them apart."""
+        """A database's rows have no position, so they are ordered and identified by their values."""
         by = self.group_keys(focus.grouping)
         keys = list(dict.fromkeys([*keys, *by]))
-        query = layer(None, self._marked(focus, keys), [column(AT_FAULT)])
+        query = select(None, self._flagged_rows(focus, keys), [column(AT_FAULT)])
         if most and by:
-            ranked = layer({key: column(key) for key in keys} | {"rank": over(exp.RowNumber(), by, keys)}, query)
-            query = layer(None, ranked, [fill("_0 <= _1", "rank", most)])
+            ranked = select(columns(keys) | {"rank": over(exp.RowNumber(), by, keys)}, query)
+            query = select(None, ranked, [fill("_0 <= _1", "rank", most)])
         elif most:
             query = query.order_by(*map(column, keys)).limit(most)
-        rows = self.database.frame(query, self.remote.dtypes(keys), self.session).sort(keys)
-        values = pl.struct(keys).hash()
-        yield rows.with_columns(pl.struct(values, twin=pl.int_range(pl.len()).over(values)).alias(ROW))
+        rows = self.database.frame(query, self.remote.dtypes(keys), self.options).sort(keys)
+        hashed = pl.struct(keys).hash()
+        yield rows.with_columns(pl.struct(hashed, occurrence=pl.int_range(pl.len()).over(hashed)).alias(ROW))
 
     def sample(self, focus: RowFilter, keys: Sequence[str], size: int) -> pl.DataFrame:
-        keys = list(filter(None, [*keys, focus.value]))
-        marked, dtypes = self._marked(focus, keys), self.remote.dtypes(keys) | {AT_FAULT: pl.Boolean()}
-        sides = (layer(None, marked, [fill(side, AT_FAULT)]) for side in ("_0", "NOT _0")[not focus.rules :])
-        drawn = (side.order_by(exp.Rand()).limit(size) for side in sides)
-        rows = pl.concat((self.database.frame(it, dtypes, self.session) for it in drawn), how="vertical_relaxed")
+        keys = [*keys, focus.value] if focus.value else list(keys)
+        flagged = self._flagged_rows(focus, keys)
+        dtypes = self.remote.dtypes(keys) | {AT_FAULT: pl.Boolean()}
+        samples = []
+        for template in ("_0", "NOT _0") if focus.rules else ("NOT _0",):
+            query = select(None, flagged, [fill(template, AT_FAULT)]).order_by(exp.Rand()).limit(size)
+            samples.append(self.database.frame(query, dtypes, self.options))
+        rows = pl.concat(samples, how="vertical_relaxed")
         return rows.sort(keys).sample(fraction=1, shuffle=True, seed=0)  # The same rows give the same answer.
 
     def tally(self, focus: RowFilter, where: Sequence[Condition]) -> pl.DataFrame:
-        inside = every(map(self.holds, where)) if where else some(())
-        value = fill("CAST(_0 AS DOUBLE)", focus.value or 0)
-        rows = layer(
-            {AT_FAULT: column(AT_FAULT), "inside": inside, "value": value},
-            self._marked(focus, [it.key for it in where]),
-        )
+        values = {
+            AT_FAULT: column(AT_FAULT),
+            "inside": all_of(map(self.condition, where)) if where else exp.false(),
+            "value": fill("CAST(_0 AS DOUBLE)", focus.value or 0),
+        }
+        rows = select(values, self._flagged_rows(focus, [condition.key for condition in where]))
         by = {AT_FAULT: pl.Boolean(), "inside": pl.Boolean()}
         totals = {how: fill(f"{how}(_0)", "value") for how in ("sum", "min", "max")}
-        query = layer({key: column(key) for key in by} | {"rows": fill("COUNT(*)")} | totals, rows, by=by)
+        query = select(columns(by) | {"rows": fill("COUNT(*)")} | totals, rows, by=by)
         dtypes = {**by, "rows": pl.Int64(), **dict.fromkeys(totals, pl.Float64())}
-        return self.database.frame(query, dtypes, self.session)
+        return self.database.frame(query, dtypes, self.options)
 
-    def marks_of(self, focus: RowFilter, marks: Marks, within: Sequence[str] = ()) -> tuple[list[Expr], Expr]:
-        """The conditions for a row to be in focus, and the one for it to be at fault, which is never null."""
+    def focus_conditions(
+        self, focus: RowFilter, rules: RowRules, partition: Sequence[str] = ()
+    ) -> tuple[list[Expr], Expr]:
+        """Return the conditions for a row to pass the filter, and the one for it to fail, which is never null."""
         by = self.group_keys(focus.grouping)
-        marks.keys.update(filter(None, [*by, focus.value]))
-        kept = []
+        rules.keys.update(filter(None, [*by, focus.value]))
+        conditions = []
         if focus.groups and by:
-            here = self.database.frame(self.rows(by).distinct(), self.remote.dtypes(by), self.session)
-            found = self.matching(here, focus.grouping, focus.groups)
-            rows = [found] if found.width == 1 else found.iter_slices(1)
-            kept.append(some(every(self.holds(Condition("", it.name, "in", it)) for it in row) for row in rows))
-        if focus.value and not self.table.schema[focus.value].is_integer():
-            kept.append(fill("ABS(CAST(_0 AS DOUBLE)) < _1", focus.value, self.database.literal(float("inf"))))
+            present = self.database.frame(self.rows(by).distinct(), self.remote.dtypes(by), self.options)
+            groups = self.matching(present, focus.grouping, focus.groups)
+            # One column needs one IN, and several columns need a condition for each group.
+            chunks = [groups] if groups.width == 1 else groups.iter_slices(1)
+            tests = ([self.condition(Condition("", keys.name, "in", keys)) for keys in chunk] for chunk in chunks)
+            conditions.append(any_of(map(all_of, tests)))
+        if focus.value and self.table.schema[focus.value].is_integer():
+            conditions.append(fill("_0 IS NOT NULL", focus.value))
         elif focus.value:
-            kept.append(fill("_0 IS NOT NULL", focus.value))
-        return kept, fill("COALESCE(_0, FALSE)", some(marks.broken(rule, [*within, *by]) for rule in focus.rules))
+            conditions.append(fill("ABS(CAST(_0 AS DOUBLE)) < _1", focus.value, self.database.literal(float("inf"))))
+        fails = any_of(rules.breaks(rule, [*partition, *by]) for rule in focus.rules)
+        return conditions, fill("COALESCE(_0, FALSE)", fails)
 
-    def _marked(self, focus: RowFilter, keys: Sequence[str]) -> exp.Select:
-        kept, fault = self.marks_of(focus, marks := Marks(self))
-        values = {key: column(key) for key in filter(None, [*keys, focus.value])} | {AT_FAULT: fault}
-        return marks.joined(layer(values, self.rows({*keys, *marks.keys}, marks.more), kept))
+    def _flagged_rows(self, focus: RowFilter, keys: Sequence[str]) -> exp.Select:
+        """Select these keys, the filter's value and `AT_FAULT` for the rows that pass the filter."""
+        rules = RowRules(self)
+        conditions, fails = self.focus_conditions(focus, rules)
+        values = columns(filter(None, [*keys, focus.value])) | {AT_FAULT: fails}
+        return rules.with_joins(select(values, self.rows({*keys, *rules.keys}, rules.extra), conditions))
 
 
 def split(table: Table, monitors: Mapping[str, tuple[SqlReader, RowFilter]], names: str) -> tuple[Any, Any]:
-    """The good rows, and the bad with the `names` of the monitors that they break, from one statement."""
-    whole = SqlReader(table, Selection(None, None, ZoneInfo("UTC")), OtherTables({}, lambda mentions: {}))
-    whole = next((reader for reader, _ in monitors.values()), whole)
-    remote, database, marks, broke = whole.remote, whole.database, Marks(whole), []
+    """Return the good rows and the bad, from one statement. The column `names` lists the monitors that a row fails."""
+    if monitors:
+        first, _ = next(iter(monitors.values()))
+    else:
+        first = SqlReader(table, Selection(None, None, ZoneInfo("UTC")), OtherTables({}, lambda mentions: {}))
+    database = first.database
+    rules = RowRules(first)
+    failures = []
     for number, (title, (reader, focus)) in enumerate(monitors.items()):
-        marks.reader, within = reader, [f"kept{number}"] * bool(reader.where)
-        marks.more |= {name: fill("COALESCE(_0, FALSE)", reader.where) for name in within if reader.where}
-        kept, fault = reader.marks_of(focus, marks, within)
-        broke.append(
-            fill("CASE WHEN _0 THEN _1 END", every([*map(column, within), *kept, fault]), database.literal(title))
-        )
-    own = {f"raw{key}": it.path[0] for key, it in remote.columns.items()}
-    source = seen(remote, **{key: column("fh", name) for key, name in own.items()})
-    if marks.joins:
-        marks.more[POSITION] = database.fill(database.position)
-    values = remote.values(marks.keys, whole.alias) | marks.more | {key: column(key) for key in own}
-    listed = database.fill(database.compact or "_0", exp.Array(expressions=broke or [fill("CAST(NULL AS TEXT)")]))
-    query = layer(
-        {name: column(key) for key, name in own.items()} | {names: listed}, layer(values, source, alias=whole.alias)
-    )
-    query = query.order_by(column("fh", POSITION)) if POSITION in marks.more else query
-    return database.parted(marks.joined(query), whole.session, names)
+        rules.query = reader
+        # Every row must be returned, so a monitor's where filter becomes a column.
+        filters = {f"kept{number}": fill("COALESCE(_0, FALSE)", reader.where)} if reader.where else {}
+        rules.extra |= filters
+        conditions, fails = reader.focus_conditions(focus, rules, list(filters))
+        applies = all_of([*map(column, filters), *conditions, fails])
+        failures.append(fill("CASE WHEN _0 THEN _1 END", applies, database.literal(title)))
+    if rules.joins:  # A join may change the order of the rows.
+        rules.extra[POSITION] = database.fill(database.row_number)
+    # The rules see NaN as null, but the rows are returned as they are.
+    originals = {f"raw{key}": field.path[0] for key, field in first.remote.columns.items()}
+    source = without_nan(first.remote, {key: column(ALIAS, name) for key, name in originals.items()})
+    values = first.remote.values(rules.keys, first.alias) | rules.extra | columns(map(prefixed, originals))
+    output = {name: column(prefixed(key)) for key, name in originals.items()}
+    titles = exp.Array(expressions=failures or [fill("CAST(NULL AS TEXT)")])
+    output[names] = database.fill(database.list_without_nulls, titles)
+    query = select(output, select(values, source, alias=first.alias))
+    if POSITION in rules.extra:
+        query = query.order_by(column(ALIAS, POSITION))
+    return database.split(rules.with_joins(query), first.options, names)

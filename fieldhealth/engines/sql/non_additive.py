@@ -1,8 +1,8 @@
-"""Sketches and the commonest values as queries. Each starts from the count of every value, and sends back little."""
+"""Write sketches and frequent values as queries. Each starts from the count of every value, and returns few rows."""
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,68 +11,81 @@ from sqlglot import exp
 from fieldhealth.core.sketches import HUGE, LARGE, NARROW, TAIL, FrequentItems, Sketch
 from fieldhealth.engines.measured import labels
 from fieldhealth.sources import Column
-from fieldhealth.sql.dialects import Database, Expr, fill, layer
-from fieldhealth.sql.dialects.base import series
-from fieldhealth.sql.dialects.syntax import column, over
+from fieldhealth.sql.dialects.base import Database, Row, to_series
+from fieldhealth.sql.dialects.syntax import Expr, column, columns, fill, not_null, over, select
 
-MOST_RUNS = 10_000
-# Of a rank, the number of values and that of runs. It rises at each place where a run may end.
-_PLACE = f"""FLOOR((_0 - 1) * _2 / _1) + FLOOR({TAIL} * LN(LEAST(_0, _1 * {TAIL} / _2)))
+MAX_RUNS = 10_000
+# This takes a rank, the number of values and the number of runs. It rises at each rank where a run may end, which is
+# more often in the tails and around the median.
+_RUN_NUMBER = f"""FLOOR((_0 - 1) * _2 / _1) + FLOOR({TAIL} * LN(LEAST(_0, _1 * {TAIL} / _2)))
     - FLOOR({TAIL} * LN(LEAST(_1 - _0 + 1, _1 * {TAIL} / _2)))
     + CASE WHEN 2 * _0 > _1 + 2 THEN 3 WHEN 2 * _0 > _1 + 1 THEN 2 WHEN 2 * _0 >= _1 THEN 1 ELSE 0 END"""
-_BOUNDED = "CASE WHEN _0 > _1 THEN _1 WHEN _0 < -_1 THEN -_1 WHEN ABS(_0) < _2 THEN 0 ELSE _0 END"
+# Values are clipped, so that their squares neither overflow nor underflow.
+_CLIPPED = "CASE WHEN _0 > _1 THEN _1 WHEN _0 < -_1 THEN -_1 WHEN ABS(_0) < _2 THEN 0 ELSE _0 END"
+# Floats cannot tell apart large numbers in a narrow range, so those are counted from their minimum.
 _NEEDS_ORIGIN = f"""ABS(CAST(_0 AS DOUBLE)) > {LARGE}
     AND CAST(_1 AS DOUBLE) - CAST(_0 AS DOUBLE) < ABS(CAST(_0 AS DOUBLE)) * {NARROW}"""
 
 
 def sketch(database: Database, rows: Expr, by: Sequence[str], of: Column, runs: int) -> tuple[Expr, dict[str, Expr]]:
-    """A query with a row for each run, and the totals over it that `to_sketch` takes."""
-    cell, runs = {key: column(key) for key in by}, min(runs, MOST_RUNS)
-    counted, value = _counted(rows, by, of), database.carried(column("x"), of.dtype)
+    """Return a query with a row for each run of neighbouring values, and the totals over it that `to_sketch` takes."""
+    runs = min(runs, MAX_RUNS)
+    counts = _value_counts(rows, by, of)
+    item = database.for_transfer(column("item"), of.dtype)
+    number = fill("CAST(_0 AS DOUBLE)", item)
     origin = fill("CAST(NULL AS TEXT)")
-    number = fill("CAST(_0 AS DOUBLE)", value)
     if of.dtype.is_integer() or of.dtype.is_decimal():
-        extremes = {end: over(fill(f"{end}(_0)", "x"), by) for end in ("min", "max")}
-        counted = layer(cell | {"x": column("x"), "w": column("w")} | extremes, counted)
+        extremes = {end: over(fill(f"{end}(_0)", "item"), by) for end in ("min", "max")}
+        counts = select(columns([*by, "item", "weight"]) | extremes, counts)
         needs_origin = fill(_NEEDS_ORIGIN, "min", "max")
-        origin = fill("CASE WHEN _0 THEN _1 END", needs_origin, database.fill(database.digits, "min"))
-        number = fill("CASE WHEN _0 THEN CAST(_1 - _2 AS DOUBLE) ELSE _3 END", needs_origin, value, "min", number)
-    number = fill(_BOUNDED, number, database.literal(HUGE), database.literal(1 / HUGE))
-    weighed = {"x": column("x"), "v": number, "w": fill("CAST(_0 AS DOUBLE)", "w"), "origin": origin}
-    own = cell | {name: column(name) for name in weighed}
-    windows = {
-        "last": over(fill("SUM(_0)", "w"), by, ["x"]),
-        "n": over(fill("SUM(_0)", "w"), by),
-        "d": over(fill("COUNT(*)"), by),
-        "total": over(fill("SUM(_0 * _1)", "v", "w"), by),
+        origin = fill("CASE WHEN _0 THEN _1 END", needs_origin, database.fill(database.float_as_text, "min"))
+        number = fill("CASE WHEN _0 THEN CAST(_1 - _2 AS DOUBLE) ELSE _3 END", needs_origin, item, "min", number)
+    number = fill(_CLIPPED, number, database.literal(HUGE), database.literal(1 / HUGE))
+    numbers = columns([*by, "item"]) | {
+        "value": number,
+        "weight": fill("CAST(_0 AS DOUBLE)", "weight"),
+        "origin": origin,
     }
-    ranked = layer(own | windows, layer(cell | weighed, counted))
-    ends = (database.fill(_PLACE, rank, "n", runs) for rank in (fill("_0 - _1 + 1", "last", "w"), column("last")))
-    placed = {
-        "d": column("d"),
-        "square": database.fill("_0 * (_1 - _2 / _3) * (_1 - _2 / _3)", "w", "v", "total", "n"),
-        "run": fill("CASE WHEN _0 <= _1 THEN _2 ELSE _3 + _4 END", "d", runs, "last", *ends),
+    ranks = {
+        "last_rank": over(fill("SUM(_0)", "weight"), by, ["item"]),
+        "size": over(fill("SUM(_0)", "weight"), by),
+        "distinct": over(fill("COUNT(*)"), by),
+        "total": over(fill("SUM(_0 * _1)", "value", "weight"), by),
+    }
+    ranked = select(columns(numbers) | ranks, select(numbers, counts))
+    first_run = database.fill(_RUN_NUMBER, fill("_0 - _1 + 1", "last_rank", "weight"), "size", runs)
+    last_run = database.fill(_RUN_NUMBER, "last_rank", "size", runs)
+    with_run = columns([*numbers, "distinct"]) | {
+        "square": database.fill("_0 * (_1 - _2 / _3) * (_1 - _2 / _3)", "weight", "value", "total", "size"),
+        # With few distinct values, each is a run of its own.
+        "run": fill("CASE WHEN _0 <= _1 THEN _2 ELSE _3 + _4 END", "distinct", runs, "last_rank", first_run, last_run),
     }
     merged = {
-        "v": database.fill("CASE WHEN COUNT(*) = 1 THEN MIN(_0) ELSE SUM(_0 * _1) / SUM(_1) END", "v", "w"),
-        "w": fill("CASE WHEN COUNT(*) = 1 THEN 1 ELSE -1 END * SUM(_0)", "w"),
-        "d": fill("MAX(_0)", "d"),
-        "zeros": fill("SUM(CASE WHEN _0 = 0 THEN _1 ELSE 0 END)", "v", "w"),
+        "value": database.fill(
+            "CASE WHEN COUNT(*) = 1 THEN MIN(_0) ELSE SUM(_0 * _1) / SUM(_1) END", "value", "weight"
+        ),
+        # A sketch marks a run of several values by a negative weight.
+        "weight": fill("CASE WHEN COUNT(*) = 1 THEN 1 ELSE -1 END * SUM(_0)", "weight"),
+        "distinct": fill("MAX(_0)", "distinct"),
+        "zeros": fill("SUM(CASE WHEN _0 = 0 THEN _1 ELSE 0 END)", "value", "weight"),
         "square": fill("SUM(_0)", "square"),
         "origin": fill("MAX(_0)", "origin"),
     }
-    pair = fill("_0 || ' ' || _1", *(database.fill(database.digits, name) for name in "vw"))
-    return layer(cell | merged, layer(own | placed, ranked), by=[*by, "run"]), {
-        "runs": database.fill(database.joined, pair),
-        "kinds": fill("MAX(_0)", "d"),
+    pair = fill("_0 || ' ' || _1", *(database.fill(database.float_as_text, name) for name in ("value", "weight")))
+    totals = {
+        "runs": database.fill(database.join_with_spaces, pair),
+        "distinct": fill("MAX(_0)", "distinct"),
         "zeros": fill("SUM(_0)", "zeros"),
         "squares": fill("SUM(_0)", "square"),
         "origin": fill("MAX(_0)", "origin"),
     }
+    return select(columns(by) | merged, select(with_run, ranked), by=[*by, "run"]), totals
 
 
-def to_sketch(rows: Sequence[Sequence[Any]]) -> Sketch | None:
-    [(text, distinct, zeros, squares, origin)] = rows or [[None] * 5]
+def to_sketch(rows: Sequence[Row]) -> Sketch | None:
+    if not rows:
+        return None
+    [(text, distinct, zeros, squares, origin)] = rows
     if not text:
         return None
     runs = np.array(text.split(), float).reshape(-1, 2)
@@ -81,21 +94,38 @@ def to_sketch(rows: Sequence[Sequence[Any]]) -> Sketch | None:
     return found if origin is None else found.counted_from(Decimal(origin))
 
 
-def commonest(database: Database, rows: Expr, by: Sequence[str], of: Column, most: int) -> tuple[Expr, dict[str, Expr]]:
-    """A query with a row for each value that is kept and for the first, and its columns that `to_commonest` takes."""
-    own = {key: column(key) for key in (*by, "x", "w")}
-    windows = {"d": over(fill("COUNT(*)"), by), "place": over(exp.RowNumber(), by, [fill("-_0", "w"), "x"])}
-    kept = fill("_0 = 1 OR (_0 <= _1 AND (_2 <= _1 OR _3 > 1))", "place", most, "d", "w")
-    values = {f"item {of.dtype}": database.carried(column("x"), of.dtype), "times": column("w"), "kinds": column("d")}
-    return layer(None, layer(own | windows, _counted(rows, by, of)), [kept]), values | {"place": column("place")}
+class _Item(NamedTuple):
+    value: Any
+    weight: int
+    distinct: int  # The number of distinct values in its group.
+    rank: int
 
 
-def to_commonest(rows: Sequence[Sequence[Any]], dtype: pl.DataType, most: int) -> FrequentItems | None:
-    kept = [row for row in sorted(rows, key=lambda row: row[3]) if row[2] <= most or row[1] > 1]
-    values = labels(series([row[0] for row in kept], dtype))
-    return FrequentItems(values, [row[1] for row in kept], rows[0][2]) if rows else None
+def frequent_items(
+    database: Database, rows: Expr, by: Sequence[str], of: Column, most: int
+) -> tuple[Expr, dict[str, Expr]]:
+    """Return a query with a row for each frequent value, and the columns of `_Item` over it.
+
+    If there are more than `most` distinct values, those that occur once are left out. The first row is always
+    there, since it gives the number of distinct values.
+    """
+    ranks = {"distinct": over(fill("COUNT(*)"), by), "rank": over(exp.RowNumber(), by, [fill("-_0", "weight"), "item"])}
+    ranked = select(columns([*by, "item", "weight"]) | ranks, _value_counts(rows, by, of))
+    kept = fill("_0 = 1 OR (_0 <= _1 AND (_2 <= _1 OR _3 > 1))", "rank", most, "distinct", "weight")
+    # The name holds the type, because branches share a column of the UNION if they use the same name.
+    item = {f"item {of.dtype}": database.for_transfer(column("item"), of.dtype)}
+    return select(None, ranked, [kept]), item | columns(["weight", "distinct", "rank"])
 
 
-def _counted(rows: Expr, by: Sequence[str], of: Column) -> Expr:
-    values = {key: column(key) for key in by} | {"x": column(of.key), "w": fill("COUNT(*)")}
-    return layer(values, rows, [fill("_0 IS NOT NULL", of.key)], by=dict.fromkeys([*by, of.key]))
+def to_frequent_items(rows: Sequence[Row], dtype: pl.DataType, most: int) -> FrequentItems | None:
+    if not rows:
+        return None
+    items = sorted(map(_Item._make, rows), key=lambda item: item.rank)
+    kept = [item for item in items if item.distinct <= most or item.weight > 1]
+    values = labels(to_series([item.value for item in kept], dtype))
+    return FrequentItems(values, [item.weight for item in kept], items[0].distinct)
+
+
+def _value_counts(rows: Expr, by: Sequence[str], of: Column) -> Expr:
+    values = columns(by) | {"item": column(of.key), "weight": fill("COUNT(*)")}
+    return select(values, rows, [not_null(of.key)], by=dict.fromkeys([*by, of.key]))

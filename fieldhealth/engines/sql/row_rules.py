@@ -1,4 +1,4 @@
-"""Row rules as SQL conditions. Those that count the rows at fault also find them, so the two agree."""
+"""Write row rules as SQL conditions. The same condition counts the failing rows and finds them, so the two agree."""
 
 import math
 from collections.abc import Sequence
@@ -13,160 +13,174 @@ from fieldhealth.core.errors import Code, ConfigError, SourceError, at_setting
 from fieldhealth.engines import queries
 from fieldhealth.engines.members import common_type, exactly_as, incomparable, members_of, operands
 from fieldhealth.engines.reader import Condition, Rule
-from fieldhealth.engines.sql.conditions import among
 from fieldhealth.engines.sql.selection import RowQuery
+from fieldhealth.patterns import portable
 from fieldhealth.sources import Column, ReadRequest
-from fieldhealth.sql.dialects import Expr, fill, layer, regex
-from fieldhealth.sql.dialects.syntax import aliased, column, every, over
+from fieldhealth.sql.dialects.syntax import ALIAS, Expr, aliased, all_of, column, fill, is_in, not_null, over, select
 
 POSITION = "position"
-MAX_MEMBERS = 100_000  # Of a table elsewhere, which a statement has to list.
-_POINT_ZERO = r"-?[0-9]+\.0"
+MAX_MEMBERS = 100_000  # A statement has to list the values of a table that is not in its database.
 
 
-class Marks:
-    """Conditions on the columns `keys` of a layer of rows, once `joined` has added the tables that they look at."""
+class RowRules:
+    """It writes conditions, and collects what they need of the query that they go into.
 
-    def __init__(self, reader: RowQuery) -> None:
-        self.reader, self.database = reader, reader.database
+    That query must read `query.rows(keys, extra)`, and then go through `with_joins`.
+    """
+
+    def __init__(self, query: RowQuery) -> None:
+        self.query = query
+        self.database = query.database
         self.keys: set[str] = set()
-        self.more: dict[str, Expr] = {}
-        self.joins: list[tuple[Expr, Expr]] = []
+        self.extra: dict[str, Expr] = {}
+        self.joins: list[exp.Join] = []
 
-    def joined(self, query: exp.Select) -> exp.Select:
-        for source, on in self.joins:
-            query.append("joins", exp.Join(this=source.copy(), on=on.copy(), side="LEFT"))
+    def with_joins(self, query: exp.Select) -> exp.Select:
+        for join in self.joins:
+            query.append("joins", join.copy())
         return query
 
-    def broken(self, rule: Rule, within: Sequence[str] = ()) -> Expr:
-        """True, or else false or null. A duplicate is one among the rows that are alike in `within`."""
-        columns = operands(self.reader, rule)
-        self.keys.update(each.key for each in columns)
+    def breaks(self, rule: Rule, partition: Sequence[str] = ()) -> Expr:
+        """It is true for a failing row, else false or null. Duplicates are sought within each `partition`."""
+        columns = operands(self.query, rule)
+        keys = [operand.key for operand in columns]
+        self.keys.update(keys)
         match rule:
             case m.IsNull():
-                return fill("_0 IS NULL", columns[0].key)
+                return fill("_0 IS NULL", keys[0])
             case m.Mismatch():
                 return self._mismatch(self.text(columns[0]), rule)
             case m.NotIn() | m.Orphan():
-                known = self._referred(columns[0], rule) if isinstance(rule, m.Orphan) else None
-                return fill("_0 IS NOT NULL AND NOT _1", columns[0].key, known or self._listed(columns[0], rule))
+                joined = self._in_other_table(columns[0], rule) if isinstance(rule, m.Orphan) else None
+                return fill("_0 IS NOT NULL AND NOT _1", keys[0], joined or self._in_list(columns[0], rule))
             case m.Query():
-                return self._returned(rule)
+                return self._returned_by(rule)
             case m.Outside():
                 return self._outside(columns[0], rule)
             case m.Duplicate():
-                self.more[POSITION] = self.database.fill(self.database.position)
-                keys = [each.key for each in columns]
-                return every(
-                    [
-                        *(fill("_0 IS NOT NULL", key) for key in keys),
-                        fill("_0 > 1", over(exp.RowNumber(), [*within, *keys], [POSITION])),
-                    ]
-                )
+                self.extra[POSITION] = self.database.fill(self.database.row_number)
+                occurrence = over(exp.RowNumber(), [*partition, *keys], [POSITION])
+                return all_of([*map(not_null, keys), fill("_0 > 1", occurrence)])
         assert_never(rule)
 
-    def text(self, of: Column) -> Expr:
-        if not self.database.unicode:
+    def text(self, tested: Column) -> Expr:
+        if not self.database.knows_characters:
             hint = "Lengths and patterns need a database in UTF8 or LATIN1."
             raise SourceError.of(Code.FORMAT, "the database's encoding is not supported for this test", hint)
-        return column(of.key) if of.dtype == pl.String else self.database.fill(self.database.text, of.key)
+        if tested.dtype == pl.String:
+            return column(tested.key)
+        return self.database.fill(self.database.as_text, tested.key)
+
+    def custom_query(self, rule: m.Query) -> tuple[Expr, list[str]]:
+        """Return the query of a custom_sql test, and the names of its columns."""
+        with at_setting("sql"):
+            query = self.query.user_sql(rule.sql, "sql")
+            return query, [field.path[0] for field in self.query.describe(query, "sql")]
+
+    def like_table_column(self, key: str, name: str) -> Expr:
+        """Convert a column of a custom query, so that it compares with the table's column `key`."""
+        return self.database.fill(self.query.remote.fields[key].template, column(ALIAS, name))
 
     def _mismatch(self, text: Expr, rule: m.Mismatch) -> Expr:
-        matches = regex.matches(self.database, text, rule.pattern, rule.match)
+        matches = self._matches(text, rule.pattern, rule.match)
         if not rule.veto:
             return fill("NOT _0", matches)
-        long = fill("_0 >= _1", self.database.fill(self.database.bytes_in, text), rule.veto.shortest)
-        vetoed = fill(
-            "CASE WHEN _0 THEN _1 END", long, regex.matches(self.database, text, rule.veto.pattern, "anywhere")
-        )
+        is_long = fill("_0 >= _1", self.database.fill(self.database.byte_length, text), rule.veto.shortest)
+        vetoed = fill("CASE WHEN _0 THEN _1 END", is_long, self._matches(text, rule.veto.pattern, "anywhere"))
         return fill("CASE WHEN _0 THEN TRUE ELSE NOT _1 END", vetoed, matches)
 
-    def _listed(self, own: Column, rule: m.NotIn | m.Orphan) -> Expr:
-        members = members_of(own.dtype, rule, self.reader.catalog)
+    def _matches(self, text: Expr, pattern: str, match: m.Match) -> Expr:
+        database = self.database
+        translation = portable.translate(pattern, match, database.regex_flavour)
+        regex = database.literal(translation.regex)
+        replaced = text
+        for old, new in translation.replacements:
+            replaced = database.fill(database.regex_replace_all, replaced, database.literal(old), database.literal(new))
+        matches = database.fill(database.regex_search, replaced, regex)
+        if translation.replaces_ascii or not translation.replacements:
+            return matches
+        # Replacing is slow, so it is done only for the values that need it.
+        matches_as_is = database.fill(database.regex_search, text, regex)
+        not_ascii = database.fill("_0 > LENGTH(_1)", database.fill(database.byte_length, text), text)
+        template = "CASE WHEN _0 THEN TRUE WHEN _1 THEN _2 WHEN _3 IS NOT NULL THEN FALSE END"
+        return database.fill(template, matches_as_is, not_ascii, matches, text)
+
+    def _in_list(self, tested: Column, rule: m.NotIn | m.Orphan) -> Expr:
+        members = members_of(tested.dtype, rule, self.query.catalog)
         if len(members) > MAX_MEMBERS:
             message = f"a column in a database is compared with more than {MAX_MEMBERS:,} values from outside it"
             raise ConfigError.of(Code.LIMIT, message, "Keep both tables in one database.")
         if members.dtype == pl.String:
             spellings = [*members, *members.filter(members.str.contains("^-?[0-9]+$")) + ".0"]
-            return among(self.text(own), list(map(self.database.literal, spellings)))
-        if own.dtype == pl.String:
-            raise incomparable(rule.column, own.dtype, members.dtype)
-        return self.reader.holds(Condition("", own.key, "in", exactly_as(members, own.dtype).drop_nulls()))
+            return is_in(self.text(tested), list(map(self.database.literal, spellings)))
+        if tested.dtype == pl.String:
+            raise incomparable(rule.column, tested.dtype, members.dtype)
+        return self.query.condition(Condition("", tested.key, "in", exactly_as(members, tested.dtype).drop_nulls()))
 
-    def _referred(self, own: Column, rule: m.Orphan) -> Expr | None:
-        """By a join, if the other table is in this database and its type compares there as it does everywhere."""
+    def _in_other_table(self, tested: Column, rule: m.Orphan) -> Expr | None:
+        """Join the other table. Return None if it is elsewhere, or if the database would compare the types wrongly."""
         with at_setting("to"):
-            other = self.reader.other(rule.table, ReadRequest([rule.target]))
-            target = other.column(rule.target, "written" if own.dtype == pl.String else "key")
-        if not (other.remote and (source := self.database.beside(other.remote))):
+            other = self.query.other_table(rule.table, ReadRequest([rule.target]))
+            target = other.column(rule.target, "written" if tested.dtype == pl.String else "key")
+        if not (other.remote and (source := self.database.source_of(other.remote))):
             return None
-        types = {own.dtype, target.dtype}
-        ours, theirs = column(own.key), other.remote.values([target.key])[target.key]
-        if common_type(own.dtype, target.dtype) == pl.String:
+        types = {tested.dtype, target.dtype}
+        ours, theirs = column(tested.key), other.remote.value(target.key)
+        if common_type(tested.dtype, target.dtype) == pl.String:
             as_key = self.database.key_comparison(source, other.remote.fields[target.key])
-            ours, theirs = as_key(self._as_text(ours, own.dtype)), as_key(self._as_text(theirs, target.dtype))
-        elif len(types) > 1 and (pl.Float32() in types or not all(each.is_numeric() for each in types)):
+            ours, theirs = as_key(self._key_text(ours, tested.dtype)), as_key(self._key_text(theirs, target.dtype))
+        elif len(types) > 1 and (pl.Float32() in types or not all(dtype.is_numeric() for dtype in types)):
             return None
         elif len(types) > 1 and pl.Float64() in types:
-            ours, theirs = _as_double(ours, own.dtype), _as_double(theirs, target.dtype)
+            ours, theirs = _as_double(ours, tested.dtype), _as_double(theirs, target.dtype)
         name = f"joined{len(self.joins)}"
-        known = layer({name: theirs}, source).distinct()
-        self.joins.append((aliased(known, f"{name}s"), fill("_0 = _1", ours, name)))
-        return fill("_0 IS NOT NULL", name)
+        known = aliased(select({name: theirs}, source).distinct(), f"{name}s")
+        self.joins.append(exp.Join(this=known, on=fill("_0 = _1", ours, name), side="LEFT"))
+        return not_null(name)
 
-    def _as_text(self, value: Expr, dtype: pl.DataType) -> Expr:
-        """pandas writes 7 as 7.0 once its column has a null."""
+    def _key_text(self, value: Expr, dtype: pl.DataType) -> Expr:
+        """Write a key as text without a final .0, because pandas writes 7 as 7.0 once its column has a null."""
         if dtype != pl.String:
-            return self.database.fill(self.database.text, value)
-        whole = fill(
-            "CASE WHEN _0 LIKE '%.0' THEN _1 END", value, regex.matches(self.database, value, _POINT_ZERO, "whole")
-        )
-        # SQLGlot would write SUBSTRING, which SQLite lacks before 3.34.
-        cut = exp.Anonymous(this="SUBSTR", expressions=[value.copy(), fill("1"), fill("LENGTH(_0) - 2", value)])
-        return fill("CASE WHEN _0 THEN _1 ELSE _2 END", whole, cut, value)
+            return self.database.fill(self.database.as_text, value)
+        is_whole = fill("CASE WHEN _0 LIKE '%.0' THEN _1 END", value, self._matches(value, r"-?[0-9]+\.0", "whole"))
+        # SQLGlot would write SUBSTRING, which is not as widely known.
+        trimmed = exp.Anonymous(this="SUBSTR", expressions=[value.copy(), fill("1"), fill("LENGTH(_0) - 2", value)])
+        return fill("CASE WHEN _0 THEN _1 ELSE _2 END", is_whole, trimmed, value)
 
-    def returned(self, rule: m.Query) -> tuple[Expr, list[str]]:
-        """The query, and its columns."""
-        with at_setting("sql"):
-            query = self.reader.users(rule.sql, "sql")
-            return query, [field.path[0] for field in self.reader.described(query, "sql")]
-
-    def _returned(self, rule: m.Query) -> Expr:
-        """Whether a row has the values that the query returns in the table's own columns."""
-        (query, returned), table, name = self.returned(rule), self.reader.table, f"joined{len(self.joins)}"
-        keys = {table.column(own).key: theirs for own, theirs in queries.own_columns(table.names, returned).items()}
-        forms = {f"{name}{key}": self.as_in_table(key, theirs) for key, theirs in keys.items()}
-        found = aliased(layer(forms | {name: fill("1")}, query).distinct(), f"{name}s")
-        alike = every(self.database.fill(self.database.alike, key, f"{name}{key}") for key in keys)
-        own = aliased(self.reader.rows(keys, {"here": fill("1")}), "own")
-        strays = exp.select("1").from_(found.copy()).join(exp.Join(this=own, on=alike.copy(), side="LEFT"))
-        if self.database.rows(strays.where(fill("_0 IS NULL", "here")).limit(1), self.reader.session):
+    def _returned_by(self, rule: m.Query) -> Expr:
+        """A row fails if it equals a row of the query in all the columns that both have."""
+        query, returned = self.custom_query(rule)
+        table = self.query.table
+        name = f"joined{len(self.joins)}"
+        shared = {table.column(ours).key: theirs for ours, theirs in queries.own_columns(table.names, returned).items()}
+        values = {f"{name}{key}": self.like_table_column(key, theirs) for key, theirs in shared.items()}
+        failing = aliased(select(values | {name: fill("1")}, query).distinct(), f"{name}s")
+        equal = all_of(self.database.fill(self.database.null_safe_equals, key, f"{name}{key}") for key in shared)
+        rows = aliased(self.query.rows(shared, {"here": fill("1")}), "own")
+        pairs = exp.select("1").from_(failing.copy()).join(exp.Join(this=rows, on=equal.copy(), side="LEFT"))
+        if self.database.rows(pairs.where(fill("_0 IS NULL", "here")).limit(1), self.query.options):
             raise SourceError(queries.STRAY_ROWS)
-        self.keys.update(keys)
-        self.joins.append((found, alike))
-        return fill("_0 IS NOT NULL", name)
+        self.keys.update(shared)
+        self.joins.append(exp.Join(this=failing, on=equal, side="LEFT"))
+        return not_null(name)
 
-    def as_in_table(self, key: str, name: str) -> Expr:
-        return self.database.fill(self.reader.remote.fields[key].form, column("fh", name))
-
-    def _outside(self, own: Column, rule: m.Outside) -> Expr:
-        value, edge = fill("LENGTH(_0)", self.text(own)) if rule.length else column(own.key), rule.edge
-        if own.dtype.is_float():
-            near = pl.Series([float(edge)]).cast(own.dtype).item()  # At the column's own precision.
-            edge = near if math.isfinite(near) else float(edge)
-        elif abs(edge) < 10**37:
-            edge = (
-                Decimal(str(edge)) if own.dtype.is_decimal() else (math.ceil if rule.end == "min" else math.floor)(edge)
-            )
+    def _outside(self, tested: Column, rule: m.Outside) -> Expr:
+        value = fill("LENGTH(_0)", self.text(tested)) if rule.length else column(tested.key)
+        limit = rule.edge
+        if tested.dtype.is_float():
+            rounded = pl.Series([float(limit)]).cast(tested.dtype).item()  # Compare at the column's own precision.
+            limit = rounded if math.isfinite(rounded) else float(limit)
+        elif abs(limit) >= 10**37:  # No exact literal has so many digits.
+            limit = float(limit)
+        elif tested.dtype.is_decimal():
+            limit = Decimal(str(limit))
         else:
-            edge = float(edge)
-        return fill("_0 < _1" if rule.end == "min" else "_0 > _1", value, self.database.literal(edge))
+            limit = math.ceil(limit) if rule.end == "min" else math.floor(limit)
+        return fill("_0 < _1" if rule.end == "min" else "_0 > _1", value, self.database.literal(limit))
 
 
 def _as_double(value: Expr, dtype: pl.DataType) -> Expr:
-    """A number that a float would round matches none."""
-    return (
-        value
-        if dtype.is_float()
-        else fill(f"CASE WHEN _0 BETWEEN -{2**53} AND {2**53} THEN CAST(_0 AS DOUBLE) END", value)
-    )
+    """A number that a float would round becomes null, so that it matches nothing."""
+    if dtype.is_float():
+        return value
+    return fill(f"CASE WHEN _0 BETWEEN -{2**53} AND {2**53} THEN CAST(_0 AS DOUBLE) END", value)

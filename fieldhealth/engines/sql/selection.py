@@ -1,4 +1,4 @@
-"""The selected rows as a query, with the user's SQL in it."""
+"""Write the query for the selected rows: those in the window that pass the user's filter."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import date, datetime
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import polars as pl
 from sqlglot import exp
@@ -17,164 +17,215 @@ from fieldhealth.core.text import quoted
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.reader import Condition, OtherTables, Reader, Selection, nan_key
-from fieldhealth.engines.sql.conditions import holds
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import guard, sandbox
-from fieldhealth.sql.dialects import DatabaseTable, Expr, Field, Session, fill, layer
-from fieldhealth.sql.dialects.syntax import column
+from fieldhealth.sql.dialects.base import DatabaseTable, Field, QueryOptions
+from fieldhealth.sql.dialects.syntax import ALIAS, Expr, column, fill, is_in, select
 
 
 class RowQuery(Reader):
+    """Creating one checks the user's SQL against the database, without reading any rows."""
+
     def __init__(self, table: Table, selection: Selection, others: OtherTables) -> None:
         super().__init__(table, selection, others)
         assert table.remote
-        self.remote, self.database, self.cuts = table.remote, table.remote.database, selection.cuts
+        self.remote = table.remote
+        self.database = table.remote.database
+        self.cuts = selection.cuts
         timestamp = selection.span[0] if selection.span else None
-        own = {"sql": selection.query, "where": selection.where, "timestamp": getattr(timestamp, "sql", None)}
-        what = " or ".join(sandbox.NAMES[key] for key, text in own.items() if text is not None)
-        what = what or "a slice" * bool(selection.computed)
-        self.session = Session(self.zone.key, self.timeout, what)
-        written = " ".join([*filter(None, own.values()), *selection.computed])
-        self.alias = table.name if f'"{table.name}"' in written else table.name.lower()
-        self.source = _as_seen_by(written, self.remote)
-        self.stamp: Expr | None = None
+        settings = {"sql": selection.query, "where": selection.where, "timestamp": getattr(timestamp, "sql", None)}
+        what = " or ".join(sandbox.NAMES[key] for key, text in settings.items() if text is not None)
+        if selection.computed and not what:
+            what = sandbox.NAMES["slice"]
+        self.options = QueryOptions(self.zone.key, self.timeout, what)
+        all_sql = " ".join([*filter(None, settings.values()), *selection.computed])
+        # The user's SQL may qualify a column by the table's name, which keeps its case only if it is quoted.
+        quote = self.database.quote
+        self.alias = table.name if f"{quote}{table.name}{quote}" in all_sql else table.name.lower()
+        self.source = _source_for(all_sql, self.remote)
+        self.timestamp: Expr | None = None
         self.where: Expr | None = None
         with at_setting("timestamp"):
             if isinstance(timestamp, str):
                 found = table.column(timestamp, "time")
-                self.stamp, self.stamp_type = self.remote.values([found.key], self.alias)[found.key], found.dtype
+                self.timestamp = self.remote.value(found.key, self.alias)
+                self.stamp_type = found.dtype
             elif isinstance(timestamp, Sql):
-                value = self.users(timestamp.sql, "timestamp")
-                [field] = self.described(layer({"t": value}, self.source, alias=self.alias), "timestamp", ["t"])
-                self.stamp, self.stamp_type = self.database.fill(field.form, value), field.dtype
+                field = self._computed(timestamp.sql, "timestamp")
+                assert field.computed
+                self.timestamp = self.database.fill(field.template, field.computed)
+                self.stamp_type = field.dtype
                 self._check_stamp()
         if selection.where is not None:
             with at_setting("where"):
-                self.where = self.users(selection.where, "where")
-                self.described(layer({}, self.source, [self.where], alias=self.alias), "where")
-        computed = {}
+                self.where = self.user_sql(selection.where, "where")
+                self.describe(select({}, self.source, [self.where], alias=self.alias), "where")
+        slices = {}
         for text in selection.computed:
-            value = self.users(text, "slice")
-            [field] = self.described(layer({"x": value}, self.source, alias=self.alias), "slice", ["x"])
-            if guard.is_condition(text, self.database.dialect):  # In SQLite it is 0 or 1.
-                field = replace(field, dtype=pl.Boolean(), form="_0")
-            computed[text] = replace(field, path=(), computed=value)
-        self.table = table.extended({text: field.dtype for text, field in computed.items()})
-        keyed = {f"c{at}": field for at, field in enumerate(computed.values(), len(table.names))}
-        self.remote = replace(self.remote, fields=self.remote.fields | keyed)
+            slices[text] = self._computed(text, "slice")
+            if guard.is_condition(text, self.database):  # A database without Booleans would give 0 and 1.
+                slices[text] = replace(slices[text], dtype=pl.Boolean(), template="_0")
+        self.table = table.extended({text: field.dtype for text, field in slices.items()})
+        added = {f"c{index}": field for index, field in enumerate(slices.values(), len(table.names))}
+        self.remote = replace(self.remote, fields=self.remote.fields | added)
 
     def rows(
-        self, keys: Collection[str], more: Mapping[str, Expr] = {}, undated: bool = False, filtered: bool = True
+        self, keys: Collection[str], extra: Mapping[str, Expr] = {}, undated: bool = False, filtered: bool = True
     ) -> exp.Select:
-        """With these keys. `PART` is one too; it is null for the `undated` rows, if they are taken along."""
-        keys = {*keys, *([self.only.key] if self.only else ())}
-        fields, source = self.remote.fields, self.source
-        nans = {nan_key(key): key for key in fields if key[0] == "c" and nan_key(key) in keys}
-        if nans:
-            raws = {f"fh_{name}": column("fh", *fields[key].path) for name, key in nans.items()}
-            lost = f"CASE WHEN _0 IS NOT NULL AND {self.database.not_nan} IS NULL THEN 1 END"
-            source = seen(self.remote, **{name: self.database.fill(lost, raw) for name, raw in raws.items()})
-        values = self.remote.values(keys - {PART, *nans}, self.alias) | {name: column(f"fh_{name}") for name in nans}
+        """Select these keys, which may include `PART`, and the `extra` values.
+
+        With `undated`, the rows that have no timestamp are included, and their part is null.
+        """
+        keys = {*keys, self.only.key} if self.only else set(keys)
+        nan_flags = {}
+        for key, field in self.remote.fields.items():
+            if key.startswith("c") and nan_key(key) in keys:
+                template = f"CASE WHEN _0 IS NOT NULL AND {self.database.nan_to_null} IS NULL THEN 1 END"
+                nan_flags[nan_key(key)] = self.database.fill(template, column(ALIAS, *field.path))
+        source = without_nan(self.remote, nan_flags) if nan_flags else self.source
+        values = self.remote.values(keys - {PART, *nan_flags}, self.alias)
+        values |= {key: column(prefixed(key)) for key in nan_flags}
         if PART in keys:
             values[PART] = self._part()
-        query = layer(values | dict(more), source, self._conditions(undated, filtered), alias=self.alias)
-        return layer(None, query, [self.holds(self.only)]) if self.only and filtered else query
+        query = select(values | dict(extra), source, self._conditions(undated, filtered), alias=self.alias)
+        return select(None, query, [self.condition(self.only)]) if self.only and filtered else query
 
-    def named(self, keys: Collection[str]) -> exp.Select:
-        """With the table's own columns as users' SQL sees them, and each of these keys with fh_ before it."""
-        own = {f"own {key}": field.path[0] for key, field in self.remote.columns.items()}
-        rows = copy(self)
-        rows.source = seen(self.remote)
-        query = rows.rows(keys, {key: column(self.alias, name) for key, name in own.items()})
-        return layer(
-            {name: column(key) for key, name in own.items()} | {f"fh_{key}": column(key) for key in keys}, query
-        )
+    def rows_for_user_sql(self, keys: Collection[str]) -> exp.Select:
+        """Select the table's columns under their real names, and these keys under `prefixed` names."""
+        names = {f"own {key}": field.path[0] for key, field in self.remote.columns.items()}
+        reader = copy(self)
+        reader.source = without_nan(self.remote)
+        rows = reader.rows(keys, {key: column(self.alias, name) for key, name in names.items()})
+        values = {name: column(key) for key, name in names.items()}
+        return select(values | {prefixed(key): column(key) for key in keys}, rows)
 
-    def holds(self, condition: Condition) -> Expr:
-        return holds(self.database, condition, self.table.schema[condition.key])
+    def condition(self, condition: Condition) -> Expr:
+        """Write the condition over a column of `rows`. It is never null."""
+        dtype = self.table.schema[condition.key]
+        value = self.database.for_transfer(column(condition.key), dtype)
+        values = condition.values
+        if isinstance(dtype, pl.Date | pl.Datetime):
+            values = values.cast(dtype).to_physical()
+        literals = list(map(self.database.literal, values.drop_nulls()))
+        if condition.test in (">=", "<"):
+            return fill(f"COALESCE(_0 {condition.test} _1, FALSE)", value, *literals)
+        is_null = fill("_0 IS NULL", condition.key) if values.has_nulls() else exp.false()
+        listed = fill("(_0 OR COALESCE(_1, FALSE))", is_null, is_in(value, literals))
+        return listed if condition.test == "in" else exp.Not(this=listed)
 
-    def users(self, text: str, key: str) -> Expr:
-        """In a custom_sql test, the table's own name stands for the selected rows."""
+    def user_sql(self, text: str, setting: str) -> Expr:
+        """Check the SQL of a monitor's setting, and bind the tables that it names."""
 
-        def source(name: str) -> Expr:
+        def source_of(name: str) -> Expr:
             if name.lower() == self.alias.lower():
-                conditions = list(self._conditions()) if key == "sql" else []
-                return layer(None, self.source, conditions, alias=self.alias) if conditions else self.source
-            other = self.other(name, ReadRequest(()))
-            if not (other.remote and (beside := self.database.beside(other.remote))):
+                # In a custom_sql test, the table's own name stands for the selected rows.
+                if setting == "sql" and (conditions := list(self._conditions())):
+                    return select(None, self.source, conditions, alias=self.alias)
+                return self.source
+            other = self.other_table(name, ReadRequest(()))
+            if not (other.remote and (source := self.database.source_of(other.remote))):
                 hint = "A database's SQL can name its own tables only; the reference test works across sources."
                 raise ConfigError.of(Code.SQL, f"{quoted(name)} is not in the database of {self.table.name}", hint)
-            return _as_seen_by(text, DatabaseTable(self.database, beside, other.remote.fields))
+            return _source_for(text, DatabaseTable(self.database, source, other.remote.fields))
 
-        return guard.bound(text, sandbox.NAMES[key], self.database.dialect, key == "sql", source)
+        return guard.bind_tables(text, sandbox.NAMES[setting], self.database, setting == "sql", source_of)
 
-    def other(self, name: str, wanted: ReadRequest) -> Table:
+    def other_table(self, name: str, wanted: ReadRequest) -> Table:
         if name.lower() not in self.others.tables:
             hint = f"{suggest(name, self.others.tables, 'tables')} Others go in the project, or in fh.scan's tables."
             raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(name)}", hint)
         return self.others.tables[name.lower()](wanted)
 
-    def described(self, query: Expr, key: str, typed: Collection[str] | None = ()) -> list[Field]:
-        return self.database.fields(query, self.session._replace(what=sandbox.NAMES[key]), typed)
+    def describe(self, query: Expr, setting: str, names: Collection[str] = ()) -> list[Field]:
+        """Return the columns of a query that holds the SQL of this setting, which any error will name."""
+        return self.database.fields(query, self.options._replace(what=sandbox.NAMES[setting]), names)
 
-    def edge(self, moment: datetime, dtype: pl.DataType) -> Expr:
-        return self.database.time(timestamps.edge(moment, dtype, self.zone), dtype)
+    def time_literal(self, moment: datetime, dtype: pl.DataType) -> Expr:
+        return self.database.time_literal(timestamps.edge(moment, dtype, self.zone), dtype)
+
+    def _computed(self, text: str, setting: str) -> Field:
+        value = self.user_sql(text, setting)
+        [field] = self.describe(select({"x": value}, self.source, alias=self.alias), setting, ["x"])
+        return replace(field, path=(), computed=value)
 
     def _conditions(self, undated: bool = False, filtered: bool = True) -> Iterator[Expr]:
-        if self.stamp and self.window:
-            edges = (self.edge(it, self.stamp_type) for it in (self.window.start, self.window.end))
-            yield fill(f"_0 >= _1 AND _0 < _2{' OR _0 IS NULL' * undated}", self.stamp, *edges)
+        if self.timestamp and self.window:
+            start = self.time_literal(self.window.start, self.stamp_type)
+            end = self.time_literal(self.window.end, self.stamp_type)
+            template = "_0 >= _1 AND _0 < _2 OR _0 IS NULL" if undated else "_0 >= _1 AND _0 < _2"
+            yield fill(template, self.timestamp, start, end)
         if self.where and filtered:
             yield self.where
 
     def _part(self) -> Expr:
-        assert self.stamp
+        """Write the number of each row's part, as a binary search for its stretch and a division within that."""
+        timestamp = self.timestamp
+        assert timestamp
         edges = [timestamps.edge(cut, self.stamp_type, self.zone) for cut in self.cuts]
         if not edges:
-            return fill("CASE WHEN _0 IS NOT NULL THEN 0 END", self.stamp)
-        ticks = self.database.carried(self.stamp, self.stamp_type)
-        runs = list(_runs(edges))
+            return fill("CASE WHEN _0 IS NOT NULL THEN 0 END", timestamp)
+        ticks = self.database.for_transfer(timestamp, self.stamp_type)
 
-        def search(some: Sequence[tuple[int, int]]) -> Expr:
-            """Windows are mostly of one length, so each run of them takes one division."""
-            (at, step), (middle, _) = some[0], some[len(some) // 2]
-            if len(some) > 1:
-                halves = search(some[: len(some) // 2]), search(some[len(some) // 2 :])
-                edge = self.database.time(edges[middle], self.stamp_type)
-                return fill("CASE WHEN _0 < _1 THEN _2 WHEN _0 >= _1 THEN _3 END", self.stamp or "", edge, *halves)
-            steps = self.database.fill(self.database.quotient, fill("_0 - _1", ticks, edges[at]), step) if step else 0
-            return fill("_0 + _1", at + 1, steps)
+        def search(stretches: Sequence[_Stretch]) -> Expr:
+            if middle := len(stretches) // 2:
+                edge = self.database.time_literal(stretches[middle].start, self.stamp_type)
+                before, after = search(stretches[:middle]), search(stretches[middle:])
+                return fill("CASE WHEN _0 < _1 THEN _2 WHEN _0 >= _1 THEN _3 END", timestamp, edge, before, after)
+            [stretch] = stretches
+            if not stretch.step:
+                return fill("_0", stretch.first_part)
+            steps = self.database.fill(
+                self.database.integer_division, fill("_0 - _1", ticks, stretch.start), stretch.step
+            )
+            return fill("_0 + _1", stretch.first_part, steps)
 
-        return search([(-1, 0), *runs])
+        return search(_stretches(edges))
 
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
-        assert self.stamp
-        query = layer({"found": fill(f"{end}(_0)", "stamp")}, self.rows((), {"stamp": self.stamp}))
-        found: date | None = self.database.frame(query, {"found": self.stamp_type}, self.session).item()
+        assert self.timestamp
+        query = select({"found": fill(f"{end}(_0)", "stamp")}, self.rows((), {"stamp": self.timestamp}))
+        found: date | None = self.database.frame(query, {"found": self.stamp_type}, self.options).item()
         return found
 
 
-def seen(remote: DatabaseTable, **more: Expr) -> Expr:
-    """The table as users' SQL sees it: with its own names and types, but no NaN."""
-    forms = {it.path[0]: it.form if it.form == remote.database.not_nan else "_0" for it in remote.columns.values()}
-    if set(forms.values()) == {"_0"} and not more:
+def prefixed(key: str) -> str:
+    """Return a name for a key that stands beside the table's real columns, and must not clash with them."""
+    return f"fh_{key}"
+
+
+def without_nan(remote: DatabaseTable, extra: Mapping[str, Expr] = {}) -> Expr:
+    """Return the table as users' SQL sees it, with NaN as null, and with the `extra` values under `prefixed` names."""
+    floats = _float_columns(remote)
+    if not floats and not extra:
         return remote.source
-    return layer(
-        {name: remote.database.fill(it, column("fh", name)) for name, it in forms.items()} | more, remote.source
-    )
+    values = {field.path[0]: column(ALIAS, *field.path) for field in remote.columns.values()}
+    values |= {name: remote.database.fill(remote.database.nan_to_null, values[name]) for name in floats}
+    return select(values | {prefixed(key): value for key, value in extra.items()}, remote.source)
 
 
-def _as_seen_by(text: str, remote: DatabaseTable) -> Expr:
-    """The table itself if the SQL names no column that can hold NaN, since a subquery has no keys or privileges."""
-    floats = (it.path[0] for it in remote.columns.values() if it.form == remote.database.not_nan)
-    named = any(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)|columns\s*\(", text) or '"' in name for name in floats)
-    return seen(remote) if named else remote.source
+def _source_for(text: str, remote: DatabaseTable) -> Expr:
+    """Use the table itself unless the SQL may read a NaN, because a subquery has no keys or column privileges."""
+    for name in _float_columns(remote):
+        if '"' in name or re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)|columns\s*\(", text):
+            return without_nan(remote)
+    return remote.source
 
 
-def _runs(edges: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Where each run of equal steps starts, and its step; the last edge has none."""
-    before = None
-    for at, (start, end) in enumerate(pairwise(edges)):
-        if end - start != before:
-            yield at, (before := end - start)
-    yield len(edges) - 1, 0
+def _float_columns(remote: DatabaseTable) -> list[str]:
+    return [field.path[0] for field in remote.columns.values() if field.template == remote.database.nan_to_null]
+
+
+class _Stretch(NamedTuple):
+    """Consecutive parts of equal length. There are few stretches, because windows mostly have one length."""
+
+    first_part: int
+    start: int  # In ticks.
+    step: int  # The length of each part, or 0 for the first and the last part, which are open at one end.
+
+
+def _stretches(edges: Sequence[int]) -> list[_Stretch]:
+    stretches = [_Stretch(0, edges[0], 0)]
+    for part, (start, end) in enumerate(pairwise(edges), 1):
+        if part == 1 or end - start != stretches[-1].step:
+            stretches.append(_Stretch(part, start, end - start))
+    return [*stretches, _Stretch(len(edges), edges[-1], 0)]

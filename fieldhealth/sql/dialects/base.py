@@ -1,10 +1,11 @@
-"""What every database can do, and a table in one."""
+"""The class that each dialect implements, and a table in a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
@@ -14,187 +15,236 @@ from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import EPOCH
-from fieldhealth.sql.dialects.syntax import Expr, column, fill, layer, table
+from fieldhealth.patterns.portable import Flavour
+from fieldhealth.sql.dialects.syntax import ALIAS, Expr, column, fill, select, table
 
 Row = tuple[Any, ...]
 
-NAIVE, ZONED = pl.Datetime("us"), pl.Datetime("us", "UTC")
-NESTED = pl.List(pl.String)
-FIRST_TICK, LAST_TICK = -62_135_596_800_000_000, 253_402_300_799_999_999  # What an infinite time is taken for.
+DATE, NAIVE, ZONED = pl.Date(), pl.Datetime("us"), pl.Datetime("us", "UTC")
+NESTED = pl.List(pl.String)  # It stands for every list, struct and map.
+FIRST_TICK, LAST_TICK = -62_135_596_800_000_000, 253_402_300_799_999_999  # Infinite times become the years 1 and 9999.
+# A 64-bit integer in three pieces with their weights, for the databases whose sums of integers can overflow.
+INT64_PARTS = [(1, "_0 & 16777215"), (2**24, "(_0 >> 24) & 16777215"), (2**48, "_0 >> 48")]
 
 
-class Session(NamedTuple):
-    """`what` names the user's SQL that a statement holds, if any."""
-
+class QueryOptions(NamedTuple):
     zone: str = "UTC"
-    timeout: int = 600
-    what: str = ""
+    timeout: int = 600  # In seconds.
+    what: str = ""  # If the statement holds a user's SQL, what an error calls that, such as "the where filter".
+
+
+DEFAULTS = QueryOptions()
 
 
 @dataclass(frozen=True)
 class Field:
-    """A column. `form` gives its values as they are on every engine: no NaN, and text that is compared exactly."""
+    """A column, or a field inside a column."""
 
     path: tuple[str, ...]
     dtype: pl.DataType
-    native: str
-    form: str = "_0"
-    written: str = ""  # The form of its text, where its type was found in that.
-    computed: Expr | None = None  # What it stands for in place of a path.
-    oddity: str | None = None  # The value that makes text of a column of numbers.
+    native: str  # The database's name for its type.
+    template: str = "_0"  # It gives the values as every engine has them: no NaN, and text that compares exactly.
+    text_template: str = ""  # If its type was inferred from text, this gives the original text.
+    computed: Expr | None = None  # The expression of a column that has no path.
+    stray_text: str | None = None  # A value that prevents it from being a column of numbers or times.
 
 
 class Database(ABC):
-    """The class attributes are templates in its own dialect, and the limits of one statement."""
+    """One database. The class describes its dialect.
 
-    dialect: ClassVar[str]
-    text: ClassVar[str]
-    # By type: a date or timestamp as the whole number that Polars holds it as, and back from its ISO text or that
-    # number. For a type that they lack, the field's form gives that number already.
-    ticks: ClassVar[dict[object, str]] = {}
-    moment: ClassVar[dict[object, str]] = {}
-    matches: ClassVar[str]
-    replaced: ClassVar[str]
-    not_nan: ClassVar[str] = "NULLIF(_0, 'NaN')"
-    bytes_in: ClassVar[str] = "OCTET_LENGTH(_0)"
-    hexed: ClassVar[str] = "LOWER(HEX(_0))"
-    double: ClassVar[str] = "CAST(_0 AS DOUBLE)"
-    scaled: ClassVar[str] = "_0 * _1"
-    quotient: ClassVar[str] = "_0 / _1"  # Of whole numbers.
-    alike: ClassVar[str] = "_0 IS NOT DISTINCT FROM _1"
-    digits: ClassVar[str] = "CAST(_0 AS TEXT)"  # All of a float's.
-    joined: ClassVar[str] = "STRING_AGG(_0, ' ')"
-    size: ClassVar[str] = "CARDINALITY(_0)"  # Of a list.
-    position: ClassVar[str] = "ROW_NUMBER() OVER ()"
-    compact: ClassVar[str] = ""  # A list without its nulls, where `parted` works.
-    most_patterns: ClassVar[int] = 1_000
-    # What counts distinct values quickest: the main SELECT, one of their own, or one over a SELECT DISTINCT.
-    distinct: ClassVar[Literal["together", "apart", "nested"]] = "together"
-    typed_nulls: ClassVar[bool] = False  # Whether a UNION takes a NULL's type from its first branch alone.
+    Users' SQL is checked against the class alone, so a subclass imports its driver only inside its methods.
+    """
 
-    address: object  # Equal for two that are the same database.
-    unicode = True  # Whether it knows its text's characters.
+    sqlglot_dialect: ClassVar[str]
+    regex_flavour: ClassVar[Flavour]
+    quote: ClassVar[str] = '"'  # The character around a quoted name.
+    is_file: ClassVar[bool] = False  # Whether its URL names a local file.
+    has_structs: ClassVar[bool] = False  # Whether a monitor can name a field such as address.zip.
+
+    # These rules apply to users' SQL. Functions are given as regular expressions for their names in lower case.
+    # It may call no function that reaches a file, a server, a session or a table that the statement does not name.
+    refused_functions: ClassVar[str] = (
+        r"pg_(?!typeof|column_size|input_is_valid).*|lo_.*|dblink.*|.*_to_xml.*|ts_stat|ts_rewrite|set_config"
+        r"|(next|set)val|read_.*|query(_table)?|getenv|load_extension|(try_)?reflect|java_method|identifier"
+    )
+    # After FROM, it may call only these.
+    table_functions: ClassVar[str] = (
+        r"(exploding_)?(generate_|range|unnest|(pos)?explode|inline|stack|jsonb?_(?!execute)|regexp_|string_to"
+        r"|s?(each|keys)).*"
+    )
+    quoted_names_keep_case: ClassVar[bool] = False
+    recursion_needs_keyword: ClassVar[bool] = True  # Whether a WITH can only refer to itself after RECURSIVE.
+    in_takes_table: ClassVar[bool] = False  # Whether `x IN name` reads a table.
+
+    # These are templates for `fill`, written in the dialect.
+    as_text: ClassVar[str]  # The text must compare exactly, whatever the column's collation.
+    as_double: ClassVar[str] = "CAST(_0 AS DOUBLE)"
+    as_hex: ClassVar[str] = "LOWER(HEX(_0))"
+    float_as_text: ClassVar[str] = "CAST(_0 AS TEXT)"  # It must keep every digit.
+    # Ticks are the integer that Polars holds a date or timestamp as. If a type is missing from these two, the
+    # template of its field gives ticks already.
+    to_ticks: ClassVar[Mapping[pl.DataType, str]] = {}
+    time_literals: ClassVar[Mapping[pl.DataType, str]] = {}  # _0 is the ISO text, and _1 the ticks.
+    regex_search: ClassVar[str]
+    regex_replace_all: ClassVar[str]
+    nan_to_null: ClassVar[str] = "NULLIF(_0, 'NaN')"
+    byte_length: ClassVar[str] = "OCTET_LENGTH(_0)"
+    float_product: ClassVar[str] = "_0 * _1"
+    integer_division: ClassVar[str] = "_0 / _1"
+    null_safe_equals: ClassVar[str] = "_0 IS NOT DISTINCT FROM _1"
+    join_with_spaces: ClassVar[str] = "STRING_AGG(_0, ' ')"
+    list_length: ClassVar[str] = "CARDINALITY(_0)"
+    list_without_nulls: ClassVar[str] = "_0"  # Only a database that implements `split` needs it.
+    row_number: ClassVar[str] = "ROW_NUMBER() OVER ()"
+
+    max_patterns: ClassVar[int] = 1_000  # In one statement.
+    # The fastest way to count distinct values: in the main SELECT, in a separate one, or over a SELECT DISTINCT.
+    count_distinct: ClassVar[Literal["inline", "separate", "subquery"]] = "inline"
+    union_needs_types: ClassVar[bool] = False  # Whether a UNION takes the type of a NULL from its first SELECTs.
+
+    address: object  # It is equal for two objects that stand for the same database.
+    knows_characters = True  # It is false if the encoding makes lengths and patterns work on bytes.
 
     @abstractmethod
-    def _rows(self, statement: str, session: Session) -> list[Row]: ...
+    def __init__(self, source: Any) -> None:
+        """The source is a `Path` if `is_file` is set, and otherwise a URL; or it is the caller's own object."""
 
     @abstractmethod
-    def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]: ...
+    def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
+        """Run a statement read-only, and stop it after the timeout."""
+
+    @abstractmethod
+    def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
+        """Describe the columns of a table or query. See `fields`."""
 
     @abstractmethod
     def tables(self) -> list[tuple[str, ...]]:
-        """Each with its schema, and first the one that its bare name stands for."""
+        """List the tables with their schemas. Of several with one name, that which needs no schema comes first."""
+
+    @classmethod
+    def held_open(cls, file: Path) -> AbstractContextManager[object]:
+        """Keep the file open during a scan, if that makes each statement faster."""
+        return nullcontext()
+
+    @classmethod
+    def rewrite_user_sql(cls, text: str) -> str:
+        """Change what the database would misread without an error."""
+        return text
 
     def field(self, name: str, dtype: pl.DataType, native: str) -> Field:
-        """What is no number, date or the like is compared as text."""
-        form = (
-            "_0"
-            if dtype.is_numeric() or isinstance(dtype, pl.Date | pl.Datetime | pl.Boolean | pl.Binary)
-            else self.text
-        )
-        form = self.not_nan if dtype.is_float() else "CAST(_0 AS INT)" if dtype == pl.Null else form
-        return Field((name,), dtype, native, form)
+        if dtype.is_float():
+            template = self.nan_to_null
+        elif dtype == pl.Null:
+            template = "CAST(_0 AS INT)"
+        elif dtype.is_numeric() or isinstance(dtype, pl.Date | pl.Datetime | pl.Boolean | pl.Binary):
+            template = "_0"
+        else:
+            template = self.as_text
+        return Field((name,), dtype, native, template)
 
-    def addends(self, dtype: pl.DataType) -> list[tuple[int, str]]:
-        """Weights and forms whose sums add up to that of an exact column, and cannot overflow."""
+    def sum_parts(self, dtype: pl.DataType) -> list[tuple[int, str]]:
+        """Split integers or decimals into weighted templates, each of which can be summed without overflow."""
         if not (isinstance(dtype, pl.Int128 | pl.UInt128) or getattr(dtype, "precision", 0) > 28):
             return [(1, "_0")]
-        edge = 10 ** max(28 - getattr(dtype, "scale", 0), 0)
-        usual = f"_0 BETWEEN -{edge} AND {edge}"
-        return [(1, f"CASE WHEN {usual} THEN _0 END"), (1, f"CASE WHEN NOT {usual} THEN CAST(_0 AS DOUBLE) END")]
+        limit = 10 ** max(28 - getattr(dtype, "scale", 0), 0)
+        small = f"_0 BETWEEN -{limit} AND {limit}"
+        return [(1, f"CASE WHEN {small} THEN _0 END"), (1, f"CASE WHEN NOT {small} THEN CAST(_0 AS DOUBLE) END")]
 
     def key_comparison(self, source: Expr, key: Field) -> Callable[[Expr], Expr]:
-        """A function that makes text compare as it does in a foreign key to this column of the table `source`."""
+        """Return a function that makes text compare as it does in a foreign key to this column of `source`."""
         return lambda text: text
 
-    def beside(self, other: "DatabaseTable") -> Expr | None:
-        """What stands for another table in a statement here, if one can."""
+    def source_of(self, other: "DatabaseTable") -> Expr | None:
+        """Return what a statement on this database writes for another table, or None if it cannot read it."""
         return other.source if other.database.address == self.address else None
 
-    def endangered(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
-        """A copy of these columns, if a statement that fails here would cost the caller something."""
+    def protective_copy(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
+        """Copy these columns into memory if a failing statement would harm the caller."""
         return None
 
-    def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
-        """The rows whose list `names` is empty, without it, and the others, as its own kind of frame."""
+    def split(self, query: Expr, options: QueryOptions, list_column: str) -> tuple[Any, Any]:
+        """Return two of the database's own frames: the rows whose list is empty, without it, and the other rows."""
         hint = "Give it a frame, a file, a DuckDB relation or a Spark table."
-        raise ConfigError.of(Code.CONFLICT, "split cannot part a table of this database", hint)
+        raise ConfigError.of(Code.CONFLICT, "split does not work on a table of this database", hint)
 
     def find(self, name: str) -> Expr:
-        """By its exact name, with or without its schema, else by one that differs only in case."""
-        known, bare = self.tables(), name.replace('"', "")
-        for spell in (str, str.casefold):
+        """Find a table by its exact name, with or without its schema, or else by a name that differs only in case."""
+        known = self.tables()
+        for fold in (str, str.casefold):
+            wanted = {fold(name), fold(name.replace('"', ""))}
             for path in known:
-                if {spell(name), spell(bare)} & {spell(".".join(path[at:])) for at in range(len(path))}:
+                if any(fold(".".join(path[start:])) in wanted for start in range(len(path))):
                     return table(*path)
         hint = suggest(name, dict.fromkeys(path[-1] for path in known), "tables")
-        hint += " Name one with table, or --table." * (name == "data")
+        if name == "data":  # This is what fh.scan calls a table that was given no name.
+            hint += " Name one with table, or --table."
         raise SourceError.of(Code.NO_SOURCE, f"the database has no table {quoted(name)}", hint)
 
     def fields(
-        self, source: Expr, session: Session, names: Collection[str] | None = None, quick: bool = False
+        self, source: Expr, options: QueryOptions = DEFAULTS, names: Collection[str] | None = None, quick: bool = False
     ) -> list[Field]:
-        """Where types come from the values, only `names` get one, and if `quick`, from the first rows."""
-        with self.explained(session):
-            return self._fields(source, session, names, quick)
+        """Describe the columns. Types that come from values are found only for `names`, from few rows if `quick`."""
+        with self.converting_errors(options):
+            return self._fields(source, options, names, quick)
 
-    def rows(self, query: Expr | str, session: Session) -> list[Row]:
-        with self.explained(session):
-            return self._rows(query if isinstance(query, str) else self.sql(query), session)
+    def rows(self, query: Expr | str, options: QueryOptions = DEFAULTS) -> list[Row]:
+        with self.converting_errors(options):
+            return self._rows(query if isinstance(query, str) else self.sql(query), options)
 
-    def frame(self, query: exp.Select, dtypes: dict[str, pl.DataType], session: Session) -> pl.DataFrame:
-        """These columns of a query."""
-        values = {key: self.carried(column(key), dtype) for key, dtype in dtypes.items()}
-        rows = self.rows(layer(values, query), session)
-        return pl.DataFrame(
-            {key: series([row[at] for row in rows], dtype) for at, (key, dtype) in enumerate(dtypes.items())}
-        )
+    def frame(
+        self, query: exp.Select, dtypes: Mapping[str, pl.DataType], options: QueryOptions = DEFAULTS
+    ) -> pl.DataFrame:
+        """Fetch the columns of a query that `dtypes` names."""
+        values = {key: self.for_transfer(column(key), dtype) for key, dtype in dtypes.items()}
+        return pl.DataFrame(to_columns(self.rows(select(values, query), options), dtypes))
 
     def sql(self, query: Expr) -> str:
-        return query.sql(self.dialect)
+        return query.sql(self.sqlglot_dialect)
 
-    def fill(self, template: str, *parts: Expr | str | int) -> Expr:
-        return fill(template, *parts, dialect=self.dialect)
+    def fill(self, template: str, *arguments: Expr | str | int) -> Expr:
+        return fill(template, *arguments, dialect=self.sqlglot_dialect)
 
-    def carried(self, value: Expr, dtype: pl.DataType) -> Expr:
-        """In a form that no driver changes on its way here, as it would a time zone."""
-        return self.fill(self.hexed if dtype == pl.Binary else self.ticks.get(repr(dtype), "_0"), value)
+    def for_transfer(self, value: Expr, dtype: pl.DataType) -> Expr:
+        """Turn times into ticks and bytes into hex digits, which no driver changes on the way."""
+        return self.fill(self.as_hex if dtype == pl.Binary else self.to_ticks.get(dtype, "_0"), value)
 
     def literal(self, value: Any) -> Expr:
         if isinstance(value, float):
-            return self.fill(self.double, exp.Literal.string(repr(value).replace("inf", "Infinity")))
+            return self.fill(self.as_double, exp.Literal.string(repr(value).replace("inf", "Infinity")))
         return exp.convert(value)
 
-    def time(self, ticks: int, dtype: pl.DataType) -> Expr:
-        """A constant that a column of this type is compared with as it is, so that indexes and partitions work."""
-        if not isinstance(dtype, pl.Date | pl.Datetime):
+    def time_literal(self, ticks: int, dtype: pl.DataType) -> Expr:
+        """The constant has the column's own type, so that indexes and partitions are used."""
+        if isinstance(dtype, pl.Date):
+            text = (EPOCH + timedelta(days=ticks)).date().isoformat()
+        elif isinstance(dtype, pl.Datetime):
+            moment = EPOCH + timedelta(microseconds=ticks // 1_000 if dtype.time_unit == "ns" else ticks)
+            if dtype != ZONED:
+                moment = moment.replace(tzinfo=None)
+            text = moment.isoformat(" ", "microseconds")
+        else:
             return exp.Null()
-        micros = ticks // (1_000 if dtype.time_unit == "ns" else 1) if isinstance(dtype, pl.Datetime) else 0
-        moment = EPOCH + (timedelta(microseconds=micros) if isinstance(dtype, pl.Datetime) else timedelta(ticks))
-        text = moment.isoformat(" ", "microseconds")[: 10 if dtype == pl.Date else 32 if dtype == ZONED else 26]
-        return self.fill(self.moment.get(repr(dtype), "_1"), exp.Literal.string(text), ticks)
+        return self.fill(self.time_literals.get(dtype, "_1"), exp.Literal.string(text), ticks)
 
     @contextmanager
-    def explained(self, session: Session) -> Iterator[None]:
-        """No driver's exception is passed on, since it may hold the password."""
+    def converting_errors(self, options: QueryOptions = DEFAULTS) -> Iterator[None]:
+        """A driver's exception is never passed on, since it may hold the password."""
         try:
             yield
         except ProblemError:
             raise
         except Exception as error:
-            code, message = (Code.SQL, f"{session.what} failed") if session.what else (Code.UNREADABLE, "")
-            raise SourceError.of(code, message or "the database refused the query", self.said(error)) from None
+            if options.what:
+                raise SourceError.of(Code.SQL, f"{options.what} failed", self.error_hint(error)) from None
+            raise SourceError.of(Code.UNREADABLE, "the database refused the query", self.error_hint(error)) from None
 
-    def said(self, error: Exception) -> str:
+    def error_hint(self, error: Exception) -> str:
         return f"{first_line(error)}."
-
-    def unreachable(self, error: Exception, hint: str = "") -> SourceError:
-        return SourceError.of(Code.CONNECTION, "cannot reach the database", f"{self.said(error)} {hint}".strip())
 
 
 @dataclass
 class DatabaseTable:
-    """A table that stays where it is. `fields` are by the keys of its `Table`."""
+    """A table whose rows stay in its database. `fields` has the same keys as the frame of its `Table`."""
 
     database: Database
     source: Expr
@@ -202,30 +252,33 @@ class DatabaseTable:
 
     @property
     def columns(self) -> dict[str, Field]:
-        """Its own, without their fields and their texts."""
-        return {key: field for key, field in self.fields.items() if key[0] == "c" and len(field.path) == 1}
+        """The table's own columns, without struct fields, computed columns and original texts."""
+        return {key: field for key, field in self.fields.items() if key.startswith("c") and len(field.path) == 1}
 
-    def values(self, keys: Collection[str], alias: str = "fh") -> dict[str, Expr]:
-        fields = ((key, self.fields[key]) for key in sorted(keys))
-        return {
-            key: self.database.fill(field.form, field.computed or column(alias, *field.path)) for key, field in fields
-        }
+    def value(self, key: str, alias: str = ALIAS) -> Expr:
+        field = self.fields[key]
+        return self.database.fill(field.template, field.computed or column(alias, *field.path))
+
+    def values(self, keys: Collection[str], alias: str = ALIAS) -> dict[str, Expr]:
+        return {key: self.value(key, alias) for key in sorted(keys)}
 
     def size_sql(self, key: str) -> str | None:
-        field, database = self.fields[key], self.database
-        listed = field.dtype == NESTED and not field.native.lower().startswith(("struct", "map"))
-        return database.sql(database.fill(database.size, column(*field.path))) if listed else None
+        """Return the SQL for the length of each list, or None if the column holds no lists."""
+        field = self.fields[key]
+        if field.dtype != NESTED or field.native.lower().startswith(("struct", "map")):
+            return None
+        return self.database.sql(self.database.fill(self.database.list_length, column(*field.path)))
 
     def dtypes(self, keys: Collection[str]) -> dict[str, pl.DataType]:
         return {key: self.fields[key].dtype for key in keys}
 
     def read(self, keys: Collection[str], distinct: bool = False, most: int | None = None) -> pl.DataFrame:
-        query = layer(self.values(keys), self.source).distinct(distinct=distinct, copy=False)
-        return self.database.frame(query.limit(most) if most else query, self.dtypes(keys), Session())
+        query = select(self.values(keys), self.source).distinct(distinct=distinct, copy=False)
+        return self.database.frame(query.limit(most) if most else query, self.dtypes(keys))
 
 
-def series(values: Sequence[Any], dtype: pl.DataType) -> pl.Series:
-    """From the form that they were carried in. Bytes stay hex digits, and such as lists stay text."""
+def to_series(values: Sequence[Any], dtype: pl.DataType) -> pl.Series:
+    """Undo `Database.for_transfer`. Bytes stay hex digits, and lists and the like stay text."""
     if dtype.is_decimal() and any(value is not None for value in values):  # It may have more digits than any type.
         return from_objects(list(values))
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Boolean):
@@ -233,5 +286,13 @@ def series(values: Sequence[Any], dtype: pl.DataType) -> pl.Series:
     return pl.Series(values, dtype=dtype if dtype.is_numeric() or dtype == pl.Null else pl.String)
 
 
-def by_type(date: str, naive: str, zoned: str, nanos: str = "") -> dict[object, str]:
-    return {repr(pl.Date()): date, repr(NAIVE): naive, repr(ZONED): zoned, repr(pl.Datetime("ns")): nanos}
+def to_columns(rows: Sequence[Row], dtypes: Mapping[str, pl.DataType]) -> dict[str, pl.Series]:
+    return {key: to_series([row[index] for row in rows], dtypes[key]) for index, key in enumerate(dtypes)}
+
+
+def unreachable(hint: str) -> SourceError:
+    return SourceError.of(Code.CONNECTION, "cannot reach the database", hint)
+
+
+def bad_url(hint: str) -> SourceError:
+    return SourceError.of(Code.FORMAT, "the source's URL cannot be understood", hint)

@@ -3,30 +3,23 @@
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import duckdb
 import polars as pl
 
 from fieldhealth.core.text import fold_name
+from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
-from fieldhealth.sql.dialects.base import (
-    FIRST_TICK,
-    LAST_TICK,
-    NAIVE,
-    NESTED,
-    ZONED,
-    Database,
-    DatabaseTable,
-    Field,
-    Row,
-    Session,
-    by_type,
-)
-from fieldhealth.sql.dialects.syntax import Expr, layer, table, verbatim
+from fieldhealth.sql.dialects import base
+from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, DatabaseTable, Field, QueryOptions, Row
+from fieldhealth.sql.dialects.syntax import Expr, select, table, verbatim
 
-RELATION = "fh_relation"
-_NANOS = 2**63 - 10**9
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+RELATION = "fh_relation"  # What a statement calls the caller's relation.
+NANOSECONDS = pl.Datetime("ns")
+_MAX_NANOS = 2**63 - 10**9
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(["tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"], pl.Int64()),
     **dict.fromkeys(["timestamp", "timestamp_s", "timestamp_ms"], NAIVE),
@@ -38,7 +31,7 @@ _TYPES: dict[str, Any] = {
     "boolean": pl.Boolean(),
     "blob": pl.Binary(),
     "date": pl.Date(),
-    "timestamp_ns": pl.Datetime("ns"),
+    "timestamp_ns": NANOSECONDS,
     "timestamp with time zone": ZONED,
     **dict.fromkeys(["list", "array", "struct", "map"], NESTED),
     "time": pl.Time(),
@@ -49,6 +42,7 @@ _TYPES: dict[str, Any] = {
 
 
 def _finite(ticks: str, first: int, last: int) -> str:
+    """Return a template that gives `first` and `last` for the infinite times, which have no ticks."""
     return (
         f"CASE WHEN ISFINITE(_0) THEN {ticks} WHEN _0 = 'infinity' THEN {last} WHEN _0 = '-infinity' THEN {first} END"
     )
@@ -57,83 +51,104 @@ def _finite(ticks: str, first: int, last: int) -> str:
 class DuckDb(Database):
     """A file is open only while it is read, since it keeps its writers out."""
 
-    dialect = "duckdb"
-    text = 'CAST(_0 AS TEXT) COLLATE "binary"'
-    ticks = by_type(
-        _finite("_0 - DATE '1970-01-01'", -719_162, 2_932_896),
-        _finite("EPOCH_US(_0)", FIRST_TICK, LAST_TICK),
-        _finite("EPOCH_US(_0)", FIRST_TICK, LAST_TICK),
-        _finite("EPOCH_NS(_0)", -_NANOS, _NANOS),
-    )
-    moment = by_type(
-        "CAST(_0 AS DATE)",
-        "CAST(_0 AS TIMESTAMP)",
-        "CAST(_0 AS TIMESTAMPTZ)",
-        f"MAKE_TIMESTAMP_NS(CAST(GREATEST(LEAST(_1, {_NANOS}), -{_NANOS}) AS BIGINT))",
-    )
-    matches = "REGEXP_MATCHES(_0, _1)"
-    replaced = "REGEXP_REPLACE(_0, _1, _2, 'g')"
-    bytes_in = "STRLEN(_0)"
-    size = "LEN(_0)"
-    quotient = "_0 // _1"
-    distinct = "nested"
-    compact = "[name FOR name IN _0 IF name IS NOT NULL]"
+    sqlglot_dialect = "duckdb"
+    regex_flavour = Flavour(code_point=r"\x{{{:x}}}", lookaround=False)
+    is_file = True
+    has_structs = True
 
-    def __init__(self, data: Path | duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation) -> None:
-        self.data = data
-        self.address = data.resolve() if isinstance(data, Path) else id(data)
-        self.relation = data if isinstance(data, duckdb.DuckDBPyRelation) else None
+    as_text = 'CAST(_0 AS TEXT) COLLATE "binary"'
+    to_ticks: ClassVar = {
+        DATE: _finite("_0 - DATE '1970-01-01'", -719_162, 2_932_896),
+        NAIVE: _finite("EPOCH_US(_0)", base.FIRST_TICK, base.LAST_TICK),
+        ZONED: _finite("EPOCH_US(_0)", base.FIRST_TICK, base.LAST_TICK),
+        NANOSECONDS: _finite("EPOCH_NS(_0)", -_MAX_NANOS, _MAX_NANOS),
+    }
+    time_literals: ClassVar = {
+        DATE: "CAST(_0 AS DATE)",
+        NAIVE: "CAST(_0 AS TIMESTAMP)",
+        ZONED: "CAST(_0 AS TIMESTAMPTZ)",
+        NANOSECONDS: f"MAKE_TIMESTAMP_NS(CAST(GREATEST(LEAST(_1, {_MAX_NANOS}), -{_MAX_NANOS}) AS BIGINT))",
+    }
+    regex_search = "REGEXP_MATCHES(_0, _1)"
+    regex_replace_all = "REGEXP_REPLACE(_0, _1, _2, 'g')"
+    byte_length = "STRLEN(_0)"
+    integer_division = "_0 // _1"
+    list_length = "LEN(_0)"
+    list_without_nulls = "[name FOR name IN _0 IF name IS NOT NULL]"
+    count_distinct = "subquery"
+
+    def __init__(self, source: "Path | DuckDBPyConnection | DuckDBPyRelation") -> None:
+        import duckdb
+
+        self.file = source if isinstance(source, Path) else None
+        self.address = self.file.resolve() if self.file else id(source)
+        self.relation: Any = source if isinstance(source, duckdb.DuckDBPyRelation) else None
+        # A relation has no public way to be interrupted.
+        self.connection: Any = source if self.relation is None else self.relation._con
+
+    @classmethod
+    def held_open(cls, file: Path) -> "DuckDBPyConnection":
+        """Opening a file takes longer than most statements, unless the process has it open already."""
+        import duckdb
+
+        try:
+            return duckdb.connect(file, read_only=True, config=sandbox.OFFLINE)
+        except duckdb.Error as error:
+            advice = "While it is open elsewhere, give fh.scan that connection."
+            raise base.unreachable(f"{sandbox.error_hint(error)} {advice}") from None
 
     def tables(self) -> list[tuple[str, ...]]:
         query = """SELECT table_catalog, table_schema, table_name FROM information_schema.tables
                    ORDER BY table_catalog != 'temp', table_catalog != current_database(),
                             table_schema != current_schema(), 1, 2, 3"""
-        return self.rows(query, Session())
+        return self.rows(query)
 
     def find(self, name: str) -> Expr:
         return super().find(name) if self.relation is None else table(RELATION)
 
-    def beside(self, other: DatabaseTable) -> Expr | None:
+    def source_of(self, other: DatabaseTable) -> Expr | None:
+        import duckdb
+
         theirs = other.database
         if not isinstance(theirs, DuckDb) or theirs.address == self.address:
-            return super().beside(other)
-        if isinstance(self.data, Path) or isinstance(theirs.data, Path):
+            return super().source_of(other)
+        if self.file or theirs.file:
             return None
-        with suppress(duckdb.Error), self._querying("SELECT 1", Session()) as one:
-            with theirs._querying("SELECT 1", Session()) as another:
-                one.set_alias("a").cross(another.set_alias("b"))  # Only those of one connection can be joined.
+        with suppress(duckdb.Error), self._query("SELECT 1") as one, theirs._query("SELECT 1") as another:
+            one.set_alias("a").cross(another.set_alias("b"))  # This raises unless both share a connection.
             source = other.source if theirs.relation is None else verbatim(theirs.relation.sql_query())
-            with self._querying(self.sql(layer(None, source)), Session()):  # Not if it has parameters.
+            with self._query(self.sql(select(None, source))):  # This raises if the relation has parameters.
                 return source
         return None
 
-    def endangered(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
+    def protective_copy(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
         """An error, such as a bad cast in a filter, would roll back the caller's open transaction."""
-        ask = "SELECT current_transaction_id()"
-        if isinstance(self.data, Path) or self.rows(ask, Session()) != self.rows(ask, Session()):
+        transaction = "SELECT current_transaction_id()"  # Outside a transaction, each statement has a new one.
+        if self.file or self.rows(transaction) != self.rows(transaction):
             return None
-        with self.explained(Session()), self._querying(self.sql(layer(None, source)), Session()) as rows:
+        with self.converting_errors(), self._query(self.sql(select(None, source))) as rows:
             wanted = {fold_name(part) for name in names or () for part in (name, name.partition(".")[0])}
-            used = [it for it in rows.columns if names is None or fold_name(it) in wanted] or rows.columns[:1]
+            used = [name for name in rows.columns if names is None or fold_name(name) in wanted] or rows.columns[:1]
             return pl.DataFrame(rows.select(", ".join(map(sandbox.identifier, used))))
 
-    def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
-        if isinstance(self.data, Path):
-            return super().parted(query, session, names)
-        with self.explained(session), self._querying(self.sql(query), session) as marked:
-            held = marked.materialize()  # A relation may not give its rows in the same order twice.
-            return held.filter(f"len({names}) = 0").select(f"* EXCLUDE ({names})"), held.filter(f"len({names}) > 0")
+    def split(self, query: Expr, options: QueryOptions, list_column: str) -> tuple[Any, Any]:
+        if self.file:
+            return super().split(query, options, list_column)
+        with self.converting_errors(options), self._query(self.sql(query), options) as relation:
+            rows = relation.materialize()  # A relation may not give its rows in the same order twice.
+            good = rows.filter(f"len({list_column}) = 0").select(f"* EXCLUDE ({list_column})")
+            return good, rows.filter(f"len({list_column}) > 0")
 
-    def said(self, error: Exception) -> str:
-        return sandbox.said(error)
+    def error_hint(self, error: Exception) -> str:
+        return sandbox.error_hint(error)
 
-    def _rows(self, statement: str, session: Session) -> list[Row]:
-        with self._querying(statement, session) as found:
-            return found.fetchall()
+    def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
+        with self._query(statement, options) as relation:
+            return relation.fetchall()
 
-    def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]:
-        with self._querying(self.sql(layer(None, source)), session) as found:
-            return [self._field(name, native) for name, native in zip(found.columns, found.types, strict=True)]
+    def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
+        with self._query(self.sql(select(None, source)), options) as relation:
+            return [self._field(name, native) for name, native in zip(relation.columns, relation.types, strict=True)]
 
     def _field(self, name: str, native: Any) -> Field:
         dtype = pl.Decimal(**dict(native.children)) if native.id == "decimal" else _TYPES.get(native.id, pl.String())
@@ -142,33 +157,19 @@ class DuckDb(Database):
         return self.field(name, dtype, str(native))
 
     @contextmanager
-    def _querying(self, statement: str, session: Session) -> Iterator[duckdb.DuckDBPyRelation]:
-        with self._connected(session) as connection, sandbox.limited(connection.interrupt, session.timeout):
-            found = connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
-            yield cast(duckdb.DuckDBPyRelation, found)
-
-    @contextmanager
-    def _connected(self, session: Session) -> Iterator[duckdb.DuckDBPyConnection]:
-        """Only users' SQL depends on the time zone."""
+    def _query(self, statement: str, options: QueryOptions = base.DEFAULTS) -> Iterator["DuckDBPyRelation"]:
         with ExitStack() as stack:
-            if isinstance(self.data, Path):
-                connection = stack.enter_context(opened(self.data))
-            else:  # A relation has no public way to be stopped.
-                connection = self.data._con if isinstance(self.data, duckdb.DuckDBPyRelation) else self.data
-            if session.what:
-                [before] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
-                connection.execute("SET TimeZone = ?", [session.zone])
-                stack.callback(_restore, connection, before)
-            yield connection
+            connection = stack.enter_context(self.held_open(self.file)) if self.file else self.connection
+            if options.what:  # Only users' SQL depends on the time zone.
+                [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
+                connection.execute("SET TimeZone = ?", [options.zone])
+                stack.callback(_restore_zone, connection, zone)
+            with sandbox.limited(connection.interrupt, options.timeout):
+                yield connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
 
 
-def opened(file: Path) -> duckdb.DuckDBPyConnection:
-    try:
-        return duckdb.connect(file, read_only=True, config=sandbox.OFFLINE)
-    except duckdb.Error as error:
-        raise DuckDb(file).unreachable(error, "While it is open elsewhere, give fh.scan that connection.") from None
+def _restore_zone(connection: "DuckDBPyConnection", zone: str) -> None:
+    import duckdb
 
-
-def _restore(connection: duckdb.DuckDBPyConnection, zone: Row) -> None:
     with suppress(duckdb.Error):  # In a transaction that has failed, nothing can be set.
-        connection.execute("SET TimeZone = ?", zone)
+        connection.execute("SET TimeZone = ?", [zone])

@@ -7,16 +7,18 @@ import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 from sqlglot import exp
 
-from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.errors import Code, SourceError, needs_extra
 from fieldhealth.core.text import quoted
+from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
-from fieldhealth.sql.dialects.base import NAIVE, NESTED, ZONED, Database, DatabaseTable, Field, Row, Session, by_type
-from fieldhealth.sql.dialects.syntax import Expr, layer, table
+from fieldhealth.sql.dialects import base
+from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, DatabaseTable, Field, QueryOptions, Row
+from fieldhealth.sql.dialects.syntax import Expr, select, table
 
 _TYPES: dict[str, pl.DataType] = {
     **dict.fromkeys(["byte", "short", "integer"], pl.Int32()),
@@ -34,51 +36,55 @@ _TYPES: dict[str, pl.DataType] = {
 
 
 class Spark(Database):
-    dialect = "spark"
-    text = "CAST(_0 AS STRING)"
-    ticks = by_type(
-        "UNIX_DATE(_0)",
-        "CAST(CAST(_0 - TO_TIMESTAMP_NTZ('1970-01-01') AS DECIMAL(20, 6)) * 1000000 AS BIGINT)",
-        "UNIX_MICROS(_0)",
-    )
-    moment = by_type("CAST(_0 AS DATE)", "TO_TIMESTAMP_NTZ(_0)", "TIMESTAMP_MICROS(_1)")
-    matches = "_0 RLIKE _1"
-    replaced = "REGEXP_REPLACE(_0, _1, _2)"
-    not_nan = "CASE WHEN NOT ISNAN(_0) THEN _0 END"
-    digits = "CAST(_0 AS STRING)"
-    joined = "CONCAT_WS(' ', COLLECT_LIST(_0))"
-    quotient = "_0 DIV _1"
-    position = "MONOTONICALLY_INCREASING_ID()"
-    compact = "ARRAY_COMPACT(_0)"
-    distinct = "nested"
+    sqlglot_dialect = "spark"
+    regex_flavour = Flavour(code_point=r"\x{{{:x}}}", first_group="$1")
+    quote = "`"
+    has_structs = True
 
-    def __init__(self, data: Any) -> None:
-        self.url = data if isinstance(data, str) else None
-        self.spark = self._connect(data) if self.url else data.sparkSession
+    as_text = "CAST(_0 AS STRING)"
+    float_as_text = "CAST(_0 AS STRING)"
+    to_ticks: ClassVar = {
+        DATE: "UNIX_DATE(_0)",
+        NAIVE: "CAST(CAST(_0 - TO_TIMESTAMP_NTZ('1970-01-01') AS DECIMAL(20, 6)) * 1000000 AS BIGINT)",
+        ZONED: "UNIX_MICROS(_0)",
+    }
+    time_literals: ClassVar = {DATE: "CAST(_0 AS DATE)", NAIVE: "TO_TIMESTAMP_NTZ(_0)", ZONED: "TIMESTAMP_MICROS(_1)"}
+    regex_search = "_0 RLIKE _1"
+    regex_replace_all = "REGEXP_REPLACE(_0, _1, _2)"
+    nan_to_null = "CASE WHEN NOT ISNAN(_0) THEN _0 END"
+    integer_division = "_0 DIV _1"
+    join_with_spaces = "CONCAT_WS(' ', COLLECT_LIST(_0))"
+    list_without_nulls = "ARRAY_COMPACT(_0)"
+    row_number = "MONOTONICALLY_INCREASING_ID()"
+    count_distinct = "subquery"
+
+    def __init__(self, source: Any) -> None:
+        self.url = source if isinstance(source, str) else None
+        self.spark = _connect(source) if self.url else source.sparkSession
         self.address = self.url or getattr(self.spark, "session_id", None) or self.spark._jsparkSession
-        # Spark forgets what it has cached of a frame when it drops a view of that very frame.
-        self.frames = {} if self.url else {f"fh_{uuid.uuid4().hex}": data.where("true")}
+        # Statements name the caller's frames by these keys. Each is a filtered copy, because Spark forgets what it
+        # has cached of a frame when it drops a view of that very frame.
+        self.frames = {} if self.url else {f"fh_{uuid.uuid4().hex}": source.where("true")}
 
     def tables(self) -> list[tuple[str, ...]]:
-        return [(name,) for _, name, _ in self.rows("SHOW TABLES", Session())]
+        return [(name,) for _, name, _ in self.rows("SHOW TABLES")]
 
     def find(self, name: str) -> Expr:
         if self.frames:
             return exp.table_(next(iter(self.frames)))
-        with self.explained(Session()), self._running(Session()):
+        with self.converting_errors(), self._running(base.DEFAULTS):
             path = [part.strip("`") for part in re.findall("`[^`]+`|[^.]+", name)]
             if len(path) <= 3 and self.spark.catalog.tableExists(self.sql(table(*path))):
                 return table(*path)
         raise SourceError.of(Code.NO_SOURCE, f"the catalogue has no table {quoted(name)}", "Write schema.table.")
 
-    def beside(self, other: DatabaseTable) -> Expr | None:
-        if (source := super().beside(other)) and isinstance(other.database, Spark):
+    def source_of(self, other: DatabaseTable) -> Expr | None:
+        if (source := super().source_of(other)) and isinstance(other.database, Spark):
             self.frames |= other.database.frames
         return source
 
-    def addends(self, dtype: pl.DataType) -> list[tuple[int, str]]:
-        thirds = [(1, "_0 & 16777215"), (2**24, "SHIFTRIGHT(_0, 24) & 16777215"), (2**48, "SHIFTRIGHT(_0, 48)")]
-        return thirds if dtype == pl.Int64 else super().addends(dtype)
+    def sum_parts(self, dtype: pl.DataType) -> list[tuple[int, str]]:
+        return base.INT64_PARTS if dtype == pl.Int64 else super().sum_parts(dtype)
 
     def literal(self, value: Any) -> Expr:
         """Spark fills in ${...} even between quotes, and a setting decides what a backslash means."""
@@ -86,81 +92,85 @@ class Spark(Database):
             return self.fill("CAST(UNHEX(_0) AS STRING)", exp.Literal.string(value.encode().hex()))
         return super().literal(value)
 
-    def parted(self, query: Expr, session: Session, names: str) -> tuple[Any, Any]:
-        with self.explained(session), self._running(session):
-            marked, kind = self._frame(self.sql(query)), type(self.spark)
-            # It may not give the same rows twice. Spark Connect can checkpoint in its active session only.
-            aside = "connect" in kind.__module__ and kind.getActiveSession() is not self.spark
-            (held := marked.cache() if aside else marked.localCheckpoint()).count()
-            return held.where(f"size({names}) = 0").drop(names), held.where(f"size({names}) > 0")
+    def split(self, query: Expr, options: QueryOptions, list_column: str) -> tuple[Any, Any]:
+        """The rows are kept on the executors, since a query may not give the same rows twice."""
+        with self.converting_errors(options), self._running(options):
+            rows = self._frame(self.sql(query))
+            session_type = type(self.spark)
+            if "connect" in session_type.__module__ and session_type.getActiveSession() is not self.spark:
+                rows = rows.cache()  # Spark Connect can checkpoint only in its active session.
+            else:
+                rows = rows.localCheckpoint()
+            rows.count()
+            return rows.where(f"size({list_column}) = 0").drop(list_column), rows.where(f"size({list_column}) > 0")
 
-    def said(self, error: Exception) -> str:
+    def error_hint(self, error: Exception) -> str:
         text = str(error)
         for secret in re.findall(r";[^=;]*=([^;]{4,})", self.url or ""):
             text = text.replace(secret, "...")
-        detail = re.search(r'details = "(.*)', text)
-        return super().said(Exception(re.split(r" SQLSTATE:", detail[1].rstrip('"') if detail else text)[0]))
+        if grpc_detail := re.search(r'details = "(.*)', text):
+            text = grpc_detail[1].rstrip('"')
+        return super().error_hint(Exception(text.partition(" SQLSTATE:")[0]))
 
-    def _rows(self, statement: str, session: Session) -> list[Row]:
-        with self._running(session):
+    def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
+        with self._running(options):
             return list(map(tuple, self._frame(statement).collect()))
 
-    def _fields(self, source: Expr, session: Session, names: Collection[str] | None, quick: bool) -> list[Field]:
-        with self._running(session):
-            schema = self._frame(self.sql(layer(None, source))).schema
+    def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
+        with self._running(options):
+            schema = self._frame(self.sql(select(None, source))).schema
         return [self._field(field.name, field.dataType) for field in schema]
 
     def _field(self, name: str, native: Any) -> Field:
         kind = native.typeName()
         dtype = pl.Decimal(native.precision, native.scale) if kind == "decimal" else _TYPES.get(kind, pl.String())
         field = self.field(name, pl.Duration() if "interval" in kind else dtype, native.simpleString())
-        return replace(field, form="TO_JSON(_0)") if dtype == NESTED else field
+        return replace(field, template="TO_JSON(_0)") if dtype == NESTED else field
 
     def _frame(self, statement: str) -> Any:
         if not self.frames:
             return self.spark.sql(statement)
         if "${" in statement:
-            raise SourceError.of(
-                Code.FORMAT, "Spark would fill in the ${...} in a name or in SQL", "Write it otherwise."
-            )
+            message = "Spark would take the ${...} in a name or in SQL for a variable"
+            raise SourceError.of(Code.FORMAT, message, "Write it in another way.")
         statement = statement.replace("{", "{{").replace("}", "}}")
         return self.spark.sql(re.sub("|".join(self.frames), r"{\g<0>}", statement), **self.frames)
 
     @contextmanager
-    def _running(self, session: Session) -> Iterator[None]:
+    def _running(self, options: QueryOptions) -> Iterator[None]:
         """A caller's session keeps its own time zone."""
         tag = f"fieldhealth-{uuid.uuid4().hex}"
         if self.url:
             try:
                 with _quiet():
-                    self.spark.conf.set("spark.sql.session.timeZone", session.zone)
+                    self.spark.conf.set("spark.sql.session.timeZone", options.zone)
                 self.spark.conf.set("spark.sql.variable.substitute", "false")
             except Exception as error:
-                raise self.unreachable(error) from None
+                raise base.unreachable(self.error_hint(error)) from None
         self.spark.addTag(tag)
         try:
-            with sandbox.limited(lambda: self.spark.interruptTag(tag), session.timeout):
+            with sandbox.limited(lambda: self.spark.interruptTag(tag), options.timeout):
                 yield
         finally:
             self.spark.removeTag(tag)
 
-    def _connect(self, url: str) -> Any:
-        """Not by the builder, which would make it the caller's active session."""
-        with _quiet():
-            from pyspark.sql.connect.client.retries import DefaultPolicy
-            from pyspark.sql.connect.session import SparkSession
-        try:
-            spark = SparkSession(url)
-        except Exception:
-            hint = "Write sc://host:15002, and settings after it as /;token=..."
-            raise SourceError.of(Code.FORMAT, "the source's URL cannot be understood", hint) from None
-        spark.client.set_retry_policies([DefaultPolicy(max_retries=3)])  # By default it tries for ten minutes.
-        weakref.finalize(spark, _release, spark.client).atexit = False
-        return spark
+
+def _connect(url: str) -> Any:
+    """The builder is avoided, because it would make this the caller's active session."""
+    with needs_extra("spark", "Spark"), _quiet():
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+        from pyspark.sql.connect.session import SparkSession
+    try:
+        spark = SparkSession(url)
+    except Exception:
+        raise base.bad_url("Write sc://host:15002, and settings after it as /;token=...") from None
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=3)])  # By default it tries for ten minutes.
+    weakref.finalize(spark, _release, spark.client).atexit = False
+    return spark
 
 
 def _quiet() -> warnings.catch_warnings:
-    """It warns of the version of pandas, and before each failure to connect."""
+    """PySpark warns about the version of pandas, and before each failure to connect."""
     return warnings.catch_warnings(action="ignore")
 
 

@@ -1,4 +1,4 @@
-"""Build SQLGlot's trees from short templates."""
+"""Build SQLGlot's syntax trees from short templates."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -7,33 +7,42 @@ import sqlglot
 from sqlglot import exp
 
 Expr = exp.Expr
+ALIAS = "fh"  # What a query calls the table or subquery that it reads.
 
 
-def fill(template: str, *parts: Expr | str | int, dialect: str = "") -> Expr:
-    """The template with each part in the place of _0, _1 and so on. Text is a column's name, never SQL."""
+def fill(template: str, *arguments: Expr | str | int, dialect: str = "") -> Expr:
+    """Put the arguments in the place of _0, _1 and so on. A string is a column's name, never SQL."""
 
-    def part(node: Expr) -> Expr:
+    def substitute(node: Expr) -> Expr:
         if not (isinstance(node, exp.Column) and node.name.startswith("_")):
             return node
-        found = parts[int(node.name[1:])]
-        if isinstance(found, int):
-            found = exp.Literal.number(found)
-        found = column(found) if isinstance(found, str) else found.copy()
-        return exp.Paren(this=found) if isinstance(found, exp.Binary | exp.Unary | exp.In) else found
+        argument = arguments[int(node.name[1:])]
+        if isinstance(argument, str):
+            return column(argument)
+        value = exp.Literal.number(argument) if isinstance(argument, int) else argument.copy()
+        return exp.Paren(this=value) if isinstance(value, exp.Binary | exp.Unary | exp.In) else value
 
-    return _parsed(template, dialect).transform(part)
+    return _parse(template, dialect).transform(substitute)
 
 
 @lru_cache(maxsize=256)
-def _parsed(template: str, dialect: str) -> Expr:
+def _parse(template: str, dialect: str) -> Expr:
     return sqlglot.parse_one(template, read=dialect)
 
 
 def column(*path: str) -> Expr:
-    """Such as a table's alias, its column, and a field of that."""
+    """The path is a column's name alone, or a table's alias, a column and any fields inside that column."""
     names = [exp.to_identifier(name, quoted=True) for name in path]
-    found: Expr = exp.Column(this=names[:2][-1], table=names[0] if names[1:] else None)
-    return exp.Dot.build([found, *names[2:]]) if names[2:] else found
+    if len(names) == 1:
+        return exp.Column(this=names[0])
+    alias, name, *fields = names
+    qualified = exp.Column(this=name, table=alias)
+    return exp.Dot.build([qualified, *fields]) if fields else qualified
+
+
+def columns(names: Iterable[str]) -> dict[str, Expr]:
+    """Return the values for `select` that pass these columns on unchanged."""
+    return {name: column(name) for name in names}
 
 
 def table(*path: str) -> Expr:
@@ -42,44 +51,53 @@ def table(*path: str) -> Expr:
 
 
 def verbatim(text: str) -> Expr:
-    """SQL that has been checked, between parentheses. The line ends close a trailing comment."""
+    """Put SQL that has been checked between parentheses. The line ends close a trailing comment."""
     return exp.Var(this=f"(\n{text}\n)")
 
 
 def aliased(source: Expr, alias: str) -> Expr:
-    """A table or a query, as it stands after FROM."""
+    """Make a table or a query ready to stand after FROM or JOIN."""
     source = exp.Subquery(this=source) if isinstance(source, exp.Query) else source.copy()
-    source = exp.Table(this=source) if isinstance(source, exp.Var) else source
+    if isinstance(source, exp.Var):
+        source = exp.Table(this=source)
     source.set("alias", exp.TableAlias(this=exp.to_identifier(alias, quoted=True)))
     return source
 
 
-def selected(values: Mapping[str, Expr]) -> list[Expr]:
-    return [exp.Alias(this=it.copy(), alias=exp.to_identifier(name, quoted=True)) for name, it in values.items()]
+def select_list(values: Mapping[str, Expr]) -> list[Expr]:
+    return [exp.Alias(this=value.copy(), alias=exp.to_identifier(name, quoted=True)) for name, value in values.items()]
 
 
-def layer(
+def select(
     values: Mapping[str, Expr] | None,
     source: Expr,
     where: Iterable[Expr] = (),
     by: Iterable[str] = (),
-    alias: str = "fh",
+    alias: str = ALIAS,
 ) -> exp.Select:
-    """SELECT these values under their names, or for None, *. A query that is given becomes part of the result."""
-    query = exp.Select(expressions=[exp.Star()] if values is None else selected(values or {"one": fill("1")}))
-    query = query.from_(aliased(source, alias), copy=False).where(*(it.copy() for it in where), copy=False)
+    """SELECT the values under their names, or * for None. To save time, a query given as `source` is not copied."""
+    query = exp.Select(expressions=[exp.Star()] if values is None else select_list(values or {"one": fill("1")}))
+    query = query.from_(aliased(source, alias), copy=False).where(*(test.copy() for test in where), copy=False)
     return query.group_by(*(column(alias, name) for name in by), copy=False)
 
 
-def over(function: Expr, within: Iterable[str], order: Iterable[Expr | str] = ()) -> Expr:
+def over(function: Expr, partition: Iterable[str], order: Iterable[Expr | str] = ()) -> Expr:
     ordered = [exp.Ordered(this=fill("_0", key)) for key in order]
     ordering = exp.Order(expressions=ordered) if ordered else None
-    return exp.Window(this=function, partition_by=list(map(column, within)), order=ordering)
+    return exp.Window(this=function, partition_by=list(map(column, partition)), order=ordering)
 
 
-def every(conditions: Iterable[Expr]) -> Expr:
-    return exp.and_(*found) if (found := list(conditions)) else exp.true()
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return exp.and_(*listed) if (listed := list(conditions)) else exp.true()
 
 
-def some(conditions: Iterable[Expr]) -> Expr:
-    return exp.or_(*found) if (found := list(conditions)) else exp.false()
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return exp.or_(*listed) if (listed := list(conditions)) else exp.false()
+
+
+def is_in(value: Expr, members: list[Expr]) -> Expr:
+    return exp.In(this=fill("_0", value), expressions=members) if members else exp.false()
+
+
+def not_null(name: str) -> Expr:
+    return fill("_0 IS NOT NULL", name)
