@@ -149,7 +149,8 @@ class Spark:
 
 @pytest.fixture(scope="session")
 def spark():
-    shutil.which("java") or missing("Java", "default-jre-headless")
+    if not shutil.which("java"):
+        missing("Java", "default-jre-headless")
     with Spark() as cluster:
         yield cluster
 
@@ -168,10 +169,12 @@ def to_duckdb_file(frame, name):
 
 def to_sqlite(frame, name):
     def stored(value):
-        return str(value) if isinstance(value, date) else float(value) if isinstance(value, Decimal) else value
+        if isinstance(value, date):
+            return str(value)
+        return float(value) if isinstance(value, Decimal) else value
 
     with closing(sqlite3.connect("shop.db")) as connection, connection:
-        connection.executescript(_create(frame, name, lambda dtype: "BOOLEAN" * (dtype == pl.Boolean)))
+        connection.executescript(_create(frame, name, lambda dtype: "BOOLEAN" if dtype == pl.Boolean else ""))
         rows = ([*map(stored, row)] for row in frame.iter_rows())
         connection.executemany(f"INSERT INTO {sandbox.identifier(name)} VALUES ({', '.join('?' * frame.width)})", rows)
     return {"url": "sqlite:///shop.db", "table": name}
@@ -191,7 +194,7 @@ def put(request):
 
 
 def door(request):
-    """The way to hand a frame to fh.scan through the database that the parameter names."""
+    """Return a function that puts a frame into the parameter's database, and returns what fh.scan takes for it."""
     if request.param == "spark":
         return lambda frame, name: request.getfixturevalue("spark").frame(frame)
     if request.param == "duckdb":

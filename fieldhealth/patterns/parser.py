@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import NoReturn, assert_never
 
 from fieldhealth.core.errors import Code, ConfigError
@@ -122,6 +122,9 @@ def _like(pattern: str) -> Node:
     return Chain(tuple(wild.get(part) or Char(literal(part[-1])) for part in parts))
 
 
+_compile = cache(partial(re.compile, flags=re.DOTALL))  # With only the cache in `re`, parsing takes twice as long.
+
+
 class _Parser:
     """A recursive descent parser. Each method reads what it is named after, from the current position."""
 
@@ -138,7 +141,7 @@ class _Parser:
 
     def take(self, regex: str) -> re.Match[str] | None:
         """If the regex matches at the current position, move past it."""
-        if found := re.compile(regex, re.DOTALL).match(self.pattern, self.position):
+        if found := _compile(regex).match(self.pattern, self.position):
             self.position = found.end()
         return found
 

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fieldhealth.core.errors import Code, ConfigError
 
@@ -32,7 +32,10 @@ class Dialect:
     object_types: tuple[str, ...] = ()  # Its connections and frames that fh.scan accepts, as "module:Class".
 
     def database_class(self) -> "type[Database]":
-        return resolve_name(self.database) if isinstance(self.database, str) else self.database
+        if not isinstance(self.database, str):
+            return self.database
+        module, _, name = self.database.partition(":")
+        return cast("type[Database]", getattr(import_module(module), name))
 
 
 _dialects = [

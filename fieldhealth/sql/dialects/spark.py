@@ -128,6 +128,7 @@ class Spark(Database):
         return replace(field, template="TO_JSON(_0)") if dtype == NESTED else field
 
     def _frame(self, statement: str) -> Any:
+        """The caller's frames are passed as {placeholders}, so that no view is left in the session."""
         if not self.frames:
             return self.spark.sql(statement)
         if "${" in statement:
