@@ -10,7 +10,7 @@ from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from fieldhealth.core.masking import NO_MASK, Mask
-from fieldhealth.core.text import as_text, digest, to_json
+from fieldhealth.core.text import as_text, to_json
 
 Key = tuple[Any, ...]
 
@@ -19,7 +19,7 @@ Key = tuple[Any, ...]
 class Groups:
     """One key for each result. The key `()` stands for the whole table.
 
-    The keys are the table's own values. Labels and identities, which are shown and stored, go through the mask.
+    The keys are the table's own values. The labels, which are shown and stored, go through the mask.
     """
 
     columns: tuple[str, ...]
@@ -32,7 +32,9 @@ class Groups:
     def label(self, index: int) -> dict[str, Any] | None:
         label = dict(zip(self.columns, self.keys[index], strict=False))
         if self.mask:
-            label = {self.mask.hide(name): self.mask.hide_value(value) for name, value in label.items()}
+            label = {
+                self.mask.hide(name): self.mask.hide_value(value, spelling(value)) for name, value in label.items()
+            }
         return label or None
 
     @cached_property
@@ -45,22 +47,17 @@ class Groups:
 
     @cached_property
     def identities(self) -> list[str]:
-        found = identities(self.columns, self.keys)
-        for index, unmasked in self.masked.items():
-            found[index] = digest(unmasked)
-        return found
+        return identities(self.columns, self.keys)
 
     @cached_property
-    def masked(self) -> dict[int, str]:
-        """The position of each group that the mask changes, with the identity that it would otherwise have."""
+    def masked(self) -> set[int]:
+        """The positions of the groups whose labels the mask changes."""
         if not self.mask:
-            return {}
-        unmasked = identities(self.columns, self.keys)
-        shown = (identity(list(label or ()), tuple((label or {}).values())) for label in self.labels)
-        return {index: unmasked[index] for index, it in enumerate(shown) if it != unmasked[index]}
+            return set()
+        return {at for at, key in enumerate(self.keys) if self.labels[at] != dict(zip(self.columns, key, strict=False))}
 
     def pick(self, wanted: Mapping[str, Key]) -> tuple["Groups", list[int]]:
-        """The groups with these identities, and the position of each among these: -1 if it is not here."""
+        """Return the groups with the wanted identities, and the position of each in `self`, or -1 if it is missing."""
         here = {name: index for index, name in enumerate(self.identities)}
         positions = [here.get(name, -1) for name in wanted]
         keys = [key if at < 0 else self.keys[at] for at, key in zip(positions, wanted.values(), strict=True)]
@@ -73,7 +70,7 @@ WHOLE = Groups((), [()])
 
 
 def identity(columns: Sequence[str], key: Key) -> str:
-    """What makes a group the same from scan to scan: its values as text, and null apart from "null".
+    """Return what identifies a group from scan to scan: its values as text, where null differs from "null".
 
     Types are left out, because 7 arrives as 7.0 from pandas on a day with a null, and as "7" from a CSV file
     on a day with an "A7".
@@ -82,11 +79,11 @@ def identity(columns: Sequence[str], key: Key) -> str:
 
 
 def identities(columns: Sequence[str], keys: Sequence[Key]) -> list[str]:
-    """As compact JSON, put together a column at a time."""
+    """Each identity is compact JSON. They are built a column at a time, which is faster for many groups."""
     fields = []
     for name, values in dict(zip(columns, zip(*keys, strict=True), strict=False)).items():
         start = f"{_quoted(name)}:"
-        fields.append([start + ("null" if it is None else _quoted(it)) for it in map(spelling, values)])
+        fields.append([start + ("null" if text is None else _quoted(text)) for text in map(spelling, values)])
     return [f"{{{','.join(parts)}}}" for parts in zip(*fields, strict=True)] if fields else ["{}"] * len(keys)
 
 

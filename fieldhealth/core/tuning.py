@@ -18,13 +18,15 @@ class Tuning:
     pattern_shortcut_rows: int = 20_000  # With fewer values, choosing a shortcut costs more than it saves.
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
     pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
-    small_parquet_bytes: int = 1 << 20  # A smaller file is read in one piece.
     counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
     large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 200_000  # This keeps the detector's arrays in the processor's cache.
     actions_per_batch: int = 20_000
     events_per_batch: int = 10_000
+
+    # `explain` looks for a slice in this many failing rows, and as many others. Its counts are exact at any size.
+    explain_sample_rows: int = 20_000
 
     # Limits. docs/errors.md states them.
     max_groups: int = 1_000_000
@@ -34,10 +36,10 @@ class Tuning:
 
     # Waits.
     store_lock_seconds: float = 60.0
-    scheduler_tick_seconds: float = 2.0  # Between looks at the project's files and the waiting alerts.
+    scheduler_tick_seconds: float = 2.0  # How often the project's files and the waiting alerts are checked.
     slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.
     slow_source_seconds: float = 5.0  # Other sources do not wait for one that takes longer.
-    webhook_seconds: float = 10.0  # To connect, and again to answer.
+    webhook_seconds: float = 10.0  # A webhook has this long to connect, and as long again to answer.
     failed_sending_seconds: float = 10.0  # One pass spends at most this on failing retries, and on new alerts.
     first_retry_seconds: float = 15.0  # The resident scheduler doubles it after each failure.
 

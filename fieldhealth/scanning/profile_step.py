@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fieldhealth.checks import Profile, ProfileTest
 from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError, at_setting
 from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.text import counted, digest, quoted
-from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of
+from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of, windows_before
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
@@ -23,7 +24,7 @@ from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import ReadRequest, Source, dialect_of
-from fieldhealth.sources.table import signature
+from fieldhealth.sources.location import signature
 from fieldhealth.store import NO_STORE, TableRepositories
 from fieldhealth.store.profiles import SNAPSHOT, ProfileRepository
 
@@ -41,9 +42,11 @@ class ProfileStep:
     error: ProblemError | None = None
     missing: dict[Period, MissingFile] = field(default_factory=dict)
 
-    def breaks(self, task: Task) -> bool:
-        """Whether the refresh failed, and this task is the profile or one of its tests."""
-        return bool(self.error and profile_of(task.monitor))
+    def with_own_error(self, measurement: Measurement) -> Measurement:
+        """If the refresh failed, that is the problem of the profile and of each of its tests."""
+        if self.error and profile_of(measurement.task.monitor):
+            return self.source.failed(measurement.task, self.error)
+        return measurement
 
     def provide_metrics(self, table: TableRepositories, measurements: Sequence[Measurement]) -> list[Measurement]:
         """Save the refresh if that is still to do, and give the profile's tests their numbers from the store."""
@@ -54,13 +57,11 @@ class ProfileStep:
             self.error = self.error or error
         return [
             self._look_up(stored, it.task) if profile_of(it.task.monitor) and not it.problem else it
-            for it in measurements
+            for it in map(self.with_own_error, measurements)
         ]
 
     def _look_up(self, stored: ProfileRepository, task: Task) -> Measurement:
         refresh, test = self.refresh, task.monitor
-        if self.error:
-            return self.source.failed(task, self.error)
         try:
             if self.missing and (error := self.missing.get(_period(task.slots[0], refresh.profile))):
                 return self.source.failed(task, error)
@@ -154,11 +155,11 @@ def _changed_files(job: Job, refresh: Refresh, newest: Period) -> dict[Period, d
     """The earlier windows whose files are new, or have changed since they were profiled."""
     if not (refresh.profile.dates and job.dated) or job.batch:
         return {}
-    (granularity, window), changed = newest, {}
+    granularity, newest_window = newest
+    changed = {}
     with refresh.stored() as stored:
         profiled = {it.start: it.stored_at for it in stored.windows(granularity) if it.profile_id == refresh.profile_id}
-    for _ in range(FILES_BACK):
-        window = last_whole(window.start, granularity, refresh.profile.zone)
+    for window in islice(windows_before(newest_window.start, granularity, refresh.profile.zone), FILES_BACK):
         written, stored_at = job.data.on(window.start).changed(job.folder), profiled.get(point_of(window.start))
         if written and (refresh.full or stored_at is None or point_of(written) > stored_at):
             changed[granularity, window] = window.start

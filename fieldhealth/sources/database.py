@@ -16,8 +16,9 @@ import polars as pl
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.sources.frames import read_polars
+from fieldhealth.sources.request import ReadRequest
 from fieldhealth.sources.source import Source
-from fieldhealth.sources.table import ReadRequest, Table
+from fieldhealth.sources.table import Table
 from fieldhealth.sql import dialects
 
 if TYPE_CHECKING:
