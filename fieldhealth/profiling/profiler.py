@@ -64,7 +64,7 @@ class Profiler:
         if profile.problem == "classification":
             classes = {fold_name(name or "") for name in (profile.prediction, profile.label)}
         self.columns = [ColumnProfile(reader, name, sizes.get(name), fold_name(name) in classes) for name in names]
-        quote = "`" if table.remote and table.remote.database.dialect == "spark" else '"'
+        quote = table.remote.database.quote if table.remote else '"'
         self.aggregates = {
             (column, metric.name): m.Aggregate(
                 metric.sql(profile.placeholders | {"input_column": column}, quote), metric.what
