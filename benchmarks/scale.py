@@ -106,7 +106,7 @@ def scheduler(folder: Path) -> None:
         assert pool.scan(*loaded.scheduled(), loaded.context(), options, recheck=False).readings
         if hour % (TICKS // 5) == 0:
             sizes.append(f"{megabytes(os.getpid())} and {megabytes(pool._idle[0].process.pid)}")
-    pool.rest()
+    pool.close_idle()
     print(f"MB of it and of a worker that never rests, at every {TICKS // 5} scans: {', '.join(sizes)}")
 
 

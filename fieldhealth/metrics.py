@@ -193,9 +193,9 @@ class Profiled:
     known: bool = False
 
 
-Whole = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
+NonAdditive = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
 Count = Rows | Failing | Present | NaNs | Distinct
-Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | Whole | Profiled
+Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | NonAdditive | Profiled
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:

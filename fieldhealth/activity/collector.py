@@ -132,7 +132,7 @@ class Collector:
         source = evaluated.source
         for outcome, version in evaluated.outcomes:
             self._record(tx, outcome, _delta_version(source, version))
-        tx.activity.save_verdict(source.stored, source.problem.brief if source.problem else None, evaluated.due)
+        tx.activity.save_status(source.stored, source.problem.brief if source.problem else None, evaluated.due)
 
     def _record(self, tx: Transaction, outcome: Outcome, delta: DeltaVersion | None) -> None:
         """Every collection evaluates a failing source again, so its reminders are queued here too."""

@@ -60,7 +60,7 @@ class LoadMonitors:
         """More rows than usual are no fault."""
         [reading] = outcome.readings
         [lower] = np.asarray(reading.band.lower)
-        # A learned band would soon follow a job that runs but brings nothing.
+        # If empty loads were rare, one row is required. Otherwise the band would learn that they are normal.
         earlier = [other.rows for other in self.loads if other.start < load.start and other.rows is not None]
         earlier = np.trim_zeros(earlier, "b")
         lower = max(lower, 1 if earlier.count(0) < RARELY_EMPTY * len(earlier) else 0)
@@ -73,7 +73,7 @@ class LoadMonitors:
         [upper] = np.asarray(reading.band.upper)
         if not self.table.history.accepted(outcome.key.series, reading.measure, [0]):
             upper = self._limit_after_regular_break(upper)
-        reading.course = None  # Any write ends a delay.
+        reading.band_history = None  # Any write ends a delay.
         reading.apply_band(Band(reading.band.lower, np.array([upper])))
         expected = _LEARNING
         if not np.isnan(upper):
@@ -82,7 +82,7 @@ class LoadMonitors:
         reading.detail = f"the last write is {age_text(reading.values[0])} old; {expected}"
 
     def _limit_after_regular_break(self, upper: float) -> float:
-        """A band's slack grows with the wait. After a break such as a weekend, allow only that of an ordinary day."""
+        """Cap the limit at a regular break, such as a weekend, plus the slack of an ordinary gap."""
         longest = sorted(self.gaps, reverse=True)[:8]
         # A break is regular if the table has taken three of about the same length.
         regular = next((gap for gap, third in zip(longest, longest[2:], strict=False) if third >= 0.97 * gap), 0)

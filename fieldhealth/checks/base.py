@@ -114,7 +114,7 @@ class Monitor(Options):
         return isinstance(self.measures()[0].threshold, LearnedThreshold)
 
     @property
-    def listed(self) -> list[Key]:
+    def listed_groups(self) -> list[Key]:
         """`groups` as keys. A group is written as its value, a list of values or a mapping by column."""
         return [self._key(group) for group in self.groups or ()]
 
@@ -126,7 +126,7 @@ class Monitor(Options):
     def _fits_grouping(self, key: Key) -> bool:
         return len(key) == len(self.grouping) and not any(isinstance(part, dict | list) for part in key)
 
-    def under(self, defaults: Options) -> Self:
+    def with_defaults(self, defaults: Options) -> Self:
         """This monitor, with a table's settings where it has none of its own."""
         inherited = (defaults.model_fields_set & Options.model_fields.keys()) - self.model_fields_set
         return self.model_copy(update={key: getattr(defaults, key) for key in inherited})
@@ -138,7 +138,7 @@ class Monitor(Options):
             yield Problem(Code.CONFLICT, f"{self.title} compares scans, so it needs a schedule", hint)
         if self.groups and not self.grouping:
             yield Problem(Code.CONFLICT, "groups needs group_by", "Name the column to group by.", ("groups",))
-        elif not all(map(self._fits_grouping, self.listed)):
+        elif not all(map(self._fits_grouping, self.listed_groups)):
             hint = f"Give each group one value for each of: {', '.join(self.grouping)}."
             yield Problem(Code.CONFLICT, "groups does not fit group_by", hint, ("groups",))
 

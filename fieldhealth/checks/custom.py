@@ -125,7 +125,7 @@ def _check_formula(metric: CustomMetric, metrics: Sequence[CustomMetric], proble
     sides = SIDES if metric.drift else SIDES[:1]
     nulls = ", ".join(["1", *(f"NULL::DOUBLE AS {sandbox.identifier(name)}" for name in needs)])
     sources = ", ".join(f"(SELECT {nulls}) AS {side}" for side in sides)
-    with sandbox.explained(metric.what), sandbox.connect() as connection:
+    with sandbox.converting_errors(metric.what), sandbox.connect() as connection:
         connection.sql(f"SELECT 1 FROM {sources} WHERE {sandbox.enclosed(metric.sql({}))}::DOUBLE IS NULL")
 
 

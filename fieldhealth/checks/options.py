@@ -92,7 +92,7 @@ class Options(Model):
         return ZoneInfo(str(self.timezone or "UTC"))
 
     @property
-    def stamp(self) -> object:
+    def timestamp_key(self) -> object:
         """The timestamp setting for digests. SQL is put in a tuple, so that it differs from a column's name."""
         return (self.timestamp.sql,) if isinstance(self.timestamp, Sql) else self.timestamp
 
@@ -127,7 +127,7 @@ class Options(Model):
         given = {"timestamp": getattr(self.timestamp, "sql", None), "where": self.where}
         return {key: text for key, text in given.items() if text is not None}
 
-    def idle(self, applied_to: Sequence["Options"]) -> Iterator[Problem]:
+    def ineffective_settings(self, applied_to: Sequence["Options"]) -> Iterator[Problem]:
         """Find the settings written here that have no effect on any of the monitors that they apply to."""
         if self.lookback and str(self.lookback).startswith("0"):
             yield Problem(Code.VALUE, "a lookback of 0 holds no rows", "Give a span, or none.", ("lookback",))

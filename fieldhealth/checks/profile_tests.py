@@ -31,7 +31,7 @@ class ProfileTest(RangeTest):
         """Return a copy that is linked to the profile, and has its timestamp, time zone and windows."""
         schedule = self.schedule or profile.schedule
         settings: dict[str, Any] = {"timestamp": None, "timezone": profile.timezone, "schedule": schedule}
-        if profile.dates:
+        if profile.has_windows:
             every = schedule.every if isinstance(schedule, Schedule) else None
             period = self.granularity or (every if every in profile.granularities else profile.granularities[0])
             if isinstance(schedule, Schedule) and every != period:  # It is due once for each of its windows.
@@ -99,7 +99,7 @@ class ProfileTest(RangeTest):
             if self.metric in custom.metric_names(TABLE if self.column else "", (), None, drift):
                 hint = "Take out column." if self.column else "Give it a column."
             yield Problem(Code.NOT_FOUND, message, hint, ("metric",))
-        if self.granularity and not (profile.dates and self.granularity in profile.granularities):
+        if self.granularity and not (profile.has_windows and self.granularity in profile.granularities):
             message = f"the profile has no granularity {self.granularity}"
             yield Problem(Code.CONFLICT, message, "Add it.", ("granularity",))
         slices = [name for name in self.grouping if name != profile.model_id]

@@ -57,7 +57,7 @@ class Profile(Monitor):
         for keys, applies, needed in (
             (_INFERENCE, self.type == "inference", "type: inference"),
             (("probability", "positive"), self.problem != "regression", "problem: classification"),
-            (("granularities",), self.dates, "type: time_series"),
+            (("granularities",), self.has_windows, "type: time_series"),
         ):
             for key in keys:
                 if not applies and key in self.model_fields_set and getattr(self, key):
@@ -68,7 +68,7 @@ class Profile(Monitor):
                 yield Problem(Code.CONFLICT, f"{quoted(name)} needs a column that is excluded", hint, ("exclude",))
 
     @property
-    def dates(self) -> bool:
+    def has_windows(self) -> bool:
         """Whether its rows fall in windows."""
         return self.type != "snapshot"
 
@@ -116,7 +116,7 @@ class Profile(Monitor):
     def span(self) -> None:
         return None
 
-    def undated(self) -> Problem:
+    def missing_timestamp(self) -> Problem:
         hint = "Give its table one, or write type: snapshot."
         return Problem(Code.MISSING_KEY, f"a profile of the type {self.type} needs a timestamp", hint)
 

@@ -49,11 +49,11 @@ def progress() -> Iterator[Callable[[str, int], None] | None]:
     done: dict[str, int] = {}
     with Console(stderr=True).status("starting") as status:
 
-        def advance(table: str, rows: int) -> None:
+        def report_progress(table: str, rows: int) -> None:
             done[table] = done.get(table, 0) + rows
             status.update(Text(f"scanning {printable(table)}: {done[table]:,} rows"))
 
-        yield advance
+        yield report_progress
 
 
 def report(run: "Report", format: RunFormat) -> None:

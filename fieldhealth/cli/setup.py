@@ -43,7 +43,7 @@ def init(
 
     written = init(data, config, tables=table or (), timezone=timezone)
     output.notes(written.notes)
-    output.answer(format, vars(written), "\n".join(map(printable, written.told())))
+    output.answer(format, vars(written), "\n".join(map(printable, written.lines())))
 
 
 def validate(

@@ -12,7 +12,16 @@ from fieldhealth.core import cron
 from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.models import Model
 from fieldhealth.core.text import quoted
-from fieldhealth.core.windows import HOURS, WEEKDAYS, Window, after, before, last_whole, window_of, with_fixed_offset
+from fieldhealth.core.windows import (
+    HOURS,
+    WEEKDAYS,
+    Window,
+    after,
+    before,
+    last_complete_window,
+    window_of,
+    with_fixed_offset,
+)
 
 Every = Literal["1h", "3h", "6h", "12h", "1d", "1w", "1mo"]
 NAMED: dict[str, Every] = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo"}
@@ -74,7 +83,7 @@ class Schedule(Model):
 
     def latest(self, now: datetime, delay: str, zone: ZoneInfo) -> Window:
         """Return the newest window that is due."""
-        window = last_whole(before(now, delay, zone), self.period, zone)
+        window = last_complete_window(before(now, delay, zone), self.period, zone)
         while self.due(window, delay, zone) > now:
-            window = last_whole(window.start, self.period, zone)
+            window = last_complete_window(window.start, self.period, zone)
         return window

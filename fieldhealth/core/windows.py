@@ -161,7 +161,7 @@ def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     return Window(ordered[end - 1], ordered[end])
 
 
-def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
+def last_complete_window(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     """Return the last window that had ended by `moment`."""
     return window_of(window_of(moment, period, zone).start - TICK, period, zone)
 
@@ -169,7 +169,7 @@ def last_whole(moment: datetime, period: str, zone: ZoneInfo) -> Window:
 def windows_before(end: datetime, period: str, zone: ZoneInfo) -> Iterator[Window]:
     """Yield the whole windows that end at or before `end`, the newest first."""
     while end.year > 10:  # Python has no dates before the year 1.
-        window = last_whole(end, period, zone)
+        window = last_complete_window(end, period, zone)
         yield window
         end = window.start
 

@@ -62,7 +62,7 @@ def check_size(cells: int, columns: Sequence[str], cut: bool) -> None:
         raise ConfigError.of(Code.LIMIT, message, "Group by a coarser column, or narrow the rows with where.")
 
 
-def arranged(
+def sort_totals(
     totals: pl.DataFrame, columns: tuple[str, ...], keys: Sequence[str], cut: bool
 ) -> tuple[pl.DataFrame, Groups, tuple[Values, Values] | None]:
     """Sort the totals, and return them with their groups and cells. `keys` are the table's keys for `columns`."""

@@ -6,7 +6,7 @@ from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import fold_name
 from fieldhealth.sql import sandbox
 
-WHAT = sandbox.NAMES["sql"]
+WHAT = sandbox.SETTING_LABELS["sql"]
 STRAY_GROUPS = Problem(
     Code.SQL, f"{WHAT} returns groups that the table does not have", "Select its own columns.", ("sql",)
 )

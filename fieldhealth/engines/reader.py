@@ -96,12 +96,12 @@ class Reader(ABC):
         self.zone, self.now, self.timeout = selection.zone, selection.now, selection.timeout
         self.window = selection.span[1] if selection.span else None
         self.parts = len(selection.cuts) + 1
-        self.stamp_type: pl.DataType = pl.Null()
-        self.only: Condition | None = None
+        self.timestamp_type: pl.DataType = pl.Null()
+        self.extra_condition: Condition | None = None
 
     @abstractmethod
-    def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
-        """Compute the metrics of each grouping in one pass. `advance` is called with the rows of each batch."""
+    def measure(self, wanted: Groupings, report_progress: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+        """Compute the metrics of each grouping in one pass. `report_progress` is called with the rows of each batch."""
 
     @abstractmethod
     def validate(self, metric: Metric, grouping: tuple[str, ...]) -> None:
@@ -130,7 +130,7 @@ class Reader(ABC):
     @abstractmethod
     def _extreme(self, end: Literal["min", "max"]) -> date | None: ...
 
-    def stamp_at(self, end: Literal["min", "max"]) -> datetime | None:
+    def timestamp_at(self, end: Literal["min", "max"]) -> datetime | None:
         """The earliest or the latest timestamp in the window."""
         stamp = self._extreme(end)
         return None if stamp is None else as_moment(stamp, self.zone)
@@ -138,7 +138,7 @@ class Reader(ABC):
     def narrowed(self, condition: Condition) -> Self:
         """Return a copy that reads only the rows that meet the condition."""
         narrow = copy(self)
-        narrow.only = condition
+        narrow.extra_condition = condition
         return narrow
 
     def group_keys(self, grouping: Sequence[str]) -> list[str]:
@@ -159,8 +159,8 @@ class Reader(ABC):
         return rows.join(found, found.columns, how="semi", nulls_equal=True, maintain_order="left")
 
     def _check_stamp(self) -> None:
-        if not isinstance(self.stamp_type, pl.Date | pl.Datetime | pl.Null):
-            message = f"{sandbox.NAMES['timestamp']} gives {self.stamp_type}, not a date or timestamp"
+        if not isinstance(self.timestamp_type, pl.Date | pl.Datetime | pl.Null):
+            message = f"{sandbox.SETTING_LABELS['timestamp']} gives {self.timestamp_type}, not a date or timestamp"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in CAST(made AS timestamp).", ("timestamp",))
 
 

@@ -37,7 +37,7 @@ class Totals(ABC):
     is computed once.
     """
 
-    drift = 0.0  # What each row adds to a mean's relative error, in an engine that adds floats one by one.
+    error_per_row = 0.0  # What each row adds to a mean's relative error, in an engine that adds floats one by one.
 
     def __init__(self, reader: Reader) -> None:
         self.table, self.reader = reader.table, reader
@@ -54,7 +54,7 @@ class Totals(ABC):
     def distinct(self, keys: tuple[str, ...]) -> str: ...
 
     @abstractmethod
-    def broken(self, rule: m.ValueRule, column: Column) -> str:
+    def count_failing(self, rule: m.ValueRule, column: Column) -> str:
         """Count the rows that break the rule. `column` is the first column that it reads."""
 
     @abstractmethod
@@ -62,11 +62,11 @@ class Totals(ABC):
         """Count the rows that the query returns."""
 
     @abstractmethod
-    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+    def non_additive(self, metric: m.NonAdditive, columns: list[Column]) -> str:
         """Add a metric that needs all the rows of a group at once."""
 
     @abstractmethod
-    def addends(self, column: Column) -> tuple[dict[str, int], int]:
+    def sum_parts(self, column: Column) -> tuple[dict[str, int], int]:
         """Add the totals of an exact sum. Return the weight of each, and a divisor for their weighted sum."""
 
     def compile(self, metric: m.Metric) -> Finish:
@@ -89,7 +89,7 @@ class Totals(ABC):
             case m.Length(end=end):
                 return itemgetter(self.total(end, "length", columns[0]))
             case m.MeanLength():
-                total, size = self.total("sum", "length", columns[0]), self._size(columns[0])
+                total, size = self.total("sum", "length", columns[0]), self._mean_divisor(columns[0])
                 return lambda totals: totals[total] / size(totals)
             case m.Extreme(end=end):
                 return itemgetter(self.total(end, "value", columns[0]))
@@ -101,7 +101,7 @@ class Totals(ABC):
                 self.keys.add(key := nan_key(columns[0].key))
                 return _count(self.present((key,)))
             case m.Distribution() | m.Frequent() | m.Formula() | m.Aggregate():
-                return itemgetter(self.whole(metric, columns))
+                return itemgetter(self.non_additive(metric, columns))
             case m.Profiled():
                 raise TypeError("a profile's number is read from the store, not measured")
         assert_never(metric)
@@ -114,7 +114,7 @@ class Totals(ABC):
                 return _count(self.present(_keys(columns)), less=self.distinct(_keys(columns)))
             case m.Query():
                 return _count(self.returned(rule))
-        return _count(self.broken(rule, columns[0]))
+        return _count(self.count_failing(rule, columns[0]))
 
     def _age(self, column: Column) -> Finish:
         now, zone, newest = self.reader.now, self.reader.zone, self.total("max", "past", column)
@@ -139,8 +139,8 @@ class Totals(ABC):
 
     def _exact_mean(self, column: Column) -> Finish:
         """Whole numbers and decimals are summed exactly, so that only the one division rounds."""
-        weights, scale = self.addends(column)
-        size = self._size(column)
+        weights, scale = self.sum_parts(column)
+        size = self._mean_divisor(column)
 
         def finish(totals: Arrays) -> Values:
             total = sum(totals[name].astype(object) * weight for name, weight in weights.items())
@@ -149,7 +149,7 @@ class Totals(ABC):
         return finish
 
     def _float_mean(self, column: Column) -> Finish:
-        total, size = self.total("sum", "shrunk", column), self._size(column)
+        total, size = self.total("sum", "shrunk", column), self._mean_divisor(column)
         least, most = self.total("min", "value", column), self.total("max", "value", column)
 
         def finish(totals: Arrays) -> Values:
@@ -162,16 +162,16 @@ class Totals(ABC):
     def _noise(self, column: Column) -> Finish:
         if not column.dtype.is_float():
             return lambda totals: np.zeros(len(totals["rows"]))
-        size, magnitude = self._size(column), self.total("sum", "magnitude", column)
+        size, magnitude = self._mean_divisor(column), self.total("sum", "magnitude", column)
 
         def finish(totals: Arrays) -> Values:
-            error = np.maximum(_ERROR[type(column.dtype)], size(totals) * self.drift)
+            error = np.maximum(_ERROR[type(column.dtype)], size(totals) * self.error_per_row)
             noise = totals[magnitude] / size(totals) * (error / SHRINK)
             return np.asarray(np.where(np.isfinite(noise), noise, 0))
 
         return finish
 
-    def _size(self, column: Column) -> Finish:
+    def _mean_divisor(self, column: Column) -> Finish:
         """The divisor of a mean: the number of values, or 1 if there are none."""
         count = _count(self.present((column.key,)))
         return lambda totals: np.maximum(count(totals), 1)

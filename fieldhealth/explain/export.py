@@ -54,7 +54,7 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
 
 def _of_one_scan(case: IncidentRows, scope: MonitorRows, rules: list[Rule], as_written: bool) -> pl.DataFrame:
     table = scope.reader.table
-    keys = table.faithful(typed_by(case.monitor))
+    keys = table.lossless_keys(typed_by(case.monitor))
     if as_written:
         keys = {name: table.written(key) for name, key in keys.items()}
     rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))

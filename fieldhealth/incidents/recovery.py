@@ -15,9 +15,9 @@ CLOCK_CHANGE = timedelta(hours=1) // TICK
 
 def normal_band(reading: Reading, index: int, result: Result) -> tuple[object, object]:
     """The band that a failing group must return to. A fixed bound needs none."""
-    if not reading.course or result.status != "failed":
+    if not reading.band_history or result.status != "failed":
         return None, None
-    band = reading.course.normal
+    band = reading.band_history.normal
     lower, upper = (float(np.asarray(edge)[index]) for edge in (band.lower, band.upper))
     return (result.lower, result.upper) if np.isnan(lower) else (lower, upper)
 
@@ -26,7 +26,7 @@ def has_recovered(
     incident: Incident, key: SeriesKey, reading: Reading, index: int, result: Result, value_at: Callable[[int], float]
 ) -> bool:
     """`result` has passed, and is that of the group at `index`. `value_at` gives the group's value at a point."""
-    course, lower, upper = reading.course, incident.normal_lower, incident.normal_upper
+    course, lower, upper = reading.band_history, incident.normal_lower, incident.normal_upper
     if not course or lower is None or upper is None or incident.series != key.series:
         return True
     if incident.first_point == key.point:  # A rerun has taken back its only failure.

@@ -190,7 +190,7 @@ class Draft:
             return suggestions
         table = Options(**self.settings, timezone=self.context.zone)
         monitors = [
-            TESTS[suggestion.settings["test"]](**suggestion.settings).under(table) for suggestion in suggestions
+            TESTS[suggestion.settings["test"]](**suggestion.settings).with_defaults(table) for suggestion in suggestions
         ]
         learned = self.job.with_monitors([monitor for monitor in monitors if monitor.learns and monitor.by_window])
         sensitivities: dict[str, float | None] = {}

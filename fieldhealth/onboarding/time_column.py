@@ -9,7 +9,7 @@ import numpy as np
 
 from fieldhealth.checks import Volume
 from fieldhealth.core.schedules import NAMED
-from fieldhealth.core.windows import HOURS, last_whole, windows_before
+from fieldhealth.core.windows import HOURS, last_complete_window, windows_before
 from fieldhealth.scanning import Context, Job, OpenSource, RunOptions
 from fieldhealth.scanning.measure import measure
 from fieldhealth.scanning.plan import Plan, current_tasks, tasks_for
@@ -65,6 +65,6 @@ def _try_schedule(job: Job, context: Context, name: str, schedule: str) -> TimeC
     window_days = HOURS[period] / 24
     gap_days = round(window_days * max((len(list(run)) for empty, run in groupby(rows == 0) if empty), default=0))
     lag = context.now - newest.end
-    is_behind = last_whole(context.now, period, context.zone) != newest and lag > timedelta(gap_days + 1)
+    is_behind = last_complete_window(context.now, period, context.zone) != newest and lag > timedelta(gap_days + 1)
     stale = lag > timedelta(gap_days + 3 * window_days)
     return TimeColumn(name, schedule, gap_days, newest.start, lag.days if is_behind else 0, stale)

@@ -35,7 +35,7 @@ class InitSummary:
     commands: list[str]
     notes: list[str]
 
-    def told(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         yield f"Wrote {self.file}:"
         for table in self.tables:
             dated = f", {table['schedule']} by {table['timestamp']}" if table["timestamp"] else ""

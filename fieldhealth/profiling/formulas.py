@@ -44,7 +44,7 @@ def _evaluate(metric: CustomMetric, into: Sequence[Numbers], sides: Sequence[Seq
             pl.Series(name, [row.get(name) for row in folded], pl.Float64).fill_nan(None) for name in metric.needs()
         ]
         frames[side] = pl.DataFrame([pl.Series("__row", range(len(rows))), *columns])
-    with sandbox.explained(metric.what), sandbox.connect() as connection:
+    with sandbox.converting_errors(metric.what), sandbox.connect() as connection:
         sandbox.register(connection, frames)
         source = " JOIN ".join(frames)
         if len(frames) > 1:

@@ -29,7 +29,7 @@ class ProfileHistory:
     @property
     def kind(self) -> str:
         """The granularity that is read."""
-        if not self.profile.dates:
+        if not self.profile.has_windows:
             return SNAPSHOT
         known = self.profile.granularities
         return next((length for length in known if length == self.granularity), known[0])
@@ -53,7 +53,7 @@ class ProfileHistory:
             drifts = stored.numbers(window, None, self.other)
             return Summary(title, records, self.profile.about, [self._describe(base)], stored.records(base), drifts)
 
-    def course(self, column: str, drift: bool) -> list[tuple[datetime, dict[RecordKey, Numbers]]]:
+    def over_time(self, column: str, drift: bool) -> list[tuple[datetime, dict[RecordKey, Numbers]]]:
         """Return the start of each recent window, with the column's statistics or its drift in that window."""
         against = self.other if drift else None
         with self._stored() as stored:

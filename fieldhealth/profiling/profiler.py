@@ -84,10 +84,10 @@ class Profiler:
         self._records: list[Records] = [{} for _ in range(reader.parts)]
         self._labelled = [0] * reader.parts
 
-    def records(self, advance: Callable[[int], None]) -> tuple[list[Records], list[int]]:
+    def records(self, report_progress: Callable[[int], None]) -> tuple[list[Records], list[int]]:
         """Return the records of each window of the selection, and how many of each window's rows have a label."""
         slices = [m.Frequent(text, SLICE_VALUES) for text in self.profile.slices]
-        counts = self.reader.measure({(): [m.Rows(), *slices]}, advance)[()]
+        counts = self.reader.measure({(): [m.Rows(), *slices]}, report_progress)[()]
         if counts.rows:
             width = COLUMNS_PER_STATEMENT if self.reader.table.remote else max(VALUES_PER_PASS // counts.rows, 1)
             for reader, breakdowns in self._passes(slices, counts):

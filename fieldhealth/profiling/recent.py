@@ -6,7 +6,16 @@ from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import groupby, pairwise
 
-from fieldhealth.core.windows import HOURS, Window, before, last_whole, moment_of, point_of, seconds, window_of
+from fieldhealth.core.windows import (
+    HOURS,
+    Window,
+    before,
+    last_complete_window,
+    moment_of,
+    point_of,
+    seconds,
+    window_of,
+)
 from fieldhealth.engines import OtherTables, reader_for
 from fieldhealth.metrics import Present, Rows
 from fieldhealth.profiling.refresh import LONG_AGO, Refresh, check, selection
@@ -26,7 +35,7 @@ class WindowsToRefresh:
         self.profile, self.zone, self.at = refresh.profile, refresh.zone, refresh.at
 
     def run(self) -> None:
-        self.refresh.measuring = check(self.profile, self.table, self.others, by_timestamp=True)
+        self.refresh.profiler = check(self.profile, self.table, self.others, by_timestamp=True)
         for granularity in self.profile.granularities:
             self._refresh(granularity)
 
@@ -37,9 +46,9 @@ class WindowsToRefresh:
         with self.refresh.stored() as stored:
             recent = stored.windows(granularity, start=point_of(span.start), end=point_of(span.end))
             unlabelled = stored.lacking_labels(granularity, point_of(start)) if self.profile.label else []
-        keeps_stored = partial(self._was_pruned, {old.start: old.row_count for old in (*unlabelled, *recent)})
+        keep_stored = partial(self._was_pruned, {old.start: old.row_count for old in (*unlabelled, *recent)})
         for windows in (*self._with_new_labels(unlabelled), *self._with_rows(granularity, span)):
-            self.refresh.measure(self.table, self.others, granularity, windows, True, keeps_stored)
+            self.refresh.measure(self.table, self.others, granularity, windows, True, keep_stored)
         for old in recent:
             window = Window(moment_of(old.start, self.zone), moment_of(old.end, self.zone))
             if (granularity, window) not in self.refresh.with_rows and self._oldest and self._oldest < window.start:
@@ -59,7 +68,7 @@ class WindowsToRefresh:
 
     def _first_timestamp(self, window: Window) -> datetime | None:
         rows = replace(selection(self.profile, [window]), where=None)
-        return reader_for(self.table, rows, self.others).stamp_at("min")
+        return reader_for(self.table, rows, self.others).timestamp_at("min")
 
     def _first_unsettled(self, granularity: str) -> datetime:
         """Return the start of the first window that is new, or that could still get rows when it was last profiled."""
@@ -76,7 +85,7 @@ class WindowsToRefresh:
         if self.at > last_refresh:
             return start
         # A rerun for an earlier time also reads the window that was due then.
-        return min(start, last_whole(before(self.at, delay, self.zone), granularity, self.zone).start)
+        return min(start, last_complete_window(before(self.at, delay, self.zone), granularity, self.zone).start)
 
     def _with_rows(self, granularity: str, span: Window) -> Iterator[list[Window]]:
         """Yield runs of consecutive windows. Each starts at a row, so a stray one from 1970 does not make millions."""
@@ -96,7 +105,7 @@ class WindowsToRefresh:
         spans = [Window(*pair) for pair in pairwise(moment_of(point, self.zone) for point in edges)]  # With the gaps.
         label = Present(str(self.profile.label))
         reader = reader_for(self.table, selection(self.profile, spans), self.others)
-        measured = reader.measure({(): [Rows(), label]}, self.refresh.advance)[()]
+        measured = reader.measure({(): [Rows(), label]}, self.refresh.report_progress)[()]
         labels = {start: measured.part(number).values[label][0] for number, start in enumerate(edges[:-1])}
         grown = {old.start for old in unlabelled if labels[old.start] > old.labelled}
         for has_grown, run in groupby(spans, lambda window: point_of(window.start) in grown):

@@ -44,13 +44,13 @@ class Refresh:
     store: Store
     at: datetime
     redact: Redact
-    advance: Callable[[int], None]
+    report_progress: Callable[[int], None]
     full: bool = False
     dry_run: bool = False
     notes: dict[str, None] = field(default_factory=dict)
     windows: int = 0
     rows: int = 0
-    measuring: Profiler | None = None  # It is kept because it knows the table's columns and their types.
+    profiler: Profiler | None = None  # It is kept because it knows the table's columns and their types.
     created_store: bool = False
 
     def __post_init__(self) -> None:
@@ -81,19 +81,19 @@ class Refresh:
         granularity: str,
         windows: Sequence[Window],
         by_timestamp: bool,
-        keeps_stored: Callable[[Window, int], bool] = lambda window, rows: False,
+        keep_stored: Callable[[Window, int], bool] = lambda window, rows: False,
     ) -> None:
-        """Profile these windows. `keeps_stored` is given a window and its rows, and says not to replace it."""
+        """Profile these windows. A stored one is not replaced if `keep_stored(window, row_count)` is true."""
         profiler = Profiler(self.profile, table, selection(self.profile, windows if by_timestamp else None), others)
-        self.measuring = self.measuring or profiler
-        by_window, labelled = profiler.records(self.advance)
+        self.profiler = self.profiler or profiler
+        by_window, labelled = profiler.records(self.report_progress)
         self.notes |= dict.fromkeys(profiler.notes)
         for window, records, labels in zip(windows, by_window, labelled, strict=True):
             if not records:
                 continue
             self.with_rows.add((granularity, window))
             rows = next(iter(records.values())).numbers["count"]
-            if keeps_stored(window, rows):
+            if keep_stored(window, rows):
                 continue
             row = ProfileWindow(
                 granularity,
@@ -121,7 +121,7 @@ class Refresh:
             windows = sum(len(stored.windows(granularity)) for granularity in (*self.profile.granularities, SNAPSHOT))
         profiler = of_baseline(self.profile, read(), others)
         with at_setting("baseline"):
-            [records], _ = profiler.records(self.advance)
+            [records], _ = profiler.records(self.report_progress)
             if not (records := self._redacted(records)):
                 raise ConfigError.of(Code.NO_SOURCE, "the baseline has no rows", "Give it some.")
         self.notes |= dict.fromkeys(profiler.notes)
@@ -132,8 +132,8 @@ class Refresh:
 
     def save(self, stored: ProfileRepository, retention: str | None) -> None:
         """Store what was measured, and bring the drift up to date. Only the first call does anything."""
-        # The columns that it excludes are deleted even if the table could not be read.
-        if self._saved or not (self.measuring or self._unsaved or self.profile.exclude):
+        # The stored statistics of excluded columns are deleted even if nothing was measured.
+        if self._saved or not (self.profiler or self._unsaved or self.profile.exclude):
             return
         self._saved = True
         self._save_windows(stored)
@@ -190,7 +190,7 @@ class Refresh:
 
 
 def series_of(table: str, profile: Profile) -> str:
-    return digest(table, profile.dates and (profile.stamp, profile.zone.key), profile.where)
+    return digest(table, profile.has_windows and (profile.timestamp_key, profile.zone.key), profile.where)
 
 
 def selection(profile: Profile, windows: Sequence[Window] | None) -> Selection:
@@ -204,9 +204,9 @@ def check(profile: Profile, table: Table, others: OtherTables, by_timestamp: boo
     """Raise the errors that a refresh would raise, without reading any rows."""
     windows = [Window(LONG_AGO, LONG_AGO + TICK)] if by_timestamp else None
     if by_timestamp and not profile.timestamp:
-        raise ConfigError(profile.undated())
+        raise ConfigError(profile.missing_timestamp())
     profiler = Profiler(profile, table, selection(profile, windows), others, strict)
-    if profiler.reader.stamp_type == pl.Date and min(HOURS[length] for length in profile.granularities) < 24:
+    if profiler.reader.timestamp_type == pl.Date and min(HOURS[length] for length in profile.granularities) < 24:
         message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Use 1d or longer.", ("granularities",))
     for aggregate in profiler.aggregates.values():

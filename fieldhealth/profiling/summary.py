@@ -12,7 +12,7 @@ import polars as pl
 from fieldhealth.core.profile_columns import TABLE
 from fieldhealth.core.sketches import HUGE, Floats, Sketch
 from fieldhealth.core.text import counted, format_number, printable
-from fieldhealth.results.display import as_it_is, rendered, value_text
+from fieldhealth.results.display import rendered, value_text, without_mathjax
 from fieldhealth.store.profile_views import Row, as_frame, as_row, columns_of
 from fieldhealth.store.profiles import Drifts, Record, Records
 
@@ -114,7 +114,7 @@ class Summary:
             tag = "td" if number else "th"
             rows += "<tr>" + "".join(f"<{tag} {_LEFT}>{escape(cell)}</{tag}>" for cell in line) + "</tr>"
         footer = "".join(f"<p>{escape(line)}</p>" for line in (*self.footer(), *self.notes))
-        return as_it_is(f"<p><b>{escape(self.heading())}</b></p><table>{rows}</table>{footer}")
+        return without_mathjax(f"<p><b>{escape(self.heading())}</b></p><table>{rows}</table>{footer}")
 
 
 def histograms(records: Sequence[Record], bins: int = BINS) -> tuple[list[str], list[Floats]]:

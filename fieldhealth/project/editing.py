@@ -170,7 +170,7 @@ def _value(node: Any, name: str) -> Any:
 
 
 def _end(node: Any) -> int:
-    """The position after a node's last character. PyYAML lets a block run on to the next token."""
+    """The position after a node's last character. PyYAML's own end mark of a block is at the next token."""
     if isinstance(node, yaml.ScalarNode):
         ends_with_line_break = node.style in ("|", ">") and node.end_mark.column == 0
         return int(node.end_mark.index) - (1 if ends_with_line_break else 0)

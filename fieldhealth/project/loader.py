@@ -190,8 +190,12 @@ class Loader:
             for owner, monitor in by_keys.items():
                 self._check_options(written[owner], [monitor], file, owner)
         profile = by_keys.get((*keys, "profile"))
-        if isinstance(profile, Profile) and profile.dates and not (profile.timestamp or as_data(table.source).dated):
-            file.report(profile.undated(), *keys, "profile")
+        if (
+            isinstance(profile, Profile)
+            and profile.has_windows
+            and not (profile.timestamp or as_data(table.source).dated)
+        ):
+            file.report(profile.missing_timestamp(), *keys, "profile")
 
         if table.source is not _NO_SOURCE:
             data = self._unknown_sources.get((file.path, name)) or as_data(table.source)
@@ -199,11 +203,11 @@ class Loader:
             self.jobs[name] = Job(name, monitors, data, file.path.parent, place, mask=mask)
 
     def _with_defaults(self, monitor: Monitor, table: TableSettings) -> Monitor:
-        monitor = monitor.under(table)
+        monitor = monitor.with_defaults(table)
         return monitor.model_copy(update={"timezone": monitor.timezone or self.settings.timezone})
 
     def _check_options(self, options: Options, applied_to: list[Options], file: Document, keys: Keys) -> None:
-        for problem in (*options.idle(applied_to), *self.channels.unknown(tuple(options.notify))):
+        for problem in (*options.ineffective_settings(applied_to), *self.channels.unknown(tuple(options.notify))):
             file.report(problem, *keys)
 
 

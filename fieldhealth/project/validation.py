@@ -36,7 +36,7 @@ def _syntax_problems(job: Job, context: Context) -> Iterator[Problem]:
                 if dialect := dialect_of(job.data, job.folder):
                     from fieldhealth.sql import guard
 
-                    guard.check(text, sandbox.NAMES[key], dialect, select=key == "sql")
+                    guard.check(text, sandbox.SETTING_LABELS[key], dialect, select=key == "sql")
                 elif not isinstance(job.data, Problem):
                     sandbox.check(key, text, job.table)
             except ProblemError as error:

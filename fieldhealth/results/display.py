@@ -121,6 +121,6 @@ def rendered(renderable: Any, notes: Iterable[str]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def as_it_is(html: str) -> str:
+def without_mathjax(html: str) -> str:
     """Keep a notebook from typesetting the text between two dollar signs as a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fieldhealth.checks import Level, rank
 from fieldhealth.core.text import printable
-from fieldhealth.results.display import COLOURS, as_it_is, group_text, heading, summary
+from fieldhealth.results.display import COLOURS, group_text, heading, summary, without_mathjax
 from fieldhealth.results.layout import sections
 from fieldhealth.results.readings import Reading
 
@@ -44,7 +44,7 @@ def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:
             cells = (status, f"<code>{escape(line.monitor)}</code>", escape(line.message))
             rows.append(f"<tr>{''.join(f'<td {left}>{cell}</td>' for cell in cells)}</tr>")
     footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
-    return as_it_is(f"<p><b>{summary(readings)}</b></p><table>{''.join(rows)}</table>{footer}")
+    return without_mathjax(f"<p><b>{summary(readings)}</b></p><table>{''.join(rows)}</table>{footer}")
 
 
 def markdown(readings: Sequence[Reading]) -> str:

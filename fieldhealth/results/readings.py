@@ -100,7 +100,7 @@ class Reading:
     failing: Values | None
     band: Band
     noise: Values | None = None
-    course: BandHistory | None = None
+    band_history: BandHistory | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.

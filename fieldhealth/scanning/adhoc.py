@@ -42,11 +42,11 @@ def snapshot(job: Job, context: Context, options: RunOptions) -> Summary:
     [given], source = job.monitors, OpenSource(job, context, options)
     assert isinstance(given, Profile)
     [task] = current_tasks(source)
-    measuring = Profiler(given, source.table(task.slot.day), selection(given, None), source.others(task.slot.day))
-    [records], _ = measuring.records(source.report_progress)
+    profiler = Profiler(given, source.table(task.slot.day), selection(given, None), source.others(task.slot.day))
+    [records], _ = profiler.records(source.report_progress)
     records = records or {RecordKey(None, None, None, TABLE): Record(None, {"count": 0, "non_null_columns": []})}
     title = job.data.path if job.table == "data" and isinstance(job.data, Source) else job.table
-    return Summary(title or job.table, records, given.about, [*source.notes, *measuring.notes])
+    return Summary(title or job.table, records, given.about, [*source.notes, *profiler.notes])
 
 
 def refreshed_summary(job: Job, context: Context, options: RunOptions) -> Summary:
@@ -54,7 +54,7 @@ def refreshed_summary(job: Job, context: Context, options: RunOptions) -> Summar
     given = next((monitor for monitor in job.monitors if isinstance(monitor, Profile)), None)
     if not given:
         return snapshot(job.with_monitors([Profile(timezone=context.zone)]), context, replace(options, at="latest"))
-    if not given.dates and any(isinstance(monitor, Drift) for monitor in job.monitors):
+    if not given.has_windows and any(isinstance(monitor, Drift) for monitor in job.monitors):
         # If it were stored, the next run would compare with a snapshot that no test has judged.
         found = snapshot(job.with_monitors([given]), context, options)
         return replace(found, notes=[*found.notes, "this snapshot is not stored; run stores one, and tests its drift"])

@@ -75,7 +75,7 @@ def _readings(
     task, numbers = measurement.task, measurement.numbers
     if measurement.problem:
         return [_unmeasured(job.table, measurement, task.measures[0])]
-    zero_is_a_value = not (task.measures[0].needs_rows or measurement.excused)
+    zero_is_a_value = not (task.measures[0].needs_rows or measurement.empty_is_ok)
     if numbers and (numbers.rows or zero_is_a_value):
         vanished = _vanished_groups(history, key, task, numbers.groups) if history else []
         cache_key = id(numbers), key.slice, *vanished
@@ -112,7 +112,7 @@ def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present
 def _reported_groups(task: Task, numbers: Measured, vanished: Groups | None) -> ReportedGroups:
     found = numbers.groups
     if task.monitor.groups:
-        listed = replace(found, keys=task.monitor.listed)
+        listed = replace(found, keys=task.monitor.listed_groups)
         wanted = dict(zip(listed.identities, listed.keys, strict=True))
     elif vanished:
         wanted = dict(zip(found.identities + vanished.identities, found.keys + vanished.keys, strict=True))
@@ -158,7 +158,7 @@ def _unmeasured(table: str, measurement: Measurement, measure: Measure) -> Readi
         WHOLE,
         status=np.array([ERROR if problem else NO_DATA], np.int8),
         judged=np.zeros(1, bool),
-        fails=np.array([not (problem or task.monitor.allow_empty or measurement.excused)]),
+        fails=np.array([not (problem or task.monitor.allow_empty or measurement.empty_is_ok)]),
         values=np.zeros(1, np.int64),
         rows=np.zeros(1, np.int64),
         failing=None,

@@ -15,7 +15,7 @@ from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
 from fieldhealth.core.text import digest, quoted
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, settled
+from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, rereadable
 from fieldhealth.store import SeriesKey
 
 MAX_MONITORS = 20_000
@@ -67,7 +67,7 @@ class Job:
 
 def as_data(data: Any) -> Any:
     """A path becomes a source."""
-    return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else settled(data)
+    return Source(os.fspath(data)) if isinstance(data, str | os.PathLike) else rereadable(data)
 
 
 def monitor_conflicts(monitors: Sequence[Monitor]) -> Iterator[Problem]:
@@ -98,9 +98,9 @@ def series_digests(table: str, monitor: Monitor) -> tuple[str, str, str]:
     rows: tuple[Any, ...] = (table,)
     period, span = monitor.period, monitor.span
     if period or span:
-        rows = (table, monitor.stamp, period, span, str(monitor.timezone or "UTC"))
+        rows = (table, monitor.timestamp_key, period, span, str(monitor.timezone or "UTC"))
     sliced = (*rows, monitor.where, monitor.grouping)
-    listed = tuple(sorted(identity(monitor.grouping, key) for key in monitor.listed))
+    listed = tuple(sorted(identity(monitor.grouping, key) for key in monitor.listed_groups))
     delay = monitor.delay if period and monitor.delay != "0s" else None
     return _digest(*rows, delay), _digest(*sliced, listed), _digest(*sliced, monitor.definition())
 

@@ -93,7 +93,7 @@ def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Readi
             reading.apply_band(Band(lower[0], upper[0]))
             normal = threshold.normal(past.history, bands) if reading.fails.any() else bands
             points = np.array([*(entry.point for entry in past.entries), -(2**63)])
-            reading.course = BandHistory(
+            reading.band_history = BandHistory(
                 Band(normal.lower[0], normal.upper[0]), points[bands.followed[0]], bands.returned[0]
             )
 

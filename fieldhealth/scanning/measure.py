@@ -45,7 +45,7 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
             by_task[task] = [Measurement(part) for part in task.parts()]
             profile_tasks.append(task)
         else:
-            by_day.setdefault(source.by_day and task.slot.day, []).append(task)
+            by_day.setdefault(task.slot.day if source.by_day else None, []).append(task)
     profile = refresh_profile(profile_tasks, source) if profile_tasks else None
     for tasks in by_day.values():
         by_task.update(_measure_together(tasks, source))
@@ -125,6 +125,8 @@ def _with_numbers(task: Task, numbers: Measured, reader: Reader) -> list[Measure
     found = []
     for number, part in enumerate(task.parts()):
         window = reader.window and part.slot.window
-        cannot_have_rows = bool(window and timestamps.cannot_hold_rows(reader.stamp_type, window, task.monitor.zone))
-        found.append(Measurement.of(part, numbers.part(number), windowed=bool(window), excused=cannot_have_rows))
+        cannot_have_rows = bool(
+            window and timestamps.cannot_hold_rows(reader.timestamp_type, window, task.monitor.zone)
+        )
+        found.append(Measurement.of(part, numbers.part(number), windowed=bool(window), empty_is_ok=cannot_have_rows))
     return found

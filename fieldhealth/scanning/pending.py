@@ -5,7 +5,15 @@ from datetime import datetime
 from fieldhealth.checks import Monitor
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.tuning import tuning
-from fieldhealth.core.windows import Window, before, last_whole, moment_of, point_of, window_of, windows_before
+from fieldhealth.core.windows import (
+    Window,
+    before,
+    last_complete_window,
+    moment_of,
+    point_of,
+    window_of,
+    windows_before,
+)
 from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.store import Store
 from fieldhealth.store.scans import ScannedWindow, ScanRepository
@@ -56,7 +64,7 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
         needs_retry = scan.broken and not scan.given_up
         needs_recheck = not scan.broken and recheck and point > recheck_after
         if needs_retry or needs_recheck:
-            window = last_whole(moment_of(point, zone), schedule.period, zone)
+            window = last_complete_window(moment_of(point, zone), schedule.period, zone)
             if point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
                 windows[point] = window
     return {windows[point]: scanned.get(point) for point in sorted(windows)[-tuning.max_catch_up_windows :]}

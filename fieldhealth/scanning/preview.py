@@ -114,7 +114,7 @@ def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measu
         assert isinstance(own.threshold, LearnedThreshold)
         entries = history.entries(key.series, own, key.point, own.threshold.depth + 1)
         if monitor.groups:
-            groups = Groups(monitor.grouping, monitor.listed, job.mask)
+            groups = Groups(monitor.grouping, monitor.listed_groups, job.mask)
         elif monitor.grouping:
             groups = history.groups.by_ids(monitor.grouping, group_ids_in(entries).tolist())
             groups.mask = job.mask

@@ -12,7 +12,7 @@ from fieldhealth.checks import Profile, ProfileTest
 from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError, at_setting
 from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.text import counted, digest, quoted
-from fieldhealth.core.windows import TICK, Window, last_whole, point_of, window_of, windows_before
+from fieldhealth.core.windows import TICK, Window, last_complete_window, point_of, window_of, windows_before
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Rows
 from fieldhealth.profiling.lookup import column_of, look_up
@@ -67,7 +67,7 @@ class ProfileStep:
                 return self.source.failed(task, error)
             if not isinstance(test, ProfileTest):
                 return Measurement(task, Measured(WHOLE, None, {Rows(): np.array([refresh.rows])}, np.ones(1, int), 0))
-            _check_metric(test, refresh.measuring)
+            _check_metric(test, refresh.profiler)
             windows = []
             for granularity, window in (_period(slot, test.profile) for slot in task.slots):
                 # A window that is judged counts as empty if it is empty now, whatever is stored for it.
@@ -77,9 +77,9 @@ class ProfileStep:
         except ProblemError as error:
             return self.source.failed(task, error)
         if is_first == [True]:
-            return Measurement(task, why_empty="there is no window before it to compare with", excused=True)
+            return Measurement(task, why_empty="there is no window before it to compare with", empty_is_ok=True)
         numbers = replace(numbers, groups=replace(numbers.groups, mask=self.source.job.mask))
-        return Measurement.of(task, numbers, windowed=test.profile.dates)
+        return Measurement.of(task, numbers, windowed=test.profile.has_windows)
 
 
 def refresh_profile(tasks: Sequence[Task], source: OpenSource) -> ProfileStep:
@@ -98,7 +98,7 @@ def refresh_profile(tasks: Sequence[Task], source: OpenSource) -> ProfileStep:
         dry_run=options.dry_run or not context.store,
     )
     step = ProfileStep(source, refresh)
-    by_timestamp = profile.dates and not (source.job.dated or source.job.batch)
+    by_timestamp = profile.has_windows and not (source.job.dated or source.job.batch)
     judging = [it for it in tasks if not it.training and (isinstance(it.monitor, ProfileTest) or not by_timestamp)]
     try:
         judged = {_period(slot, profile): slot.day for task in judging for slot in task.slots}
@@ -113,16 +113,16 @@ def refresh_profile(tasks: Sequence[Task], source: OpenSource) -> ProfileStep:
     except ProblemError as error:
         return replace(step, error=error)
     source.notes |= refresh.notes
-    source.notes[f"profiled {counted(refresh.windows, 'window' if profile.dates else 'snapshot')}"] = None
+    source.notes[f"profiled {counted(refresh.windows, 'window' if profile.has_windows else 'snapshot')}"] = None
     return step
 
 
 def validate_profile(task: Task, source: OpenSource, profile: Profile) -> None:
     """Raise the error that a refresh would raise, without reading any rows."""
     table, others = source.table(task.slot.day), source.others(task.slot.day)
-    measuring = check(profile, table, others, profile.dates and not source.job.dated)
+    profiler = check(profile, table, others, profile.has_windows and not source.job.dated)
     if isinstance(task.monitor, ProfileTest):
-        _check_metric(task.monitor, measuring)
+        _check_metric(task.monitor, profiler)
     elif profile.baseline is not None:
         with at_setting("baseline"):
             base = _baseline(source, profile).read(ReadRequest(None, types_only=True), task.slot.day)
@@ -135,7 +135,7 @@ def _refresh_whole(
     """Profile a snapshot, a batch or a file a day, where all the rows are one window. Return the missing files."""
     profile, job = refresh.profile, source.job
     days = dict(judged)
-    if profile.dates:
+    if profile.has_windows:
         days = {(granularity, window): window.start for granularity, window in judged}
         for unused in set(profile.granularities).difference(granularity for granularity, _ in judged):
             source.notes[f"there is no profile by {unused}: a frame or a file is one window of another length"] = None
@@ -153,7 +153,7 @@ def _refresh_whole(
 
 def _changed_files(job: Job, refresh: Refresh, newest: Period) -> dict[Period, datetime]:
     """The earlier windows whose files are new, or have changed since they were profiled."""
-    if not (refresh.profile.dates and job.dated) or job.batch:
+    if not (refresh.profile.has_windows and job.dated) or job.batch:
         return {}
     granularity, newest_window = newest
     changed = {}
@@ -167,9 +167,9 @@ def _changed_files(job: Job, refresh: Refresh, newest: Period) -> dict[Period, d
 
 
 def _period(slot: Slot, profile: Profile) -> Period:
-    if not profile.dates:
+    if not profile.has_windows:
         return SNAPSHOT, Window(slot.at, slot.at)
-    window = slot.window or last_whole(slot.at, profile.granularities[0], profile.zone)
+    window = slot.window or last_complete_window(slot.at, profile.granularities[0], profile.zone)
     for granularity in profile.granularities:
         if window_of(window.start, granularity, profile.zone) == window:
             return granularity, window
@@ -177,10 +177,10 @@ def _period(slot: Slot, profile: Profile) -> Period:
     raise ConfigError.of(Code.CONFLICT, "the window is none of the profile's", hint, ("granularities",))
 
 
-def _check_metric(test: ProfileTest, measuring: Profiler | None) -> None:
+def _check_metric(test: ProfileTest, profiler: Profiler | None) -> None:
     """Refuse a metric that does not exist for the type of the test's column."""
-    columns = {column.name: column for column in measuring.columns} if measuring else {}
-    column = columns.get(column_of(test, list(columns), strict=bool(measuring)))
+    columns = {column.name: column for column in profiler.columns} if profiler else {}
+    column = columns.get(column_of(test, list(columns), strict=bool(profiler)))
     if column and test.metric in column.lacks:
         message = f"the column {quoted(column.name)} holds {column.data_type}, which has no {test.metric}"
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Choose another metric.", ("metric",))

@@ -42,8 +42,8 @@ def scan(
 ) -> Report:
     """Test a Polars, pandas or Arrow table, or the files at a path. Bad data is a result, not an exception.
 
-    Nothing is kept unless `store` names a file. The scan is then one of `table`, known by `at`, as under
-    `schedule: external`: a retry with the same `at` replaces its results. `window` takes the place of the one
+    Nothing is kept unless `store` names a file. Results are then stored under the name `table` and the time `at`,
+    as under `schedule: external`, and a retry with the same `at` replaces them. `window` takes the place of the one
     that `at` would select. `tables` are the frames or paths that `reference` and SQL may name besides.
     If several projects in the store have a table of that name, `project` says whose it is.
     """
@@ -51,9 +51,12 @@ def scan(
     if store is not None and not table:
         raise ConfigError.of(Code.MISSING_KEY, "a store keeps results by table", 'Name it, as in table="orders".')
     if store is not None:
-        given = [monitor.under(Options(schedule="external")) for monitor in given]
+        given = [monitor.with_defaults(Options(schedule="external")) for monitor in given]
     given = link_profile_tests(given)
-    if problems := [*monitor_conflicts(given), *(problem for monitor in given for problem in monitor.idle([monitor]))]:
+    if problems := [
+        *monitor_conflicts(given),
+        *(problem for monitor in given for problem in monitor.ineffective_settings([monitor])),
+    ]:
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), complete=False)
     context = Context(None if store is None else Store(store, project), catalog=as_catalog(tables))
@@ -73,7 +76,7 @@ def as_monitors(monitors: Monitor | Iterable[Monitor]) -> list[Monitor]:
 
 
 def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
-    rank(options.fail_on)
+    rank(options.fail_on)  # This raises on an unknown level.
     if not any(job.monitors for job in jobs):
         raise ConfigError(NOTHING_ENABLED)
     reports = [_scan_table(OpenSource(job, context, options)) for job in jobs]
@@ -136,7 +139,7 @@ def evaluate_and_record(
 
 
 def scan_transaction(measured: MeasuredScan, source: OpenSource) -> AbstractContextManager[Transaction]:
-    """A dry run only reads, unless it has a profile to save and look up. It is then rolled back."""
+    """A dry run only reads. If it has a profile, it writes that so that its tests can read it, and rolls back."""
     store, options = source.context.store or NO_STORE, source.options
     if options.dry_run and not measured.profile:
         return store.read()

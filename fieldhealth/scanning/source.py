@@ -126,7 +126,7 @@ class OpenSource:
             query=monitor.expressions.get("sql"),
         )
         reader = self._reader(table, selection, task.slot.day)
-        if isinstance(reader.stamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
+        if isinstance(reader.timestamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
             message = "the timestamp holds dates, which cannot be cut into windows shorter than a day"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Use a daily schedule, or a column with times.")
         return reader
@@ -141,7 +141,7 @@ class OpenSource:
             return None
         ever = Window(limit - timedelta(days=365_000), limit)
         table = self.table(limit, self._files_in(ever, monitor, limit), "newest rows")
-        return self._reader(table, Selection((monitor.timestamp, ever), None, monitor.zone), limit).stamp_at("max")
+        return self._reader(table, Selection((monitor.timestamp, ever), None, monitor.zone), limit).timestamp_at("max")
 
     def failed(self, task: Task, error: ProblemError) -> Measurement:
         """A day's file that has not come is `no_data`. Any other error is the task's problem."""

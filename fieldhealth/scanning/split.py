@@ -45,7 +45,7 @@ def split(
         for monitor in active:
             scope = MonitorRows.of(source, monitor, slot_at(monitor, context.time_in(monitor.zone, source.options)))
             if rules := rules_of(monitor):
-                focused[monitor.title] = scope.reader, scope.focus(rules, monitor.listed)
+                focused[monitor.title] = scope.reader, scope.focus(rules, monitor.listed_groups)
         if in_database:
             return _in_place(source.table(context.now), focused)
         broke = [
@@ -75,7 +75,7 @@ def _whole(table: Table, monitors: Iterable[Monitor]) -> pl.DataFrame:
     if len(table.signatures) > 1:  # A column that only some have would be lost.
         raise ConfigError.of(Code.CONFLICT, "split takes one file or a frame", "Read the files into one frame first.")
     with table.reading():
-        keys = table.faithful([name for monitor in monitors for name in typed_by(monitor)])
+        keys = table.lossless_keys([name for monitor in monitors for name in typed_by(monitor)])
         return table.frame.lazy().select(pl.col(key).alias(name) for name, key in keys.items()).collect()
 
 

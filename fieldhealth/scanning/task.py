@@ -54,14 +54,14 @@ class Measurement:
     numbers: Measured | None = None
     problem: Problem | None = None
     why_empty: str = ""
-    excused: bool = False  # It is no fault that there is nothing to judge.
+    empty_is_ok: bool = False  # It is no fault that there is nothing to judge.
 
     @classmethod
-    def of(cls, task: Task, numbers: Measured, windowed: bool, excused: bool = False) -> "Measurement":
+    def of(cls, task: Task, numbers: Measured, windowed: bool, empty_is_ok: bool = False) -> "Measurement":
         if numbers.in_window.any():
             return cls(task, numbers)
         why_empty = "no rows in the window" if windowed else "the table has no rows"
-        return cls(task, numbers, why_empty=why_empty, excused=excused)
+        return cls(task, numbers, why_empty=why_empty, empty_is_ok=empty_is_ok)
 
 
 def profile_of(monitor: Monitor) -> Profile | None:

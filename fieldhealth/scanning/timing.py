@@ -14,7 +14,7 @@ from fieldhealth.core.windows import (
     Moment,
     Window,
     before,
-    last_whole,
+    last_complete_window,
     moment_of,
     parse_moment,
     point_of,
@@ -59,7 +59,7 @@ def slot_at(monitor: Monitor, at: datetime) -> Slot:
     """The last whole window of a monitor with a calendar schedule, and otherwise the lookback up to `at`."""
     zone = monitor.zone
     if monitor.period:
-        return Slot.of(last_whole(before(at, str(monitor.delay or "0"), zone), monitor.period, zone))
+        return Slot.of(last_complete_window(before(at, str(monitor.delay or "0"), zone), monitor.period, zone))
     return Slot(at, Window(before(at, monitor.span, zone), at) if monitor.span else None)
 
 

@@ -115,7 +115,7 @@ class WorkerPool:
                 if not reusable:
                     worker.close()
 
-    def rest(self) -> None:
+    def close_idle(self) -> None:
         """End the idle workers, which would hold their memory until the next window."""
         with self._lock:
             idle, self._idle = self._idle, []

@@ -56,7 +56,7 @@ class ResidentScheduler:
             self._stopping = True
         self._pool.stop()
         self._clock.shutdown()
-        self._pool.rest()
+        self._pool.close_idle()
         self.project.store.set_scheduler_alive(alive=False)
         log.info("stopped")
 
@@ -105,7 +105,7 @@ class ResidentScheduler:
         if self._reloading.fault and self._reloading.fault != logged:
             log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._reloading.fault)
         self.project.store.set_scheduler_alive(alive=True)
-        self._pool.rest()
+        self._pool.close_idle()
         if self.project is not self._watched:
             self.project.follow_edits()
             self._watch_tables()

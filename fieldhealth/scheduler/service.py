@@ -96,7 +96,7 @@ class Scheduler:
                             sending[name] = senders.submit(project.dispatcher.deliver_to, name, back_off=True)
             finally:
                 pool.stop()
-        pool.rest()
+        pool.close_idle()
         if not scans:
             report.notes.append("no monitor has a schedule for the scheduler")
         for part in (scan.result() for scan in scans):

@@ -10,8 +10,13 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from fieldhealth.sources import format_modules
+from fieldhealth.sql.dialects import plugin_modules
 
 T = TypeVar("T")
 
@@ -42,7 +47,9 @@ class Worker:
         timer.daemon = True
         timer.start()
         try:
-            self.process.stdin.write(pickle.dumps(function))
+            self.process.stdin.write(
+                pickle.dumps(partial(_call_with_plugins, [*format_modules(), *plugin_modules()], function))
+            )
             self.process.stdin.flush()
             value, error = pickle.load(self.process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as failure:
@@ -58,6 +65,13 @@ class Worker:
         self.process.kill()
         with suppress(OSError), self.process:
             pass
+
+
+def _call_with_plugins(modules: list[str], function: Callable[[], T]) -> T:
+    """Importing these modules registers the file formats and dialects that the scheduler's own process has."""
+    for name in modules:
+        import_module(name)
+    return function()
 
 
 def serve() -> None:

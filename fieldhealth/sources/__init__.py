@@ -2,7 +2,7 @@
 
 from fieldhealth.sources.database import dialect_of, held_open
 from fieldhealth.sources.formats import FileFormat, format_modules, lazy_reader, register_format
-from fieldhealth.sources.frames import settled
+from fieldhealth.sources.frames import rereadable
 from fieldhealth.sources.location import expand
 from fieldhealth.sources.opening import OpenFolders, read_files, read_table
 from fieldhealth.sources.request import Located, ReadRequest, TimeRange, Use

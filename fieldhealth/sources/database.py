@@ -92,7 +92,7 @@ def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Ta
             )
     frame = pl.DataFrame(schema={key: field.dtype for key, field in fields.items()})
     remote = DatabaseTable(database, source, fields)
-    return Table(name, [*names, *nested], frame, doubts=doubts, fields=list(nested), remote=remote)
+    return Table(name, [*names, *nested], frame, ambiguous=doubts, fields=list(nested), remote=remote)
 
 
 def _struct_fields(

@@ -13,6 +13,7 @@ from fieldhealth.core.text import quoted
 from fieldhealth.sources.arrow_types import with_named_zones
 from fieldhealth.sources.request import ReadRequest
 from fieldhealth.sources.table import FILE, ROW, Table, reading
+from fieldhealth.sql import dialects
 
 
 def is_a(data: Any, library: str, *kinds: str) -> bool:
@@ -21,14 +22,16 @@ def is_a(data: Any, library: str, *kinds: str) -> bool:
     return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
 
 
-def settled(data: Any) -> Any:
+def rereadable(data: Any) -> Any:
     """Read a stream into memory, because a scan may need its rows more than once."""
     with reading("the data"):
         if is_a(data, "pyarrow", "RecordBatchReader"):
             return data.read_all()
-        known = type(data).__module__.lstrip("_").startswith(("polars", "pyarrow", "duckdb", "pyspark"))
-        known = known or is_a(data, "pandas", "DataFrame", "Series") or is_a(data, "pyspark.sql", "DataFrame")
-        return pl.DataFrame(data) if hasattr(data, "__arrow_c_stream__") and not known else data
+        is_frame = type(data).__module__.startswith(("polars", "pyarrow")) or is_a(
+            data, "pandas", "DataFrame", "Series"
+        )
+        is_stream = hasattr(data, "__arrow_c_stream__") and not (is_frame or dialects.for_object(data))
+        return pl.DataFrame(data) if is_stream else data
 
 
 def read_frame(name: str, data: Any, wanted: ReadRequest) -> Table:

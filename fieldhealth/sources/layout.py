@@ -43,7 +43,7 @@ def _type_name(table: Table, index: int, dtype: pl.DataType) -> str | None:
         return table.remote.fields[f"c{index}"].native or None
     if index in table.clashes:
         return " and ".join(sorted("text" if is_text(clash) else str(clash) for clash in table.clashes[index]))
-    if dtype == pl.Null or index in table.doubts:
+    if dtype == pl.Null or index in table.ambiguous:
         return None
     # Where types are inferred, a fraction or a leading zero among whole numbers is no change of type.
     if table.textual and dtype.is_numeric():

@@ -57,7 +57,7 @@ class Source(Model):
     path: str = Field(
         default="", kw_only=False, description="A file, glob or folder, which may hold {date}; or - for standard input."
     )
-    url: str | None = Field(default=None, description="A database: postgresql://, sc://, duckdb:// or sqlite://.")
+    url: str | None = Field(default=None, description="A database, such as postgresql://host/name or sc://host.")
     table: str | None = Field(default=None, description="In a database; by default the name that it has here.")
     format: Annotated[str, AfterValidator(_format), _FormatNames] | None = Field(
         default=None, description="By default it follows from the file's ending, or else its first bytes."

@@ -20,7 +20,7 @@ from fieldhealth.sources.versions import VersionedTable
 from fieldhealth.sql.sandbox import identifier
 
 if TYPE_CHECKING:
-    from fieldhealth.sql.dialects import DatabaseTable
+    from fieldhealth.sql.dialects.base import DatabaseTable
 
 ROW = "row"  # The column that tells a table's rows apart. In a file or a frame, it is their position.
 FILE = "\0file"  # While a folder's files are being chosen, this column has the path of each row's file.
@@ -48,7 +48,7 @@ class Table:
 
     # What is special about some columns, by their position.
     faults: dict[int, Problem] = field(default_factory=dict)  # Columns that cannot be read.
-    doubts: dict[int, Problem] = field(default_factory=dict)  # Text that is numbers or dates, but in two ways.
+    ambiguous: dict[int, Problem] = field(default_factory=dict)  # Text that is numbers or dates, but in two ways.
     codes: set[int] = field(default_factory=set)  # Text that is numbers only to the tests that need numbers.
     nested: set[int] = field(default_factory=set)  # Text that stands for the objects and lists of a JSON file.
     clashes: dict[int, list[pl.DataType]] = field(default_factory=dict)  # The files' types, if none holds them all.
@@ -66,7 +66,7 @@ class Table:
     count_rows: Callable[[], int] | None = None  # This is set if the frame's own count cannot be trusted.
     slices: Slices = field(default_factory=list)  # The batches of a lazy frame. Without any, it is streamed.
     # This returns the same table, prepared to be read from end to end in batches of about so many rows.
-    whole: Callable[["Table", int], "Table"] = lambda table, rows: table
+    for_full_scan: Callable[["Table", int], "Table"] = lambda table, rows: table
 
     _found: dict[tuple[str, ColumnUse], Column] = field(default_factory=dict, init=False)
 
@@ -117,7 +117,7 @@ class Table:
         text = f"t{key[1:]}"
         return text if text in self.schema else key
 
-    def faithful(self, typed: Collection[str] = ()) -> dict[str, str]:
+    def lossless_keys(self, typed: Collection[str] = ()) -> dict[str, str]:
         """Return, for each of the table's own columns, the key under which it loses nothing that its file has.
 
         A text file's column keeps its type if that spells each value as it was written, or if it is among `typed`.
@@ -201,8 +201,8 @@ class Table:
         index, needs_type = self.position(name), need in ("number", "time")
         if index in self.faults:
             raise SourceError(self.faults[index])
-        if needs_type and index in self.doubts:
-            raise SourceError(self.doubts[index])
+        if needs_type and index in self.ambiguous:
+            raise SourceError(self.ambiguous[index])
         key = f"c{index}"
         if need in ("text", "written") or (index in self.codes and not needs_type):
             key = self.written(key)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # What an error calls the SQL under each key of a monitor.
-NAMES = {
+SETTING_LABELS = {
     "timestamp": "the timestamp's SQL",
     "where": "the where filter",
     "sql": "the SQL",
@@ -50,7 +50,7 @@ Catalog = Callable[[Mentions], dict[str, pl.DataFrame]]
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def converting_errors(what: str) -> Iterator[None]:
     """Turn DuckDB's errors into one that says that `what` failed."""
     import duckdb
 
@@ -98,7 +98,7 @@ if hasattr(os, "register_at_fork"):  # A child that inherits an open database cr
 
 
 @contextmanager
-def limited(interrupt: Callable[[], object], seconds: int) -> Iterator[None]:
+def time_limit(interrupt: Callable[[], object], seconds: int) -> Iterator[None]:
     """Call `interrupt` if the block takes longer than this, and report the error that follows as a timeout."""
     start = time.monotonic()
     timer = threading.Timer(seconds, interrupt)
@@ -120,7 +120,7 @@ def timeout_error(seconds: int) -> SourceError:
 
 def check(key: str, text: str, table: str) -> Mentions:
     """Check the SQL that a monitor has under this key."""
-    return select(text, NAMES[key]) if key == "sql" else expression(text, NAMES[key], table)
+    return select(text, SETTING_LABELS[key]) if key == "sql" else expression(text, SETTING_LABELS[key], table)
 
 
 @lru_cache(maxsize=1024)
@@ -128,7 +128,7 @@ def expression(text: str, what: str, table: str) -> Mentions:
     """Check that `text` is a single expression over `table`, so that it stays one between parentheses."""
     import duckdb
 
-    with explained(what):
+    with converting_errors(what):
         duckdb.SQLExpression(text)
     return select(f"SELECT {enclosed(text)} FROM (SELECT 1) AS {identifier(table)}", what)
 
@@ -140,7 +140,7 @@ def enclosed(text: str) -> str:
 @lru_cache(maxsize=1024)
 def select(text: str, what: str) -> Mentions:
     """Check that `text` is a single SELECT."""
-    with explained(what), connect() as connection:
+    with converting_errors(what), connect() as connection:
         kinds = [statement.type.name for statement in connection.extract_statements(text)]
         [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
     if kinds != ["SELECT"]:
@@ -180,7 +180,7 @@ def query(
     prepare: Callable[["DuckDBPyConnection"], None],
 ) -> list[dict[str, Any]]:
     """Run a query over the frames. `comments` describes their columns, and `prepare` may add views."""
-    with explained("the query"), connect() as connection:
+    with converting_errors("the query"), connect() as connection:
         register(connection, frames)
         prepare(connection)
         for table, by_column in comments.items():

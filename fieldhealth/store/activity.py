@@ -76,7 +76,7 @@ class ActivityRepository:
     def retire(self, source: StoredSource) -> None:
         self._db.update("sources", source.id, {"status": "gone", "error": None})
 
-    def save_verdict(self, source: StoredSource, error: str | None, due: int | None) -> None:
+    def save_status(self, source: StoredSource, error: str | None, due: int | None) -> None:
         """If another collector has read further meanwhile, the source stays due."""
         statement = "UPDATE sources SET error = :error, due = iif(checkpoint = :checkpoint, :due, 0) WHERE id = :id"
         self._db.execute(statement, id=source.id, checkpoint=source.checkpoint, error=error, due=due)

@@ -126,7 +126,7 @@ class Views:
 
     def create(self, connection: "DuckDBPyConnection") -> None:
         for name, text in self.needed.items():
-            with sandbox.explained(f"the view {name}"):
+            with sandbox.converting_errors(f"the view {name}"):
                 if name == "pipeline_events":
                     [(found,)] = connection.execute("SELECT json_group_structure(body::JSON) FROM _events").fetchall()
                     fields = _event_fields(json.loads(found or "{}")).replace("'", "''")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from fieldhealth.core.profile_columns import DRIFT, PROFILE, Statistic
+from fieldhealth.core.profile_columns import DRIFT, PROFILE, ProfileColumn
 from fieldhealth.sql.sandbox import Mentions
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.frames import is_named, to_frame
@@ -65,7 +65,7 @@ def _profiles(db: Connection) -> dict[str, Row]:
     return found
 
 
-def columns_of(kind: str, about: Row) -> dict[str, Statistic]:
+def columns_of(kind: str, about: Row) -> dict[str, ProfileColumn]:
     """The columns of a profile's table of the kind "profile" or "drift"."""
     unused = {"classification", "regression"} - {about["problem"]}
     built_in = {name: it for name, it in (DRIFT if kind == "drift" else PROFILE).items() if it.of not in unused}
@@ -74,7 +74,7 @@ def columns_of(kind: str, about: Row) -> dict[str, Statistic]:
         for name, (metric_kind, description) in about["metrics"].items()
         if (metric_kind == "drift") == (kind == "drift")
     }
-    return built_in | {name: Statistic("both", description or "") for name, description in custom.values()}
+    return built_in | {name: ProfileColumn("both", description or "") for name, description in custom.values()}
 
 
 def as_row(key: RecordKey, record: Record) -> Row:
@@ -87,5 +87,5 @@ def as_row(key: RecordKey, record: Record) -> Row:
     return row
 
 
-def as_frame(rows: Iterable[Row], columns: Mapping[str, Statistic]) -> pl.DataFrame:
+def as_frame(rows: Iterable[Row], columns: Mapping[str, ProfileColumn]) -> pl.DataFrame:
     return to_frame(list(rows), {name: column.dtype for name, column in columns.items()})

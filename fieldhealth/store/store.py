@@ -77,8 +77,10 @@ class Store:
         offset: int = 0,
     ) -> list[Row]:
         """The unresolved incidents, or all of them, the most serious first."""
-        rank(level or "info")
-        resolved = None if all and status != "resolved" else status == "resolved"
+        rank(level or "info")  # This raises on an unknown level.
+        resolved: bool | None = status == "resolved"
+        if all and not resolved:
+            resolved = None  # Both kinds are listed.
         with self.read() as tx:
             return tx.listings.incidents(
                 resolved, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset
@@ -183,7 +185,7 @@ class Store:
         return self._file.exists()
 
     def require_existing(self) -> None:
-        """A listing of a store that is not there would look healthy."""
+        """Raise if the store is missing, since an empty listing would look healthy."""
         if not self.exists():
             hint = "Check the path. A store is made by the first run."
             raise StoreError.of(Code.STORE, f"there is no store at {self.path}", hint)

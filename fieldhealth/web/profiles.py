@@ -64,7 +64,7 @@ def _details(history: ProfileHistory, summary: Summary) -> dict[str, Any]:
     is_numeric = chosen.record.sketch
     bins, shares = histograms(list(filter(None, (chosen.record, chosen.base))), BINS if is_numeric else CATEGORIES)
     statistic = "KS statistic" if is_numeric else "Jensen-Shannon distance"
-    drift = _over_time(history.course(chosen.name, drift=True), {statistic: chosen.key}, "drift_score")
+    drift = _over_time(history.over_time(chosen.name, drift=True), {statistic: chosen.key}, "drift_score")
     charts = {"bins": bins, "shares": shares, "drift": drift, **_model_quality(history, summary, chosen_slice)}
     return {"columns": columns, "chosen": chosen, "slices": list(slices), **charts}
 
@@ -72,7 +72,7 @@ def _details(history: ProfileHistory, summary: Summary) -> dict[str, Any]:
 def _model_quality(history: ProfileHistory, summary: Summary, chosen_slice: RecordKey) -> dict[str, Any]:
     measures = _MEASURES.get(history.profile.problem or "", ())
     measure = request.args["measure"] if request.args.get("measure") in measures else next(iter(measures), "")
-    windows = history.course(TABLE, drift=False) if measures else []
+    windows = history.over_time(TABLE, drift=False) if measures else []
     keys = dict.fromkeys(key for _, rows in reversed(windows) for key in rows if _same_slice(key, chosen_slice))
     versions = {"all versions" if key.model_id == ALL_MODELS else value_text(key.model_id): key for key in keys}
     newest = {name: summary.records[key].numbers for name, key in versions.items() if key in summary.records}

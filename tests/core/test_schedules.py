@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth.core.windows import last_whole, parse_moment, window_of
+from fieldhealth.core.windows import last_complete_window, parse_moment, window_of
 
 NEW_YORK = ZoneInfo("America/New_York")
 
@@ -73,7 +73,7 @@ def test_cron_windows_tile_time(cron, zone, day):
     windows = [window_of(moment, period, zone) for moment in moments]
     assert all(window.start <= moment < window.end for window, moment in zip(windows, moments, strict=True))
     for earlier, later in pairwise(dict.fromkeys(windows)):
-        assert earlier == last_whole(later.start, period, zone)
+        assert earlier == last_complete_window(later.start, period, zone)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fieldhealth.core.windows import before, last_whole, local_time, parse_moment, window_of
+from fieldhealth.core.windows import before, last_complete_window, local_time, parse_moment, window_of
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -22,7 +22,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
     ],
 )
 def test_the_last_whole_period(period, at, start, end):
-    window = last_whole(parse_moment(at, BERLIN), period, BERLIN)
+    window = last_complete_window(parse_moment(at, BERLIN), period, BERLIN)
     assert [edge.isoformat(timespec="minutes") for edge in (window.start, window.end)] == [start, end]
 
 
@@ -54,5 +54,5 @@ def test_windows_tile_time_across_clock_changes(change, period, minutes):
         following = window_of(window.end, period, zone)
         assert window.start < window.end == following.start
         assert local_time(window.start, zone) <= local_time(window.end, zone)
-        assert last_whole(following.start, period, zone) == window
+        assert last_complete_window(following.start, period, zone) == window
         window = following

@@ -12,7 +12,7 @@ from benchmarks import causes
 NULLS = {"test": "null", "column": "x"}
 
 
-def explained(table, monitor, **columns):
+def converting_errors(table, monitor, **columns):
     table.define(monitor).fill(**columns).run()
     return fh.Project.load().explain(1)
 
@@ -29,7 +29,7 @@ def test_the_numbers_are_exact_however_small_the_sample(table, cli, tune, tiny_b
     row = np.arange(5000)
     version, region = np.where(row % 5 == 0, "3.2", "3.1"), np.where(row % 3 == 0, "eu", "us")
     x = np.where((row % 15 == 0) | (row % 400 == 1), np.nan, 1)
-    found = explained(table, NULLS, x=x, version=version, region=region)
+    found = converting_errors(table, NULLS, x=x, version=version, region=region)
     assert sorted(each["column"] for each in found["conditions"]) == ["region", "version"]
     assert [found[key] for key in ("failing", "rows", "failing_inside", "rows_inside")] == [347, 5000, 334, 334]
     text = "96% of the 347 failing rows have version = 3.2 and region = eu, which is 6.7% of the rows.\n"
@@ -38,11 +38,11 @@ def test_the_numbers_are_exact_however_small_the_sample(table, cli, tune, tiny_b
 
 def test_it_names_a_time_or_several_values(table):
     stamps = pl.datetime_range(pl.datetime(2026, 3, 1), pl.datetime(2026, 3, 2), "1m", eager=True)
-    found = explained(table, NULLS, at=stamps, x=np.where(stamps.dt.hour() >= 20, np.nan, 1))
+    found = converting_errors(table, NULLS, at=stamps, x=np.where(stamps.dt.hour() >= 20, np.nan, 1))
     assert "have at >= 2026-03-01T20:0" in found["text"]
     table.store.path.unlink()
     shop = np.random.default_rng(0).choice(["a", "b", "c", "d", "e", "f"], 900)
-    found = explained(
+    found = converting_errors(
         table, NULLS, shop=pl.Series(shop, dtype=pl.Categorical), x=np.where(np.isin(shop, ["b", "e"]), np.nan, 1)
     )
     assert "have shop in (b, e)," in found["text"]
@@ -50,7 +50,7 @@ def test_it_names_a_time_or_several_values(table):
 
 @pytest.mark.parametrize("x", [[None] * 40, [None] + [1] * 39, [None, 1] * 20])
 def test_when_nothing_stands_out_it_says_so(table, x):
-    assert explained(table, NULLS, x=x, g=[1] * 20 + [2] * 20)["text"].startswith("Nothing stands out")
+    assert converting_errors(table, NULLS, x=x, g=[1] * 20 + [2] * 20)["text"].startswith("Nothing stands out")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_other_shapes_of_cause(table, fails, words):
         price=pl.when(row % 19 > 0).then("price"), coupon=pl.when(row % 7 == 0).then(row.cast(str))
     )
     frame = frame.with_columns(x=pl.when(~pl.sql_expr(fails).fill_null(False)).then(1))
-    assert f" have {words}," in explained(table, NULLS, **frame.to_dict())["text"].replace("5.0,", "5,")
+    assert f" have {words}," in converting_errors(table, NULLS, **frame.to_dict())["text"].replace("5.0,", "5,")
 
 
 @pytest.mark.parametrize(
@@ -126,5 +126,7 @@ def test_a_slice_that_is_new_can_be_the_one_that_moved(table):
 
 
 def test_with_no_earlier_window_an_average_is_compared_with_the_other_rows(table):
-    found = explained(table, {"test": "average", "column": "x", "max": 9}, g=[*"abcd"] * 50, x=[1, 500, 2, 3] * 50)
+    found = converting_errors(
+        table, {"test": "average", "column": "x", "max": 9}, g=[*"abcd"] * 50, x=[1, 500, 2, 3] * 50
+    )
     assert found["text"] == "Where g = b, which is 25% of the values, the average of x is 500; elsewhere it is 2."

@@ -253,7 +253,7 @@ def test_validate_lists_faults_of_the_file_and_of_columns_together_at_their_line
 
 def test_one_value_stands_for_a_list_of_one(load):
     [found] = load(one("{test: unique, columns: id, group_by: region, groups: us}")).tables["t"]
-    assert (found.title, found.listed) == ("unique:id:by:region", [("us",)])
+    assert (found.title, found.listed_groups) == ("unique:id:by:region", [("us",)])
 
 
 def test_none_gives_a_monitor_the_projects_zone(load):

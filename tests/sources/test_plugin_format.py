@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -19,6 +20,8 @@ PLUGIN = '''
 
 
     def scan(file):
+        with open("reads.log", "a") as log:
+            print(file.name, file=log)
         rows = [line.split(" ") for line in file.read_text().splitlines()[1:]]
         frame = pl.LazyFrame(rows, schema={"ts": pl.String, "kwh": pl.String}, orient="row")
         return frame.select(pl.col("ts").str.to_datetime("%FT%T"), pl.col("kwh").cast(pl.Int64, strict=False))
@@ -72,6 +75,21 @@ def test_a_project_and_its_json_schema_know_the_format(write, cli):
     assert schema.is_valid({"tables": tables})
     tables["all"]["source"]["format"] = "metre"
     assert not schema.is_valid({"tables": tables})
+
+
+def test_a_run_with_training_opens_its_source_once(write, table):
+    write("a.mtr", MONDAY + TUESDAY.removeprefix("METER\n"))
+    monitors = {"test": "volume", "auto": True}, {"test": "max", "column": "kwh", "max": 20}
+    table.define(*monitors, source="a.mtr", timestamp="ts", schedule="daily", samples=0)
+    assert [result.status for result in table.run("2026-03-04")] == ["learning", "failed"]
+    assert Path("reads.log").read_text() == "a.mtr\n"
+
+
+def test_the_schedulers_workers_know_the_format(write, table, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write("a.mtr", MONDAY)
+    table.define({"test": "null", "column": "kwh"}, source="a.mtr", timestamp="ts", schedule="daily")
+    assert [(result.status, result.value) for result in fh.Scheduler().once("2026-03-03")] == [("failed", 1)]
 
 
 def test_messages_name_the_format_and_the_damaged_file(write):

@@ -24,14 +24,14 @@ class Aggregates(Totals):
         self.merges: dict[str, How] = {"rows": "count"}
         self.rules: dict[str, m.ValueRule] = {}  # A batch needs a Boolean column under this name for each.
         self.distinct_keys: dict[str, tuple[str, ...]] = {}
-        self.non_additive: dict[str, tuple[m.Whole, list[str]]] = {}
+        self.non_additive_metrics: dict[str, tuple[m.NonAdditive, list[str]]] = {}
 
-    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+    def non_additive(self, metric: m.NonAdditive, columns: list[Column]) -> str:
         keys = [column.key for column in columns]
         if isinstance(metric, m.Aggregate):
             keys = list(sql_keys(self.table, sandbox.expression(metric.sql, metric.what, self.table.name)).values())
         self.keys.update(keys)
-        self.non_additive[repr(metric)] = metric, keys
+        self.non_additive_metrics[repr(metric)] = metric, keys
         return repr(metric)
 
     def merged(self) -> list[pl.Expr]:
@@ -62,7 +62,7 @@ class Aggregates(Totals):
         self.distinct_keys[name] = keys
         return name
 
-    def broken(self, rule: m.ValueRule, column: Column) -> str:
+    def count_failing(self, rule: m.ValueRule, column: Column) -> str:
         # The name has keys in place of column names, so that rules on "id" and on "ID" are computed once.
         keys = [operand.key for operand in operands(self.reader, rule)]
         options = {field: value for field, value in vars(rule).items() if field not in ("column", "columns")}
@@ -73,7 +73,7 @@ class Aggregates(Totals):
     def returned(self, rule: m.Query) -> str:
         return "rows"  # This is a placeholder. The query runs after the pass, when the groups are known.
 
-    def addends(self, column: Column) -> tuple[dict[str, int], int]:
+    def sum_parts(self, column: Column) -> tuple[dict[str, int], int]:
         values, dtype = pl.col(column.key), column.dtype
         if (
             dtype in (pl.Int128, pl.UInt128) or dtype.is_decimal()

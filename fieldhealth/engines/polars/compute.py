@@ -15,7 +15,9 @@ from fieldhealth.engines.reader import Groupings
 from fieldhealth.thresholds import Values
 
 
-def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+def measure(
+    reader: RowReader, wanted: Groupings, report_progress: Callable[[int], None]
+) -> dict[tuple[str, ...], Measured]:
     groupings = [Grouping(reader, columns, metrics) for columns, metrics in wanted.items()]
     rules = {name: rule for grouping in groupings for name, rule in grouping.aggregates.rules.items()}
 
@@ -52,5 +54,5 @@ def measure(reader: RowReader, wanted: Groupings, advance: Callable[[int], None]
             undated += batch_undated
             for grouping, result in zip(groupings, results, strict=True):
                 grouping.add(result)
-            advance(int(batch_in_window.sum()))
+            report_progress(int(batch_in_window.sum()))
         return {grouping.columns: grouping.finish(in_window, undated) for grouping in groupings}

@@ -13,7 +13,8 @@ from fieldhealth.engines.polars import spill
 from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, shortened
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer, filtered_copy
 
-# Whole numbers go in a bitmap if their range is at most `tuning.bitmap_bytes`, or this many times their number.
+# Whole numbers go in a bitmap if their range is at most `tuning.bitmap_bytes`,
+# or at most this many times the number of values seen so far.
 DENSE_SPAN = 8
 
 # Reads the same rows again with only these columns, and passes each batch through a function.
@@ -188,15 +189,15 @@ class _SortedHashes:
             if not self.reread:
                 return self.key.count_duplicates([parts.drop("short")])
             del parts, repeated
-            return self._compare_again(None, size)
+            return self._reread_and_count(None, size)
         suspects = parts.lazy().filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
         if not self.reread:
             return self.key.count_duplicates([suspects])
         del parts
         repeated = suspects["hash"].filter(suspects["hash"].is_duplicated())
-        return self._compare_again(finder(repeated), len(repeated)) if len(repeated) else pl.DataFrame()
+        return self._reread_and_count(finder(repeated), len(repeated)) if len(repeated) else pl.DataFrame()
 
-    def _compare_again(self, among: Finder | None, expected: int) -> pl.DataFrame:
+    def _reread_and_count(self, among: Finder | None, expected: int) -> pl.DataFrame:
         """Read the rows with these hashes again, or all of them."""
         assert self.reread
         partitions = spill.partitions_for(expected)

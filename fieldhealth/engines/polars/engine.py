@@ -23,8 +23,8 @@ from fieldhealth.sources import ROW
 
 
 class FrameReader(RowReader):
-    def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
-        return measure(self, wanted, advance)
+    def measure(self, wanted: Groupings, report_progress: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+        return measure(self, wanted, report_progress)
 
     def validate(self, metric: m.Metric, grouping: tuple[str, ...]) -> None:
         match metric:

@@ -28,9 +28,9 @@ class Expression:
         others = self.catalog(self.mentions)
         source = f"__batch AS {sandbox.identifier(self.table.name)}"
         with (
-            sandbox.explained(self.what),
+            sandbox.converting_errors(self.what),
             sandbox.connect(self.zone) as cursor,
-            sandbox.limited(cursor.interrupt, self.timeout),
+            sandbox.time_limit(cursor.interrupt, self.timeout),
         ):
             sandbox.register(cursor, others | {"__batch": batch})
             if rows.is_empty():

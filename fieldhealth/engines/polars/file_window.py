@@ -49,7 +49,7 @@ class WindowOfFiles:
     def _stamps(self, table: Table) -> pl.LazyFrame:
         if not isinstance(self.timestamp, Sql):
             return table.frame.lazy().select(FILE, stamp=table.column(self.column, "time").key)
-        what = sandbox.NAMES["timestamp"]
+        what = sandbox.SETTING_LABELS["timestamp"]
         expression = Expression(table, self.timestamp.sql, what, self.zone.key, self.catalog, self.timeout)
         rows = nan_to_null(table.frame.lazy().select(FILE, *expression.keys).collect())
         return rows.select(FILE, stamp=expression.of(rows)).lazy()

@@ -7,7 +7,7 @@ import polars as pl
 
 from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
-from fieldhealth.engines.measured import PART, Measured, arranged, check_size, most_cells
+from fieldhealth.engines.measured import PART, Measured, check_size, most_cells, sort_totals
 from fieldhealth.engines.polars import distinct
 from fieldhealth.engines.polars.aggregates import Aggregates, to_arrays
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer
@@ -40,7 +40,7 @@ class Grouping:
         self.next_size_check = most_cells(reader.has_parts)
         self.kept_keys: list[str] = []
         self.kept_rows: list[pl.DataFrame] = []
-        if non_additive := self.aggregates.non_additive.values():
+        if non_additive := self.aggregates.non_additive_metrics.values():
             self.kept_keys = sorted({*self.by, *(key for _, keys in non_additive for key in keys)})
 
     def add_counters(self, first: pl.DataFrame) -> None:
@@ -66,16 +66,16 @@ class Grouping:
         self._refuse_too_many_groups()
         for counter, part in zip(self.counters.values(), result.for_counters, strict=True):
             counter.add(part)
-        if self.aggregates.non_additive:
+        if self.aggregates.non_additive_metrics:
             self.kept_rows.append(result.kept_rows)
 
     def finish(self, in_window: Values, undated: int) -> Measured:
         totals = self._with_distinct_counts(self.totals.total(self._merge))
-        totals, groups, cells = arranged(totals, self.columns, self.keys, self.reader.has_parts)
+        totals, groups, cells = sort_totals(totals, self.columns, self.keys, self.reader.has_parts)
         arrays = to_arrays(totals.drop(self.by) if self.by else totals)
         if self.kept_rows:
             non_additive = NonAdditiveMetrics(self.reader, pl.concat(self.kept_rows), totals, self.by)
-            arrays |= non_additive.compute(self.aggregates.non_additive)
+            arrays |= non_additive.compute(self.aggregates.non_additive_metrics)
         values = {metric: finish(arrays) for metric, finish in self.finishers.items()}
         for metric in values:
             if isinstance(metric, Failing) and isinstance(metric.rule, Query):

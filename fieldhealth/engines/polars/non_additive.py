@@ -32,12 +32,12 @@ class NonAdditiveMetrics:
         if by:
             self.rows = rows.with_columns(positions_in(cells.select(by), rows.select(by)).alias(CELL))
 
-    def compute(self, wanted: Mapping[str, tuple[m.Whole, list[str]]]) -> Arrays:
+    def compute(self, wanted: Mapping[str, tuple[m.NonAdditive, list[str]]]) -> Arrays:
         if any(isinstance(metric, m.Distribution) for metric, _ in wanted.values()):
             _ = self._order  # This sorts once, before the threads start.
         return dict(zip(wanted, parallel_map(lambda pair: self._one(*pair), wanted.values()), strict=True))
 
-    def _one(self, metric: m.Whole, keys: list[str]) -> Values:
+    def _one(self, metric: m.NonAdditive, keys: list[str]) -> Values:
         match metric:
             case m.Distribution(runs=runs):
                 return self._sketches(self.rows[keys[0]], runs)
@@ -107,9 +107,9 @@ class NonAdditiveMetrics:
         selected, grouped = (CELL, CELL) if self.by else ("0", "()")
         query = f"SELECT {selected}, CAST({sandbox.enclosed(text)} AS DOUBLE) FROM {sandbox.identifier(name)}"
         values = np.full(self.size, np.nan)
-        with sandbox.explained(what), sandbox.connect(self.reader.zone.key) as connection:
+        with sandbox.converting_errors(what), sandbox.connect(self.reader.zone.key) as connection:
             sandbox.register(connection, {name: rows.with_columns(self.rows.select(self.by))})
-            with sandbox.limited(connection.interrupt, self.reader.timeout):
+            with sandbox.time_limit(connection.interrupt, self.reader.timeout):
                 for cell, value in connection.execute(f"{query} GROUP BY {grouped}").fetchall():
                     values[cell] = value
         return values

@@ -75,9 +75,9 @@ def _returned(
             frames["__rows"] = frames[table.name].with_columns(__row=rows[ROW])
         others = reader.catalog(mentions.without(table.name))
         with (
-            sandbox.explained(WHAT),
+            sandbox.converting_errors(WHAT),
             sandbox.connect(reader.zone.key) as connection,
-            sandbox.limited(connection.interrupt, reader.timeout),
+            sandbox.time_limit(connection.interrupt, reader.timeout),
         ):
             sandbox.register(connection, others | frames)
             connection.execute(f"CREATE TEMP VIEW __returned AS {query.sql}")  # It is a single SELECT.

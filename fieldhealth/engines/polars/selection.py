@@ -43,7 +43,7 @@ class RowReader(Reader):
         self._batch_rows = max(scaled_rows, tuning.batch_rows // 4)
         if not isinstance(timestamp, str):  # With a timestamp column, Polars skips the row groups outside the window.
             with table.reading():
-                table = table.whole(table, self._batch_rows)
+                table = table.for_full_scan(table, self._batch_rows)
         super().__init__(table, selection, others)
 
         def compiled(text: str, what: str, test: str = "") -> Expression:
@@ -54,18 +54,18 @@ class RowReader(Reader):
         if isinstance(timestamp, str):
             with at_setting("timestamp"):
                 column = table.column(timestamp, "time")
-            self._stamp, self.stamp_type = column.key, column.dtype
+            self._stamp, self.timestamp_type = column.key, column.dtype
         elif isinstance(timestamp, Sql):
             with at_setting("timestamp"):
-                self._stamp = compiled(timestamp.sql, sandbox.NAMES["timestamp"])
-            self.stamp_type = self._stamp.dtype
+                self._stamp = compiled(timestamp.sql, sandbox.SETTING_LABELS["timestamp"])
+            self.timestamp_type = self._stamp.dtype
             self._check_stamp()
         self.has_parts = bool(selection.cuts)
-        edges = [timestamps.edge(moment, self.stamp_type, self.zone) for moment in selection.cuts]
+        edges = [timestamps.edge(moment, self.timestamp_type, self.zone) for moment in selection.cuts]
         self._part_starts = pl.Series(edges, dtype=pl.Int64)
         if selection.where is not None:
             with at_setting("where"):
-                self._where = compiled(selection.where, sandbox.NAMES["where"], "IS TRUE")
+                self._where = compiled(selection.where, sandbox.SETTING_LABELS["where"], "IS TRUE")
         computed = [(text, compiled(text, f"the slice {quoted(text)}")) for text in selection.computed]
         self.table = table.extended({text: expression.dtype for text, expression in computed})
         self._computed = {f"c{at}": expression for at, (_, expression) in enumerate(computed, len(table.names))}
@@ -73,8 +73,8 @@ class RowReader(Reader):
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """Yield at least one chunk with these columns. Any thread can then pass a chunk to `batch`."""
         used = set(keys) - {PART}
-        if self.only:
-            used.add(self.only.key)
+        if self.extra_condition:
+            used.add(self.extra_condition.key)
         expressions = [sql for sql in (self._stamp, self._where) if isinstance(sql, Expression)]
         expressions += [sql for key, sql in self._computed.items() if key in used]
         used.update(*(sql.keys for sql in expressions))
@@ -122,8 +122,8 @@ class RowReader(Reader):
             rows = rows.filter(self._where.of(rows))
         if computed := [sql.of(rows).alias(key) for key, sql in self._computed.items() if key in rows]:
             rows = nan_to_null(rows.with_columns(computed))
-        if self.only:
-            rows = rows.filter(self.only.holds)
+        if self.extra_condition:
+            rows = rows.filter(self.extra_condition.holds)
         return Batch(rows, in_window, undated)
 
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
@@ -133,7 +133,7 @@ class RowReader(Reader):
 
     def _inside(self, stamp: pl.Expr) -> pl.Expr:
         assert self.window
-        return timestamps.inside(stamp, self.stamp_type, self.window, self.zone)
+        return timestamps.inside(stamp, self.timestamp_type, self.window, self.zone)
 
     def _stamps(self, rows: pl.DataFrame) -> pl.Series:
         assert self._stamp

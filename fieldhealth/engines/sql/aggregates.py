@@ -38,7 +38,7 @@ class Branch(NamedTuple):
 
 
 class Aggregates(Totals):
-    drift = 2.0**-54
+    error_per_row = 2.0**-54
 
     def __init__(
         self, query: RowQuery, columns: tuple[str, ...], metrics: Collection[m.Metric], filtered: bool = True
@@ -112,7 +112,7 @@ class Aggregates(Totals):
             self._add_branch(name, fill("COUNT(*)"), rows.distinct(copy=False))
         return name
 
-    def broken(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
+    def count_failing(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
         name = repr(replace(rule, column=column.key))
         if name not in self.totals:
             self.totals[name] = _count_if(self.rules.breaks(rule))
@@ -128,7 +128,7 @@ class Aggregates(Totals):
         self._add_branch(RETURNED, fill("COUNT(*)"), select({PART: fill("0")} | keys, query))
         return RETURNED
 
-    def whole(self, metric: m.Whole, columns: list[Column]) -> str:
+    def non_additive(self, metric: m.NonAdditive, columns: list[Column]) -> str:
         name = repr(metric)
         rows = self.query.rows({*self.by, *(operand.key for operand in columns)})
         self.array_types[name] = tuple if isinstance(metric, m.Distribution | m.Frequent) else float
@@ -147,7 +147,7 @@ class Aggregates(Totals):
                 self.user_totals[name] = fill("CAST(_0 AS DOUBLE)", self.query.user_sql(text, "aggregate"))
         return name
 
-    def addends(self, column: Column) -> tuple[dict[str, int], int]:
+    def sum_parts(self, column: Column) -> tuple[dict[str, int], int]:
         weights = {}
         for weight, template in self.database.sum_parts(column.dtype):
             name = f"sum {column.key} {template}"

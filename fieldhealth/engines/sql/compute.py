@@ -11,7 +11,7 @@ from sqlglot import exp
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import queries
-from fieldhealth.engines.measured import PART, Measured, arranged, check_size, most_cells
+from fieldhealth.engines.measured import PART, Measured, check_size, most_cells, sort_totals
 from fieldhealth.engines.reader import Groupings
 from fieldhealth.engines.sql.aggregates import RETURNED, Aggregates, Branch
 from fieldhealth.engines.sql.selection import RowQuery
@@ -43,7 +43,7 @@ def measure(query: RowQuery, wanted: Groupings) -> dict[tuple[str, ...], Measure
         if query.timestamp:
             cells = cells.drop_nulls(PART)
         check_size(cells.height, grouping.columns, has_parts)
-        cells, groups, positions = arranged(cells, grouping.columns, grouping.group_keys, has_parts)
+        cells, groups, positions = sort_totals(cells, grouping.columns, grouping.group_keys, has_parts)
         if cells.is_empty() and not has_parts and not grouping.columns:
             # An empty window gives no row when it is grouped by its part, but it still needs its totals.
             totals = {name: grouping.array(name, [None]) for name in totals}

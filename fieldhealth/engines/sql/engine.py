@@ -30,9 +30,9 @@ from fieldhealth.sql.dialects.syntax import (
 
 
 class SqlReader(RowQuery):
-    def measure(self, wanted: Groupings, advance: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
+    def measure(self, wanted: Groupings, report_progress: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
         found = measure(self, wanted)
-        advance(int(next(iter(found.values())).in_window.sum()))
+        report_progress(int(next(iter(found.values())).in_window.sum()))
         return found
 
     def validate(self, metric: Metric, grouping: tuple[str, ...]) -> None:

@@ -34,9 +34,9 @@ class RowQuery(Reader):
         self.cuts = selection.cuts
         timestamp = selection.span[0] if selection.span else None
         settings = {"sql": selection.query, "where": selection.where, "timestamp": getattr(timestamp, "sql", None)}
-        what = " or ".join(sandbox.NAMES[key] for key, text in settings.items() if text is not None)
+        what = " or ".join(sandbox.SETTING_LABELS[key] for key, text in settings.items() if text is not None)
         if selection.computed and not what:
-            what = sandbox.NAMES["slice"]
+            what = sandbox.SETTING_LABELS["slice"]
         self.options = QueryOptions(self.zone.key, self.timeout, what)
         all_sql = " ".join([*filter(None, settings.values()), *selection.computed])
         # The user's SQL may qualify a column by the table's name, which keeps its case only if it is quoted.
@@ -49,12 +49,12 @@ class RowQuery(Reader):
             if isinstance(timestamp, str):
                 found = table.column(timestamp, "time")
                 self.timestamp = self.remote.value(found.key, self.alias)
-                self.stamp_type = found.dtype
+                self.timestamp_type = found.dtype
             elif isinstance(timestamp, Sql):
                 field = self._computed(timestamp.sql, "timestamp")
                 assert field.computed
                 self.timestamp = self.database.fill(field.template, field.computed)
-                self.stamp_type = field.dtype
+                self.timestamp_type = field.dtype
                 self._check_stamp()
         if selection.where is not None:
             with at_setting("where"):
@@ -76,7 +76,7 @@ class RowQuery(Reader):
 
         With `undated`, the rows that have no timestamp are included, and their part is null.
         """
-        keys = {*keys, self.only.key} if self.only else set(keys)
+        keys = {*keys, self.extra_condition.key} if self.extra_condition else set(keys)
         nan_flags = {}
         for key, field in self.remote.fields.items():
             if key.startswith("c") and nan_key(key) in keys:
@@ -88,7 +88,9 @@ class RowQuery(Reader):
         if PART in keys:
             values[PART] = self._part()
         query = select(values | dict(extra), source, self._conditions(undated, filtered), alias=self.alias)
-        return select(None, query, [self.condition(self.only)]) if self.only and filtered else query
+        return (
+            select(None, query, [self.condition(self.extra_condition)]) if self.extra_condition and filtered else query
+        )
 
     def rows_for_user_sql(self, keys: Collection[str]) -> exp.Select:
         """Select the table's columns under their real names, and these keys under `prefixed` names."""
@@ -128,7 +130,7 @@ class RowQuery(Reader):
                 raise ConfigError.of(Code.SQL, f"{quoted(name)} is not in the database of {self.table.name}", hint)
             return _source_for(text, DatabaseTable(self.database, source, other.remote.fields))
 
-        return guard.bind_tables(text, sandbox.NAMES[setting], self.database, setting == "sql", source_of)
+        return guard.bind_tables(text, sandbox.SETTING_LABELS[setting], self.database, setting == "sql", source_of)
 
     def other_table(self, name: str, wanted: ReadRequest) -> Table:
         if name.lower() not in self.others.tables:
@@ -138,7 +140,7 @@ class RowQuery(Reader):
 
     def describe(self, query: Expr, setting: str, names: Collection[str] = ()) -> list[Field]:
         """Return the columns of a query that holds the SQL of this setting, which any error will name."""
-        return self.database.fields(query, self.options._replace(what=sandbox.NAMES[setting]), names)
+        return self.database.fields(query, self.options._replace(what=sandbox.SETTING_LABELS[setting]), names)
 
     def time_literal(self, moment: datetime, dtype: pl.DataType) -> Expr:
         return self.database.time_literal(timestamps.edge(moment, dtype, self.zone), dtype)
@@ -150,8 +152,8 @@ class RowQuery(Reader):
 
     def _conditions(self, undated: bool = False, filtered: bool = True) -> Iterator[Expr]:
         if self.timestamp and self.window:
-            start = self.time_literal(self.window.start, self.stamp_type)
-            end = self.time_literal(self.window.end, self.stamp_type)
+            start = self.time_literal(self.window.start, self.timestamp_type)
+            end = self.time_literal(self.window.end, self.timestamp_type)
             template = "_0 >= _1 AND _0 < _2 OR _0 IS NULL" if undated else "_0 >= _1 AND _0 < _2"
             yield fill(template, self.timestamp, start, end)
         if self.where and filtered:
@@ -161,14 +163,14 @@ class RowQuery(Reader):
         """Write the number of each row's part, as a binary search for its stretch and a division within that."""
         timestamp = self.timestamp
         assert timestamp
-        edges = [timestamps.edge(cut, self.stamp_type, self.zone) for cut in self.cuts]
+        edges = [timestamps.edge(cut, self.timestamp_type, self.zone) for cut in self.cuts]
         if not edges:
             return fill("CASE WHEN _0 IS NOT NULL THEN 0 END", timestamp)
-        ticks = self.database.for_transfer(timestamp, self.stamp_type)
+        ticks = self.database.for_transfer(timestamp, self.timestamp_type)
 
         def search(stretches: Sequence[_Stretch]) -> Expr:
             if middle := len(stretches) // 2:
-                edge = self.database.time_literal(stretches[middle].start, self.stamp_type)
+                edge = self.database.time_literal(stretches[middle].start, self.timestamp_type)
                 before, after = search(stretches[:middle]), search(stretches[middle:])
                 return fill("CASE WHEN _0 < _1 THEN _2 WHEN _0 >= _1 THEN _3 END", timestamp, edge, before, after)
             [stretch] = stretches
@@ -184,7 +186,7 @@ class RowQuery(Reader):
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
         assert self.timestamp
         query = select({"found": fill(f"{end}(_0)", "stamp")}, self.rows((), {"stamp": self.timestamp}))
-        found: date | None = self.database.frame(query, {"found": self.stamp_type}, self.options).item()
+        found: date | None = self.database.frame(query, {"found": self.timestamp_type}, self.options).item()
         return found
 
 

@@ -84,7 +84,7 @@ def _column(table: Table, index: int, values: list[Any], options: ReadOptions) -
     try:
         column = typed(text, Locale(options.decimal, options.date_format))
     except Ambiguous as doubt:
-        table.doubts[index] = doubt.problem(table.names[index], table.name)
+        table.ambiguous[index] = doubt.problem(table.names[index], table.name)
         return {f"c{index}": text}
     if is_code(column, text):
         table.codes.add(index)

@@ -43,7 +43,7 @@ class ParquetFiles(ColumnarFiles):
         else:
             table.count_rows = partial(_count_by_row_groups, files)
         if size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
-            table.whole = partial(_by_row_groups, files)
+            table.for_full_scan = partial(_by_row_groups, files)
         return table
 
     def _can_slice(self, files: Sequence[Path]) -> bool:

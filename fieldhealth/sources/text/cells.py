@@ -47,7 +47,7 @@ def _read_cells(open_grid: OpenGrid, files: FileSet, paths: Sequence[Path]) -> t
     _require_headers(grids)
     table = TextTable(files.table, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
     # One sign of a header can be chance, such as the value "unknown" above a column of numbers.
-    table.names_are_certain = all(grid.header.signs > 1 for grid in grids)
+    table.names_are_certain = all(grid.header.evident_names > 1 for grid in grids)
     table.header_is_absent = not grids[0].header.height
     for grid in grids[1:]:
         known = set(map(fold_name, table.names))
@@ -65,7 +65,7 @@ def _read_cells(open_grid: OpenGrid, files: FileSet, paths: Sequence[Path]) -> t
 
 def _require_headers(grids: Sequence[Grid]) -> None:
     """Among files that have a header, one without it would be null in every column."""
-    evident = {fold_name(name) for grid in grids if grid.header.signs for name in grid.header.names}
+    evident = {fold_name(name) for grid in grids if grid.header.evident_names for name in grid.header.names}
     some_header = any(grid.header.height for grid in grids)
     for grid in grids:
         unrelated = evident and evident.isdisjoint(map(fold_name, grid.header.names))
@@ -144,7 +144,7 @@ def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], opt
                 column = f"the column {quoted(table.names[index])} of {table.name}"
                 table.notes.append(f"read the commas in {column} as thousands; if that is wrong, set decimal")
                 return typed(text, replace(locale, decimal="."))
-            table.doubts[index] = doubt.problem(table.names[index], table.name)
+            table.ambiguous[index] = doubt.problem(table.names[index], table.name)
             return text
 
     columns = {}

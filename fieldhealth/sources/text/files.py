@@ -98,7 +98,7 @@ class TextFiles:
             frame=pl.DataFrame(columns or {"none": pl.repeat(None, rows.height, eager=True)}),
             notes=list(whole.notes),
             faults={moved[old]: problem for old, problem in whole.faults.items() if old in moved},
-            doubts={moved[old]: problem for old, problem in whole.doubts.items() if old in moved},
+            ambiguous={moved[old]: problem for old, problem in whole.ambiguous.items() if old in moved},
             codes={moved[old] for old in whole.codes if old in moved},
             nested={moved[old] for old in whole.nested if old in moved},
             vanished={},
@@ -111,7 +111,7 @@ class TextFiles:
         """A word in another file must not keep these files' numbers or dates from the tests that need them."""
         assert isinstance(table.frame, pl.DataFrame)
         text = table.frame.get_column(f"c{position}", default=None)
-        if text is None or text.dtype != pl.String or position in table.doubts or position in table.nested:
+        if text is None or text.dtype != pl.String or position in table.ambiguous or position in table.nested:
             return
         with suppress(Ambiguous):
             values = typed(text, self._locale)

@@ -48,7 +48,7 @@ class Header(NamedTuple):
     height: int  # The number of rows that it has: 0 in a file without a header.
     names: list[str]
     above: int  # The number of rows above it that are not empty.
-    signs: int  # How many of its cells are evidently names. With none, it may be a row of values.
+    evident_names: int  # How many of its cells are evidently names. With none, it may be a row of values.
     score: Score
 
 
@@ -71,11 +71,13 @@ def find_header(
     if skip is None and height == 1 and not tested.intersection(map(fold_name, names)) and _is_data(names, below):
         names = [f"column_{number}" for number in range(1, len(names) + 1)]
         height = 0
-    if len(below) > 1 and all(len(row) == len(names) + 1 > 2 and not row[-1] for row in below):
+    if len(below) > 1 and len(names) > 1 and all(len(row) == len(names) + 1 and not row[-1] for row in below):
         names = [*names, ""]  # Each row but the header ends in a delimiter.
     fitting = sum(len(row) == len(names) for row in below) / len(below) if below else 1
     score = Score(len(tested.intersection(map(fold_name, names))), len(names) > 1, fitting, len(names))
-    return Header(rows[bottom].line, height, names, top, _signs(names, below, tested) if height else 0, score)
+    return Header(
+        rows[bottom].line, height, names, top, _count_evident_names(names, below, tested) if height else 0, score
+    )
 
 
 def _likeliest_row(rows: Sequence[Row], tested: set[str]) -> int:
@@ -156,7 +158,7 @@ def _column_names(rows: Sequence[Row], tested: set[str]) -> list[str]:
 
 
 def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether it has numbers, dates or addresses where the rows below have them, and words in no such column."""
+    """Whether the row matches the rows below in each of their columns of numbers, dates, emails or UUIDs."""
     kinds = _column_kinds(below or [row], len(row))
     cells = [(cell.strip(), kind) for cell, kind in zip(row, kinds, strict=True) if kind and _is_filled(cell)]
     return bool(cells) and all(_kind(cell) == kind for cell, kind in cells) and not _is_numbered_header(row)
@@ -173,7 +175,7 @@ def _is_numbered_header(row: Sequence[str]) -> bool:
     return even_steps or all(map(_YEAR.fullmatch, labels)) or filled in (["0"], ["0", "1"])
 
 
-def _signs(names: Sequence[str], below: Sequence[Sequence[str]], tested: set[str]) -> int:
+def _count_evident_names(names: Sequence[str], below: Sequence[Sequence[str]], tested: set[str]) -> int:
     """Count the cells that a monitor names, or that are a word above numbers, dates or addresses."""
     if any(map(_kind, names)) and not _is_numbered_header(names):
         return 0

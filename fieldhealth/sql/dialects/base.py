@@ -76,7 +76,7 @@ class Database(ABC):
     recursion_needs_keyword: ClassVar[bool] = True  # Whether a WITH can only refer to itself after RECURSIVE.
     in_takes_table: ClassVar[bool] = False  # Whether `x IN name` reads a table.
 
-    # These are templates for `fill`, written in the dialect.
+    # These are templates for `fill`, written in the dialect. _0 and _1 stand for the arguments.
     as_text: ClassVar[str]  # The text must compare exactly, whatever the column's collation.
     as_double: ClassVar[str] = "CAST(_0 AS DOUBLE)"
     as_hex: ClassVar[str] = "LOWER(HEX(_0))"
@@ -119,7 +119,7 @@ class Database(ABC):
 
     @abstractmethod
     def tables(self) -> list[tuple[str, ...]]:
-        """List the tables with their schemas. Of several with one name, that which needs no schema comes first."""
+        """List the tables with their schemas. If names repeat, the table that the bare name means comes first."""
 
     @classmethod
     def held_open(cls, file: Path) -> AbstractContextManager[object]:
@@ -159,11 +159,14 @@ class Database(ABC):
         return other.source if other.database.address == self.address else None
 
     def protective_copy(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
-        """Copy these columns into memory if a failing statement would harm the caller."""
+        """Copy these columns into memory if a failing statement would roll back the caller's transaction."""
         return None
 
     def split(self, query: Expr, options: QueryOptions, list_column: str) -> tuple[Any, Any]:
-        """Return two of the database's own frames: the rows whose list is empty, without it, and the other rows."""
+        """Return two of the database's own frames: the rows whose list column is empty, and the other rows.
+
+        The first frame does not have the list column.
+        """
         hint = "Give it a frame, a file, a DuckDB relation or a Spark table."
         raise ConfigError.of(Code.CONFLICT, "split does not work on a table of this database", hint)
 
@@ -183,7 +186,7 @@ class Database(ABC):
     def fields(
         self, source: Expr, options: QueryOptions = DEFAULTS, names: Collection[str] | None = None, quick: bool = False
     ) -> list[Field]:
-        """Describe the columns. Types that come from values are found only for `names`, from few rows if `quick`."""
+        """Describe the columns. Types are inferred from values only for `names`, and from a few rows if `quick`."""
         with self.converting_errors(options):
             return self._fields(source, options, names, quick)
 
@@ -253,6 +256,7 @@ class DatabaseTable:
     @property
     def columns(self) -> dict[str, Field]:
         """The table's own columns, without struct fields, computed columns and original texts."""
+        # The source's own columns have the keys c0, c1 and so on.
         return {key: field for key, field in self.fields.items() if key.startswith("c") and len(field.path) == 1}
 
     def value(self, key: str, alias: str = ALIAS) -> Expr:

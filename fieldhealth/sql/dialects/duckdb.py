@@ -164,7 +164,7 @@ class DuckDb(Database):
                 [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
                 connection.execute("SET TimeZone = ?", [options.zone])
                 stack.callback(_restore_zone, connection, zone)
-            with sandbox.limited(connection.interrupt, options.timeout):
+            with sandbox.time_limit(connection.interrupt, options.timeout):
                 yield connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
 
 

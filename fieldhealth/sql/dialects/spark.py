@@ -150,7 +150,7 @@ class Spark(Database):
                 raise base.unreachable(self.error_hint(error)) from None
         self.spark.addTag(tag)
         try:
-            with sandbox.limited(lambda: self.spark.interruptTag(tag), options.timeout):
+            with sandbox.time_limit(lambda: self.spark.interruptTag(tag), options.timeout):
                 yield
         finally:
             self.spark.removeTag(tag)

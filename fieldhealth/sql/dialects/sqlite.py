@@ -146,7 +146,7 @@ class Sqlite(Database):
             for name, arguments, function in _FUNCTIONS:
                 connection.create_function(name, arguments, function, deterministic=True)
             connection.create_aggregate("variance_pop", 1, _Variance)  # type: ignore[arg-type]
-            with sandbox.limited(connection.interrupt, options.timeout):
+            with sandbox.time_limit(connection.interrupt, options.timeout):
                 yield connection
 
 
