@@ -73,7 +73,6 @@ class Monitor(Options):
 
     test: str
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default test:column.")
-    description: str | None = Field(default=None, description="What the monitor is for.")
     dimension: Dimension = Field(default="others", description="The quality dimension that it counts towards.")
     enabled: bool = Field(default=True, description="A monitor that is not enabled is kept, but not run.")
     groups: Annotated[Sequence[Any], BeforeValidator(listed, json_schema_input_type=Any)] | None = Field(

@@ -73,6 +73,10 @@ class Options(Model):
         default=("default",), description="The channels to alert; default stands for those so marked."
     )
     remind: Span | None = Field(default=None, description="Repeat an open incident's alert this often.")
+    owner: str | None = Field(default=None, min_length=1, max_length=200, description="Who looks after it.")
+    tags: Texts = Field(default=(), description="Labels to filter and route by.")
+    description: str | None = Field(default=None, description="What it is for.")
+    runbook: str | None = Field(default=None, min_length=1, description="What to do when it fails, or a link to that.")
     key: Texts = Field(default=(), description="The columns that identify a row, kept with failing rows.")
     samples: int = Field(default=5, ge=0, le=100, description="How many failing rows an incident keeps.")
     allow_empty: bool = Field(default=False, description="Whether no_data leaves the run healthy.")

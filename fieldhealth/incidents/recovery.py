@@ -31,7 +31,7 @@ def has_recovered(
         return True
     if incident.first_point == key.point:  # A rerun has taken back its only failure.
         return True
-    band_has_not_moved = course.followed[index] < incident.first_point and incident.shifted_point is None
+    band_has_not_moved = course.followed[index] < incident.first_point and not incident.level_shift
     if course.returned[index] or band_has_not_moved:
         return True
     # The normal band is that of one time in the week, so it is compared with the latest value at that time.

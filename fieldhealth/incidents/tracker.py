@@ -173,6 +173,7 @@ class Tracker:
         routed = {channel for monitor in monitors for channel in self._route(monitor, level)}
         to_notify = [] if known and known.status == "muted" else sorted(routed.difference(notified))
         fields: dict[str, Any] = {"level": level, "channels": json.dumps(notified + to_notify), "series": key.series}
+        fields |= _ownership(monitors)
         is_older = known and self._rescanned is not None and key.point < known.last_point
         if not is_older:
             fields |= {"cause": result.status, "message": result.message, "last_point": key.point}
@@ -187,6 +188,7 @@ class Tracker:
                 self._tx.incidents.count_repeat(id, result.message)
         else:
             group_id = WHOLE_TABLE if group == ERROR_SLOT else group
+            fields["since"] = (key.window.start if key.window else key.at).isoformat()
             id = self._tx.incidents.open(self._table.stored, fields | {"monitor_id": monitor_id, "group_id": group_id})
             self.opened.append(Opened(id, monitor_id, group_id, key.point))
         self._tx.outbox.add_event("opened", id, to_notify)
@@ -202,7 +204,13 @@ class Tracker:
         if has_recovered(incident, key, reading, index, result, value_at):
             self._tx.incidents.resolve(incident, "recovered", result.message, result.to_dict())
             return
-        self._tx.incidents.update(incident.id, {"shifted_point": key.point})
+        self._tx.incidents.update(incident.id, {"level_shift": True})
         self.still_shifted.append(incident.id)
-        if incident.shifted_point is None:
+        if not incident.level_shift:
             self._tx.incidents.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")
+
+
+def _ownership(monitors: Sequence[Monitor]) -> dict[str, Any]:
+    first = monitors[0]
+    tags = list(dict.fromkeys(tag for monitor in monitors for tag in monitor.tags))
+    return {"owner": first.owner, "tags": to_json(tags), "description": first.description, "runbook": first.runbook}

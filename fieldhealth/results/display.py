@@ -76,6 +76,13 @@ def time_text(moment: str | datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
+def since_text(incident: Row) -> str:
+    """When an incident began, such as "since 26 Dec" or "since 26 Dec 14:00". The year is named if it is long ago."""
+    since = datetime.fromisoformat(incident["since"])
+    year = f" {since.year}" if abs(datetime.now(since.tzinfo) - since) > timedelta(330) else ""
+    return f"since {since.day} {since:%b}{year} {since:%H:%M}".removesuffix(" 00:00")
+
+
 def window_text(window: "Window") -> str:
     return _span_text(window.start, window.end)
 

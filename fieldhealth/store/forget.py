@@ -20,14 +20,17 @@ _OTHER_ROWS = [
         AND series IN (SELECT series FROM {_READINGS} UNION SELECT series FROM monitors WHERE table_id = :table)""",
     f"results WHERE reading_id IN (SELECT id FROM {_READINGS})",
     _READINGS,
-    *(f"{name} WHERE incident_id IN {_owned('incidents')}" for name in ("accepted", "incident_events")),
+    *(
+        f"{name} WHERE incident_id IN {_owned('incidents')}"
+        for name in ("accepted", "incident_events", "incident_windows")
+    ),
     *(
         f"{name} WHERE source_id IN {_owned('sources')}"
         for name in ("commits", "commit_actions", "files", "events", "job_runs")
     ),
     *(
         f"{name} WHERE table_id = :table"
-        for name in ("incidents", "deliveries", "scans", "monitors", "groups", "sources")
+        for name in ("incidents", "revisits", "deliveries", "scans", "monitors", "groups", "sources")
     ),
     "tables WHERE id = :table",
 ]

@@ -15,12 +15,12 @@ _VIEWS = {
     "results": f"SELECT {RESULT_COLUMNS}, x.value AS value_text, t.project {FROM_RESULTS}",
     "incidents": INCIDENTS,
 }
-_TIMES = ("at", "window_start", "window_end", "stored_at", "opened_at", "last_seen_at", "muted_until", "resolved_at")
+_TIMES = "at window_start window_end stored_at since opened_at last_seen_at muted_until resolved_at"
 _TYPES: dict[str, pl.DataType] = {
-    **dict.fromkeys(_TIMES, pl.Datetime("us", "UTC")),
+    **dict.fromkeys(_TIMES.split(), pl.Datetime("us", "UTC")),
     **dict.fromkeys(("value", "lower", "upper", "seconds"), pl.Float64()),
     **dict.fromkeys(("backfill", "level_shift"), pl.Boolean()),
-    **dict.fromkeys(("id", "scan_id", "rows", "failing", "incident", "occurrences"), pl.Int64()),
+    **dict.fromkeys(("id", "scan_id", "rows", "failing", "incident", "occurrences", "parent"), pl.Int64()),
 }
 
 

@@ -90,7 +90,7 @@ class MetricHistory:
             values = np.where(scanned & np.maximum.accumulate(rows > 0), rows, np.nan)
         else:
             values[rows < min_rows] = np.nan
-        query = """SELECT group_id, first_point, max(last_point, coalesce(shifted_point, last_point))
+        query = """SELECT group_id, first_point, last_point
                    FROM incidents WHERE feedback = 'confirmed' AND series = :series AND +table_id = :table"""
         confirmed = self._db.execute(query, series=series, table=self._table.id).fetchall()
         group_ids, firsts, lasts = np.array(confirmed, int).reshape(-1, 3).T

@@ -26,7 +26,7 @@ class Incident(NamedTuple):
     series: str
     first_point: int
     last_point: int
-    shifted_point: int | None
+    level_shift: bool
     metric: str
     normal_lower: float | None
     normal_upper: float | None

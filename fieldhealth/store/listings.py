@@ -25,12 +25,14 @@ FROM_RESULTS = f"""
     CROSS JOIN groups AS g ON g.id = x.group_id"""
 RESULTS = f"SELECT {RESULT_COLUMNS} {FROM_RESULTS}"
 # A mute ends at its time, whether or not a run has stored that yet.
-_STATUS = "iif(i.status = 'muted' AND i.muted_until <= strftime('%Y-%m-%dT%H:%M:%S+00:00'), 'open', i.status)"
+_MUTED = "(i.status = 'muted' AND i.muted_until > strftime('%Y-%m-%dT%H:%M:%S+00:00'))"
+STATUS = f"""(CASE WHEN i.status != 'resolved' AND i.stopped_at NOT NULL THEN 'stopped'
+                   WHEN i.status = 'muted' AND NOT {_MUTED} THEN 'open' ELSE i.status END)"""
 INCIDENTS = f"""
-    SELECT i.id, t.name AS "table", m.name AS monitor, g.label AS "group", {_STATUS} AS status, i.level, i.cause,
-           i.occurrences, i.shifted_point IS NOT NULL AS level_shift, i.feedback, i.opened_at, i.last_seen_at,
-           iif({_STATUS} = 'muted', i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message,
-           t.project
+    SELECT i.id, t.name AS "table", m.name AS monitor, g.label AS "group", {STATUS} AS status, i.level, i.cause,
+           i.occurrences, i.level_shift, i.feedback, i.opened_at, i.last_seen_at,
+           iif({_MUTED}, i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message, t.project,
+           i.since, i.parent_id AS parent, i.owner, i.tags, i.description, i.runbook
     FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
     LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
 # The monitors named by the parameter :monitors, which is a list of pairs of a table's name and a monitor's.
@@ -53,7 +55,7 @@ def listed_rows(db: Connection, query: str, /, **parameters: Any) -> list[Row]:
 def _restored(name: str, value: Any) -> Any:
     if name in ("value", "lower", "upper") and isinstance(value, str):
         return Decimal(value) if "." in value else int(value)
-    if name in ("group", "result", "samples", "changes") and value:
+    if name in ("group", "result", "samples", "changes", "tags") and value:
         return from_json(value)
     return bool(value) if name == "level_shift" else value
 
@@ -73,7 +75,7 @@ class Listings:
         condition = "true" if resolved is None else f"(i.status = 'resolved') = {int(resolved)}"
         query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
                     AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
-                    AND (:status IS NULL OR {_STATUS} = :status)
+                    AND (:status IS NULL OR {STATUS} = :status)
                     ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
                     LIMIT :limit OFFSET :offset"""
         return listed_rows(self._db, query, **filters)
@@ -87,12 +89,22 @@ class Listings:
         details["result"]["incident"] = id
         query = "SELECT time, author, event, detail FROM incident_events WHERE incident_id = :id ORDER BY id"
         details["events"] = self._db.rows(query, id=id)
+        details["windows"] = self.failing_windows([id]).get(id, [])
         [keys] = self._db.rows("SELECT id, monitor_id, group_id, first_point FROM incidents WHERE id = :id", id=id)
         of_monitor = "AND r.monitor_id = :monitor_id" if keys["monitor_id"] else ""
         query = f"""{RESULTS} WHERE x.incident_id = :id {of_monitor} AND r.point >= :first_point
                     AND x.group_id = :group_id ORDER BY r.point DESC, r.id"""
         details["results"] = listed_rows(self._db, query, **keys)
         return found[0] | details
+
+    def failing_windows(self, incidents: list[int]) -> dict[int, list[Row]]:
+        """The `start` and `end` of each window that still fails, oldest first. A scan of all records has no window."""
+        query = """SELECT DISTINCT incident_id, start, at FROM incident_windows CROSS JOIN incidents AS i
+                   ON i.id = incident_id WHERE incident_id IN :ids AND i.windowed AND start != at ORDER BY point"""
+        found: dict[int, list[Row]] = {}
+        for id, start, end in self._db.execute(query, ids=incidents):
+            found.setdefault(id, []).append({"start": start, "end": end})
+        return found
 
     def latest(self, monitors: Collection[tuple[str, str]] | None, now: int) -> list[Row]:
         """A scan dated after `now` counts only if the monitor has no other."""

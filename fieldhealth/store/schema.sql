@@ -136,7 +136,7 @@ CREATE TABLE IF NOT EXISTS incidents (
     table_id INTEGER NOT NULL REFERENCES tables,
     monitor_id INTEGER REFERENCES monitors, -- Null when the table as a whole has no rows or cannot be read.
     group_id INTEGER NOT NULL REFERENCES groups,
-    status TEXT NOT NULL, -- open, acknowledged, muted or resolved
+    status TEXT NOT NULL, -- open, acknowledged, muted or resolved. Listings show stopped in place of the first three.
     muted_until TEXT,
     level TEXT NOT NULL,
     cause TEXT NOT NULL, -- failed, no_data or error
@@ -151,7 +151,7 @@ CREATE TABLE IF NOT EXISTS incidents (
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
     last_point INTEGER NOT NULL, -- Of a failure.
-    shifted_point INTEGER, -- Of the last scan that passed without being back at the earlier level.
+    level_shift INTEGER NOT NULL DEFAULT 0, -- A learned band has failed so often that the change seems to last.
     metric TEXT NOT NULL, -- The one that failed first.
     normal_lower REAL, -- Its band before the fault, where bands move.
     normal_upper REAL,
@@ -159,15 +159,53 @@ CREATE TABLE IF NOT EXISTS incidents (
     opened_at TEXT NOT NULL,
     last_seen_at TEXT NOT NULL,
     resolved_at TEXT,
-    resolution TEXT
+    resolution TEXT,
+    since TEXT NOT NULL, -- The start of its first failing window, on the table's clock.
+    windowed INTEGER NOT NULL DEFAULT 0, -- Each of its scans had rows of its own, and did not read all records.
+    stopped_at INTEGER, -- When newer windows began to pass, as a point. Null while the newest window fails.
+    stop_notified INTEGER NOT NULL DEFAULT 0, -- Its channels know that it has stopped.
+    resumed INTEGER NOT NULL DEFAULT 0, -- It has stopped and failed again.
+    status_before_retiring TEXT, -- Set if its monitor left the project, so that it can come back.
+    parent_id INTEGER REFERENCES incidents, -- The incident to look at first, if they share a cause.
+    owner TEXT,
+    tags TEXT NOT NULL DEFAULT '[]', -- JSON
+    description TEXT,
+    runbook TEXT
 );
-CREATE UNIQUE INDEX IF NOT EXISTS unresolved ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
-    WHERE status != 'resolved';
+CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
+    WHERE status != 'resolved' AND stopped_at IS NULL;
+CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id NOT NULL;
+CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring NOT NULL;
 
 CREATE INDEX IF NOT EXISTS unresolved_by_level ON incidents (table_id, level) WHERE status != 'resolved';
 CREATE INDEX IF NOT EXISTS incidents_in_order ON incidents
     (status = 'resolved', level != 'critical', level = 'info', id);
-CREATE INDEX IF NOT EXISTS confirmed ON incidents (series) WHERE feedback = 'confirmed';
+CREATE INDEX IF NOT EXISTS incidents_by_series ON incidents (series, last_point);
+
+-- The windows in which an incident fails. A repaired window is deleted. An incident over all records has one row.
+CREATE TABLE IF NOT EXISTS incident_windows (
+    incident_id INTEGER NOT NULL REFERENCES incidents,
+    clock TEXT NOT NULL,
+    point INTEGER NOT NULL,
+    start TEXT NOT NULL, -- Like at, on the table's clock. They are equal for a scan that has no window.
+    at TEXT NOT NULL,
+    newest INTEGER NOT NULL, -- No later window has been judged.
+    rereadable INTEGER NOT NULL, -- False for the rows of a frame.
+    empty INTEGER NOT NULL, -- It had no rows.
+    PRIMARY KEY (incident_id, clock, point, start)
+) WITHOUT ROWID;
+
+-- When a failing window was last read, and from what. It decides when the window is read again.
+CREATE TABLE IF NOT EXISTS revisits (
+    table_id INTEGER NOT NULL REFERENCES tables,
+    monitor TEXT NOT NULL, -- A digest of the monitor's settings.
+    point INTEGER NOT NULL,
+    source_version TEXT, -- A digest. Null if the source cannot show whether it has changed.
+    read_at INTEGER NOT NULL, -- As a point.
+    runs_between INTEGER NOT NULL, -- Without a version, it is read again after this many runs.
+    runs_since INTEGER NOT NULL,
+    PRIMARY KEY (table_id, monitor, point)
+) WITHOUT ROWID;
 
 -- The values that a person has called normal.
 CREATE TABLE IF NOT EXISTS accepted (

@@ -153,6 +153,10 @@ class Store:
                 elif note:
                     tx.incidents.log(incident.id, "comment", note)
 
+    def accept(self, id: int, *, note: str = "", author: str | None = None) -> str:
+        """Say that the change is the new normal, and resolve the incident. The answer says what happens from now on."""
+        return self.feedback(id, "false_alarm", author=author)
+
     def comment(self, ids: Ids, text: str, *, author: str | None = None) -> None:
         if not text.strip():
             raise ConfigError.of(Code.VALUE, "the comment is empty", "Give some text.")

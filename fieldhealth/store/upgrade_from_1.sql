@@ -79,15 +79,36 @@ FROM (SELECT r.id, shift FROM shifts JOIN monitors AS m USING (table_id) JOIN re
 WHERE reading_id = shifted.id AND group_id > 0;
 
 -- An incident about a table as a whole has no monitor. Its latest failure names one.
-INSERT INTO incidents
+-- A level shift goes on up to the last scan that passed without being back at the earlier level.
+INSERT INTO incidents (
+    id, table_id, monitor_id, group_id, status, muted_until, level, cause, message, result, samples, commits, channels,
+    notified_at, notified_as_at, occurrences, series, first_point, last_point, level_shift, metric, normal_lower,
+    normal_upper, feedback, opened_at, last_seen_at, resolved_at, resolution, since)
 SELECT i.id, coalesce(m.table_id, first_id), monitor_id, group_id, status, muted_until, level, cause, message, result,
-       samples, commits, channels, told_at, told_as_at, occurrences, i.series, first_point, last_point, shifted_point,
-       metric, normal_lower, normal_upper, feedback, opened_at, last_seen_at, resolved_at, resolution
+       samples, commits, channels, told_at, told_as_at, occurrences, i.series, first_point,
+       max(last_point, coalesce(shifted_point, last_point)), shifted_point NOT NULL, metric, normal_lower, normal_upper,
+       feedback, opened_at, last_seen_at, resolved_at, resolution, strftime('%Y-%m-%dT%H:%M:%S+00:00', first_point / 1e6, 'unixepoch')
 FROM old_incidents AS i JOIN first_tables USING (table_name)
 LEFT JOIN monitors AS m ON m.id = coalesce(
     monitor_id, (SELECT id FROM old_monitors WHERE table_name = i.table_name AND name = i.result ->> 'monitor'));
 
 UPDATE incidents SET group_id = group_id + shift FROM shifts WHERE shifts.table_id = incidents.table_id AND group_id > 0;
+
+-- An incident's windows are those of its stored results. If none is left, its latest failure stands for them.
+-- The windows of an incident that had recovered are not known to be repaired, and are not brought back.
+CREATE TEMP TABLE old_windows AS
+SELECT x.incident_id AS id, r.clock, r.point, coalesce(r.window_start, r.at) AS start, r.at, max(x.row_count) AS row_count
+FROM results AS x JOIN readings AS r ON r.id = x.reading_id WHERE x.incident_id NOT NULL GROUP BY 1, 2, 3, 4;
+CREATE INDEX old_windows_by_incident ON old_windows (id, point);
+INSERT INTO old_windows
+SELECT id, '', last_point, coalesce(result ->> '$.window.start', last_seen_at),
+       coalesce(result ->> '$.window.end', last_seen_at), result ->> 'rows'
+FROM incidents WHERE id NOT IN (SELECT id FROM old_windows);
+UPDATE incidents SET since = start FROM old_windows AS w WHERE w.id = incidents.id AND w.point = first_point;
+INSERT INTO incident_windows
+SELECT id, clock, point, start, at, point = (SELECT max(point) FROM old_windows WHERE id = w.id), true, row_count IS 0
+FROM old_windows AS w JOIN incidents USING (id) WHERE resolution IS NOT 'recovered' AND cause != 'error';
+
 UPDATE accepted SET group_id = (SELECT group_id FROM incidents WHERE id = incident_id);
 
 INSERT INTO deliveries
