@@ -71,9 +71,8 @@ class LoadMonitors:
     def _judge_freshness(self, outcome: Outcome) -> None:
         [reading] = outcome.readings
         [upper] = np.asarray(reading.band.upper)
-        if not self.table.history.accepted(outcome.key.series, reading.measure, [0]):
+        if not self.table.history.feedback.accepted_values(outcome.key.series, reading.measure.name):
             upper = self._limit_after_regular_break(upper)
-        reading.band_history = None  # Any write ends a delay.
         reading.apply_band(Band(reading.band.lower, np.array([upper])))
         expected = _LEARNING
         if not np.isnan(upper):

@@ -2,4 +2,4 @@
 
 from fieldhealth.incidents.commits import attach_commits
 from fieldhealth.incidents.registry import MonitorRegistry, reconcile, retire_all
-from fieldhealth.incidents.tracker import Route, Tracker
+from fieldhealth.incidents.tracker import Route, ScanFacts, Tracker, let_time_pass

@@ -1,7 +1,10 @@
 """Incidents follow their monitors when the project is edited."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
+from fieldhealth.core.windows import point_of
+from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.store import Transaction
 from fieldhealth.store.monitors import StoredMonitor
 
@@ -9,8 +12,9 @@ from fieldhealth.store.monitors import StoredMonitor
 MonitorRegistry = Mapping[str, Mapping[str, str]]
 
 
-def reconcile(tx: Transaction, registry: MonitorRegistry, retiring: bool) -> None:
-    """Follow the monitors that were renamed. If `retiring`, retire those that have left the project."""
+def reconcile(tx: Transaction, registry: MonitorRegistry) -> None:
+    """Follow the monitors that were renamed, have left the project, or have come back to it."""
+    _bring_back(tx, registry)
     by_table: dict[str, list[StoredMonitor]] = {}
     for monitor in tx.monitors.of_project():
         if monitor.name not in registry.get(monitor.table, ()):
@@ -29,18 +33,29 @@ def reconcile(tx: Transaction, registry: MonitorRegistry, retiring: bool) -> Non
                 detail = "" if "${" in came[0] else f"the monitor was {monitor.name}"
                 for incident in incidents:
                     tx.incidents.log(incident.id, "renamed", detail)
-            elif retiring:
-                tx.monitors.retire(monitor.id)
+            else:
+                tx.monitors.set_in_project(monitor.id, False)
                 for incident in incidents:
-                    tx.incidents.resolve(incident, "retired", "the monitor has left the project")
-        if retiring and table not in registry:
+                    tx.incidents.retire(incident, "the monitor has left the project")
+        if table not in registry:
             for incident in unresolved:
                 if incident.monitor_id is None:
-                    tx.incidents.resolve(incident, "retired", "the monitor has left the project")
+                    tx.incidents.retire(incident, "the monitor has left the project")
     for superseded in tx.tables.superseded():
         for incident in tx.incidents.unresolved(superseded):
             tx.incidents.resolve(incident, "retired", "the project goes on with the history of its name")
         tx.outbox.enqueue(tx.table(superseded.name).stored.id)
+
+
+def _bring_back(tx: Transaction, registry: MonitorRegistry) -> None:
+    for retired in tx.incidents.retired():
+        if point_of(tx.now) - point_of(datetime.fromisoformat(retired.resolved_at)) >= REPAIR_SPAN:
+            tx.incidents.update(retired.id, {"status_before_retiring": None})
+        elif retired.table in registry and (retired.monitor is None or retired.monitor in registry[retired.table]):
+            tx.incidents.bring_back(retired.id, retired.status_before, "the monitor is back in the project")
+            for monitor, id in tx.monitors.ids(tx.table(retired.table).stored).items():
+                if monitor in registry[retired.table]:
+                    tx.monitors.set_in_project(id, True)
 
 
 def retire_all(tx: Transaction, table: str, reason: str) -> None:

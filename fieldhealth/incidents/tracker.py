@@ -1,24 +1,24 @@
-"""An incident opens on a failure, gathers the repeats, and resolves on a return to normal."""
+"""Apply one scan to its table's incidents: find its verdicts, run the life cycle, and store what changes."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from fieldhealth.checks import Level, Monitor, rank
 from fieldhealth.core.text import to_json
-from fieldhealth.core.windows import point_of
-from fieldhealth.incidents.recovery import can_still_recover, has_recovered, normal_band
-from fieldhealth.results.readings import Reading, Result
-from fieldhealth.store import Incident, Outcome, SeriesKey, TableRepositories, Transaction
+from fieldhealth.incidents import lifecycle
+from fieldhealth.incidents.lifecycle import Change
+from fieldhealth.incidents.verdicts import Finding, Verdicts
+from fieldhealth.results.readings import LEARNING, Result
+from fieldhealth.store import Incident, Outcome, TableRepositories, Transaction
 from fieldhealth.store.groups import WHOLE_TABLE
+from fieldhealth.store.incidents import IncidentState, Subject
 
 Route = Callable[[Monitor, Level], list[str]]  # The channels that are alerted of a monitor's incident at a level.
-Members = Sequence[tuple[SeriesKey, Reading]]  # The readings that share one incident.
 
-# An error has its own incident, beside any about the data. This stands in for its group's id.
-ERROR_SLOT = -1
+LASTING_SCANS = 5  # After this many failures of a learned band, the incident is marked as a level shift.
 
 
 class Opened(NamedTuple):
@@ -28,186 +28,221 @@ class Opened(NamedTuple):
     point: int
 
 
+@dataclass(frozen=True)
+class ScanFacts:
+    """What the incidents need to know about a scan, besides its outcomes."""
+
+    now: int  # The time that the run is as at, as a point.
+    backfills: Mapping[str, int]  # The monitors that have scanned a later window before, each with the newest point.
+    complete: bool  # It has an outcome for each of the table's monitors.
+    not_scanned: Collection[str]  # The table's other series.
+    scheduled: bool  # The scheduler tries a window again until it can be read.
+
+
 class Tracker:
-    """Applies one scan to its table's incidents.
-
-    The scheduler also scans windows that are older than an incident's latest failure. It passes `rescanned`, the
-    series whose window it has judged before. For those, only a changed verdict counts.
-    """
-
-    def __init__(
-        self, tx: Transaction, table: TableRepositories, route: Route, rescanned: Collection[str] | None
-    ) -> None:
-        self._tx, self._table, self._route, self._rescanned = tx, table, route, rescanned
-        self._values_at = cache(table.history.values)
+    def __init__(self, tx: Transaction, table: TableRepositories, route: Route, facts: ScanFacts) -> None:
+        self._tx, self._table, self._route, self._facts = tx, table, route, facts
+        self._incidents: dict[Subject, dict[int, Incident]] = {}
         self.opened: list[Opened] = []
-        self.still_shifted: list[int] = []  # The incidents that stay open although their monitors pass.
-        # The unresolved incidents by monitor, which is None for the table as a whole, and then by group.
-        self._unresolved: dict[int | None, dict[int, Incident]] = {}
-        for incident in tx.incidents.unresolved(table.stored):
-            group = ERROR_SLOT if incident.cause == "error" else incident.group_id
-            self._unresolved.setdefault(incident.monitor_id, {})[group] = incident
+        self.steps: dict[lifecycle.Step, list[int]] = {}  # The ids of the incidents that took each step.
 
-    def link_reruns(self, outcomes: Mapping[int, Outcome]) -> None:
+    def apply(self, outcomes: Mapping[int, Outcome]) -> None:
+        """Each failing result also gets its incident's id."""
+        facts, points = self._facts, [outcome.key.point for outcome in outcomes.values()]
+        for incident in self._tx.incidents.affected(self._table.stored, outcomes.values(), lifecycle.DAY):
+            self._incidents.setdefault(incident.subject, {})[incident.id] = incident
+        self._link_reruns(outcomes)
+        verdicts = Verdicts(self._table.groups, self._incidents, facts.backfills)
+        current = {id: outcome for id, outcome in outcomes.items() if outcome.name not in facts.backfills}
+        errors = verdicts.of_errors(outcomes if facts.scheduled else current)
+        for finding in [*errors, *verdicts.of_data(outcomes, facts.complete and not facts.backfills)]:
+            if finding.verdict.failed:
+                self._fail(finding, max(facts.now, *points, *facts.backfills.values()))
+            else:
+                self._pass(finding)
+        for monitor_id, outcome in current.items() if self._incidents else ():
+            self._retire_unwatched_groups(monitor_id, outcome)
+
+    def _link_reruns(self, outcomes: Mapping[int, Outcome]) -> None:
         """A result that fails again when its window is scanned again stays with the incident that it had."""
         for monitor_id, (key, readings) in outcomes.items():
             for reading in readings:
                 if reading.fails.any():
-                    earlier = self._table.scans.earlier_incidents(monitor_id, key, reading.empty)
+                    earlier = self._table.scans.earlier_incidents(monitor_id, key, reading)
                     ids, failing = self._table.groups.ids(reading.groups), reading.fails.nonzero()[0].tolist()
                     reading.incidents = {at: earlier[ids[at]] for at in failing if ids[at] in earlier}
 
-    def apply(self, outcomes: Mapping[int, Outcome], not_scanned: Collection[str], complete: bool) -> None:
-        """`not_scanned` has the table's other series. A `complete` scan has an outcome for each of its monitors."""
-        unreadable, ran, empty, with_rows = [], [], [], []
-        for monitor_id, (key, readings) in outcomes.items():
-            first = readings[0]
-            if first.problem and first.problem.code.is_about_source:
-                unreadable.append((key, first))
-            elif first.problem:
-                self._fail_together(monitor_id, ERROR_SLOT, [(key, first)])
-            else:
-                ran.append((key, first))
-                self._end_error(monitor_id, [(key, first)])
-                if first.empty:
-                    empty += [(key, reading) for reading in readings if reading.fails[0]]
-                    continue
-                self._apply_monitor(monitor_id, key, readings)
-                if first.monitor.by_window and (first.measure.needs_rows or first.rows.any()):
-                    with_rows.append((key, first))
+    def _fail(self, finding: Finding, now: int) -> None:
+        key, reading, position = finding.members[0]
+        known = self._incidents.get(finding.subject, {})
+        earlier = reading.incidents.get(position)
+        too_old = self._facts.backfills.get(reading.monitor.title, key.point) - key.point >= lifecycle.REPAIR_SPAN
+        may_open = finding.subject.is_error or not (too_old or (earlier and earlier not in known))
+        states = [incident.state for incident in known.values()]
+        id = earlier
+        for change in lifecycle.apply(states, finding.verdict._replace(may_open=may_open), now):
+            if change.step == "opened":
+                id = self._open(finding, change.state)
+            elif change.state.id:
+                id = change.state.id
+                self._repeat(known[id], finding, change)
+            elif opened := self._tx.incidents.find(id or 0):  # It ends as soon as it has opened.
+                save_change(self._tx, opened, change)
+            assert id
+            self.steps.setdefault(change.step, []).append(id)
+        if id:
+            for member in finding.members:
+                member.reading.incidents[member.position] = id
 
-        error = self._incident(None, ERROR_SLOT)
-        if unreadable:
-            self._fail_together(None, ERROR_SLOT, unreadable)
-        elif error and error.series not in not_scanned:  # A damaged column breaks only the monitors that read it.
-            self._end_error(None, ran)
-
-        if empty:
-            self._fail_together(None, WHOLE_TABLE, empty)
-        elif incident := self._incident(None, WHOLE_TABLE):
-            all_have_rows = complete and len(ran) == len(outcomes) and not any(reading.empty for _, reading in ran)
-            alike = [(key, reading) for key, reading in with_rows if all_have_rows or key.clock == incident.series]
-            self._resolve_shared(incident, [it for it in alike if self._affects(incident, it[0])], "it has rows again")
-
-    def _incident(self, monitor_id: int | None, group: int) -> Incident | None:
-        return self._unresolved.get(monitor_id, {}).get(group)
-
-    def _apply_monitor(self, monitor_id: int, key: SeriesKey, readings: Sequence[Reading]) -> None:
-        """A monitor has one incident for each group, however many of its measures fail."""
-        first = readings[0]
-        unresolved = {group: it for group, it in self._unresolved.get(monitor_id, {}).items() if group != ERROR_SLOT}
-        if not unresolved and not any(reading.fails.any() for reading in readings):
-            return
-        ids = self._table.groups.ids(first.groups)
-        failed: dict[int, int] = {}  # The incident of each failing group, by the group's position.
-        for reading in readings:
-            indices = reading.fails.nonzero()[0].tolist()
-            for index, result in zip(indices, reading.results(indices), strict=True):
-                if index not in failed:
-                    earlier, band = reading.incidents.get(index), normal_band(reading, index, result)
-                    failed[index] = self._fail(monitor_id, ids[index], key, result, [first.monitor], earlier, band)
-                reading.incidents[index] = failed[index]
-        by_metric = {reading.measure.name: reading for reading in readings}
-        positions = {group: index for index, group in enumerate(ids)}
-        for group, incident in unresolved.items():
-            position = positions.get(group)
-            if position in failed or not self._affects(incident, key):
-                continue
-            if position is not None and first.judged[position]:
-                self._pass(incident, key, by_metric.get(incident.metric, first), position)
-            elif group == WHOLE_TABLE and position is None and incident.series == key.series:
-                self._tx.incidents.resolve(incident, "recovered", "there are rows again")
-            elif not can_still_recover(incident, key, first, has_result=position is not None):
-                self._tx.incidents.resolve(incident, "retired", "the group is no longer watched")
-
-    def _fail_together(self, monitor_id: int | None, group: int, members: Members) -> None:
-        """The members share one incident, at their highest level and on all their channels."""
-        key, reading = max(members, key=lambda member: (rank(member[1].monitor.level), member[0].point))
-        [result] = reading.results()
-        if reading.problem:
-            result = replace(result, message=reading.mask.hide(reading.problem.brief))
-        else:
-            key = replace(key, series=key.clock)
-        monitors = [member.monitor for _, member in members]
-        incident = self._fail(monitor_id, group, key, result, monitors, reading.incidents.get(0))
-        for _, member in members:
-            member.incidents[0] = incident
-
-    def _end_error(self, monitor_id: int | None, ran: Members) -> None:
-        """The incident stays while the scheduler has another window with the same error to try again."""
-        if incident := self._incident(monitor_id, ERROR_SLOT):
-            scans, scheduled = self._table.scans, self._rescanned is not None
-            if not (scheduled and any(scans.other_window_is_broken(incident.id, key) for key, _ in ran)):
-                self._resolve_shared(incident, ran, "it can be scanned again")
-
-    def _resolve_shared(self, incident: Incident, passing: Members, detail: str) -> None:
-        if passing:
-            _, reading = passing[0]
-            self._tx.incidents.resolve(incident, "recovered", detail, next(reading.results([0])).to_dict())
-
-    def _affects(self, incident: Incident, key: SeriesKey) -> bool:
-        """Whether a pass in this window says anything about the incident."""
-        dated_in_future = key.point <= point_of(self._tx.now) < incident.last_point
-        if self._rescanned is None or dated_in_future or key.point == incident.last_point:
-            return True
-        return key.point > incident.last_point and key.series not in self._rescanned
-
-    def _fail(
-        self,
-        monitor_id: int | None,
-        group: int,
-        key: SeriesKey,
-        result: Result,
-        monitors: Sequence[Monitor],
-        earlier: int | None,
-        band: tuple[object, object] = (None, None),
-    ) -> int:
-        """Return the incident's id. `earlier` is the incident that this window's failure had before."""
-        known = self._incident(monitor_id, group)
-        if earlier and not (known and known.id == earlier and known.last_point == key.point):
-            return earlier
-        level: Any = result.level
-        if known and monitor_id is None:  # A run of only some monitors does not lower the level that all share.
-            level = max(level, known.level, key=rank)
-        notified = known.notified_channels if known else []
-        routed = {channel for monitor in monitors for channel in self._route(monitor, level)}
-        to_notify = [] if known and known.status == "muted" else sorted(routed.difference(notified))
-        fields: dict[str, Any] = {"level": level, "channels": json.dumps(notified + to_notify), "series": key.series}
-        fields |= _ownership(monitors)
-        is_older = known and self._rescanned is not None and key.point < known.last_point
-        if not is_older:
-            fields |= {"cause": result.status, "message": result.message, "last_point": key.point}
-            fields["result"] = to_json(result.to_dict())
-        if not (known and known.series == key.series and known.normal_lower is not None):
-            fields |= {"metric": result.metric, "normal_lower": band[0], "normal_upper": band[1]}
-        if known:
-            id = known.id
-            self._tx.incidents.update(id, fields | {"first_point": min(known.first_point, key.point)})
-            is_repeat = key.point > known.last_point if known.cause == "error" else key.point != known.last_point
-            if is_repeat:
-                self._tx.incidents.count_repeat(id, result.message)
-        else:
-            group_id = WHOLE_TABLE if group == ERROR_SLOT else group
-            fields["since"] = (key.window.start if key.window else key.at).isoformat()
-            id = self._tx.incidents.open(self._table.stored, fields | {"monitor_id": monitor_id, "group_id": group_id})
-            self.opened.append(Opened(id, monitor_id, group_id, key.point))
-        self._tx.outbox.add_event("opened", id, to_notify)
+    def _open(self, finding: Finding, state: IncidentState) -> int:
+        subject, verdict, result = finding.subject, finding.verdict, finding.result
+        channels = self._channels(finding.monitors, result.level)
+        first = min((verdict.window, *verdict.earlier), key=lambda window: window.point)
+        fields = _failure_fields(finding, result) | _ownership(finding.monitors)
+        fields |= {"monitor_id": subject.monitor_id, "group_id": subject.group_id, "channels": json.dumps(channels)}
+        fields |= {"level": result.level, "first_point": first.point, "since": first.start}
+        id = self._tx.incidents.open(self._table.stored, fields, state)
+        self.opened.append(Opened(id, subject.monitor_id, subject.group_id, verdict.window.point))
+        self._tx.outbox.add_event("opened", id, channels)
+        if subject.monitor_id is None and (incident := self._tx.incidents.find(id)):  # Another clock may fail too.
+            self._incidents.setdefault(subject, {})[id] = incident
         return id
 
-    def _pass(self, incident: Incident, key: SeriesKey, reading: Reading, index: int) -> None:
-        def value_at(point: int) -> float:
-            return self._values_at(key.series, reading.measure, point).get(incident.group_id, float("nan"))
+    def _repeat(self, known: Incident, finding: Finding, change: Change) -> None:
+        window, result = finding.verdict.window, finding.result
+        level: Any = result.level
+        if known.monitor_id is None:  # A run of only some monitors does not lower the level that all share.
+            level = max(level, known.level, key=rank)
+        to_notify = []
+        if known.status != "muted" and change.state.stopped_at is None:
+            to_notify = [it for it in self._channels(finding.monitors, level) if it not in known.notified_channels]
+        fields = {"level": level, "channels": json.dumps(known.notified_channels + to_notify)}
+        fields |= _ownership(finding.monitors)
+        # The scheduler meets an error again in each older window that it retries.
+        is_retry = finding.subject.is_error and window.point <= known.last_point
+        if window.point >= known.last_point or (window.newest and not (is_retry and self._facts.scheduled)):
+            fields |= _failure_fields(finding, result)
+        if window.point < known.first_point:
+            fields |= {"first_point": window.point, "since": min(window.start, known.since, key=datetime.fromisoformat)}
+        is_repeat = change.step != "failed again" and not is_retry
+        if is_repeat and known.occurrences + 1 >= LASTING_SCANS and fields.get("normal_lower") is not None:
+            fields["level_shift"] = True
+        self._tx.incidents.update(known.id, fields)
+        if is_repeat:
+            self._tx.incidents.count_repeat(known.id, result.message)
+        self._save(known, change)
+        self._tx.outbox.add_event("opened", known.id, to_notify)
 
-        [result] = reading.results([index])
-        if result.status == "learning" and incident.cause == "failed":
+    def _pass(self, finding: Finding) -> None:
+        incidents = [it for it in self._incidents[finding.subject].values() if self._counts_as_pass(it, finding)]
+        by_id = {incident.id: incident for incident in incidents}
+        for change in lifecycle.apply([incident.state for incident in incidents], finding.verdict, self._facts.now):
+            assert change.state.id
+            result = finding.result
+            detail = result.message
+            if finding.subject.is_error:
+                detail = "it can be scanned again"
+            elif finding.subject.monitor_id is None:
+                detail = "it has rows again"
+            self._save(by_id[change.state.id], change, detail, result)
+            self.steps.setdefault(change.step, []).append(change.state.id)
+
+    def _counts_as_pass(self, incident: Incident, finding: Finding) -> bool:
+        key, reading, position = finding.members[0]
+        if finding.subject.is_error:
+            # A damaged column breaks only the monitors that read it, and they may not have run.
+            if incident.monitor_id is None and incident.series in self._facts.not_scanned:
+                return False
+            is_broken = self._table.scans.other_window_is_broken
+            return not (self._facts.scheduled and any(is_broken(incident.id, it.key) for it in finding.members))
+        if incident.monitor_id is None:
+            return True
+        if incident.group_id == WHOLE_TABLE and reading.groups.columns:
+            return incident.series == key.series
+        if reading.status[position] == LEARNING and incident.cause == "failed":
+            return False
+        # A night or a Sunday on which no rows are expected does not show that a fault has ended.
+        is_closed = reading.monitor.learns and finding.verdict.window.empty
+        return not (is_closed and key.point > incident.last_point)
+
+    def _save(self, incident: Incident, change: Change, detail: str = "", result: Result | None = None) -> None:
+        save_change(self._tx, incident, change, detail, result)
+        same_subject = self._incidents[incident.subject]
+        if change.step in ("recovered", "unrepaired"):
+            del same_subject[incident.id]
+        else:
+            same_subject[incident.id] = incident._replace(state=change.state)
+
+    def _retire_unwatched_groups(self, monitor_id: int, outcome: Outcome) -> None:
+        """Retire the incidents that no later scan of this monitor could judge."""
+        key, [first, *_] = outcome
+        own = [it for it in self._incidents if it.monitor_id == monitor_id and not it.is_error]
+        if not own or first.problem or first.empty:
             return
-        if has_recovered(incident, key, reading, index, result, value_at):
-            self._tx.incidents.resolve(incident, "recovered", result.message, result.to_dict())
-            return
-        self._tx.incidents.update(incident.id, {"level_shift": True})
-        self.still_shifted.append(incident.id)
-        if not incident.level_shift:
-            self._tx.incidents.log(incident.id, "level_shift", "it passes, but is not back at its earlier level")
+        positions = {group: index for index, group in enumerate(self._table.groups.ids(first.groups))}
+        for subject in own:
+            position = positions.get(subject.group_id)
+            for incident in self._incidents[subject].values():
+                if position is None:
+                    is_watched = incident.series == key.series and not first.monitor.groups
+                else:  # Among groups, only a listed one must have data.
+                    must_have_data = bool(first.monitor.groups) or not first.groups.columns
+                    is_watched = first.judged[position] or incident.cause != "no_data" or must_have_data
+                if not is_watched:
+                    self._tx.incidents.resolve(incident, "retired", "the group is no longer watched")
+
+    def _channels(self, monitors: Sequence[Monitor], level: Any) -> list[str]:
+        return sorted({channel for monitor in monitors for channel in self._route(monitor, level)})
+
+
+def let_time_pass(tx: Transaction, table: TableRepositories, now: int) -> list[int]:
+    """Return the ids of the stopped incidents that have waited too long for a repair, and are now resolved."""
+    unrepaired = []
+    for incident in tx.incidents.waiting(table.stored, now - lifecycle.REPAIR_SPAN):
+        for change in lifecycle.wait(incident.state, now):
+            save_change(tx, incident, change)
+            if change.step == "unrepaired":
+                unrepaired.append(incident.id)
+    return unrepaired
+
+
+def save_change(
+    tx: Transaction, incident: Incident, change: Change, detail: str = "", result: Result | None = None
+) -> None:
+    """`detail` and `result` are those of the passing result that caused the change, if one did."""
+    tx.incidents.save_state(incident, change.state)
+    if change.step == "recovered":
+        tx.incidents.resolve(incident, "recovered", detail, result.to_dict() if result else None)
+        return
+    if change.step == "unrepaired":
+        reason = "its rows cannot be read again" if change.notify else "it was not repaired within 14 days"
+        tx.incidents.resolve(incident, "unrepaired", reason)
+        return
+    if change.step == "stopped":
+        tx.incidents.log(incident.id, "stopped", "newer windows pass, but a window that failed is not repaired")
+    elif change.step == "resumed":
+        tx.incidents.log(incident.id, "resumed", "it fails again within a day")
+    if change.notify and incident.status != "muted":
+        event = "reminder" if change.step == "resumed" else "stopped"
+        tx.outbox.add_event(event, incident.id, incident.notified_channels)
+
+
+def _failure_fields(finding: Finding, result: Result) -> dict[str, Any]:
+    """What an incident keeps of its latest failure."""
+    key, reading, position = finding.members[0]
+    fields: dict[str, Any] = {
+        "series": key.clock if finding.subject.monitor_id is None and not reading.problem else key.series,
+        "windowed": finding.verdict.windowed,
+        "last_point": key.point,
+        "cause": result.status,
+        "message": result.message,
+        "metric": result.metric,
+        "result": to_json(result.to_dict()),
+    }
+    if reading.fault_history and result.status == "failed":
+        expected = float(reading.fault_history.expected[position])
+        fields |= {"normal_lower": result.lower, "normal_upper": result.upper, "expected": expected}
+    return fields
 
 
 def _ownership(monitors: Sequence[Monitor]) -> dict[str, Any]:

@@ -308,7 +308,7 @@ class Project:
         """Update the incidents of renamed and removed monitors now, since the next scan may be a month away."""
         if self.store.exists():
             with self.store.write("incidents") as tx:
-                reconcile(tx, self._context.registry or {}, retiring=True)
+                reconcile(tx, self._context.registry or {})
                 tx.outbox.enqueue()
 
     def notify(self, report: R, as_at: datetime | None) -> R:

@@ -56,4 +56,4 @@ def with_data(job: Job, data: Any, batch: bool) -> Job:
     def place(monitor: str, key: str) -> str:
         return "" if key == "source" else job.place(monitor, key)
 
-    return replace(job, data=given, folder=Path(), place=place, batch=batch)
+    return replace(job, data=given, folder=Path(), place=place, batch=batch, stands_in=True)

@@ -68,16 +68,18 @@ class Numbers(NamedTuple):
 PER_GROUP = {"group", *Numbers._fields, "incident", "message"}
 
 
-class BandHistory(NamedTuple):
-    """For each group, what is needed to tell a real recovery from a learned band that has adapted to the fault.
+class FaultHistory(NamedTuple):
+    """What a learned band knows about its failures: each group's forecast, and since when it has been failing."""
 
-    `normal` is the band that a group that has failed must return to. `followed` is the point at which the band last
-    adapted to a change, and `returned` is true where the value is back from that change.
-    """
+    expected: Values
+    spans: Values  # The start and the end of some earlier scans, as points.
+    failed: Flags  # For each of those scans and each group, whether it is part of the present fault.
+    rows: Values
 
-    normal: Band
-    followed: Values
-    returned: Flags
+    def earlier_scans(self, group: int) -> list[tuple[int, int, int]]:
+        """The start, the end and the rows of each earlier scan of this group's fault."""
+        scans = self.failed[:, group].nonzero()[0].tolist()
+        return [(int(self.spans[at, 0]), int(self.spans[at, 1]), int(self.rows[at, group])) for at in scans]
 
 
 @dataclass
@@ -100,7 +102,7 @@ class Reading:
     failing: Values | None
     band: Band
     noise: Values | None = None
-    band_history: BandHistory | None = None
+    fault_history: FaultHistory | None = None
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.

@@ -4,7 +4,7 @@ from fieldhealth.scanning.adhoc import drift, profile, refreshed_summary, snapsh
 from fieldhealth.scanning.catchup import catch_up
 from fieldhealth.scanning.context import Context, Progress, RunOptions
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts, series_of
-from fieldhealth.scanning.pending import next_due, pending_windows
+from fieldhealth.scanning.pending import has_failing_windows, next_due, pending_windows
 from fieldhealth.scanning.plan import current_tasks
 from fieldhealth.scanning.preview import backtest, train
 from fieldhealth.scanning.run import run, scan

@@ -10,10 +10,12 @@ from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.evaluate import evaluate
 from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.scanning.measure import MeasuredScan, measure
-from fieldhealth.scanning.pending import Pending, pending_windows
-from fieldhealth.scanning.plan import Plan, plan_training, tasks_for
+from fieldhealth.scanning.pending import Pending, has_failing_windows, pending_windows
+from fieldhealth.scanning.plan import tasks_for, with_history
+from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.run import combined, evaluate_and_record, table_notes
 from fieldhealth.scanning.source import OpenSource
+from fieldhealth.scanning.source_versions import SourceVersions
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import TableRepositories
@@ -25,11 +27,13 @@ def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> 
     options = replace(options, scheduled=True)
     pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
     monitors = [monitor for monitor in job.monitors if monitor.title in pending]
-    source = OpenSource(job.with_monitors(monitors), context, options)
+    may_revisit = has_failing_windows(job, context.store)
+    read = [monitor for monitor in job.monitors if monitor.enabled] if may_revisit else monitors
+    source = OpenSource(job.with_monitors(read), context, options)
     tasks = [task for monitor in monitors for task in tasks_for(source, monitor, list(pending[monitor.title]))]
     oldest = [Task(it, [Slot.of(next(iter(pending[it.title])))]) for it in monitors if it.smart_training]
     with job.connected():
-        measured = measure(Plan(tasks, plan_training(source, oldest)), source)
+        measured = measure(with_history(source, tasks, oldest), source)
     if any(len(windows) >= tuning.max_catch_up_windows for windows in pending.values()):
         source.notes[f"only the newest {tuning.max_catch_up_windows:,} windows are caught up"] = None
 
@@ -37,6 +41,10 @@ def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> 
     for measurement in measured.measurements:
         by_time.setdefault(measurement.task.slot.at, []).append(measurement)
     reports, enabled = [Report([], table_notes(source, source.notes))], sum(it.enabled for it in job.monitors)
+    if may_revisit:
+        reports.append(evaluate_and_record(replace(measured, measurements=[], training=[]), source, complete=False))
+    # What is left to do about failing windows is to note those that fail now.
+    measured = replace(measured, revisits=Revisits(source, SourceVersions(source)), revisited=[])
     for at in sorted(by_time):
         training = [it for it in measured.training if it.gaps.key.at == at]
         reports += _record_window(
@@ -63,7 +71,7 @@ def _record_window(
         ).get(point)
         return (scan and (scan.scan_id, scan.broken)) == (earlier and (earlier.scan_id, earlier.broken))
 
-    new, still_broken, rescanned = [], [], set()
+    new, still_broken = [], []
     for measurement in measured.measurements:
         earlier = earlier_scan(measurement.task)
         if measured.profile:
@@ -72,13 +80,11 @@ def _record_window(
             still_broken.append(measurement)
         else:
             new.append(measurement)
-        if earlier and not earlier.broken:
-            rescanned.add(series_of(job.table, measurement.task.monitor))
     reports = []
     if still_broken:  # These are reported again, but the store has them already.
         reports.append(Report([reading for it in evaluate(job, still_broken, None) for reading in it.readings]))
     if new:
         reports.append(
-            evaluate_and_record(replace(measured, measurements=new), source, len(new) == enabled, rescanned, is_due)
+            evaluate_and_record(replace(measured, measurements=new), source, len(new) == enabled, is_due=is_due)
         )
     return reports

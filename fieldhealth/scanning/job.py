@@ -16,6 +16,7 @@ from fieldhealth.core.masking import NO_MASK, Mask
 from fieldhealth.core.text import digest, quoted
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, rereadable
+from fieldhealth.sources.location import STANDARD_INPUT
 from fieldhealth.store import SeriesKey
 
 MAX_MONITORS = 20_000
@@ -36,6 +37,7 @@ class Job:
     folder: Path = field(default_factory=Path)
     place: Callable[[str, str], str] = lambda monitor, key: ""
     batch: bool = False  # The data is one window's rows already, and is scanned whole.
+    stands_in: bool = False  # The data is not the table's own source.
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
 
@@ -57,12 +59,24 @@ class Job:
         """Whether each window has its own files."""
         return isinstance(self.data, Source) and self.data.dated
 
+    @property
+    def can_be_read_later(self) -> bool:
+        """Whether a later run could have the same rows. A frame and standard input are gone by then."""
+        return isinstance(self.data, Source) and not self.batch and self.data.path != STANDARD_INPUT
+
+    @property
+    def rereadable(self) -> bool:
+        """Whether the data is the table's own source, in which older windows can be read again."""
+        return self.can_be_read_later and not self.stands_in
+
     def can_rescan(self, monitor: Monitor) -> bool:
         """Whether the monitor's window selects the rows, so that an old window can be scanned again."""
         return monitor.windowed or (self.dated and monitor.by_window)
 
     def series_key(self, monitor: Monitor, slot: Slot) -> SeriesKey:
-        return SeriesKey(slot.at, slot.window, *series_digests(self.table, monitor), self.can_rescan(monitor))
+        has_own_rows = self.batch or self.dated or bool(monitor.timestamp and slot.window)
+        digests = series_digests(self.table, monitor)
+        return SeriesKey(slot.at, slot.window, *digests, monitor.by_window and has_own_rows, self.can_be_read_later)
 
 
 def as_data(data: Any) -> Any:

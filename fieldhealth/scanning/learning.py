@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ from fieldhealth.checks import Measure, Monitor
 from fieldhealth.core.groups import Groups
 from fieldhealth.core.windows import HOURS, point_of
 from fieldhealth.engines import Measured
+from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.metrics import Failing, Rows
-from fieldhealth.results.readings import BandHistory, Reading, percent
+from fieldhealth.results.readings import FaultHistory, Reading, percent
+from fieldhealth.scanning.feedback import by_position, with_feedback
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.store.history import SAMPLE
 from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, LearnedThreshold, Rolling, Values
+from fieldhealth.thresholds.normal import last_run, unreported_faults, with_hysteresis
 
 SERIES_AT_ONCE = 2_000  # The detector takes as long for one series as for dozens, so it gets many at once.
 NEAR = 0.15  # A value is like an accepted one within this share of that one's distance from the band's middle.
@@ -51,6 +55,15 @@ class Past(NamedTuple):
         return empty
 
 
+class _Pending(NamedTuple):
+    """A reading that waits for its band."""
+
+    history: MetricHistory
+    key: SeriesKey
+    reading: Reading
+    past: Past
+
+
 def samples(history: MetricHistory, measure: Measure, measured: Measured) -> Values:
     """A sample for each value of the metric. For failing rows it holds the percentage, even if the bound is a count."""
     rows, values = measured.values[Rows()], measured.values[measure.metric]
@@ -75,51 +88,89 @@ def load_past(
     assert isinstance(measure.threshold, LearnedThreshold)
     entries = history.entries(key.series, measure, key.point, (scans or measure.threshold.depth) + 1)
     ids = history.groups.ids(groups)
-    grid = history.grid(key.series, measure, entries, ids, monitor.min_rows)
-    return Past(entries, grid, history.accepted(key.series, measure, ids))
+    grid = history.grid(measure, entries, ids, monitor.min_rows)
+    grid = with_feedback(grid, history.feedback, key.series, measure, [entry.point for entry in entries], ids)
+    return Past(entries, grid, by_position(history.feedback.accepted_values(key.series, measure.name), ids))
 
 
 def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Reading]]) -> None:
     """Judge readings whose bands are learned. Each history must already hold the scan that is judged."""
-    pasts = ((reading, _sufficient_past(history, key, reading)) for history, key, reading in readings)
-    for threshold, members in _batches(pasts):
-        history = _side_by_side([past.history for _, past in members])
-        ends = np.cumsum([len(reading.groups) for reading, _ in members])
-        parts = zip(*(np.split(field, ends[:-1], axis=1) for field in threshold.bands(history)), strict=True)
-        for (reading, past), bands in zip(members, map(Bands._make, parts), strict=True):
-            lower, upper = past.edges(bands, reading.monitor, reading.measure)
-            if isinstance(threshold, AutoVolume) and not reading.monitor.allow_empty:
-                lower[:, past.without_rows()] = 1
-            reading.apply_band(Band(lower[0], upper[0]))
-            normal = threshold.normal(past.history, bands) if reading.fails.any() else bands
-            points = np.array([*(entry.point for entry in past.entries), -(2**63)])
-            reading.band_history = BandHistory(
-                Band(normal.lower[0], normal.upper[0]), points[bands.followed[0]], bands.returned[0]
-            )
+    pending = (_Pending(history, key, it, _sufficient_past(history, key, it)) for history, key, it in readings)
+    for threshold, members in _batches(pending):
+        entries = members[0].past.entries
+        history, bands = _bands(threshold, _side_by_side([member.past.history for member in members]), entries)
+        start = 0
+        for member in members:
+            own = slice(start, start := start + len(member.reading.groups))
+            _judge(member, history.part(series=own), Bands(*(field[:, own] for field in bands)))
+
+
+def _bands(threshold: LearnedThreshold, history: History, entries: Sequence[Entry]) -> tuple[History, Bands]:
+    """Return the history with the faults that were found in trained windows, and the newest band."""
+    trained = list(takewhile(lambda entry: entry.trained, reversed(entries[:-1]))) if not entries[-1].trained else []
+    # A change that is older than this is taken as accepted.
+    recent = max(sum(entries[-1].point - it.point < REPAIR_SPAN for it in trained), min(len(trained), threshold.least))
+    bands = threshold.bands(history, min(max(recent, 2) + 1, len(entries)))
+    if recent:
+        if recent < len(trained) and bands.fail(history.values[-len(bands.lower) :])[0].any():
+            faults = _unreported_since_earlier(threshold, history, bands, len(trained))
+        else:
+            faults = unreported_faults(threshold, history, bands)
+        if faults.any():
+            history = replace(history, faults=history.faults | faults)
+            bands = threshold.bands(history, min(3, len(entries)))
+    return history, with_hysteresis(bands, history)
+
+
+def _unreported_since_earlier(threshold: LearnedThreshold, history: History, bands: Bands, trained: int) -> Flags:
+    """A fault that fills all the recent scans, such as a long silence, may have begun before them."""
+    faults = unreported_faults(threshold, history, bands)
+    if len(series := faults[-len(bands.lower)].nonzero()[0]):
+        part = history.part(series=series)
+        faults[:, series] |= unreported_faults(threshold, part, threshold.bands(part, trained + 1))
+    return faults
+
+
+def _judge(member: _Pending, history: History, bands: Bands) -> None:
+    reading, past = member.reading, member.past
+    [lower], [upper] = past.edges(bands, reading.monitor, reading.measure)
+    if isinstance(reading.measure.threshold, AutoVolume) and not reading.monitor.allow_empty:
+        lower[past.without_rows()] = 1
+    if np.isnan(lower).any():  # A fault may have lasted so long that no normal value is left in the history.
+        stored = member.history.feedback.bands_before_faults(member.key.series, reading.measure.name)
+        for at, low, high in by_position(stored, member.history.groups.ids(reading.groups)):
+            if np.isnan(lower[at]):
+                lower[at], upper[at] = low, np.inf if high is None else high
+    reading.apply_band(Band(lower, upper))
+    failed = last_run(history.faults, history.values)
+    scans = np.flatnonzero(failed.any(1))
+    spans = np.array([(past.entries[at].start, past.entries[at].point) for at in scans])
+    reading.fault_history = FaultHistory(bands.centre[0], spans, failed[scans], history.rows[scans])
 
 
 def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> Past:
-    """A rolling band needs only the scans of its window, unless those have a gap or this scan fails."""
+    """A rolling band needs only the scans of its window, unless those have a gap or were trained, or this one fails."""
     threshold = reading.measure.threshold
     if isinstance(threshold, Rolling):
         past = load_past(history, key, reading.monitor, reading.measure, reading.groups, scans=threshold.least)
         bands, values = threshold.bands(past.history), past.history.values[-1]
-        if ((bands.lower <= values) & (values <= bands.upper)).all():
+        if ((bands.lower <= values) & (values <= bands.upper)).all() and not past.entries[-2].trained:
             return past
     return load_past(history, key, reading.monitor, reading.measure, reading.groups)
 
 
-def _batches(pasts: Iterable[tuple[Reading, Past]]) -> Iterator[tuple[LearnedThreshold, list[tuple[Reading, Past]]]]:
-    waiting: dict[tuple[LearnedThreshold, bytes], list[tuple[Reading, Past]]] = {}
-    sizes: dict[tuple[LearnedThreshold, bytes], int] = {}
-    for reading, past in pasts:
-        assert isinstance(reading.measure.threshold, LearnedThreshold)
-        key = (reading.measure.threshold, past.history.times.tobytes())
-        waiting.setdefault(key, []).append((reading, past))
-        sizes[key] = sizes.get(key, 0) + len(reading.groups)
+def _batches(pending: Iterable[_Pending]) -> Iterator[tuple[LearnedThreshold, list[_Pending]]]:
+    waiting: dict[tuple[LearnedThreshold, bytes, bytes], list[_Pending]] = {}
+    sizes: dict[object, int] = {}
+    for member in pending:
+        threshold, past = member.reading.measure.threshold, member.past
+        assert isinstance(threshold, LearnedThreshold)
+        key = threshold, past.history.times.tobytes(), bytes(entry.trained for entry in past.entries)
+        waiting.setdefault(key, []).append(member)
+        sizes[key] = sizes.get(key, 0) + len(member.reading.groups)
         if sizes[key] >= SERIES_AT_ONCE:
             del sizes[key]
-            yield key[0], waiting.pop(key)
+            yield threshold, waiting.pop(key)
     yield from ((key[0], members) for key, members in waiting.items())
 
 

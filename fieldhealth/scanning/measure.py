@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fieldhealth.core.errors import Code, ProblemError
@@ -11,6 +11,7 @@ from fieldhealth.engines import Measured, Reader, timestamps
 from fieldhealth.metrics import Metric
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
+from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.training import Gaps
@@ -32,13 +33,16 @@ class MeasuredScan:
     training: list[MeasuredTraining]
     profile: ProfileStep | None
     seconds: float
+    revisits: Revisits | None = None
+    revisited: list[Measurement] = field(default_factory=list)
 
 
 def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
     by_task: dict[Task, list[Measurement]] = {}
     by_day: dict[object, list[Task]] = {}
     profile_tasks = []
-    for task in [*plan.tasks, *(task for training in plan.training for task in training.tasks)]:
+    revisit_tasks = plan.revisits.tasks() if plan.revisits else []
+    for task in [*plan.tasks, *revisit_tasks, *(task for training in plan.training for task in training.tasks)]:
         if task.problem:
             by_task[task] = [Measurement(task, problem=task.problem)]
         elif profile_of(task.monitor):
@@ -56,7 +60,8 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
         return [measurement for task in tasks for measurement in by_task[task]]
 
     trained = [MeasuredTraining(training.gaps, of(training.tasks)) for training in plan.training]
-    return MeasuredScan(of(plan.tasks), trained, profile, time.perf_counter() - source.opened_at)
+    seconds = time.perf_counter() - source.opened_at
+    return MeasuredScan(of(plan.tasks), trained, profile, seconds, plan.revisits, of(revisit_tasks))
 
 
 def _measure_together(tasks: Sequence[Task], source: OpenSource) -> Iterator[tuple[Task, list[Measurement]]]:

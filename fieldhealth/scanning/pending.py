@@ -1,12 +1,17 @@
-"""Which windows the scheduler has yet to scan. The store knows this, so no process has to remember it."""
+"""Which windows have yet to be scanned. The store knows this, so no process has to remember it."""
 
+import shlex
+from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
+from itertools import takewhile
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import (
     Window,
+    after,
     before,
     last_complete_window,
     moment_of,
@@ -14,9 +19,13 @@ from fieldhealth.core.windows import (
     window_of,
     windows_before,
 )
+from fieldhealth.incidents.lifecycle import REPAIR_SPAN
+from fieldhealth.results.display import time_text, window_text
 from fieldhealth.scanning.job import Job, series_of
-from fieldhealth.store import Store
+from fieldhealth.store import Outcome, Store
 from fieldhealth.store.scans import ScannedWindow, ScanRepository
+
+MISSED_NAMED = 3
 
 Pending = dict[Window, ScannedWindow | None]  # Oldest first, each with its earlier scan if it has one.
 
@@ -28,6 +37,12 @@ def pending_windows(job: Job, store: Store, now: datetime, recheck: bool = False
         scheduled = [monitor for monitor in job.monitors if monitor.enabled and monitor.is_scheduled]
         found = {monitor.title: _pending(scans, job, monitor, now, clock, recheck) for monitor in scheduled}
     return {name: windows for name, windows in found.items() if windows}
+
+
+def has_failing_windows(job: Job, store: Store) -> bool:
+    """Whether an unresolved incident of the table has a window that a repair could make pass."""
+    with store.read() as tx:
+        return tx.table(job.table).revisits.has_failing_windows()
 
 
 def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, clock: int, recheck: bool) -> Pending:
@@ -82,3 +97,38 @@ def next_due(monitor: Monitor, now: datetime) -> datetime:
     assert isinstance(monitor.schedule, Schedule)
     schedule, delay, zone = monitor.schedule, str(monitor.delay or "0"), monitor.zone
     return schedule.due(window_of(schedule.latest(now, delay, zone).end, schedule.period, zone), delay, zone)
+
+
+def missed_window_notes(scans: ScanRepository, job: Job, outcomes: Sequence[Outcome]) -> list[str]:
+    """Say which windows of the last 14 days no run has scanned since the first one, and how to scan them."""
+    notes = []
+    by_clock = {it.key.clock: it for it in reversed(outcomes) if it.key.windowed and not it.readings[0].problem}
+    for key, [reading, *_] in by_clock.values() if job.rereadable else ():
+        monitor = reading.monitor
+        if not (monitor.period and key.window == last_complete_window(key.at, monitor.period, monitor.zone)):
+            continue
+        assert key.window
+        oldest = min(key.point - REPAIR_SPAN, point_of(key.window.start) - 1)
+        first, measured = scans.measured_points(monitor.title, key.series, oldest, key.point)
+        if first is None or first == key.point:
+            continue
+        earlier = windows_before(key.window.start, monitor.period, monitor.zone)
+        recent = takewhile(partial(_ends_after, max(oldest, first - 1)), earlier)
+        if missed := [window for window in recent if point_of(window.end) not in measured][::-1]:
+            notes.append(_missed_note(job.table, monitor, missed))
+    return notes
+
+
+def _ends_after(point: int, window: Window) -> bool:
+    return point_of(window.end) > point
+
+
+def _missed_note(table: str, monitor: Monitor, missed: Sequence[Window]) -> str:
+    named = ", ".join(map(window_text, missed[:MISSED_NAMED]))
+    if len(missed) > MISSED_NAMED:
+        named += f" and {len(missed) - MISSED_NAMED:,} more"
+    at = after(missed[0].end, str(monitor.delay or "0"), monitor.zone)
+    command = f"fieldhealth run {shlex.quote(table)} --at {time_text(at).replace(' ', 'T')}"
+    if len(missed) == 1:
+        return f"the window {named} was missed; scan it with: {command}"
+    return f"{len(missed):,} windows were missed: {named}; scan the first with: {command}"

@@ -7,10 +7,13 @@ from datetime import datetime
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.windows import Window
+from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
+from fieldhealth.scanning.source_versions import SourceVersions
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import Slot, given_slot, slot_at, slot_with_row
 from fieldhealth.scanning.training import Gaps, find_gaps, windows_to_measure
+from fieldhealth.store import MetricHistory
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,29 @@ class Training:
 class Plan:
     tasks: list[Task]  # These are judged.
     training: list[Training] = field(default_factory=list)
+    revisits: Revisits | None = None  # The failing windows of unresolved incidents.
 
 
 def plan_scan(source: OpenSource) -> Plan:
     tasks = current_tasks(source)
-    return Plan(tasks, plan_training(source, [task for task in tasks if task.monitor.smart_training]))
+    return with_history(source, tasks, [task for task in tasks if task.monitor.smart_training])
+
+
+def with_history(source: OpenSource, tasks: list[Task], to_train: Sequence[Task]) -> Plan:
+    """Add the older windows that the store asks for: those to learn from, and those that may have been repaired."""
+    store, job = source.context.store, source.job
+    if not store:
+        return Plan(tasks)
+    revisits = Revisits(source, SourceVersions(source))
+    may_revisit = job.rereadable and not source.options.dry_run and any(map(job.can_rescan, job.monitors))
+    if not (may_revisit or any(can_train(source, task) for task in to_train)):
+        return Plan(tasks, [], revisits)
+    with store.read() as tx:
+        table = tx.table(job.table)
+        training = plan_training(source, table.history, to_train)
+        if may_revisit:
+            revisits.plan(table, tasks)
+    return Plan(tasks, training, revisits)
 
 
 def current_tasks(source: OpenSource) -> list[Task]:
@@ -68,15 +89,13 @@ def tasks_for(source: OpenSource, monitor: Monitor, windows: Sequence[Window], t
     return [Task(monitor, slots, training) for slots in runs]
 
 
-def plan_training(source: OpenSource, tasks: Sequence[Task], again: bool = False) -> list[Training]:
+def plan_training(
+    source: OpenSource, history: MetricHistory, tasks: Sequence[Task], again: bool = False
+) -> list[Training]:
     """Plan to fill the history before these tasks. `again` also measures their own windows and the trained ones."""
-    job, store = source.job, source.context.store
+    job = source.job
     trainable = [task for task in tasks if can_train(source, task) and not task.problem]
-    if not (store and trainable):
-        return []
-    with store.read() as tx:
-        history = tx.table(job.table).history
-        found = [find_gaps(history, task, job.series_key(task.monitor, task.slot), again) for task in trainable]
+    found = [find_gaps(history, task, job.series_key(task.monitor, task.slot), again) for task in trainable]
     # Monitors that cut the table into the same windows share a pass.
     by_clock: dict[object, list[Gaps]] = {}
     for gaps in found:

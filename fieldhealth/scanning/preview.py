@@ -22,7 +22,7 @@ from fieldhealth.scanning.run import add_training, evaluate_without_history, sca
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
 from fieldhealth.scanning.timing import slot_before
-from fieldhealth.store import MetricHistory
+from fieldhealth.store import NO_STORE, MetricHistory
 from fieldhealth.store.history import group_ids_in
 from fieldhealth.thresholds import Auto, Band, LearnedThreshold, replay
 
@@ -90,7 +90,9 @@ def _recent_tasks(source: OpenSource, task: Task) -> list[Task]:
 
 def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
     job, context = source.job, source.context
-    measured = measure(Plan([], plan_training(source, tasks, again=True)), source)
+    with (context.store or NO_STORE).read() as tx:
+        training = plan_training(source, tx.table(job.table).history, tasks, again=True)
+    measured = measure(Plan([], training), source)
     with scan_transaction(measured, source) as tx:
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)

@@ -1,11 +1,13 @@
 """The last step of a scan: store its results, update the incidents and queue the alerts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from fieldhealth.core.windows import before, point_of, utc_text
-from fieldhealth.incidents import Tracker, attach_commits, reconcile
+from fieldhealth.incidents import ScanFacts, Tracker, attach_commits, let_time_pass
+from fieldhealth.incidents.lifecycle import Step
+from fieldhealth.results.display import time_text, window_text
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions, no_channels
 from fieldhealth.scanning.job import series_of
@@ -22,32 +24,26 @@ class EvaluatedScan:
     complete: bool = False  # It has an outcome for every monitor of the table.
     seconds: float = 0
     versioned: VersionedTable | None = None
-    rescanned: Collection[str] = ()  # The series for which the scheduler has judged this window before.
+    is_revisit: bool = False  # It is a failing window that was read again, and is no part of the run's results.
 
 
 def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunOptions) -> list[str]:
     """Return notes for the run's report."""
-    table, notes = tx.table(scan.table), []
+    table, as_at = tx.table(scan.table), point_of(context.as_at(options) or context.now)
     tx.incidents.end_expired_mutes()
-    backfills = set() if options.scheduled else _backfills(tx, table, scan.outcomes)
-    if backfills:
-        notes.append("a backfill, as a later window was scanned before; no incident was touched")
-    if context.registry:
-        reconcile(tx, context.registry, retiring=len(backfills) < len(scan.outcomes))
+    backfills = _backfills(tx, table, scan.outcomes)
+    scheduled = options.scheduled and not scan.is_revisit
+    is_backfill = scan.is_revisit or (bool(backfills) and not scheduled)
     series = {outcome.name: outcome.key.series for outcome in scan.outcomes}
     ids = tx.monitors.register(table.stored, series, in_project=context.registry is not None)
     outcomes = {ids[outcome.name]: outcome for outcome in scan.outcomes}
     if without_samples := [id for id, outcome in outcomes.items() if not outcome.readings[0].monitor.samples]:
         tx.incidents.delete_samples(without_samples)
 
-    route = context.route if options.notify else no_channels
-    tracker = Tracker(tx, table, route, scan.rescanned if options.scheduled else None)
-    tracker.link_reruns(outcomes)
     not_scanned = set(context.registry[scan.table].values()) - set(series.values()) if context.registry else set()
-    current = {id: outcome for id, outcome in outcomes.items() if outcome.name not in backfills}
-    tracker.apply(current, not_scanned, scan.complete and not backfills)
-    if tracker.still_shifted:
-        notes.append(_shift_note(tracker.still_shifted))
+    facts = ScanFacts(as_at, backfills, scan.complete, not_scanned, scheduled)
+    tracker = Tracker(tx, table, context.route if options.notify else no_channels, facts)
+    tracker.apply(outcomes)
     if scan.versioned:
         attach_commits(tx, table, tracker.opened, scan.versioned, context.now if options.scheduled else None)
 
@@ -55,45 +51,66 @@ def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunO
         "stored_at": utc_text(tx.now),
         "seconds": scan.seconds,
         "status": Report([reading for outcome in scan.outcomes for reading in outcome.readings]).status,
-        "backfill": bool(backfills),
-        "scheduled": options.scheduled,
-        "as_at": point_of(context.as_at(options) or context.now),
+        "backfill": is_backfill,
+        "scheduled": scheduled,
+        "as_at": as_at,
         "row_count": max(int(outcome.readings[0].rows.sum()) for outcome in scan.outcomes),
         "version": scan.versioned.version if scan.versioned else None,
     }
     table.scans.add(row, outcomes)
     if options.notify:
         tx.outbox.enqueue(table.stored.id)
-    if context.retention and not backfills:
+    if context.retention and not is_backfill:
         _prune(tx, table, scan, context)
-    return notes
+    return list(_notes(scan, is_backfill, tracker.steps))
 
 
-def _backfills(tx: Transaction, table: TableRepositories, outcomes: Sequence[Outcome]) -> set[str]:
-    """The names of the monitors for which a later window was scanned before.
+def end_waits(tx: Transaction, table: TableRepositories, now: int, options: RunOptions) -> list[str]:
+    """Resolve the stopped incidents that nobody has repaired in time, and return a note on them."""
+    unrepaired = let_time_pass(tx, table, now)
+    if options.notify:
+        tx.outbox.enqueue(table.stored.id)
+    return [f"{_named(unrepaired)} resolved as unrepaired after 14 days"] if unrepaired else []
+
+
+def _backfills(tx: Transaction, table: TableRepositories, outcomes: Sequence[Outcome]) -> dict[str, int]:
+    """The monitors for which a later window was scanned before, by their names, each with its newest point.
 
     A scan dated in the future does not count against one that is not. Otherwise one mistyped date would turn every
     real run into a backfill, and no incident would open again.
     """
     if not table.scans.has_later_than(min(outcome.key.point for outcome in outcomes)):
-        return set()
-    found = set()
+        return {}
+    found = {}
     for outcome in outcomes:
         until = point_of(tx.now) if outcome.key.at <= tx.now else 2**62
         newest = table.scans.newest_measured(outcome.name, outcome.key, until)
         if newest is not None and newest > outcome.key.point:
-            found.add(outcome.name)
+            found[outcome.name] = newest
     return found
 
 
-def _shift_note(ids: list[int]) -> str:
+def _notes(scan: EvaluatedScan, is_backfill: bool, steps: Mapping[Step, list[int]]) -> Iterator[str]:
+    key = scan.outcomes[0].key
+    if scan.is_revisit:
+        when = window_text(key.window) if key.window else time_text(key.at)
+        if recovered := steps.get("recovered"):
+            yield f"{when} was read again, and {_named(recovered)} recovered"
+        if opened := steps.get("opened"):
+            yield f"{when} was read again and fails, so {_named(opened)} opened"
+    elif is_backfill:
+        yield "a backfill, as a later window was scanned before"
+    if stopped := steps.get("stopped"):
+        yield f"{_named(stopped)} stopped: newer rows pass, but the rows that failed are not repaired"
+
+
+def _named(ids: list[int]) -> str:
     if len(ids) == 1:
-        return f"incident {ids[0]} stays open: its value has not returned to its earlier level"
+        return f"incident {ids[0]}"
     named = [str(id) for id in ids[:IDS_NAMED]]
     if len(ids) > IDS_NAMED:
         named.append(f"{len(ids) - IDS_NAMED:,} more")
-    listed = f"{', '.join(named[:-1])} and {named[-1]}"
-    return f"incidents {listed} stay open: their values have not returned to their earlier levels"
+    return f"incidents {', '.join(named[:-1])} and {named[-1]}"
 
 
 def _prune(tx: Transaction, table: TableRepositories, scan: EvaluatedScan, context: Context) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -12,20 +12,22 @@ from fieldhealth.checks import Level, Monitor, Options, Profile, link_profile_te
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import counted, quoted
 from fieldhealth.core.windows import Moment
+from fieldhealth.incidents import reconcile
 from fieldhealth.results.readings import Reading
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.evaluate import evaluate
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts
 from fieldhealth.scanning.measure import MeasuredScan, measure
+from fieldhealth.scanning.pending import missed_window_notes
 from fieldhealth.scanning.plan import plan_scan
-from fieldhealth.scanning.record import EvaluatedScan, record
+from fieldhealth.scanning.record import EvaluatedScan, end_waits, record
 from fieldhealth.scanning.samples import samples_needed, take_samples
 from fieldhealth.scanning.source import OpenSource
-from fieldhealth.scanning.task import Task
+from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.scanning.training import fill_gaps
-from fieldhealth.store import NO_STORE, MetricHistory, Store, TableRepositories, Transaction
+from fieldhealth.store import NO_STORE, MetricHistory, Outcome, Store, TableRepositories, Transaction
 
 
 def scan(
@@ -79,7 +81,7 @@ def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
     rank(options.fail_on)  # This raises on an unknown level.
     if not any(job.monitors for job in jobs):
         raise ConfigError(NOTHING_ENABLED)
-    reports = [_scan_table(OpenSource(job, context, options)) for job in jobs]
+    reports = [_scan_table(OpenSource(job, context, options), is_first=job is jobs[0]) for job in jobs]
     if options.dry_run:
         reports.append(Report([], ["a dry run: nothing was stored"]))
     return combined(reports, context, options)
@@ -93,12 +95,12 @@ def combined(reports: Sequence[Report], context: Context, options: RunOptions) -
     return Report(shown or readings, list(notes), options.fail_on)
 
 
-def _scan_table(source: OpenSource) -> Report:
+def _scan_table(source: OpenSource, is_first: bool) -> Report:
     source.report_progress(0)
     with source.job.connected():
         measured = measure(plan_scan(source), source)
     if source.context.store:
-        report = evaluate_and_record(measured, source, source.job.complete)
+        report = evaluate_and_record(measured, source, source.job.complete, follow_edits=is_first)
     else:
         report = Report(evaluate_without_history(measured, source))
     return Report(report.readings, [*table_notes(source, source.notes), *report.notes])
@@ -108,34 +110,66 @@ def evaluate_and_record(
     measured: MeasuredScan,
     source: OpenSource,
     complete: bool,
-    rescanned: Collection[str] = (),
+    follow_edits: bool = False,
     is_due: Callable[[TableRepositories, Task], bool] = lambda table, task: True,
 ) -> Report:
     """Store one scan in one transaction. Tasks that are no longer due once the store is locked are left out.
 
-    The scan is evaluated inside the transaction, so that two runs at once each see a whole history.
+    The scan is evaluated inside the transaction, so that two runs at once each see a whole history. With
+    `follow_edits`, the incidents of the project's renamed and removed monitors are brought up to date first.
     """
-    job, context, options, started = source.job, source.context, source.options, time.perf_counter()
+    job, context, options = source.job, source.context, source.options
     assert context.store
     with scan_transaction(measured, source) as tx:
         notes = [_other_project_note(name) for name in tx.tables.other_projects(job.table)]
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)
-        measurements = [it for it in measured.measurements if is_due(table, it.task)]
-        if not measurements:
-            return Report([])
-        notes += add_training(measured, table.history, context.now)
-        outcomes = evaluate(job, measurements, table.history)
-        needs = []
-        if not options.dry_run:
-            table.history.save()
-            seconds = measured.seconds + time.perf_counter() - started
-            scan = EvaluatedScan(job.table, outcomes, complete, seconds, source.versioned, rescanned)
-            notes += record(tx, scan, context, options)
-            needs = samples_needed(tx.incidents, outcomes)
+        measured = replace(measured, measurements=[it for it in measured.measurements if is_due(table, it.task)])
+        if measured.measurements:
+            notes += add_training(measured, table.history, context.now)
+        if options.dry_run:
+            outcomes, needs = evaluate(job, measured.measurements, table.history), []
+        else:
+            if follow_edits and context.registry:
+                reconcile(tx, context.registry)
+            revisited, outcomes = _record_with_revisits(tx, measured, source, complete, notes)
+            needs = samples_needed(tx.incidents, [*revisited, *outcomes])
     notes = table_notes(source, notes + take_samples(needs, source))
     notes += new_store_notes(tx, measured, context.store)
     return Report([reading for outcome in outcomes for reading in outcome.readings], notes)
+
+
+def _record_with_revisits(
+    tx: Transaction, measured: MeasuredScan, source: OpenSource, complete: bool, notes: list[str]
+) -> tuple[list[Outcome], list[Outcome]]:
+    """Return the outcomes of the windows that were read again, and those of the scan itself.
+
+    The older windows come first, so that an incident which has been repaired recovers without stopping.
+    """
+    job, context, options, revisits = source.job, source.context, source.options, measured.revisits
+    table = tx.table(job.table)
+
+    def judge(measurements: Sequence[Measurement], scan: EvaluatedScan) -> list[Outcome]:
+        started = time.perf_counter()
+        outcomes = evaluate(job, measurements, table.history)
+        table.history.save()
+        seconds = scan.seconds + time.perf_counter() - started
+        notes.extend(record(tx, replace(scan, outcomes=outcomes, seconds=seconds), context, options))
+        return outcomes
+
+    revisited, outcomes = [], []
+    for measurements in revisits.changed(measured.revisited) if revisits else ():
+        revisited += judge(measurements, EvaluatedScan(job.table, [], versioned=source.versioned, is_revisit=True))
+    if measured.measurements:
+        scan = EvaluatedScan(job.table, [], complete, measured.seconds, source.versioned)
+        outcomes = judge(measured.measurements, scan)
+    if revisits:
+        revisits.save(table, measured.revisited)
+        revisits.save_failures(table, measured.measurements, outcomes)
+    notes += end_waits(tx, table, source.now, options)
+    if not options.scheduled:
+        notes += missed_window_notes(table.scans, job, outcomes)
+    return revisited, outcomes
 
 
 def scan_transaction(measured: MeasuredScan, source: OpenSource) -> AbstractContextManager[Transaction]:
@@ -159,7 +193,8 @@ def with_profile_metrics(measured: MeasuredScan, table: TableRepositories) -> Me
     if not (profile := measured.profile):
         return measured
     training = [it._replace(measurements=profile.provide_metrics(table, it.measurements)) for it in measured.training]
-    return replace(measured, measurements=profile.provide_metrics(table, measured.measurements), training=training)
+    measurements, revisited = (profile.provide_metrics(table, it) for it in (measured.measurements, measured.revisited))
+    return replace(measured, measurements=measurements, training=training, revisited=revisited)
 
 
 def add_training(measured: MeasuredScan, history: MetricHistory, now: datetime) -> list[str]:

@@ -69,7 +69,7 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
     source = open_rows(job, context, monitors, [name for monitor in monitors for name in monitor.key])
     by_rules: dict[object, list[SampleNeed]] = {}
     for need in needs:
-        by_rules.setdefault((need.monitor.title, need.rules), []).append(need)
+        by_rules.setdefault((need.monitor.title, need.slot, need.rules), []).append(need)
     samples: Samples = {}
     notes = {}
     for alike in by_rules.values():

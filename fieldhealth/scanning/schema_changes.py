@@ -1,11 +1,12 @@
-"""Judge the schema test: the columns now against those of the scan before."""
+"""Judge the schema test: the columns now against those that are normal."""
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from fieldhealth.checks import Measure
 from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.text import counted, digest, quoted
 from fieldhealth.engines import Measured
@@ -22,48 +23,68 @@ CHANGES_SHOWN = 10
 Types = Mapping[str, str | None]  # A column with no value has the type None.
 
 
-class StoredSchema(NamedTuple):
-    """What the history keeps of a table's columns."""
-
+class Schema(NamedTuple):
     types: Types
     nested: Mapping[str, Types]  # The fields inside each column that has any.
+
+
+class Change(NamedTuple):
+    kind: Literal["dropped", "retyped", "added"]
+    column: str
+    before: str | None = None
+    now: str | None = None
+
+    def __str__(self) -> str:
+        types = f" from {self.before} to {self.now}" if self.kind == "retyped" else ""
+        return f"{self.kind} {quoted(self.column)}{types}"
+
+
+class StoredSchema(NamedTuple):
+    """What the history keeps of one scan's columns."""
+
+    normal: Schema  # The next scan is compared with this.
+    found: Schema | None = None  # What this scan found, if that is not normal.
     refused: str | None = None  # A digest of the names that were not stored, because they may be a row's values.
+    former: tuple[int, Schema] | None = None  # The point of the last accepted change, and what was normal before it.
 
     @classmethod
     def parse(cls, stored: bytes | None) -> Self:
         types = json.loads(stored or b"{}")
-        nested, refused = types.pop("\0nested", {}), types.pop("\0", None)
-        return cls(types, nested, refused)
+        nested, refused, found, former = (types.pop(f"\0{key}", None) for key in ("nested", "", "found", "former"))
+        if former:
+            point, schema = former
+            former = point, Schema(*schema)
+        return cls(Schema(types, nested or {}), found and Schema(*found), refused, former)
 
     def packed(self) -> bytes:
-        return json.dumps({**self.types, "\0nested": self.nested, "\0": self.refused}).encode()
+        extra = {"\0nested": self.normal.nested, "\0": self.refused, "\0found": self.found, "\0former": self.former}
+        return json.dumps({**self.normal.types, **extra}).encode()
 
 
 def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, history: MetricHistory | None) -> Reading:
     [measure], [layout] = task.measures, numbers.values[Columns()]
     assert isinstance(measure.threshold, Fixed)
-    earlier = history.entries(key.series, measure, key.point - 1, 1) if history else []
-    before = StoredSchema.parse(earlier[0].samples) if earlier else StoredSchema(layout.types, {})
-    now, changes = _compared(before, layout)
-    message = ", ".join(changes[:CHANGES_SHOWN])
+    before = history and _normal_schema(history, key, measure, layout)
+    normal = before.normal if before else Schema(layout.types, {})
+    now, changes = _compared(normal, layout)
+    message = ", ".join(map(str, changes[:CHANGES_SHOWN]))
     if len(changes) > CHANGES_SHOWN:
         message += f", and {len(changes) - CHANGES_SHOWN} more"
-    kept_names = len(now.types.keys() & before.types.keys())
-    if history and layout.textual and len(now.types) > kept_names and 2 * kept_names < len(before.types):
+    stored = StoredSchema(now, former=before.former if before else None)
+    kept_names = len(now.types.keys() & normal.types.keys())
+    if layout.textual and len(now.types) > kept_names and 2 * kept_names < len(normal.types):
         # The file may lack its header. So the new names are neither shown nor stored until a person accepts them.
-        names = digest(sorted(layout.types))
-        if names == before.refused and history.resolved_by_hand(key.series, earlier[0].point):
-            changes, earlier = [], []
-        else:
-            now = before._replace(refused=names)
-            message = "most columns have other names; if the header is right, resolve this by hand"
+        stored = stored._replace(normal=normal, refused=digest(sorted(layout.types)))
+        message = "most columns have other names; if the header is right, accept this incident"
+    elif any(change.kind != "added" for change in changes):  # An added column alone is normal from now on.
+        stored = stored._replace(normal=normal, found=now)
     if history:
         entry = blank_entry(task.monitor, task.slot, trained=False)
-        history.add(key.series, measure, entry._replace(samples=now.packed()))
+        history.add(key.series, measure, entry._replace(samples=stored.packed()))
     if changes:
         status = FAILED
-    elif earlier:
-        status, message = PASSED, f"{counted(len(now.types), 'column')}; as in the scan before"
+    elif before:
+        status, message = PASSED, f"{counted(len(now.types), 'column')}; as before"
     else:
         status, message = LEARNING, f"{counted(len(now.types), 'column')}; judged from the next scan on"
     return Reading(
@@ -83,7 +104,24 @@ def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, hist
     )
 
 
-def _compared(before: StoredSchema, layout: Layout) -> tuple[StoredSchema, list[str]]:
+def _normal_schema(history: MetricHistory, key: SeriesKey, measure: Measure, layout: Layout) -> StoredSchema | None:
+    """What this scan is compared with. It changes when a person accepts the last failure, or takes that back."""
+    if not (entries := history.entries(key.series, measure, key.point, 2)):
+        return None
+    last = entries[-1]
+    stored = StoredSchema.parse(last.samples)
+    if history.feedback.is_accepted(key.series, last.point):
+        former = last.point, stored.normal
+        if stored.refused == digest(sorted(layout.types)):
+            return StoredSchema(Schema(layout.types, {}), former=former)
+        return StoredSchema(stored.found, former=former) if stored.found else stored
+    if stored.former and not history.feedback.is_accepted(key.series, stored.former[0]):
+        return StoredSchema(stored.former[1])
+    # A rerun is compared with the scan before, as it was the first time.
+    return StoredSchema.parse(entries[0].samples) if last.point == key.point and not stored.found else stored
+
+
+def _compared(before: Schema, layout: Layout) -> tuple[Schema, list[Change]]:
     """Return the schema to store, and the changes. A column with no value keeps the type and fields that it had."""
     types = {name: kind or before.types.get(name) for name, kind in layout.types.items()}
     # Where the fields of a column are known from both scans, they say what changed in it, and its own type does not.
@@ -96,8 +134,8 @@ def _compared(before: StoredSchema, layout: Layout) -> tuple[StoredSchema, list[
             changes += _changes(*_without_inner_fields(before.nested[name], nested[name]))
     for name in before.nested.keys() - nested.keys():
         if name in types and types[name] == before.types[name]:  # In JSON, objects and strings both count as text.
-            changes.append(f"retyped {quoted(name)} from {before.nested[name][name]} to {types[name]}")
-    return StoredSchema(types, nested), changes
+            changes.append(Change("retyped", name, before.nested[name][name], types[name]))
+    return Schema(types, nested), changes
 
 
 def _is_inside(path: str, parent: str) -> bool:
@@ -123,9 +161,9 @@ def _without_inner_fields(before: Types, now: Types) -> tuple[Types, Types]:
     )
 
 
-def _changes(before: Types, now: Types) -> Iterator[str]:
-    yield from (f"dropped {quoted(name)}" for name in before if name not in now)
+def _changes(before: Types, now: Types) -> Iterator[Change]:
+    yield from (Change("dropped", name) for name in before if name not in now)
     for name, kind in before.items():
         if kind and now.get(name, kind) != kind:
-            yield f"retyped {quoted(name)} from {kind} to {now[name]}"
-    yield from (f"added {quoted(name)}" for name in now if name not in before)
+            yield Change("retyped", name, kind, now[name])
+    yield from (Change("added", name) for name in now if name not in before)

@@ -13,7 +13,7 @@ import polars as pl
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
 from fieldhealth.core.text import fold_name
-from fieldhealth.core.windows import Window, seconds
+from fieldhealth.core.windows import Window, point_of, seconds
 from fieldhealth.engines import OtherTables, Reader, Selection, WindowOfFiles, reader_for, sql_frame
 from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
 from fieldhealth.scanning.context import Context, RunOptions
@@ -46,11 +46,16 @@ class OpenSource:
         names_other_tables = any(monitor.expressions or monitor.test == "reference" for monitor in job.monitors)
         # Whether each window has its own files: those of this table, or of one that a monitor could name.
         self.by_day = job.dated or (names_other_tables and any(other.dated for other in context.catalog))
-        self.opened_at = time.perf_counter()
+        self.opened_at, self.opened_ns = time.perf_counter(), time.time_ns()
         self.notes: dict[str, None] = {}
         self.versioned: VersionedTable | None = None
         self._tables: dict[object, Any] = {}
         self._readers: dict[object, Any] = {}
+
+    @property
+    def now(self) -> int:
+        """The time that the run is as at, as a point."""
+        return point_of(self.context.as_at(self.options) or self.context.now)
 
     def table(self, day: datetime, window: WindowOfFiles | None = None, use: Use = "rows") -> Table:
         """`window` and `use` choose among the files of a folder. Any other source is one table for all monitors."""

@@ -13,7 +13,7 @@ from fieldhealth.core.errors import Code, Problem, StoreError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import Context, Job, RunOptions, catch_up, pending_windows
+from fieldhealth.scanning import Context, Job, RunOptions, catch_up, has_failing_windows, pending_windows
 from fieldhealth.scheduler.worker import Stopped, Worker
 
 MAX_WORKERS = 64
@@ -38,7 +38,8 @@ class WorkerPool:
     def scan(self, job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
         """A scan that hangs or dies is recorded as an error of the windows that it did not finish."""
         assert context.store
-        if not pending_windows(job, context.store, context.as_at(options) or context.now, recheck):
+        pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
+        if not (pending or has_failing_windows(job, context.store)):
             return Report([])
         return self._call(
             partial(catch_up, job, context, options, recheck),

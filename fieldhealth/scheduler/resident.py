@@ -15,7 +15,7 @@ from fieldhealth.project import Project, ReloadingProject
 from fieldhealth.results.display import heading, summary
 from fieldhealth.results.readings import Reading
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import RunOptions, next_due
+from fieldhealth.scanning import RunOptions, has_failing_windows, next_due
 from fieldhealth.scheduler.pool import MAX_WORKERS, WorkerPool, log
 
 FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
@@ -128,6 +128,8 @@ class ResidentScheduler:
         due = min(
             next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.is_scheduled
         )
+        if has_failing_windows(job, project.store):  # A repair or a late file should not wait for the next window.
+            due = min(due, datetime.now(UTC) + timedelta(seconds=tuning.revisit_seconds))
         return self._finish(project, f"table {table}", report, due)
 
     def _collect(self) -> datetime | None:

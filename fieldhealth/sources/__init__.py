@@ -1,5 +1,6 @@
 """Turn a path, a frame or a database's table into a `Table`, touching only the columns in use."""
 
+from fieldhealth.sources.changes import source_version
 from fieldhealth.sources.database import dialect_of, held_open
 from fieldhealth.sources.formats import FileFormat, format_modules, lazy_reader, register_format
 from fieldhealth.sources.frames import rereadable

@@ -31,7 +31,7 @@ def dialect_of(data: Any, folder: Path) -> dialects.Dialect | None:
     if not isinstance(data, Source):
         return dialects.for_object(data)
     if not data.url:
-        return dialects.for_file(_file(data, folder), any_ending=bool(data.table))
+        return dialects.for_file(database_file(data, folder), any_ending=bool(data.table))
     scheme, separator, _ = data.url.partition("://")
     # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://.
     if separator and (dialect := dialects.for_scheme(scheme.partition("+")[0].lower())):
@@ -50,7 +50,7 @@ def connect(data: Any, folder: Path) -> "Database":
         return database_class(data)
     if not database_class.is_file:
         return database_class(data.url)
-    file = _file(data, folder)
+    file = database_file(data, folder)
     if not os.path.isfile(file):
         raise SourceError.of(Code.NO_SOURCE, f"no database at {file}", f"Paths start at {folder.resolve()}.")
     return database_class(file)
@@ -62,7 +62,7 @@ def held_open(data: Any, folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(SourceError):  # The first statement will raise it again.
             if isinstance(data, Source) and (dialect := dialect_of(data, folder)) and dialect.database_class().is_file:
-                stack.enter_context(dialect.database_class().held_open(_file(data, folder)))
+                stack.enter_context(dialect.database_class().held_open(database_file(data, folder)))
         yield
 
 
@@ -113,7 +113,7 @@ def _struct_fields(
     return found
 
 
-def _file(source: Source, folder: Path) -> Path:
+def database_file(source: Source, folder: Path) -> Path:
     """After three slashes, a URL's path starts at the folder, or failing that at the root. Four mean the root."""
     if not source.url:
         return folder / os.path.expanduser(source.path)

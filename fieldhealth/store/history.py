@@ -8,6 +8,7 @@ import numpy as np
 from fieldhealth.checks import Measure
 from fieldhealth.metrics import Rows
 from fieldhealth.store.connection import Connection
+from fieldhealth.store.feedback import FeedbackRepository
 from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.tables import StoredTable
 from fieldhealth.thresholds import History, Values
@@ -40,6 +41,7 @@ class MetricHistory:
 
     def __init__(self, db: Connection, table: StoredTable, groups: GroupRepository) -> None:
         self._db, self._table, self.groups = db, table, groups
+        self.feedback = FeedbackRepository(db, table)
         self._added: dict[tuple[str, str], dict[int, Entry]] = {}
 
     def add(self, series: str, measure: Measure, entry: Entry) -> None:
@@ -72,53 +74,27 @@ class MetricHistory:
         entries = [by_point[point] for point in sorted(by_point) if point <= until][-scans:]
         return entries[next((at for at, entry in enumerate(entries) if entry.samples), -1) :]
 
-    def values(self, series: str, measure: Measure, until: int) -> dict[int, float]:
-        """The value of each group, by its id, in the last scan up to a point."""
-        samples = _unpack(self.entries(series, measure, until, 1))
-        return dict(zip(samples["group"].tolist(), samples["value"].tolist(), strict=True))
-
-    def grid(self, series: str, measure: Measure, entries: list[Entry], ids: list[int], min_rows: int) -> History:
+    def grid(self, measure: Measure, entries: list[Entry], ids: list[int], min_rows: int) -> History:
         """The entries as a threshold takes them: a row for each scan and a column for each of these groups."""
         shape = len(entries), len(ids) + 1  # The spare last column takes the groups that were not asked for.
         values, rows, faults = np.full(shape, np.nan), np.zeros(shape), np.zeros(shape, bool)
         samples = _unpack(entries)
         scans = np.repeat(range(len(entries)), [len(entry.samples or b"") // SAMPLE.itemsize for entry in entries])
-        columns = _positions(ids, samples["group"])
+        columns = positions_among(ids, samples["group"])
         values[scans, columns], rows[scans, columns] = samples["value"], samples["rows"]
         if measure.metric == Rows():  # Once a group has had rows, a scan without it counts as 0 rows.
             scanned = np.array([[entry.samples is not None] for entry in entries])
             values = np.where(scanned & np.maximum.accumulate(rows > 0), rows, np.nan)
         else:
             values[rows < min_rows] = np.nan
-        query = """SELECT group_id, first_point, last_point
-                   FROM incidents WHERE feedback = 'confirmed' AND series = :series AND +table_id = :table"""
-        confirmed = self._db.execute(query, series=series, table=self._table.id).fetchall()
-        group_ids, firsts, lasts = np.array(confirmed, int).reshape(-1, 3).T
-        points = [entry.point for entry in entries]
-        for column, first, last in zip(_positions(ids, group_ids), firsts, lasts, strict=True):
-            faults[np.searchsorted(points, first) : np.searchsorted(points, last, side="right"), column] = True
         times = np.array([entry.local for entry in entries], "datetime64[s]")
         return History(times, values, rows, faults).part(series=slice(-1))
 
-    def accepted(self, series: str, measure: Measure, ids: list[int]) -> list[tuple[int, float]]:
-        """The values that a person has called normal, each with the position of its group among `ids`."""
-        query = """SELECT a.group_id, a.value FROM accepted AS a CROSS JOIN incidents AS i ON i.id = a.incident_id
-                   WHERE a.series = :series AND a.metric = :metric AND i.table_id = :table"""
-        found = self._db.rows(query, series=series, metric=measure.name, table=self._table.id)
-        positions = _positions(ids, np.array([row["group_id"] for row in found], int))
-        return [(at, row["value"]) for at, row in zip(positions.tolist(), found, strict=True) if at >= 0]
-
     def groups_with_incidents(self, series: str, until: int) -> list[int]:
-        """The ids of the groups that have an unresolved incident which began by this point."""
-        query = """SELECT group_id FROM incidents WHERE status != 'resolved' AND table_id = :table
-                   AND first_point <= :until AND series = :series AND group_id > 0"""
+        """The ids of the groups that have an active incident which began by this point."""
+        query = """SELECT group_id FROM incidents WHERE status != 'resolved' AND stopped_at IS NULL
+                   AND table_id = :table AND first_point <= :until AND series = :series AND group_id > 0"""
         return self._db.column(query, table=self._table.id, until=until, series=series)
-
-    def resolved_by_hand(self, series: str, point: int) -> bool:
-        """Whether a person has resolved the incident whose last failure was at this point."""
-        query = """SELECT 1 FROM incidents
-                   WHERE table_id = :table AND series = :series AND last_point = :point AND resolution = 'by_hand'"""
-        return bool(self._db.value(query, table=self._table.id, series=series, point=point))
 
     def prune(self, cutoff: int, scans_to_keep: Mapping[str, int]) -> None:
         """Delete the entries of these series before `cutoff`, except for the newest so many."""
@@ -139,7 +115,7 @@ def _unpack(entries: list[Entry]) -> Values:
     return np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
 
 
-def _positions(ids: list[int], wanted: Values) -> Values:
+def positions_among(ids: list[int], wanted: Values) -> Values:
     """The position of each wanted id among `ids`, or -1 if it is not there."""
     if not len(wanted):
         return wanted

@@ -1,7 +1,7 @@
 """Changes to incidents. Each change is logged with its time and author."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,33 +10,82 @@ from fieldhealth.core.text import to_json
 from fieldhealth.core.windows import point_of, utc_text
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.outbox import OutboxRepository
-from fieldhealth.store.tables import VISIBLE_TABLES, StoredTable
+from fieldhealth.store.scans import Outcome
+from fieldhealth.store.tables import MANAGED_TABLES, VISIBLE_TABLES, StoredTable
+
+
+class Subject(NamedTuple):
+    """What an incident is about. `monitor_id` is None for the table as a whole. An error has an incident of its own."""
+
+    monitor_id: int | None
+    group_id: int
+    is_error: bool = False
+
+
+class FailingWindow(NamedTuple):
+    """The table `incident_windows` explains the fields."""
+
+    clock: str
+    point: int
+    start: str
+    at: str
+    newest: bool
+    rereadable: bool
+    empty: bool
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.clock, self.point, self.start
+
+
+class IncidentState(NamedTuple):
+    """The part of an incident that its life cycle works on. The table `incidents` explains the fields."""
+
+    id: int | None
+    windows: frozenset[FailingWindow]
+    stopped_at: int | None = None
+    stop_notified: bool = False
+    resumed: bool = False
 
 
 class Incident(NamedTuple):
-    """The stored state of an incident. `monitor_id` is None if it is about the table as a whole."""
+    """`status` is what people have done with it, and `state` what its scans have found."""
 
     id: int
     monitor_id: int | None
     group_id: int
     status: str
+    resolution: str | None
     level: Level
     cause: str
     channels: str
     series: str
+    since: str
     first_point: int
     last_point: int
-    level_shift: bool
-    metric: str
-    normal_lower: float | None
-    normal_upper: float | None
+    occurrences: int
+    state: IncidentState
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.monitor_id, self.group_id, self.cause == "error")
 
     @property
     def notified_channels(self) -> list[str]:
         return list(json.loads(self.channels))
 
 
-_SELECT = f"SELECT {', '.join(f'i.{name}' for name in Incident._fields)} FROM incidents AS i"
+class RetiredIncident(NamedTuple):
+    id: int
+    table: str
+    monitor: str | None
+    status_before: str
+    resolved_at: str
+
+
+_COLUMNS = (*Incident._fields[:-1], *IncidentState._fields[2:])
+_SELECT = f"SELECT {', '.join(f'i.{name}' for name in _COLUMNS)} FROM incidents AS i"
+_UNRESOLVED = f"{_SELECT} WHERE status != 'resolved' AND table_id = :table"
 
 
 class IncidentRepository:
@@ -53,14 +102,75 @@ class IncidentRepository:
         return next(iter(self._incidents(query, id=id)), None)
 
     def unresolved(self, table: StoredTable) -> list[Incident]:
-        return self._incidents(f"{_SELECT} WHERE status != 'resolved' AND table_id = :table", table=table.id)
+        return self._incidents(_UNRESOLVED, table=table.id)
 
-    def open(self, table: StoredTable, fields: Row) -> int:
-        row = {"table_id": table.id, "status": "open", "occurrences": 1, "first_point": fields["last_point"]}
+    def affected(self, table: StoredTable, outcomes: Iterable[Outcome], reach: int) -> list[Incident]:
+        """The unresolved incidents that a scan can change.
+
+        A stopped one is left out unless it has a window at the scan's time, or lies within `reach` of a failure.
+        """
+        spans = []
+        for key, readings in outcomes:
+            if any(reading.fails.any() for reading in readings):
+                length = key.point - point_of(key.window.start) if key.window else 0
+                margin = max(reach, 2 * length)  # The next month may be longer than this one.
+                spans.append((key.point - margin, key.point + margin))
+            else:
+                spans.append((key.point, key.point))
+        query = f"""{_UNRESOLVED} AND (stopped_at IS NULL OR NOT windowed
+                    OR (first_point <= :until AND last_point >= :since)) ORDER BY id"""
+        since, until = min(first for first, _ in spans), max(last for _, last in spans)
+        return self._incidents(query, table=table.id, since=since, until=until)
+
+    def waiting(self, table: StoredTable, stopped_by: int) -> list[Incident]:
+        """The incidents that stopped by this point, and the stopped ones whose channels do not know it."""
+        query = f"{_UNRESOLVED} AND stopped_at NOT NULL AND (stopped_at <= :stopped_by OR NOT stop_notified)"
+        return self._incidents(query, table=table.id, stopped_by=stopped_by)
+
+    def open(self, table: StoredTable, fields: Row, state: IncidentState) -> int:
+        row = {"table_id": table.id, "status": "open", "occurrences": 1} | _state_fields(state)
         row |= {"opened_at": self._time, "last_seen_at": self._time} | self._notified_now()
         id = self._db.insert("incidents", row | fields)
+        self._add_windows(id, state.windows)
         self.log(id, "opened", fields["message"])
         return id
+
+    def save_state(self, incident: Incident, state: IncidentState) -> None:
+        before = incident.state
+        if gone := before.windows - state.windows:
+            statement = "DELETE FROM incident_windows WHERE (incident_id, clock, point, start) = (?, ?, ?, ?)"
+            self._db.execute_many(statement, ((incident.id, *window.key) for window in gone))
+        self._add_windows(incident.id, state.windows - before.windows)
+        if _state_fields(state) != _state_fields(before):
+            self.update(incident.id, _state_fields(state))
+
+    def retire(self, incident: Incident, reason: str) -> None:
+        """Resolve it in such a way that it can come back with its monitor."""
+        self.resolve(incident, "retired", reason)
+        self.update(incident.id, {"status_before_retiring": incident.status})
+
+    def retired(self) -> list[RetiredIncident]:
+        query = f"""SELECT i.id, t.name, m.name, status_before_retiring, resolved_at FROM incidents AS i
+                    CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id LEFT JOIN monitors AS m ON m.id = monitor_id
+                    WHERE status_before_retiring NOT NULL"""
+        return list(map(RetiredIncident._make, self._db.execute(query)))
+
+    def bring_back(self, id: int, status: str, reason: str) -> None:
+        """Undo a resolution, with what it made normal. If another incident has taken its place, it has stopped."""
+        query = """SELECT 1 FROM incidents AS i CROSS JOIN incidents AS other
+                   WHERE i.id = :id AND other.status != 'resolved' AND other.stopped_at IS NULL
+                       AND other.table_id = i.table_id AND other.monitor_id IS i.monitor_id
+                       AND other.group_id = i.group_id AND (other.cause = 'error') = (i.cause = 'error')"""
+        fields: Row = dict.fromkeys(("resolved_at", "resolution", "status_before_retiring")) | {"status": status}
+        if self._db.value(query, id=id):
+            fields |= {"stopped_at": point_of(self._now), "stop_notified": True}
+            self._db.execute("UPDATE incident_windows SET newest = false WHERE incident_id = :id", id=id)
+        self.update(id, fields | self._notified_now())
+        self._db.execute("DELETE FROM accepted WHERE incident_id = :id", id=id)
+        self._db.execute("UPDATE incidents SET feedback = NULL WHERE id = :id AND feedback = 'false_alarm'", id=id)
+        self.log(id, "reopened", reason)
+        if status != "muted" and (incident := self.find(id)):
+            self._outbox.add_event("opened", id, incident.notified_channels)
 
     def update(self, id: int, fields: Row) -> None:
         self._db.update("incidents", id, fields)
@@ -92,7 +202,7 @@ class IncidentRepository:
 
     def due_a_reminder(self, table: StoredTable, monitor: str | None, seconds: int) -> list[Incident]:
         """The open incidents that were last notified so long ago. A run as at a given time also counts by that time."""
-        query = f"""{_SELECT} WHERE status != 'resolved' AND status = 'open' AND table_id = :table
+        query = f"""{_UNRESOLVED} AND status = 'open' AND stopped_at IS NULL
                     AND coalesce(monitor_id, 0) =
                         iif(:monitor IS NULL, 0, (SELECT id FROM monitors WHERE table_id = :table AND name = :monitor))
                     AND (:now - notified_at >= :span OR :as_at - notified_as_at >= :span)"""
@@ -116,19 +226,46 @@ class IncidentRepository:
         statement = "UPDATE incidents SET samples = NULL WHERE samples NOT NULL AND monitor_id IN :ids"
         self._db.execute(statement, ids=monitor_ids)
 
-    def save_feedback(self, id: int, verdict: str) -> bool:
-        """A false alarm makes the incident's failed values normal. Return whether any value became normal."""
-        self.update(id, {"feedback": verdict})
-        self._db.execute("DELETE FROM accepted WHERE incident_id = :id", id=id)
+    def accept_values(self, id: int, replacing: bool) -> bool:
+        """Make the incident's failed values normal, and return whether it had any that were judged by their past.
+
+        With `replacing`, those of the series' earlier accepted changes are no longer normal.
+        """
+        statement = """DELETE FROM accepted WHERE incident_id = :id OR (:replacing AND incident_id IN (
+                           SELECT other.id FROM incidents AS i CROSS JOIN incidents AS other
+                           WHERE i.id = :id AND other.series = i.series AND other.table_id = i.table_id
+                               AND other.group_id = i.group_id AND other.resolution = 'accepted'))"""
+        self._db.execute(statement, id=id, replacing=replacing)
         statement = """
-            INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, i.group_id, x.value FROM incidents AS i
-            CROSS JOIN readings AS r ON r.monitor_id = i.monitor_id AND r.point BETWEEN i.first_point AND i.last_point
-            CROSS JOIN results AS x ON x.reading_id = r.id AND x.group_id = i.group_id AND x.incident_id = i.id
+            INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, x.group_id, x.value FROM incidents AS i
+            CROSS JOIN monitors AS m ON m.table_id = i.table_id AND m.id = coalesce(i.monitor_id, m.id)
+            CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point BETWEEN i.first_point AND i.last_point
+            CROSS JOIN results AS x ON x.reading_id = r.id AND x.incident_id = i.id
             WHERE i.id = :id AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')"""
-        return verdict == "false_alarm" and self._db.execute(statement, id=id).rowcount > 0
+        has_values = self._db.execute(statement, id=id).rowcount > 0
+        query = "SELECT json_extract(result, '$.test') FROM incidents WHERE id = :id AND cause = 'failed'"
+        return has_values or self._db.value(query, id=id) == "schema"
 
     def _notified_now(self) -> Row:
         return {"notified_at": point_of(self._now), "notified_as_at": point_of(self._as_at or self._now)}
 
+    def _add_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
+        statement = "INSERT INTO incident_windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        self._db.execute_many(statement, ((id, *window) for window in windows))
+
     def _incidents(self, query: str, **parameters: object) -> list[Incident]:
-        return list(map(Incident._make, self._db.execute(query, **parameters)))
+        if not (rows := self._db.rows(query, **parameters)):
+            return []
+        windows: dict[int, list[FailingWindow]] = {row["id"]: [] for row in rows}
+        query = "SELECT * FROM incident_windows WHERE incident_id IN :ids"
+        for id, *fields in self._db.execute(query, ids=list(windows)):
+            windows[id].append(FailingWindow(*fields))
+        found = []
+        for row in rows:
+            stopped = {name: row.pop(name) for name in IncidentState._fields[2:]}
+            found.append(Incident(**row, state=IncidentState(row["id"], frozenset(windows[row["id"]]), **stopped)))
+        return found
+
+
+def _state_fields(state: IncidentState) -> Row:
+    return {"stopped_at": state.stopped_at, "stop_notified": state.stop_notified, "resumed": state.resumed}

@@ -40,5 +40,5 @@ class MonitorRepository:
     def rename(self, id: int, name: str) -> None:
         self._db.update("monitors", id, {"name": name})
 
-    def retire(self, id: int) -> None:
-        self._db.update("monitors", id, {"in_project": False})
+    def set_in_project(self, id: int, in_project: bool) -> None:
+        self._db.update("monitors", id, {"in_project": in_project})

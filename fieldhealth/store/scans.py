@@ -31,7 +31,8 @@ class SeriesKey:
     clock: str
     slice: str
     series: str
-    windowed: bool  # The window selects the rows, so it can be scanned again later.
+    windowed: bool  # The scan has rows of its own, and does not read all records.
+    rereadable: bool = True  # A later run can read them again, which it cannot do with a frame.
 
     @cached_property
     def point(self) -> int:
@@ -83,13 +84,15 @@ class ScanRepository:
                 row = {"scan_id": scan_id, "monitor_id": monitor_id} | _reading_row(key, reading)
                 self._add_results(self._db.insert("readings", row), reading)
 
-    def earlier_incidents(self, monitor_id: int, key: SeriesKey, empty: bool) -> dict[int, int]:
+    def earlier_incidents(self, monitor_id: int, key: SeriesKey, reading: Reading) -> dict[int, int]:
         """The incident of each group that failed when this window was last scanned, by the group's id."""
         query = """SELECT x.group_id, i.id FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
                    CROSS JOIN incidents AS i ON i.id = x.incident_id
                    WHERE r.series = :series AND r.point = :point AND r.monitor_id = :monitor
-                       AND i.resolution IS NOT 'retired' AND i.cause != 'error' AND (i.monitor_id IS NULL) = :empty"""
-        return dict(self._db.execute(query, series=key.series, point=key.point, monitor=monitor_id, empty=empty))
+                       AND coalesce(i.resolution, '') != 'retired' AND i.cause != 'error'
+                       AND iif(i.monitor_id IS NULL, :no_rows, NOT :empty)"""
+        kind = {"empty": reading.empty, "no_rows": not reading.rows.any()}
+        return dict(self._db.execute(query, series=key.series, point=key.point, monitor=monitor_id, **kind))
 
     def has_later_than(self, point: int) -> bool:
         """A quick test over the whole store, which spares most scans the queries below."""
@@ -127,6 +130,14 @@ class ScanRepository:
     def broken_windows(self, monitor: str, series: str, until: int) -> dict[int, ScannedWindow]:
         # The plus sign makes SQLite use the small index of broken readings.
         return self._scanned_windows("+r.series = :series AND r.broken", monitor, series, 0, until)
+
+    def measured_points(self, monitor: str, series: str, after: int, until: int) -> tuple[int | None, set[int]]:
+        """Return the monitor's first point, and the points in a span at which it ran without an error."""
+        own = f"FROM readings WHERE series = :series AND monitor_id = {_MONITOR_ID}"
+        keys = {"table": self._table, "monitor": monitor, "series": series}
+        query = f"SELECT point {own} AND point > :after AND point <= :until AND NOT broken"
+        first = self._db.value(f"SELECT point {own} ORDER BY point LIMIT 1", **keys)
+        return first, set(self._db.column(query, after=after, until=until, **keys))
 
     def other_window_is_broken(self, incident: int, key: SeriesKey) -> bool:
         """Whether the incident's error also stands on a window that the scheduler will try again."""

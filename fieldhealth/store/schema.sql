@@ -152,9 +152,10 @@ CREATE TABLE IF NOT EXISTS incidents (
     first_point INTEGER NOT NULL,
     last_point INTEGER NOT NULL, -- Of a failure.
     level_shift INTEGER NOT NULL DEFAULT 0, -- A learned band has failed so often that the change seems to last.
-    metric TEXT NOT NULL, -- The one that failed first.
-    normal_lower REAL, -- Its band before the fault, where bands move.
+    metric TEXT NOT NULL, -- Of its latest failure.
+    normal_lower REAL, -- The band of that failure, if it was learned.
     normal_upper REAL,
+    expected REAL, -- The middle of that band.
     feedback TEXT, -- false_alarm or confirmed
     opened_at TEXT NOT NULL,
     last_seen_at TEXT NOT NULL,
@@ -201,6 +202,7 @@ CREATE TABLE IF NOT EXISTS revisits (
     monitor TEXT NOT NULL, -- A digest of the monitor's settings.
     point INTEGER NOT NULL,
     source_version TEXT, -- A digest. Null if the source cannot show whether it has changed.
+    numbers TEXT NOT NULL, -- A digest of what was measured.
     read_at INTEGER NOT NULL, -- As a point.
     runs_between INTEGER NOT NULL, -- Without a version, it is read again after this many runs.
     runs_since INTEGER NOT NULL,

@@ -33,6 +33,10 @@ HEARTBEAT_SECONDS = 60  # A scheduler that has been silent for longer is taken f
 
 Ids = int | Iterable[int]
 
+_CAN_BE_TAKEN_BACK = ("false_alarm", "accepted")
+_VALUES_PASS = "such values will pass from now on"
+_FAILS_AGAIN = "no learned band was crossed, so the same will fail again unless the monitor is changed"
+
 # A URL that has passed through pathlib has only one slash left.
 _ADDRESS = re.compile(r"(?i)\w\w:[/\\]|^\w{2,}:.*@|\b(password|pwd) *=")
 
@@ -141,7 +145,7 @@ class Store:
         self._set_status(ids, "muted", until, f"until {until}; {note}" if note else f"until {until}", author)
 
     def reopen(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
-        """Take an acknowledgement or a mute back."""
+        """Take back an acknowledgement, a mute, a false alarm or an acceptance."""
         self._set_status(ids, "open", None, note, author)
 
     def resolve(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
@@ -155,7 +159,20 @@ class Store:
 
     def accept(self, id: int, *, note: str = "", author: str | None = None) -> str:
         """Say that the change is the new normal, and resolve the incident. The answer says what happens from now on."""
-        return self.feedback(id, "false_alarm", author=author)
+        with self._triage(_as_id(id), author) as (tx, [incident]):
+            if incident.status == "resolved" and incident.resolution != "by_hand":
+                hint = "If it still fails, accept the incident that it has now."
+                raise ConfigError.of(Code.CONFLICT, f"incident {incident.id} is resolved", hint)
+            is_active = incident.state.stopped_at is None
+            if not tx.incidents.accept_values(incident.id, replacing=is_active):
+                outcome = _FAILS_AGAIN
+            elif is_active:
+                outcome = "later scans are compared with the data as it is now"
+            else:
+                outcome = _VALUES_PASS
+            tx.incidents.update(incident.id, {"feedback": None})
+            _resolve_as(tx, incident, "accepted", note or outcome)
+        return outcome
 
     def comment(self, ids: Ids, text: str, *, author: str | None = None) -> None:
         if not text.strip():
@@ -172,15 +189,16 @@ class Store:
         if verdict not in ("false_alarm", "confirmed"):
             raise ConfigError.of(Code.VALUE, f"{quoted(verdict)} is no verdict", "Give false_alarm or confirmed.")
         with self._triage(_as_id(id), author) as (tx, [incident]):
-            if tx.incidents.save_feedback(incident.id, verdict):
-                outcome = "such values will pass from now on"
-            elif verdict == "confirmed":
+            if verdict == "confirmed":
                 outcome = "no band will learn from its values"
+                if incident.resolution in _CAN_BE_TAKEN_BACK:
+                    tx.incidents.bring_back(incident.id, "open", "it is a fault after all")
             else:
-                outcome = "no learned band was crossed, so the same will fail again unless the monitor is changed"
+                outcome = _VALUES_PASS if tx.incidents.accept_values(incident.id, replacing=False) else _FAILS_AGAIN
+            tx.incidents.update(incident.id, {"feedback": verdict})
             tx.incidents.log(incident.id, verdict, outcome)
             if verdict == "false_alarm":
-                tx.incidents.resolve(incident, verdict, "")
+                _resolve_as(tx, incident, verdict, "")
         return outcome
 
     # The methods below are for the rest of the package.
@@ -236,6 +254,9 @@ class Store:
     def _set_status(self, ids: Ids, status: str, muted_until: str | None, note: str, author: str | None) -> None:
         with self._triage(ids, author) as (tx, incidents):
             for incident in incidents:
+                if status == "open" and incident.resolution in _CAN_BE_TAKEN_BACK:
+                    tx.incidents.bring_back(incident.id, "open", note or "its values are no longer normal")
+                    continue
                 if incident.status == "resolved":
                     hint = "Nothing was changed. If it fails again, that opens a new one."
                     raise ConfigError.of(Code.CONFLICT, f"incident {incident.id} is resolved", hint)
@@ -259,6 +280,15 @@ class Store:
 
 
 NO_STORE = Store(os.devnull)  # It is always empty, so it serves a dry run that has no store.
+
+
+def _resolve_as(tx: Transaction, incident: Incident, resolution: str, detail: str) -> None:
+    """Where the data was not repaired, this also replaces an earlier resolution, since it changes what is normal."""
+    if incident.status != "resolved":
+        tx.incidents.resolve(incident, resolution, detail)
+    elif incident.resolution not in ("recovered", "retired", resolution):
+        tx.incidents.update(incident.id, {"resolution": resolution})
+        tx.incidents.log(incident.id, "resolved", f"{resolution}: {detail}" if detail else resolution)
 
 
 def _as_id(value: Any) -> int:

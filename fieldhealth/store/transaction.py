@@ -13,6 +13,7 @@ from fieldhealth.store.listings import Listings
 from fieldhealth.store.monitors import MonitorRepository
 from fieldhealth.store.outbox import OutboxRepository
 from fieldhealth.store.profiles import ProfileRepository
+from fieldhealth.store.revisits import RevisitRepository
 from fieldhealth.store.scans import ScanRepository
 from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
 
@@ -25,6 +26,7 @@ class TableRepositories:
         self.groups = GroupRepository(db, stored, writes)
         self.scans = ScanRepository(db, stored, self.groups)
         self.history = MetricHistory(db, stored, self.groups)
+        self.revisits = RevisitRepository(db, stored)
 
     def profile(self, series: str) -> ProfileRepository:
         return ProfileRepository(self._db, self.stored, series)

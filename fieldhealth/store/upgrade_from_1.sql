@@ -109,6 +109,10 @@ INSERT INTO incident_windows
 SELECT id, clock, point, start, at, point = (SELECT max(point) FROM old_windows WHERE id = w.id), true, row_count IS 0
 FROM old_windows AS w JOIN incidents USING (id) WHERE resolution IS NOT 'recovered' AND cause != 'error';
 
+UPDATE incidents SET windowed = true WHERE id IN (SELECT incident_id FROM incident_windows WHERE start != at);
+-- In format 1 a band had followed the fault by the time its incident was resolved. What it learned then stays normal.
+UPDATE incidents SET normal_lower = NULL, normal_upper = NULL WHERE status = 'resolved';
+
 UPDATE accepted SET group_id = (SELECT group_id FROM incidents WHERE id = incident_id);
 
 INSERT INTO deliveries

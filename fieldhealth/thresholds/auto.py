@@ -23,13 +23,13 @@ class Auto(LearnedThreshold):
     depth: int
     by_hour: bool = False  # Its windows are shorter than a day.
     mode = "auto"
-    least = LEAST
+    least = shortest_fault = LEAST
 
     def bands(self, history: History, last: int = 1) -> Bands:
         scans, count = history.values.shape
         if scans <= LEAST:
             nothing = np.full((last, count), np.nan)
-            return Bands(nothing, nothing, np.full((last, count), -1), np.zeros((last, count), bool))
+            return Bands(nothing, nothing, nothing)
         seasons = Seasons(history.times, self.by_hour)
         step = max(tuning.detector_block_values // scans, 500)
         blocks = (history.part(series=slice(start, start + step)) for start in range(0, count, step))
@@ -45,14 +45,14 @@ class Auto(LearnedThreshold):
             below, above = _peaks(scaled, tracked, seasons, last)
             lower = kind.unscale((tracked.centres[-last:] - tracked.widths[-last:, 0] + PEAK_ROOM * below) * size)
             upper = kind.unscale((tracked.centres[-last:] + tracked.widths[-last:, 1] + PEAK_ROOM * above) * size)
+            centre = kind.unscale(tracked.centres[-last:] * size)
         if kind.whole:
             lower, upper = np.minimum(np.ceil(lower), np.floor(upper)), np.maximum(np.floor(upper), np.ceil(lower))
         too_few_recent = _count_before(~np.isnan(history.values), RECENT, last) < LEAST
         learning = too_few_recent | (_count_before(known, len(known), last) < LEAST)
-        followed = np.maximum.accumulate(np.where(tracked.followed, np.arange(len(known))[:, None], -1))
         lower[learning] = upper[learning] = np.nan
         # Adding 0.0 turns -0.0 into 0.0.
-        return Bands(lower + 0.0, upper + 0.0, followed[-last:], tracked.returned[-last:])
+        return Bands(lower + 0.0, upper + 0.0, centre)
 
 
 def _peaks(values: Values, tracked: Track, seasons: Seasons, last: int) -> tuple[Values, Values]:

@@ -14,7 +14,7 @@ class History:
     """A row for each scan, oldest first, and a column for each series.
 
     `times` are on the table's own clock. A value is NaN where nothing was measured, and `faults` marks those
-    that a person has confirmed as faults.
+    that must not be learned from.
     """
 
     times: Values
@@ -32,16 +32,14 @@ class History:
 
 
 class Bands(NamedTuple):
-    """A row for each scan judged. The edges are NaN while a series is learning.
-
-    `followed` is the position in the history of the last scan at which the band moved to a new level, or -1.
-    `returned` marks a value that is back at the level before that change.
-    """
+    """A row for each scan judged. The edges are NaN while a series is learning, and `centre` is the forecast."""
 
     lower: Values
     upper: Values
-    followed: Values
-    returned: Flags
+    centre: Values
+
+    def fail(self, values: Values) -> Flags:
+        return np.asarray((values < self.lower) | (values > self.upper))
 
 
 class LearnedThreshold(ABC):
@@ -50,14 +48,11 @@ class LearnedThreshold(ABC):
     mode: str
     depth: int
     least: int
+    shortest_fault: int  # A run of failures that has ended is still a fault if it was this many scans long.
 
     @abstractmethod
     def bands(self, history: History, last: int = 1) -> Bands:
         """Return the band of each of the last scans, learned from the scans before it."""
-
-    def normal(self, history: History, bands: Bands) -> Bands:
-        """Return the band that the series has to come back to, if its newest scan has failed."""
-        return bands
 
 
 def replay(threshold: LearnedThreshold, history: History) -> Bands:

@@ -25,6 +25,7 @@ class Kind:
     skew: float = 0  # How much farther a noisy series reaches away from zero than towards it.
     sampled: bool = True  # It is noisier when there are fewer rows.
     whole: bool = False  # Its values are whole numbers.
+    proportional: bool = True  # At twice the level, its noise and its seasons are twice as large.
     step: float = 0  # A miss this small is worth learning from, however narrow the band.
 
 
@@ -56,7 +57,8 @@ def _squared(root: Values) -> Values:
     return _not_negative(root) ** 2
 
 
-RATE = Kind(0.01, _sampling_noise, _to_angle, _to_percent, sides=(1.8, 1))  # Fewer bad rows are seldom bad news.
+# Fewer bad rows are seldom bad news.
+RATE = Kind(0.01, _sampling_noise, _to_angle, _to_percent, sides=(1.8, 1), proportional=False)
 COUNT = Kind(0.02, _count_noise, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
 AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
 DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.

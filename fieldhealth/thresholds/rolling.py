@@ -1,6 +1,6 @@
 """The band of the cardinality test."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Rolling(LearnedThreshold):
     tolerance_percent: float | None
     depth: int
     mode = "rolling"
+    shortest_fault = 1
 
     def bands(self, history: History, last: int = 1) -> Bands:
         values = history.sound
@@ -33,14 +34,7 @@ class Rolling(LearnedThreshold):
             width = np.maximum(DEVIATIONS * recent.std(0, ddof=1), mean * FLOOR_PERCENT / 100)
         else:
             width = mean * self.tolerance_percent / 100
-        followed = np.full(mean.shape, len(values) - 1)  # A rolling mean follows every change.
-        return Bands(_snap(mean - width), _snap(mean + width), followed, np.zeros(mean.shape, bool))
-
-    def normal(self, history: History, bands: Bands) -> Bands:
-        """Earlier failures have widened the band, so they are left out."""
-        past = self.bands(history, len(history.times))
-        failed = (history.values < past.lower) | (history.values > past.upper)
-        return self.bands(replace(history, faults=history.faults | failed))
+        return Bands(_snap(mean - width), _snap(mean + width), mean)
 
 
 def _snap(edge: Values) -> Values:

@@ -36,12 +36,7 @@ class AutoVolume(Auto):
         # The forecasters may have too little left to learn from, or may have followed the start of the silence.
         unusable = rows_required & ~(bands.upper >= lower)
         upper = np.where(unusable, np.maximum(np.ceil(2 * gaps.usual[-last:]), lower), bands.upper)
-
-        # A night or a Sunday within a short silence passes, but the incident must stay open until rows are back.
-        scans = np.arange(len(history.times))[:, None]
-        followed = np.where(gaps.silent[-last:], scans[-last:], bands.followed)
-        returned = ~gaps.silent & (_last_before(gaps.silent) >= np.maximum(scans - LEAST, 0))
-        return Bands(lower, upper, followed, bands.returned | returned[-last:])
+        return Bands(lower, upper, bands.centre)
 
 
 @dataclass(frozen=True)

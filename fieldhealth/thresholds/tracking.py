@@ -7,22 +7,20 @@ import numpy as np
 from fieldhealth.thresholds.bands import Flags, Values
 from fieldhealth.thresholds.forecast import Forecast
 from fieldhealth.thresholds.kinds import Kind
+from fieldhealth.thresholds.normal import HOLD
 from fieldhealth.thresholds.seasons import Seasons
 from fieldhealth.thresholds.widths import SIDES, Widths
 
 LEAST = 5  # A series is judged once it has this many values, and this many failures in a row are a new level.
-HOLD = 0.35  # After two failures in a row, a value passes only if no more than this share of their miss is left.
 RETURN_SCANS, RETURN_HOURS = 30, 7 * 24  # After a change, the earlier level passes for the longer of these.
 
 
 class Track(NamedTuple):
-    """A row for each scan. `widths` has the one below and the one above. `runs` scored failures in a row."""
+    """A row for each scan. `widths` has the one below and the one above. `runs` counts failures in a row."""
 
     centres: Values
     widths: Values
     runs: Values
-    followed: Flags
-    returned: Flags
 
 
 def track(values: Values, rows: Values, seasons: Seasons, kind: Kind, factor: float) -> Track:
@@ -55,12 +53,12 @@ def track(values: Values, rows: Values, seasons: Seasons, kind: Kind, factor: fl
         errors = np.abs(value - forecast.predictions)
         scored = settled = passed
         if changes.any_failing or np.count_nonzero(failed):
-            # A failure scored towards the weights only if one of the forecasters predicted it.
+            # A failure counts towards the weights only if one of the forecasters predicted it.
             scored = passed | (failed & (errors.min(0) < width.max(0)))
             changes.count_failures(scan, passed, failed.nonzero()[0], miss[1], centre, width)
             settled = passed | changes.followed[scan]
         forecast.score(errors / unit, scored, settled, min_rate)
-    return Track(centres, edges, changes.runs, changes.followed, changes.returned)
+    return Track(centres, edges, changes.runs)
 
 
 class _LevelChanges:
@@ -79,7 +77,7 @@ class _LevelChanges:
         self.last_until = -1
         self.zeros = np.zeros(count, bool)
         self.runs = np.zeros((len(self.hours), count), np.int8)
-        self.followed, self.returned = np.zeros((2, *self.runs.shape), bool)
+        self.followed = np.zeros(self.runs.shape, bool)
 
     def narrow(self, width: Values) -> None:
         """After two failures in a row, a value must come most of the way back to pass."""
@@ -125,7 +123,6 @@ class _LevelChanges:
         self.widths.restore(back)
         self.until[back] = -1
         self.run[back] = 0
-        self.returned[scan, back] = True
         self.former.learn(scan, value, former, passed=self.zeros, failed=self.zeros, min_rate=self.zeros)
 
 

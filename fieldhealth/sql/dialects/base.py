@@ -158,6 +158,10 @@ class Database(ABC):
         """Return what a statement on this database writes for another table, or None if it cannot read it."""
         return other.source if other.database.address == self.address else None
 
+    def reads_other_files(self) -> bool:
+        """Whether the rows of a database in a file can change while that file stays as it is."""
+        return False
+
     def protective_copy(self, source: Expr, names: Collection[str] | None) -> pl.DataFrame | None:
         """Copy these columns into memory if a failing statement would roll back the caller's transaction."""
         return None

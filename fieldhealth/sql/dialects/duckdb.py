@@ -103,6 +103,9 @@ class DuckDb(Database):
                             table_schema != current_schema(), 1, 2, 3"""
         return self.rows(query)
 
+    def reads_other_files(self) -> bool:
+        return bool(self.rows("SELECT 1 FROM duckdb_views() WHERE NOT internal LIMIT 1"))
+
     def find(self, name: str) -> Expr:
         return super().find(name) if self.relation is None else table(RELATION)
 
