@@ -31,7 +31,7 @@ class Past(NamedTuple):
 
     entries: list[Entry]
     history: History
-    accepted: list[tuple[int, float]]
+    accepted: list[tuple[int, float, int | None]]  # A group's position, a normal value, and the point it is for.
 
     def edges(self, bands: Bands, monitor: Monitor, measure: Measure) -> tuple[Values, Values]:
         """Widen the bands for the rows of an unusually short or long window, and for values called a false alarm."""
@@ -39,11 +39,13 @@ class Past(NamedTuple):
         if measure.metric == Rows() and (usual := HOURS.get(monitor.period or "")):
             spans = [[(entry.point - entry.start) / 3.6e9 / usual] for entry in self.entries[-len(lower) :]]
             lower, upper = np.ceil(lower * np.minimum(spans, 1)), np.floor(upper * np.maximum(spans, 1))
-        for at, normal in self.accepted:
+        for at, normal, point in self.accepted:
             values = self.history.values[-len(lower) :, at]
             with np.errstate(invalid="ignore"):
                 near = np.abs(values - normal) <= NEAR * np.abs(normal - (bands.lower + bands.upper)[:, at] / 2)
             near |= values == normal
+            if point is not None:
+                near &= [entry.point == point for entry in self.entries[-len(lower) :]]
             lower[near, at] = np.minimum(lower[near, at], np.minimum(values[near], normal))
             upper[near, at] = np.maximum(upper[near, at], np.maximum(values[near], normal))
         return lower, upper
@@ -51,7 +53,7 @@ class Past(NamedTuple):
     def without_rows(self) -> Flags:
         """The series that have been empty for the whole history, unless a person has called that normal."""
         empty: Flags = self.history.rows.sum(axis=0) == 0
-        empty[[at for at, normal in self.accepted if normal == 0]] = False
+        empty[[at for at, normal, _ in self.accepted if normal == 0]] = False
         return empty
 
 

@@ -57,9 +57,10 @@ class FeedbackRepository:
         found = self._db.execute(query, series=series, table=self._table, metric=metric, since=since)
         return list(map(AcceptedChange._make, found))
 
-    def accepted_values(self, series: str, metric: str) -> list[tuple[int, float]]:
-        """The values that a person has called normal, each with its group's id."""
-        query = """SELECT a.group_id, a.value FROM accepted AS a CROSS JOIN incidents AS i ON i.id = a.incident_id
+    def accepted_values(self, series: str, metric: str) -> list[tuple[int, float, int | None]]:
+        """The values that a person has called normal, each with its group's id and the one point it is for, if any."""
+        query = """SELECT a.group_id, a.value, a.point FROM accepted AS a
+                   CROSS JOIN incidents AS i ON i.id = a.incident_id
                    WHERE a.series = :series AND a.metric = :metric AND i.table_id = :table"""
         return self._db.execute(query, series=series, metric=metric, table=self._table).fetchall()
 

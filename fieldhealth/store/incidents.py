@@ -226,23 +226,17 @@ class IncidentRepository:
         statement = "UPDATE incidents SET samples = NULL WHERE samples NOT NULL AND monitor_id IN :ids"
         self._db.execute(statement, ids=monitor_ids)
 
-    def accept_values(self, id: int, replacing: bool) -> bool:
-        """Make the incident's failed values normal, and return whether it had any that were judged by their past.
-
-        With `replacing`, those of the series' earlier accepted changes are no longer normal.
-        """
-        statement = """DELETE FROM accepted WHERE incident_id = :id OR (:replacing AND incident_id IN (
-                           SELECT other.id FROM incidents AS i CROSS JOIN incidents AS other
-                           WHERE i.id = :id AND other.series = i.series AND other.table_id = i.table_id
-                               AND other.group_id = i.group_id AND other.resolution = 'accepted'))"""
-        self._db.execute(statement, id=id, replacing=replacing)
+    def accept_values(self, id: int, new_level: bool) -> bool:
+        """Make the incident's failed values normal, and return whether it had any that were judged by their past."""
+        self._db.execute("DELETE FROM accepted WHERE incident_id = :id", id=id)
         statement = """
-            INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, x.group_id, x.value FROM incidents AS i
+            INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, x.group_id, x.value,
+                iif(:new_level AND r.metric = i.metric AND x.value != 0, r.point, NULL) FROM incidents AS i
             CROSS JOIN monitors AS m ON m.table_id = i.table_id AND m.id = coalesce(i.monitor_id, m.id)
             CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point BETWEEN i.first_point AND i.last_point
             CROSS JOIN results AS x ON x.reading_id = r.id AND x.incident_id = i.id
             WHERE i.id = :id AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')"""
-        has_values = self._db.execute(statement, id=id).rowcount > 0
+        has_values = self._db.execute(statement, id=id, new_level=new_level).rowcount > 0
         query = "SELECT json_extract(result, '$.test') FROM incidents WHERE id = :id AND cause = 'failed'"
         return has_values or self._db.value(query, id=id) == "schema"
 

@@ -215,7 +215,8 @@ CREATE TABLE IF NOT EXISTS accepted (
     series TEXT NOT NULL,
     metric TEXT NOT NULL,
     group_id INTEGER NOT NULL REFERENCES groups,
-    value REAL NOT NULL
+    value REAL NOT NULL,
+    point INTEGER -- Set if the value is normal in that scan only, since the whole series has moved to its level.
 );
 CREATE INDEX IF NOT EXISTS accepted_by_series ON accepted (series);
 

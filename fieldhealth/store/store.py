@@ -164,7 +164,7 @@ class Store:
                 hint = "If it still fails, accept the incident that it has now."
                 raise ConfigError.of(Code.CONFLICT, f"incident {incident.id} is resolved", hint)
             is_active = incident.state.stopped_at is None
-            if not tx.incidents.accept_values(incident.id, replacing=is_active):
+            if not tx.incidents.accept_values(incident.id, new_level=is_active):
                 outcome = _FAILS_AGAIN
             elif is_active:
                 outcome = "later scans are compared with the data as it is now"
@@ -194,7 +194,7 @@ class Store:
                 if incident.resolution in _CAN_BE_TAKEN_BACK:
                     tx.incidents.bring_back(incident.id, "open", "it is a fault after all")
             else:
-                outcome = _VALUES_PASS if tx.incidents.accept_values(incident.id, replacing=False) else _FAILS_AGAIN
+                outcome = _VALUES_PASS if tx.incidents.accept_values(incident.id, new_level=False) else _FAILS_AGAIN
             tx.incidents.update(incident.id, {"feedback": verdict})
             tx.incidents.log(incident.id, verdict, outcome)
             if verdict == "false_alarm":

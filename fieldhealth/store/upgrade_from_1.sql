@@ -26,6 +26,7 @@ DROP TABLE collections;
 DROP TABLE job_runs;
 DROP INDEX history_by_series;
 ALTER TABLE history ADD COLUMN table_ordinal INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE accepted ADD COLUMN point INTEGER;
 ALTER TABLE commit_actions DROP COLUMN info;
 
 -- schema.sql

@@ -10,6 +10,7 @@ from fieldhealth.thresholds.kinds import Kind
 
 HOLD = 0.35  # After two failures in a row, a value passes only if no more than this share of their miss is left.
 STARTS_TRIED = 4
+ESTABLISHED = np.timedelta64(14, "D")  # A younger series may still be showing its weekly rhythm for the first time.
 
 
 def lasting_faults(failed: Flags, values: Values, least: int) -> Flags:
@@ -78,5 +79,7 @@ def unreported_faults(threshold: LearnedThreshold, history: History, bands: Band
         fails = threshold.bands(replace(part, faults=faults), scans).fail(part.values[-scans:])
         says_nothing = np.isnan(part.values[-scans:]) | (part.rows[-scans:] == 0)
         lasts = (fails | says_nothing | ~suspect).all(0) & fails[-1]
+        age = history.times[-scans:][start] - history.times[np.isnan(part.values).argmin(0)]
+        lasts &= (age >= ESTABLISHED) | (failed[:, series] | ~(suspect & fails)).all(0)
         found[-scans:, series[lasts]] = suspect[:, lasts]
     return found

@@ -17,8 +17,8 @@ def test_it_learns_from_five_scans_and_a_rerun_is_no_scan(table):
     assert (result.status, result.value, result.lower, result.upper) == ("failed", 5, 3.96, 4.04)
 
 
-def test_the_band_is_five_sample_deviations_with_failed_scans_included(table):
-    last = replay(table, [10, 10, 10, 10, 10, 20, 10])[-1]
+def test_the_band_is_five_sample_deviations_of_the_scans_that_passed(table):
+    last = replay(table, [10, 10, 10, 10, 20, 90, 10])[-1]
     assert (last.lower, last.upper) == pytest.approx((12 - 5 * 20**0.5, 12 + 5 * 20**0.5))
 
 

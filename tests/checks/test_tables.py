@@ -199,6 +199,7 @@ def test_schema_names_what_changed_since_the_last_scan(table):
         [result, _] = table.day(3, b=[1], c=[1], d=[1], s=[{"a": 1}])
         assert (result.value, result.message) == (3, 'dropped "a", retyped "c" from text to Int64, added "d"')
     pl.read_parquet("t.parquet").clear().write_parquet("t.parquet")
+    table.store.accept(1)
     assert [result.status for result in table.run("2026-03-04")] == ["passed", "no_data"]
 
 
@@ -236,8 +237,8 @@ def test_a_file_without_its_header_fails_until_a_person_accepts_it_and_no_value_
     assert [day(number, "7,Jane Roe,Lima\n8,Bo,Lima\n") for number in (2, 3)] == ["failed", "failed"]
     assert "Jane" not in str(hook.taken) and b"Jane" not in table.store.path.read_bytes()
     assert [day(4, "id,name,city\n1,Al,Oslo\n"), day(5, "a,b,c\n1,Al,Oslo\n")] == ["passed", "failed"]
-    table.store.resolve([2])
-    assert [day(number, "a,b,c\n1,Al,Oslo\n") for number in (6, 7)] == ["learning", "passed"]
+    table.store.accept(2)
+    assert [day(number, "a,b,c\n1,Al,Oslo\n") for number in (6, 7)] == ["passed", "passed"]
     assert day(8, "a,b,c,d\n1,Al,Oslo,1\n") == "failed"
     table.store.resolve([3])
     assert day(9, "7,Jane Roe,Lima,2\n8,Bo,Lima,2\n") == "failed" and b"Jane" not in table.store.path.read_bytes()

@@ -43,7 +43,7 @@ def test_a_rerun_replaces_its_results_and_acts_only_on_a_new_verdict(table):
     assert [row["status"] for row in table.store.history()] == ["passed"]
 
 
-def test_a_backfill_stores_and_fails_but_touches_no_incident(table):
+def test_a_backfill_of_all_records_stores_and_fails_but_touches_no_incident(table):
     table.day(5, x=GOOD)
     report = table.day(1, x=BAD)
     assert (report.exit_code, states(table), len(table.store.history())) == (1, [], 2)
@@ -129,11 +129,11 @@ def test_a_filter_that_keeps_nothing_is_its_monitors_incident(table):
 
 def test_only_a_return_to_the_earlier_level_resolves_a_rolling_incident(table):
     table.define({"test": "cardinality", "column": "x"}, schedule="external")
-    statuses = [table.day(day, x=range(count)).status for day, count in enumerate([3] * 5 + [9] * 3, 1)]
-    assert statuses[5:] == ["failed", "passed", "passed"]
+    statuses = [table.day(day, x=range(count)).status for day, count in enumerate([3] * 5 + [9] * 7, 1)]
+    assert statuses[5:] == ["failed"] * 7
     [incident] = table.store.incidents()
     assert (incident["status"], incident["level_shift"]) == ("open", True)
-    table.day(9, x=range(3))
+    table.day(13, x=range(3))
     assert table.store.incidents() == []
 
 
@@ -171,8 +171,8 @@ def test_a_project_retires_only_its_own_monitors(table, write):
 def test_an_earlier_spike_does_not_widen_what_counts_as_normal(table):
     table.define({"test": "cardinality", "column": "x"}, schedule="external")
     statuses = [table.day(day, x=range(count)).status for day, count in enumerate([10] * 5 + [20, 10, 40, 30], 1)]
-    assert statuses[5:] == ["failed", "passed", "failed", "passed"]
-    assert [(row["id"], row["level_shift"]) for row in table.store.incidents()] == [(2, True)]
+    assert statuses[5:] == ["failed", "passed", "failed", "failed"]
+    assert [row["id"] for row in table.store.incidents()] == [2]
 
 
 def test_a_rerun_with_a_wider_tolerance_takes_a_rolling_failure_back(table):

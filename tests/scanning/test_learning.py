@@ -75,6 +75,8 @@ def test_training_gives_the_bands_that_daily_runs_would_have(table, request, zon
     table.fill(**orders(17, zone)).define(*EVERY_TEST, **DAILY | settings, smart_training=False)
     for number in range(17):
         lived = table.run(date(2026, 3, 16) + timedelta(number))
+    # The failures that a run has reported are kept out of its later bands.
+    with_faults = {incident["monitor"] for incident in table.store.incidents(all=True)}
     table.store.path.unlink()
     if tiny:
         request.getfixturevalue("tiny_batches")
@@ -82,7 +84,8 @@ def test_training_gives_the_bands_that_daily_runs_would_have(table, request, zon
     trained = table.define(*EVERY_TEST, **DAILY | settings).run(date(2026, 4, 1))
     assert "t: learned from 16 earlier windows" in trained.notes
     assert {result.status for result in trained} <= {"passed", "failed"}
-    assert bands(trained) == [pytest.approx(row) for row in bands(lived)]
+    trained, lived = ([row for row in bands(it) if row[0] not in with_faults] for it in (trained, lived))
+    assert len(trained) >= 8 and trained == [pytest.approx(row) for row in lived]
 
 
 def test_training_is_one_pass_and_is_not_repeated(table, monkeypatch):
@@ -232,39 +235,20 @@ def test_the_volume_of_a_vanished_group_is_zero(table):
     assert [result.value for result in table.run(day(14))] == [0, 0]
 
 
-def test_a_lasting_change_is_a_level_shift_until_the_level_returns(table):
-    daily(table, STEADY + [value * 3 for value in STEADY[:9]] + STEADY[:3])
-    assert statuses(table, 19, 29) == "pfffffpppp"
-    [incident] = table.store.incidents()
-    assert (incident["occurrences"], incident["level_shift"]) == (5, True)
-    assert "incident 1 stays open: its value has not returned" in table.run(day(29)).notes[-1]
-    assert statuses(table, 29, 32) == "ppp"
-    assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
-
-
-def test_a_pass_on_another_day_of_the_week_or_further_up_a_trend_is_a_recovery(table):
+def test_a_pass_on_another_day_of_the_week_or_further_up_a_trend_stops_the_incident(table):
     for values in ([100] * 5 + [20] * 2) * 6, [100 + 30 * number for number in range(42)]:
         values[39] *= 4  # A Friday.
         daily(table, values)
         assert statuses(table, 39, 41) == "fp"
-        assert table.store.incidents() == []
+        assert [incident["status"] for incident in table.store.incidents()] == ["stopped"]
         table.store.path.unlink()
 
 
 def test_a_doubled_weekend_is_no_return_to_the_old_weekday(table):
     week = [100] * 5 + [50] * 2
-    counted(table, week * 6 + [2 * size for size in week] * 7 + week * 2)
-    assert statuses(table, 42, 56) == "fffff" + "p" * 9
-    assert [incident["level_shift"] for incident in table.store.incidents()] == [True]
-    assert statuses(table, 90, 97) == "pfffffp"
-    assert table.store.incidents() == []
-
-
-def test_confirming_takes_back_a_change_that_was_followed(table):
-    daily(table, STEADY + [300] * 14)
-    assert statuses(table, 20, 33) == "fffff" + "p" * 8
-    table.store.feedback(1, "confirmed")
-    assert statuses(table, 33, 34) == "f"
+    counted(table, week * 6 + [2 * size for size in week] * 2 + week)
+    assert statuses(table, 42, 63) == "f" * 14 + "p" * 7
+    assert [(it["status"], it["level_shift"]) for it in table.store.incidents()] == [("stopped", True)]
 
 
 def test_the_first_run_misses_a_group_that_training_knew_though_it_comes_once_a_week(table):
@@ -329,7 +313,7 @@ def test_a_confirmed_fault_is_never_followed(table, cli):
     assert statuses(table, 20, 22) == "ff"
     assert json.loads(cli("incidents", "feedback", "1", "--confirmed", "--format", "json").stdout)["status"] == "open"
     assert statuses(table, 22, 56) == "f" * 33 + "p"
-    assert table.store.incidents() == []
+    assert [incident["status"] for incident in table.store.incidents()] == ["stopped"]
 
 
 def test_feedback_on_a_fixed_bound_says_that_nothing_is_learned(table, cli):
@@ -361,7 +345,7 @@ def test_train_shows_what_would_have_fired_at_each_sensitivity(table, cli):
 
 
 def test_the_benchmark_and_train_and_scans_agree(table):
-    values = [*STEADY, 900, 100, *[300] * 7]
+    values = [*STEADY, 900, 100, 300]
     daily(table, values)
     times = [datetime(2026, 1, 5) + timedelta(number) for number in range(len(values))]
     replayed = detection.alarms(pl.DataFrame({"series": "s", "metric": "avg", "ts": times, "value": values, "n": 1}))

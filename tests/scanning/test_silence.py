@@ -47,16 +47,16 @@ def test_a_history_without_rows_says_so_and_can_be_allowed(table):
     assert counted(table, [9], allow_empty=True).run(day(300)).exit_code == 0
 
 
-def test_a_long_silence_is_one_incident_that_ends_with_the_first_rows(table):
+def test_a_long_silence_is_one_incident_that_stops_with_the_first_rows(table):
     counted(table, [50] * 30 + [0] * 60 + [50])
     assert statuses(table, 29, 38) + statuses(table, 89, 91) == "p" + "f" * 9 + "p"
-    assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
+    assert [incident["status"] for incident in table.store.incidents(all=True)] == ["stopped"]
 
 
 def test_a_closed_day_in_a_silence_does_not_end_its_incident(table):
     counted(table, [50, 52, 49, 51, 50, 50, 0] * 5 + [50] * 5 + [0] * 11 + [50])
     assert statuses(table, 39, 52) == "pfpfffffffffp"
-    assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
+    assert [incident["status"] for incident in table.store.incidents(all=True)] == ["stopped"]
 
 
 def test_a_silence_that_a_person_calls_normal_passes(table):
@@ -148,7 +148,7 @@ def test_no_bound_looks_ahead(values, is_age, data):
 def test_freshness_fails_for_as_long_as_nothing_comes(table):
     table.define(FRESHNESS, schedule="daily").fill(ts=[day(n) for n in [*range(10), *range(25, 28)]])
     assert statuses(table, 0, 27) == "lllllpppp" + "f" * 15 + "ppp"
-    assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
+    assert [incident["status"] for incident in table.store.incidents(all=True)] == ["stopped"]
 
 
 def test_freshness_fails_on_a_table_that_died_before_its_first_run(table):

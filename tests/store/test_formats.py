@@ -45,8 +45,10 @@ def test_the_next_scan_goes_on_from_it(saved, hook, monkeypatch):
     project = fh.Project.load()
     report = project.run(at=formats.after(formats.BAD_DAY + 1))
     assert {result.status for result in report} == {"passed"}  # None is learning: each series has kept its history.
-    assert project.store.incident(1)["resolution"] == "recovered"
-    assert [[kind for kind, _ in events] for events in hook.events()] == [["opened"] * 2, ["resolved"], ["resolved"]]
+    incident = project.store.incident(1)
+    assert (incident["status"], incident["since"]) == ("stopped", "2026-03-12T00:00:00+00:00")
+    assert incident["windows"] == [{"start": "2026-03-12T00:00:00+00:00", "end": "2026-03-13T00:00:00+00:00"}]
+    assert [kind for events in hook.events() for kind, _ in events] == ["opened", "opened", "resolved", "stopped"]
     assert project.sql("SELECT DISTINCT monitor_version FROM orders_profile_metrics") == [{"monitor_version": 0}]
     assert not project.collect(at=formats.after(3)).taken.total()
 
