@@ -39,7 +39,8 @@ class RevisitRepository:
 
     def failing_windows(self) -> list[WindowToRevisit]:
         query = f"""SELECT (SELECT name FROM monitors WHERE id = monitor_id), clock, start, at, empty
-                    FROM (SELECT DISTINCT i.monitor_id, w.clock, w.start, w.at, w.empty {_FAILING})"""
+                    FROM (SELECT DISTINCT i.monitor_id, w.clock, w.start, w.at, w.empty AND i.group_id = 0 AS empty
+                          {_FAILING})"""
         return list(map(WindowToRevisit._make, self._db.execute(query, table=self._table)))
 
     def visits(self) -> dict[tuple[str, int], Visit]:

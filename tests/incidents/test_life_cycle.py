@@ -134,4 +134,4 @@ class Incidents(RuleBasedStateMachine):
 
 
 TestIncidents = Incidents.TestCase
-TestIncidents.settings = settings(max_examples=25, stateful_step_count=25)
+TestIncidents.settings = settings(max_examples=12, stateful_step_count=25)

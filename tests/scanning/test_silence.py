@@ -148,7 +148,7 @@ def test_no_bound_looks_ahead(values, is_age, data):
 def test_freshness_fails_for_as_long_as_nothing_comes(table):
     table.define(FRESHNESS, schedule="daily").fill(ts=[day(n) for n in [*range(10), *range(25, 28)]])
     assert statuses(table, 0, 27) == "lllllpppp" + "f" * 15 + "ppp"
-    assert [incident["status"] for incident in table.store.incidents(all=True)] == ["stopped"]
+    assert [incident["resolution"] for incident in table.store.incidents(all=True)] == ["recovered"]
 
 
 def test_freshness_fails_on_a_table_that_died_before_its_first_run(table):
