@@ -42,6 +42,8 @@ Format = Annotated[output.Format, Option("--format", help="How to print the answ
 Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 At = Annotated[str | None, Option(metavar="TIME", help="Run as at this time, or 'latest' for the newest data.")]
+Owner = Annotated[str | None, Option("--owner", metavar="NAME", help="Those of this owner.")]
+Tag = Annotated[str | None, Option("--tag", metavar="TAG", help="Those with this tag.")]
 InDatabase = Annotated[list[str] | None, Option("--table", metavar="NAME", help="In a database, this table.")]
 
 

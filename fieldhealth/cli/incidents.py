@@ -1,6 +1,5 @@
 """The commands under `fieldhealth incidents`."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,14 +8,18 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import SETTINGS, Format, Level, OneTable, ProjectOptions, add_command
+from fieldhealth.cli.common import SETTINGS, Format, Level, OneTable, Owner, ProjectOptions, Tag, add_command
+from fieldhealth.cli.incident_details import print_details
 from fieldhealth.core.text import counted, printable, to_json
-from fieldhealth.results.display import Row, changes_text, monitor_text, rows_text, time_text, when_text
+from fieldhealth.results.display import Row, monitor_text, since_text
+from fieldhealth.results.incident_list import folded
 
+Status = Literal["open", "acknowledged", "muted", "stopped", "resolved"]
 Ids = Annotated[list[int] | None, Argument(metavar="ID", help="Or choose them by the options.", show_default=False)]
 OfMonitor = Annotated[str | None, Option("--monitor", metavar="NAME", help="Those of this monitor.")]
 OfLevel = Annotated[Level | None, Option("--level", help="Those of this level.")]
 Author = Annotated[str | None, Option(metavar="NAME", help="By default, your user name.")]
+Note = Annotated[str, Option("--note", "-m", metavar="TEXT", help="Kept with the change.")]
 OutFile = Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="All of them: .csv, .parquet, .jsonl.")]
 
 
@@ -25,85 +28,46 @@ def list_(
     table: OneTable = None,
     monitor: OfMonitor = None,
     level: OfLevel = None,
-    status: Annotated[Literal["open", "acknowledged", "muted", "resolved"] | None, Option(help="Only these.")] = None,
+    owner: Owner = None,
+    tag: Tag = None,
+    status: Annotated[Status | None, Option(help="Only these.")] = None,
     all: Annotated[bool, Option("--all", help="Resolved ones too.")] = False,
     format: Format = "table",
 ) -> None:
     """List the unresolved incidents."""
     store = options.open_store(table=table, monitor=monitor)
-    print_incidents(store.incidents(table, monitor=monitor, level=level, status=status, all=all), format)
+    found = store.incidents(table, monitor=monitor, level=level, owner=owner, tag=tag, status=status, all=all)
+    print_incidents(found, format)
 
 
 def print_incidents(incidents: Sequence[Row], format: output.Format) -> None:
+    """A table folds children into their parents, and JSON has every incident."""
+    shown = incidents if format == "json" else folded(incidents)
     columns: output.Columns = {
         "id": "id",
-        "status": lambda row: "level shift" if row["level_shift"] and row["status"] == "open" else row["status"],
+        "status": "status",
         "level": "level",
         "table": "table",
-        "monitor": monitor_text,
+        "monitor": lambda row: monitor_text(row) + (f" +{row['folded']:,} related" if row["folded"] else ""),
+        "since": lambda row: since_text(row).removeprefix("since "),
         "scans": "occurrences",
+        **output.if_filled(shown, "owner"),
     }
-    output.listing(incidents, format, columns, "No incidents.")
+    output.listing(shown, format, columns, "No incidents.")
+    if len(shown) < len(incidents):
+        output.log(f"{len(incidents):,} incidents in all. fieldhealth incidents show ID lists the related ones.")
 
 
 def show(options: ProjectOptions, id: int, format: Format = "table") -> None:
     """Show an incident and what happened to it."""
-    incident = options.open_store().incident(id)
+    store = options.open_store()
+    incident = store.incident(id)
     if format == "json":
         print(to_json(incident))
         return
-    status = incident["status"]
-    if incident["level_shift"]:
-        status += ", level shift"
-    if incident["muted_until"]:
-        status += f" until {time_text(incident['muted_until'])} UTC"
-    print(printable(f"Incident {id}: {incident['table']}, {monitor_text(incident)}"))
-    print(f"{status}, {incident['level']}, failed in {counted(incident['occurrences'], 'scan')}")
-    print(printable(incident["message"]), end="\n\n")
-    replaced = "Its results were replaced by a later scan."
-    output.listing(incident["results"][:10], format, {"when": when_text, "result": "message"}, replaced)
-    print()
-    if incident["samples"]:
-        print("Some failing rows:")
-        output.rows(incident["samples"], format, null="null")
-        print()
-    if incident["changes"]:
-        _print_changes(incident["changes"])
-    events = [event for event in incident["events"] if event["event"] != "repeated"]
-    output.listing(events, format, {"time (UTC)": lambda row: time_text(row["time"]), "by": "author", "event": _event})
-    if incident["status"] != "resolved":
-        _print_next_steps(incident)
-
-
-def _event(row: Row) -> str:
-    return row["event"] if row["event"] == "opened" or not row["detail"] else f"{row['event']}: {row['detail']}"
-
-
-def _print_changes(changes: Row) -> None:
-    columns: output.Columns = {
-        "version": "version",
-        "time (UTC)": lambda row: row["timestamp"] and time_text(row["timestamp"]),
-        "operation": "operation",
-        "by": lambda row: row["user_name"] or row["engine"],
-        "rows": rows_text,
-    }
-    print(changes_text(changes) + (":" if changes["commits"] else "."))
-    if changes["commits"]:
-        output.listing(changes["commits"], "table", columns)
-    print()
-
-
-def _print_next_steps(incident: Row) -> None:
-    test, table = incident["result"]["test"], printable(shlex.quote(incident["table"]))
-    if incident["cause"] == "error":
-        command = "collect" if test == "collect" else f"run {table} --dry-run"
-    elif incident["samples"] or test in ("average", "min", "max"):
-        command = f"incidents explain {incident['id']}"
-    else:
-        command = f"incidents ack {incident['id']}"
-    print(f"\nNext: fieldhealth {command}")
-    if incident["cause"] != "error" and test != "collect":
-        print(f"Once the data is mended: fieldhealth run {table}")
+    with store.read() as tx:
+        context = tx.dashboard.incident_context(incident)
+    print_details(incident | context)
 
 
 def _triage(action: str) -> Callable[..., None]:
@@ -118,19 +82,23 @@ def _triage(action: str) -> Callable[..., None]:
         table: Annotated[str | None, Option("--table", metavar="NAME", help="Those of this table.")] = None,
         monitor: OfMonitor = None,
         level: OfLevel = None,
+        owner: Owner = None,
+        tag: Tag = None,
         all: Annotated[bool, Option("--all", help="All that are unresolved.")] = False,
-        note: Annotated[str, Option("--note", "-m", metavar="TEXT", help="Kept with the change.")] = "",
+        note: Note = "",
         author: Author = None,
         format: Format = "table",
     ) -> None:
-        if bool(ids) == any((table, monitor, level, all)):
-            raise typer.BadParameter("give either ids, or any of --table, --monitor, --level and --all")
+        if bool(ids) == any((table, monitor, level, owner, tag, all)):
+            raise typer.BadParameter("give either ids, or any of --table, --monitor, --level, --owner, --tag and --all")
         if (duration is None) == (action == "mute"):
             raise typer.BadParameter("mute, and only mute, takes --for, such as --for 1d")
         store = options.open_store(table=table, monitor=monitor)
         # Acknowledging a muted incident would end its mute, so a filter selects only the open ones.
         status = "open" if action == "acknowledge" else None
-        ids = ids or [row["id"] for row in store.incidents(table, monitor=monitor, level=level, status=status)]
+        if not ids:
+            chosen = store.incidents(table, monitor=monitor, level=level, owner=owner, tag=tag, status=status)
+            ids = [row["id"] for row in chosen]
         if duration is None:
             getattr(store, action)(ids, note=note, author=author)
         else:
@@ -140,6 +108,14 @@ def _triage(action: str) -> Callable[..., None]:
         output.notes(store.undelivered)
 
     return command
+
+
+def accept(options: ProjectOptions, id: int, note: Note = "", author: Author = None, format: Format = "table") -> None:
+    """Say that the change is the new normal."""
+    store = options.open_store()
+    outcome = store.accept(id, note=note, author=author)
+    output.answer(format, store.incident(id), printable(f"Incident {id} is accepted: {outcome}."))
+    output.notes(store.undelivered)
 
 
 def comment(options: ProjectOptions, id: int, text: str, author: Author = None, format: Format = "table") -> None:
@@ -190,7 +166,7 @@ add_command(app, list_, "list")
 add_command(app, show)
 add_command(app, _triage("acknowledge"), "ack", "Say that somebody is on it; reminders stop.")
 add_command(app, _triage("mute"), "mute", "Send nothing about it for a time.")
-add_command(app, _triage("reopen"), "reopen", "Take an acknowledgement or a mute back.")
+add_command(app, _triage("reopen"), "reopen", "Take back an ack, mute, accept or false alarm.")
 add_command(app, _triage("resolve"), "resolve", "Resolve it by hand.")
-for function in (comment, feedback, rows, explain):
+for function in (accept, comment, feedback, rows, explain):
     add_command(app, function)

@@ -124,6 +124,11 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
     show(table)
 
 
+def if_filled(records: Sequence[Row], key: str) -> Columns:
+    """A column for `listing` that takes up room only if a record has a value for it."""
+    return {key: key} if any(record[key] for record in records) else {}
+
+
 def show(renderable: Any) -> None:
     from rich.console import Console
 

@@ -9,15 +9,20 @@ from typing import Annotated, Any
 from typer import Option
 
 from fieldhealth.cli import output
-from fieldhealth.cli.common import Format, OneTable, ProjectOptions, Tables
+from fieldhealth.cli.common import Format, OneTable, Owner, ProjectOptions, Tables, Tag
 from fieldhealth.core.errors import Code, ConfigError, needs_extra
 from fieldhealth.results.display import Row, monitor_status, monitor_text, number_text, percent_text, when_text
 
 REPORT_FILE = Path("fieldhealth-report.html")
 
 
-def monitors(options: ProjectOptions, tables: Tables = None, format: Format = "table") -> None:
+def monitors(
+    options: ProjectOptions, tables: Tables = None, owner: Owner = None, tag: Tag = None, format: Format = "table"
+) -> None:
     """List the monitors with their last and next run."""
+    from fieldhealth.project.overview import belongs_to
+
+    rows = [row for row in options.project_to_list().monitors(*tables or ()) if belongs_to(row, owner, tag)]
     columns: output.Columns = {
         "table": "table",
         "monitor": "monitor",
@@ -26,7 +31,7 @@ def monitors(options: ProjectOptions, tables: Tables = None, format: Format = "t
         "last run": lambda row: _local_time(row["last_run"]),
         "next run": lambda row: _local_time(row["next_run"]),
     }
-    output.listing(options.project_to_list().monitors(*tables or ()), format, columns, "No monitors.")
+    output.listing(rows, format, {**columns, **output.if_filled(rows, "owner")}, "No monitors.")
 
 
 def _local_time(text: str | None) -> str | None:

@@ -15,34 +15,35 @@ from fieldhealth.explain.incident_rows import IncidentRows, Row
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
 from fieldhealth.explain.slices import Condition
 from fieldhealth.metrics import Extreme, Mean, inputs
+from fieldhealth.results.display import since_text
 from fieldhealth.scanning.rows import MonitorRows
-from fieldhealth.scanning.timing import Slot, slot_before
 
 FEW_ROWS = 12
 NOTHING = "Nothing stands out"
 
 
 def explain(case: IncidentRows) -> Row:
-    """Explain the incident's latest failure. `conditions` is empty if nothing stands out."""
-    failures = case.failures()
-    slot, rules = failures[-1]
+    """Explain the incident's newest failing window. `conditions` is empty if nothing stands out."""
+    slot, rules, results = case.failures()[-1]
     scope = case.scope(slot)
     metric = case.monitor.measures()[0].metric
     if not (rules or isinstance(metric, Mean | Extreme)):
         hint = "Failing rows, averages, minimums and maximums can be explained."
         raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
-    found = _explain_failing_rows(case, scope, rules) if rules else {"conditions": []}
+    found = _explain_failing_rows(case, scope, rules, results) if rules else {"conditions": []}
     if isinstance(metric, Mean | Extreme) and not found["conditions"]:
-        earlier = slot_before(case.monitor, failures[0].slot) if case.windowed else None
-        shift = _explain_shift(case, scope, metric.column, earlier)
+        shift = _explain_shift(case, scope, metric.column, results[0] if results else case.incident["result"])
         if shift["conditions"] or not rules:
             found = shift
-    about = {"incident": case.incident["id"], "window": slot.window and slot.window.to_dict()}
+    if case.since < slot.day:
+        found["text"] += f" The fault has been there {since_text(case.incident)}."
+    window = slot.window and slot.window.to_dict()
+    about = {"incident": case.incident["id"], "since": case.incident["since"], "window": window}
     found["conditions"] = [condition.to_dict() for condition in found["conditions"]]
     return {**about, **case.source.job.mask.hide_within(found)}
 
 
-def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule]) -> Row:
+def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule], results: Sequence[Row]) -> Row:
     keys = _other_columns(scope, [name for rule in rules for name, _ in inputs(rule)])
     focus = scope.focus(rules, case.groups)
     where = failing_slice(scope.reader.sample(focus, list(keys.values()), tuning.explain_sample_rows), keys)
@@ -61,18 +62,18 @@ def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequenc
         text = f"{NOTHING}: {failing:,} of {counted(rows, 'row')} fail, which leaves nothing to compare."
     else:
         text = f"{NOTHING}: no plain slice of the other columns holds the {failing_rows} of {rows:,}."
-    failed_then = case.incident["result"]["failing"]
-    if (case.counts_rows and failed_then != failing) or not failing:
+    failed_then = results[0]["failing"] if results else None
+    if (case.counts_rows and results and failed_then != failing) or not failing:
         text += " The scan saw other rows than the source has now"
         text += f": {failed_then:,} failed then." if failed_then else "."
     numbers = {"failing": failing, "rows": rows, "failing_inside": failing_inside, "rows_inside": rows_inside}
     return {"text": text, "conditions": where, **numbers}
 
 
-def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, earlier: Slot | None) -> Row:
-    """Find the slice that moved an average or an extreme. `earlier` is the last window before the incident."""
+def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, result: Row) -> Row:
+    """Find the slice that moved an average or an extreme since the last window before the incident."""
     scopes = [scope]
-    if earlier:
+    if earlier := case.last_good_slot():
         with suppress(SourceError):  # There may be no file for that day.
             scopes.append(case.scope(earlier))
     keys, types = _other_columns(scope, [column]), scope.reader.table.schema
@@ -85,7 +86,7 @@ def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, earlier:
         named = {VALUE: pl.col(own[column]).cast(pl.Float64)} | {key: pl.col(own[name]) for name, key in keys.items()}
         return rows.select(pl.lit(of is scope).alias(NOW), **named)
 
-    samples, result = list(map(sample, scopes)), case.incident["result"]
+    samples = list(map(sample, scopes))
     too_high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
     where = []
     if samples[0].height:

@@ -27,7 +27,7 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     With `as_written`, the values of a text file stay as the file has them.
     """
     parts, missing, failures = [], [], case.failures()
-    for slot, rules in failures:
+    for slot, rules, _ in failures:
         if not rules:
             hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
             raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
@@ -44,10 +44,13 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     parts = [pl.DataFrame([col.cast(pl.String) if types[col.name] > 1 else col for col in part]) for part in parts]
     every = pl.concat(parts, how="diagonal")
     notes = [f"left out: {error.problems[0].message}" for error in missing]
-    counts = [result["failing"] for result in case.incident["results"] or [case.incident["result"]]]
-    if case.windowed and len(failures) < case.incident["occurrences"]:
+    if case.windowed and not case.incident["windows"] and len(failures) < case.incident["occurrences"]:
         notes.append(f"only {len(failures):,} of its {case.incident['occurrences']:,} scans are still stored")
-    if case.counts_rows and (total := sum(counts if case.windowed else counts[:1])) != every.height:
+    all_were_counted = case.counts_rows and all(scan.results for scan in failures)
+    if (
+        all_were_counted
+        and (total := sum(it["failing"] or 0 for scan in failures for it in scan.results)) != every.height
+    ):
         notes.append(f"the scans counted {counted(total, 'failing row')}; the source or the monitor has changed since")
     return every.unique(_ORIGIN, keep="first", maintain_order=True).drop(_ORIGIN), notes
 

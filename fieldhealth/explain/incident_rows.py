@@ -12,7 +12,7 @@ from fieldhealth.core.windows import Window
 from fieldhealth.engines import Rule
 from fieldhealth.scanning import Context, Job, OpenSource
 from fieldhealth.scanning.rows import MonitorRows, open_rows, rules_of
-from fieldhealth.scanning.timing import Slot
+from fieldhealth.scanning.timing import Slot, slot_before
 
 Row = dict[str, Any]
 
@@ -20,6 +20,7 @@ Row = dict[str, Any]
 class FailedScan(NamedTuple):
     slot: Slot
     rules: list[Rule]  # They find its failing rows.
+    results: list[Row]  # There are none for a window from before the first run, or once they are pruned.
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,30 @@ class IncidentRows:
         return [tuple(reveal(value) if isinstance(value, str) else value for value in self.incident["group"].values())]
 
     def failures(self) -> list[FailedScan]:
-        """Return the failed scans that can be read again, oldest first."""
+        """Return the scans that still fail and can be read again, oldest first. With none, those that once failed."""
         scans: dict[Slot, list[Row]] = {}
         for result in reversed(self.incident["results"] or [self.incident["result"]]):
             window = result["window"] and Window.from_dict(result["window"])
             at = window.end if window else datetime.fromisoformat(result.get("at") or self.incident["last_seen_at"])
             scans.setdefault(Slot(at, window), []).append(result)
-        found = [FailedScan(slot, rules_of(self.monitor, results)) for slot, results in scans.items()]
+        if self.windowed and self.incident["windows"]:
+            slots = (Slot.of(Window.from_dict(window)) for window in self.incident["windows"])
+            scans = {slot: scans.get(slot, []) for slot in slots}
+        found = [
+            FailedScan(slot, rules_of(self.monitor, results or [self.incident["result"]]), results)
+            for slot, results in scans.items()
+        ]
         return found if self.windowed else found[-1:]
+
+    @property
+    def since(self) -> datetime:
+        return datetime.fromisoformat(self.incident["since"])
+
+    def last_good_slot(self) -> Slot | None:
+        """The window just before the incident began, if the monitor has windows."""
+        if not self.windowed:
+            return None
+        return slot_before(self.monitor, Slot.of(Window(self.since, self.since)))
 
     @property
     def windowed(self) -> bool:

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.windows import with_fixed_offset
+from fieldhealth.project.loader import Loader
+from fieldhealth.project.table_list import ownership, table_list
 from fieldhealth.scanning import Job, next_due, pending_windows
 from fieldhealth.store import Store
 
 SCANS_LISTED = 14
-_WORST_FIRST = ("critical", "warning", "info", "not run", "healthy")
 
 Row = dict[str, Any]
 
@@ -37,10 +39,14 @@ def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]
                 "group_by": [job.mask.hide(name) for name in monitor.grouping],
                 "schedule": monitor.schedule and str(monitor.schedule),
                 **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled")},
-                "description": monitor.description and redact(monitor.description, False),
+                **ownership(monitor, redact),
                 **{key: newest.get(key) for key in ("at", "window", "status", "last_run")},
                 "next_run": due and due.isoformat(timespec="seconds"),
             }
+
+
+def belongs_to(monitor: Row, owner: str | None, tag: str | None) -> bool:
+    return owner in (None, monitor["owner"]) and tag in (None, *monitor["tags"])
 
 
 class MonitorSearch:
@@ -51,6 +57,15 @@ class MonitorSearch:
         self.monitors = {(job.table, monitor.title): monitor for job in jobs.values() for monitor in job.monitors}
         self.texts = {key: f"{' '.join(key)} {each.subject or ''}".casefold() for key, each in self.monitors.items()}
 
+    @cached_property
+    def ownerships(self) -> dict[tuple[str, str], Row]:
+        return {key: ownership(monitor, self.redact) for key, monitor in self.monitors.items()}
+
+    def owners_and_tags(self) -> dict[str, list[str]]:
+        rows = self.ownerships.values()
+        owners, tags = {row["owner"] for row in rows if row["owner"]}, {tag for row in rows for tag in row["tags"]}
+        return {"owners": sorted(owners), "tags": sorted(tags)}
+
     def find(
         self,
         search: str = "",
@@ -59,12 +74,16 @@ class MonitorSearch:
         test: str | None = None,
         status: str | None = None,
         *,
+        owner: str | None = None,
+        tag: str | None = None,
         limit: int,
         offset: int = 0,
     ) -> tuple[list[Row], int]:
         keys = [key for key in self.monitors if table in (None, key[0]) and name in (None, key[1])]
         if test:
             keys = [key for key in keys if self.monitors[key].test == test]
+        if owner or tag:
+            keys = [key for key in keys if belongs_to(self.ownerships[key], owner, tag)]
         for word in search.casefold().split():
             keys = [key for key in keys if word in self.texts[key]]
         if status:
@@ -84,9 +103,9 @@ class MonitorSearch:
         return page, len(keys)
 
 
-def health(jobs: Sequence[Job], store: Store, days: int) -> Row:
+def health(loaded: Loader, store: Store, days: int) -> Row:
     with store.read() as tx:
-        stored = {row["table"]: row for row in tx.dashboard.tables()}
+        tables = table_list(loaded, tx)
         last_scheduled_scan = tx.dashboard.last_scheduled_scan()
     scores = store.score(days=days)
     overall = [row for row in reversed(scores) if row["dimension"] == "overall"]  # The oldest day comes first.
@@ -95,23 +114,15 @@ def health(jobs: Sequence[Job], store: Store, days: int) -> Row:
     total = None if None in newest_score else next(iter(newest_score), None)
     by_day = [row for row in overall if row["table"] == total]
     last_day = [row for row in scores if row["table"] == total and row["day"] == by_day[-1]["day"]]
-    tables = []
-    for job in jobs:
-        row = stored.get(job.table, {"table": job.table, "status": None, "last_run": None, "incidents": {}})
-        states = [*row["incidents"], "healthy" if row["status"] else "not run"]
-        row["health"] = min(states, key=_WORST_FIRST.index)
-        row.update(
-            unresolved=sum(row["incidents"].values()), score=newest_score.get(job.table), monitors=len(job.monitors)
-        )
-        tables.append(row)
     return {
         "score": newest_score.get(total),
         "days": [datetime.fromisoformat(row["day"]) for row in by_day],
         "scores": [100 * row["score"] for row in by_day],
         "dimensions": [row for row in last_day if row["dimension"] != "overall"],
-        "tables": sorted(tables, key=lambda row: _WORST_FIRST.index(row["health"])),
-        "unresolved": sum(sum(row["incidents"].values()) for row in stored.values()),
-        "critical": sum(row["incidents"].get("critical", 0) for row in stored.values()),
+        "tables": [row | {"score": newest_score.get(row["table"])} for row in tables],
+        "unresolved": sum(row["unresolved"] for row in tables),
+        "critical": sum(row["incidents"].get("critical", 0) for row in tables),
+        "stopped": sum(row["stopped"] for row in tables),
         "scheduler": {"alive": store.scheduler_is_alive(), "last_scan": last_scheduled_scan},
     }
 

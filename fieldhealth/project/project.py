@@ -207,6 +207,8 @@ class Project:
         name: str | None = None,
         test: str | None = None,
         status: str | None = None,
+        owner: str | None = None,
+        tag: str | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> tuple[list[dict[str, Any]], int]:
@@ -214,7 +216,13 @@ class Project:
 
         Monitors with an unresolved incident come first.
         """
-        return self._search.find(search or "", table, name, test, status, limit=limit, offset=offset)
+        return self._search.find(
+            search or "", table, name, test, status, owner=owner, tag=tag, limit=limit, offset=offset
+        )
+
+    def owners_and_tags(self) -> dict[str, list[str]]:
+        """The `owners` and the `tags` that the monitors have."""
+        return self._search.owners_and_tags()
 
     @cached_property
     def _search(self) -> overview.MonitorSearch:
@@ -228,7 +236,7 @@ class Project:
 
     def health(self, days: int = 30) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
-        return overview.health(list(self._jobs.values()), self.store, days)
+        return overview.health(self._loaded, self.store, days)
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""

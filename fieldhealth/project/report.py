@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fieldhealth.project.overview import MonitorSearch
+from fieldhealth.results.incident_list import folded
 from fieldhealth.results.pages import render
 from fieldhealth.store import Store
 
@@ -13,8 +14,8 @@ SCANS_IN_A_CHART = 90
 
 
 def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], samples: bool) -> str:
-    incidents = store.incidents(limit=LISTED)
-    charted = [store.incident(incident["id"]) for incident in incidents[:CHARTS]]
+    incidents = folded(store.incidents())
+    charted = [store.incident(row["id"]) | {"folded": row["folded"]} for row in incidents[:CHARTS]]
     with store.read() as tx:
         for incident in charted:
             incident["history"] = tx.dashboard.incident_history(incident, SCANS_IN_A_CHART)
@@ -25,7 +26,8 @@ def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], sam
         health=health,
         incidents=charted,
         with_samples=samples,
-        others=incidents[CHARTS:],
+        others=incidents[CHARTS:LISTED],
+        unlisted=len(incidents[LISTED:]),
         monitors=monitors,
         total=total,
     )

@@ -5,6 +5,7 @@
 
 import io
 import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fieldhealth.results.readings import Reading
 
 COLOURS = {"error": "magenta", "failed": "red", "no_data": "yellow", "learning": "cyan", "passed": "green"}
+SPANS_NAMED = 8
 
 Row = Mapping[str, Any]
 
@@ -81,6 +83,32 @@ def since_text(incident: Row) -> str:
     since = datetime.fromisoformat(incident["since"])
     year = f" {since.year}" if abs(datetime.now(since.tzinfo) - since) > timedelta(330) else ""
     return f"since {since.day} {since:%b}{year} {since:%H:%M}".removesuffix(" 00:00")
+
+
+def headline(incident: Row) -> str:
+    """What broke, with its group."""
+    return f"{group_text(incident['group'])}: {incident['message']}" if incident["group"] else str(incident["message"])
+
+
+def failing_windows_text(incident: Row) -> str:
+    """The windows that still fail. Those that follow each other are named as one span."""
+    spans: list[list[datetime]] = []
+    for window in incident["windows"]:
+        start, end = datetime.fromisoformat(window["start"]), datetime.fromisoformat(window["end"])
+        if spans and start <= spans[-1][1]:
+            spans[-1][1] = end
+        else:
+            spans.append([start, end])
+    named = ", ".join(_span_text(*span) for span in spans[:SPANS_NAMED])
+    more = f", and {counted(len(spans) - SPANS_NAMED, 'later span')}" if len(spans) > SPANS_NAMED else ""
+    return f"{counted(len(incident['windows']), 'window')}: {named}{more}"
+
+
+def run_command(incident: Row) -> str:
+    """The command that looks at an incident's data again."""
+    if incident["collected"]:
+        return "fieldhealth collect"
+    return f"fieldhealth run {printable(shlex.quote(incident['table']))}"
 
 
 def window_text(window: "Window") -> str:

@@ -3,10 +3,13 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from fieldhealth.core.windows import utc_text
+import numpy as np
+
+from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
 from fieldhealth.store.activity_views import SCANS_AS_RUNS
 from fieldhealth.store.connection import Connection, Row
-from fieldhealth.store.listings import FROM_RESULTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
+from fieldhealth.store.history import SAMPLE
+from fieldhealth.store.listings import FROM_RESULTS, INCIDENTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
 from fieldhealth.store.tables import VISIBLE_TABLES
 
 _MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
@@ -44,16 +47,44 @@ class DashboardQueries:
     def __init__(self, db: Connection, now: int) -> None:
         self._db, self._now = db, now
 
-    def tables(self) -> list[Row]:
-        """For each table: the status and time of its newest scan, and its number of unresolved incidents by level."""
-        query = f"""SELECT t.id, t.name AS "table", s.status, s.stored_at AS last_run FROM {VISIBLE_TABLES} AS t
-                    LEFT JOIN scans AS s ON s.id = (SELECT max(id) FROM scans WHERE table_id = t.id AND NOT backfill)"""
-        tables: dict[int, Row] = {row.pop("id"): row | {"incidents": {}} for row in self._db.rows(query)}
-        query = "SELECT table_id, level, count(*) FROM incidents WHERE status != 'resolved' GROUP BY 1, 2"
-        for table_id, level, incidents in self._db.execute(query):
-            if table_id in tables:
-                tables[table_id]["incidents"][level] = incidents
-        return list(tables.values())
+    def last_scans(self) -> dict[str, Row]:
+        """The status and time of each table's last scan that was no backfill."""
+        query = f"""SELECT t.name, s.status, s.stored_at AS last_run FROM {VISIBLE_TABLES} AS t CROSS JOIN scans AS s
+                    ON s.id = (SELECT max(id) FROM scans WHERE table_id = t.id AND NOT backfill) ORDER BY s.id"""
+        return {row.pop("name"): row for row in self._db.rows(query)}
+
+    def newest_statuses(self) -> list[Row]:
+        """The `point` of each monitor's newest scan, and the set of the `statuses` of its groups.
+
+        Missing data that opened an incident counts as failed. A future scan counts only if there is no other.
+        """
+        newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
+        status = "iif(x.status = 'no_data' AND x.incident_id NOT NULL, 'failed', x.status)"
+        query = f"""SELECT t.name AS "table", m.name AS monitor, r.point, group_concat(DISTINCT {status}) AS statuses
+                    FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
+                        AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
+                    CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id"""
+        return [
+            row | {"statuses": frozenset(row["statuses"].split(","))} for row in self._db.rows(query, now=self._now)
+        ]
+
+    def incident_counts(self) -> list[Row]:
+        """The number of unresolved `incidents` by `table`, by `level` and by whether they have `stopped`."""
+        query = f"""SELECT t.name AS "table", level, stopped_at NOT NULL AS stopped, count(*) AS incidents
+                    FROM {VISIBLE_TABLES} AS t CROSS JOIN incidents ON table_id = t.id
+                    WHERE status != 'resolved' GROUP BY 1, 2, 3"""
+        return self._db.rows(query)
+
+    def incident_context(self, incident: Row) -> Row:
+        """Its `parent_incident`, its `child_incidents` by urgency, and whether its table is a `collected` source."""
+        parents = listed_rows(self._db, f"{INCIDENTS} WHERE i.id = :id", id=incident["parent"])
+        query = f"""{INCIDENTS} WHERE i.parent_id = :id
+                    ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"""
+        children = listed_rows(self._db, query, id=incident["id"])
+        query = "SELECT 1 FROM incidents AS i CROSS JOIN sources AS s ON s.table_id = i.table_id WHERE i.id = :id"
+        collected = incident["result"]["test"] == "collect" or bool(self._db.value(query, id=incident["id"]))
+        return {"parent_incident": next(iter(parents), None), "child_incidents": children, "collected": collected}
 
     def monitors_with_incidents(self) -> set[tuple[str, str]]:
         """The table and name of each monitor that has an unresolved incident."""
@@ -97,11 +128,35 @@ class DashboardQueries:
         return rows[::-1]
 
     def incident_history(self, incident: Row, scans: int) -> list[Row]:
-        """The last results of an incident's series and group."""
+        """The last results of an incident's series and group. Values that its band was trained on fill up the rest."""
         if not incident["monitor"]:
             return []
         [keys] = self._db.rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
-        return self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
+        results = self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
+        failure = incident["result"]
+        # The history holds failing rows only as a percentage.
+        in_history = failure["failing"] is None or failure["metric"].endswith("_percent")
+        if results and in_history and failure["mode"] in ("auto", "rolling"):
+            return self._trained_values(incident, results[0], scans - len(results)) + results
+        return results
+
+    def _trained_values(self, incident: Row, first_result: Row, scans: int) -> list[Row]:
+        """The values from before a series' first result, in the form of results that have no band."""
+        first, metric = datetime.fromisoformat(first_result["at"]), incident["result"]["metric"]
+        query = """SELECT i.group_id, h.start, h.point, h.samples FROM incidents AS i
+                   CROSS JOIN tables AS t ON t.id = i.table_id
+                   CROSS JOIN history AS h ON h.series = i.series AND h.table_ordinal = t.ordinal
+                   WHERE i.id = :id AND h.point < :first AND :metric IN (noun, noun || '_count', noun || '_percent')
+                   ORDER BY h.point DESC LIMIT :scans"""
+        entries = self._db.execute(query, id=incident["id"], first=point_of(first), metric=metric, scans=scans)
+        rows = []
+        for group_id, *points, packed in entries:
+            start, end = ((EPOCH + point * TICK).astimezone(first.tzinfo).isoformat() for point in points)
+            row = {"metric": metric, "status": "trained", "lower": None, "upper": None, "at": end}
+            row["window"] = first_result["window"] and {"start": start, "end": end}
+            samples = np.frombuffer(packed or b"", SAMPLE)
+            rows += [row | {"value": value} for value in samples["value"][samples["group"] == group_id].tolist()]
+        return rows[::-1]
 
     def last_scheduled_scan(self) -> str | None:
         query = f"""SELECT stored_at FROM scans AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id

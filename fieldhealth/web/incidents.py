@@ -6,6 +6,8 @@ from flask import Blueprint, abort, request
 
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import counted
+from fieldhealth.results.display import Row
+from fieldhealth.results.incident_list import LEVELS, STATUSES, folded
 from fieldhealth.web.context import (
     PAGE_SIZE,
     back,
@@ -19,24 +21,35 @@ from fieldhealth.web.context import (
 )
 from fieldhealth.web.monitors import SCANS_DRAWN
 
+MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, to find parents and count their children.
 _DONE = {
     "acknowledge": "acknowledged",
     "mute": "muted",
     "reopen": "reopened",
     "resolve": "resolved",
     "false_alarm": "marked as a false alarm",
+    "accept": "accepted",
     "comment": "commented on",
 }
 
 views = Blueprint("incidents", __name__)
 
 
+def first_incidents(number: int, **chosen: Any) -> list[Row]:
+    """The first so many lines of a list in which children are folded into their parents."""
+    store = project().store
+    rows = store.incidents(**chosen, limit=number)
+    if any(row["parent"] or row["children"] for row in rows):
+        rows = store.incidents(**chosen, limit=number + MOST_FOLDED)
+    return folded(rows)[:number]
+
+
 @views.get("/incidents")
 def index() -> str:
     number, offset = page_offset()
-    rows = project().store.incidents(**filters("table", "level", "status"), limit=PAGE_SIZE + 1, offset=offset)
-    tables = list(project().tables)
-    return page("incidents.html", incidents=rows[:PAGE_SIZE], tables=tables, page=number, more=len(rows) > PAGE_SIZE)
+    rows = first_incidents(offset + PAGE_SIZE + 1, **filters("table", "level", "status", "owner", "tag"))[offset:]
+    choices = {"tables": list(project().tables), "levels": LEVELS, "statuses": STATUSES, **project().owners_and_tags()}
+    return page("incidents.html", incidents=rows[:PAGE_SIZE], page=number, more=len(rows) > PAGE_SIZE, **choices)
 
 
 @views.get("/incidents/<int:id>")
@@ -46,6 +59,7 @@ def one(id: int) -> str:
     watched = any(monitor.title == incident["monitor"] for monitor in project().tables.get(incident["table"], ()))
     with store.read() as tx:
         history = tx.dashboard.incident_history(incident, SCANS_DRAWN)
+        incident |= tx.dashboard.incident_context(incident)
     return page("incident.html", incident=incident, history=history, watched=watched)
 
 
@@ -70,8 +84,8 @@ def act() -> Any:
     store = project().store
     with problems_as_notices():
         done = _DONE[action]
-        if action == "false_alarm":
-            outcomes = {store.feedback(number, "false_alarm") for number in ids}
+        if action in ("accept", "false_alarm"):
+            outcomes = {store.accept(id) if action == "accept" else store.feedback(id, "false_alarm") for id in ids}
             if len(outcomes) == 1:
                 done += f": {outcomes.pop()}"
         elif action == "mute":

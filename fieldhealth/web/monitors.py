@@ -22,9 +22,10 @@ views = Blueprint("monitors", __name__)
 def index() -> str:
     number, offset = page_offset()
     rows, total = project().find_monitors(
-        **filters("search", "table", "test", "status"), limit=PAGE_SIZE, offset=offset
+        **filters("search", "table", "test", "status", "owner", "tag"), limit=PAGE_SIZE, offset=offset
     )
     choices = {"tables": list(project().tables), "tests": list(TESTS), "statuses": [*STATUSES, "not_run", "disabled"]}
+    choices |= project().owners_and_tags()
     return page("monitors.html", monitors=rows, total=total, page=number, more=total > offset + PAGE_SIZE, **choices)
 
 

@@ -7,14 +7,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from fieldhealth.results.incident_list import LEVELS
 from fieldhealth.web.context import page, project
+from fieldhealth.web.incidents import first_incidents
 
 views = Blueprint("overview", __name__)
 
 
 @views.get("/")
 def index() -> str:
-    return page("overview.html", health=project().health(), incidents=project().store.incidents(limit=8))
+    return page("overview.html", health=project().health(), incidents=first_incidents(8))
 
 
 @views.get("/metrics")
@@ -32,20 +34,24 @@ class _Gauges(Collector):
             "monitor_status", "1 for the status of each monitor's newest scan.", "table", "monitor", "status"
         )
         last_run = _gauge("monitor_last_run_timestamp_seconds", "When it was stored.", "table", "monitor")
-        incidents = _gauge("unresolved_incidents", "Open, acknowledged or muted.", "table", "level")
+        incidents = _gauge("unresolved_incidents", "Open, acknowledged, muted or stopped.", "table", "level")
+        stopped = _gauge("stopped_incidents", "The unresolved incidents whose newer windows pass.", "table")
+        table_health = _gauge("table_health", "1 for the health of each table.", "table", "health")
         score = _gauge("quality_score", "From 0 to 1, on the table's newest day of the last 7 with scans.", "table")
         scheduler = _gauge("scheduler_up", "Whether a resident scheduler is running.")
-        tables = project().tables
+        tables, health = project().tables, project().health(days=7)
+        collected = {row["table"] for row in health["tables"] if row["collected"]}
         enabled = {(table, monitor.title) for table in tables for monitor in tables[table] if monitor.enabled}
         for row in project().store.latest():
-            if (key := (row["table"], row["monitor"])) in enabled:
+            if (key := (row["table"], row["monitor"])) in enabled or row["table"] in collected:
                 status.add_metric([*key, row["status"]], 1)
                 last_run.add_metric(key, datetime.fromisoformat(row["last_run"]).timestamp())
-        health = project().health(days=7)
         for row in health["tables"]:
-            for level in ("critical", "warning", "info"):
+            table_health.add_metric([row["table"], row["health"]], 1)
+            stopped.add_metric([row["table"]], row["stopped"])
+            for level in LEVELS:
                 incidents.add_metric([row["table"], level], row["incidents"].get(level, 0))
             if row["score"] is not None:
                 score.add_metric([row["table"]], row["score"])
         scheduler.add_metric([], float(health["scheduler"]["alive"]))
-        return [status, last_run, incidents, score, scheduler]
+        return [status, last_run, table_health, incidents, stopped, score, scheduler]

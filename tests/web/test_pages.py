@@ -168,6 +168,64 @@ def test_collect_from_the_activity_page_and_see_what_changed(visit):
         assert all(page.goto(path).ok for path in ("/", "/monitors", "/profiles", "/setup", "/activity?source=lake/t"))
 
 
+@pytest.mark.parametrize("width", [380, 1200])
+def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, table, width):
+    today = datetime.now(UTC).date()
+    table.fill(ts=[today - timedelta(day) for day in range(30, 0, -1)], x=[49, 50, 51] * 9 + [5000] * 3)
+    runbook = f"{MARKUP} javascript:go() https://wiki.example/x."
+    average = {"test": "average", "column": "x", "auto": True, "level": "critical", "owner": "ada", "runbook": runbook}
+    others = [{"test": "max", "column": "x", "max": 99, "name": f"m{at}", "tags": "money"} for at in range(30)]
+    table.define(average, *others, timestamp="ts", schedule="daily").run()
+    first = today - timedelta(3)
+    with visit(viewport={"width": width, "height": 800}) as page:
+        expect(page.locator("main")).to_contain_text("+30 related")
+        page.goto("/incidents")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        choose(page, "Tag", "money")
+        press(page, "Filter")
+        expect(page.locator("tbody tr")).to_have_count(25)
+        page.goto("/monitors?owner=ada")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        page.goto("/incidents/2")
+        page.locator("#about").get_by_role("link").click()
+        for part in ("h1 + p", "svg.chart"):
+            expect(page.locator(part)).to_contain_text(f"since {first.day} {first:%b}")
+        expect(page.locator("svg.chart .tip")).to_have_count(30)
+        expect(page.locator("#related tbody tr")).to_have_count(30)
+        expect(page.locator("#about")).to_contain_text(f"3 windows: {first} to ")
+        expect(page.locator("#about")).to_contain_text(runbook)
+        expect(page.locator("#about a")).to_have_attribute("href", "https://wiki.example/x")
+        assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, width]
+        for button in ("Accept as the new normal", "False alarm"):
+            press(page, button)
+            expect(page.locator("h1 + p")).to_contain_text("resolved")
+            press(page, "Reopen")
+            expect(page.locator("h1 + p .open")).to_be_visible()
+
+
+def test_the_overview_the_report_and_the_metrics_agree(visit, table):
+    logs.loads("lake/t", range(20)), logs.append("log", logs.ended("u1", 0, "FAILED"))
+    table.top["activity"] = {"delta": "lake/*", "event_logs": {"ingest": "log"}}
+    now = datetime.now(UTC)
+    table.fill(ts=[now - timedelta(2), now - timedelta(1)], x=[9, 1])
+    table.define({"test": "max", "column": "x", "max": 5}, timestamp="ts", schedule="daily")
+    table.run(now - timedelta(1)), table.run(), (project := fh.Project.load()).collect()
+    wanted = {"ingest": "warning", "lake/t": "warning", "t": "stopped"}
+    Path("report.html").write_text(project.to_html())
+    with visit() as page, page.context.browser.new_page() as report:
+        report.goto(Path("report.html").absolute().as_uri())
+        for shown in (page, report):
+            rows = shown.locator("section", has=shown.locator("h2", has_text="Tables").filter(has_not_text="Healthy"))
+            lines = [text.strip("◆ \n").split() for text in rows.locator("tbody tr").all_inner_texts()]
+            assert {words[1]: words[0] for words in lines} == wanted
+            expect(shown.locator(".tiles")).to_contain_text("Unresolved incidents3")
+        gauges = {it.name: it.samples for it in text_string_to_metric_families(page.goto("/metrics").text())}
+    assert {it.labels["table"]: it.labels["health"] for it in gauges["fieldhealth_table_health"]} == wanted
+    assert sum(it.value for it in gauges["fieldhealth_unresolved_incidents"]) == 3
+    assert sum(it.value for it in gauges["fieldhealth_stopped_incidents"]) == 1
+    assert {it.labels["table"] for it in gauges["fieldhealth_monitor_status"]} == set(wanted)
+
+
 def test_only_the_token_the_own_host_and_the_own_origin_get_in(table, until):
     table.define({"test": "null", "column": "x", "name": 'a"b\\'}, schedule="daily").fill(x=[None]).run()
     with serving() as url, requests.Session() as session:

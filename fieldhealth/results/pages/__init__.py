@@ -1,5 +1,6 @@
 """HTML from templates, for the web page and for reports. Every value is escaped, and no chart needs a script."""
 
+import re
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -12,8 +13,10 @@ from fieldhealth.results.display import Row
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+    from markupsafe import Markup
 
 STATIC = Path(__file__).with_name("static")
+_ADDRESS = re.compile(r"""\b(https?://[^\s<>"']*[^\s<>"'.,;:!?)])""")  # Punctuation after it is not part of it.
 
 
 def render(template: str, **values: Any) -> str:
@@ -38,7 +41,8 @@ def environment() -> "Environment":
     jinja.filters.update(count=counted, printable=printable, moment=moment, amount=amount, band=band)
     jinja.filters.update(group=display.group_text, value=display.value_text, percent=display.percent_text)
     jinja.filters.update(when=display.when_text, changes=display.changes_text, rows=display.rows_text)
-    jinja.filters.update(monitor_status=display.monitor_status)
+    jinja.filters.update(monitor_status=display.monitor_status, headline=display.headline, since=display.since_text)
+    jinja.filters.update(failing_windows=display.failing_windows_text, run_command=display.run_command, linked=linked)
     jinja.globals.update(charts=charts, style=lambda: (STATIC / "style.css").read_text("utf-8"))
     return jinja
 
@@ -52,6 +56,14 @@ def moment(text: str, relative: bool = True) -> str:
         return "now"
     span = age_text(abs(seconds)).split()[0]
     return f"{span} ago" if seconds > 0 else f"in {span}"
+
+
+def linked(text: str) -> "Markup":
+    """A user's text, escaped, with its http and https addresses as links."""
+    from markupsafe import Markup
+
+    link = Markup('<a href="{0}" rel="noopener noreferrer">{0}</a>')
+    return Markup().join(link.format(part) if index % 2 else part for index, part in enumerate(_ADDRESS.split(text)))
 
 
 def amount(value: Any, result: Row | None = None) -> str:

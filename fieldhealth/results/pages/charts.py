@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from fieldhealth.core.text import printable
 from fieldhealth.results import pages
-from fieldhealth.results.display import Row, number_text, percent_text, time_text, when_text
+from fieldhealth.results.display import Row, number_text, percent_text, since_text, time_text, when_text
 
 WIDTH, HEIGHT = 760, 230
 LINES = ["accent", "second", "third", "fourth", "fifth", "muted"]
@@ -73,6 +73,21 @@ class _Chart:
     def line(self, positions: Any, values: Any, colour: str, marker_size: float, dash: Any = "-") -> None:
         self.axes.plot(positions, values, color=_COLOURS[colour], ls=dash, lw=1.8, marker="o", ms=marker_size)
 
+    def mark(self, position: float, text: str) -> None:
+        """A vertical line, with its text on the side that has more room."""
+        self.axes.axvline(position, color=_COLOURS["bad"], ls="--", lw=1.2, clip_on=False)
+        on_the_left = position > sum(self.axes.get_xlim()) / 2
+        self.axes.annotate(
+            text,
+            (position, 0.5),
+            xytext=(-8 if on_the_left else 8, 0),
+            xycoords=("data", "axes fraction"),
+            textcoords="offset points",
+            ha="right" if on_the_left else "left",
+            color=_COLOURS["bad"],
+            annotation_clip=False,
+        )
+
     def svg(self) -> Markup:
         file = io.StringIO()
         self.figure.savefig(file, format="svg", transparent=True)
@@ -94,8 +109,11 @@ def _chart(label: str) -> Iterator[_Chart]:
         yield _Chart(label)
 
 
-def history(results: Sequence[Row]) -> Markup:
-    """The results of one series inside their band. A failure is a cross, so that it shows without colour."""
+def history(results: Sequence[Row], incident: Row | None = None) -> Markup:
+    """The results of one series inside their band. A failure is a cross, so that it shows without colour.
+
+    A line marks where the `incident` began.
+    """
     metric = results[0]["metric"]
     values, lower, upper = (_floats([result[key] for result in results]) for key in ("value", "lower", "upper"))
     failed = np.array([result["status"] == "failed" for result in results])
@@ -114,6 +132,9 @@ def history(results: Sequence[Row]) -> Markup:
         chart.line(positions, values, "accent", 4 if len(results) < 70 else 0)
         axes.plot(positions[failed], values[failed], "X", color=_COLOURS["bad"], markersize=11, markeredgewidth=0)
         axes.set_ylim(bottom, top)
+        if incident:
+            earlier = sum(time < datetime.fromisoformat(incident["since"]) for time in times)
+            chart.mark(sides[min(2 * earlier, len(sides) - 1)], since_text(incident))
         lowest_tick = bottom if min(drawn) < 0 else max(bottom, 0)
         axes.set_yticks([tick for tick in axes.get_yticks() if lowest_tick <= tick <= top])
         axes.yaxis.set_major_formatter(lambda value, _: _tick_text(value, metric))
