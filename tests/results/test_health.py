@@ -147,7 +147,7 @@ def test_late_delta_tables_and_failed_pipelines_are_listed(cli, command):
     tables = project.health()["tables"]
     assert {row["table"]: (row["health"], row["unresolved"]) for row in tables} == {
         "lake/t": ("warning", 1),
-        "ingest": ("warning", 1),
+        "pipeline ingest": ("warning", 1),
     }
     project.store.resolve([1, 2])
     assert [row["health"] for row in project.health()["tables"]] == ["warning"] * 2

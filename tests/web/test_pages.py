@@ -1,5 +1,6 @@
 """The real pages, in headless Chromium."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -210,14 +211,14 @@ def test_the_overview_the_report_and_the_metrics_agree(visit, table):
     table.fill(ts=[now - timedelta(2), now - timedelta(1)], x=[9, 1])
     table.define({"test": "max", "column": "x", "max": 5}, timestamp="ts", schedule="daily")
     table.run(now - timedelta(1)), table.run(), (project := fh.Project.load()).collect()
-    wanted = {"ingest": "warning", "lake/t": "warning", "t": "stopped"}
+    wanted = {"pipeline ingest": "warning", "lake/t": "warning", "t": "stopped"}
     Path("report.html").write_text(project.to_html())
     with visit() as page, page.context.browser.new_page() as report:
         report.goto(Path("report.html").absolute().as_uri())
         for shown in (page, report):
-            rows = shown.locator("section", has=shown.locator("h2", has_text="Tables").filter(has_not_text="Healthy"))
-            lines = [text.strip("◆ \n").split() for text in rows.locator("tbody tr").all_inner_texts()]
-            assert {words[1]: words[0] for words in lines} == wanted
+            for name, health in wanted.items():
+                row = shown.locator("table:has(th:text-is('Health')) tr", has_text=re.compile(rf"\s{name}\s"))
+                expect(row.locator(".badge")).to_contain_text(health)
             expect(shown.locator(".tiles")).to_contain_text("Unresolved incidents3")
         gauges = {it.name: it.samples for it in text_string_to_metric_families(page.goto("/metrics").text())}
     assert {it.labels["table"]: it.labels["health"] for it in gauges["fieldhealth_table_health"]} == wanted
