@@ -48,7 +48,7 @@ def print_incidents(incidents: Sequence[Row], format: output.Format) -> None:
         "status": "status",
         "level": "level",
         "table": "table",
-        "monitor": lambda row: monitor_text(row) + (f" +{row['folded']:,} related" if row["folded"] else ""),
+        "monitor": lambda row: monitor_text(row) + (f" +{row['children']:,} related" if row["children"] else ""),
         "since": lambda row: since_text(row).removeprefix("since "),
         "scans": "occurrences",
         **output.if_filled(shown, "owner"),

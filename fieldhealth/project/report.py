@@ -15,7 +15,7 @@ SCANS_IN_A_CHART = 90
 
 def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], samples: bool) -> str:
     incidents = folded(store.incidents())
-    charted = [store.incident(row["id"]) | {"folded": row["folded"]} for row in incidents[:CHARTS]]
+    charted = [store.incident(row["id"]) for row in incidents[:CHARTS]]
     with store.read() as tx:
         for incident in charted:
             incident["history"] = tx.dashboard.incident_history(incident, SCANS_IN_A_CHART)

@@ -1,6 +1,5 @@
 """Shorten a list of incidents for people, by folding children into their parents."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from fieldhealth.results.display import Row
@@ -10,21 +9,16 @@ STATUSES = ("open", "acknowledged", "muted", "stopped", "resolved")  # Like the 
 
 
 def folded(incidents: Sequence[Row]) -> list[Row]:
-    """Leave out each child whose parent is in the list, and count it in the parent's `folded`.
+    """Leave out each child whose parent is in the list. The parent has the number of its `children`.
 
     A parent must hide nothing, so a child stays if its level or its status is more urgent than its parent's.
     """
     by_id = {incident["id"]: incident for incident in incidents}
-
-    def shown_as(incident: Row) -> int:
-        while (parent := by_id.get(incident["parent"])) and _stands_for(parent, incident):
-            incident = parent
-        return int(incident["id"])
-
-    members = Counter(map(shown_as, incidents))
-    return [{**incident, "folded": members[incident["id"]] - 1} for incident in incidents if incident["id"] in members]
+    return [incident for incident in incidents if not _stands_for(by_id.get(incident["parent"]), incident)]
 
 
-def _stands_for(parent: Row, child: Row) -> bool:
+def _stands_for(parent: Row | None, child: Row) -> bool:
+    if parent is None:
+        return False
     as_serious = LEVELS.index(parent["level"]) <= LEVELS.index(child["level"])
     return as_serious and STATUSES.index(parent["status"]) <= STATUSES.index(child["status"])

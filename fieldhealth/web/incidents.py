@@ -21,7 +21,7 @@ from fieldhealth.web.context import (
 )
 from fieldhealth.web.monitors import SCANS_DRAWN
 
-MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, to find parents and count their children.
+MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, since children take up no lines.
 _DONE = {
     "acknowledge": "acknowledged",
     "mute": "muted",

@@ -11,16 +11,15 @@ def incident(id, parent=None, level="warning", status="open"):
 @pytest.mark.parametrize(
     ("incidents", "shown"),
     [
-        ([incident(1, 3), incident(2, 3, "info"), incident(3)], {3: 2}),
-        ([incident(1), incident(2, 1), incident(3, 2)], {1: 2}),
-        ([incident(2, 1)], {2: 0}),
-        ([incident(2, 1, "critical"), incident(1), incident(3, 1)], {2: 0, 1: 1}),
-        ([incident(1, status="stopped"), incident(2, 1)], {1: 0, 2: 0}),
-        ([incident(1, status="resolved"), incident(2, 1, status="stopped")], {1: 0, 2: 0}),
+        ([incident(1, 3), incident(2, 3, "info"), incident(3)], [3]),
+        ([incident(2, 1)], [2]),
+        ([incident(2, 1, "critical"), incident(1), incident(3, 1)], [2, 1]),
+        ([incident(1, status="stopped"), incident(2, 1)], [1, 2]),
+        ([incident(1, status="resolved"), incident(2, 1, status="stopped")], [1, 2]),
     ],
 )
 def test_a_parent_stands_for_the_children_that_are_no_more_urgent(incidents, shown):
-    assert {row["id"]: row["folded"] for row in folded(incidents)} == shown
+    assert [row["id"] for row in folded(incidents)] == shown
 
 
 def test_only_web_addresses_in_a_runbook_become_links():
