@@ -52,7 +52,9 @@ class OutcomeBuilder:
         return self.now if self.as_at else self.now + DAY
 
     def monitor(self, test: str, **settings: Any) -> ActivityMonitor:
-        alerting = self.settings.model_dump(include={"level", "notify", "remind"})
+        alerting = self.settings.model_dump(
+            include={"level", "notify", "remind", "owner", "tags", "description", "runbook"}
+        )
         return ActivityMonitor(test=test, samples=0, **settings, **alerting)
 
     def measured(

@@ -22,6 +22,8 @@ class Channel(Model):
     headers: dict[str, str] = Field(default={}, repr=False, description="Sent with each post to the webhook.")
     default: bool = Field(default=False, description="Whether it gets the alerts of monitors without notify.")
     min_level: Level = Field(default="info", description="The lowest level of the alerts that it gets.")
+    owners: Texts = Field(default=(), description="It gets the alerts of these owners, in place of the default ones.")
+    tags: Texts = Field(default=(), description="It gets the alerts with any of these tags, as for owners.")
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -32,10 +34,22 @@ class Channel(Model):
             raise ConfigError.of(Code.CONFLICT, "headers have no effect here", "They are for a webhook.", ("headers",))
         return self
 
+    def subscribes_to(self, monitor: "Alerting") -> bool:
+        """Whether it gets the alerts of a monitor that does not name it. `notify: []` alerts nobody."""
+        if not (self.owners or self.tags):
+            return self.default and DEFAULT in monitor.notify
+        return bool(monitor.notify) and (monitor.owner in self.owners or any(tag in self.tags for tag in monitor.tags))
+
 
 class Alerting(Protocol):
     @property
     def notify(self) -> Texts: ...
+
+    @property
+    def owner(self) -> str | None: ...
+
+    @property
+    def tags(self) -> Texts: ...
 
 
 @dataclass
@@ -50,7 +64,7 @@ class Channels:
         return [
             name
             for name, channel in self.named.items()
-            if name in monitor.notify or (channel.default and DEFAULT in monitor.notify)
+            if name in monitor.notify or channel.subscribes_to(monitor)
             if rank(level) >= rank(channel.min_level)
         ]
 

@@ -33,6 +33,8 @@ class DeliveryPass:
     def run(self, name: str, back_off: bool) -> None:
         """With `back_off`, an alert that failed only lately is not tried yet."""
         for alert in self.outbox.queued(name):
+            if not alert.merged:  # Its run has not ended.
+                continue
             payload = from_json(alert.payload)
             if back_off and is_backing_off(alert):
                 self._channel_down = alert.holds_up == "all"
@@ -77,7 +79,7 @@ class DeliveryPass:
             self._hold(remaining, alert.holds_up if alert.attempts else "incidents")
 
     def _batches(self, events: list[Event]) -> list[list[Event]]:
-        """A pager has an alert for each incident, the most serious first. Other channels get one message."""
+        """A pager gets one event at a time, the most serious first. Other channels get one message."""
         if not events:
             return []
         if not sending.is_pager(self.channel):

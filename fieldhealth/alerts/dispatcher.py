@@ -3,26 +3,37 @@
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
 from fieldhealth.alerts.delivery import DeliveryPass
+from fieldhealth.alerts.merging import merge_alerts
 from fieldhealth.alerts.outbox import Outbox, is_backing_off
 from fieldhealth.alerts.reminders import add_reminders
 from fieldhealth.alerts.store_alarm import StoreAlarm
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, Problem, StoreError
 from fieldhealth.core.text import counted, quoted
-from fieldhealth.core.windows import utc_text
-from fieldhealth.store import Store
+from fieldhealth.core.windows import point_of, utc_text
+from fieldhealth.store import Store, Transaction
+
+_RUN_LOCK = "a run is under way"
 
 
 class AlertDispatcher:
     """Sends one project's alerts. `options` are the command-line options that a suggested command needs."""
 
-    def __init__(self, store: Store, channels: Channels, tables: Mapping[str, Sequence[Monitor]], options: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        channels: Channels,
+        tables: Mapping[str, Sequence[Monitor]],
+        options: str,
+        assign_parents: Callable[[Transaction], None],
+    ) -> None:
+        self._assign_parents = assign_parents
         self.channels, self.outbox, self.options = channels, Outbox(store), options
         self.store_alarm = StoreAlarm(store, channels)
         self._reminded: dict[tuple[str, str | None], list[Monitor]] = {}
@@ -45,7 +56,38 @@ class AlertDispatcher:
     def channels_with_alerts(self) -> list[str]:
         return list(self.outbox.backlogs()) if self.channels.named else []
 
+    def has_news(self) -> bool:
+        """Whether `prepare` has anything to do. This only reads the store."""
+        with self.outbox.store.read() as tx:
+            return bool(tx.parents.any_ungrouped() or self._mergeable(tx))
+
+    def prepare(self, merging: bool = True) -> None:
+        """Give new incidents their parents, and merge the new alerts of each channel into one message."""
+        if not (self.outbox.store.exists() and self.has_news()):
+            return
+        with self.outbox.store.write("incidents") as tx:
+            tx.outbox.align_reminders(point_of(tx.now))
+            orphans: dict[int, list[int]] = {}
+            while tx.parents.any_ungrouped():  # In a catch-up, a new parent may be resolved already.
+                orphans |= tx.parents.release_orphans()
+                self._assign_parents(tx)
+            for name in self._mergeable(tx) if merging else ():
+                merge_alerts(tx, name, self.channels.named[name], orphans)
+
+    def _mergeable(self, tx: Transaction) -> list[str]:
+        """What a channel gets depends on its kind, which is not known while its address is wrong."""
+        return [name for name in tx.outbox.unmerged_channels() if not self.unusable(name)]
+
     def deliver(self) -> list[Problem]:
+        """Send all that waits. If the store cannot be written, the messages that were merged before are still sent."""
+        try:
+            self.prepare()
+        except StoreError:
+            self._deliver_merged()
+            raise
+        return self._deliver_merged()
+
+    def _deliver_merged(self) -> list[Problem]:
         """The channels are served side by side, so that a dead one holds up no other."""
         if not (names := self.channels_with_alerts()):
             return []
@@ -55,7 +97,7 @@ class AlertDispatcher:
     def deliver_to(
         self, name: str, back_off: bool = False, cancelled: Callable[[], bool] = lambda: False
     ) -> Problem | None:
-        """Send what waits for one channel. If `back_off`, what failed only lately is not tried yet."""
+        """Send one channel's merged messages. If `back_off`, what failed only lately is not tried yet."""
         if unusable := self.unusable(name):
             oldest = next(self.outbox.queued(name), None)
             if not oldest or (back_off and is_backing_off(oldest)):
@@ -69,11 +111,18 @@ class AlertDispatcher:
         backlog = self.outbox.backlogs().get(name)
         return _failed(name, failure, f"{counted(backlog.alerts if backlog else 0, 'alert')} kept for the next try.")
 
+    def run_is_under_way(self) -> bool:
+        """Whether a run is going on beside the resident scheduler. It sends its own alerts when it ends."""
+        with self.outbox.store.lock(_RUN_LOCK, 0) as is_free:
+            return not is_free
+
     @contextmanager
     def watching_store(self) -> Iterator[None]:
         """Wrap a whole run, to notify the channels if the store fails, or if it works again after that."""
+        store = self.outbox.store
         try:
-            yield
+            with store.lock(_RUN_LOCK, 0.1) if store.scheduler_is_alive() else nullcontext():
+                yield
         except StoreError as error:
             self.store_alarm.open(error.problems[0])
             with suppress(StoreError):

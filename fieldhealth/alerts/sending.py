@@ -47,7 +47,7 @@ def send(channel: Channel, payload: dict[str, Any], options: str, reached: str) 
         return _page(channel, pager, payload["events"][0], options)
     if len(apprise) == 1 and isinstance(apprise[0], NotifyEmail):
         return _mail(channel, payload, options, reached)
-    return _notify(channel, apprise, wording.title(payload), payload, options)
+    return _notify(channel, apprise, payload, options)
 
 
 def _page(channel: Channel, pager: pagers.Pager, event: wording.Event, options: str) -> Failure | None:
@@ -63,7 +63,7 @@ def _page(channel: Channel, pager: pagers.Pager, event: wording.Event, options: 
         address = pagers.opsgenie_close_url(service, pagers.alert_key(service, pager, incident))
         return _post(address, {"Authorization": f"GenieKey {service.apikey}"}, to_json({"source": "fieldhealth"}))
     pagers.configure(service, pager, str(channel.url), incident, rank(incident["level"]))
-    return _notify(channel, apprise, wording.incident_title(incident), {"events": [event]}, options)
+    return _notify(channel, apprise, {"events": [event]}, options)
 
 
 def _mail(channel: Channel, payload: dict[str, Any], options: str, reached: str) -> Failure | None:
@@ -76,7 +76,7 @@ def _mail(channel: Channel, payload: dict[str, Any], options: str, reached: str)
         if digest in digests:
             continue
         service.targets = [target]
-        if failure := _notify(channel, apprise, wording.title(payload), payload, options):
+        if failure := _notify(channel, apprise, payload, options):
             reasons.append(f"{failure.reason} (recipient {number})")
         else:
             digests.append(digest)
@@ -85,10 +85,10 @@ def _mail(channel: Channel, payload: dict[str, Any], options: str, reached: str)
     return Failure(reasons[0], "none" if digests else "incidents", " ".join(digests))
 
 
-def _notify(channel: Channel, apprise: "Apprise", title: str, payload: dict[str, Any], options: str) -> Failure | None:
+def _notify(channel: Channel, apprise: "Apprise", payload: dict[str, Any], options: str) -> Failure | None:
     from apprise import OverflowMode
 
-    longest = None
+    title, longest = wording.title(payload), None
     for service in apprise:
         if service.overflow_mode == OverflowMode.UPSTREAM:  # It would send a long message whole, to be refused.
             service.overflow_mode = OverflowMode.TRUNCATE

@@ -61,7 +61,7 @@ class StoreAlarm:
             "level": "critical",
             "message": message,
         }
-        incident = {
+        incident: dict[str, Any] = {
             "id": 0,
             **shared,
             "status": "resolved" if resolved else "open",
@@ -75,6 +75,10 @@ class StoreAlarm:
             "resolved_at": now if resolved else None,
             "resolution": "recovered" if resolved else None,
             "project": self.store.project and self.store.project.name,
+            **dict.fromkeys(("since", "parent", "owner", "description", "runbook")),
+            "children": 0,
+            "tags": [],
+            "windows": [],
         }
         result = dict.fromkeys(FIELDS) | shared | {"status": "passed" if resolved else "error"}
         return {"id": str(uuid.uuid4()), "events": [{"type": kind, "incident": incident, "result": result}]}

@@ -37,6 +37,7 @@ class Tuning:
     # Waits.
     store_lock_seconds: float = 60.0
     scheduler_tick_seconds: float = 2.0  # How often the project's files and the waiting alerts are checked.
+    alert_wait_seconds: float = 300.0  # How long the scheduler's alerts wait for scans that have not ended.
     slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.
     slow_source_seconds: float = 5.0  # Other sources do not wait for one that takes longer.
     webhook_seconds: float = 10.0  # A webhook has this long to connect, and as long again to answer.

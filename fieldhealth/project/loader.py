@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, link_profile_tests
+from fieldhealth.checks.counting import Reference
 from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, suggest
 from fieldhealth.core.masking import Mask
 from fieldhealth.core.models import Model
@@ -30,6 +31,7 @@ Settings = dict[str, Any]
 # Other keys are checked against these. Leaving one out would cause problems that the user's file does not have.
 _INTERDEPENDENT = {"min", "max", "auto", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
 _NAMING_KEYS = ("name", "column", "columns", "group_by", "groups", "key", "to")
+_OWNERSHIP_KEYS = ("owner", "owners", "tags", "description", "runbook")
 _NO_SOURCE = Source("?")
 
 
@@ -62,6 +64,8 @@ class Loader:
             except ConfigError as error:
                 problems += error.problems
         self.activity, self.views = self._activity(main)
+        problems += self._link_tables()
+        self._hide_ownership(main)
         if not (self._table_places or problems or self.activity):
             main.report(Problem(Code.NOTHING_TO_DO, "the project has no tables", "Add one under tables:."))
         if not problems:
@@ -112,6 +116,34 @@ class Loader:
                 main.report(Problem(Code.VALUE, f"the channel {quoted(name)} is not one", hint), *keys)
             elif channel := _build(Channel, value, main, keys):
                 self.channels.named[name] = channel
+
+    def _link_tables(self) -> list[Problem]:
+        """Spell each dependency as its table is spelled, and add those that references imply."""
+        names, problems = {name.lower(): name for name in self.files}, []
+        for table, job in self.jobs.items():
+            file = replace(self.files[table], problems=[])
+            for index, name in enumerate(job.depends_on):
+                if name.lower() not in names:
+                    problem = Problem(Code.NOT_FOUND, f"no table {quoted(name)}", suggest(name, self.files, "tables"))
+                    file.report(problem, "tables", table, "depends_on", index)
+            problems += file.problems
+            referenced = [monitor.to.partition(".")[0] for monitor in job.monitors if isinstance(monitor, Reference)]
+            upstream = (names.get(name.lower(), table) for name in (*job.depends_on, *referenced))
+            self.jobs[table] = replace(job, depends_on=[name for name in dict.fromkeys(upstream) if name != table])
+        return problems
+
+    def _hide_ownership(self, main: Document) -> None:
+        """Owners, tags, descriptions and runbooks are stored and sent, so they show ${NAME} in place of its value.
+
+        One mask serves monitors and channels alike, so that the names that routing compares still agree.
+        """
+        files = {file.path: file.value for file in (main, *self.files.values())}
+        if not (mask := self.substitutions.mask(list(_ownership_settings(list(files.values()))))):
+            return
+        for name, job in self.jobs.items():
+            self.jobs[name] = job.with_monitors([_with_hidden_ownership(monitor, mask) for monitor in job.monitors])
+        self.channels.named = {name: _with_hidden_ownership(it, mask) for name, it in self.channels.named.items()}
+        self.activity = self.activity and _with_hidden_ownership(self.activity, mask)
 
     def _note_unused_channels(self) -> None:
         senders: list[Any] = [monitor for job in self.jobs.values() for monitor in job.monitors]
@@ -200,7 +232,7 @@ class Loader:
         if table.source is not _NO_SOURCE:
             data = self._unknown_sources.get((file.path, name)) or as_data(table.source)
             place = partial(_place, file, keys, {monitor.title: owner for owner, monitor in by_keys.items()})
-            self.jobs[name] = Job(name, monitors, data, file.path.parent, place, mask=mask)
+            self.jobs[name] = Job(name, monitors, data, file.path.parent, place, mask=mask, depends_on=table.depends_on)
 
     def _with_defaults(self, monitor: Monitor, table: TableSettings) -> Monitor:
         monitor = monitor.with_defaults(table)
@@ -237,6 +269,23 @@ def _naming_settings(tables: Any, name: str) -> list[Any]:
 def _with_hidden_name(monitor: Monitor, mask: Mask) -> Monitor:
     shown = mask.hide(monitor.title)
     return monitor if shown == monitor.title else monitor.model_copy(update={"name": shown})
+
+
+def _ownership_settings(value: Any) -> Iterator[Any]:
+    """The owners, tags, descriptions and runbooks anywhere in a file, as they are written."""
+    if isinstance(value, dict):
+        yield from (value[key] for key in _OWNERSHIP_KEYS if key in value and not isinstance(value[key], dict))
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _ownership_settings(item)
+
+
+def _with_hidden_ownership(settings: M, mask: Mask) -> M:
+    given = {key: getattr(settings, key) for key in _OWNERSHIP_KEYS if key in settings.model_fields_set}
+    hidden = {
+        key: tuple(map(mask.hide, it)) if isinstance(it, tuple) else it and mask.hide(it) for key, it in given.items()
+    }
+    return settings.model_copy(update=hidden)
 
 
 def _place(file: Document, table: Keys, monitors: dict[str, Keys], monitor: str, key: str) -> str:

@@ -23,6 +23,7 @@ from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
+from fieldhealth.project.grouping import assign_parents
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.selection import named_jobs, select, with_data
 from fieldhealth.project.validation import in_file_order, validate
@@ -65,7 +66,8 @@ class Project:
         self._given_store = Store(store).path if store else None
         self.store = Store(self._given_store or loaded.store_path)
         self.store.project = ProjectKey.of(loaded.name, self.path, self.store.path, list(self._jobs))
-        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options())
+        group = partial(assign_parents, list(self._jobs.values()), self.path.parent)
+        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options(), group)
         self.store.deliver = self.dispatcher.deliver
         self._context = Context(
             self.store,
@@ -330,8 +332,11 @@ class Project:
 
     def _with_alerts(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
         """Do a run or a collection, and send its alerts. If the store fails, the channels are alerted to that."""
-        if options.dry_run or not options.notify:
+        if options.dry_run:
             report = work()
+        elif not options.notify:
+            report = work()
+            self.dispatcher.prepare(merging=False)
         else:
             with self.dispatcher.watching_store():
                 report = self.notify(work(), context.as_at(options))

@@ -23,6 +23,7 @@ class TableSettings(Options):
 
     source: SourceSetting = Field(description="A file, glob, folder or database.")
     monitors: list[Any] | None = Field(default=None, description="The tests to run on it.")
+    depends_on: Texts = Field(default=(), description="The tables that it is made from.")
     profile: dict[str, Any] | None = Field(default=None, description="Statistics of each column, and their drift.")
 
 

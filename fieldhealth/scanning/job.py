@@ -38,6 +38,7 @@ class Job:
     batch: bool = False  # The data is one window's rows already, and is scanned whole.
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
+    depends_on: Sequence[str] = ()  # The tables that it is made from or refers to.
 
     def read(self, wanted: ReadRequest, day: datetime, folders: OpenFolders | None = None) -> Table:
         if isinstance(self.data, Problem):

@@ -32,12 +32,14 @@ class ResidentScheduler:
         self._reloading = ReloadingProject(project)
         self._pool = WorkerPool(workers, timeout)
         self._lock = threading.RLock()
-        self._running_jobs: set[str] = set()
+        self._running_jobs: dict[str, datetime] = {}  # When each began.
+        self._due_scans: dict[str, datetime] = {}  # When each scan that is planned or under way is due.
+        self._news_since: datetime | None = None  # When the alerts that wait for other scans were first seen.
         self._retry_waits: dict[str, timedelta] = {}
         self._store_faults: dict[str, Problem] = {}  # The jobs whose last run could not use the store.
         self._stopped_tables: set[str] = set()  # The tables whose last scan hung or died.
         self._stopping = False
-        threads = dict.fromkeys(("project", "activity", "reminders", "store alarm"), 1)
+        threads = dict.fromkeys(("project", "activity", "alerts", "store alarm"), 1)
         threads |= {"table": self._pool.capacity, "stopped table": workers, "channel": MAX_WORKERS}
         self._clock = BackgroundScheduler(
             executors={kind: ThreadPoolExecutor(number) for kind, number in threads.items()},
@@ -69,13 +71,13 @@ class ResidentScheduler:
         self._schedule("activity", self._collect)
 
     def _schedule(self, kind: str, work: Work, name: str = "", when: datetime | None = None) -> None:
-        job_id = f"{kind} {name}"
+        job_id = f"{kind} {name}".rstrip()
 
         def run() -> None:
             with self._lock:
                 if job_id in self._running_jobs or self._stopping:
                     return
-                self._running_jobs.add(job_id)
+                self._running_jobs[job_id] = datetime.now(UTC)
             next_run: datetime | None = datetime.now(UTC) + FIRST_RETRY
             try:
                 next_run = work()
@@ -87,7 +89,8 @@ class ResidentScheduler:
             except Exception:
                 log.exception("a fault in fieldhealth")
             with self._lock:
-                self._running_jobs.remove(job_id)
+                del self._running_jobs[job_id]
+                self._due_scans.pop(job_id, None)
                 if next_run:
                     self._schedule(kind, work, name, next_run)
 
@@ -96,6 +99,8 @@ class ResidentScheduler:
                 # Tables that keep hanging queue apart, so that they never take all the processes again.
                 executor = "stopped table" if kind == "table" and name in self._stopped_tables else kind
                 when = when or datetime.now(UTC)
+                if kind in ("table", "activity"):
+                    self._due_scans[job_id] = when
                 self._clock.add_job(run, "date", run_date=when, id=job_id, executor=executor, replace_existing=True)
 
     def _tick(self) -> datetime:
@@ -109,10 +114,35 @@ class ResidentScheduler:
         if self.project is not self._watched:
             self.project.follow_edits()
             self._watch_tables()
-        self._schedule("reminders", lambda: self.project.dispatcher.remind(None))
+        self._schedule("alerts", self._prepare_alerts)
+        self._start_deliveries()
+        return datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
+
+    def _prepare_alerts(self) -> None:
+        """Queue the reminders, and merge the new alerts once the scans that were due with them have ended."""
+        dispatcher = self.project.dispatcher
+        dispatcher.remind(None)
+        if dispatcher.has_news():
+            self._news_since = self._news_since or datetime.now(UTC)
+            if self._should_wait(self._news_since):
+                return
+            dispatcher.prepare()
+            self._start_deliveries()
+        self._news_since = None
+
+    def _should_wait(self, news_since: datetime) -> bool:
+        """Alerts wait for the scans that were due before them, but not for one that has already run too long."""
+        now = datetime.now(UTC)
+        long_ago = now - timedelta(seconds=tuning.alert_wait_seconds)
+        if news_since <= long_ago:
+            return False
+        with self._lock:
+            started = [self._running_jobs.get(job, now) for job, due in self._due_scans.items() if due <= news_since]
+        return any(start > long_ago for start in started) or self.project.dispatcher.run_is_under_way()
+
+    def _start_deliveries(self) -> None:
         for channel in self.project.dispatcher.channels_with_alerts():
             self._schedule("channel", partial(self._deliver, channel), channel)
-        return datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
 
     def _scan(self, table: str) -> datetime | None:
         project = self.project
@@ -145,8 +175,10 @@ class ResidentScheduler:
         if report.readings and not self._store_fault():  # The alarm may be left from before a restart.
             self._schedule("store alarm", self._update_store_alarm)
         if report.status == "error":
-            self._retry_waits[job_id] = min(2 * self._retry_waits.get(job_id, FIRST_RETRY / 2), LONGEST_RETRY)
-            due = min(due, datetime.now(UTC) + self._retry_waits[job_id])
+            wait = min(2 * self._retry_waits.get(job_id, FIRST_RETRY / 2), LONGEST_RETRY)
+            self._retry_waits[job_id], now = wait, datetime.now(UTC)
+            # The wait counts from when it was due, so that tables that failed together are tried again together.
+            due = min(due, now + wait - (now - self._due_scans.get(job_id, now)) % wait)
         else:
             self._retry_waits.pop(job_id, None)
         return due if project is self.project else datetime.now(UTC)

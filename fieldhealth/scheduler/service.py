@@ -1,9 +1,9 @@
 """The public scheduler, which scans what is due once, or keeps doing so in the background."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from fieldhealth.core.errors import Code, ConfigError, StoreError
 from fieldhealth.core.tuning import tuning
@@ -83,17 +83,18 @@ class Scheduler:
         context, jobs = project.context(), project.scheduled()
         report = Report([], project.notes)
         project.follow_edits()
-        with ThreadPoolExecutor(pool.capacity) as threads, ThreadPoolExecutor(MAX_WORKERS) as senders:
+        with ThreadPoolExecutor(pool.capacity) as threads:
             try:
                 scans = [threads.submit(pool.scan, job, context, options, recheck=True) for job in jobs]
                 if project.activity and project.activity.is_scheduled:
                     scans.append(threads.submit(pool.collect, project.activity, context, options))
-                sending: dict[str, Future[Any]] = {}
-                # A table that hangs must not hold back the alerts about the others.
-                while wait(scans, tuning.scheduler_tick_seconds).not_done:
-                    for name in project.dispatcher.channels_with_alerts():
-                        if name not in sending or sending[name].done():
-                            sending[name] = senders.submit(project.dispatcher.deliver_to, name, back_off=True)
+                running = set(scans)
+                while running:
+                    ended, running = wait(running, tuning.alert_wait_seconds, FIRST_COMPLETED)
+                    if (
+                        not ended and project.dispatcher.has_news()
+                    ):  # A hung table must not hold back the others' alerts.
+                        project.dispatcher.deliver()
             finally:
                 pool.stop()
         pool.close_idle()

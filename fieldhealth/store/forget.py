@@ -1,6 +1,7 @@
 """Delete all that the store holds of one table."""
 
 from fieldhealth.store.connection import Connection
+from fieldhealth.store.outbox import OutboxRepository
 from fieldhealth.store.tables import StoredTable
 
 
@@ -22,7 +23,7 @@ _OTHER_ROWS = [
     _READINGS,
     *(
         f"{name} WHERE incident_id IN {_owned('incidents')}"
-        for name in ("accepted", "incident_events", "incident_windows")
+        for name in ("accepted", "incident_events", "incident_windows", "covered")
     ),
     *(
         f"{name} WHERE source_id IN {_owned('sources')}"
@@ -38,8 +39,12 @@ _OTHER_ROWS = [
 
 def forget(db: Connection, table: StoredTable, profiles_only: bool) -> int:
     """Return the number of rows that were deleted."""
-    before = db.changed_rows
     db.overwrite_deleted_data()
+    if not profiles_only:
+        OutboxRepository(db).remove_events_of(table)
+        release = f"UPDATE incidents SET parent_id = NULL, grouped = false WHERE parent_id IN {_owned('incidents')}"
+        db.execute(release, table=table.id)
+    before = db.changed_rows
     for rows in _PROFILE_ROWS if profiles_only else _PROFILE_ROWS + _OTHER_ROWS:
         db.execute(f"DELETE FROM {rows}", table=table.id, ordinal=table.ordinal)
     return db.changed_rows - before

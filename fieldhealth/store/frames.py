@@ -20,7 +20,7 @@ _TYPES: dict[str, pl.DataType] = {
     **dict.fromkeys(_TIMES.split(), pl.Datetime("us", "UTC")),
     **dict.fromkeys(("value", "lower", "upper", "seconds"), pl.Float64()),
     **dict.fromkeys(("backfill", "level_shift"), pl.Boolean()),
-    **dict.fromkeys(("id", "scan_id", "rows", "failing", "incident", "occurrences", "parent"), pl.Int64()),
+    **dict.fromkeys(("id", "scan_id", "rows", "failing", "incident", "occurrences", "parent", "children"), pl.Int64()),
 }
 
 

@@ -28,11 +28,16 @@ RESULTS = f"SELECT {RESULT_COLUMNS} {FROM_RESULTS}"
 _MUTED = "(i.status = 'muted' AND i.muted_until > strftime('%Y-%m-%dT%H:%M:%S+00:00'))"
 STATUS = f"""(CASE WHEN i.status != 'resolved' AND i.stopped_at NOT NULL THEN 'stopped'
                    WHEN i.status = 'muted' AND NOT {_MUTED} THEN 'open' ELSE i.status END)"""
+# An unresolved child outlives its parent, whether or not a run has stored that yet.
+PARENT = """(SELECT p.id FROM incidents AS p
+             WHERE p.id = i.parent_id AND (p.status != 'resolved' OR i.status = 'resolved'))"""
+CHILDREN = """(SELECT count(*) FROM incidents AS c
+               WHERE c.parent_id = i.id AND (c.status = 'resolved') = (i.status = 'resolved'))"""
 INCIDENTS = f"""
     SELECT i.id, t.name AS "table", m.name AS monitor, g.label AS "group", {STATUS} AS status, i.level, i.cause,
            i.occurrences, i.level_shift, i.feedback, i.opened_at, i.last_seen_at,
            iif({_MUTED}, i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message, t.project,
-           i.since, i.parent_id AS parent, i.owner, i.tags, i.description, i.runbook
+           i.since, {PARENT} AS parent, {CHILDREN} AS children, i.owner, i.tags, i.description, i.runbook
     FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
     LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
 # The monitors named by the parameter :monitors, which is a list of pairs of a table's name and a monitor's.
@@ -70,12 +75,13 @@ class Listings:
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=min(limit, LARGEST_INTEGER))
 
     def incidents(self, resolved: bool | None, **filters: Any) -> list[Row]:
-        """`resolved` is None for all. The filters are table, monitor, level, status, limit and offset."""
+        """`resolved` is None for all. The filters are table, monitor, level, status, owner, tag, limit and offset."""
         # Written like this, the condition and the order both use the index incidents_in_order.
         condition = "true" if resolved is None else f"(i.status = 'resolved') = {int(resolved)}"
         query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
                     AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
-                    AND (:status IS NULL OR {STATUS} = :status)
+                    AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
+                    AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
                     ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
                     LIMIT :limit OFFSET :offset"""
         return listed_rows(self._db, query, **filters)

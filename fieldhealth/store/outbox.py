@@ -1,16 +1,18 @@
-"""The alerts that wait for their channels. They are queued in the transaction that causes them."""
+"""The alerts that wait for their channels. They are queued in the transaction that causes them.
+
+Before they are sent, another transaction merges those of one channel into a message, whose id never changes.
+"""
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from fieldhealth.checks import Level
 from fieldhealth.core.text import from_json, to_json
 from fieldhealth.store.connection import Connection, Row
-from fieldhealth.store.listings import INCIDENTS, listed_rows
-from fieldhealth.store.tables import MANAGED_TABLES
-
-MAX_EVENTS = 10_000  # In one alert. More make further alerts.
+from fieldhealth.store.listings import CHILDREN, INCIDENTS, PARENT, STATUS, Listings, listed_rows
+from fieldhealth.store.tables import MANAGED_TABLES, StoredTable
 
 _OURS = f"table_id IN (SELECT id FROM {MANAGED_TABLES})"
 
@@ -30,6 +32,17 @@ class QueuedAlert(NamedTuple):
     tried_at: int
     holds_up: str
     reached: str
+    merged: bool
+
+
+class Notified(NamedTuple):
+    """An unresolved incident that was routed to a channel."""
+
+    id: int
+    table: str
+    parent: int | None
+    level: Level
+    muted: bool
 
 
 class Backlog(NamedTuple):
@@ -58,24 +71,69 @@ class OutboxRepository:
         if not events:
             return False
         ids = [event.incident for event in events]
-        shown = {
-            row["id"]: row for row in listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids, project=None)
-        }
-        query = "SELECT id, table_id, result FROM incidents WHERE id IN :ids"
-        stored = {row["id"]: row for row in self._db.rows(query, ids=ids)}
+        tables = dict(self._db.execute("SELECT id, table_id FROM incidents WHERE id IN :ids", ids=ids).fetchall())
         alerts = defaultdict[tuple[int, str], list[Row]](list)
-        for event in events:
-            result = (event.result or from_json(stored[event.incident]["result"])) | {"incident": event.incident}
-            body: Row = {"type": event.type, "incident": shown[event.incident], "result": result}
-            if event.muted:
-                body["muted"] = True
+        for event, body in zip(events, self._bodies(events), strict=True):
             for channel in event.channels:
-                alerts[table_id or stored[event.incident]["table_id"], channel].append(body)
+                alerts[table_id or tables[event.incident], channel].append(body)
         for (table, channel), bodies in alerts.items():
-            for start in range(0, len(bodies), MAX_EVENTS):
-                payload = {"id": str(uuid.uuid4()), "events": bodies[start : start + MAX_EVENTS]}
-                self._db.insert("deliveries", {"table_id": table, "channel": channel, "payload": to_json(payload)})
+            self._insert(table, channel, bodies, merged=False)
         return True
+
+    def describe(self, type: str, incidents: Sequence[int]) -> list[Row]:
+        """Return an event about each of these incidents as it is now, and queue nothing."""
+        return self._bodies([Event(type, id, (), None, False) for id in incidents])
+
+    def unmerged_channels(self) -> list[str]:
+        return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged")
+
+    def take_unmerged(self, channel: str) -> list[Row]:
+        """Remove the channel's unmerged alerts, and return their events in order, with the parents they have now."""
+        unmerged = f"deliveries WHERE {_OURS} AND channel = :channel AND NOT merged"
+        payloads = self._db.column(f"SELECT payload FROM {unmerged} ORDER BY id", channel=channel)
+        self._db.execute(f"DELETE FROM {unmerged}", channel=channel)
+        events = [event for payload in payloads for event in from_json(payload)["events"]]
+        query = f"SELECT id, {PARENT} AS parent, {CHILDREN} AS children FROM incidents AS i WHERE id IN :ids"
+        current = {row["id"]: row for row in self._db.rows(query, ids=[event["incident"]["id"] for event in events])}
+        for event in events:
+            event["incident"] |= current[event["incident"]["id"]]
+        return events
+
+    def add_message(self, channel: str, events: list[Row]) -> None:
+        """Queue merged events. They are filed under the first one's table, which says whose project they are."""
+        if events:
+            self._insert(self._table_of(events[0]), channel, events, merged=True)
+
+    def align_reminders(self, now: int) -> None:
+        """Count the incidents that have yet to be grouped as notified now, so that their reminders come together."""
+        self._db.execute(f"UPDATE incidents SET notified_at = :now WHERE NOT grouped AND {_OURS}", now=now)
+
+    def notified(self, channel: str) -> list[Notified]:
+        query = f"""SELECT i.id, t.name, {PARENT}, level, {STATUS} = 'muted'
+                    FROM incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id
+                    WHERE status != 'resolved' AND :channel IN (SELECT value FROM json_each(channels)) ORDER BY i.id"""
+        return list(map(Notified._make, self._db.execute(query, channel=channel)))
+
+    def covered(self, channel: str) -> set[int]:
+        """The incidents that have no alert of their own in this on-call service."""
+        return set(self._db.column("SELECT incident_id FROM covered WHERE channel = :channel", channel=channel))
+
+    def set_covered(self, channel: str, incidents: Sequence[int]) -> None:
+        ours = f"EXISTS (SELECT 1 FROM incidents WHERE id = incident_id AND {_OURS})"
+        self._db.execute(f"DELETE FROM covered WHERE channel = :channel AND {ours}", channel=channel)
+        self._db.execute_many("INSERT INTO covered VALUES (?, ?)", ((channel, id) for id in incidents))
+
+    def remove_events_of(self, table: StoredTable) -> None:
+        """Take a table's events out of the waiting alerts, which may also be about other tables."""
+        gone = set(self._db.column("SELECT id FROM incidents WHERE table_id = :table", table=table.id))
+        for id, text in self._db.execute("SELECT id, payload FROM deliveries").fetchall():
+            payload = from_json(text)
+            if events := [event for event in payload["events"] if event["incident"]["id"] not in gone]:
+                self.update(
+                    id, {"table_id": self._table_of(events[0]), "payload": to_json(payload | {"events": events})}
+                )
+            else:
+                self.delete(id)
 
     def backlogs(self) -> dict[str, Backlog]:
         """Of each channel that has alerts waiting."""
@@ -96,3 +154,24 @@ class OutboxRepository:
     def delete_all(self, channel: str) -> int:
         statement = f"DELETE FROM deliveries WHERE {_OURS} AND channel = :channel"
         return self._db.execute(statement, channel=channel).rowcount
+
+    def _bodies(self, events: Sequence[Event]) -> list[Row]:
+        """The events as a webhook gets them."""
+        ids = [event.incident for event in events]
+        rows = listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids, project=None)
+        windows = Listings(self._db).failing_windows(ids)
+        shown = {row["id"]: row | {"windows": windows.get(row["id"], [])} for row in rows}
+        failures = dict(self._db.execute("SELECT id, result FROM incidents WHERE id IN :ids", ids=ids).fetchall())
+        bodies = []
+        for event in events:
+            result = (event.result or from_json(failures[event.incident])) | {"incident": event.incident}
+            body: Row = {"type": event.type, "incident": shown[event.incident], "result": result}
+            bodies.append(body | {"muted": True} if event.muted else body)
+        return bodies
+
+    def _insert(self, table_id: int, channel: str, events: list[Row], merged: bool) -> None:
+        payload = to_json({"id": str(uuid.uuid4()), "events": events})
+        self._db.insert("deliveries", {"table_id": table_id, "channel": channel, "payload": payload, "merged": merged})
+
+    def _table_of(self, event: Row) -> int:
+        return int(self._db.value("SELECT table_id FROM incidents WHERE id = :id", id=event["incident"]["id"]))

@@ -167,6 +167,7 @@ CREATE TABLE IF NOT EXISTS incidents (
     resumed INTEGER NOT NULL DEFAULT 0, -- It has stopped and failed again.
     status_before_retiring TEXT, -- Set if its monitor left the project, so that it can come back.
     parent_id INTEGER REFERENCES incidents, -- The incident to look at first, if they share a cause.
+    grouped INTEGER NOT NULL DEFAULT 0, -- Its parent has been looked for.
     owner TEXT,
     tags TEXT NOT NULL DEFAULT '[]', -- JSON
     description TEXT,
@@ -175,6 +176,7 @@ CREATE TABLE IF NOT EXISTS incidents (
 CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
     WHERE status != 'resolved' AND stopped_at IS NULL;
 CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id NOT NULL;
+CREATE INDEX IF NOT EXISTS ungrouped ON incidents (table_id) WHERE NOT grouped;
 CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring NOT NULL;
 
 CREATE INDEX IF NOT EXISTS unresolved_by_level ON incidents (table_id, level) WHERE status != 'resolved';
@@ -237,8 +239,16 @@ CREATE TABLE IF NOT EXISTS deliveries (
     tried_at INTEGER NOT NULL DEFAULT 0, -- As a point.
     error TEXT,
     holds_up TEXT NOT NULL DEFAULT 'none', -- Which later ones its failure makes wait: all, incidents or none.
-    reached TEXT NOT NULL DEFAULT '' -- Digests of a mail's recipients who have it.
+    reached TEXT NOT NULL DEFAULT '', -- Digests of a mail's recipients who have it.
+    merged INTEGER NOT NULL DEFAULT 0 -- It is a whole message, which may be sent. Until then it holds one scan's events.
 );
+
+-- The incidents that have no alert in an on-call service, because that of a related incident stands for them.
+CREATE TABLE IF NOT EXISTS covered (
+    channel TEXT NOT NULL,
+    incident_id INTEGER NOT NULL REFERENCES incidents,
+    PRIMARY KEY (channel, incident_id)
+) WITHOUT ROWID;
 
 -- What a table's profile measured, from one change to the next. series and recipe are digests.
 CREATE TABLE IF NOT EXISTS profiles (

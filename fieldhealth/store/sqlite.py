@@ -73,8 +73,9 @@ class SqliteFile:
     def lock(self, name: str, wait_seconds: float) -> Iterator[bool]:
         """Yield whether the lock was taken. It is a lock on an empty file, so it ends if the process is killed."""
         path = f"{self.path}-{digest(name)[:8]}.lock"
-        with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as raw:
+        with ExitStack() as stack:
             try:
+                raw = stack.enter_context(closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)))
                 raw.execute("PRAGMA journal_mode = OFF")
                 raw.execute("BEGIN EXCLUSIVE")
                 taken = True

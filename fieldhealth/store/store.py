@@ -72,6 +72,8 @@ class Store:
         monitor: str | None = None,
         level: str | None = None,
         status: str | None = None,
+        owner: str | None = None,
+        tag: str | None = None,
         all: bool = False,
         limit: int = -1,
         offset: int = 0,
@@ -81,10 +83,9 @@ class Store:
         resolved: bool | None = status == "resolved"
         if all and not resolved:
             resolved = None  # Both kinds are listed.
+        filters = {"table": table, "monitor": monitor, "level": level, "status": status, "owner": owner, "tag": tag}
         with self.read() as tx:
-            return tx.listings.incidents(
-                resolved, table=table, monitor=monitor, level=level, status=status, limit=limit, offset=offset
-            )
+            return tx.listings.incidents(resolved, **filters, limit=limit, offset=offset)
 
     def incident(self, id: int) -> Row:
         """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`.
@@ -147,7 +148,7 @@ class Store:
     def resolve(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
         """Resolve it by hand. If a later scan fails, that opens a new incident."""
         with self._triage(ids, author) as (tx, incidents):
-            for incident in incidents:
+            for incident in _with_children(tx, incidents, "resolved"):
                 if incident.status != "resolved":
                     tx.incidents.resolve(incident, "by_hand", note)
                 elif note:
@@ -235,7 +236,7 @@ class Store:
 
     def _set_status(self, ids: Ids, status: str, muted_until: str | None, note: str, author: str | None) -> None:
         with self._triage(ids, author) as (tx, incidents):
-            for incident in incidents:
+            for incident in _with_children(tx, incidents, status):
                 if incident.status == "resolved":
                     hint = "Nothing was changed. If it fails again, that opens a new one."
                     raise ConfigError.of(Code.CONFLICT, f"incident {incident.id} is resolved", hint)
@@ -259,6 +260,23 @@ class Store:
 
 
 NO_STORE = Store(os.devnull)  # It is always empty, so it serves a dry run that has no store.
+
+
+def _with_children(tx: Transaction, incidents: Sequence[Incident], status: str) -> list[Incident]:
+    """Add the present children of no higher level, which get the same new status.
+
+    Reopening leaves a child whose status differs from its parent's, and acknowledging does not end a child's mute.
+    """
+    found = {incident.id: incident for incident in incidents}
+    for parent in incidents:
+        children = tx.parents.children(parent.id) if parent.status != "resolved" else []
+        for child in filter(None, map(tx.incidents.find, children)):
+            set_apart = child.status != parent.status and (
+                status == "open" or (status == "acknowledged" and child.status == "muted")
+            )
+            if rank(child.level) <= rank(parent.level) and not set_apart:
+                found.setdefault(child.id, child)
+    return list(found.values())
 
 
 def _as_id(value: Any) -> int:

@@ -12,6 +12,7 @@ from fieldhealth.store.incidents import IncidentRepository
 from fieldhealth.store.listings import Listings
 from fieldhealth.store.monitors import MonitorRepository
 from fieldhealth.store.outbox import OutboxRepository
+from fieldhealth.store.parents import ParentRepository
 from fieldhealth.store.profiles import ProfileRepository
 from fieldhealth.store.scans import ScanRepository
 from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
@@ -50,6 +51,7 @@ class Transaction:
         self.monitors = MonitorRepository(db)
         self.outbox = OutboxRepository(db)
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
+        self.parents = ParentRepository(db)
         self.activity = ActivityRepository(db)
         self.listings = Listings(db)
         self.dashboard = DashboardQueries(db, point_of(now))

@@ -109,10 +109,12 @@ INSERT INTO incident_windows
 SELECT id, clock, point, start, at, point = (SELECT max(point) FROM old_windows WHERE id = w.id), true, row_count IS 0
 FROM old_windows AS w JOIN incidents USING (id) WHERE resolution IS NOT 'recovered' AND cause != 'error';
 
+UPDATE incidents SET grouped = true; -- Each was alerted on its own, and stays so.
+
 UPDATE accepted SET group_id = (SELECT group_id FROM incidents WHERE id = incident_id);
 
 INSERT INTO deliveries
-SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached
+SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached, true
 FROM old_deliveries AS d JOIN first_tables USING (table_name)
 LEFT JOIN incidents AS i ON i.id = payload ->> '$.events[0].incident.id';
 

@@ -74,7 +74,7 @@ def test_who_hears_goes_by_notify_default_and_min_level(table, hook):
     monitors = [NULLS | {"name": str(at), "notify": names} for at, names in enumerate(notify)]
     table.define(*monitors, NULLS | {"level": "critical"}).fill(x=[None]).run()
     heard = {name: [number for _, number in hook.events(f"/{name}")[0]] for name in ("team", "own", "pager")}
-    assert heard == {"team": [1, 4, 5], "own": [2, 4], "pager": [5]}
+    assert heard == {"team": [5, 1, 4], "own": [2, 4], "pager": [5]}
     table.define(*monitors, level="critical").run()
     assert hook.events("/pager") == [[("resolved", 5), ("opened", 1), ("opened", 4)]]
 
@@ -173,15 +173,10 @@ def test_a_thousand_groups_make_one_readable_mail_in_which_text_stays_text(table
     groups = ["<b>x</b>\nBcc: evil@example.com", *map(str, range(999))]
     table.define(NULLS, group_by="g", schedule="daily").day(2, g=[*groups, groups[0]], x=[None] * 1001)
     [message] = mail
-    assert message["Subject"] == "[warning] t: 1,000 incidents opened"
+    assert message["Subject"].startswith("[warning] t: null:x:by:g fails in 1,000 groups since 1 Mar")
     text = message.get_content()
     assert len(text.splitlines()) < 10 and message.get_content_type() == "text/plain" and message["Bcc"] is None
-    for part in (
-        "null:x:by:g (warning, 2026-03-01)",
-        "incident 1000, g=<b>x</b>",
-        "997 more groups",
-        "incidents show 1000",
-    ):
+    for part in ("g=<b>x</b>", "997 more groups", "incidents show 1000"):
         assert part in text
 
 
@@ -189,7 +184,7 @@ def test_one_bad_recipient_neither_holds_up_nor_repeats_the_others_mail(table, m
     table.top["channels"]["mail"]["url"] += ",gone@example.com"
     table.define(NULLS)
     reports = [table.day(day, x=[value]) for day, value in enumerate([None, None, 1], 1)]
-    assert [message["Subject"].split()[-1] for message in mail] == ["opened", "resolved"]
+    assert [message["Subject"].split()[0] for message in mail] == ["[warning]", "Resolved:"]
     assert "(recipient 2). 2 alerts kept" in reports[-1].notes[-1]
 
 

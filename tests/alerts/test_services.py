@@ -1,36 +1,15 @@
 """What real services' plugins send. Every request goes to a server on loopback in place of the service's address."""
 
 import json
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import pytest
-import requests
 
 import fieldhealth as fh
 
 NULLS = {"test": "null", "column": "x"}
 DISCORD = f"discord://{'1' * 18}/{'t' * 68}"
 GENIE_KEY = "11111111-2222-3333-4444-555555555555"
-
-
-@pytest.fixture
-def service(table, hook, monkeypatch):
-    """Return a function that makes a URL the project's channel."""
-    send = requests.Session.send
-
-    def send_to_loopback(session, request, **options):
-        address = urlsplit(request.url)
-        request.url = f"{hook.url}{address.path}?{address.query}".rstrip("?")
-        reply = send(session, request, **options | {"proxies": {}, "allow_redirects": False})
-        reply._content = b'{"requestId": "1"}'  # Opsgenie's plugin looks for this in the answer.
-        return reply
-
-    monkeypatch.setattr(requests.Session, "send", send_to_loopback)
-
-    def use(url):
-        table.top["channels"] = {"team": {"url": url, "default": True}}
-
-    return use
 
 
 def bodies(hook):
@@ -44,12 +23,13 @@ def test_a_long_message_is_fitted_to_discord(table, hook, service, write, filler
     hook.answer = lambda path, body: 400 if len(body["content"]) > 2_000 else 200
     monitors = [NULLS | {"name": f"monitor {number}", "group_by": "g"} for number in range(12)]
     monitors[-1]["level"] = "critical"
-    write("fieldhealth.yaml", json.dumps(table.top | {"tables": {name: {"source": "t.parquet", "monitors": monitors}}}))
+    tables = {f"{name}{number}": {"source": "t.parquet", "monitors": [it]} for number, it in enumerate(monitors)}
+    write("fieldhealth.yaml", json.dumps(table.top | {"tables": tables}))
     table.day(1, g=[f"{number}{filler * 40}" for number in range(4)], x=[None] * 4)
     [message] = bodies(hook)
-    assert "48 incidents opened" in message["content"] and "monitor 11 (critical" in message["content"]
+    assert message["content"].startswith("[critical]") and "monitor 11 fails in 4 groups" in message["content"]
     if filler == "a" and name == "t":
-        assert message["content"].endswith("\nNext: fieldhealth incidents show 45")
+        assert message["content"].endswith("(shortened)\nNext: fieldhealth incidents show 45")
 
 
 @pytest.mark.parametrize("kind", ["url", "webhook"])
@@ -59,7 +39,7 @@ def test_a_refused_message_holds_up_no_other_incident(table, hook, service, kind
         service(DISCORD)
 
     def refuse_the_first_incident(path, body):
-        is_first = body["events"][0]["incident"]["id"] == 1 if kind == "webhook" else "Opened: bad" in body["content"]
+        is_first = body["events"][0]["incident"]["id"] == 1 if kind == "webhook" else "bad fails" in body["content"]
         return status if is_first else 200
 
     hook.answer = refuse_the_first_incident
@@ -74,7 +54,7 @@ def test_a_refused_message_holds_up_no_other_incident(table, hook, service, kind
         assert len({body["id"] for body in bodies(hook)}) == 3
         assert hook.events() == [[("opened", 2)], [("opened", 1)], [("resolved", 1)]]
     else:
-        assert [body["content"].split("\r")[0].split()[-1] for body in bodies(hook)] == ["opened", "opened", "resolved"]
+        assert [body["content"].split()[0] for body in bodies(hook)] == ["[critical]", "[warning]", "Resolved:"]
 
 
 def test_retries_that_use_up_their_time_leave_time_for_a_new_alert(table, hook, tune):
@@ -134,13 +114,20 @@ PAGERS = {
 
 
 def open_remind_and_resolve(table):
-    """Three incidents open and are reminded of. Then the critical one, renamed meanwhile, resolves."""
-    monitors = [{"test": "null", "column": level, "level": level} for level in ("info", "warning", "critical")]
-    table.define(*monitors, remind="1h")
+    """Three unrelated incidents open and are reminded of. Then the critical one, renamed meanwhile, resolves."""
+
+    def define(**settings):
+        tables = {name: {"source": "t.parquet", "monitors": [it], **settings} for name, it in monitors.items()}
+        Path("fieldhealth.yaml").write_text(json.dumps(table.top | {"tables": tables}))
+
+    levels = {"a": "info", "b": "warning", "t": "critical"}
+    monitors = {name: {"test": "null", "column": level, "level": level} for name, level in levels.items()}
+    define(remind="1h")
     for day in (1, 2):
         table.day(day, info=[None], warning=[None], critical=[None])
-    monitors[-1]["name"] = "renamed"
-    return table.define(*monitors).day(3, info=[None], warning=[None], critical=[1])
+    monitors["t"]["name"] = "renamed"
+    define()
+    return table.day(3, info=[None], warning=[None], critical=[1])
 
 
 @pytest.mark.parametrize("url", PAGERS)
@@ -164,7 +151,7 @@ def test_opsgenie_and_jira_close_by_alias_in_a_later_run(table, hook, service, s
     *opened, (path, headers, _) = hook.taken
     alerts = [body for _, _, body in opened]
     assert [(it["priority"], len(it["responders"])) for it in alerts] == [("P1", 2), ("P3", 2), ("P5", 2)] * 2
-    assert len({it["alias"] for it in alerts}) == 3 and alerts[0]["message"] == "[critical] t, null:critical"
+    assert len({it["alias"] for it in alerts}) == 3 and "[critical] t: null:critical fails" in alerts[0]["message"]
     assert path == f"{opened[0][0]}/{alerts[0]['alias']}/close?identifierType=alias"
     assert headers["Authorization"] == f"GenieKey {GENIE_KEY}"
 
@@ -179,8 +166,10 @@ def test_a_service_that_cannot_resolve_is_not_paged_for_a_recovery(table, hook, 
 
 def test_a_pager_that_refuses_one_event_gets_the_others_once(table, hook, service):
     service("pagerduty://integration@apikey")
-    hook.answer = lambda path, body: 400 if "g=a" in body["payload"]["summary"] else 200
-    table.define(NULLS, group_by="g").day(1, g=["a", "b"], x=[None, None])
+    hook.answer = lambda path, body: 400 if "a: null:x" in str(body) else 200
+    tables = {name: {"source": "t.parquet", "monitors": [NULLS]} for name in "ab"}
+    Path("fieldhealth.yaml").write_text(json.dumps(table.top | {"tables": tables}))
+    table.day(1, x=[None])
     hook.answer = lambda path, body: 200
     table.run("2026-03-02")
     assert [body["dedup_key"].split("-")[1] for body in bodies(hook)] == ["2", "1"]
@@ -210,6 +199,6 @@ def test_a_muted_incident_that_ends_closes_its_alert_in_an_on_call_service(table
     assert [body["event_action"] for body in bodies(hook)] == ["trigger", "resolve"]
 
 
-def test_no_event_is_lost_among_more_than_one_alert_holds(table, hook):
-    table.define(NULLS, group_by="g", samples=0).day(1, g=range(10_003), x=[None] * 10_003)
-    assert list(map(len, hook.events())) == [10_000, 3]
+def test_a_webhook_gets_its_events_in_pages_of_a_thousand(table, hook):
+    table.define(NULLS, group_by="g", samples=0).day(1, g=range(2_003), x=[None] * 2_003)
+    assert list(map(len, hook.events())) == [1_000, 1_000, 3]

@@ -18,7 +18,7 @@ FOR_EVER = "(SELECT sum(hash(n) % 2) FROM range(1000000000000) AS r(n)) > 0"
 
 
 def test_hung_tables_in_every_worker_keep_no_other_from_being_scanned(table, hook, write, until, tune, caplog):
-    tune(slow_scan_seconds=0.2)
+    tune(slow_scan_seconds=0.2, alert_wait_seconds=1)
     caplog.set_level(logging.INFO, "fieldhealth")
     table.fill(x=[None])
     tables = {name: {"source": "t.parquet", "schedule": "daily", "monitors": [NULLS]} for name in ("a", "b", "z")}

@@ -34,7 +34,8 @@ def check_whole(store):
         assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
 
 
-def test_a_table_that_hangs_or_is_missing_holds_up_no_other_and_is_an_incident(table, hook, write, cli):
+def test_a_table_that_hangs_or_is_missing_holds_up_no_other_and_is_an_incident(table, hook, write, cli, tune):
+    tune(alert_wait_seconds=2)
     table.fill(x=[None])
     tables = {
         name: {"source": "t.parquet", "schedule": "daily", "monitors": [NULLS]} for name in ("hangs", "gone", "t")
@@ -44,7 +45,8 @@ def test_a_table_that_hangs_or_is_missing_holds_up_no_other_and_is_an_incident(t
     done = cli("schedule", "--once", "--timeout", "8s", "--format", "json")
     assert done.exit_code == 2
     assert [result["status"] for result in json.loads(done.stdout)["results"]] == ["error", "error", "failed"]
-    told = [body["events"][0]["incident"] for _, _, body in hook.taken]
+    told = [event["incident"] for _, _, body in hook.taken for event in body["events"]]
+    assert len(hook.taken[-1][2]["events"]) == 1
     assert {incident["table"] for incident in told[:2]} == {"gone", "t"}
     assert told[2]["message"] == "FH-SRC-006 the scan of hangs was stopped after 8s"
     del tables["hangs"]["where"], tables["gone"]
@@ -129,7 +131,8 @@ def test_runs_that_are_killed_lose_and_double_nothing(table, hook):
     check_whole(table.store)
     assert [row["occurrences"] for row in table.store.incidents(all=True)] == [1] * 14
     by_id = {body["id"]: [(it["type"], it["incident"]["id"]) for it in body["events"]] for _, _, body in hook.taken}
-    assert list(by_id.values()) == [[(kind, number)] for number in range(1, 15) for kind in ("opened", "resolved")]
+    events = [event for message in by_id.values() for event in message]
+    assert events == [(kind, number) for number in range(1, 15) for kind in ("opened", "resolved")]
 
 
 def test_the_service_files_pass_their_validators(tmp_path):

@@ -1,0 +1,65 @@
+"""Merge the alerts that scans have queued for a channel into the one message that it gets."""
+
+from collections.abc import Mapping, Sequence
+
+from fieldhealth.alerts import sending
+from fieldhealth.alerts.channels import Channel
+from fieldhealth.alerts.paging import pager_events
+from fieldhealth.alerts.wording import Event, symptom
+from fieldhealth.checks import rank
+from fieldhealth.store import Transaction
+
+EVENTS_PER_POST = 1_000
+
+
+def merge_alerts(tx: Transaction, name: str, channel: Channel, orphans: Mapping[int, Sequence[int]]) -> None:
+    """`orphans` has the incidents that have just outlived their parent, by that parent."""
+    # The sort keeps the order of each incident's own events.
+    events = sorted(tx.outbox.take_unmerged(name), key=lambda event: event["incident"]["parent"] is not None)
+    if channel.webhook is not None:
+        for start in range(0, len(events), EVENTS_PER_POST):
+            tx.outbox.add_message(name, events[start : start + EVENTS_PER_POST])
+    elif sending.is_pager(channel):
+        tx.outbox.add_message(name, pager_events(tx.outbox, name, _by_incident(events)))
+    else:
+        tx.outbox.add_message(name, _for_people(tx, name, _by_incident(events), orphans))
+
+
+def _for_people(
+    tx: Transaction, channel: str, histories: Mapping[int, list[Event]], orphans: Mapping[int, Sequence[int]]
+) -> list[Event]:
+    """One event for each incident, which says how things stand now."""
+    unresolved = {it.id: it for it in tx.outbox.notified(channel)}
+    reported: dict[tuple[int, str], int] = {}  # The level at which each table was reported, under each parent.
+    for it in unresolved.values():
+        if it.id not in histories:
+            key = it.parent or it.id, it.table
+            reported[key] = max(reported.get(key, 0), rank(it.level))
+    windows = tx.listings.failing_windows(list(histories))
+    events = []
+    for event in filter(None, map(_net_outcome, histories.values())):
+        incident = event["incident"]
+        # A table that is known to be empty turns late as the outage goes on. That is no news.
+        is_known = reported.get((incident["parent"], incident["table"]), -1) >= rank(incident["level"])
+        if not (event["type"] == "opened" and symptom(event) == "late" and is_known):
+            incident["windows"] = windows.get(incident["id"], incident["windows"])
+            events.append(event | {"outlived_by": [id for id in orphans.get(incident["id"], ()) if id in unresolved]})
+    return events
+
+
+def _net_outcome(history: Sequence[Event]) -> Event | None:
+    """People are not told that an incident was given up as unrepaired, only that it has stopped."""
+    *earlier, last = history
+    is_news = history[0]["type"] == "opened"
+    if last["incident"]["resolution"] == "unrepaired":
+        return earlier[-1] | {"type": "stopped", "is_news": is_news} if earlier else None
+    if last["incident"]["status"] == "stopped":
+        return last | {"type": "stopped", "is_news": is_news}
+    return last | {"type": "opened"} if is_news and last["type"] != "resolved" else last
+
+
+def _by_incident(events: Sequence[Event]) -> dict[int, list[Event]]:
+    histories: dict[int, list[Event]] = {}
+    for event in events:
+        histories.setdefault(event["incident"]["id"], []).append(event)
+    return histories

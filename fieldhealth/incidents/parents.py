@@ -1,0 +1,131 @@
+"""Find the incidents that share a cause, and the one among them to look at first. docs/alerts.md has the rules."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from fieldhealth.results.symptoms import MISSING_DATA
+from fieldhealth.store.parents import Fault
+
+K = TypeVar("K", bound=Hashable)
+Link = tuple[Fault, Fault]  # An incident, and another that explains it.
+
+AT_ONCE = 86_400_000_000  # Tables have different schedules, so one outage can show in them up to a day apart.
+_SYMPTOM_ORDER = {"empty": 0, "short": 1, "late": 2, "unreadable": 3, "bad": 3}
+
+
+def find_parents(
+    faults: Sequence[Fault], depends_on: Mapping[str, Sequence[str]], sources: Mapping[str, str]
+) -> dict[int, int | None]:
+    """Return the parent of each incident that is new or whose parent changes.
+
+    `depends_on` has the tables that each table is made from, and `sources` the database or folder of each.
+    """
+    parents = {fault.id: fault.parent for fault in faults if fault.parent}
+
+    def top(id: int) -> int:
+        while id in parents:
+            id = parents[id]
+        return id
+
+    # Only an incident without a parent gets one, and never from among its own children. So no cycle can form.
+    tables = _split(faults, lambda fault: fault.table)
+    for fault, cause in (*_upstream(tables, depends_on), *_same_table(tables), *_same_source(faults, sources)):
+        if (fault.new or cause.new) and fault.id not in parents and (parent := top(cause.id)) != fault.id:
+            parents[fault.id] = parent
+    found = {fault.id: top(fault.id) if fault.id in parents else None for fault in faults}
+    return {fault.id: found[fault.id] for fault in faults if fault.new or found[fault.id] != fault.parent}
+
+
+def _upstream(tables: Mapping[str, list[Fault]], depends_on: Mapping[str, Sequence[str]]) -> Iterator[Link]:
+    """A table that this one depends on failed in the same way, or is empty or late."""
+    by_way = {table: _split(faults, _way) for table, faults in tables.items()} if depends_on else {}
+    for table in by_way:
+        ancestors = [by_way[name] for name in _furthest_first(table, depends_on) if name in by_way]
+        for way, faults in by_way[table].items():
+            ways = [*MISSING_DATA, *(["short"] if way[0] == "reference" else []), way]
+            causes = [cause for ancestor in ancestors for it in ways for cause in _distinct(ancestor.get(it, ()))]
+            for fault in faults:
+                if cause := next((it for it in causes if _began_during(fault, it) or _together(fault, it)), None):
+                    yield fault, cause
+
+
+def _same_table(tables: Mapping[str, list[Fault]]) -> Iterator[Link]:
+    """Incidents began in one window, or while the table was empty or late.
+
+    A new fault does not join an older ordinary one, which would hide it for as long as that lasts.
+    """
+    for faults in tables.values():
+        causes = _distinct(fault for fault in faults if fault.symptom != "unreadable")
+        for fault in faults:
+            if fault.symptom == "unreadable" or fault.parent:
+                continue
+            for cause in causes:
+                if _together(fault, cause) or (cause.symptom in MISSING_DATA and _began_during(fault, cause)):
+                    yield fault, cause
+                    break
+
+
+def _same_source(faults: Sequence[Fault], sources: Mapping[str, str]) -> Iterator[Link]:
+    """Tables of one database or folder cannot be read, or are empty or late, at once."""
+    outages = [it for it in faults if it.table in sources and it.symptom in (*MISSING_DATA, "unreadable")]
+    # An error's message starts with its code.
+    for alike in _split(outages, lambda it: (sources[it.table], it.error and it.error.split()[0])).values():
+        firsts: list[Fault] = []
+        for fault in sorted(alike, key=lambda it: (it.new, it.id)):
+            if cause := next((first for first in firsts if _at_once(fault, first)), None):
+                yield fault, cause
+            else:
+                firsts.append(fault)
+
+
+def _began_during(fault: Fault, cause: Fault) -> bool:
+    return cause.start < fault.first_point and (cause.ongoing or fault.start < cause.last_point)
+
+
+def _together(one: Fault, other: Fault) -> bool:
+    """Whether they began in the same window, or were found together and both fail in the newest."""
+    if one.first_point == other.first_point:
+        return True
+    same_time = one.last_point == other.last_point or not (one.windowed and other.windowed)
+    return one.new and other.new and one.ongoing and other.ongoing and same_time
+
+
+def _at_once(one: Fault, other: Fault) -> bool:
+    """Whether both fail at the same time, and either began at about the same time or have the same error."""
+    if not (_began_during(one, other) or _began_during(other, one)):
+        return False
+    apart = max(one.last_good, other.last_good) - min(one.first_point, other.first_point)
+    return apart <= AT_ONCE or (one.error is not None and one.error == other.error)
+
+
+def _way(fault: Fault) -> Any:
+    return (fault.test, fault.column) if fault.symptom == "bad" else fault.symptom
+
+
+def _distinct(faults: Iterable[Fault]) -> list[Fault]:
+    """Sort them, the best parent first. Of those that would explain the same incidents, only the best is kept."""
+
+    def order(it: Fault) -> tuple[int, ...]:
+        is_load = it.symptom != "bad"
+        return not is_load, it.first_point if is_load else 0, _SYMPTOM_ORDER[it.symptom], -it.level, it.id
+
+    best: dict[Hashable, Fault] = {}
+    for it in sorted(faults, key=order):
+        best.setdefault((it.symptom, it.start, it.first_point, it.last_point, it.windowed, it.ongoing, it.new), it)
+    return list(best.values())
+
+
+def _furthest_first(table: str, depends_on: Mapping[str, Sequence[str]]) -> list[str]:
+    """All the tables that this one depends on, directly or not."""
+    seen, steps = {table}, [[table]]
+    while step := [name for near in steps[0] for name in depends_on.get(near, ()) if name not in seen]:
+        seen.update(step)
+        steps.insert(0, list(dict.fromkeys(step)))
+    return [name for step in steps[:-1] for name in step]
+
+
+def _split(faults: Iterable[Fault], key: Callable[[Fault], K]) -> dict[K, list[Fault]]:
+    parts: dict[K, list[Fault]] = {}
+    for fault in faults:
+        parts.setdefault(key(fault), []).append(fault)
+    return parts

@@ -1,0 +1,102 @@
+"""Read what the grouping of incidents needs, and store the parents that it finds."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from fieldhealth.checks import rank
+from fieldhealth.core.windows import point_of
+from fieldhealth.results.symptoms import Symptom, symptom_of
+from fieldhealth.store.connection import Connection
+from fieldhealth.store.tables import MANAGED_TABLES
+
+_OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id"
+_ORPHAN = """i.status != 'resolved' AND i.parent_id NOT NULL
+             AND (SELECT status FROM incidents WHERE id = i.parent_id) = 'resolved'"""
+
+
+class Fault(NamedTuple):
+    """An incident, as the grouping sees it. Times are points."""
+
+    id: int
+    table: str
+    symptom: Symptom
+    test: str
+    column: str | None
+    level: int  # Its rank.
+    start: int  # Of its first failing window.
+    first_point: int
+    last_point: int
+    last_good: int  # When a late table was last written. For any other it is `start`.
+    windowed: bool
+    ongoing: bool  # It has neither stopped nor been resolved.
+    new: bool  # It has not been grouped yet.
+    parent: int | None
+    error: str | None  # The message of a table that cannot be read.
+
+
+class ParentRepository:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def any_ungrouped(self) -> bool:
+        """Whether an incident is new, or has outlived its parent."""
+        query = f"""SELECT EXISTS (SELECT 1 FROM {_OURS} WHERE NOT i.grouped)
+                    OR EXISTS (SELECT 1 FROM {_OURS} WHERE {_ORPHAN})"""
+        return bool(self._db.value(query))
+
+    def release_orphans(self) -> dict[int, list[int]]:
+        """Have the unresolved children of resolved parents grouped anew, and return them by their former parent."""
+        orphans: dict[int, list[int]] = {}
+        for id, parent in self._db.execute(f"SELECT i.id, i.parent_id FROM {_OURS} WHERE {_ORPHAN}").fetchall():
+            orphans.setdefault(parent, []).append(id)
+        statement = "UPDATE incidents SET parent_id = NULL, grouped = false WHERE id IN :ids"
+        self._db.execute(statement, ids=[id for ids in orphans.values() for id in ids])
+        return orphans
+
+    def faults(self) -> list[Fault]:
+        """The unresolved incidents, and those that were resolved before they could be grouped."""
+        select = f"""
+            SELECT i.id, t.name, cause, monitor_id NOT NULL, group_id > 0, json_extract(result, '$.test'),
+                   json_extract(result, '$.value'), json_extract(result, '$.lower'), json_extract(result, '$.column'),
+                   json_type(result, '$.window') = 'object', level, since, first_point, last_point,
+                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, message FROM {_OURS}"""
+        query = f"{select} WHERE NOT grouped UNION ALL {select} WHERE status != 'resolved' AND grouped"
+        faults = []
+        for row in self._db.execute(query):
+            id, table, cause, has_monitor, has_group, test, value, lower, column, windowed = row[:10]
+            level, since, first, last, ongoing, new, parent, message = row[10:]
+            symptom = symptom_of(cause, has_monitor, has_group, test, value, lower)
+            start = min(_point_at(since), first - 1)  # A scan without a window counts as a very short one.
+            last_good = min(start, last - int(value * 1e6)) if symptom == "late" and value else start
+            times = start, first, last, last_good
+            error = message if symptom == "unreadable" else None
+            faults.append(
+                Fault(id, table, symptom, test, column, rank(level), *times, windowed, ongoing, new, parent, error)
+            )
+        return faults
+
+    def save(self, parents: Mapping[int, int | None]) -> None:
+        """Give these incidents their parents, and count them as grouped."""
+        statement = "UPDATE incidents SET parent_id = ?, grouped = true WHERE id = ?"
+        self._db.execute_many(statement, ((parent, id) for id, parent in parents.items()))
+        # A parent that has become a child hands on its resolved children too.
+        statement = """UPDATE incidents
+                       SET parent_id = (SELECT parent_id FROM incidents AS p WHERE p.id = incidents.parent_id)
+                       WHERE parent_id IN :ids"""
+        self._db.execute(statement, ids=[id for id, parent in parents.items() if parent])
+
+    def collected_delta_tables(self) -> list[str]:
+        query = f"SELECT name FROM sources CROSS JOIN {MANAGED_TABLES} AS t ON t.id = table_id WHERE kind = 'delta'"
+        return self._db.column(query)
+
+    def children(self, parent: int) -> list[int]:
+        """Those that are unresolved."""
+        query = "SELECT id FROM incidents WHERE parent_id = :parent AND status != 'resolved' ORDER BY id"
+        return self._db.column(query, parent=parent)
+
+
+@lru_cache(maxsize=1_024)
+def _point_at(time: str) -> int:
+    return point_of(datetime.fromisoformat(time))
