@@ -61,11 +61,6 @@ class MonitorSearch:
     def ownerships(self) -> dict[tuple[str, str], Row]:
         return {key: ownership(monitor, self.redact) for key, monitor in self.monitors.items()}
 
-    def owners_and_tags(self) -> dict[str, list[str]]:
-        rows = self.ownerships.values()
-        owners, tags = {row["owner"] for row in rows if row["owner"]}, {tag for row in rows for tag in row["tags"]}
-        return {"owners": sorted(owners), "tags": sorted(tags)}
-
     def find(
         self,
         search: str = "",
@@ -101,6 +96,14 @@ class MonitorSearch:
         rows = {(row["table"], row["monitor"]): row for row in monitors(jobs, self.store, self.redact)}
         page = [rows[key] | {"history": recent[key], "description": rows[key]["description"] or ""} for key in shown]
         return page, len(keys)
+
+
+def owners_and_tags(search: MonitorSearch, loaded: Loader) -> dict[str, list[str]]:
+    rows = list(search.ownerships.values())
+    if loaded.activity:
+        rows.append(ownership(loaded.activity, search.redact))
+    owners, tags = {row["owner"] for row in rows if row["owner"]}, {tag for row in rows for tag in row["tags"]}
+    return {"owners": sorted(owners), "tags": sorted(tags)}
 
 
 def health(loaded: Loader, store: Store, days: int) -> Row:

@@ -223,8 +223,8 @@ class Project:
         )
 
     def owners_and_tags(self) -> dict[str, list[str]]:
-        """The `owners` and the `tags` that the monitors have."""
-        return self._search.owners_and_tags()
+        """The `owners` and the `tags` that the monitors and the collected sources have."""
+        return overview.owners_and_tags(self._search, self._loaded)
 
     @cached_property
     def _search(self) -> overview.MonitorSearch:

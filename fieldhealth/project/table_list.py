@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from fieldhealth.activity import Activity
 from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.schedules import Schedule
@@ -40,6 +41,8 @@ def table_list(loaded: Loader, tx: Transaction) -> list[Row]:
         )
         last_error = [MonitorState("its last scan", "info", frozenset({"error"}))] if unstored_error else []
         health = table_health([*monitors, *last_error], failing[name], stopped[name].total())
+        collected = name in watched and not job
+        settings = loaded.activity if collected and loaded.activity else _table_options(loaded, name)
         incidents = failing[name] + stopped[name]
         rows.append(
             {
@@ -51,15 +54,15 @@ def table_list(loaded: Loader, tx: Transaction) -> list[Row]:
                 "unresolved": incidents.total(),
                 "stopped": stopped[name].total(),
                 "monitors": len(job.monitors if job else monitors),
-                "collected": name in watched and not job,
-                **ownership(_table_options(loaded, name), loaded.substitutions.redact),
+                "collected": collected,
+                **ownership(settings, loaded.substitutions.redact),
             }
         )
     return sorted(rows, key=lambda row: WORST_FIRST.index(row["health"]))
 
 
-def ownership(options: Options, redact: Redact) -> Row:
-    """The owner, tags, description and runbook of a table or a monitor, with substituted values hidden."""
+def ownership(options: Options | Activity, redact: Redact) -> Row:
+    """The owner, tags, description and runbook among these settings, with substituted values hidden."""
     texts = {key: getattr(options, key) for key in ("owner", "description", "runbook")}
     shown = {key: text and redact(text, False) for key, text in texts.items()}
     return shown | {"tags": [redact(tag, False) for tag in options.tags]}
