@@ -7,6 +7,7 @@ from fieldhealth.results.display import (
     changes_text,
     failing_windows_text,
     headline,
+    is_called_normal,
     monitor_text,
     rows_text,
     run_command,
@@ -35,7 +36,7 @@ def print_details(incident: Row) -> None:
     output.listing(events, "table", {"time (UTC)": lambda row: time_text(row["time"]), "by": "author", "event": _event})
     if incident["status"] != "resolved":
         _print_next_steps(incident)
-    elif incident["resolution"] in ("accepted", "false_alarm"):
+    elif is_called_normal(incident):
         print(f"\nTo take this back: fieldhealth incidents reopen {incident['id']}")
 
 
@@ -55,7 +56,7 @@ def _print_summary(incident: Row) -> None:
         "Description": incident["description"],
         "Runbook": incident["runbook"],
         "Look first at": parent and f"incident {parent['id']}: {parent['table']}, {monitor_text(parent)}",
-        "Unrepaired": incident["windows"] and failing_windows_text(incident),
+        "Unrepaired": failing_windows_text(incident),
     }
     for label, text in facts.items():
         if text:

@@ -14,11 +14,13 @@ SCANS_IN_A_CHART = 90
 
 
 def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], samples: bool) -> str:
-    incidents = folded(store.incidents())
+    unresolved = store.incidents()
+    incidents = folded(unresolved)
     charted = [store.incident(row["id"]) for row in incidents[:CHARTS]]
     with store.read() as tx:
         for incident in charted:
             incident["history"] = tx.dashboard.incident_history(incident, SCANS_IN_A_CHART)
+            incident["related"] = [row for row in unresolved if row["parent"] == incident["id"]][:LISTED]
     monitors, total = search.find(limit=LISTED)
     return render(
         "report.html",

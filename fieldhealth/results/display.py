@@ -90,8 +90,15 @@ def headline(incident: Row) -> str:
     return f"{group_text(incident['group'])}: {incident['message']}" if incident["group"] else str(incident["message"])
 
 
+def is_called_normal(incident: Row) -> bool:
+    """Whether a person has resolved it as no fault, which can be taken back."""
+    return incident["resolution"] in ("accepted", "false_alarm")
+
+
 def failing_windows_text(incident: Row) -> str:
     """The windows that still fail. Those that follow each other are named as one span."""
+    if not incident["windows"] or is_called_normal(incident):
+        return ""
     spans: list[list[datetime]] = []
     for window in incident["windows"]:
         start, end = datetime.fromisoformat(window["start"]), datetime.fromisoformat(window["end"])

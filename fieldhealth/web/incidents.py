@@ -39,7 +39,7 @@ def first_incidents(number: int, **chosen: Any) -> list[Row]:
     """The first so many lines of a list in which children are folded into their parents."""
     store = project().store
     rows = store.incidents(**chosen, limit=number)
-    if any(row["parent"] or row["children"] for row in rows):
+    if any(row["parent"] or row["children"] or row["status"] == "stopped" for row in rows):
         rows = store.incidents(**chosen, limit=number + MOST_FOLDED)
     return folded(rows)[:number]
 

@@ -105,7 +105,7 @@ def test_the_demo_finds_its_planted_faults_and_every_listing_fits_80_columns(cli
     assert {
         (row["monitor"], row["status"], row["occurrences"]) for row in as_json(cli, "incidents", "list", "--all")
     } == {
-        ("regex:sku", "resolved", 1),
+        ("regex:sku", "stopped", 1),
         ("null:email:by:region", "open", 3),
         ("unique:order_id", "open", 1),
         ("average:amount:by:region", "open", 1),

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import fieldhealth as fh
+
 TODAY = datetime.now(UTC).date()
 DAILY = {"timestamp": "ts", "schedule": "daily"}
 MAX = {"test": "max", "column": "x", "max": 5}
@@ -45,6 +47,7 @@ def test_a_table_folds_children_and_json_lists_them_all(table, cli):
     [_, line] = cli("incidents", "list").stdout.splitlines()
     assert "max:x +2 related" in line and ids(cli, "list") == [1, 2, 3]
     assert len(cli("incidents", "list", "--level", "warning").stdout.splitlines()) == 3
+    assert fh.Project.load().to_html().partition("<details>")[2].partition("</details>")[0].count("<small>#") == 2
     assert "2 related incidents:" in cli("incidents", "show", "1").stdout
     assert "Look first at: incident 1: t, max:x" in cli("incidents", "show", "2").stdout
 

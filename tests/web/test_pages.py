@@ -91,7 +91,7 @@ def test_triage_in_bulk_search_disable_and_edit(visit):
         page.goto("/incidents?level=warning")
         page.get_by_label("All on this page").check()
         press(page, "Acknowledge")
-        assert [it["status"] for it in project.store.incidents()] == ["open", *["acknowledged"] * 4]
+        assert [it["status"] for it in project.store.incidents()] == ["open", "stopped", *["acknowledged"] * 4]
         page.goto("/incidents/6")
         press(page, "False alarm")
         expect(page.locator("h1 + p")).to_contain_text("resolved")

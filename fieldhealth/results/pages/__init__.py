@@ -43,6 +43,7 @@ def environment() -> "Environment":
     jinja.filters.update(when=display.when_text, changes=display.changes_text, rows=display.rows_text)
     jinja.filters.update(monitor_status=display.monitor_status, headline=display.headline, since=display.since_text)
     jinja.filters.update(failing_windows=display.failing_windows_text, run_command=display.run_command, linked=linked)
+    jinja.tests.update(called_normal=display.is_called_normal)
     jinja.globals.update(charts=charts, style=lambda: (STATIC / "style.css").read_text("utf-8"))
     return jinja
 
