@@ -1,7 +1,7 @@
 """Find the incidents that share a cause, and the one among them to look at first. docs/alerts.md has the rules."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fieldhealth.results.symptoms import MISSING_DATA
 from fieldhealth.store.parents import Fault
@@ -38,15 +38,18 @@ def find_parents(
 
 def _upstream(tables: Mapping[str, list[Fault]], depends_on: Mapping[str, Sequence[str]]) -> Iterator[Link]:
     """A table that this one depends on failed in the same way, or is empty or late."""
-    by_way = {table: _split(faults, _way) for table, faults in tables.items()} if depends_on else {}
-    for table in by_way:
-        ancestors = [by_way[name] for name in _furthest_first(table, depends_on) if name in by_way]
-        for way, faults in by_way[table].items():
-            ways = [*MISSING_DATA, *(["short"] if way[0] == "reference" else []), way]
-            causes = [cause for ancestor in ancestors for it in ways for cause in _distinct(ancestor.get(it, ()))]
-            for fault in faults:
-                if cause := next((it for it in causes if _began_during(fault, it) or _together(fault, it)), None):
-                    yield fault, cause
+    causes = {
+        table: {way: _distinct(alike) for way, alike in _split(faults, _way).items()}
+        for table, faults in (tables if depends_on else {}).items()
+    }
+    for table in filter(depends_on.get, tables):
+        ancestors = [causes[name] for name in _furthest_first(table, depends_on) if name in causes]
+        for fault in tables[table] if ancestors else ():
+            # A short load explains only the rows that refer to what it lacks.
+            ways = (*MISSING_DATA, "short", _way(fault)) if fault.test == "reference" else (*MISSING_DATA, _way(fault))
+            candidates = (cause for ancestor in ancestors for way in ways for cause in ancestor.get(way, ()))
+            if cause := next((it for it in candidates if _began_during(fault, it) or _together(fault, it)), None):
+                yield fault, cause
 
 
 def _same_table(tables: Mapping[str, list[Fault]]) -> Iterator[Link]:
@@ -98,7 +101,7 @@ def _at_once(one: Fault, other: Fault) -> bool:
     return apart <= AT_ONCE or (one.error is not None and one.error == other.error)
 
 
-def _way(fault: Fault) -> Any:
+def _way(fault: Fault) -> Hashable:
     return (fault.test, fault.column) if fault.symptom == "bad" else fault.symptom
 
 

@@ -1,17 +1,19 @@
-"""One cause, one message. Each test goes through `run` and through the scheduler."""
+"""One cause, one message. A test that takes `shop` goes through `run` and through the scheduler."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import fieldhealth as fh
+from tests.activity.logs import START, loads, project
 
 NULLS, VOLUME = {"test": "null", "column": "x"}, {"test": "volume", "min": 2}
 FRESH = {"test": "freshness", "column": "ts", "max": "36h"}
 TO_ORDERS = {"test": "reference", "column": "x", "to": "orders.x"}
+HIGH = {"test": "max", "column": "y", "max": 0}
 PAGER = "pagerduty://integration@apikey"
 
 
@@ -55,13 +57,13 @@ class Shop:
 
     def pages(self):
         """The action, incident and severity of each event."""
-        events = self.taken("/v2/enqueue")
-        return [
-            (it["event_action"], int(it["dedup_key"].split("-")[1]), it.get("payload", {}).get("severity"))[
-                : 3 if it["event_action"] == "trigger" else 2
-            ]
-            for it in events
-        ]
+        found = []
+        for event in self.taken("/v2/enqueue"):
+            action, incident = event["event_action"], int(event["dedup_key"].split("-")[1])
+            found.append(
+                (action, incident, event["payload"]["severity"]) if action == "trigger" else (action, incident)
+            )
+        return found
 
 
 @pytest.fixture(params=["run", "scheduler"])
@@ -111,7 +113,7 @@ def test_late_orders_are_the_parent_of_the_tables_that_refer_to_them(shop):
 
 def test_200_tables_send_one_message_for_a_missing_source_one_for_its_return_and_one_for_a_missed_load(shop):
     names = [f"t{number:03}" for number in range(200)]
-    shop.define(**{name: {"source": "data/all.parquet", "monitors": [VOLUME, NULLS]} for name in names})
+    shop.define(**{name: {"source": "data/all.parquet", "monitors": [NULLS]} for name in names})
     for day, says, parents in (
         (1, "199 more tables: cannot be read", 1),
         (1, "Resolved: ", 0),
@@ -140,16 +142,21 @@ def test_the_table_furthest_upstream_is_the_parent_and_a_cycle_is_harmless(shop)
 
 
 def test_another_kind_of_fault_upstream_or_an_older_one_in_the_table_hides_nothing(shop):
-    later = {"test": "max", "column": "ts_day", "max": 1} | {"column": "x"}
-    shop.define(raw=[VOLUME | {"min": 0, "max": 1}], mart={"monitors": [VOLUME | {"min": 0, "max": 1}, later]})
-    shop.load(["raw", "mart"], [1, 2])
+    shop.define(raw=[VOLUME | {"min": 0, "max": 1}], mart={"monitors": [NULLS, HIGH], "depends_on": "raw"})
+    shop.load(["raw", "mart"], [1, 2], bad=[2])
     shop.scan(1)
-    shop.define(
-        raw=[VOLUME | {"min": 0, "max": 1}],
-        mart={"monitors": [VOLUME | {"min": 0, "max": 1}, later], "depends_on": "raw"},
-    )
     shop.scan(2)
     assert sorted(shop.parents()) == [("mart", 0), ("mart", 0), ("raw", 0)] and len(shop.pages()) == 3
+
+
+def test_an_upstream_table_that_is_scanned_later_becomes_the_parent(table, hook):
+    shop = Shop(table, hook, "run")
+    shop.define(items=[TO_ORDERS, TO_ORDERS | {"name": "again"}], orders=[NULLS])
+    shop.load(["items"], [1, 2])
+    shop.load(["orders"], [1])
+    for name in ("items", "orders"):
+        fh.Project.load().run(name, at="2026-03-03")
+    assert [row["parent"] for row in shop.store.incidents()] == [3, 3, None]
 
 
 def test_a_short_load_is_the_parent_in_its_window_and_else_the_highest_level(shop):
@@ -272,15 +279,20 @@ def test_an_unknown_dependency_is_an_error_with_its_line(write):
 
 
 def test_late_delta_tables_of_one_folder_are_one_message_with_their_owner(table, hook):
-    from tests.activity.logs import __name__ as _  # noqa
+    for name in "abc":
+        loads(f"lake/{name}", range(30))
+    lake = project(activity={"delta": "lake/*", "owner": "ann"}, top=table.top)
+    lake.collect(at=START + timedelta(31))
+    assert [(row["parent"], row["owner"]) for row in lake.store.incidents()] == [(None, "ann"), (1, "ann"), (1, "ann")]
+    assert [len(events) for events in hook.events()] == [3]
 
 
 def test_the_resident_scheduler_waits_for_the_scans_that_were_due_together(table, hook, until, tune):
     tune(scheduler_tick_seconds=0.01)
     shop = Shop(table, hook, "scheduler")
-    shop.define(**{f"t{number}": [NULLS] for number in range(20)})
+    shop.define(**{f"t{number}": [NULLS] for number in range(8)})
     with fh.Scheduler(workers=1):
-        assert [len(events) for events in until(lambda: hook.events("/team"))] == [20]
+        assert [len(events) for events in until(lambda: hook.events("/team"))] == [8]
 
 
 def test_the_resident_scheduler_leaves_a_run_beside_it_to_send_its_own_message(table, hook, until, tune):

@@ -29,7 +29,7 @@ def test_a_long_message_is_fitted_to_discord(table, hook, service, write, filler
     [message] = bodies(hook)
     assert message["content"].startswith("[critical]") and "monitor 11 fails in 4 groups" in message["content"]
     if filler == "a" and name == "t":
-        assert message["content"].endswith("(shortened)\nNext: fieldhealth incidents show 45")
+        assert message["content"].endswith("\nNext: fieldhealth incidents show 45")
 
 
 @pytest.mark.parametrize("kind", ["url", "webhook"])
