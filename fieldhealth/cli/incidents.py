@@ -55,7 +55,7 @@ def print_incidents(incidents: Sequence[Row], format: output.Format) -> None:
     }
     output.listing(shown, format, columns, "No incidents.")
     if len(shown) < len(incidents):
-        output.log(f"{len(incidents):,} incidents in all. fieldhealth incidents show ID lists the related ones.")
+        print(f"{len(incidents):,} incidents in all. fieldhealth incidents show ID lists the related ones.")
 
 
 def show(options: ProjectOptions, id: int, format: Format = "table") -> None:

@@ -44,7 +44,8 @@ def test_show_leads_with_what_broke_and_names_the_unrepaired_windows(table, cli)
 def test_a_table_folds_children_and_json_lists_them_all(table, cli):
     days(table.define(MAX | {"level": "critical"}, MAX | {"test": "min"}, MAX | {"test": "average"}, **DAILY), 9)
     table.run()
-    [_, line] = cli("incidents", "list").stdout.splitlines()
+    [_, line, total] = cli("incidents", "list").stdout.splitlines()
+    assert total.startswith("3 incidents in all.")
     assert "max:x +2 related" in line and ids(cli, "list") == [1, 2, 3]
     assert len(cli("incidents", "list", "--level", "warning").stdout.splitlines()) == 3
     assert fh.Project.load().to_html().partition("<details>")[2].partition("</details>")[0].count("<small>#") == 2

@@ -1,7 +1,5 @@
 """An explanation compares with the time before the incident began, however long ago that is."""
 
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -56,8 +54,6 @@ def test_the_export_has_the_windows_that_still_fail_and_have_no_stored_result(ta
     monitor = {"test": "max", "column": "amount", "auto": True}
     orders(table, monitor, range(1, 4))
     table.run()
-    with closing(sqlite3.connect(table.store.path)) as db, db:
-        db.execute("DELETE FROM results WHERE reading_id IN (SELECT id FROM readings ORDER BY point LIMIT 2)")
     assert len(table.store.incident(1)["results"]) == 1
     assert "note" not in cli("incidents", "rows", "1", "-o", "rows.parquet").stderr
     rows = pl.read_parquet("rows.parquet").filter(region="us")
