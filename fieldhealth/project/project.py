@@ -23,6 +23,7 @@ from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
+from fieldhealth.project.grouping import assign_parents
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.selection import named_jobs, select, with_data
 from fieldhealth.project.validation import in_file_order, validate
@@ -65,7 +66,8 @@ class Project:
         self._given_store = Store(store).path if store else None
         self.store = Store(self._given_store or loaded.store_path)
         self.store.project = ProjectKey.of(loaded.name, self.path, self.store.path, list(self._jobs))
-        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options())
+        group = partial(assign_parents, list(self._jobs.values()), self.path.parent)
+        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options(), group)
         self.store.deliver = self.dispatcher.deliver
         self._context = Context(
             self.store,
@@ -207,6 +209,8 @@ class Project:
         name: str | None = None,
         test: str | None = None,
         status: str | None = None,
+        owner: str | None = None,
+        tag: str | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> tuple[list[dict[str, Any]], int]:
@@ -214,7 +218,13 @@ class Project:
 
         Monitors with an unresolved incident come first.
         """
-        return self._search.find(search or "", table, name, test, status, limit=limit, offset=offset)
+        return self._search.find(
+            search or "", table, name, test, status, owner=owner, tag=tag, limit=limit, offset=offset
+        )
+
+    def owners_and_tags(self) -> dict[str, list[str]]:
+        """The `owners` and the `tags` that the monitors and the collected sources have."""
+        return overview.owners_and_tags(self._search, self._loaded)
 
     @cached_property
     def _search(self) -> overview.MonitorSearch:
@@ -228,7 +238,7 @@ class Project:
 
     def health(self, days: int = 30) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
-        return overview.health(list(self._jobs.values()), self.store, days)
+        return overview.health(self._loaded, self.store, days)
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""
@@ -330,8 +340,11 @@ class Project:
 
     def _with_alerts(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
         """Do a run or a collection, and send its alerts. If the store fails, the channels are alerted to that."""
-        if options.dry_run or not options.notify:
+        if options.dry_run:
             report = work()
+        elif not options.notify:
+            report = work()
+            self.dispatcher.prepare(merging=False)
         else:
             with self.dispatcher.watching_store():
                 report = self.notify(work(), context.as_at(options))

@@ -40,6 +40,7 @@ class Job:
     stands_in: bool = False  # The data is not the table's own source.
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
+    depends_on: Sequence[str] = ()  # The tables that it is made from or refers to.
 
     def read(self, wanted: ReadRequest, day: datetime, folders: OpenFolders | None = None) -> Table:
         if isinstance(self.data, Problem):

@@ -113,11 +113,12 @@ FROM old_windows AS w JOIN incidents USING (id) WHERE resolution IS NOT 'recover
 UPDATE incidents SET windowed = true WHERE id IN (SELECT incident_id FROM incident_windows WHERE start != at);
 -- In format 1 a band had followed the fault by the time its incident was resolved. What it learned then stays normal.
 UPDATE incidents SET normal_lower = NULL, normal_upper = NULL WHERE status = 'resolved';
+UPDATE incidents SET grouped = true; -- Each was alerted on its own, and stays so.
 
 UPDATE accepted SET group_id = (SELECT group_id FROM incidents WHERE id = incident_id);
 
 INSERT INTO deliveries
-SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached
+SELECT d.id, coalesce(i.table_id, first_id), channel, payload, attempts, tried_at, error, holds_up, reached, true
 FROM old_deliveries AS d JOIN first_tables USING (table_name)
 LEFT JOIN incidents AS i ON i.id = payload ->> '$.events[0].incident.id';
 
