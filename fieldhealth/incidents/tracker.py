@@ -55,7 +55,9 @@ class Tracker:
         verdicts = Verdicts(self._table.groups, self._incidents, facts.backfills)
         current = {id: outcome for id, outcome in outcomes.items() if outcome.name not in facts.backfills}
         errors = verdicts.of_errors(outcomes if facts.scheduled else current)
-        for finding in [*errors, *verdicts.of_data(outcomes, facts.complete and not facts.backfills)]:
+        findings = [*errors, *verdicts.of_data(outcomes, facts.complete and not facts.backfills)]
+        order = {monitor_id: position for position, monitor_id in enumerate([*outcomes, None])}
+        for finding in sorted(findings, key=lambda it: order[it.subject.monitor_id]):  # Ids follow the monitors.
             if finding.verdict.failed:
                 self._fail(finding, max(facts.now, *points, *facts.backfills.values()))
             else:
@@ -101,6 +103,7 @@ class Tracker:
         fields = _failure_fields(finding, result) | _ownership(finding.monitors)
         fields |= {"monitor_id": subject.monitor_id, "group_id": subject.group_id, "channels": json.dumps(channels)}
         fields |= {"level": result.level, "first_point": first.point, "since": first.start}
+        fields["level_shift"] = len(verdict.earlier) + 1 >= LASTING_SCANS and "normal_lower" in fields
         id = self._tx.incidents.open(self._table.stored, fields, state)
         self.opened.append(Opened(id, subject.monitor_id, subject.group_id, verdict.window.point))
         self._tx.outbox.add_event("opened", id, channels)
@@ -125,7 +128,8 @@ class Tracker:
         if window.point < known.first_point:
             fields |= {"first_point": window.point, "since": min(window.start, known.since, key=datetime.fromisoformat)}
         is_repeat = change.step != "failed again" and not is_retry
-        if is_repeat and known.occurrences + 1 >= LASTING_SCANS and fields.get("normal_lower") is not None:
+        failures = max(known.occurrences + is_repeat, len(change.state.windows))
+        if failures >= LASTING_SCANS and fields.get("normal_lower") is not None:
             fields["level_shift"] = True
         self._tx.incidents.update(known.id, fields)
         if is_repeat:

@@ -79,7 +79,7 @@ def orders(today: date) -> pl.DataFrame:
         quantity=pl.Series(rng.integers(1, 9, size)),
     )
     return healthy.with_columns(
-        # This fault lasts one day, so its incident is already resolved.
+        # This fault lasts one day, so its incident has stopped.
         spoil("sku", (days_ago == 5) & sometimes(0.02), pl.col("sku").str.to_lowercase()),
         # For three days now, one version of the app has lost addresses in one region.
         spoil(

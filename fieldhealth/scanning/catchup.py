@@ -24,6 +24,12 @@ from fieldhealth.store.scans import ScannedWindow
 
 def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
     assert context.store
+    with context.store.kept_open():
+        return _catch_up(job, context, options, recheck)
+
+
+def _catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
+    assert context.store
     options = replace(options, scheduled=True)
     pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
     monitors = [monitor for monitor in job.monitors if monitor.title in pending]

@@ -81,7 +81,8 @@ def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
     rank(options.fail_on)  # This raises on an unknown level.
     if not any(job.monitors for job in jobs):
         raise ConfigError(NOTHING_ENABLED)
-    reports = [_scan_table(OpenSource(job, context, options), is_first=job is jobs[0]) for job in jobs]
+    with (context.store or NO_STORE).kept_open():
+        reports = [_scan_table(OpenSource(job, context, options), is_first=job is jobs[0]) for job in jobs]
     if options.dry_run:
         reports.append(Report([], ["a dry run: nothing was stored"]))
     return combined(reports, context, options)

@@ -10,8 +10,10 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal
 
 from fieldhealth.core.errors import Code, StoreError, first_line
@@ -27,6 +29,8 @@ OLDEST_SQLITE_FOR_FORMAT_1 = (3, 38)
 # A dry run may write, and is then rolled back.
 Mode = Literal["read", "write", "dry_run"]
 
+# The idle connections of each store that is kept open. A thread starts with none.
+_KEPT = ContextVar[Mapping[Path, list[sqlite3.Connection]]]("kept", default=MappingProxyType({}))
 _COPYING = threading.Lock()
 _DISK_FULL = "The disk may be full. What it held before is kept."
 _ADVICE = {
@@ -34,6 +38,10 @@ _ADVICE = {
     sqlite3.SQLITE_FULL: _DISK_FULL,
     sqlite3.SQLITE_IOERR: _DISK_FULL,
 }
+
+
+class _Writable(sqlite3.Connection):
+    """A connection to the store's own file that can serve any transaction, unlike one to a copy or a read-only one."""
 
 
 class SqliteFile:
@@ -48,11 +56,11 @@ class SqliteFile:
         """Only the mode "write" creates the file or changes it.
 
         SQLite has one write lock for the whole file, which covers whatever `lock` names.
-        The connection is closed each time. That folds the write-ahead log back in, so one file is all there is to copy.
+        Closing the connection folds the write-ahead log back in, so that one file is all there is to copy.
         """
         _require_sqlite(OLDEST_SQLITE, "the store")
         try:
-            with closing(self._connect(mode)) as raw:
+            with self._borrowed(mode) as raw:
                 found = self._begin(raw, mode)
                 yield Connection(raw, mode == "write" and found == 0, shared)
                 raw.execute("COMMIT" if mode == "write" else "ROLLBACK")
@@ -64,10 +72,26 @@ class SqliteFile:
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
-        """Wrap many transactions on an existing store in this, so that the log is folded back only once."""
-        with closing(sqlite3.connect(self.path, timeout=tuning.store_lock_seconds)) as raw:
-            raw.execute("PRAGMA user_version")
+        """Within this block, one thread's transactions share a connection. Opening one is slow."""
+        idle: list[sqlite3.Connection] = []
+        token = _KEPT.set({**_KEPT.get(), self.path: idle})
+        try:
             yield
+        finally:
+            _KEPT.reset(token)
+            for raw in idle:
+                raw.close()
+
+    @contextmanager
+    def _borrowed(self, mode: Mode) -> Iterator[sqlite3.Connection]:
+        idle = _KEPT.get().get(self.path)
+        raw = idle.pop() if idle else self._connect(mode)
+        with ExitStack() as cleanup:
+            cleanup.callback(raw.close)
+            yield raw
+            if idle is not None and isinstance(raw, _Writable):
+                cleanup.pop_all()
+                idle.append(raw)
 
     @contextmanager
     def lock(self, name: str, wait_seconds: float) -> Iterator[bool]:
@@ -114,7 +138,7 @@ class SqliteFile:
             # Opened as usual, it would get read-only files beside it that lock every later writer out.
             address += "?mode=ro" if log.exists() else "?immutable=1"
         with ExitStack() as cleanup:
-            raw = cleanup.enter_context(closing(_open(address)))
+            raw = cleanup.enter_context(closing(_open(address, writable)))
             is_older = _pragma(raw, "application_id") == APPLICATION_ID and _pragma(raw, "user_version") < FORMAT
             if is_older:
                 _require_sqlite(OLDEST_SQLITE_FOR_FORMAT_1, f"upgrading the store {self.path}")
@@ -131,7 +155,7 @@ class SqliteFile:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
-        raw = _open(self.path.as_uri())
+        raw = _open(self.path.as_uri(), writable=True)
         # SQLite does not wait for the lock that this needs, so two first runs at once would fail.
         deadline = time.monotonic() + tuning.store_lock_seconds
         while True:
@@ -176,8 +200,9 @@ class SqliteFile:
                 path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
 
 
-def _open(address: str) -> sqlite3.Connection:
-    return sqlite3.connect(address, timeout=tuning.store_lock_seconds, isolation_level=None, uri=True)
+def _open(address: str, writable: bool = False) -> sqlite3.Connection:
+    factory = _Writable if writable else sqlite3.Connection
+    return sqlite3.connect(address, timeout=tuning.store_lock_seconds, isolation_level=None, uri=True, factory=factory)
 
 
 def _pragma(raw: sqlite3.Connection, name: str) -> int:
