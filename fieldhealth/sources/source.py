@@ -137,6 +137,13 @@ class Source(Model):
             return None
         return next((day for day in days if self.on(day).location(folder).exists()), None)
 
+    def first_year(self, last: int, folder: Path) -> int:
+        """Return the first year up to `last` in which a path with {date} may have data."""
+        fields = _DATE.sub(lambda field: (field[1] or "%F").replace("%F", "%Y-%m-%d").replace("%G", "%Y"), self.path)
+        any_day = re.sub(r"(%-?[^Yy])+", "?*", fields).replace("?**", "?*")
+        years = (year for year in range(1970, last) if Location(f"{datetime(year, 1, 1):{any_day}}", folder).exists())
+        return next(years, last)
+
 
 if TYPE_CHECKING:
     SourceSetting = str | Source
