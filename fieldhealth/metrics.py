@@ -18,7 +18,10 @@ class IsNull:
 
 @dataclass(frozen=True)
 class Duplicate:
-    """A row whose key is also in an earlier row. A key with a null in it is never a duplicate."""
+    """A row whose key is also in an earlier row. A key with a null in it is never a duplicate.
+
+    The reader's selection says whether any rows before the window count.
+    """
 
     columns: tuple[str, ...]
 

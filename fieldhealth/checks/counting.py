@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,7 +12,8 @@ from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import CountOrPercent, amount, check_order
 from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.models import Texts, listed
-from fieldhealth.core.text import as_text
+from fieldhealth.core.text import as_text, quoted
+from fieldhealth.core.windows import Duration, as_duration, seconds
 from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto
 from fieldhealth.patterns import matching
 from fieldhealth.patterns.parser import Match
@@ -68,6 +71,21 @@ class Null(CountingTest, ColumnMonitor):
         return IsNull(self.column)
 
 
+def _within(value: Any) -> str:
+    if value in ("window", "table"):
+        return str(value)
+    with suppress(ConfigError):
+        if seconds(duration := as_duration(value)):
+            return duration
+    hint = "Write window, table, or a span longer than 0, such as 14d or 36h."
+    raise ConfigError.of(Code.VALUE, f"within cannot be {quoted(value)}", hint)
+
+
+Within = Annotated[
+    str | timedelta, BeforeValidator(_within, json_schema_input_type=Literal["window", "table"] | Duration)
+]
+
+
 class Unique(CountingTest):
     """Counts surplus rows: x, x, x, y, y, z gives 3. A key with a null part is skipped."""
 
@@ -76,6 +94,7 @@ class Unique(CountingTest):
     dimension: Dimension = "uniqueness"
     column: str | None = Field(default=None, kw_only=False, description="The column to test.")
     columns: Texts | None = Field(default=None, min_length=1, description="The parts of a composite key.")
+    within: Within = Field(default="window", description="Earlier rows to compare with too: such as 14d, or table.")
     noun = "duplicate"
     phrase = "is a duplicate"
 
@@ -100,6 +119,9 @@ class Unique(CountingTest):
     @property
     def subject(self) -> str:
         return ",".join(self.parts)
+
+    def definition(self) -> tuple[Any, ...]:
+        return super().definition() if self.within == "window" else (*super().definition(), self.within)
 
     def failing(self) -> RowRule:
         return Duplicate(self.parts)

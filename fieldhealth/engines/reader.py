@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
@@ -27,6 +27,21 @@ Groupings = Mapping[tuple[str, ...], Collection[Metric]]
 
 
 @dataclass(frozen=True)
+class EarlierRows:
+    """The rows before a window among which duplicates are sought too. `starts` has where they start for each part.
+
+    A source with files for each day also has them in the files of these `days`, which `read` opens.
+    """
+
+    starts: tuple[datetime, ...]
+    days: tuple[datetime, ...]
+    read: Callable[[datetime], Table] = field(compare=False)
+
+    def before(self, window: Window) -> Window:
+        return Window(min(self.starts), window.start)
+
+
+@dataclass(frozen=True)
 class Selection:
     """The rows that a pass reads: all, or with `span` those whose timestamp is in a window, filtered by `where`.
 
@@ -41,6 +56,7 @@ class Selection:
     now: datetime | None = None  # Ages are counted up to this time.
     query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
     computed: tuple[str, ...] = ()  # SQL expressions. The reader's table has a column for each, named by its text.
+    earlier: EarlierRows | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,7 @@ class Reader(ABC):
 
     def __init__(self, table: Table, selection: Selection, others: OtherTables) -> None:
         self.table, self.others, self.catalog = table, others, others.frames
+        self.selection, self.earlier = selection, selection.earlier
         self.zone, self.now, self.timeout = selection.zone, selection.now, selection.timeout
         self.window = selection.span[1] if selection.span else None
         self.parts = len(selection.cuts) + 1

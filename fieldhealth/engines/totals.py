@@ -54,6 +54,10 @@ class Totals(ABC):
     def distinct(self, keys: tuple[str, ...]) -> str: ...
 
     @abstractmethod
+    def repeated(self, keys: tuple[str, ...]) -> str:
+        """Count the distinct keys that also stand in the reader's earlier rows."""
+
+    @abstractmethod
     def count_failing(self, rule: m.ValueRule, column: Column) -> str:
         """Count the rows that break the rule. `column` is the first column that it reads."""
 
@@ -111,10 +115,18 @@ class Totals(ABC):
             case m.IsNull():
                 return _count("rows", less=self.present(_keys(columns)))
             case m.Duplicate():
-                return _count(self.present(_keys(columns)), less=self.distinct(_keys(columns)))
+                return self._duplicates(_keys(columns))
             case m.Query():
                 return _count(self.returned(rule))
         return _count(self.count_failing(rule, columns[0]))
+
+    def _duplicates(self, keys: tuple[str, ...]) -> Finish:
+        """All rows of a key but its first are duplicates. So is the first, if the key stands in an earlier row."""
+        surplus = _count(self.present(keys), less=self.distinct(keys))
+        if not self.reader.earlier:
+            return surplus
+        repeated = _count(self.repeated(keys))
+        return lambda totals: surplus(totals) + repeated(totals)
 
     def _age(self, column: Column) -> Finish:
         now, zone, newest = self.reader.now, self.reader.zone, self.total("max", "past", column)

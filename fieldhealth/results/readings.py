@@ -104,6 +104,7 @@ class Reading:
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.
+    compared: str = ""  # For the message, the rows among which duplicates were sought.
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
     mask: Mask = NO_MASK
@@ -174,6 +175,8 @@ class Reading:
             text = f"{counted(rows, 'row')} profiled"
         else:
             found = self._found(value, (lower, upper), rows, failing)
+            if self.compared:
+                found += f" {self.compared}"
             text = found + self._expected(status, value, lower, upper, failing)
         return self.mask.hide(text)
 

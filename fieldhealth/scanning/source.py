@@ -14,12 +14,13 @@ from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import Window, seconds
-from fieldhealth.engines import OtherTables, Reader, Selection, WindowOfFiles, reader_for, sql_frame
+from fieldhealth.engines import EarlierRows, OtherTables, Reader, Selection, WindowOfFiles, reader_for, sql_frame
 from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import file_dates
+from fieldhealth.scanning.within import earlier_days, earlier_start
 from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, Use, VersionedTable
 from fieldhealth.sql import sandbox
 
@@ -63,11 +64,12 @@ class OpenSource:
         return _cached(self._tables, path, partial(self.read, day))
 
     def table_for(self, task: Task) -> Table:
-        """In a folder, a monitor reads the files of its window, and the schema test only the newest of those."""
+        """In a folder, a monitor reads the files of the rows that it compares, and the schema test only the newest."""
         monitor, slot = task.monitor, task.slot
         use: Use = "layout" if Columns() in task.metrics else "rows"
         if monitor.timestamp and slot.window and (monitor.by_window or use == "layout") and not self.job.batch:
-            return self.table(slot.day, self._files_in(slot.window, monitor, slot.day), use)
+            window = Window(min(self._earlier_starts(task), default=slot.window.start), slot.window.end)
+            return self.table(slot.day, self._files_in(window, monitor, slot.day), use)
         return self.table(slot.day, use=use)
 
     def read(self, day: datetime, wanted: ReadRequest | None = None, folders: OpenFolders | None = None) -> Table:
@@ -124,6 +126,7 @@ class OpenSource:
             timeout=seconds(str(monitor.timeout)),
             now=self.context.time_in(monitor.zone, self.options) if measures_age else None,
             query=monitor.expressions.get("sql"),
+            earlier=self._earlier_rows(task, table),
         )
         reader = self._reader(table, selection, task.slot.day)
         if isinstance(reader.timestamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
@@ -162,6 +165,19 @@ class OpenSource:
     def _reader(self, table: Table, selection: Selection, day: datetime) -> Reader:
         key = id(table), selection, self.by_day and day
         return _cached(self._readers, key, lambda: reader_for(table, selection, self.others(day)))
+
+    def _earlier_starts(self, task: Task) -> tuple[datetime, ...]:
+        return tuple(filter(None, (earlier_start(self.job, task.monitor, slot) for slot in task.slots)))
+
+    def _earlier_rows(self, task: Task, table: Table) -> EarlierRows | None:
+        if not (starts := self._earlier_starts(task)):
+            return None
+        if table.remote and self.job.dated:
+            hint = "Keep the days in one table with a timestamp, or in files such as Parquet."
+            raise ConfigError.of(Code.CONFLICT, "within cannot compare a database for each day", hint, ("within",))
+        wanted = _columns_needed(self.job.with_monitors([task.monitor]), self.options, False, ReadRequest(()))
+        days = earlier_days(self.job, task.monitor, task.slot)
+        return EarlierRows(starts, tuple(days), partial(self.job.read, replace(wanted, numbered=False)))
 
     def _files_in(self, window: Window, monitor: Monitor, day: datetime) -> WindowOfFiles:
         assert monitor.timestamp

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.checks import Monitor
+from fieldhealth.checks import Monitor, Unique
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, ScanError
 from fieldhealth.engines import ROW, RowFilter
 from fieldhealth.scanning.context import Context
@@ -32,7 +32,7 @@ def split(
     first stays good. The data is one batch: no window applies. Raises `ScanError` if a monitor cannot run.
     `table` and `tables` are the names that SQL knows, as in `scan`.
     """
-    active = [monitor for monitor in as_monitors(monitors) if monitor.enabled]
+    active = [_for_all_rows(monitor) for monitor in as_monitors(monitors) if monitor.enabled]
     job, context = Job(table, active, as_data(data), batch=True), Context(catalog=as_catalog(tables))
     if isinstance(job.data, pl.LazyFrame):  # It may not give its rows in the same order twice.
         with reading("data"):
@@ -61,6 +61,15 @@ def split(
     bad = np.zeros(len(frame), bool)
     bad[found[ROW].to_numpy()] = True
     return _part(frame, bad, found[FAILED_MONITORS])
+
+
+def _for_all_rows(monitor: Monitor) -> Monitor:
+    """The data is the whole table, so `within: table` asks for nothing more. A span has no window to count from."""
+    if not isinstance(monitor, Unique) or monitor.within == "window":
+        return monitor
+    if monitor.within != "table":
+        raise ScanError(f"split has no window for within: {monitor.within}. Take within out to compare all the rows.")
+    return monitor.model_copy(update={"within": "window"})
 
 
 def _in_place(table: Table, focused: Mapping[str, tuple[Any, RowFilter]]) -> tuple[Any, Any]:

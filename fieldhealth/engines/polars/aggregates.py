@@ -24,6 +24,7 @@ class Aggregates(Totals):
         self.merges: dict[str, How] = {"rows": "count"}
         self.rules: dict[str, m.ValueRule] = {}  # A batch needs a Boolean column under this name for each.
         self.distinct_keys: dict[str, tuple[str, ...]] = {}
+        self.repeated_keys: dict[str, tuple[str, ...]] = {}
         self.non_additive_metrics: dict[str, tuple[m.NonAdditive, list[str]]] = {}
 
     def non_additive(self, metric: m.NonAdditive, columns: list[Column]) -> str:
@@ -60,6 +61,11 @@ class Aggregates(Totals):
         name = f"distinct {' '.join(keys)}"
         self.per_batch[name] = values.n_unique().alias(name)
         self.distinct_keys[name] = keys
+        return name
+
+    def repeated(self, keys: tuple[str, ...]) -> str:
+        name = f"repeated {' '.join(keys)}"
+        self.repeated_keys[name] = keys
         return name
 
     def count_failing(self, rule: m.ValueRule, column: Column) -> str:

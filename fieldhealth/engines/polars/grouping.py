@@ -10,6 +10,7 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.measured import PART, Measured, check_size, most_cells, sort_totals
 from fieldhealth.engines.polars import distinct
 from fieldhealth.engines.polars.aggregates import Aggregates, to_arrays
+from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer
 from fieldhealth.engines.polars.non_additive import NonAdditiveMetrics
 from fieldhealth.engines.polars.queries import count_returned
@@ -35,7 +36,10 @@ class Grouping:
         self.aggregates = Aggregates(reader)
         self.aggregates.keys.update(self.by)
         self.finishers = {metric: self.aggregates.compile(metric) for metric in metrics}
-        self.counters: dict[str, distinct.Counter] = {}
+        self.counters: dict[str, distinct.Counter] = {
+            name: RepeatedKeys(reader, distinct.Key(self.by, keys))
+            for name, keys in self.aggregates.repeated_keys.items()
+        }
         self.totals = MergeBuffer()
         self.next_size_check = most_cells(reader.has_parts)
         self.kept_keys: list[str] = []

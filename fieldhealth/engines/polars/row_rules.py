@@ -10,6 +10,7 @@ from fieldhealth import metrics as m
 from fieldhealth.engines.members import operands, outsiders
 from fieldhealth.engines.polars.aggregates import length, to_arrays
 from fieldhealth.engines.polars.distinct import Key, Reread
+from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
 from fieldhealth.engines.polars.hashes import finder, hash_rows, repeats, shortened
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.queries import returned_rows
@@ -63,6 +64,9 @@ def locator(reader: RowReader, rule: Rule, focus: RowFilter, most: int | None, q
             return reader.map_batches(keys, lambda rows: work(reader.among(rows, focus.grouping, focus.groups)))
 
         positions = _duplicates(read, key, only_some=bool(most))
+        if reader.earlier:
+            is_surplus, is_repeated = finder(positions), RepeatedKeys(reader, key).locator()
+            return lambda rows, distinct: pl.lit(is_surplus(rows[ROW]) | is_repeated(rows))
     else:
         return condition(reader, rule, reader.table.schema.to_frame())
     is_failing = finder(positions)

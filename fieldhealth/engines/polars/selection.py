@@ -22,6 +22,7 @@ from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
 
 BATCH_COLUMNS = 12  # A batch from a file with more columns has fewer rows, down to a quarter of the usual number.
+TICKS = "ticks"  # The column with each row's timestamp, when several windows are compared with earlier rows.
 
 T = TypeVar("T")
 Chunk = pl.DataFrame | pl.LazyFrame  # The rows of a batch before they are filtered, and perhaps before they are read.
@@ -115,6 +116,8 @@ class RowReader(Reader):
             if self.has_parts:
                 ticks = stamps.to_physical().cast(pl.Int64)
                 rows = rows.with_columns(self._part_starts.search_sorted(ticks, side="right").alias(PART))
+                if self.earlier:
+                    rows = rows.with_columns(ticks.alias(TICKS))
             if undated or isinstance(self._stamp, Expression):  # Otherwise `chunks` has filtered them already.
                 rows = rows.filter(self._inside(pl.lit(stamps)))
         in_window = np.bincount(rows[PART], minlength=self.parts) if self.has_parts else np.array([rows.height])

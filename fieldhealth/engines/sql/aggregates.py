@@ -17,6 +17,7 @@ from fieldhealth.core.windows import TICK
 from fieldhealth.engines import queries
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.sql import non_additive
+from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.row_rules import RowRules
 from fieldhealth.engines.sql.selection import RowQuery, prefixed
 from fieldhealth.engines.totals import SHRINK, Form, How, Totals, present_name
@@ -110,6 +111,11 @@ class Aggregates(Totals):
         else:
             rows = select(None, self.query.rows({*self.by, *keys}), map(not_null, keys))
             self._add_branch(name, fill("COUNT(*)"), rows.distinct(copy=False))
+        return name
+
+    def repeated(self, keys: tuple[str, ...]) -> str:
+        name = f"repeated {' '.join(keys)}"
+        self._add_branch(name, fill("COUNT(*)"), repeated_keys(self.query, self.group_keys, keys))
         return name
 
     def count_failing(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:

@@ -13,10 +13,23 @@ from fieldhealth.core.errors import Code, ConfigError, SourceError, at_setting
 from fieldhealth.engines import queries
 from fieldhealth.engines.members import common_type, exactly_as, incomparable, members_of, operands
 from fieldhealth.engines.reader import Condition, Rule
+from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.selection import RowQuery
 from fieldhealth.patterns import portable
 from fieldhealth.sources import Column, ReadRequest
-from fieldhealth.sql.dialects.syntax import ALIAS, Expr, aliased, all_of, column, fill, is_in, not_null, over, select
+from fieldhealth.sql.dialects.syntax import (
+    ALIAS,
+    Expr,
+    aliased,
+    all_of,
+    any_of,
+    column,
+    fill,
+    is_in,
+    not_null,
+    over,
+    select,
+)
 
 POSITION = "position"
 MAX_MEMBERS = 100_000  # A statement has to list the values of a table that is not in its database.
@@ -60,7 +73,8 @@ class RowRules:
             case m.Duplicate():
                 self.extra[POSITION] = self.database.fill(self.database.row_number)
                 occurrence = over(exp.RowNumber(), [*partition, *keys], [POSITION])
-                return all_of([*map(not_null, keys), fill("_0 > 1", occurrence)])
+                is_surplus = all_of([*map(not_null, keys), fill("_0 > 1", occurrence)])
+                return any_of([is_surplus, self._repeated(partition, keys)]) if self.query.earlier else is_surplus
         assert_never(rule)
 
     def text(self, tested: Column) -> Expr:
@@ -80,6 +94,16 @@ class RowRules:
     def like_table_column(self, key: str, name: str) -> Expr:
         """Convert a column of a custom query, so that it compares with the table's column `key`."""
         return self.database.fill(self.query.remote.fields[key].template, column(ALIAS, name))
+
+    def _repeated(self, groups: Sequence[str], keys: Sequence[str]) -> Expr:
+        """Join the keys that stand in the rows before the window."""
+        name = f"joined{len(self.joins)}"
+        values = {f"{name}{key}": column(key) for key in (*groups, *keys)}
+        repeated = select(values | {name: fill("1")}, repeated_keys(self.query, groups, keys))
+        equal = [fill("_0 = _1", key, f"{name}{key}") for key in keys]
+        equal += [self.database.fill(self.database.null_safe_equals, key, f"{name}{key}") for key in groups]
+        self.joins.append(exp.Join(this=aliased(repeated, f"{name}s"), on=all_of(equal), side="LEFT"))
+        return not_null(name)
 
     def _mismatch(self, text: Expr, rule: m.Mismatch) -> Expr:
         matches = self._matches(text, rule.pattern, rule.match)
