@@ -17,6 +17,7 @@ from fieldhealth.scanning import learning
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.schema_changes import judge_schema
 from fieldhealth.scanning.task import Measurement, Task
+from fieldhealth.scanning.within import rows_compared
 from fieldhealth.store import MetricHistory, Outcome, SeriesKey
 from fieldhealth.store.history import group_ids_in
 from fieldhealth.thresholds import Band, Fixed, LearnedThreshold, Values
@@ -50,6 +51,8 @@ def evaluate(job: Job, measurements: Sequence[Measurement], history: MetricHisto
             outcomes.append(Outcome(key, [judge_schema(job.table, task, numbers, key, history)]))
             continue
         readings = _readings(job, measurement, key, history, reported)
+        for reading in readings:
+            reading.compared = rows_compared(job, task.monitor, task.slot)
         outcomes.append(Outcome(key, readings))
         if history and numbers:
             entry = learning.blank_entry(task.monitor, task.slot, trained=False)
