@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fieldhealth as fh
-from fieldhealth.core.windows import Window
+from fieldhealth.core.windows import Window, parse_moment
 from fieldhealth.scanning import Context, Job, OpenSource, RunOptions, as_data, series_of
 from fieldhealth.scanning.measure import measure
 from fieldhealth.scanning.plan import Plan, tasks_for
@@ -73,14 +73,14 @@ ROW = st.fixed_dictionaries(
     }
 )
 TYPES = {"ts": pl.Datetime("us", "UTC"), "a": pl.Int64, "b": pl.String, "g": pl.String, "keep": pl.Int64}
-WINDOWS = [Window(*it) for it in pairwise(datetime(2026, 3, day, tzinfo=BERLIN) for day in (27, 28, 30, 31))]
+WINDOWS = [Window(*it) for it in pairwise(parse_moment(date(2026, 3, day), BERLIN) for day in (27, 28, 30, 31))]
 
 
 def duplicates(rows, monitor, window):
     """Return the number of failing rows in each group that has any."""
     spans = {
-        "1d": window.start - timedelta(1),
-        "2d": window.start - timedelta(2),
+        "1d": window.start.astimezone(BERLIN) - timedelta(1),
+        "2d": window.start.astimezone(BERLIN) - timedelta(2),
         "table": datetime(1, 1, 2, tzinfo=UTC),
     }
     start = spans.get(monitor.within, window.start.astimezone(UTC) - timedelta(hours=24))
@@ -122,6 +122,12 @@ def test_counts_and_rows_agree_with_an_oracle(scan, tiny_batches):
             assert sum(map(len, failing)) == duplicates(rows, monitor, WINDOWS[1]).total()
 
     check()
+
+
+def test_days_go_by_the_calendar_and_hours_by_the_clock(scan):
+    rows = {"ts": [datetime(2026, 3, day, 22, tzinfo=UTC) for day in (28, 29)], "id": [1, 1]}
+    monitors = [fh.Unique("id", name=it, within=it, timezone=BERLIN, **DAILY) for it in ("1d", "24h")]
+    assert [result.failing for result in scan(rows, *monitors, at="2026-03-31")] == [0, 1]
 
 
 def test_in_a_database(table, cli, put):
