@@ -14,15 +14,16 @@ EVENTS_PER_POST = 1_000
 
 def merge_alerts(tx: Transaction, name: str, channel: Channel, orphans: Mapping[int, Sequence[int]]) -> None:
     """`orphans` has the incidents that have just outlived their parent, by that parent."""
-    # The sort keeps the order of each incident's own events.
-    events = sorted(tx.outbox.take_unmerged(name), key=lambda event: event["incident"]["parent"] is not None)
+    table_id, events = tx.outbox.take_unmerged(name)
+    events.sort(key=lambda event: event["incident"]["parent"] is not None)  # Each incident's events keep their order.
     if channel.webhook is not None:
-        for start in range(0, len(events), EVENTS_PER_POST):
-            tx.outbox.add_message(name, events[start : start + EVENTS_PER_POST])
+        messages = [events[start : start + EVENTS_PER_POST] for start in range(0, len(events), EVENTS_PER_POST)]
     elif sending.is_pager(channel):
-        tx.outbox.add_message(name, pager_events(tx.outbox, name, _by_incident(events)))
+        messages = [pager_events(tx.outbox, name, _by_incident(events))]
     else:
-        tx.outbox.add_message(name, _for_people(tx, name, _by_incident(events), orphans))
+        messages = [_for_people(tx, name, _by_incident(events), orphans)]
+    for message in messages:
+        tx.outbox.add_message(table_id, name, message)
 
 
 def _for_people(

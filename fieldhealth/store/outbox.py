@@ -87,22 +87,24 @@ class OutboxRepository:
     def unmerged_channels(self) -> list[str]:
         return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged")
 
-    def take_unmerged(self, channel: str) -> list[Row]:
-        """Remove the channel's unmerged alerts, and return their events in order, with the parents they have now."""
+    def take_unmerged(self, channel: str) -> tuple[int, list[Row]]:
+        """Remove the channel's unmerged alerts, and return their events in order, with the parents they have now.
+
+        The id is that of the first alert's table. Their message is filed under it, which says whose project it is.
+        """
         unmerged = f"deliveries WHERE {_OURS} AND channel = :channel AND NOT merged"
-        payloads = self._db.column(f"SELECT payload FROM {unmerged} ORDER BY id", channel=channel)
+        alerts = self._db.rows(f"SELECT table_id, payload FROM {unmerged} ORDER BY id", channel=channel)
         self._db.execute(f"DELETE FROM {unmerged}", channel=channel)
-        events = [event for payload in payloads for event in from_json(payload)["events"]]
+        events = [event for alert in alerts for event in from_json(alert["payload"])["events"]]
         query = f"SELECT id, {PARENT} AS parent, {CHILDREN} AS children FROM incidents AS i WHERE id IN :ids"
         current = {row["id"]: row for row in self._db.rows(query, ids=[event["incident"]["id"] for event in events])}
         for event in events:
             event["incident"] |= current[event["incident"]["id"]]
-        return events
+        return alerts[0]["table_id"], events
 
-    def add_message(self, channel: str, events: list[Row]) -> None:
-        """Queue merged events. They are filed under the first one's table, which says whose project they are."""
+    def add_message(self, table_id: int, channel: str, events: list[Row]) -> None:
         if events:
-            self._insert(self._table_of(events[0]), channel, events, merged=True)
+            self._insert(table_id, channel, events, merged=True)
 
     def align_reminders(self, now: int) -> None:
         """Count the incidents that have yet to be grouped as notified now, so that their reminders come together."""
@@ -126,14 +128,16 @@ class OutboxRepository:
     def remove_events_of(self, table: StoredTable) -> None:
         """Take a table's events out of the waiting alerts, which may also be about other tables."""
         gone = set(self._db.column("SELECT id FROM incidents WHERE table_id = :table", table=table.id))
-        for id, text in self._db.execute("SELECT id, payload FROM deliveries").fetchall():
+        for id, table_id, text in self._db.execute("SELECT id, table_id, payload FROM deliveries").fetchall():
             payload = from_json(text)
-            if events := [event for event in payload["events"] if event["incident"]["id"] not in gone]:
-                self.update(
-                    id, {"table_id": self._table_of(events[0]), "payload": to_json(payload | {"events": events})}
-                )
-            else:
+            if not (events := [event for event in payload["events"] if event["incident"]["id"] not in gone]):
                 self.delete(id)
+                continue
+            if table_id == table.id:
+                table_id = self._db.value(
+                    "SELECT table_id FROM incidents WHERE id = :id", id=events[0]["incident"]["id"]
+                )
+            self.update(id, {"table_id": table_id, "payload": to_json(payload | {"events": events})})
 
     def backlogs(self) -> dict[str, Backlog]:
         """Of each channel that has alerts waiting."""
@@ -172,6 +176,3 @@ class OutboxRepository:
     def _insert(self, table_id: int, channel: str, events: list[Row], merged: bool) -> None:
         payload = to_json({"id": str(uuid.uuid4()), "events": events})
         self._db.insert("deliveries", {"table_id": table_id, "channel": channel, "payload": payload, "merged": merged})
-
-    def _table_of(self, event: Row) -> int:
-        return int(self._db.value("SELECT table_id FROM incidents WHERE id = :id", id=event["incident"]["id"]))

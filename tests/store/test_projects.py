@@ -161,7 +161,7 @@ def test_a_renamed_file_can_go_back_to_its_history_and_leaves_no_incident_behind
     mended = project("b.yaml", [1], top=channels | {"name": "a.yaml"})
     mended.run(at="2026-03-04")
     assert [row["resolution"] for row in fh.Store(mended.store.path).incidents(all=True)] == ["recovered", "retired"]
-    assert hook.events()[2:] == [[("resolved", 2)], [("resolved", 1)]]
+    assert hook.events()[2:] == [[("resolved", 2), ("resolved", 1)]]
 
 
 def test_a_group_that_one_project_masks_is_no_other_group_to_anyone(monkeypatch):
