@@ -133,7 +133,8 @@ class Project:
                 raise ConfigError.of(Code.CONFLICT, "other data can only replace one table's source", hint)
             jobs = [with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
         context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
-        return self._with_alerts(partial(run, jobs, context, options), context, options)
+        with self.store.kept_open():
+            return self._with_alerts(partial(run, jobs, context, options), context, options)
 
     def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> "Collected":
         """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""

@@ -10,6 +10,7 @@ from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import profile_of
 from fieldhealth.scanning.timing import Slot
+from fieldhealth.scanning.within import earlier_days
 from fieldhealth.sources import Source, source_version
 from fieldhealth.sql import sandbox
 
@@ -27,6 +28,8 @@ class SourceVersions:
         named = _tables_named(monitor, own.table) - {own.table.lower()}
         others = [job for job in self._source.context.catalog if job.table.lower() in named] if named else []
         versions = [self._of_table(job, slot.day) for job in (own, *others)]
+        with suppress(ProblemError):  # The monitor reports it when it is measured.
+            versions += [self._of_table(own, day) for day in earlier_days(own, monitor, slot)]
         return digest(versions) if all(versions) else None
 
     def _of_table(self, job: Job, day: datetime) -> str | None:

@@ -73,6 +73,9 @@ class SqliteFile:
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         """Within this block, one thread's transactions share a connection. Opening one is slow."""
+        if self.path in _KEPT.get():
+            yield
+            return
         idle: list[sqlite3.Connection] = []
         token = _KEPT.set({**_KEPT.get(), self.path: idle})
         try:
