@@ -49,10 +49,10 @@ def _for_people(
 
 
 def _net_outcome(history: Sequence[Event]) -> Event | None:
-    """People are not told that an incident was given up as unrepaired, only that it has stopped."""
+    """People were told when an incident stopped, so they are not told that it was later given up as unrepaired."""
     *earlier, last = history
     is_news = history[0]["type"] == "opened"
-    if last["incident"]["resolution"] == "unrepaired":
+    if last["incident"]["resolution"] == "unrepaired" and last["result"]["status"] != "passed":
         return earlier[-1] | {"type": "stopped", "is_news": is_news} if earlier else None
     if last["incident"]["status"] == "stopped":
         return last | {"type": "stopped", "is_news": is_news}

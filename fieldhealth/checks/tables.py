@@ -40,7 +40,7 @@ class Freshness(Learnable):
 
 
 class Schema(Monitor):
-    """Counts the columns that were added, dropped or retyped since the last scan. It has no groups."""
+    """Counts the columns that were added, dropped or retyped. It has no groups."""
 
     test: Literal["schema"] = "schema"
     dimension: Dimension = "consistency"

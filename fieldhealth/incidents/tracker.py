@@ -214,13 +214,14 @@ def save_change(
     tx: Transaction, incident: Incident, change: Change, detail: str = "", result: Result | None = None
 ) -> None:
     """`detail` and `result` are those of the passing result that caused the change, if one did."""
+    shown = result.to_dict() if result else None
     tx.incidents.save_state(incident, change.state)
     if change.step == "recovered":
-        tx.incidents.resolve(incident, "recovered", detail, result.to_dict() if result else None)
+        tx.incidents.resolve(incident, "recovered", detail, shown)
         return
     if change.step == "unrepaired":
         reason = "its rows cannot be read again" if change.notify else "it was not repaired within 14 days"
-        tx.incidents.resolve(incident, "unrepaired", reason)
+        tx.incidents.resolve(incident, "unrepaired", reason, shown)
         return
     if change.step == "stopped":
         tx.incidents.log(incident.id, "stopped", "newer windows pass, but a window that failed is not repaired")
