@@ -33,16 +33,16 @@ def _for_people(
     unresolved = {it.id: it for it in tx.outbox.notified(channel)}
     reported: dict[tuple[int, str], int] = {}  # The level at which each table was reported, under each parent.
     for it in unresolved.values():
-        if it.id not in histories:
+        if it.id not in histories or histories[it.id][0]["type"] != "opened":
             key = it.parent or it.id, it.table
             reported[key] = max(reported.get(key, 0), rank(it.level))
     windows = tx.listings.failing_windows(list(histories))
     events = []
     for event in filter(None, map(_net_outcome, histories.values())):
         incident = event["incident"]
-        # A table that is known to be empty turns late as the outage goes on. That is no news.
+        # While a table is known to lack rows, it is no news that it turns late, or is no longer late.
         is_known = reported.get((incident["parent"], incident["table"]), -1) >= rank(incident["level"])
-        if not (event["type"] == "opened" and symptom(event) == "late" and is_known):
+        if not (event["type"] in ("opened", "resolved") and symptom(event) == "late" and is_known):
             incident["windows"] = windows.get(incident["id"], incident["windows"])
             events.append(event | {"outlived_by": [id for id in orphans.get(incident["id"], ()) if id in unresolved]})
     return events

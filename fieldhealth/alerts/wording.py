@@ -146,7 +146,7 @@ def _finding(event: Event, name: str) -> str:
     incident = event["incident"]
     message = _REASONS.get(incident["resolution"]) or event["result"]["message"]
     if incident["resolution"] == "recovered" and incident["monitor"] is None:
-        message = "It can be read again." if incident["cause"] == "error" else "The rows are there now."
+        message = "it can be read again" if incident["cause"] == "error" else "it has its rows now"
     about = ", ".join(filter(None, (name, group_text(incident["group"])[: LONGEST_LINE // 3])))
     return f"{about}: {message}" if about else message
 

@@ -159,7 +159,7 @@ class ResidentScheduler:
             next_due(monitor, context.now) for monitor in job.monitors if monitor.enabled and monitor.is_scheduled
         )
         if has_failing_windows(job, project.store):  # A repair or a late file should not wait for the next window.
-            due = min(due, datetime.now(UTC) + timedelta(seconds=tuning.revisit_seconds))
+            due = min(due, self._again_after(f"table {table}", timedelta(seconds=tuning.revisit_seconds)))
         return self._finish(project, f"table {table}", report, due)
 
     def _collect(self) -> datetime | None:
@@ -177,13 +177,16 @@ class ResidentScheduler:
         if report.readings and not self._store_fault():  # The alarm may be left from before a restart.
             self._schedule("store alarm", self._update_store_alarm)
         if report.status == "error":
-            wait = min(2 * self._retry_waits.get(job_id, FIRST_RETRY / 2), LONGEST_RETRY)
-            self._retry_waits[job_id], now = wait, datetime.now(UTC)
-            # The wait counts from when it was due, so that tables that failed together are tried again together.
-            due = min(due, now + wait - (now - self._due_scans.get(job_id, now)) % wait)
+            self._retry_waits[job_id] = min(2 * self._retry_waits.get(job_id, FIRST_RETRY / 2), LONGEST_RETRY)
+            due = min(due, self._again_after(job_id, self._retry_waits[job_id]))
         else:
             self._retry_waits.pop(job_id, None)
         return due if project is self.project else datetime.now(UTC)
+
+    def _again_after(self, job_id: str, wait: timedelta) -> datetime:
+        """The wait counts from when the job was due, so that tables that failed together stay due together."""
+        now = datetime.now(UTC)
+        return now + wait - (now - self._due_scans.get(job_id, now)) % wait
 
     def _deliver(self, channel: str) -> None:
         if problem := self.project.dispatcher.deliver_to(channel, back_off=True, cancelled=lambda: self._stopping):

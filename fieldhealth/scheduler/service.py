@@ -91,9 +91,8 @@ class Scheduler:
                 running = set(scans)
                 while running:
                     ended, running = wait(running, tuning.alert_wait_seconds, FIRST_COMPLETED)
-                    if (
-                        not ended and project.dispatcher.has_news()
-                    ):  # A hung table must not hold back the others' alerts.
+                    # A table that hangs must not hold back the alerts about the others.
+                    if not ended and project.dispatcher.has_news():
                         project.dispatcher.deliver()
             finally:
                 pool.stop()

@@ -97,6 +97,22 @@ def test_a_two_day_outage_is_one_parent_and_one_message_and_one_more_when_it_is_
     assert shop.pages() == [("trigger", parent, "warning"), ("resolve", parent)]
 
 
+def test_an_outage_that_ends_without_a_backfill_is_one_message_that_names_the_bad_windows(shop):
+    shop.define(a=[NULLS, FRESH], b=[NULLS, FRESH])
+    shop.load("ab", [1])
+    for day in (1, 2, 3):
+        shop.scan(day)
+    shop.load("ab", [1, 4])
+    shop.scan(4)
+    _, message = shop.chat()
+    assert message.startswith("[warning] Stopped, not repaired: ") and "Resolved" not in message
+    assert "Still bad: 2026-03-02 and 2026-03-03" in message and len(shop.pages()) == 1
+    shop.load("ab", [1, *range(4, 21)])
+    shop.hook.events("/team")
+    shop.scan(20)  # After 14 days it is given up, which people are not told.
+    assert (shop.chat(), len(shop.hook.events("/team")), [page[0] for page in shop.pages()]) == ([], 1, ["resolve"])
+
+
 def test_late_orders_are_the_parent_of_the_tables_that_refer_to_them(shop):
     shop.define(items=[TO_ORDERS], payments=[TO_ORDERS | {"level": "critical"}], orders=[NULLS], other=[NULLS])
     shop.load(["items", "payments"], [1, 2])
