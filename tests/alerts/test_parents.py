@@ -53,7 +53,7 @@ class Shop:
         return found
 
     def chat(self):
-        return [f"{body['title']}\n{body['message']}".replace(" 2026", "") for body in self.taken("/chat")]
+        return [f"{body['title']}\n{body['message']}".replace("Mar 2026", "Mar") for body in self.taken("/chat")]
 
     def pages(self):
         """The action, incident and severity of each event."""

@@ -41,7 +41,7 @@ def test_missed_windows_are_measured_in_one_pass_and_judged_in_order(table, hook
     passes = []  # These few rows are one batch, so each pass reports its progress once.
     report = once(9, progress=lambda table, rows: passes.append(rows))
     assert (scanned(report), len(passes), report.exit_code) == ("3p 4f 5f 6p 7n 8f", 1, 1)
-    assert hook.events() == [[("opened", 1), ("resolved", 1), ("opened", 2), ("opened", 3), ("resolved", 2)]]
+    assert hook.events() == [[("opened", 1), ("stopped", 1), ("opened", 2), ("opened", 3), ("stopped", 2)]]
     assert (scanned(once(9)), once(9).exit_code, str(once(9))) == ("", 0, "Nothing was due.")
     assert table.store.sql("SELECT count(*) AS n, sum(backfill::int) AS late FROM scans") == [{"n": 7, "late": 0}]
 
@@ -94,7 +94,7 @@ def test_all_records_cannot_be_scanned_for_the_past(table):
 def test_late_rows_change_a_verdict_once(table, hook):
     days(table.define(NULLS, **DAILY, recheck="3d"), "..x.-")
     once(2), once(6)
-    assert hook.events() == [[("opened", 1), ("resolved", 1), ("opened", 2)]]
+    assert hook.events() == [[("opened", 1), ("stopped", 1), ("opened", 2)]]
     assert (scanned(once(6)), hook.events(), scanned(once(6, recheck=False))) == ("3f 4p 5n", [], "")
     days(table, "xxxx.")
     assert scanned(once(6)) == "3f 4f 5p"
@@ -164,7 +164,7 @@ def test_a_second_scheduler_doubles_nothing(table, hook):
     days(table.define(NULLS, **DAILY), ".xx.")
     once(2)
     assert scanned(once(5, progress=lambda table, rows: once(4))) == "4p"
-    assert hook.events() == [[("opened", 1)], [("resolved", 1)]]
+    assert hook.events() == [[("opened", 1)], [("stopped", 1)]]
     assert table.store.sql("SELECT count(*) AS n FROM scans") == [{"n": 4}]
 
 
