@@ -12,6 +12,7 @@ from fieldhealth.core.windows import TICK
 from fieldhealth.store.incidents import FailingWindow, IncidentState
 
 DAY = timedelta(1) // TICK
+SAME_DAY = timedelta(hours=23) // TICK  # A day is this short when the clock goes forward.
 REPAIR_SPAN = 14 * DAY  # A stopped incident waits this long for a repair, and a window this old is still reported.
 
 # `repeated` is a failure in another window, `failed again` one in a window that it has, and `changed` any other change
@@ -88,9 +89,12 @@ def _open(verdict: Verdict, now: int) -> list[Change]:
 
 
 def _fail(state: IncidentState, verdict: Verdict) -> Change:
+    same_day = any(abs(window.point - verdict.window.point) < SAME_DAY for window in state.windows)
     state = state._replace(windows=_aged(state.windows, verdict) | {verdict.window})
-    if state.stopped_at is None or not verdict.window.newest:
+    if state.stopped_at is None:
         return Change("repeated", state)
+    if not verdict.window.newest:  # Another day that is found bad late is news, but another hour of that day is not.
+        return Change("repeated", state, notify=not same_day)
     resumed = state._replace(stopped_at=None, stop_notified=False, resumed=True)
     return Change("resumed", resumed, notify=state.stop_notified)
 

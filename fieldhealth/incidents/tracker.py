@@ -228,7 +228,7 @@ def save_change(
     elif change.step == "resumed":
         tx.incidents.log(incident.id, "resumed", "it fails again within a day")
     if change.notify and incident.status != "muted":
-        event = "reminder" if change.step == "resumed" else "stopped"
+        event = {"resumed": "reminder", "repeated": "opened"}.get(change.step, "stopped")
         tx.outbox.add_event(event, incident.id, incident.notified_channels)
 
 

@@ -44,6 +44,8 @@ def record(tx: Transaction, scan: EvaluatedScan, context: Context, options: RunO
     facts = ScanFacts(as_at, backfills, scan.complete, not_scanned, scheduled)
     tracker = Tracker(tx, table, context.route if options.notify else no_channels, facts)
     tracker.apply(outcomes)
+    if any(key.windowed and any(reading.incidents for reading in readings) for key, readings in scan.outcomes):
+        table.revisits.mark_incomplete()
     if scan.versioned:
         attach_commits(tx, table, tracker.opened, scan.versioned, context.now if options.scheduled else None)
 

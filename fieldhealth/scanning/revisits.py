@@ -9,14 +9,14 @@ import numpy as np
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.text import digest
-from fieldhealth.core.windows import TICK, Window, point_of, with_fixed_offset
-from fieldhealth.scanning.job import series_digests
+from fieldhealth.core.windows import TICK, Window
+from fieldhealth.scanning.job import Job, series_digests
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.source_versions import SourceVersions
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Outcome, TableRepositories
-from fieldhealth.store.revisits import Visit
+from fieldhealth.store.revisits import Visit, WindowToRevisit
 
 LONGEST_WAIT = timedelta(hours=20) // TICK  # A little under a day, since a daily run does not start on the minute.
 MOST_LOOKBACKS = 20  # Lookback windows overlap, so each needs a pass of its own. The others wait for the next run.
@@ -36,25 +36,34 @@ class Revisits:
     versions: SourceVersions
     due: dict[tuple[str, Slot], Revisit] = field(default_factory=dict)
     waiting: list[Visit] = field(default_factory=list)
+    obsolete: set[Visit] = field(default_factory=set)
 
     def plan(self, table: TableRepositories, scanned: Sequence[Task]) -> None:
         """Find the windows that are due. Those that the run scans anyway are left out."""
-        source = self.source
-        if not (failing := list(_failing(source, table))):
+        if not (visits := table.revisits.visits()):
             return
-        skipped = {(task.monitor.title, slot) for task in scanned for slot in task.slots}
-        visits, settings = table.revisits.visits(), {it.title: _settings(it) for it in source.job.monitors}
+        job = self.source.job
+        monitors = {_settings(monitor): monitor for monitor in job.monitors}
+        if all(it.monitor in monitors and self._is_unchanged(monitors[it.monitor], it) for it in visits):
+            return
+        last_visits = {(it.monitor, it.start, it.at): it for it in visits}
+        windows = table.revisits.failing_windows()
         found = [
-            Revisit(monitor, slot, visits.get((settings[monitor.title], point_of(slot.at))))
-            for monitor, slot in failing
-            if (monitor.title, slot) not in skipped
+            Revisit(monitor, _slot(start, at), last_visits.pop((settings, start, at), None))
+            for settings, monitor in monitors.items()
+            for start, at in _failing(job, monitor, windows)
         ]
+        skipped = {(task.monitor.title, slot) for task in scanned for slot in task.slots}
         lookbacks = 0
         for revisit in sorted(found, key=lambda it: it.last_visit.read_at if it.last_visit else 0):
-            if revisit.last_visit and not self._is_due(revisit, revisit.last_visit):
+            if (revisit.monitor.title, revisit.slot) in skipped:
+                continue
+            if revisit.last_visit and not self._is_due(revisit.monitor, revisit.last_visit):
                 self.waiting.append(revisit.last_visit)
             elif revisit.monitor.period or (lookbacks := lookbacks + 1) <= MOST_LOOKBACKS:
                 self.due[revisit.monitor.title, revisit.slot] = revisit
+        if job.complete and lookbacks <= MOST_LOOKBACKS:
+            self.obsolete = set(last_visits.values())
 
     def tasks(self) -> list[Task]:
         """Monitors on one clock get the same windows, with one more for each gap, so that they share one pass."""
@@ -87,6 +96,7 @@ class Revisits:
         for measurement, revisit in self._wanted(measurements):
             last = revisit.last_visit
             visits.append(self._visit(measurement, runs_between=min(2 * last.runs_between, 2**20) if last else 1))
+        table.revisits.delete(self.obsolete)
         table.revisits.save(visits)
 
     def save_failures(
@@ -100,10 +110,15 @@ class Revisits:
         ]
         table.revisits.save([self._visit(measurement, runs_between=1) for measurement in failed])
 
-    def _is_due(self, revisit: Revisit, last: Visit) -> bool:
-        version = self.versions.of(revisit.monitor, revisit.slot)
-        if version or last.source_version:
-            return version != last.source_version
+    def _version(self, monitor: Monitor, visit: Visit) -> str | None:
+        return self.versions.of(monitor, _slot(visit.start, visit.at))
+
+    def _is_unchanged(self, monitor: Monitor, last: Visit) -> bool:
+        return last.source_version is not None and self._version(monitor, last) == last.source_version
+
+    def _is_due(self, monitor: Monitor, last: Visit) -> bool:
+        if last.source_version or self._version(monitor, last):
+            return not self._is_unchanged(monitor, last)
         return last.runs_since + 1 >= last.runs_between or abs(self.source.now - last.read_at) >= LONGEST_WAIT
 
     def _wanted(self, measurements: Iterable[Measurement]) -> Iterator[tuple[Measurement, Revisit]]:
@@ -115,19 +130,20 @@ class Revisits:
         monitor, slot = measurement.task.monitor, measurement.task.slot
         version = None if measurement.problem else self.versions.of(monitor, slot)
         now = self.source.now
-        return Visit(_settings(monitor), point_of(slot.at), version, _numbers(measurement), now, runs_between, 0)
+        edges = slot.day.isoformat(), slot.at.isoformat()
+        return Visit(_settings(monitor), *edges, version, _numbers(measurement), now, runs_between, 0)
 
 
-def _failing(source: OpenSource, table: TableRepositories) -> Iterator[tuple[Monitor, Slot]]:
-    """Each failing window with its monitor. No monitor has judged an empty window's rows, so that one is for all."""
-    job, windows = source.job, table.revisits.failing_windows()
-    for monitor in job.monitors if windows else ():
-        if job.can_rescan(monitor):
-            clock, _, _ = series_digests(job.table, monitor)
-            own = [it for it in windows if it.clock == clock and (it.empty or it.monitor == monitor.title)]
-            for edges in {(window.start, window.at) for window in own}:
-                start, at = (with_fixed_offset(datetime.fromisoformat(edge), monitor.zone) for edge in edges)
-                yield monitor, Slot(at, Window(start, at) if start < at else None)
+def _failing(job: Job, monitor: Monitor, windows: Sequence[WindowToRevisit]) -> set[tuple[str, str]]:
+    """The edges of a monitor's failing windows. No monitor has judged an empty window's rows, so that is everyone's."""
+    clock, _, _ = series_digests(job.table, monitor)
+    own = [it for it in windows if it.clock == clock and (it.empty or it.monitor == monitor.title)]
+    return {(window.start, window.at) for window in own} if job.can_rescan(monitor) else set()
+
+
+def _slot(start: str, at: str) -> Slot:
+    first, last = datetime.fromisoformat(start), datetime.fromisoformat(at)
+    return Slot(last, Window(first, last) if first < last else None)
 
 
 def _consecutive(slots: set[Slot]) -> tuple[list[Slot], list[Slot]]:

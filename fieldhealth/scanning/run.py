@@ -159,13 +159,14 @@ def _record_with_revisits(
         return outcomes
 
     revisited, outcomes = [], []
+    if revisits:
+        revisits.save(table, measured.revisited)
     for measurements in revisits.changed(measured.revisited) if revisits else ():
         revisited += judge(measurements, EvaluatedScan(job.table, [], versioned=source.versioned, is_revisit=True))
     if measured.measurements:
         scan = EvaluatedScan(job.table, [], complete, measured.seconds, source.versioned)
         outcomes = judge(measured.measurements, scan)
     if revisits:
-        revisits.save(table, measured.revisited)
         revisits.save_failures(table, measured.measurements, outcomes)
     notes += end_waits(tx, table, source.now, options)
     if not options.scheduled:

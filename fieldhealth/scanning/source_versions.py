@@ -19,9 +19,16 @@ class SourceVersions:
     def __init__(self, source: OpenSource) -> None:
         self._source = source
         self._known: dict[tuple[str, datetime | None], str | None] = {}
+        self._of_monitors: dict[tuple[str, datetime | None], str | None] = {}
 
     def of(self, monitor: Monitor, slot: Slot) -> str | None:
         """A digest of its own table and of those that it names, or None if one of them cannot show a change."""
+        key = monitor.title, slot.day if self._source.by_day else None
+        if key not in self._of_monitors:
+            self._of_monitors[key] = self._of_monitor(monitor, slot)
+        return self._of_monitors[key]
+
+    def _of_monitor(self, monitor: Monitor, slot: Slot) -> str | None:
         own = self._source.job
         if not own.rereadable or profile_of(monitor):
             return None

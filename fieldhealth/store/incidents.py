@@ -10,6 +10,7 @@ from fieldhealth.core.text import to_json
 from fieldhealth.core.windows import point_of, utc_text
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.outbox import OutboxRepository
+from fieldhealth.store.revisits import RevisitRepository
 from fieldhealth.store.scans import Outcome
 from fieldhealth.store.tables import MANAGED_TABLES, VISIBLE_TABLES, StoredTable
 
@@ -86,6 +87,7 @@ class RetiredIncident(NamedTuple):
 _COLUMNS = (*Incident._fields[:-1], *IncidentState._fields[2:])
 _SELECT = f"SELECT {', '.join(f'i.{name}' for name in _COLUMNS)} FROM incidents AS i"
 _UNRESOLVED = f"{_SELECT} WHERE status != 'resolved' AND table_id = :table"
+_STOPPED = f"{_UNRESOLVED} AND stopped_at NOT NULL"
 
 
 class IncidentRepository:
@@ -117,14 +119,14 @@ class IncidentRepository:
                 spans.append((key.point - margin, key.point + margin))
             else:
                 spans.append((key.point, key.point))
-        query = f"""{_UNRESOLVED} AND (stopped_at IS NULL OR NOT windowed
-                    OR (first_point <= :until AND last_point >= :since)) ORDER BY id"""
+        query = f"""{_UNRESOLVED} AND stopped_at IS NULL UNION ALL {_STOPPED} AND windowed = false
+                    UNION ALL {_STOPPED} AND windowed = true AND last_point >= :since AND first_point <= :until"""
         since, until = min(first for first, _ in spans), max(last for _, last in spans)
-        return self._incidents(query, table=table.id, since=since, until=until)
+        return sorted(self._incidents(query, table=table.id, since=since, until=until))
 
     def waiting(self, table: StoredTable, stopped_by: int) -> list[Incident]:
         """The incidents that stopped by this point, and the stopped ones whose channels do not know it."""
-        query = f"{_UNRESOLVED} AND stopped_at NOT NULL AND (stopped_at <= :stopped_by OR NOT stop_notified)"
+        query = f"{_STOPPED} AND iif(stop_notified, stopped_at, 0) <= max(:stopped_by, 0)"
         return self._incidents(query, table=table.id, stopped_by=stopped_by)
 
     def open(self, table: StoredTable, fields: Row, state: IncidentState) -> int:
@@ -169,6 +171,8 @@ class IncidentRepository:
         self._db.execute("DELETE FROM accepted WHERE incident_id = :id", id=id)
         self._db.execute("UPDATE incidents SET feedback = NULL WHERE id = :id AND feedback = 'false_alarm'", id=id)
         self.log(id, "reopened", reason)
+        table_id = self._db.value("SELECT table_id FROM incidents WHERE id = :id", id=id)
+        RevisitRepository(self._db, table_id).mark_incomplete()
         if status != "muted" and (incident := self.find(id)):
             self._outbox.add_event("opened", id, incident.notified_channels)
 
@@ -194,7 +198,7 @@ class IncidentRepository:
 
     def end_expired_mutes(self) -> None:
         query = """SELECT id, muted_until FROM incidents
-                   WHERE status != 'resolved' AND status = 'muted' AND muted_until <= :time"""
+                   WHERE status = 'muted' AND muted_until <= :time"""
         for id, until in self._db.execute(query, time=utc_text(max(self._now, self._as_at or self._now))).fetchall():
             self.update(id, {"status": "open"})
             event = {"time": until, "author": "fieldhealth", "event": "reopened", "detail": "the mute ended"}

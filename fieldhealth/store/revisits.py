@@ -1,10 +1,9 @@
 """The failing windows of a table's unresolved incidents, and when each was last read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fieldhealth.store.connection import Connection
-from fieldhealth.store.tables import StoredTable
 
 _FAILING = """FROM incidents AS i CROSS JOIN incident_windows AS w ON w.incident_id = i.id
               WHERE i.status != 'resolved' AND i.table_id = :table AND i.windowed"""
@@ -22,7 +21,8 @@ class Visit(NamedTuple):
     """The last time that one monitor read one failing window. The table `revisits` explains the fields."""
 
     monitor: str
-    point: int
+    start: str
+    at: str
     source_version: str | None
     numbers: str
     read_at: int
@@ -31,8 +31,8 @@ class Visit(NamedTuple):
 
 
 class RevisitRepository:
-    def __init__(self, db: Connection, table: StoredTable) -> None:
-        self._db, self._table = db, table.id
+    def __init__(self, db: Connection, table_id: int) -> None:
+        self._db, self._table = db, table_id
 
     def has_failing_windows(self) -> bool:
         return bool(self._db.value(f"SELECT 1 {_FAILING} LIMIT 1", table=self._table))
@@ -43,14 +43,18 @@ class RevisitRepository:
                           {_FAILING})"""
         return list(map(WindowToRevisit._make, self._db.execute(query, table=self._table)))
 
-    def visits(self) -> dict[tuple[str, int], Visit]:
+    def visits(self) -> list[Visit]:
         query = f"SELECT {', '.join(Visit._fields)} FROM revisits WHERE table_id = :table"
-        return {(it.monitor, it.point): it for it in map(Visit._make, self._db.execute(query, table=self._table))}
+        return list(map(Visit._make, self._db.execute(query, table=self._table)))
 
     def save(self, visits: Sequence[Visit]) -> None:
-        """The visits to windows that no longer fail are deleted."""
-        if visits:
-            rows = ((self._table, *visit) for visit in visits)
-            self._db.execute_many("INSERT OR REPLACE INTO revisits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            statement = f"DELETE FROM revisits WHERE table_id = :table AND point NOT IN (SELECT w.point {_FAILING})"
-            self._db.execute(statement, table=self._table)
+        rows = ((self._table, *visit) for visit in visits)
+        self._db.execute_many("INSERT OR REPLACE INTO revisits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def delete(self, visits: Collection[Visit]) -> None:
+        statement = "DELETE FROM revisits WHERE (table_id, monitor, start, at) = (?, ?, ?, ?)"
+        self._db.execute_many(statement, ((self._table, it.monitor, it.start, it.at) for it in visits))
+
+    def mark_incomplete(self) -> None:
+        """Say that there may be failing windows with no visit. The next run then goes through all of them."""
+        self.save([Visit("", "", "", None, "", 0, 0, 0)])

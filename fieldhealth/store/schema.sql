@@ -176,6 +176,12 @@ CREATE TABLE IF NOT EXISTS incidents (
 );
 CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
     WHERE status != 'resolved' AND stopped_at IS NULL;
+CREATE INDEX IF NOT EXISTS stopped ON incidents (table_id, windowed, last_point)
+    WHERE status != 'resolved' AND stopped_at NOT NULL;
+CREATE INDEX IF NOT EXISTS waiting ON incidents (table_id, iif(stop_notified, stopped_at, 0))
+    WHERE status != 'resolved' AND stopped_at NOT NULL;
+CREATE INDEX IF NOT EXISTS muted ON incidents (muted_until) WHERE status = 'muted';
+CREATE INDEX IF NOT EXISTS with_samples ON incidents (monitor_id) WHERE samples NOT NULL;
 CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id NOT NULL;
 CREATE INDEX IF NOT EXISTS ungrouped ON incidents (table_id) WHERE NOT grouped;
 CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring NOT NULL;
@@ -199,16 +205,18 @@ CREATE TABLE IF NOT EXISTS incident_windows (
 ) WITHOUT ROWID;
 
 -- When a failing window was last read, and from what. It decides when the window is read again.
+-- A row with no monitor says that the table may have failing windows that are not listed here.
 CREATE TABLE IF NOT EXISTS revisits (
     table_id INTEGER NOT NULL REFERENCES tables,
     monitor TEXT NOT NULL, -- A digest of the monitor's settings.
-    point INTEGER NOT NULL,
+    start TEXT NOT NULL,
+    at TEXT NOT NULL,
     source_version TEXT, -- A digest. Null if the source cannot show whether it has changed.
     numbers TEXT NOT NULL, -- A digest of what was measured.
     read_at INTEGER NOT NULL, -- As a point.
     runs_between INTEGER NOT NULL, -- Without a version, it is read again after this many runs.
     runs_since INTEGER NOT NULL,
-    PRIMARY KEY (table_id, monitor, point)
+    PRIMARY KEY (table_id, monitor, start, at)
 ) WITHOUT ROWID;
 
 -- The values that a person has called normal.

@@ -27,7 +27,7 @@ class TableRepositories:
         self.groups = GroupRepository(db, stored, writes)
         self.scans = ScanRepository(db, stored, self.groups)
         self.history = MetricHistory(db, stored, self.groups)
-        self.revisits = RevisitRepository(db, stored)
+        self.revisits = RevisitRepository(db, stored.id)
 
     def profile(self, series: str) -> ProfileRepository:
         return ProfileRepository(self._db, self.stored, series)

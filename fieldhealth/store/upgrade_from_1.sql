@@ -111,6 +111,7 @@ SELECT id, clock, point, start, at, point = (SELECT max(point) FROM old_windows 
 FROM old_windows AS w JOIN incidents USING (id) WHERE resolution IS NOT 'recovered' AND cause != 'error';
 
 UPDATE incidents SET windowed = true WHERE id IN (SELECT incident_id FROM incident_windows WHERE start != at);
+INSERT INTO revisits SELECT DISTINCT table_id, '', '', '', NULL, '', 0, 0, 0 FROM incidents WHERE status != 'resolved';
 -- In format 1 a band had followed the fault by the time its incident was resolved. What it learned then stays normal.
 UPDATE incidents SET normal_lower = NULL, normal_upper = NULL WHERE status = 'resolved';
 UPDATE incidents SET grouped = true; -- Each was alerted on its own, and stays so.
