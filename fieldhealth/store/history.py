@@ -92,8 +92,8 @@ class MetricHistory:
 
     def groups_with_incidents(self, series: str, until: int) -> list[int]:
         """The ids of the groups that have an active incident which began by this point."""
-        query = """SELECT group_id FROM incidents WHERE status != 'resolved' AND stopped_at IS NULL
-                   AND table_id = :table AND first_point <= :until AND +series = :series AND group_id > 0"""
+        query = """SELECT group_id FROM incidents INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL
+                   AND table_id = :table AND first_point <= :until AND series = :series AND group_id > 0"""
         return self._db.column(query, table=self._table.id, until=until, series=series)
 
     def prune(self, cutoff: int, scans_to_keep: Mapping[str, int]) -> None:

@@ -119,7 +119,8 @@ class IncidentRepository:
                 spans.append((key.point - margin, key.point + margin))
             else:
                 spans.append((key.point, key.point))
-        query = f"""{_UNRESOLVED} AND stopped_at IS NULL UNION ALL {_STOPPED} AND windowed = false
+        query = f"""{_SELECT} INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL AND table_id = :table
+                    UNION ALL {_STOPPED} AND windowed = false
                     UNION ALL {_STOPPED} AND windowed = true AND last_point >= :since AND first_point <= :until"""
         since, until = min(first for first, _ in spans), max(last for _, last in spans)
         return sorted(self._incidents(query, table=table.id, since=since, until=until))
@@ -189,6 +190,8 @@ class IncidentRepository:
         if incident.status == "resolved":
             return
         self.update(incident.id, {"status": "resolved", "resolved_at": self._time, "resolution": resolution})
+        statement = "UPDATE incidents SET grouped = false WHERE parent_id = :id AND status != 'resolved'"
+        self._db.execute(statement, id=incident.id)  # Its children outlive it, and need another parent.
         self.log(incident.id, "resolved", f"{resolution}: {detail}" if detail else resolution)
         self._outbox.add_event("resolved", incident.id, incident.notified_channels, result, incident.status == "muted")
 

@@ -42,9 +42,7 @@ class ParentRepository:
 
     def any_ungrouped(self) -> bool:
         """Whether an incident is new, or has outlived its parent."""
-        query = f"""SELECT EXISTS (SELECT 1 FROM {_OURS} WHERE NOT i.grouped)
-                    OR EXISTS (SELECT 1 FROM {_OURS} WHERE {_ORPHAN})"""
-        return bool(self._db.value(query))
+        return bool(self._db.value(f"SELECT 1 FROM {_OURS} WHERE NOT i.grouped LIMIT 1"))
 
     def release_orphans(self) -> dict[int, list[int]]:
         """Have the unresolved children of resolved parents grouped anew, and return them by their former parent."""

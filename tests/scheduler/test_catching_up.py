@@ -98,10 +98,10 @@ def test_late_rows_change_a_verdict_once(table, hook):
     assert (scanned(once(6)), hook.events(), scanned(once(6, recheck=False))) == ("3f 4p 5n", [], "")
     days(table, "xxxx.")
     assert scanned(once(6)) == "3f 4f 5p"
-    assert hook.events() == [[("opened", 3), ("resolved", 2)]]
+    assert hook.events() == [[("opened", 1), ("resolved", 2)]]  # It joins the stopped day before it.
     days(table, "xxx..")
     once(6)
-    assert hook.events() == [[("resolved", 3)]]
+    assert (hook.events(), len(table.store.incident(1)["windows"])) == ([], 1)
     assert len(table.store.history()) == 5
 
 
