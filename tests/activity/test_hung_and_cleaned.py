@@ -38,7 +38,7 @@ def test_a_hung_source_is_an_incident_and_the_scheduled_collection_goes_on(table
     pipe.unlink()
     loads("lake/a", range(2))
     fh.Scheduler().once()
-    assert hook.events() == [[("opened", 1)], [("opened", 2)], [("resolved", 1)]]
+    assert hook.events() == [[("opened", 1), ("opened", 2)], [("resolved", 1)]]
 
 
 @needs_pipes
@@ -84,8 +84,8 @@ def test_late_tables_unreadable_ones_and_failed_runs_are_reminded_of(table, hook
     heard = []
     for hour in (0, 3, 4):
         lake.collect(at=f"2026-04-01T{hour:02}:00")
-        heard.append([kind for [(kind, _)] in hook.events()])
-    assert heard == [["opened"] * 3, [], ["reminder"] * 3]
+        heard.append([[kind for kind, _ in message] for message in hook.events()])
+    assert heard == [[["opened"] * 3], [], [["reminder"] * 3]]
 
 
 def cleaned_down_to_an_optimize(days_old, other_partition=False):

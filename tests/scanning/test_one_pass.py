@@ -29,13 +29,14 @@ def commits(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize(("samples", "writes"), [(0, 1), (5, 2)])
-def test_a_run_with_training_a_profile_and_failures_writes_once_unless_it_takes_samples(
-    table, commits, samples, writes
-):
-    monitors = METRIC, {"test": "volume", "auto": True}, {"test": "max", "column": "x", "max": 0}
+@pytest.mark.parametrize(
+    ("limit", "samples", "status", "writes"), [(10**9, 5, "passed", 1), (0, 0, "failed", 2), (0, 5, "failed", 3)]
+)
+def test_a_passing_run_with_training_and_a_profile_writes_once(table, commits, limit, samples, status, writes):
+    """New incidents take one more write to find their parents, and their samples take another."""
+    monitors = METRIC, {"test": "volume", "auto": True}, {"test": "max", "column": "x", "max": limit}
     report = fill(table.define(*monitors, samples=samples, **DAILY), 20).run("2026-03-21")
-    assert [result.status for result in report] == ["passed", "passed", "failed"]
+    assert [result.status for result in report] == ["passed", "passed", status]
     assert len(commits) == writes
 
 

@@ -132,7 +132,10 @@ def test_runs_that_are_killed_lose_and_double_nothing(table, hook):
     assert [row["occurrences"] for row in table.store.incidents(all=True)] == [1] * 14
     by_id = {body["id"]: [(it["type"], it["incident"]["id"]) for it in body["events"]] for _, _, body in hook.taken}
     events = [event for message in by_id.values() for event in message]
-    assert events == [(kind, number) for number in range(1, 15) for kind in ("opened", "resolved")]
+    for number in range(1, 15):
+        # The bad days are never repaired. Those of the first two weeks have been stopped for 14 days by the end.
+        expected = ["opened", "stopped", "resolved"] if number <= 7 else ["opened", "stopped"]
+        assert [kind for kind, incident in events if incident == number] == expected
 
 
 def test_the_service_files_pass_their_validators(tmp_path):

@@ -207,7 +207,8 @@ def test_schema_sees_the_newest_file(table, ending, settings):
         save(f"p/{day}.{ending}", day, id=[day], **columns)
         found.append(schema(table, day))
     numbers = "Int64" if ending in TYPED else "numbers"
-    assert found == ["learning", "passed", f'retyped "v" from {numbers} to text', 'dropped "v", added "w"', "passed"]
+    assert found[:3] == ["learning", "passed", f'retyped "v" from {numbers} to text']
+    assert found[3:] == ['dropped "v", added "w"'] * 2
 
 
 @pytest.mark.parametrize("ending", FORMATS)
@@ -218,7 +219,7 @@ def test_schema_goes_by_the_window_and_sees_the_timestamp_go(table, ending):
     assert [schema(table, day) for day in (1, 2, 3)] == ["learning", "passed", 'dropped "v"']
     save(f"p/d.{ending}", 4, written=3_000, id=[1])
     save(f"p/e.{ending}", written=4_000, id=[1])
-    assert schema(table, 5) == 'dropped "ts"'
+    assert schema(table, 5) == 'dropped "v", dropped "ts"'
 
 
 @pytest.mark.parametrize(
@@ -265,7 +266,8 @@ def test_schema_sees_the_fields_inside_objects(table, ending):
     found = [save(f"t.{ending}", a=[value]) or schema(table, day) for day, value in enumerate(values, 1)]
     numbers = "Int64" if ending == "parquet" else "numbers"
     changes = f'dropped "a.zip", retyped "a.geo.x" from {numbers} to text, added "a.items[].n"'
-    assert found[:5] == ["learning", "passed", "passed", changes, 'dropped "a.geo"']
+    assert found[:4] == ["learning", "passed", "passed", changes]
+    assert found[4] == 'dropped "a.geo", dropped "a.zip", added "a.items[].n"'
     assert found[5].startswith('retyped "a"')
 
 

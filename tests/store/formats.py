@@ -64,9 +64,10 @@ def fill():
     project.collect(at=after(3))
     project.store.acknowledge([1], note="looking", author="operator")
     project.store.feedback(2, "false_alarm", author="operator")
-    # Only a scheduler writes to this table.
+    # Only a scheduler writes to the first of these tables, and only an on-call service fills the second.
     with contextlib.closing(sqlite3.connect(project.store.path)) as store, store:
         store.execute("INSERT INTO collections VALUES ('fieldhealth.yaml', '../fieldhealth.yaml', 0)")
+        store.execute("INSERT INTO covered VALUES ('pager', 1)")
     return project
 
 

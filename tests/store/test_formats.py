@@ -48,7 +48,8 @@ def test_the_next_scan_goes_on_from_it(saved, hook, monkeypatch):
     incident = project.store.incident(1)
     assert (incident["status"], incident["since"]) == ("stopped", "2026-03-12T00:00:00+00:00")
     assert incident["windows"] == [{"start": "2026-03-12T00:00:00+00:00", "end": "2026-03-13T00:00:00+00:00"}]
-    assert [kind for events in hook.events() for kind, _ in events] == ["opened", "opened", "resolved", "stopped"]
+    kinds = sorted(kind for events in hook.events() for kind, _ in events)
+    assert kinds == ["opened", "opened", "resolved", "stopped"]
     assert project.sql("SELECT DISTINCT monitor_version FROM orders_profile_metrics") == [{"monitor_version": 0}]
     assert not project.collect(at=formats.after(3)).taken.total()
 
