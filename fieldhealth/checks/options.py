@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, model_validator
 
 from fieldhealth.core.errors import Code, ConfigError, Problem
+from fieldhealth.core.holidays import Holidays
 from fieldhealth.core.models import Model, Texts, text_or
 from fieldhealth.core.schedules import NAMED, Schedule
 from fieldhealth.core.text import quoted
@@ -56,6 +57,7 @@ else:
 class Options(Model):
     timestamp: Timestamp | None = Field(default=None, description="The column, or {sql: ...}, that dates a row.")
     timezone: Zone | None = Field(default=None, description="The zone of windows and of naive timestamps.")
+    holidays: Holidays = Field(default=(), description="Countries, subdivisions such as DE-BY, or dates.")
     schedule: When | None = Field(
         default=None, description="A calendar period, cron or external; on demand if left out."
     )
