@@ -11,8 +11,9 @@ from fieldhealth.cli import output
 from fieldhealth.cli.common import SETTINGS, Format, Level, OneTable, Owner, ProjectOptions, Tag, add_command
 from fieldhealth.cli.incident_details import print_details
 from fieldhealth.core.text import counted, printable, to_json
-from fieldhealth.results.display import Row, monitor_text, since_text
+from fieldhealth.results.display import Row, monitor_text, run_command, since_text
 from fieldhealth.results.incident_list import folded
+from fieldhealth.store import Store
 
 Status = Literal["open", "acknowledged", "muted", "stopped", "resolved"]
 Ids = Annotated[list[int] | None, Argument(metavar="ID", help="Or choose them by the options.", show_default=False)]
@@ -48,7 +49,7 @@ def print_incidents(incidents: Sequence[Row], format: output.Format) -> None:
         "status": "status",
         "level": "level",
         "table": "table",
-        "monitor": lambda row: monitor_text(row) + (f" +{row['children']:,} related" if row["children"] else ""),
+        "monitor": _monitor_and_family,
         "since": lambda row: since_text(row).removeprefix("since "),
         "scans": "occurrences",
         **output.if_filled(shown, "owner"),
@@ -56,6 +57,15 @@ def print_incidents(incidents: Sequence[Row], format: output.Format) -> None:
     output.listing(shown, format, columns, "No incidents.")
     if len(shown) < len(incidents):
         print(f"{len(incidents):,} incidents in all. fieldhealth incidents show ID lists the related ones.")
+
+
+def _monitor_and_family(incident: Row) -> str:
+    text = monitor_text(incident)
+    if incident["monitor"] and incident["cause"] == "error":
+        text += " (cannot run)"
+    if incident["children"]:
+        text += f" +{incident['children']:,} related"
+    return f"{text}, see {incident['parent']}" if incident["parent"] else text
 
 
 def show(options: ProjectOptions, id: int, format: Format = "table") -> None:
@@ -114,7 +124,7 @@ def accept(options: ProjectOptions, id: int, note: Note = "", author: Author = N
     """Say that the change is the new normal."""
     store = options.open_store()
     outcome = store.accept(id, note=note, author=author)
-    output.answer(format, store.incident(id), printable(f"Incident {id} is accepted: {outcome}."))
+    output.answer(format, store.incident(id), f"Incident {id} is accepted: {outcome}.{_rescan_hint(store, id)}")
     output.notes(store.undelivered)
 
 
@@ -139,7 +149,19 @@ def feedback(
     store = options.open_store()
     outcome = store.feedback(id, "confirmed" if confirmed else "false_alarm", author=author)
     state = "confirmed" if confirmed else "resolved as a false alarm"
-    output.answer(format, store.incident(id), f"Incident {id} is {state}: {outcome}.")
+    hint = "" if confirmed else _rescan_hint(store, id)
+    output.answer(format, store.incident(id), f"Incident {id} is {state}: {outcome}.{hint}")
+
+
+def _rescan_hint(store: Store, id: int) -> str:
+    """A stopped incident's failures are not among the table's newest results."""
+    incident = store.incident(id)
+    with store.read() as tx:
+        found = tx.incidents.find(id)
+        command = run_command(incident | tx.dashboard.incident_context(incident))
+    if found and found.state.stopped_at:
+        return ""
+    return f"\nThe failed result counts in the table's health until it is scanned again: {printable(command)}"
 
 
 def rows(options: ProjectOptions, id: int, out: OutFile = None, format: Format = "table") -> None:

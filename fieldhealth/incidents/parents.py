@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import TypeVar
 
 from fieldhealth.results.symptoms import MISSING_DATA
+from fieldhealth.store import Store
 from fieldhealth.store.parents import Fault
 
 K = TypeVar("K", bound=Hashable)
@@ -34,6 +35,17 @@ def find_parents(
             parents[fault.id] = parent
     found = {fault.id: top(fault.id) if fault.id in parents else None for fault in faults}
     return {fault.id: found[fault.id] for fault in faults if fault.new or found[fault.id] != fault.parent}
+
+
+def group_within_table(store: Store, table: str) -> None:
+    """For a scan outside a project, which knows nothing of the other tables."""
+    with store.read() as tx:
+        if not tx.parents.any_ungrouped(table):
+            return
+    with store.write(table) as tx:
+        while tx.parents.any_ungrouped(table):
+            tx.parents.release_orphans(table)
+            tx.parents.save(find_parents(tx.parents.faults(table), {}, {}))
 
 
 def _upstream(tables: Mapping[str, list[Fault]], depends_on: Mapping[str, Sequence[str]]) -> Iterator[Link]:

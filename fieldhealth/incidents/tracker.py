@@ -57,11 +57,19 @@ class Tracker:
         errors = verdicts.of_errors(outcomes if facts.scheduled else current)
         findings = [*errors, *verdicts.of_data(outcomes, facts.complete and not facts.backfills)]
         order = {monitor_id: position for position, monitor_id in enumerate([*outcomes, None])}
+        now = max([facts.now, *points, *facts.backfills.values()])
+        outages = self._tx.incidents.lacking_rows(self._table.stored) if any(map(self._turns_late, findings)) else []
+        late = []
         for finding in sorted(findings, key=lambda it: order[it.subject.monitor_id]):  # Ids follow the monitors.
-            if finding.verdict.failed:
-                self._fail(finding, max(facts.now, *points, *facts.backfills.values()))
+            if outages and self._turns_late(finding):
+                late.append(finding)  # The other findings say whether the outage goes on.
+            elif finding.verdict.failed:
+                self._fail(finding, now)
             else:
                 self._pass(finding)
+        for finding in late:
+            if not self._join_outage(finding, {outage.id for outage in outages}):
+                self._fail(finding, now)
         for monitor_id, outcome in current.items() if self._incidents else ():
             self._retire_unwatched_groups(monitor_id, outcome)
 
@@ -73,6 +81,24 @@ class Tracker:
                     earlier = self._table.scans.earlier_incidents(monitor_id, key, reading)
                     ids, failing = self._table.groups.ids(reading.groups), reading.fails.nonzero()[0].tolist()
                     reading.incidents = {at: earlier[ids[at]] for at in failing if ids[at] in earlier}
+
+    def _turns_late(self, finding: Finding) -> bool:
+        """Whether the freshness of the whole table fails, and has no incident yet."""
+        subject = finding.subject
+        if finding.members[0].reading.monitor.test != "freshness" or subject.monitor_id is None or subject.is_error:
+            return False
+        return finding.verdict.failed and subject.group_id == WHOLE_TABLE and not self._incidents.get(subject)
+
+    def _join_outage(self, finding: Finding, outages: Collection[int]) -> bool:
+        """A table that is known to get no rows is bound to turn late. That is news only to other people or levels."""
+        level = finding.result.level
+        channels = set(self._channels(finding.monitors, level))
+        for outage in self._tx.incidents.lacking_rows(self._table.stored):
+            if outage.id in outages and rank(level) <= rank(outage.level) and channels <= set(outage.notified_channels):
+                for member in finding.members:
+                    member.reading.incidents[member.position] = outage.id
+                return True
+        return False
 
     def _fail(self, finding: Finding, now: int) -> None:
         key, reading, position = finding.members[0]

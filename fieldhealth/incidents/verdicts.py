@@ -141,14 +141,16 @@ class Verdicts:
     def _verdict(self, member: Member, failed: bool) -> Verdict:
         key, reading, index = member
         newest = reading.monitor.title not in self._backfills
-        window = _window(key, key.window, newest, empty=not reading.rows[index])
+        window = failing_window(key, key.window, newest, empty=not reading.rows[index])
         return Verdict(window, failed, key.windowed, {key.clock}, earlier=_earlier_windows(member))
 
 
 def _error_verdict(member: Member) -> Verdict:
     """An error is about the source as it is now, whichever window was asked for."""
     key = member.key
-    return Verdict(_window(key, key.window, newest=True, empty=False), bool(member.reading.problem), False, {key.clock})
+    return Verdict(
+        failing_window(key, key.window, newest=True, empty=False), bool(member.reading.problem), False, {key.clock}
+    )
 
 
 def _most_serious_first(members: Sequence[Member]) -> list[Member]:
@@ -162,10 +164,10 @@ def _earlier_windows(member: Member) -> list[FailingWindow]:
     zone, found = reading.monitor.zone, []
     for start, end, rows in reading.fault_history.earlier_scans(index):
         window = Window(moment_of(start, zone), moment_of(end, zone))
-        found.append(_window(replace(key, at=window.end), window, newest=False, empty=not rows))
+        found.append(failing_window(replace(key, at=window.end), window, newest=False, empty=not rows))
     return found
 
 
-def _window(key: SeriesKey, window: Window | None, newest: bool, empty: bool) -> FailingWindow:
+def failing_window(key: SeriesKey, window: Window | None, newest: bool, empty: bool) -> FailingWindow:
     start = window.start if window else key.at
     return FailingWindow(key.clock, key.point, start.isoformat(), key.at.isoformat(), newest, key.rereadable, empty)

@@ -12,11 +12,16 @@ def folded(incidents: Sequence[Row]) -> list[Row]:
     """Leave out each child whose parent is in the list. The parent has the number of its `children`.
 
     A parent must hide nothing, so a child stays if its level or its status is more urgent than its parent's.
-    Stopped incidents come after those that still fail.
+    It then comes right after its parent. Stopped incidents come after those that still fail.
     """
     by_id = {incident["id"]: incident for incident in incidents}
     shown = [incident for incident in incidents if not _stands_for(by_id.get(incident["parent"]), incident)]
-    return sorted(shown, key=lambda incident: (incident["status"] == "resolved", incident["status"] == "stopped"))
+    families: dict[int, list[Row]] = {}
+    for incident in shown:
+        family = families.setdefault(incident["parent"] or incident["id"], [])
+        family.insert(len(family) if incident["parent"] else 0, incident)
+    ordered = [incident for family in families.values() for incident in family]
+    return sorted(ordered, key=lambda incident: (incident["status"] == "resolved", incident["status"] == "stopped"))
 
 
 def _stands_for(parent: Row | None, child: Row) -> bool:

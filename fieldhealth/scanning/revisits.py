@@ -108,7 +108,10 @@ class Revisits:
             for measurement, (key, readings) in zip(measurements, outcomes, strict=True)
             if key.windowed and not measurement.problem and any(reading.incidents for reading in readings)
         ]
-        table.revisits.save([self._visit(measurement, runs_between=1) for measurement in failed])
+        self.save_read(table, failed)
+
+    def save_read(self, table: TableRepositories, measurements: Iterable[Measurement]) -> None:
+        table.revisits.save([self._visit(measurement, runs_between=1) for measurement in measurements])
 
     def _version(self, monitor: Monitor, visit: Visit) -> str | None:
         return self.versions.of(monitor, _slot(visit.start, visit.at))

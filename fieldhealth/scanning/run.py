@@ -13,10 +13,12 @@ from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import counted, quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
+from fieldhealth.incidents.parents import group_within_table
 from fieldhealth.results.readings import Reading
 from fieldhealth.results.report import Report
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.evaluate import evaluate
+from fieldhealth.scanning.fault_start import Fault, find_starts, first_failures, new_faults
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts
 from fieldhealth.scanning.measure import MeasuredScan, measure
 from fieldhealth.scanning.pending import missed_window_notes
@@ -62,7 +64,10 @@ def scan(
         raise ConfigError(*problems)
     job = Job(table or "data", [monitor for monitor in given if monitor.enabled], as_data(data), complete=False)
     context = Context(None if store is None else Store(store, project), catalog=as_catalog(tables))
-    return run([job], context, RunOptions(at, window, fail_on=fail_on))
+    report = run([job], context, RunOptions(at, window, fail_on=fail_on))
+    if context.store:
+        group_within_table(context.store, job.table)
+    return report
 
 
 def as_catalog(tables: Mapping[str, Any] | None) -> list[Job]:
@@ -121,6 +126,7 @@ def evaluate_and_record(
     """
     job, context, options = source.job, source.context, source.options
     assert context.store
+    faults: list[Fault] = []
     with scan_transaction(measured, source) as tx:
         notes = [_other_project_note(name) for name in tx.tables.other_projects(job.table)]
         table = tx.table(job.table)
@@ -133,8 +139,9 @@ def evaluate_and_record(
         else:
             if follow_edits and context.registry:
                 reconcile(tx, context.registry)
-            revisited, outcomes = _record_with_revisits(tx, measured, source, complete, notes)
+            revisited, outcomes, faults = _record_with_revisits(tx, measured, source, complete, notes)
             needs = samples_needed(tx.incidents, [*revisited, *outcomes])
+    find_starts(faults, source)
     notes = table_notes(source, notes + take_samples(needs, source))
     notes += new_store_notes(tx, measured, context.store)
     return Report([reading for outcome in outcomes for reading in outcome.readings], notes)
@@ -142,20 +149,23 @@ def evaluate_and_record(
 
 def _record_with_revisits(
     tx: Transaction, measured: MeasuredScan, source: OpenSource, complete: bool, notes: list[str]
-) -> tuple[list[Outcome], list[Outcome]]:
-    """Return the outcomes of the windows that were read again, and those of the scan itself.
+) -> tuple[list[Outcome], list[Outcome], list[Fault]]:
+    """Return the outcomes of the windows that were read again, those of the scan, and the faults of unknown start.
 
     The older windows come first, so that an incident which has been repaired recovers without stopping.
     """
     job, context, options, revisits = source.job, source.context, source.options, measured.revisits
     table = tx.table(job.table)
+    faults: list[Fault] = []
 
     def judge(measurements: Sequence[Measurement], scan: EvaluatedScan) -> list[Outcome]:
         started = time.perf_counter()
         outcomes = evaluate(job, measurements, table.history)
         table.history.save()
         seconds = scan.seconds + time.perf_counter() - started
+        first_scans = first_failures(job, table, outcomes)
         notes.extend(record(tx, replace(scan, outcomes=outcomes, seconds=seconds), context, options))
+        faults.extend(new_faults(tx, first_scans))
         return outcomes
 
     revisited, outcomes = [], []
@@ -171,7 +181,7 @@ def _record_with_revisits(
     notes += end_waits(tx, table, source.now, options)
     if not options.scheduled:
         notes += missed_window_notes(table.scans, job, outcomes)
-    return revisited, outcomes
+    return revisited, outcomes, faults
 
 
 def scan_transaction(measured: MeasuredScan, source: OpenSource) -> AbstractContextManager[Transaction]:

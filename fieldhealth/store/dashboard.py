@@ -56,10 +56,13 @@ class DashboardQueries:
     def newest_statuses(self) -> list[Row]:
         """The `point` of each monitor's newest scan, and the set of the `statuses` of its groups.
 
-        Missing data that opened an incident counts as failed. A future scan counts only if there is no other.
+        Missing data that opened an incident counts as failed, and a failure that a person has since called normal as
+        `accepted`. A future scan counts only if there is no other.
         """
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
-        status = "iif(x.status = 'no_data' AND x.incident_id NOT NULL, 'failed', x.status)"
+        status = """CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
+                         WHEN (SELECT resolution FROM incidents WHERE id = x.incident_id) IN ('accepted', 'false_alarm')
+                         THEN 'accepted' ELSE 'failed' END"""
         query = f"""SELECT t.name AS "table", m.name AS monitor, r.point, group_concat(DISTINCT {status}) AS statuses
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series

@@ -147,6 +147,21 @@ class IncidentRepository:
         if _state_fields(state) != _state_fields(before):
             self.update(incident.id, _state_fields(state))
 
+    def add_earlier_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
+        """The incident began with these windows, unless another run has changed its start meanwhile."""
+        windows = sorted(windows, key=lambda window: window.point)
+        incident = self.find(id)
+        if incident and incident.status != "resolved" and windows[-1].point < incident.first_point:
+            self._add_windows(id, windows)
+            self.update(id, {"first_point": windows[0].point, "since": windows[0].start})
+
+    def lacking_rows(self, table: StoredTable) -> list[Incident]:
+        """The active incidents which say that the table's newest window has no rows."""
+        query = f"""{_SELECT} INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL AND table_id = :table
+                    AND cause != 'error' AND group_id = 0
+                    AND (monitor_id IS NULL OR (result ->> '$.test' = 'volume' AND result ->> '$.value' = 0))"""
+        return self._incidents(query, table=table.id)
+
     def retire(self, incident: Incident, reason: str) -> None:
         """Resolve it in such a way that it can come back with its monitor."""
         self.resolve(incident, "retired", reason)

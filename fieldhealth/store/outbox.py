@@ -88,7 +88,7 @@ class OutboxRepository:
         return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged")
 
     def take_unmerged(self, channel: str) -> tuple[int, list[Row]]:
-        """Remove the channel's unmerged alerts, and return their events in order, with the parents they have now.
+        """Remove the channel's unmerged alerts, and return their events in order, with the present parent and start.
 
         The id is that of the first alert's table. Their message is filed under it, which says whose project it is.
         """
@@ -96,10 +96,15 @@ class OutboxRepository:
         alerts = self._db.rows(f"SELECT table_id, payload FROM {unmerged} ORDER BY id", channel=channel)
         self._db.execute(f"DELETE FROM {unmerged}", channel=channel)
         events = [event for alert in alerts for event in from_json(alert["payload"])["events"]]
-        query = f"SELECT id, {PARENT} AS parent, {CHILDREN} AS children FROM incidents AS i WHERE id IN :ids"
-        current = {row["id"]: row for row in self._db.rows(query, ids=[event["incident"]["id"] for event in events])}
+        query = f"SELECT id, since, {PARENT} AS parent, {CHILDREN} AS children FROM incidents AS i WHERE id IN :ids"
+        ids = [event["incident"]["id"] for event in events]
+        current = {row["id"]: row for row in self._db.rows(query, ids=ids)}
+        windows = Listings(self._db).failing_windows(ids)
         for event in events:
-            event["incident"] |= current[event["incident"]["id"]]
+            incident, now = event["incident"], current[event["incident"]["id"]]
+            if incident.get("since") != now["since"]:  # Its start was found after the alert was queued.
+                incident["windows"] = windows.get(incident["id"], [])
+            incident |= now
         return alerts[0]["table_id"], events
 
     def add_message(self, table_id: int, channel: str, events: list[Row]) -> None:

@@ -11,7 +11,7 @@ from fieldhealth.results.symptoms import Symptom, symptom_of
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import MANAGED_TABLES
 
-_OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id"
+_OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id AND t.name = coalesce(:name, t.name)"
 _ORPHAN = """i.status != 'resolved' AND i.parent_id NOT NULL
              AND (SELECT status FROM incidents WHERE id = i.parent_id) = 'resolved'"""
 
@@ -37,23 +37,26 @@ class Fault(NamedTuple):
 
 
 class ParentRepository:
+    """A method that takes a `table` covers all the project's tables without one."""
+
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def any_ungrouped(self) -> bool:
+    def any_ungrouped(self, table: str | None = None) -> bool:
         """Whether an incident is new, or has outlived its parent."""
-        return bool(self._db.value(f"SELECT 1 FROM {_OURS} WHERE NOT i.grouped LIMIT 1"))
+        return bool(self._db.value(f"SELECT 1 FROM {_OURS} WHERE NOT i.grouped LIMIT 1", name=table))
 
-    def release_orphans(self) -> dict[int, list[int]]:
+    def release_orphans(self, table: str | None = None) -> dict[int, list[int]]:
         """Have the unresolved children of resolved parents grouped anew, and return them by their former parent."""
         orphans: dict[int, list[int]] = {}
-        for id, parent in self._db.execute(f"SELECT i.id, i.parent_id FROM {_OURS} WHERE {_ORPHAN}").fetchall():
+        query = f"SELECT i.id, i.parent_id FROM {_OURS} WHERE {_ORPHAN}"
+        for id, parent in self._db.execute(query, name=table).fetchall():
             orphans.setdefault(parent, []).append(id)
         statement = "UPDATE incidents SET parent_id = NULL, grouped = false WHERE id IN :ids"
         self._db.execute(statement, ids=[id for ids in orphans.values() for id in ids])
         return orphans
 
-    def faults(self) -> list[Fault]:
+    def faults(self, table: str | None = None) -> list[Fault]:
         """The unresolved incidents, and those that were resolved before they could be grouped."""
         select = f"""
             SELECT i.id, t.name, cause, monitor_id NOT NULL, group_id > 0, json_extract(result, '$.test'),
@@ -62,7 +65,7 @@ class ParentRepository:
                    status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, message FROM {_OURS}"""
         query = f"{select} WHERE NOT grouped UNION ALL {select} WHERE status != 'resolved' AND grouped"
         faults = []
-        for row in self._db.execute(query):
+        for row in self._db.execute(query, name=table):
             id, table, cause, has_monitor, has_group, test, value, lower, column, windowed = row[:10]
             level, since, first, last, ongoing, new, parent, message = row[10:]
             symptom = symptom_of(cause, has_monitor, has_group, test, value, lower)

@@ -90,7 +90,7 @@ class ScanRepository:
                    CROSS JOIN incidents AS i ON i.id = x.incident_id
                    WHERE r.series = :series AND r.point = :point AND r.monitor_id = :monitor
                        AND coalesce(i.resolution, '') != 'retired' AND i.cause != 'error'
-                       AND iif(i.monitor_id IS NULL, :no_rows, NOT :empty)"""
+                       AND iif(i.monitor_id IS NULL, :no_rows, NOT :empty AND i.monitor_id = :monitor)"""
         kind = {"empty": reading.empty, "no_rows": not reading.rows.any()}
         return dict(self._db.execute(query, series=key.series, point=key.point, monitor=monitor_id, **kind))
 
@@ -106,6 +106,10 @@ class ScanRepository:
         keys = {"table": self._table, "monitor": monitor, "series": key.series, "clock": key.clock, "until": until}
         point: int | None = self._db.value(f"SELECT coalesce(({own}), ({others}))", **keys)
         return point
+
+    def was_measured(self, monitor: str, series: str) -> bool:
+        query = f"SELECT 1 FROM readings WHERE series = :series AND monitor_id = {_MONITOR_ID} AND NOT broken LIMIT 1"
+        return bool(self._db.value(query, table=self._table, monitor=monitor, series=series))
 
     def newest_point(self, monitor: str) -> int | None:
         query = f"SELECT max(point) FROM readings WHERE monitor_id = {_MONITOR_ID}"

@@ -86,7 +86,7 @@ def test_a_two_day_outage_is_one_parent_and_one_message_and_one_more_when_it_is_
     assert events[0] == ("opened", parent)
     shop.scan(3)
     assert {row["parent"] for row in shop.store.incidents() if row["id"] != parent} == {parent}
-    assert len(shop.hook.events("/team")) == 1  # A webhook also gets the incidents of the tables that are now late.
+    assert shop.hook.events("/team") == []  # That the tables are now late is no news.
     [message] = shop.chat()
     assert " and 10 more tables: no rows since 2 Mar\n" in message and len(message.splitlines()) < 10
     assert "Likely cause: a missed load, as 11 tables lack new rows at once\nOwner: ann\nRunbook: Rerun it." in message
@@ -95,6 +95,50 @@ def test_a_two_day_outage_is_one_parent_and_one_message_and_one_more_when_it_is_
     [message] = shop.chat()
     assert message.startswith("Resolved: ") and len(shop.hook.events("/team")) == 1 and not shop.store.incidents()
     assert shop.pages() == [("trigger", parent, "warning"), ("resolve", parent)]
+
+
+@pytest.mark.parametrize("lacks_rows", [NULLS, VOLUME])
+def test_a_table_that_turns_late_in_an_outage_gets_an_incident_only_if_that_is_news(shop, lacks_rows):
+    shop.top["channels"]["chat"]["default"] = False
+    shop.define(
+        same=[FRESH, lacks_rows],
+        higher=[FRESH | {"level": "critical"}, lacks_rows],
+        other_people=[FRESH | {"notify": ["chat"]}, lacks_rows],
+    )
+    shop.load(["same", "higher", "other_people"], [1])
+    reports = [shop.scan(day) for day in (1, 2, 3)]
+    assert {row["table"] for row in shop.store.incidents(monitor="freshness:ts")} == {"higher", "other_people"}
+    [outage] = shop.store.incidents("same")
+    assert [result.incident for result in reports[-1] if result.table == "same"] == [outage["id"]] * 2
+
+
+def test_a_table_that_is_still_late_when_its_outage_ends_gets_an_incident_then(shop):
+    shop.define(a=[FRESH | {"column": "loaded"}, VOLUME])
+    for day, days_loaded in ((1, [1]), (2, [1]), (3, [1]), (4, [1, 2, 3, 4])):
+        shop.load("a", days_loaded)
+        stuck = pl.read_parquet("data/a.parquet").with_columns(loaded=datetime(2026, 3, 1, 20))
+        stuck.write_parquet("data/a.parquet")
+        shop.scan(day)
+    assert [row["monitor"] for row in shop.store.incidents()] == ["freshness:loaded"]
+
+
+def test_a_list_has_a_parent_before_its_more_serious_children(shop, cli):
+    shop.define(orders=[NULLS], other=[HIGH], payments=[TO_ORDERS | {"level": "critical"}])
+    shop.load(["payments", "other"], [2])
+    shop.load(["orders"], [1])
+    shop.scan(2)
+    _, parent, child, other = cli("incidents", "list").stdout.splitlines()
+    assert "orders" in parent and "other" in other and f"reference:x, see {parent.split()[0]}" in child
+
+
+def test_a_scan_from_python_finds_parents_within_its_table():
+    def scan(day, **columns):
+        monitors = fh.Max("y", max=0), fh.Min("y", min=0), fh.Null("x", level="critical")
+        fh.scan(pl.DataFrame(columns), monitors, table="t", store="s.db", at=f"2026-03-0{day}")
+        return {row["monitor"]: row["parent"] for row in fh.Store("s.db").incidents()}
+
+    assert scan(1, x=[None, 1], y=[-1, 1]) == {"null:x": None, "max:y": 3, "min:y": 3}
+    assert scan(2, x=[1, 1], y=[-1, 1]) == {"max:y": None, "min:y": 1}
 
 
 def test_an_outage_that_ends_without_a_backfill_is_one_message_that_names_the_bad_windows(shop):

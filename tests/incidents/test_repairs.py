@@ -187,9 +187,9 @@ def test_the_failing_windows_are_read_in_one_pass_and_only_if_the_source_has_cha
     fill(table.define(MAX, {"test": "average", "column": "x", "max": 5}, samples=0, **DAILY), values)
     for number in range(1, 9):
         table.run(day(number))
-    assert len(passes) == 8
+    assert len(passes) == 9  # The first scan fails, so the day before it is read too.
     fill(table, values).run(day(9))
-    assert [(span.start.date(), span.end.date()) for span in passes[8:]] == [(day(8), day(9)), (day(0), day(6))]
+    assert [(span.start.date(), span.end.date()) for span in passes[9:]] == [(day(8), day(9)), (day(0), day(6))]
 
 
 def test_a_source_that_cannot_show_a_change_is_read_after_1_2_and_4_runs_and_daily(table):
@@ -254,6 +254,52 @@ def test_a_fault_that_began_before_the_first_run_has_its_start_and_its_slice(tab
     [incident] = table.store.incidents()
     assert (incident["since"][:10], bad_days(table)) == (str(day(30)), [*range(30, 33 + days_before)])
     assert "region = us" in fh.Project.load().explain(1)["text"]
+
+
+@pytest.mark.parametrize(
+    ("values", "first_bad"),
+    [
+        ([9, 1, 9], 2),
+        ([9, 1, 9, 9, 9], 2),
+        ([9, None, 9, 9], 2),
+        ([1] + [9] * 12, 1),
+        ([9] * 40, 9),
+        ([1, 1, None, None, None], 2),
+        ([9, 9, None, None, None], 2),
+        ([1] + [None] * 39, 39),
+    ],
+)
+def test_a_fixed_bound_that_fails_its_first_scan_has_the_start_of_the_fault(table, hook, scan, values, first_bad):
+    fill(table.define(MAX, **DAILY), values)
+    scan(len(values) - 1)
+    [incident] = table.store.incidents()
+    assert (incident["since"][:10], bad_days(table)) == (str(day(first_bad)), [*range(first_bad, len(values))])
+    [(_, _, message)] = hook.taken
+    [sent] = [event["incident"] for event in message["events"]]
+    assert (sent["since"], len(sent["windows"])) == (incident["since"], len(values) - first_bad)
+
+
+def test_each_group_has_its_own_start_and_the_days_before_the_first_run_must_be_repaired_too(table, scan):
+    def load(a, b):
+        table.fill(ts=[day(number) for number in range(5)] * 2, g=["a"] * 5 + ["b"] * 5, x=a + b)
+
+    table.define(MAX | {"group_by": "g"}, **DAILY)
+    load([1, 9, 9, 9, 1], [9, 1, 9, 9, 1])
+    scan(3)
+    assert (bad_days(table, 1), bad_days(table, 2)) == ([1, 2, 3], [2, 3])
+    assert fh.Project.load().failing_rows(1).height == 3
+    load([1, 9, 1, 1, 1], [9, 1, 1, 1, 1])
+    scan(4)
+    assert (states(table), bad_days(table)) == (["stopped", "recovered"], [1])
+
+
+def test_a_table_says_why_it_is_red_between_an_acceptance_and_its_next_scan(table, cli):
+    fill(table.define(AVERAGE, **DAILY), [*STEADY, 300])
+    table.run(day(21))
+    assert "scanned again: fieldhealth run t" in cli("incidents", "accept", "1").stdout
+    [row] = fh.Project.load().health()["tables"]
+    assert row["reason"] == "average:x failed, and has not been scanned since that was called normal"
+    assert table.run(day(21)).ok
 
 
 def test_a_change_long_before_the_first_run_is_normal(table, scan):
