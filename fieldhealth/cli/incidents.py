@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,7 +13,9 @@ from fieldhealth.cli.incident_details import print_details
 from fieldhealth.core.text import counted, printable, to_json
 from fieldhealth.results.display import Row, monitor_text, run_command, since_text
 from fieldhealth.results.incident_list import folded
-from fieldhealth.store import Store
+
+if TYPE_CHECKING:
+    from fieldhealth.store import Store
 
 Status = Literal["open", "acknowledged", "muted", "stopped", "resolved"]
 Ids = Annotated[list[int] | None, Argument(metavar="ID", help="Or choose them by the options.", show_default=False)]
@@ -153,7 +155,7 @@ def feedback(
     output.answer(format, store.incident(id), f"Incident {id} is {state}: {outcome}.{hint}")
 
 
-def _rescan_hint(store: Store, id: int) -> str:
+def _rescan_hint(store: "Store", id: int) -> str:
     """A stopped incident's failures are not among the table's newest results."""
     incident = store.incident(id)
     with store.read() as tx:

@@ -65,7 +65,7 @@ def new_faults(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Fault]:
 
 
 def find_starts(faults: Sequence[Fault], scanned: OpenSource) -> None:
-    """Give each incident the windows that fail in the same way, up to its first without a gap."""
+    """Give each incident the windows that have failed in the same way since the last good one."""
     if not (faults and scanned.context.store):
         return
     job = scanned.job.with_monitors(list({fault.monitor.title: fault.monitor for fault in faults}.values()))
@@ -74,10 +74,10 @@ def find_starts(faults: Sequence[Fault], scanned: OpenSource) -> None:
     with job.connected():
         for count in WINDOWS_PER_STEP:
             earlier = _judge_earlier(source, unfinished, windows_read, count) if unfinished else {}
-            unfinished = [fault for fault in unfinished if _extend(fault, earlier[fault.monitor.title])]
+            unfinished = [fault for fault in unfinished if not _reaches_start(fault, earlier[fault.monitor.title])]
             windows_read += count
-    # If no earlier window has rows, the table may not have existed yet, and nothing is known to be missing.
-    unknown = {fault.incident for fault in unfinished if fault.empty}
+    # With no good window, no start is known: the bound may never have held, or the table may not have existed yet.
+    unknown = {fault.incident for fault in unfinished}
     if older := [fault for fault in faults if fault.earlier and fault.incident not in unknown]:
         with scanned.context.store.write(job.table) as tx:
             _save(tx, source, older)
@@ -99,18 +99,20 @@ def _judge_earlier(
     return judged
 
 
-def _extend(fault: Fault, judged: Sequence[tuple[Measurement, Outcome]]) -> bool:
-    """Add the windows up to the first that does not have this fault, and return whether all of them have it."""
+def _reaches_start(fault: Fault, judged: Sequence[tuple[Measurement, Outcome]]) -> bool:
+    """Add the windows that have the fault, and return whether one from before its start was reached."""
     for measurement, outcome in judged:
         first = outcome.readings[0]
-        if fault.group not in first.groups.identities:
-            return False
+        if first.problem or fault.group not in first.groups.identities:
+            continue
         position = first.groups.identities.index(fault.group)
         fails = any(reading.fails[position] for reading in outcome.readings)
-        if first.problem or not fails or fault.empty == bool(first.rows[position]):
-            return False
-        fault.earlier.append((measurement, outcome))
-    return True
+        has_rows = bool(first.rows[position])
+        if has_rows and (fault.empty or (first.judged[position] and not fails)):
+            return True
+        if fails and has_rows != fault.empty:
+            fault.earlier.append((measurement, outcome))
+    return False
 
 
 def _save(tx: Transaction, source: OpenSource, faults: Sequence[Fault]) -> None:

@@ -187,9 +187,9 @@ def test_the_failing_windows_are_read_in_one_pass_and_only_if_the_source_has_cha
     fill(table.define(MAX, {"test": "average", "column": "x", "max": 5}, samples=0, **DAILY), values)
     for number in range(1, 9):
         table.run(day(number))
-    assert len(passes) == 9  # The first scan fails, so the day before it is read too.
+    assert len(passes) == 11  # The first scan fails, so three passes look for the start of the fault.
     fill(table, values).run(day(9))
-    assert [(span.start.date(), span.end.date()) for span in passes[9:]] == [(day(8), day(9)), (day(0), day(6))]
+    assert [(span.start.date(), span.end.date()) for span in passes[11:]] == [(day(8), day(9)), (day(0), day(6))]
 
 
 def test_a_source_that_cannot_show_a_change_is_read_after_1_2_and_4_runs_and_daily(table):
@@ -261,9 +261,10 @@ def test_a_fault_that_began_before_the_first_run_has_its_start_and_its_slice(tab
     [
         ([9, 1, 9], 2),
         ([9, 1, 9, 9, 9], 2),
-        ([9, None, 9, 9], 2),
+        ([9, 9, 9], 2),
         ([1] + [9] * 12, 1),
-        ([9] * 40, 9),
+        ([1] + [9] * 30, 1),
+        ([1] + [9] * 39, 39),
         ([1, 1, None, None, None], 2),
         ([9, 9, None, None, None], 2),
         ([1] + [None] * 39, 39),
@@ -277,6 +278,12 @@ def test_a_fixed_bound_that_fails_its_first_scan_has_the_start_of_the_fault(tabl
     [(_, _, message)] = hook.taken
     [sent] = [event["incident"] for event in message["events"]]
     assert (sent["since"], len(sent["windows"])) == (incident["since"], len(values) - first_bad)
+
+
+def test_the_start_of_a_fault_is_found_across_days_without_rows(table, scan):
+    fill(table.define(MAX, **DAILY), [1, 9, None, None, 9])
+    scan(4)
+    assert bad_days(table) == [1, 4]
 
 
 def test_each_group_has_its_own_start_and_the_days_before_the_first_run_must_be_repaired_too(table, scan):

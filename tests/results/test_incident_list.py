@@ -13,7 +13,7 @@ def incident(id, parent=None, level="warning", status="open"):
     [
         ([incident(1, 3), incident(2, 3, "info"), incident(3)], [3]),
         ([incident(2, 1)], [2]),
-        ([incident(2, 1, "critical"), incident(1), incident(3, 1)], [2, 1]),
+        ([incident(2, 1, "critical"), incident(1), incident(3, 1)], [1, 2]),
         ([incident(1, status="stopped"), incident(2, 1)], [2, 1]),
         ([incident(1, status="resolved"), incident(2, 1, status="stopped")], [2, 1]),
     ],

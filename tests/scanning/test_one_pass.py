@@ -30,10 +30,10 @@ def commits(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("limit", "samples", "status", "writes"), [(10**9, 5, "passed", 1), (0, 0, "failed", 3), (0, 5, "failed", 4)]
+    ("limit", "samples", "status", "writes"), [(10**9, 5, "passed", 1), (0, 0, "failed", 2), (0, 5, "failed", 3)]
 )
 def test_a_passing_run_with_training_and_a_profile_writes_once(table, commits, limit, samples, status, writes):
-    """A fault from before the first run takes a write for its start, one for its parent and one for its samples."""
+    """New incidents take one more write to find their parents, and their samples take another."""
     monitors = METRIC, {"test": "volume", "auto": True}, {"test": "max", "column": "x", "max": limit}
     report = fill(table.define(*monitors, samples=samples, **DAILY), 20).run("2026-03-21")
     assert [result.status for result in report] == ["passed", "passed", status]
