@@ -53,6 +53,8 @@ def evaluate(job: Job, measurements: Sequence[Measurement], history: MetricHisto
         readings = _readings(job, measurement, key, history, reported)
         for reading in readings:
             reading.compared = rows_compared(job, task.monitor, task.slot)
+            if history and reading.empty and learning.is_closed_for_holiday(history, key, reading):
+                reading.fails[:] = False
         outcomes.append(Outcome(key, readings))
         if history and numbers:
             entry = learning.blank_entry(task.monitor, task.slot, trained=False)

@@ -13,13 +13,14 @@ from fieldhealth.core.groups import Groups
 from fieldhealth.core.windows import HOURS, point_of
 from fieldhealth.engines import Measured
 from fieldhealth.incidents.lifecycle import REPAIR_SPAN
-from fieldhealth.metrics import Failing, Rows
+from fieldhealth.metrics import Age, Failing, Rows
 from fieldhealth.results.readings import FaultHistory, Reading, percent
 from fieldhealth.scanning.feedback import by_position, with_feedback
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.store.history import SAMPLE
 from fieldhealth.thresholds import AutoVolume, Band, Bands, Flags, History, LearnedThreshold, Rolling, Values
+from fieldhealth.thresholds.holidays import HolidayCalendar, WithHolidays
 from fieldhealth.thresholds.normal import last_run, unreported_faults, with_hysteresis
 
 SERIES_AT_ONCE = 2_000  # The detector takes as long for one series as for dozens, so it gets many at once.
@@ -32,6 +33,7 @@ class Past(NamedTuple):
     entries: list[Entry]
     history: History
     accepted: list[tuple[int, float, int | None]]  # A group's position, a normal value, and the point it is for.
+    threshold: LearnedThreshold  # The measure's own, or one that allows for the monitor's holidays.
 
     def edges(self, bands: Bands, monitor: Monitor, measure: Measure) -> tuple[Values, Values]:
         """Widen the bands for the rows of an unusually short or long window, and for values called a false alarm."""
@@ -92,7 +94,36 @@ def load_past(
     ids = history.groups.ids(groups)
     grid = history.grid(measure, entries, ids, monitor.min_rows)
     grid = with_feedback(grid, history.feedback, key.series, measure, [entry.point for entry in entries], ids)
-    return Past(entries, grid, by_position(history.feedback.accepted_values(key.series, measure.name), ids))
+    accepted = by_position(history.feedback.accepted_values(key.series, measure.name), ids)
+    return Past(entries, grid, accepted, with_holidays(measure, monitor, key.windowed))
+
+
+def with_holidays(measure: Measure, monitor: Monitor, windowed: bool) -> LearnedThreshold:
+    """A holiday does not show in a statistic of all records, except in their age."""
+    assert isinstance(measure.threshold, LearnedThreshold)
+    calendar = holiday_calendar(monitor) if windowed or isinstance(measure.metric, Age) else None
+    return WithHolidays(measure.threshold, calendar) if calendar else measure.threshold
+
+
+def holiday_calendar(monitor: Monitor) -> HolidayCalendar | None:
+    """A window of more than a day is never taken for a holiday."""
+    if not monitor.holidays or (monitor.hours or 0) > 24:
+        return None
+    length = int((monitor.hours or 0) * 3_600)
+    if monitor.period:  # An entry's time is the start of its window, and otherwise the end.
+        return HolidayCalendar(monitor.holidays, 0, length - 1)
+    return HolidayCalendar(monitor.holidays, -length, -1) if length else HolidayCalendar(monitor.holidays)
+
+
+def is_closed_for_holiday(history: MetricHistory, key: SeriesKey, reading: Reading) -> bool:
+    """Whether an empty window is a holiday, and an earlier holiday was empty at this time of day too."""
+    monitor, calendar = reading.monitor, holiday_calendar(reading.monitor)
+    if not (calendar and key.windowed):
+        return False
+    entries = history.entries(key.series, reading.measure, key.point - 1, monitor.depth)
+    entries.append(blank_entry(monitor, Slot(key.at, key.window), trained=False))
+    times = np.array([entry.local for entry in entries], "datetime64[s]")
+    return calendar.may_be_empty(times, np.array([not entry.samples for entry in entries]))
 
 
 def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Reading]]) -> None:
@@ -155,7 +186,7 @@ def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -
     threshold = reading.measure.threshold
     if isinstance(threshold, Rolling):
         past = load_past(history, key, reading.monitor, reading.measure, reading.groups, scans=threshold.least)
-        bands, values = threshold.bands(past.history), past.history.values[-1]
+        bands, values = past.threshold.bands(past.history), past.history.values[-1]
         if ((bands.lower <= values) & (values <= bands.upper)).all() and not past.entries[-2].trained:
             return past
     return load_past(history, key, reading.monitor, reading.measure, reading.groups)
@@ -165,8 +196,7 @@ def _batches(pending: Iterable[_Pending]) -> Iterator[tuple[LearnedThreshold, li
     waiting: dict[tuple[LearnedThreshold, bytes, bytes], list[_Pending]] = {}
     sizes: dict[object, int] = {}
     for member in pending:
-        threshold, past = member.reading.measure.threshold, member.past
-        assert isinstance(threshold, LearnedThreshold)
+        threshold, past = member.past.threshold, member.past
         key = threshold, past.history.times.tobytes(), bytes(entry.trained for entry in past.entries)
         waiting.setdefault(key, []).append(member)
         sizes[key] = sizes.get(key, 0) + len(member.reading.groups)

@@ -134,9 +134,9 @@ def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]
 
 def _replayed(job: Job, monitor: Monitor, measure: Measure, groups: Groups, past: learning.Past) -> Iterator[Reading]:
     """Yield a reading for each past scan, judged by the band that it had at the time."""
-    assert isinstance(measure.threshold, LearnedThreshold)
     values, rows = past.history.values, past.history.rows.astype(int)
-    lower, upper = past.edges(replay(measure.threshold, past.history), monitor, measure)
+    threshold = learning.with_holidays(measure, monitor, job.can_rescan(monitor))
+    lower, upper = past.edges(replay(threshold, past.history), monitor, measure)
     failing = np.rint(np.nan_to_num(values) * rows / 100).astype(int) if isinstance(measure.metric, Failing) else None
     for scan, entry in enumerate(past.entries):
         reading = Reading(
