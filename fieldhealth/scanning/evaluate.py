@@ -40,8 +40,13 @@ class ReportedGroups(NamedTuple):
         return values if self.positions is None else np.append(values, np.zeros(1, values.dtype))[self.positions]
 
 
-def evaluate(job: Job, measurements: Sequence[Measurement], history: MetricHistory | None) -> list[Outcome]:
-    """Judge each measurement, and add it to the history. Without a history, learned bands stay `learning`."""
+def evaluate(
+    job: Job, measurements: Sequence[Measurement], history: MetricHistory | None, now: int | None = None
+) -> list[Outcome]:
+    """Judge each measurement, and add it to the history. Without a history, learned bands stay `learning`.
+
+    `now` is the point as at which they were measured.
+    """
     outcomes, to_learn = [], []
     reported: dict[object, ReportedGroups] = {}  # Monitors with the same groups share the work.
     for measurement in measurements:
@@ -57,7 +62,7 @@ def evaluate(job: Job, measurements: Sequence[Measurement], history: MetricHisto
                 reading.fails[:] = False
         outcomes.append(Outcome(key, readings))
         if history and numbers:
-            entry = learning.blank_entry(task.monitor, task.slot, trained=False)
+            entry = learning.blank_entry(task.monitor, task.slot, trained=False, now=now)
             for reading in readings:
                 samples = learning.samples(history, reading.measure, numbers).tobytes()
                 history.add(key.series, reading.measure, entry._replace(samples=samples))

@@ -79,10 +79,12 @@ def samples(history: MetricHistory, measure: Measure, measured: Measured) -> Val
     return found if measured.rows else found[:0]
 
 
-def blank_entry(monitor: Monitor, slot: Slot, trained: bool) -> Entry:
+def blank_entry(monitor: Monitor, slot: Slot, trained: bool, now: int | None = None) -> Entry:
+    """`now` is the point as at which the slot was measured."""
     start = slot.window.start if slot.window else slot.at
     local = (start if monitor.period else slot.at).replace(tzinfo=None) - datetime(1970, 1, 1)
-    return Entry(point_of(slot.at), point_of(start), int(local.total_seconds()), trained, None)
+    age = None if now is None else now - point_of(slot.at)
+    return Entry(point_of(slot.at), point_of(start), int(local.total_seconds()), trained, None, age)
 
 
 def load_past(

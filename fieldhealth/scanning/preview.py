@@ -96,7 +96,7 @@ def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
     with scan_transaction(measured, source) as tx:
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)
-        add_training(measured, table.history, context.now)
+        add_training(measured, table.history, source)
         pasts = [dict(_pasts(table.history, job, task)) for task in tasks]
         if not source.options.dry_run:
             table.history.save()

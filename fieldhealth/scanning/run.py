@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from fieldhealth.checks import Level, Monitor, Options, Profile, link_profile_tests, rank
@@ -133,9 +132,9 @@ def evaluate_and_record(
         measured = with_profile_metrics(measured, table)
         measured = replace(measured, measurements=[it for it in measured.measurements if is_due(table, it.task)])
         if measured.measurements:
-            notes += add_training(measured, table.history, context.now)
+            notes += add_training(measured, table.history, source)
         if options.dry_run:
-            outcomes, needs = evaluate(job, measured.measurements, table.history), []
+            outcomes, needs = evaluate(job, measured.measurements, table.history, source.now), []
         else:
             if follow_edits and context.registry:
                 reconcile(tx, context.registry)
@@ -160,7 +159,7 @@ def _record_with_revisits(
 
     def judge(measurements: Sequence[Measurement], scan: EvaluatedScan) -> list[Outcome]:
         started = time.perf_counter()
-        outcomes = evaluate(job, measurements, table.history)
+        outcomes = evaluate(job, measurements, table.history, source.now)
         table.history.save()
         seconds = scan.seconds + time.perf_counter() - started
         first_scans = first_failures(job, table, outcomes)
@@ -209,12 +208,12 @@ def with_profile_metrics(measured: MeasuredScan, table: TableRepositories) -> Me
     return replace(measured, measurements=measurements, training=training, revisited=revisited)
 
 
-def add_training(measured: MeasuredScan, history: MetricHistory, now: datetime) -> list[str]:
+def add_training(measured: MeasuredScan, history: MetricHistory, source: OpenSource) -> list[str]:
     """Add the older windows to the history, and return notes on them."""
     notes, windows = [], set[int]()
     broken = {it.task.monitor.title for it in measured.measurements if it.problem}
     for gaps, measurements in measured.training:
-        windows |= fill_gaps(history, gaps, measurements, now)
+        windows |= fill_gaps(history, gaps, measurements, source)
         problem = next((it.problem for it in measurements if it.problem), None)
         if problem and gaps.monitor.title not in broken:
             notes.append(f"{gaps.monitor.title} was not fully trained: {problem}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.scanning import learning
+from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
 from fieldhealth.store import MetricHistory, SeriesKey
@@ -75,7 +75,7 @@ def windows_to_measure(members: Sequence[Gaps], only_missing: bool) -> list[Wind
     return [window for window in windows if point_of(window.end) in ends] if only_missing else windows
 
 
-def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measurement], now: datetime) -> set[int]:
+def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measurement], source: OpenSource) -> set[int]:
     """Add the measured windows to the history, and return those that had rows.
 
     The source may have been pruned. So a window before its first row is unknown, not empty, and never replaces one
@@ -87,8 +87,8 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
         for window, samples in _samples_by_window(history, measure, measurements):
             end = point_of(window.end)
             is_missing = end in ends and (after_first_row or end not in gaps.with_rows)
-            if is_missing and (samples or window.end <= now):
-                entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True)
+            if is_missing and (samples or window.end <= source.context.now):
+                entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=source.now)
                 history.add(
                     gaps.key.series, measure, entry._replace(samples=samples if after_first_row else samples or None)
                 )

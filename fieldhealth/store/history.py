@@ -20,13 +20,17 @@ _NEWEST_FIRST = """FROM history WHERE series = :series AND table_ordinal = :ordi
 
 
 class Entry(NamedTuple):
-    """One measure in one scan. `samples` packs a SAMPLE for each group, and is None before the table's first row."""
+    """One measure in one scan. `samples` packs a SAMPLE for each group, and is None before the table's first row.
+
+    `age` is the time in microseconds from the point to the measurement, if that is known.
+    """
 
     point: int
     start: int
     local: int
     trained: bool
     samples: bytes | None
+    age: int | None = None
 
 
 class EntrySummary(NamedTuple):
@@ -50,10 +54,10 @@ class MetricHistory:
     def save(self) -> None:
         """Training never replaces what a scan saw at the time, unless that scan found no rows."""
         self._db.execute_many(
-            """INSERT INTO history (table_ordinal, series, noun, point, start, local, trained, samples)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (series, table_ordinal, point, noun) DO UPDATE
+            """INSERT INTO history (table_ordinal, series, noun, point, start, local, trained, samples, age)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (series, table_ordinal, point, noun) DO UPDATE
                SET start = excluded.start, local = excluded.local, trained = excluded.trained,
-                   samples = excluded.samples
+                   samples = excluded.samples, age = excluded.age
                WHERE trained OR NOT excluded.trained OR length(samples) = 0""",
             ((self._table.ordinal, *key, *entry) for key, added in self._added.items() for entry in added.values()),
         )
@@ -67,7 +71,7 @@ class MetricHistory:
 
     def entries(self, series: str, measure: Measure, until: int, scans: int) -> list[Entry]:
         """The last entries up to a point, oldest first. Those before the first one with rows are left out."""
-        query = f"SELECT point, start, local, trained, samples {_NEWEST_FIRST}"
+        query = f"SELECT point, start, local, trained, samples, age {_NEWEST_FIRST}"
         keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun, "until": until, "scans": scans}
         by_point = {entry.point: entry for entry in map(Entry._make, self._db.execute(query, **keys))}
         by_point |= self._added.get((series, measure.noun), {})

@@ -127,7 +127,8 @@ CREATE TABLE IF NOT EXISTS history (
     -- For each group, little-endian: its id (int64), value (float64) and rows (int64). Null before the first row.
     samples BLOB,
     -- A series' digest covers its table's name. The table's ordinal tells tables of the same name apart.
-    table_ordinal INTEGER NOT NULL DEFAULT 0
+    table_ordinal INTEGER NOT NULL DEFAULT 0,
+    age INTEGER -- Microseconds from the point to the measurement. Null if that is not known.
 );
 CREATE UNIQUE INDEX IF NOT EXISTS history_by_series ON history (series, table_ordinal, point, noun);
 

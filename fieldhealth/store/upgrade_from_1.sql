@@ -26,6 +26,7 @@ DROP TABLE collections;
 DROP TABLE job_runs;
 DROP INDEX history_by_series;
 ALTER TABLE history ADD COLUMN table_ordinal INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE history ADD COLUMN age INTEGER;
 ALTER TABLE accepted ADD COLUMN point INTEGER;
 ALTER TABLE commit_actions DROP COLUMN info;
 
@@ -71,7 +72,8 @@ SELECT id AS table_id, name AS table_name, ordinal, ordinal * (SELECT coalesce(m
 FROM tables;
 INSERT INTO groups SELECT id + shift, table_id, identity, label FROM old_groups JOIN shifts USING (table_name);
 INSERT INTO history
-SELECT series, noun, point, start, local, trained, iif(noun = 'changed', samples, shift_groups(samples, shift)), ordinal
+SELECT series, noun, point, start, local, trained, iif(noun = 'changed', samples, shift_groups(samples, shift)), ordinal,
+       age
 FROM history JOIN (SELECT DISTINCT series, ordinal, shift FROM monitors JOIN shifts USING (table_id) WHERE ordinal > 0)
 USING (series);
 UPDATE results SET group_id = group_id + shift
