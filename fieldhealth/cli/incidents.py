@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,11 +11,8 @@ from fieldhealth.cli import output
 from fieldhealth.cli.common import SETTINGS, Format, Level, OneTable, Owner, ProjectOptions, Tag, add_command
 from fieldhealth.cli.incident_details import print_details
 from fieldhealth.core.text import counted, printable, to_json
-from fieldhealth.results.display import Row, monitor_text, run_command, since_text
+from fieldhealth.results.display import Row, monitor_text, since_text
 from fieldhealth.results.incident_list import folded
-
-if TYPE_CHECKING:
-    from fieldhealth.store import Store
 
 Status = Literal["open", "acknowledged", "muted", "stopped", "resolved"]
 Ids = Annotated[list[int] | None, Argument(metavar="ID", help="Or choose them by the options.", show_default=False)]
@@ -126,7 +123,7 @@ def accept(options: ProjectOptions, id: int, note: Note = "", author: Author = N
     """Say that the change is the new normal."""
     store = options.open_store()
     outcome = store.accept(id, note=note, author=author)
-    output.answer(format, store.incident(id), f"Incident {id} is accepted: {outcome}.{_rescan_hint(store, id)}")
+    output.answer(format, store.incident(id), f"Incident {id} is accepted: {outcome}.")
     output.notes(store.undelivered)
 
 
@@ -151,19 +148,7 @@ def feedback(
     store = options.open_store()
     outcome = store.feedback(id, "confirmed" if confirmed else "false_alarm", author=author)
     state = "confirmed" if confirmed else "resolved as a false alarm"
-    hint = "" if confirmed else _rescan_hint(store, id)
-    output.answer(format, store.incident(id), f"Incident {id} is {state}: {outcome}.{hint}")
-
-
-def _rescan_hint(store: "Store", id: int) -> str:
-    """A stopped incident's failures are not among the table's newest results."""
-    incident = store.incident(id)
-    with store.read() as tx:
-        found = tx.incidents.find(id)
-        command = run_command(incident | tx.dashboard.incident_context(incident))
-    if found and found.state.stopped_at:
-        return ""
-    return f"\nThe failed result counts in the table's health until it is scanned again: {printable(command)}"
+    output.answer(format, store.incident(id), f"Incident {id} is {state}: {outcome}.")
 
 
 def rows(options: ProjectOptions, id: int, out: OutFile = None, format: Format = "table") -> None:

@@ -11,6 +11,7 @@ K = TypeVar("K", bound=Hashable)
 Link = tuple[Fault, Fault]  # An incident, and another that explains it.
 
 AT_ONCE = 86_400_000_000  # Tables have different schedules, so one outage can show in them up to a day apart.
+LONGEST_DELAY = 7 * AT_ONCE  # What was still sound this long after a fault began has not been broken by it.
 _SYMPTOM_ORDER = {"empty": 0, "short": 1, "late": 2, "unreadable": 3, "bad": 3}
 
 
@@ -57,11 +58,19 @@ def _upstream(tables: Mapping[str, list[Fault]], depends_on: Mapping[str, Sequen
     for table in filter(depends_on.get, tables):
         ancestors = [causes[name] for name in _furthest_first(table, depends_on) if name in causes]
         for fault in tables[table] if ancestors else ():
-            # A short load explains only the rows that refer to what it lacks.
-            ways = (*MISSING_DATA, "short", _way(fault)) if fault.test == "reference" else (*MISSING_DATA, _way(fault))
+            ways = _upstream_ways(fault)
             candidates = (cause for ancestor in ancestors for way in ways for cause in ancestor.get(way, ()))
-            if cause := next((it for it in candidates if _began_during(fault, it) or _together(fault, it)), None):
+            if cause := next((it for it in candidates if _follows(fault, it) or _together(fault, it)), None):
                 yield fault, cause
+
+
+def _upstream_ways(fault: Fault) -> tuple[Hashable, ...]:
+    """The ways in which an upstream table can fail that would explain this incident, the likeliest first."""
+    if fault.symptom == "unreadable":
+        return (_way(fault),)
+    if fault.test == "reference":  # A short load explains only the rows that refer to what it lacks.
+        return (*MISSING_DATA, "short", _way(fault))
+    return (*MISSING_DATA, _way(fault))
 
 
 def _same_table(tables: Mapping[str, list[Fault]]) -> Iterator[Link]:
@@ -75,7 +84,7 @@ def _same_table(tables: Mapping[str, list[Fault]]) -> Iterator[Link]:
             if fault.symptom == "unreadable" or fault.parent:
                 continue
             for cause in causes:
-                if _together(fault, cause) or (cause.symptom in MISSING_DATA and _began_during(fault, cause)):
+                if _together(fault, cause) or (cause.symptom in MISSING_DATA and _follows(fault, cause)):
                     yield fault, cause
                     break
 
@@ -97,12 +106,19 @@ def _began_during(fault: Fault, cause: Fault) -> bool:
     return cause.start < fault.first_point and (cause.ongoing or fault.start < cause.last_point)
 
 
+def _follows(fault: Fault, cause: Fault) -> bool:
+    """A row may refer to a missing one at any later time. Any other effect shows soon after its cause."""
+    is_soon = fault.last_good - cause.first_point <= LONGEST_DELAY
+    return _began_during(fault, cause) and (is_soon or (fault.test == "reference" and fault.table != cause.table))
+
+
 def _together(one: Fault, other: Fault) -> bool:
     """Whether they began in the same window, or were found together and both fail in the newest."""
     if one.first_point == other.first_point:
         return True
     same_time = one.last_point == other.last_point or not (one.windowed and other.windowed)
-    return one.new and other.new and one.ongoing and other.ongoing and same_time
+    found_together = one.new and other.new and one.outlived == other.outlived
+    return found_together and one.ongoing and other.ongoing and same_time
 
 
 def _at_once(one: Fault, other: Fault) -> bool:
@@ -126,7 +142,8 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
 
     best: dict[Hashable, Fault] = {}
     for it in sorted(faults, key=order):
-        best.setdefault((it.symptom, it.start, it.first_point, it.last_point, it.windowed, it.ongoing, it.new), it)
+        times = it.start, it.first_point, it.last_point
+        best.setdefault((it.symptom, times, it.windowed, it.ongoing, it.new, it.outlived), it)
     return list(best.values())
 
 

@@ -52,8 +52,6 @@ def _findings(monitor: MonitorState) -> Iterator[Health]:
         yield Health("overdue", f"{monitor.name} was not scanned when due")
     if "failed" in monitor.statuses:
         yield Health(monitor.level, f"{monitor.name} failed in its newest scan")
-    elif "accepted" in monitor.statuses:
-        yield Health(monitor.level, f"{monitor.name} failed, and has not been scanned since that was called normal")
     if "error" in monitor.statuses:
         yield Health("error", f"{monitor.name} could not run")
     if "no_data" in monitor.statuses:

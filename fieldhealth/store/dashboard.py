@@ -42,6 +42,11 @@ _SOURCES = f"""
     FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
     WHERE status = 'active' AND name = coalesce(:source, name) ORDER BY incident IS NULL, name"""
 
+# Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
+_MADE_NORMAL = """EXISTS (
+    SELECT 1 FROM incidents AS i WHERE i.id = x.incident_id AND i.resolution IN ('accepted', 'false_alarm')
+        AND x.status = 'failed' AND (r.mode IN ('auto', 'rolling') OR json_extract(i.result, '$.test') = 'schema'))"""
+
 
 class DashboardQueries:
     def __init__(self, db: Connection, now: int) -> None:
@@ -56,13 +61,12 @@ class DashboardQueries:
     def newest_statuses(self) -> list[Row]:
         """The `point` of each monitor's newest scan, and the set of the `statuses` of its groups.
 
-        Missing data that opened an incident counts as failed, and a failure that a person has since called normal as
-        `accepted`. A future scan counts only if there is no other.
+        Missing data that opened an incident counts as failed, and a failure that a person has since made normal as
+        passed. A future scan counts only if there is no other.
         """
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
-        status = """CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
-                         WHEN (SELECT resolution FROM incidents WHERE id = x.incident_id) IN ('accepted', 'false_alarm')
-                         THEN 'accepted' ELSE 'failed' END"""
+        status = f"""CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
+                          WHEN {_MADE_NORMAL} THEN 'passed' ELSE 'failed' END"""
         query = f"""SELECT t.name AS "table", m.name AS monitor, r.point, group_concat(DISTINCT {status}) AS statuses
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series

@@ -159,7 +159,8 @@ class IncidentRepository:
         """The active incidents which say that the table's newest window has no rows."""
         query = f"""{_SELECT} INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL AND table_id = :table
                     AND cause != 'error' AND group_id = 0
-                    AND (monitor_id IS NULL OR (result ->> '$.test' = 'volume' AND result ->> '$.value' = 0))"""
+                    AND (monitor_id IS NULL
+                         OR (json_extract(result, '$.test') = 'volume' AND json_extract(result, '$.value') = 0))"""
         return self._incidents(query, table=table.id)
 
     def retire(self, incident: Incident, reason: str) -> None:

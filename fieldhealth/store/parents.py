@@ -33,6 +33,7 @@ class Fault(NamedTuple):
     ongoing: bool  # It has neither stopped nor been resolved.
     new: bool  # It has not been grouped yet.
     parent: int | None
+    outlived: int | None  # The resolved parent that it had until now.
     error: str | None  # The message of a table that cannot be read.
 
 
@@ -52,7 +53,7 @@ class ParentRepository:
         query = f"SELECT i.id, i.parent_id FROM {_OURS} WHERE {_ORPHAN}"
         for id, parent in self._db.execute(query, name=table).fetchall():
             orphans.setdefault(parent, []).append(id)
-        statement = "UPDATE incidents SET parent_id = NULL, grouped = false WHERE id IN :ids"
+        statement = "UPDATE incidents SET grouped = false WHERE id IN :ids"
         self._db.execute(statement, ids=[id for ids in orphans.values() for id in ids])
         return orphans
 
@@ -62,20 +63,20 @@ class ParentRepository:
             SELECT i.id, t.name, cause, monitor_id NOT NULL, group_id > 0, json_extract(result, '$.test'),
                    json_extract(result, '$.value'), json_extract(result, '$.lower'), json_extract(result, '$.column'),
                    json_type(result, '$.window') = 'object', level, since, first_point, last_point,
-                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, message FROM {_OURS}"""
+                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, {_ORPHAN}, message
+            FROM {_OURS}"""
         query = f"{select} WHERE NOT grouped UNION ALL {select} WHERE status != 'resolved' AND grouped"
         faults = []
         for row in self._db.execute(query, name=table):
             id, table, cause, has_monitor, has_group, test, value, lower, column, windowed = row[:10]
-            level, since, first, last, ongoing, new, parent, message = row[10:]
+            level, since, first, last, ongoing, new, parent, is_orphan, message = row[10:]
             symptom = symptom_of(cause, has_monitor, has_group, test, value, lower)
             start = min(_point_at(since), first - 1)  # A scan without a window counts as a very short one.
             last_good = min(start, last - int(value * 1e6)) if symptom == "late" and value else start
-            times = start, first, last, last_good
+            timing = start, first, last, last_good, windowed, ongoing
+            parent, outlived = (None, parent) if is_orphan else (parent, None)
             error = message if symptom == "unreadable" else None
-            faults.append(
-                Fault(id, table, symptom, test, column, rank(level), *times, windowed, ongoing, new, parent, error)
-            )
+            faults.append(Fault(id, table, symptom, test, column, rank(level), *timing, new, parent, outlived, error))
         return faults
 
     def save(self, parents: Mapping[int, int | None]) -> None:
@@ -86,7 +87,10 @@ class ParentRepository:
         statement = """UPDATE incidents
                        SET parent_id = (SELECT parent_id FROM incidents AS p WHERE p.id = incidents.parent_id)
                        WHERE parent_id IN :ids"""
-        self._db.execute(statement, ids=[id for id, parent in parents.items() if parent])
+        children = [id for id, parent in parents.items() if parent]
+        self._db.execute(statement, ids=children)
+        # A parent may have opened and ended within one run. The children that outlive it must be grouped again.
+        self._db.execute(f"UPDATE incidents AS i SET grouped = false WHERE id IN :ids AND {_ORPHAN}", ids=children)
 
     def collected_delta_tables(self) -> list[str]:
         query = f"SELECT name FROM sources CROSS JOIN {MANAGED_TABLES} AS t ON t.id = table_id WHERE kind = 'delta'"

@@ -209,6 +209,49 @@ def test_another_kind_of_fault_upstream_or_an_older_one_in_the_table_hides_nothi
     assert sorted(shop.parents()) == [("mart", 0), ("mart", 0), ("raw", 0)] and len(shop.pages()) == 3
 
 
+def test_a_table_that_has_long_been_empty_explains_only_the_rows_that_refer_to_it(table, hook):
+    shop = Shop(table, hook, "run")
+    mart = {"monitors": [NULLS], "depends_on": "orders"}
+    shop.define(orders=[NULLS], mart=mart, other=[NULLS], items=[TO_ORDERS])
+    shop.load(["orders"], [1])
+    shop.load(["mart", "other"], range(1, 12))
+    shop.load(["items"], range(1, 13), bad=range(1, 12))
+    for day in (1, 2, 11, 12):
+        shop.scan(day)
+    assert sorted(shop.parents()) == [("mart", 1), ("orders", 1)]
+
+
+def test_an_empty_table_does_not_explain_one_that_cannot_be_read(shop):
+    shop.define(raw=[NULLS], mart={"monitors": [NULLS], "depends_on": "raw"}, other=[NULLS])
+    shop.load(["raw"], [1])
+    shop.scan(2)
+    assert sorted(children for _, children in shop.parents()) == [0, 1] and ("raw", 0) in shop.parents()
+
+
+def test_a_fault_that_outlives_an_outage_hides_no_later_fault(shop):
+    shop.define(a=[NULLS], b=[NULLS, HIGH | {"max": 1}])
+    shop.load("ab", [1])
+    shop.scan(1)
+    shop.scan(2)
+    for day in (3, 4):
+        shop.load("a", range(1, day + 1))
+        shop.load("b", range(1, day + 1), bad=[2, 3, 4])
+        y = pl.when(pl.col("ts").dt.day() == 4).then(9).otherwise(1)
+        pl.read_parquet("data/b.parquet").with_columns(y=y).write_parquet("data/b.parquet")
+        shop.scan(day)
+    assert shop.parents() == [("b", 0), ("b", 0)]
+
+
+def test_a_child_hides_no_fault_that_begins_as_its_parent_ends(shop):
+    shop.define(a=[NULLS | {"level": "critical"}, HIGH, {"test": "volume", "max": 2}])
+    shop.load("a", [1], bad=[1])
+    shop.scan(1)
+    assert shop.parents() == [("a", 1)]
+    shop.load("a", [1, 2, 2])
+    shop.scan(2)
+    assert shop.parents() == [("a", 0), ("a", 0)]
+
+
 def test_an_upstream_table_that_is_scanned_later_becomes_the_parent(table, hook):
     shop = Shop(table, hook, "run")
     shop.define(items=[TO_ORDERS, TO_ORDERS | {"name": "again"}], orders=[NULLS])

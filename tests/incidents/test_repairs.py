@@ -300,13 +300,25 @@ def test_each_group_has_its_own_start_and_the_days_before_the_first_run_must_be_
     assert (states(table), bad_days(table)) == (["stopped", "recovered"], [1])
 
 
-def test_a_table_says_why_it_is_red_between_an_acceptance_and_its_next_scan(table, cli):
-    fill(table.define(AVERAGE, **DAILY), [*STEADY, 300])
+@pytest.mark.parametrize("call_normal", [["accept", "1"], ["feedback", "1", "--false-alarm"]])
+@pytest.mark.parametrize(
+    ("monitor", "health"), [(AVERAGE, "healthy"), ({"test": "schema"}, "healthy"), (MAX | {"max": 200}, "warning")]
+)
+def test_calling_a_failure_normal_gives_at_once_the_health_of_the_next_scan(table, cli, call_normal, monitor, health):
+    def healths():
+        return [row["health"] for row in fh.Project.load().health()["tables"]]
+
+    table.define(monitor, schedule="external")
+    for number, value in enumerate(STEADY):
+        table.fill(x=[value], dropped=[1]).run(day(number))
+    table.fill(x=[300]).run(day(20))
+    cli("incidents", *call_normal)
+    assert healths() == [health]
+    table.store.reopen(1)
+    assert healths() == ["warning"]
+    cli("incidents", *call_normal)
     table.run(day(21))
-    assert "scanned again: fieldhealth run t" in cli("incidents", "accept", "1").stdout
-    [row] = fh.Project.load().health()["tables"]
-    assert row["reason"] == "average:x failed, and has not been scanned since that was called normal"
-    assert table.run(day(21)).ok
+    assert healths() == [health]
 
 
 def test_a_change_long_before_the_first_run_is_normal(table, scan):
