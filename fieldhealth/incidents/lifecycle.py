@@ -51,7 +51,7 @@ def apply(states: Sequence[IncidentState], verdict: Verdict, now: int) -> list[C
     if not verdict.may_open:
         return []
     if continued := _continued(states, verdict.window):
-        return [_fail(continued, verdict)]
+        return [_fail(continued, verdict, now)]
     return _open(verdict, now)
 
 
@@ -88,13 +88,18 @@ def _open(verdict: Verdict, now: int) -> list[Change]:
     return [opened] if verdict.window.rereadable else [opened, Change("unrepaired", stopped, notify=True)]
 
 
-def _fail(state: IncidentState, verdict: Verdict) -> Change:
+def _fail(state: IncidentState, verdict: Verdict, now: int) -> Change:
     same_day = any(abs(window.point - verdict.window.point) < SAME_DAY for window in state.windows)
     state = state._replace(windows=_aged(state.windows, verdict) | {verdict.window})
     if state.stopped_at is None:
         return Change("repeated", state)
-    if not verdict.window.newest:  # Another day that is found bad late is news, but another hour of that day is not.
-        return Change("repeated", state, notify=not same_day)
+    if not verdict.window.newest:
+        if same_day:
+            return Change("repeated", state)
+        # Another day that is found bad late is news, and people get the full time to repair it.
+        return Change(
+            "repeated", state._replace(stopped_at=max(now, state.stopped_at), stop_notified=True), notify=True
+        )
     resumed = state._replace(stopped_at=None, stop_notified=False, resumed=True)
     return Change("resumed", resumed, notify=state.stop_notified)
 

@@ -173,6 +173,18 @@ def test_a_run_names_a_missed_window_and_scanning_it_opens_an_incident_with_one_
     assert not any("2026-01-22" in note for note in table.run(day(19)).notes)
 
 
+def test_a_day_that_is_found_bad_next_to_a_stopped_incident_is_reported_and_gets_14_days(table, hook, scan):
+    fill(table.define(MAX, **DAILY), [1, 99] + [1] * 26)
+    scan.statuses(1, 13)
+    assert kinds(hook) == ["opened", "stopped"]
+    fill(table, [1, 99, 99] + [1] * 25).run(day(3))
+    assert (bad_days(table), kinds(hook)) == ([1, 2], ["opened"])
+    scan.statuses(13, 26)
+    assert states(table) == ["stopped"]
+    scan(26)
+    assert states(table) == ["unrepaired"]
+
+
 def test_a_window_that_a_recheck_finds_bad_gets_an_incident_and_one_message(table, hook):
     fill(table.define(MAX, recheck="3d", **DAILY), [1] * 4)
     for number in range(1, 5):

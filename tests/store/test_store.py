@@ -151,6 +151,11 @@ def test_too_old_a_sqlite_is_named(table, monkeypatch):
         table.define(NULLS).fill(x=[1]).run()
 
 
+def test_the_stores_statements_have_no_operator_that_needs_sqlite_3_38():
+    folder = Path(fh.__file__).parent / "store"
+    assert [file.name for file in (*folder.glob("*.py"), folder / "schema.sql") if "->>" in file.read_text()] == []
+
+
 def test_a_dry_run_does_not_wait_for_a_writer(table, tune):
     table.define({"test": "volume", "auto": True, "group_by": "x"}, schedule="external").day(1, x=[1])
     tune(store_lock_seconds=0)
