@@ -46,6 +46,12 @@ def test_rows_from_before_1900_have_windows_too(cli):
     assert "daily by day" in cli("init", "weather.parquet").stdout
 
 
+def test_a_table_whose_rows_stopped_last_month_passes(cli):
+    healthy(datetime.now(UTC).date() - timedelta(40)).write_parquet("orders.parquet")
+    cli("init", "orders.parquet")
+    assert (titles("orders")["volume"].auto, cli("run").exit_code) == (False, 0)
+
+
 def test_a_folder_of_tables_with_odd_names_and_no_time(cli, write):
     people = {"id": range(300), 'a: "b" #${HOME}': 1.5, "null": [None, *["x"] * 299], "born": date(1990, 1, 1)}
     Path("data/lines").mkdir(parents=True)

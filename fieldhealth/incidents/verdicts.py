@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fieldhealth.checks import Monitor, rank
 from fieldhealth.core.windows import Window, moment_of
 from fieldhealth.incidents.lifecycle import Verdict
-from fieldhealth.results.readings import Reading, Result
+from fieldhealth.results.readings import LEARNING, Reading, Result
 from fieldhealth.store import Outcome, SeriesKey
 from fieldhealth.store.groups import WHOLE_TABLE, GroupRepository
 from fieldhealth.store.incidents import FailingWindow, Subject
@@ -134,6 +134,8 @@ class Verdicts:
             if position is None and subject.group_id == WHOLE_TABLE:  # The filter keeps rows again, so it has groups.
                 position = 0
             elif position is None or position in failing or not first.judged[position]:
+                continue
+            if first.matures and first.status[position] == LEARNING:  # A window is not repaired by growing older.
                 continue
             member = Member(key, first, position)
             yield Finding(subject, self._verdict(member, False), [member])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from fieldhealth.checks import TESTS, Email, Monitor, Options, Profile, Reference, Unique, Uuid
+from fieldhealth.checks import TESTS, Email, Monitor, Options, Profile, Reference, Unique, Uuid, Volume
 from fieldhealth.core.profile_columns import TABLE
 from fieldhealth.core.schedules import NAMED
 from fieldhealth.core.text import counted
@@ -87,14 +87,24 @@ class Draft:
         yield Suggestion(WHOLE_TABLE, {"test": "schema"})
         if not self.rows:
             return
-        if not self.time:
+        if self.time and not (self.time.stale and self._learned_volume_misses_rows()):
+            yield Suggestion(WHOLE_TABLE, {"test": "volume", "auto": True})
+        else:
             half = max(int(_one_digit(self.rows / 2, up=False)), 1)
-            yield Suggestion(WHOLE_TABLE, {"test": "volume", "min": half}, f"{counted(self.rows, 'row')} today")
+            yield self._fixed(WHOLE_TABLE, test="volume", min=half)._replace(
+                remark=f"{counted(self.rows, 'row')} today"
+            )
+        if not self.time:
             return
-        yield Suggestion(WHOLE_TABLE, {"test": "volume", "auto": True})
         days = self.time.gap_days + self.time.lag_days + math.ceil(2 * HOURS[NAMED[self.time.schedule]] / 24) + 1
         bound: dict[str, Any] = {"auto": True} if self.time.stale else {"max": f"{days}d"}
         yield Suggestion(WHOLE_TABLE, {"test": "freshness", "column": self.time.name} | bound)
+
+    def _learned_volume_misses_rows(self) -> bool:
+        """Whether the rows stopped so lately that a learned volume would fail today."""
+        volume = self.job.with_monitors([Volume(auto=True, timezone=self.context.zone, **self.settings)])
+        [row] = train(volume, replace(self.context, store=NO_STORE), RunOptions(dry_run=True), [])
+        return any(not failure["rows"] for failure in row["fired"])
 
     def _formats(self) -> Iterator[Suggestion]:
         lengths = {name: column["max_length"] for name, column in self.statistics.items() if "min_length" in column}

@@ -107,6 +107,7 @@ class Reading:
     why_empty: str = "no rows in this group"
     detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.
     compared: str = ""  # For the message, the rows among which duplicates were sought.
+    matures: bool = False  # It is judged only against windows of the same age.
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
     mask: Mask = NO_MASK
@@ -220,6 +221,9 @@ class Reading:
             if lower is None:
                 return f"; at most {upper:,}{unit} allowed"
             return f"; {lower:,}{unit} to {upper:,}{unit} allowed"
+        if status == "learning" and self.matures:
+            earlier = counted(threshold.least, "earlier window")
+            return f"; it seems to change as rows age, and is judged once {earlier} were scanned at this age"
         if status == "learning":
             return f"; judged once there are {counted(threshold.least, 'earlier scan')}"
         if is_age:

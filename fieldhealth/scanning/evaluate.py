@@ -13,7 +13,7 @@ from fieldhealth.core.windows import TICK
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Columns, Failing, Metric, Rows
 from fieldhealth.results.readings import ERROR, NO_DATA, Reading, percent
-from fieldhealth.scanning import learning
+from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.schema_changes import judge_schema
 from fieldhealth.scanning.task import Measurement, Task
@@ -65,7 +65,7 @@ def evaluate(
             entry = learning.blank_entry(task.monitor, task.slot, trained=False, now=now)
             for reading in readings:
                 samples = learning.samples(history, reading.measure, numbers).tobytes()
-                history.add(key.series, reading.measure, entry._replace(samples=samples))
+                maturity.add_scan(history, key, reading, entry._replace(samples=samples))
                 if isinstance(reading.measure.threshold, LearnedThreshold) and reading.judged.any():
                     to_learn.append((history, key, reading))
     learning.apply_learned_bands(to_learn)

@@ -15,6 +15,7 @@ from fieldhealth.engines import Measured
 from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.metrics import Age, Failing, Rows
 from fieldhealth.results.readings import FaultHistory, Reading, percent
+from fieldhealth.scanning import maturity
 from fieldhealth.scanning.feedback import by_position, with_feedback
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
@@ -34,6 +35,7 @@ class Past(NamedTuple):
     history: History
     accepted: list[tuple[int, float, int | None]]  # A group's position, a normal value, and the point it is for.
     threshold: LearnedThreshold  # The measure's own, or one that allows for the monitor's holidays.
+    by_age: maturity.SameAge | None  # For a series that matures, whose entries are all of one age.
 
     def edges(self, bands: Bands, monitor: Monitor, measure: Measure) -> tuple[Values, Values]:
         """Widen the bands for the rows of an unusually short or long window, and for values called a false alarm."""
@@ -41,6 +43,10 @@ class Past(NamedTuple):
         if measure.metric == Rows() and (usual := HOURS.get(monitor.period or "")):
             spans = [[(entry.point - entry.start) / 3.6e9 / usual] for entry in self.entries[-len(lower) :]]
             lower, upper = np.ceil(lower * np.minimum(spans, 1)), np.floor(upper * np.maximum(spans, 1))
+        if self.by_age and self.by_age.is_changing and isinstance(measure.threshold, Rolling):
+            # A status may just have gained or lost its last few rows. A window that has failed gets no such room.
+            room = ~self.history.faults[-len(lower) :]
+            lower, upper = np.minimum(lower, bands.centre - room), np.maximum(upper, bands.centre + room)
         for at, normal, point in self.accepted:
             values = self.history.values[-len(lower) :, at]
             with np.errstate(invalid="ignore"):
@@ -88,16 +94,26 @@ def blank_entry(monitor: Monitor, slot: Slot, trained: bool, now: int | None = N
 
 
 def load_past(
-    history: MetricHistory, key: SeriesKey, monitor: Monitor, measure: Measure, groups: Groups, scans: int = 0
+    history: MetricHistory,
+    key: SeriesKey,
+    monitor: Monitor,
+    measure: Measure,
+    groups: Groups,
+    scans: int = 0,
+    replay: bool = False,
 ) -> Past:
-    """By default, load as many scans as the threshold can use."""
+    """By default, load as many scans as the threshold can use. A past to `replay` may end before the newest scan."""
     assert isinstance(measure.threshold, LearnedThreshold)
     entries = history.entries(key.series, measure, key.point, (scans or measure.threshold.depth) + 1)
+    by_age = (maturity.for_replay if replay else maturity.same_age)(history, key, monitor, measure, entries)
+    entries = by_age.entries if by_age else entries
     ids = history.groups.ids(groups)
     grid = history.grid(measure, entries, ids, monitor.min_rows)
     grid = with_feedback(grid, history.feedback, key.series, measure, [entry.point for entry in entries], ids)
+    if by_age:
+        grid.faults[: by_age.first_baseline] = False
     accepted = by_position(history.feedback.accepted_values(key.series, measure.name), ids)
-    return Past(entries, grid, accepted, with_holidays(measure, monitor, key.windowed))
+    return Past(entries, grid, accepted, with_holidays(measure, monitor, key.windowed), by_age)
 
 
 def with_holidays(measure: Measure, monitor: Monitor, windowed: bool) -> LearnedThreshold:
@@ -171,7 +187,10 @@ def _judge(member: _Pending, history: History, bands: Bands) -> None:
     [lower], [upper] = past.edges(bands, reading.monitor, reading.measure)
     if isinstance(reading.measure.threshold, AutoVolume) and not reading.monitor.allow_empty:
         lower[past.without_rows()] = 1
-    if np.isnan(lower).any():  # A fault may have lasted so long that no normal value is left in the history.
+    reading.matures = past.by_age is not None
+    lacks_same_age = reading.matures and len(past.entries) <= past.threshold.least
+    # A fault may have lasted so long that no normal value is left in the history.
+    if np.isnan(lower).any() and not lacks_same_age:
         stored = member.history.feedback.bands_before_faults(member.key.series, reading.measure.name)
         for at, low, high in by_position(stored, member.history.groups.ids(reading.groups)):
             if np.isnan(lower[at]):
@@ -186,7 +205,7 @@ def _judge(member: _Pending, history: History, bands: Bands) -> None:
 def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> Past:
     """A rolling band needs only the scans of its window, unless those have a gap or were trained, or this one fails."""
     threshold = reading.measure.threshold
-    if isinstance(threshold, Rolling):
+    if isinstance(threshold, Rolling) and not maturity.if_maturing(history, key.series, reading.measure):
         past = load_past(history, key, reading.monitor, reading.measure, reading.groups, scans=threshold.least)
         bands, values = past.threshold.bands(past.history), past.history.values[-1]
         if ((bands.lower <= values) & (values <= bands.upper)).all() and not past.entries[-2].trained:

@@ -123,7 +123,7 @@ def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measu
         else:
             groups = WHOLE
         if groups and entries:
-            yield own, (groups, learning.load_past(history, key, monitor, own, groups))
+            yield own, (groups, learning.load_past(history, key, monitor, own, groups, replay=True))
 
 
 def _variants(measure: Measure, sensitivities: Sequence[float]) -> list[Measure]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.core.windows import Window, moment_of, point_of
-from fieldhealth.scanning import learning
+from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
@@ -25,6 +25,7 @@ class Gaps:
     edges: list[int]  # The edges of all the windows that its band could use, the newest first.
     missing: dict[Measure, set[int]]
     with_rows: set[int]  # The windows for which the history has rows.
+    aged: dict[Measure, set[int]]  # The missing windows that the history has at a younger age.
 
 
 def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -> Gaps:
@@ -38,6 +39,7 @@ def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -
         end, until = point_of(key.window.start), key.point - 1
     starts: dict[int, int] = {}
     known: dict[Measure, set[int]] = {}
+    aged: dict[Measure, set[int]] = {}
     for measure, threshold in thresholds.items():
         entries = history.summaries(key.series, measure, until, depth)
         starts |= {entry.point: entry.start for entry in entries}
@@ -49,6 +51,8 @@ def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -
             known[measure] = with_rows
         else:
             known[measure] = {entry.point for entry in entries}
+        aged[measure] = known[measure] & maturity.windows_to_measure_again(history, key, measure, entries)
+        known[measure] = known[measure] - aged[measure]
     if with_rows and not task.monitor.period:
         # Without a calendar there are no gaps between scans, so only the time before the first scan can be filled.
         end = min(end, starts[min(with_rows)])
@@ -60,7 +64,7 @@ def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -
             break
         edges.append(start)
     missing = {measure: ends for measure, points in known.items() if (ends := set(edges[:-1]) - points)}
-    return Gaps(task.monitor, key, edges, missing, with_rows)
+    return Gaps(task.monitor, key, edges, missing, with_rows, aged)
 
 
 def windows_to_measure(members: Sequence[Gaps], only_missing: bool) -> list[Window]:
@@ -87,8 +91,10 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
         for window, samples in _samples_by_window(history, measure, measurements):
             end = point_of(window.end)
             is_missing = end in ends and (after_first_row or end not in gaps.with_rows)
-            if is_missing and (samples or window.end <= source.context.now):
-                entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=source.now)
+            entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=source.now)
+            if end in gaps.aged[measure]:
+                maturity.keep(history, gaps.key, measure, entry._replace(samples=samples))
+            elif is_missing and (samples or window.end <= source.context.now):
                 history.add(
                     gaps.key.series, measure, entry._replace(samples=samples if after_first_row else samples or None)
                 )

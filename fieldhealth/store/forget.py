@@ -33,6 +33,8 @@ _OTHER_ROWS = [
         f"{name} WHERE table_id = :table"
         for name in ("incidents", "revisits", "deliveries", "scans", "monitors", "groups", "sources")
     ),
+    "maturity WHERE table_id = :table",
+    "other_ages WHERE table_id = :table",
     "tables WHERE id = :table",
 ]
 

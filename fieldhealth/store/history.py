@@ -1,12 +1,13 @@
 """The past values of each series, which bands are learned from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fieldhealth.checks import Measure
 from fieldhealth.metrics import Rows
+from fieldhealth.store.ages import AgeRepository
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.feedback import FeedbackRepository
 from fieldhealth.store.groups import GroupRepository
@@ -45,7 +46,7 @@ class MetricHistory:
 
     def __init__(self, db: Connection, table: StoredTable, groups: GroupRepository) -> None:
         self._db, self._table, self.groups = db, table, groups
-        self.feedback = FeedbackRepository(db, table)
+        self.feedback, self.ages = FeedbackRepository(db, table), AgeRepository(db, table)
         self._added: dict[tuple[str, str], dict[int, Entry]] = {}
 
     def add(self, series: str, measure: Measure, entry: Entry) -> None:
@@ -62,6 +63,12 @@ class MetricHistory:
             ((self._table.ordinal, *key, *entry) for key, added in self._added.items() for entry in added.values()),
         )
         self._added = {}
+        self.ages.save()
+
+    def newest_point(self, series: str, until: int) -> int | None:
+        query = "SELECT max(point) FROM history WHERE series = :series AND table_ordinal = :ordinal AND point <= :until"
+        newest: int | None = self._db.value(query, series=series, ordinal=self._table.ordinal, until=until)
+        return newest
 
     def summaries(self, series: str, measure: Measure, until: int, scans: int) -> list[EntrySummary]:
         """The last stored entries up to a point, without their samples."""
@@ -83,7 +90,7 @@ class MetricHistory:
         shape = len(entries), len(ids) + 1  # The spare last column takes the groups that were not asked for.
         values, rows, faults = np.full(shape, np.nan), np.zeros(shape), np.zeros(shape, bool)
         samples = _unpack(entries)
-        scans = np.repeat(range(len(entries)), [len(entry.samples or b"") // SAMPLE.itemsize for entry in entries])
+        scans = _scan_of_each_sample(entries)
         columns = positions_among(ids, samples["group"])
         values[scans, columns], rows[scans, columns] = samples["value"], samples["rows"]
         if measure.metric == Rows():  # Once a group has had rows, a scan without it counts as 0 rows.
@@ -108,6 +115,7 @@ class MetricHistory:
                         AND point <= (SELECT point {own} GROUP BY point ORDER BY point DESC LIMIT 1 OFFSET :keep)"""
         for series, keep in scans_to_keep.items():
             self._db.execute(statement, series=series, ordinal=self._table.ordinal, cutoff=cutoff, keep=keep)
+            self.ages.prune(series)
 
 
 def group_ids_in(entries: list[Entry], times: int = 1) -> Values:
@@ -115,7 +123,22 @@ def group_ids_in(entries: list[Entry], times: int = 1) -> Values:
     return np.flatnonzero(np.bincount(_unpack(entries)["group"]) >= times)
 
 
-def _unpack(entries: list[Entry]) -> Values:
+def mean_of_groups(entries: Sequence[Entry]) -> Values:
+    """One value for each entry, in which its groups count by their rows. It is NaN if none of them has a value."""
+    samples = _unpack(entries)
+    known = np.isfinite(samples["value"])
+    scans, values, rows = _scan_of_each_sample(entries)[known], samples["value"][known], samples["rows"][known]
+    totals = np.bincount(scans, rows, len(entries))
+    return np.where(
+        totals > 0, np.bincount(scans, values * (rows / np.maximum(totals[scans], 1)), len(entries)), np.nan
+    )
+
+
+def _scan_of_each_sample(entries: Sequence[Entry]) -> Values:
+    return np.repeat(np.arange(len(entries)), [len(entry.samples or b"") // SAMPLE.itemsize for entry in entries])
+
+
+def _unpack(entries: Sequence[Entry]) -> Values:
     return np.frombuffer(b"".join(entry.samples or b"" for entry in entries), SAMPLE)
 
 

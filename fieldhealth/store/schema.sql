@@ -132,6 +132,31 @@ CREATE TABLE IF NOT EXISTS history (
 );
 CREATE UNIQUE INDEX IF NOT EXISTS history_by_series ON history (series, table_ordinal, point, noun);
 
+-- The series that change as their windows age, or were suspected of it.
+CREATE TABLE IF NOT EXISTS maturity (
+    table_id INTEGER NOT NULL REFERENCES tables,
+    series TEXT NOT NULL,
+    noun TEXT NOT NULL,
+    state TEXT NOT NULL, -- suspected, confirmed or cleared
+    point INTEGER NOT NULL, -- Of the window at which it got this state.
+    settled INTEGER, -- The age from which its windows stop changing. Null if that is not known.
+    PRIMARY KEY (table_id, series, noun)
+) WITHOUT ROWID;
+
+-- Further measurements of the windows in history, taken at other ages. The columns mean the same as there.
+CREATE TABLE IF NOT EXISTS other_ages (
+    table_id INTEGER NOT NULL REFERENCES tables,
+    series TEXT NOT NULL,
+    noun TEXT NOT NULL,
+    point INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    local INTEGER NOT NULL,
+    trained INTEGER NOT NULL,
+    samples BLOB NOT NULL,
+    age INTEGER NOT NULL,
+    PRIMARY KEY (table_id, series, noun, point, age)
+) WITHOUT ROWID;
+
 CREATE TABLE IF NOT EXISTS incidents (
     id INTEGER PRIMARY KEY,
     table_id INTEGER NOT NULL REFERENCES tables,
