@@ -75,7 +75,7 @@ def windows_to_measure_again(
     if not (known and known.settled):
         return set()
     if known.state == "suspected":
-        return {it.point for it in stored if known.point - it.point < known.settled}
+        return {it.point for it in stored if 0 <= known.point - it.point < known.settled}
     return {it.point for it in stored if 0 <= key.point - it.point - known.settled < it.point - it.start}
 
 
@@ -133,12 +133,17 @@ def _review(
         found = Maturity("suspected", key.point, settled)
     elif known and is_on_trial and has_matured(_column(first), _column([window[-1] for window in windows]))[0]:
         found = Maturity("confirmed", key.point, known.settled)
-    elif known and known.state == "suspected" and key.point - known.point >= TIME_TO_MATURE:
+    elif known and known.state == "suspected" and _has_had_time(entries[-1], since=known.point):
         found = Maturity("cleared", key.point, known.settled)
     elif has_changed and _keeps_changing(windows):
         found = Maturity("confirmed", key.point, _settled_age(first, "known"))
     if found:
         history.ages.set_maturity(key.series, measure.noun, found)
+
+
+def _has_had_time(newest: Entry, since: int) -> bool:
+    """Lookbacks may overlap, so most of a window must have passed too."""
+    return newest.point - since >= max(TIME_TO_MATURE, 0.8 * (newest.point - newest.start))
 
 
 def _by_window(history: MetricHistory, key: SeriesKey, measure: Measure, entries: Sequence[Entry]) -> list[list[Entry]]:
@@ -154,9 +159,9 @@ def _keeps_changing(windows: Sequence[Sequence[Entry]]) -> bool:
     for window in windows:
         if not window[0].trained:
             values = mean_of_groups(window)
-            farthest = int(np.nan_to_num(np.abs(values - values[0])).argmax())
-            later = window[farthest]
-            rows.append((values[0], values[farthest], (later.point + (later.age or 0)) // HOUR))
+            change = np.nan_to_num(np.abs(values - values[0]))
+            halfway = window[int((change >= change.max() / 2).argmax())]
+            rows.append((values[0], values[change.argmax()], (halfway.point + (halfway.age or 0)) // HOUR))
     return bool(rows) and bool(changes_with_age(*np.array(rows).T[:, :, None])[0])
 
 

@@ -57,6 +57,10 @@ def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -
         # Without a calendar there are no gaps between scans, so only the time before the first scan can be filled.
         end = min(end, starts[min(with_rows)])
         depth = depth - len(with_rows) if again or too_few else 0
+        if not depth and (aged_ends := set().union(*aged.values())):
+            end = edge = max(aged_ends)
+            while edge in aged_ends:  # Lookbacks may overlap, and only those that adjoin share a pass.
+                edge, depth = starts[edge], depth + 1
     edges = [end]
     while len(edges) <= depth:
         start = starts[edges[-1]] if edges[-1] in starts else start_before(task.monitor, edges[-1])
@@ -73,7 +77,7 @@ def windows_to_measure(members: Sequence[Gaps], only_missing: bool) -> list[Wind
     oldest, newest = min(ends), max(ends)
     edges = sorted({edge for gaps in members for edge in gaps.edges if edge <= newest})
     # One older window that had rows is measured too. It shows whether the source still reaches back that far.
-    first_end = max((end for end in members[0].with_rows if edges[0] < end < oldest), default=oldest)
+    first_end = max((end for end in edges[1:] if end in members[0].with_rows and end < oldest), default=oldest)
     moments = [moment_of(edge, members[0].monitor.zone) for edge in edges[edges.index(first_end) - 1 :]]
     windows = [Window(start, end) for start, end in pairwise(moments)]
     return [window for window in windows if point_of(window.end) in ends] if only_missing else windows

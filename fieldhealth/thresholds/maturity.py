@@ -93,7 +93,7 @@ def changes_with_age(first: Values, later: Values, changed_at: Values) -> Flags:
     """Whether most windows were different when they were measured again, and that was found in separate scans.
 
     The matrices have each window's value when it was first scanned, the value farthest from that which it had
-    afterwards, and the time of that measurement.
+    afterwards, and the time at which that change was found.
     """
     _, margin = _usual(first)
     changed = np.abs(later - first) > margin / MARGIN

@@ -37,7 +37,7 @@ def load(table, today, broken=(0, 0)):
 
 
 def define(table, *monitors, **settings):
-    return table.define(*monitors, timestamp="ts", schedule="daily", **settings)
+    return table.define(*monitors, **{"timestamp": "ts", "schedule": "daily"} | settings)
 
 
 def night(table, today, broken=(0, 0), scheduled=False, hour=2):
@@ -56,10 +56,21 @@ def incidents(table):
     return [(row["monitor"], row["status"]) for row in table.store.sql("FROM incidents ORDER BY id")]
 
 
-@pytest.mark.parametrize("settings", [{}, {"group_by": "shop"}])
+@pytest.mark.parametrize("settings", [{}, {"group_by": "shop"}, {"schedule": "external", "lookback": "3d"}])
 def test_it_is_learning_until_there_are_windows_of_its_age(table, settings):
     define(table, SHIPPED, STATUS, **settings)
     assert nights(table, START, START + 7) == "l l l l l p p p"
+
+
+def test_a_file_a_day_may_be_rewritten_as_its_rows_mature(table):
+    table.define(SHIPPED, STATUS, source="{date}.parquet", schedule="daily")
+    found = []
+    for today in range(START, START + 7):
+        load(table, today)
+        for (day,), rows in pl.read_parquet("t.parquet").group_by(pl.col("ts").dt.date()):
+            rows.write_parquet(f"{day}.parquet")
+        found.append({result.status for result in table.run(FIRST + timedelta(today))})
+    assert found == [{"learning"}] * 5 + [{"passed"}] * 2
 
 
 def test_the_message_says_why_it_is_learning(table):
@@ -68,8 +79,9 @@ def test_the_message_says_why_it_is_learning(table):
     assert result.message.endswith("as rows age, and is judged once 5 earlier windows were scanned at this age")
 
 
-def test_rechecks_are_silent(table):
-    define(table, SHIPPED, STATUS, recheck="3d")
+@pytest.mark.parametrize("smart_training", [True, False])
+def test_rechecks_are_silent(table, smart_training):
+    define(table, SHIPPED, STATUS, recheck="3d", smart_training=smart_training)
     found = nights(table, START, START + 11, scheduled=True)
     assert (found[-7:], "f" in found, incidents(table)) == ("p p p p", False, [])
 
@@ -118,7 +130,7 @@ def test_a_fault_that_is_repaired_each_day_stays_a_fault(table):
 
 def test_any_statistic_matures_once_its_windows_have_kept_changing(table):
     define(table, {"test": "average", "column": "visits", "auto": True})
-    assert nights(table, START, START + 11) == "f f f f f f f p p p p p"
+    assert nights(table, START, START + 11) == "f f f f f f p p p p p p"
     assert incidents(table) == [("average:visits", "resolved")]
 
 
