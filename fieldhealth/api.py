@@ -23,6 +23,7 @@ from fieldhealth.checks import (
     Uuid,
     Values,
     Volume,
+    Watch,
 )
 from fieldhealth.core.errors import (
     ConfigError,
@@ -82,6 +83,7 @@ __all__ = [
     "Uuid",
     "Values",
     "Volume",
+    "Watch",
     "Window",
     "drift",
     "profile",

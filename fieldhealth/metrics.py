@@ -107,6 +107,13 @@ class Distinct:
 
 
 @dataclass(frozen=True)
+class Repeated:
+    """The number of distinct keys that also stand in the earlier rows of the reader's selection."""
+
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Mean:
     column: str
 
@@ -147,6 +154,11 @@ class Age:
 @dataclass(frozen=True)
 class Columns:
     """A mapping of each column to its type."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A packed summary of all columns, which `watch/` puts together from other metrics."""
 
 
 @dataclass(frozen=True)
@@ -197,14 +209,14 @@ class Profiled:
 
 
 NonAdditive = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
-Count = Rows | Failing | Present | NaNs | Distinct
-Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | NonAdditive | Profiled
+Count = Rows | Failing | Present | NaNs | Distinct | Repeated
+Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | NonAdditive | Profiled | Contents
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
     """Return the columns that a metric or rule reads, and how it uses each."""
     match metric:
-        case Rows() | Columns() | Query() | Aggregate() | Profiled():
+        case Rows() | Columns() | Query() | Aggregate() | Profiled() | Contents():
             return []
         case Age(name):
             return [] if name is None else [(name, "time")]
@@ -212,7 +224,7 @@ def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
             return inputs(rule)
         case Outside(column, length):
             return [(column, "text" if length else "number")]
-        case Duplicate(columns):
+        case Duplicate(columns) | Repeated(columns):
             return [(column, "key") for column in columns]
         case Formula(columns=columns):
             return [(column, "number") for column in columns]

@@ -73,7 +73,7 @@ def body(payload: dict[str, Any], options: str, longest: int | None) -> str:
 def symptom(event: Event) -> Symptom:
     incident, result = event["incident"], event["result"]
     has = incident["monitor"] is not None, bool(incident["group"])
-    return symptom_of(incident["cause"], *has, result["test"], result["value"], result["lower"])
+    return symptom_of(incident["cause"], *has, result["test"], result["metric"], result["value"], result["lower"])
 
 
 def _families(events: Sequence[Event]) -> list[Family]:

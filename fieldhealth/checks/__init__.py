@@ -10,8 +10,10 @@ from fieldhealth.checks.profiles import Profile
 from fieldhealth.checks.ranges import Average, Max, Min, StringLength, Volume
 from fieldhealth.checks.registry import TESTS, register_check
 from fieldhealth.checks.tables import Freshness, Schema
+from fieldhealth.checks.watch import Watch
 
 for _test in (
+    Watch,
     *(Null, Unique, Email, Uuid, Regex, Values, Reference, CustomSql),
     *(Average, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema, Drift, Metric),
 ):

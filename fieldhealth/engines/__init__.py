@@ -7,7 +7,17 @@ from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.polars.engine import FrameReader
 from fieldhealth.engines.polars.expressions import sql_frame
 from fieldhealth.engines.polars.file_window import WindowOfFiles
-from fieldhealth.engines.reader import AT_FAULT, Condition, EarlierRows, OtherTables, Reader, RowFilter, Rule, Selection
+from fieldhealth.engines.reader import (
+    AT_FAULT,
+    Condition,
+    EarlierRows,
+    OtherTables,
+    Reader,
+    RowFilter,
+    Rule,
+    Selection,
+    code_name,
+)
 from fieldhealth.sources import ROW, Table
 
 

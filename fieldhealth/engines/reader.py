@@ -11,8 +11,10 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from fieldhealth.checks.options import Timestamp
+from fieldhealth.core.codes import RowCode
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key, identity
+from fieldhealth.core.text import digest
 from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.timestamps import as_moment
@@ -158,6 +160,17 @@ class Reader(ABC):
         narrow.extra_condition = condition
         return narrow
 
+    def with_codes(self, codes: Sequence[RowCode]) -> Self:
+        """Return a copy whose table has a column for each code, named by `code_name`."""
+        coded = copy(self)
+        coded.table = self.table.extended(dict.fromkeys(map(code_name, codes), pl.Int64()))
+        coded._add_codes({f"c{at}": code for at, code in enumerate(codes, len(self.table.names))})
+        return coded
+
+    @abstractmethod
+    def _add_codes(self, codes: Mapping[str, RowCode]) -> None:
+        """Compute these codes under their keys from now on."""
+
     def group_keys(self, grouping: Sequence[str]) -> list[str]:
         return [self.table.column(name, "group").key for name in grouping]
 
@@ -179,6 +192,10 @@ class Reader(ABC):
         if not isinstance(self.timestamp_type, pl.Date | pl.Datetime | pl.Null):
             message = f"{sandbox.SETTING_LABELS['timestamp']} gives {self.timestamp_type}, not a date or timestamp"
             raise ConfigError.of(Code.COLUMN_TYPE, message, "Cast it, as in CAST(made AS timestamp).", ("timestamp",))
+
+
+def code_name(code: RowCode) -> str:
+    return f"code {digest(code)}"
 
 
 def nan_key(key: str) -> str:

@@ -24,6 +24,10 @@ def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) 
     return pl.when(ticks < edge(moment + TICK, dtype, zone)).then(ticks)
 
 
+def seconds_per_tick(dtype: pl.DataType) -> float:
+    return _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else 86_400.0
+
+
 def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
     """Return the seconds from a timestamp until `now`. A date counts from its midnight."""
     seconds = ticks * _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400

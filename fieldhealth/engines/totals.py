@@ -88,6 +88,8 @@ class Totals(ABC):
                 return _count(self.total("count", "past", columns[0]) if past else self.present(_keys(columns)))
             case m.Distinct():
                 return _count(self.distinct(_keys(columns)))
+            case m.Repeated():
+                return _count(self.repeated(_keys(columns)))
             case m.Failing(rule):
                 return self._failing(rule, columns)
             case m.Length(end=end):
@@ -106,8 +108,8 @@ class Totals(ABC):
                 return _count(self.present((key,)))
             case m.Distribution() | m.Frequent() | m.Formula() | m.Aggregate():
                 return itemgetter(self.non_additive(metric, columns))
-            case m.Profiled():
-                raise TypeError("a profile's number is read from the store, not measured")
+            case m.Profiled() | m.Contents():
+                raise TypeError(f"{metric} is made from other metrics, not measured")
         assert_never(metric)
 
     def _failing(self, rule: m.RowRule, columns: list[Column]) -> Finish:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from fieldhealth.checks import Level, Monitor, rank
+from fieldhealth.checks import Level, Monitor, Watch, rank
 from fieldhealth.core.text import to_json
 from fieldhealth.incidents import lifecycle
 from fieldhealth.incidents.lifecycle import Change
@@ -15,6 +15,7 @@ from fieldhealth.results.readings import LEARNING, Result
 from fieldhealth.store import Incident, Outcome, TableRepositories, Transaction
 from fieldhealth.store.groups import WHOLE_TABLE
 from fieldhealth.store.incidents import IncidentState, Subject
+from fieldhealth.thresholds import Fixed
 
 Route = Callable[[Monitor, Level], list[str]]  # The channels that are alerted of a monitor's incident at a level.
 
@@ -79,7 +80,7 @@ class Tracker:
             for reading in readings:
                 if reading.fails.any():
                     earlier = self._table.scans.earlier_incidents(monitor_id, key, reading)
-                    ids, failing = self._table.groups.ids(reading.groups), reading.fails.nonzero()[0].tolist()
+                    ids, failing = self._table.groups.ids(reading.incident_groups), reading.fails.nonzero()[0].tolist()
                     reading.incidents = {at: earlier[ids[at]] for at in failing if ids[at] in earlier}
 
     def _turns_late(self, finding: Finding) -> bool:
@@ -103,6 +104,8 @@ class Tracker:
     def _fail(self, finding: Finding, now: int) -> None:
         key, reading, position = finding.members[0]
         known = self._incidents.get(finding.subject, {})
+        if reading.shared_incident and any(it.windowed for it in known.values()):  # Its windows still need repairs.
+            finding = finding._replace(verdict=finding.verdict._replace(windowed=key.windowed))
         earlier = reading.incidents.get(position)
         too_old = self._facts.backfills.get(reading.monitor.title, key.point) - key.point >= lifecycle.REPAIR_SPAN
         may_open = finding.subject.is_error or not (too_old or (earlier and earlier not in known))
@@ -165,8 +168,11 @@ class Tracker:
 
     def _pass(self, finding: Finding) -> None:
         incidents = [it for it in self._incidents[finding.subject].values() if self._counts_as_pass(it, finding)]
-        by_id = {incident.id: incident for incident in incidents}
-        for change in lifecycle.apply([incident.state for incident in incidents], finding.verdict, self._facts.now):
+        by_id, changes = {incident.id: incident for incident in incidents}, []
+        for incident in incidents:  # A watch monitor has windows, but its incidents about the schema have none.
+            verdict = finding.verdict._replace(windowed=finding.verdict.windowed and bool(incident.windowed))
+            changes += lifecycle.apply([incident.state], verdict, self._facts.now)
+        for change in changes:
             assert change.state.id
             result = finding.result
             detail = result.message
@@ -187,7 +193,7 @@ class Tracker:
             return not (self._facts.scheduled and any(is_broken(incident.id, it.key) for it in finding.members))
         if incident.monitor_id is None:
             return True
-        if incident.group_id == WHOLE_TABLE and reading.groups.columns:
+        if incident.group_id == WHOLE_TABLE and reading.monitor.grouping and reading.groups.columns:
             return incident.series == key.series
         if reading.status[position] == LEARNING and incident.cause == "failed":
             return False
@@ -207,7 +213,7 @@ class Tracker:
         """Retire the incidents that no later scan of this monitor could judge."""
         key, [first, *_] = outcome
         own = [it for it in self._incidents if it.monitor_id == monitor_id and not it.is_error]
-        if not own or first.problem or first.empty:
+        if not own or first.problem or first.empty or isinstance(first.monitor, Watch):
             return
         positions = {group: index for index, group in enumerate(self._table.groups.ids(first.groups))}
         for subject in own:
@@ -270,7 +276,7 @@ def _failure_fields(finding: Finding, result: Result) -> dict[str, Any]:
         "metric": result.metric,
         "result": to_json(result.to_dict()),
     }
-    if reading.fault_history and result.status == "failed":
+    if reading.fault_history and result.status == "failed" and not isinstance(reading.band, Fixed):
         expected = float(reading.fault_history.expected[position])
         fields |= {"normal_lower": result.lower, "normal_upper": result.upper, "expected": expected}
     return fields

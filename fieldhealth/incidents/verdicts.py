@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fieldhealth.checks import Monitor, rank
+import numpy as np
+
+from fieldhealth.checks import Monitor, Watch, rank
+from fieldhealth.core.groups import WHOLE
 from fieldhealth.core.windows import Window, moment_of
 from fieldhealth.incidents.lifecycle import Verdict
-from fieldhealth.results.readings import LEARNING, Reading, Result
+from fieldhealth.results.readings import FAILED, LEARNING, PASSED, Reading, Result
 from fieldhealth.store import Outcome, SeriesKey
 from fieldhealth.store.groups import WHOLE_TABLE, GroupRepository
 from fieldhealth.store.incidents import FailingWindow, Subject
@@ -93,7 +96,8 @@ class Verdicts:
                 if first.empty or (is_empty and counts_no_rows and first.monitor.by_window):
                     without_rows += [Member(key, it, at) for it in readings for at in it.fails.nonzero()[0].tolist()]
                     continue
-                yield from self._of_monitor(monitor_id, key, readings)
+                of_monitor = self._of_watch if isinstance(first.monitor, Watch) else self._of_monitor
+                yield from of_monitor(monitor_id, key, readings)
                 if not counts_no_rows:
                     with_rows.append(Member(key, first))
             about_table += self._of_table(without_rows, with_rows, clocks)
@@ -139,6 +143,26 @@ class Verdicts:
                 continue
             member = Member(key, first, position)
             yield Finding(subject, self._verdict(member, False), [member])
+
+    def _of_watch(self, monitor_id: int, key: SeriesKey, readings: Sequence[Reading]) -> Iterator[Finding]:
+        """The findings say which of them share an incident. Any other incident of the monitor has passed."""
+        failing: dict[Subject, list[Member]] = {}
+        for reading in readings:
+            if reading.fails[0]:
+                [group] = self._groups.ids(reading.incident_groups)
+                failing.setdefault(Subject(monitor_id, group), []).append(Member(key, reading))
+        for subject, members in failing.items():
+            verdict, shared = self._verdict(members[0], True), members[0].reading.shared_incident
+            earlier = max(map(_earlier_windows, members), key=len)
+            windowed = verdict.windowed and (not shared or shared.has_windows)
+            yield Finding(subject, verdict._replace(windowed=windowed, earlier=earlier), members)
+        passing = readings[0]
+        if passing.status[0] == FAILED:
+            status, detail = np.array([PASSED], np.int8), "it is no longer found"
+            passing = replace(passing, status=status, groups=WHOLE, detail=detail, own_column=None, fault_history=None)
+        for subject in self._unresolved.get(monitor_id, ()):
+            if not (subject.is_error or subject in failing):
+                yield Finding(subject, self._verdict(Member(key, passing), False), [Member(key, passing)])
 
     def _verdict(self, member: Member, failed: bool) -> Verdict:
         key, reading, index = member

@@ -82,6 +82,13 @@ class FaultHistory(NamedTuple):
         return [(int(self.spans[at, 0]), int(self.spans[at, 1]), int(self.rows[at, group])) for at in scans]
 
 
+class SharedIncident(NamedTuple):
+    """The incident that a finding of `watch` has together with others, whatever its own group is."""
+
+    groups: Groups  # The one group under which the incident is stored.
+    has_windows: bool  # Otherwise it is about the table as it is now, and ends once a scan passes.
+
+
 @dataclass
 class Reading:
     """One measure of one monitor, for all its groups.
@@ -111,10 +118,17 @@ class Reading:
     empty: bool = False  # The table or window had no rows to measure.
     incidents: dict[int, int] = field(default_factory=dict)
     mask: Mask = NO_MASK
+    own_column: str | None = None  # The column of a finding, where the monitor has none.
+    shared_incident: SharedIncident | None = None
 
     @property
     def column(self) -> str | None:
-        return self.monitor.subject and self.mask.hide(self.monitor.subject)
+        column = self.own_column or self.monitor.subject
+        return column and self.mask.hide(column)
+
+    @property
+    def incident_groups(self) -> Groups:
+        return self.shared_incident.groups if self.shared_incident else self.groups
 
     def apply_band(self, band: Band) -> None:
         """Judge the groups that have a value."""

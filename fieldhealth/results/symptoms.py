@@ -8,16 +8,19 @@ Symptom = Literal["unreadable", "empty", "short", "late", "bad"]
 MISSING_DATA: tuple[Symptom, ...] = ("empty", "late")
 
 
-def symptom_of(cause: str, has_monitor: bool, has_group: bool, test: str, value: Any, lower: Any) -> Symptom:
-    """`test`, `value` and `lower` are those of the incident's latest failure."""
+def symptom_of(
+    cause: str, has_monitor: bool, has_group: bool, test: str, metric: str, value: Any, lower: Any
+) -> Symptom:
+    """`test`, `metric`, `value` and `lower` are those of the incident's latest failure."""
     if not has_monitor:
         return "unreadable" if cause == "error" else "empty"
     if cause == "error":
         return "bad"
     if test == "freshness" and not has_group:
         return "late"
-    if test == "volume" and not (value or has_group):
+    counts_rows = test in ("volume", "watch") and metric == "row_count"
+    if counts_rows and not (value or has_group):
         return "empty"
-    if test == "volume" and lower is not None and float(value or 0) < float(lower):
+    if counts_rows and lower is not None and float(value or 0) < float(lower):
         return "short"
     return "bad"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fieldhealth.checks import Measure
+from fieldhealth.checks import Measure, Watch
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import TICK
 from fieldhealth.engines import Measured
@@ -17,6 +17,7 @@ from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.schema_changes import judge_schema
 from fieldhealth.scanning.task import Measurement, Task
+from fieldhealth.scanning.watch_step import judge_watch
 from fieldhealth.scanning.within import rows_compared
 from fieldhealth.store import MetricHistory, Outcome, SeriesKey
 from fieldhealth.store.history import group_ids_in
@@ -69,6 +70,10 @@ def evaluate(
                 if isinstance(reading.measure.threshold, LearnedThreshold) and reading.judged.any():
                     to_learn.append((history, key, reading))
     learning.apply_learned_bands(to_learn)
+    for at, (measurement, (key, [first, *_])) in enumerate(zip(measurements, outcomes, strict=True)):
+        if isinstance(first.monitor, Watch) and measurement.numbers:
+            entry = learning.blank_entry(first.monitor, measurement.task.slot, trained=False, now=now)
+            outcomes[at] = Outcome(key, judge_watch(first, measurement.numbers, key, entry, history))
     for outcome in outcomes:
         for reading in outcome.readings:
             reading.mask = job.mask

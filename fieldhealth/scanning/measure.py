@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from fieldhealth.checks import Watch
 from fieldhealth.core.errors import Code, ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.engines import Measured, Reader, timestamps
@@ -15,6 +16,7 @@ from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.training import Gaps
+from fieldhealth.scanning.watch_measure import WatchPasses
 
 
 class MeasuredTraining(NamedTuple):
@@ -51,8 +53,9 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
         else:
             by_day.setdefault(task.slot.day if source.by_day else None, []).append(task)
     profile = refresh_profile(profile_tasks, source) if profile_tasks else None
+    watches = WatchPasses(source, [task for tasks in by_day.values() for task in tasks])
     for tasks in by_day.values():
-        by_task.update(_measure_together(tasks, source))
+        by_task.update(_measure_together(tasks, source, watches))
         source.release_day()
     source.close()
 
@@ -64,18 +67,24 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
     return MeasuredScan(of(plan.tasks), trained, profile, seconds, plan.revisits, of(revisit_tasks))
 
 
-def _measure_together(tasks: Sequence[Task], source: OpenSource) -> Iterator[tuple[Task, list[Measurement]]]:
+def _measure_together(
+    tasks: Sequence[Task], source: OpenSource, watches: WatchPasses
+) -> Iterator[tuple[Task, list[Measurement]]]:
     passes: dict[Reader, list[Task]] = {}
     for task in tasks:
         has_parts = len(task.parts()) > 1
         try:
             if has_parts and source.table_for(task).uneven:  # Each window has the columns of its own files.
-                yield _measure_by_window(task, source)
+                yield _measure_by_window(task, source, watches)
+            elif isinstance(task.monitor, Watch):
+                reader = source.reader_for(task)
+                yield from _with_results(reader, [task], source, {(): watches.measure(task, reader)})
             else:
                 passes.setdefault(source.reader_for(task), []).append(task)
         except ProblemError as error:
-            if has_parts and error.problems[0].code == Code.COLUMN_TYPE:
-                yield _measure_by_window(task, source)
+            is_damaged = isinstance(task.monitor, Watch) and not _breaks_all(error)
+            if has_parts and (is_damaged or error.problems[0].code == Code.COLUMN_TYPE):
+                yield _measure_by_window(task, source, watches)
             else:
                 yield task, [source.failed(part, error) for part in task.parts()]
     for reader, sharing in passes.items():
@@ -91,6 +100,12 @@ def _run_pass(reader: Reader, tasks: list[Task], source: OpenSource) -> Iterator
     except ProblemError as error:
         yield from _isolate_failure(reader, tasks, source, error)
         return
+    yield from _with_results(reader, tasks, source, by_grouping)
+
+
+def _with_results(
+    reader: Reader, tasks: list[Task], source: OpenSource, by_grouping: dict[tuple[str, ...], Measured]
+) -> Iterator[tuple[Task, list[Measurement]]]:
     source.notes |= dict.fromkeys(reader.table.notes)  # Measuring may have added some.
     if mask := source.job.mask:
         by_grouping = {by: replace(it, groups=replace(it.groups, mask=mask)) for by, it in by_grouping.items()}
@@ -105,22 +120,25 @@ def _isolate_failure(
     reader: Reader, tasks: list[Task], source: OpenSource, error: ProblemError
 ) -> Iterator[tuple[Task, list[Measurement]]]:
     """A damaged column or too many groups breaks only some monitors, and a damaged file only some windows."""
-    breaks_all = error.problems[0].code in (Code.SQL, Code.CONNECTION)
-    if len(tasks) > 1 and not breaks_all:
+    if len(tasks) > 1 and not _breaks_all(error):
         middle = len(tasks) // 2
         yield from _run_pass(reader, tasks[:middle], source)
         yield from _run_pass(reader, tasks[middle:], source)
         return
     for task in tasks:
         if len(task.parts()) > 1:
-            yield _measure_by_window(task, source)
+            yield _measure_by_window(task, source, WatchPasses(source, []))
         else:
             yield task, [source.failed(task, error)]
 
 
-def _measure_by_window(task: Task, source: OpenSource) -> tuple[Task, list[Measurement]]:
+def _breaks_all(error: ProblemError) -> bool:
+    return error.problems[0].code in (Code.SQL, Code.CONNECTION)
+
+
+def _measure_by_window(task: Task, source: OpenSource, watches: WatchPasses) -> tuple[Task, list[Measurement]]:
     parts = task.parts()
-    measured = dict(_measure_together(parts, source))
+    measured = dict(_measure_together(parts, source, watches))
     return task, [measurement for part in parts for measurement in measured[part]]
 
 

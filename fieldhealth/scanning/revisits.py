@@ -10,6 +10,7 @@ import numpy as np
 from fieldhealth.checks import Monitor
 from fieldhealth.core.text import digest
 from fieldhealth.core.windows import TICK, Window
+from fieldhealth.metrics import Contents
 from fieldhealth.scanning.job import Job, series_digests
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.source_versions import SourceVersions
@@ -178,4 +179,5 @@ def _numbers(measurement: Measurement) -> str:
             mantissas, exponents = np.frexp(values)
             values = np.ldexp(mantissas.round(11), exponents)
         columns.append(values.tolist())
+    columns += [summary.hex() for summary in numbers.values.get(Contents(), ()) if summary]
     return digest(numbers.groups.identities, columns)

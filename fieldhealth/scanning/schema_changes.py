@@ -1,7 +1,7 @@
 """Judge the schema test: the columns now against those that are normal."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from fieldhealth.results.readings import FAILED, LEARNING, PASSED, Reading
 from fieldhealth.scanning.learning import blank_entry
 from fieldhealth.scanning.task import Task
 from fieldhealth.sources.layout import Layout
-from fieldhealth.store import MetricHistory, SeriesKey
+from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.thresholds import Fixed
 
 CHANGES_SHOWN = 10
@@ -61,32 +61,54 @@ class StoredSchema(NamedTuple):
         return json.dumps({**self.normal.types, **extra}).encode()
 
 
-def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, history: MetricHistory | None) -> Reading:
-    [measure], [layout] = task.measures, numbers.values[Columns()]
-    assert isinstance(measure.threshold, Fixed)
-    before = history and _normal_schema(history, key, measure, layout)
+class Comparison(NamedTuple):
+    changes: list[Change]
+    refusal: str  # Why the changes are not shown, if they are not.
+    has_past: bool
+
+
+def compare_schema(
+    layout: Layout,
+    key: SeriesKey,
+    measure: Measure,
+    entry: Entry,
+    history: MetricHistory | None,
+    is_accepted: Callable[[int], bool],
+) -> Comparison:
+    """Add the columns to the history. `is_accepted` says whether a person has called the change at a point normal."""
+    before = history and _normal_schema(history.entries(key.series, measure, key.point, 2), key, layout, is_accepted)
     normal = before.normal if before else Schema(layout.types, {})
     now, changes = _compared(normal, layout)
-    message = ", ".join(map(str, changes[:CHANGES_SHOWN]))
-    if len(changes) > CHANGES_SHOWN:
-        message += f", and {len(changes) - CHANGES_SHOWN} more"
-    stored = StoredSchema(now, former=before.former if before else None)
+    stored, refusal = StoredSchema(now, former=before.former if before else None), ""
     kept_names = len(now.types.keys() & normal.types.keys())
     if layout.textual and len(now.types) > kept_names and 2 * kept_names < len(normal.types):
         # The file may lack its header. So the new names are neither shown nor stored until a person accepts them.
         stored = stored._replace(normal=normal, refused=digest(sorted(layout.types)))
-        message = "most columns have other names; if the header is right, accept this incident"
+        refusal = "most columns have other names; if the header is right, accept this incident"
     elif any(change.kind != "added" for change in changes):  # An added column alone is normal from now on.
         stored = stored._replace(normal=normal, found=now)
     if history:
-        entry = blank_entry(task.monitor, task.slot, trained=False)
         history.add(key.series, measure, entry._replace(samples=stored.packed()))
+    return Comparison(changes, refusal, bool(before))
+
+
+def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, history: MetricHistory | None) -> Reading:
+    [measure], [layout] = task.measures, numbers.values[Columns()]
+    assert isinstance(measure.threshold, Fixed)
+
+    def is_accepted(point: int) -> bool:
+        return bool(history and history.feedback.is_accepted(key.series, point))
+
+    entry = blank_entry(task.monitor, task.slot, trained=False)
+    changes, refusal, has_past = compare_schema(layout, key, measure, entry, history, is_accepted)
     if changes:
-        status = FAILED
-    elif before:
-        status, message = PASSED, f"{counted(len(now.types), 'column')}; as before"
+        status, message = FAILED, refusal or ", ".join(map(str, changes[:CHANGES_SHOWN]))
+        if len(changes) > CHANGES_SHOWN and not refusal:
+            message += f", and {len(changes) - CHANGES_SHOWN} more"
+    elif has_past:
+        status, message = PASSED, f"{counted(len(layout.types), 'column')}; as before"
     else:
-        status, message = LEARNING, f"{counted(len(now.types), 'column')}; judged from the next scan on"
+        status, message = LEARNING, f"{counted(len(layout.types), 'column')}; judged from the next scan on"
     return Reading(
         table,
         task.monitor,
@@ -104,18 +126,20 @@ def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, hist
     )
 
 
-def _normal_schema(history: MetricHistory, key: SeriesKey, measure: Measure, layout: Layout) -> StoredSchema | None:
+def _normal_schema(
+    entries: list[Entry], key: SeriesKey, layout: Layout, is_accepted: Callable[[int], bool]
+) -> StoredSchema | None:
     """What this scan is compared with. It changes when a person accepts the last failure, or takes that back."""
-    if not (entries := history.entries(key.series, measure, key.point, 2)):
+    if not entries:
         return None
     last = entries[-1]
     stored = StoredSchema.parse(last.samples)
-    if history.feedback.is_accepted(key.series, last.point):
+    if is_accepted(last.point):
         former = last.point, stored.normal
         if stored.refused == digest(sorted(layout.types)):
             return StoredSchema(Schema(layout.types, {}), former=former)
         return StoredSchema(stored.found, former=former) if stored.found else stored
-    if stored.former and not history.feedback.is_accepted(key.series, stored.former[0]):
+    if stored.former and not is_accepted(stored.former[0]):
         return StoredSchema(stored.former[1])
     # A rerun is compared with the scan before, as it was the first time.
     return StoredSchema.parse(entries[0].samples) if last.point == key.point and not stored.found else stored

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from fieldhealth.checks import Monitor
+from fieldhealth.checks import Monitor, Watch
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import Window, point_of, seconds
@@ -68,12 +68,13 @@ class OpenSource:
             return _cached(self._tables, (path, window, use), partial(self.read, day, wanted, folders))
         return _cached(self._tables, path, partial(self.read, day))
 
-    def table_for(self, task: Task) -> Table:
+    def table_for(self, task: Task, use: Use = "rows") -> Table:
         """In a folder, a monitor reads the files of the rows that it compares, and the schema test only the newest."""
         monitor, slot = task.monitor, task.slot
-        use: Use = "layout" if Columns() in task.metrics else "rows"
+        use = "layout" if Columns() in task.metrics else use
         if monitor.timestamp and slot.window and (monitor.by_window or use == "layout") and not self.job.batch:
-            window = Window(min(self._earlier_starts(task), default=slot.window.start), slot.window.end)
+            earlier = self._earlier_starts(task) if use == "rows" else ()
+            window = Window(min(earlier, default=slot.window.start), slot.window.end)
             return self.table(slot.day, self._files_in(window, monitor, slot.day), use)
         return self.table(slot.day, use=use)
 
@@ -178,6 +179,8 @@ class OpenSource:
         if not (starts := self._earlier_starts(task)):
             return None
         if table.remote and self.job.dated:
+            if isinstance(task.monitor, Watch):
+                return None
             hint = "Keep the days in one table with a timestamp, or in files such as Parquet."
             raise ConfigError.of(Code.CONFLICT, "within cannot compare a database for each day", hint, ("within",))
         wanted = _columns_needed(self.job.with_monitors([task.monitor]), self.options, False, ReadRequest(()))
@@ -224,7 +227,7 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
     runs_sql = False
     for monitor in job.monitors:
         metrics = [metric for measure in monitor.measures() for metric in measure.metrics]
-        needs_all |= Columns() in metrics
+        needs_all |= Columns() in metrics or isinstance(monitor, Watch)
         names.update(name for metric in metrics for name, _ in inputs(metric))
         names.update(monitor.grouping)
         if types_only:

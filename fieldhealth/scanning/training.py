@@ -7,7 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor
+from fieldhealth.checks.watch import CONTENTS
 from fieldhealth.core.windows import Window, moment_of, point_of
+from fieldhealth.metrics import Contents
 from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
@@ -105,7 +107,21 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
                 if samples:
                     filled.add(end)
             after_first_row = after_first_row or bool(samples)
+    _add_summaries(history, gaps, measurements, filled, source.now)
     return filled
+
+
+def _add_summaries(
+    history: MetricHistory, gaps: Gaps, measurements: Sequence[Measurement], filled: set[int], now: int
+) -> None:
+    """A watched table also has a summary of each window with rows."""
+    for measurement in measurements:
+        if (numbers := measurement.numbers) and Contents() in numbers.values:
+            parts, windows = numbers.cells[0].tolist() if numbers.cells else [0], measurement.task.windows
+            for part, summary in zip(parts, numbers.values[Contents()], strict=True):
+                if point_of(windows[part].end) in filled:
+                    entry = learning.blank_entry(gaps.monitor, Slot.of(windows[part]), trained=True, now=now)
+                    history.add(gaps.key.series, CONTENTS, entry._replace(samples=summary))
 
 
 def _samples_by_window(

@@ -1,9 +1,10 @@
-"""Which rows a `unique` monitor compares its window with, as its `within` setting says."""
+"""Which earlier rows the keys of a window are compared with: by `unique` as its `within` says, and by `watch`."""
 
 from datetime import UTC, datetime
 from itertools import takewhile
 
-from fieldhealth.checks import Monitor, Unique
+from fieldhealth.checks import Monitor, Unique, Watch
+from fieldhealth.checks.watch import EARLIER_WINDOWS
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import counted
 from fieldhealth.core.windows import before, split_duration, window_of
@@ -16,6 +17,8 @@ _UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week", "m
 
 def earlier_start(job: Job, monitor: Monitor, slot: Slot) -> datetime | None:
     """Return where the earlier rows that the slot is compared with start, or None if it is compared with none."""
+    if isinstance(monitor, Watch) and slot.window and _reads_a_window(job, monitor, slot) and not job.batch:
+        return slot.window.start - EARLIER_WINDOWS * (slot.window.end - slot.window.start)
     if not isinstance(monitor, Unique) or monitor.within == "window":
         return None
     setting = f"within: {monitor.within}"

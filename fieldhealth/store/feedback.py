@@ -70,6 +70,13 @@ class FeedbackRepository:
                     WHERE {_OF_SERIES} AND {_ACTIVE} AND normal_lower NOT NULL AND metric = :metric"""
         return self._db.execute(query, series=series, table=self._table, metric=metric).fetchall()
 
+    def excused_spans(self, series: str, since: int) -> list[tuple[int, int, int]]:
+        """The group's id, and the first and the last point, of each incident that a person has called normal."""
+        query = f"""SELECT group_id, first_point, last_point FROM incidents AS i WHERE {_OF_SERIES}
+                    AND last_point >= :since
+                    AND (resolution IN ('accepted', 'false_alarm') OR feedback = 'false_alarm')"""
+        return self._db.execute(query, series=series, table=self._table, since=since).fetchall()
+
     def is_accepted(self, series: str, point: int) -> bool:
         """Whether a person has called the failure at this point normal, and it was its incident's last."""
         query = f"""SELECT 1 FROM incidents AS i

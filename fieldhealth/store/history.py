@@ -70,6 +70,11 @@ class MetricHistory:
         newest: int | None = self._db.value(query, series=series, ordinal=self._table.ordinal, until=until)
         return newest
 
+    def newest_point(self, series: str, until: int) -> int | None:
+        query = "SELECT max(point) FROM history WHERE series = :series AND table_ordinal = :ordinal AND point <= :until"
+        newest: int | None = self._db.value(query, series=series, ordinal=self._table.ordinal, until=until)
+        return newest
+
     def summaries(self, series: str, measure: Measure, until: int, scans: int) -> list[EntrySummary]:
         """The last stored entries up to a point, without their samples."""
         query = f"SELECT point, start, trained, coalesce(length(samples), 0) > 0 {_NEWEST_FIRST}"
@@ -106,6 +111,13 @@ class MetricHistory:
         query = """SELECT group_id FROM incidents INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL
                    AND table_id = :table AND first_point <= :until AND series = :series AND group_id > 0"""
         return self._db.column(query, table=self._table.id, until=until, series=series)
+
+    def forget(self, series: str, measure: Measure, before: int, kept: list[int]) -> None:
+        """Delete a measure's entries before a point, except those at the `kept` points. Its variants go with it."""
+        statement = """DELETE FROM history WHERE series = :series AND table_ordinal = :ordinal AND point < :before
+                       AND substr(noun, 1, length(:noun)) = :noun AND point NOT IN :kept"""
+        keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun}
+        self._db.execute(statement, before=before, kept=kept, **keys)
 
     def prune(self, cutoff: int, scans_to_keep: Mapping[str, int]) -> None:
         """Delete the entries of these series before `cutoff`, except for the newest so many."""

@@ -65,6 +65,7 @@ class Incident(NamedTuple):
     first_point: int
     last_point: int
     occurrences: int
+    windowed: bool
     state: IncidentState
 
     @property

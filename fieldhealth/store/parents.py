@@ -63,14 +63,14 @@ class ParentRepository:
             SELECT i.id, t.name, cause, monitor_id NOT NULL, group_id > 0, json_extract(result, '$.test'),
                    json_extract(result, '$.value'), json_extract(result, '$.lower'), json_extract(result, '$.column'),
                    json_type(result, '$.window') = 'object', level, since, first_point, last_point,
-                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, {_ORPHAN}, message
+                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, {_ORPHAN}, message, metric
             FROM {_OURS}"""
         query = f"{select} WHERE NOT grouped UNION ALL {select} WHERE status != 'resolved' AND grouped"
         faults = []
         for row in self._db.execute(query, name=table):
             id, table, cause, has_monitor, has_group, test, value, lower, column, windowed = row[:10]
-            level, since, first, last, ongoing, new, parent, is_orphan, message = row[10:]
-            symptom = symptom_of(cause, has_monitor, has_group, test, value, lower)
+            level, since, first, last, ongoing, new, parent, is_orphan, message, metric = row[10:]
+            symptom = symptom_of(cause, has_monitor, has_group, test, metric, value, lower)
             start = min(_point_at(since), first - 1)  # A scan without a window counts as a very short one.
             last_good = min(start, last - int(value * 1e6)) if symptom == "late" and value else start
             timing = start, first, last, last_good, windowed, ongoing

@@ -86,12 +86,13 @@ class ScanRepository:
 
     def earlier_incidents(self, monitor_id: int, key: SeriesKey, reading: Reading) -> dict[int, int]:
         """The incident of each group that failed when this window was last scanned, by the group's id."""
-        query = """SELECT x.group_id, i.id FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
+        query = """SELECT iif(:shared, i.group_id, x.group_id), i.id
+                   FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
                    CROSS JOIN incidents AS i ON i.id = x.incident_id
                    WHERE r.series = :series AND r.point = :point AND r.monitor_id = :monitor
                        AND coalesce(i.resolution, '') != 'retired' AND i.cause != 'error'
                        AND iif(i.monitor_id IS NULL, :no_rows, NOT :empty AND i.monitor_id = :monitor)"""
-        kind = {"empty": reading.empty, "no_rows": not reading.rows.any()}
+        kind = {"empty": reading.empty, "no_rows": not reading.rows.any(), "shared": bool(reading.shared_incident)}
         return dict(self._db.execute(query, series=key.series, point=key.point, monitor=monitor_id, **kind))
 
     def has_later_than(self, point: int) -> bool:

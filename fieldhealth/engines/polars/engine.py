@@ -90,6 +90,8 @@ class FrameReader(RowReader):
                 fails = pl.any_horizontal(False, *(condition(rows, {}) for condition in conditions))
                 return rows.with_columns(fails.fill_null(False).alias(AT_FAULT))
 
-            chunks = self.chunks([ROW, *keys, *used, *self.group_keys(focus.grouping)])
+            chunks = self.chunks(
+                [*([ROW] if ROW in self.table.schema else []), *keys, *used, *self.group_keys(focus.grouping)]
+            )
             yield from map(check, islice(chunks, 1))  # A few samples seldom need more, so no more is read ahead.
             yield from parallel_map(check, chunks)

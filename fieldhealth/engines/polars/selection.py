@@ -1,6 +1,6 @@
 """Read the rows that a pass is about, in batches, and only the columns and row groups that it needs."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal, TypeVar
@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.checks import Sql
+from fieldhealth.core.codes import RowCode
 from fieldhealth.core.errors import at_setting
 from fieldhealth.core.text import quoted
 from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
+from fieldhealth.engines.polars import codes
 from fieldhealth.engines.polars.expressions import Expression
 from fieldhealth.engines.reader import OtherTables, Reader, Selection, nan_key
 from fieldhealth.sources import Table, nan_to_null
@@ -70,12 +72,14 @@ class RowReader(Reader):
         computed = [(text, compiled(text, f"the slice {quoted(text)}")) for text in selection.computed]
         self.table = table.extended({text: expression.dtype for text, expression in computed})
         self._computed = {f"c{at}": expression for at, (_, expression) in enumerate(computed, len(table.names))}
+        self._codes: dict[str, RowCode] = {}
 
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """Yield at least one chunk with these columns. Any thread can then pass a chunk to `batch`."""
         used = set(keys) - {PART}
         if self.extra_condition:
             used.add(self.extra_condition.key)
+        used.update(*(codes.source_keys(code, self.table) for key, code in self._codes.items() if key in used))
         expressions = [sql for sql in (self._stamp, self._where) if isinstance(sql, Expression)]
         expressions += [sql for key, sql in self._computed.items() if key in used]
         used.update(*(sql.keys for sql in expressions))
@@ -125,9 +129,17 @@ class RowReader(Reader):
             rows = rows.filter(self._where.of(rows))
         if computed := [sql.of(rows).alias(key) for key, sql in self._computed.items() if key in rows]:
             rows = nan_to_null(rows.with_columns(computed))
+        if wanted := {key: code for key, code in self._codes.items() if key in rows}:
+            times = self._stamps(rows) if self._stamp else None
+            rows = rows.with_columns(
+                codes.compute(it, self.table, rows, times).alias(key) for key, it in wanted.items()
+            )
         if self.extra_condition:
             rows = rows.filter(self.extra_condition.holds)
         return Batch(rows, in_window, undated)
+
+    def _add_codes(self, codes: Mapping[str, RowCode]) -> None:
+        self._codes = {**self._codes, **codes}
 
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
         with self.table.reading():

@@ -12,11 +12,13 @@ import polars as pl
 from sqlglot import exp
 
 from fieldhealth.checks import Sql
+from fieldhealth.core.codes import RowCode, TimeCode
 from fieldhealth.core.errors import Code, ConfigError, at_setting, suggest
 from fieldhealth.core.text import quoted
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.reader import Condition, OtherTables, Reader, Selection, nan_key
+from fieldhealth.engines.sql.codes import write
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import guard, sandbox
 from fieldhealth.sql.dialects.base import DatabaseTable, Field, QueryOptions
@@ -144,6 +146,15 @@ class RowQuery(Reader):
 
     def time_literal(self, moment: datetime, dtype: pl.DataType) -> Expr:
         return self.database.time_literal(timestamps.edge(moment, dtype, self.zone), dtype)
+
+    def _add_codes(self, codes: Mapping[str, RowCode]) -> None:
+        stamp = (self.timestamp, self.timestamp_type) if self.timestamp else None
+        added = {}
+        for key, code in codes.items():
+            source = None if isinstance(code, TimeCode) else self.table.column(code.column)
+            value = (self.remote.value(source.key, self.alias), source.dtype) if source else None
+            added[key] = Field((), pl.Int64(), "", computed=write(code, self.database, value, stamp))
+        self.remote = replace(self.remote, fields=self.remote.fields | added)
 
     def _computed(self, text: str, setting: str) -> Field:
         value = self.user_sql(text, setting)

@@ -1,0 +1,85 @@
+"""The range in which a signal is expected in a window, from the windows before it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldhealth.thresholds import Flags, Values
+from fieldhealth.watch.calendar import RECENT, Calendar
+from fieldhealth.watch.signals import Signals
+
+CREEP = 0.05  # Nulls have crept up once their share is this far above where it used to be.
+CREEP_WINDOWS = 14
+
+
+class Windows(NamedTuple):
+    """What is known of each window, for one column. The windows from `first_judged` on teach nothing about noise."""
+
+    calendar: Calendar
+    rows: Values
+    sound: Flags  # It may be learned from.
+    excused: Flags  # A person has called it normal.
+    accepted: Flags  # It was trained, and is older than a fault is searched for.
+    first_judged: int
+
+
+class Expected(NamedTuple):
+    """A row for each scored window and a column for each signal."""
+
+    low: Values
+    high: Values
+    knows_season: Flags  # Earlier windows have shown this window's weekday and hour.
+
+
+def expected_range(signals: Sequence[Signals], values: Values, windows: Windows, scored: Values) -> Expected:
+    """It reaches from the lowest to the highest of a few medians: of the last windows, and of those of each season."""
+    padded = np.vstack([values, np.full_like(values[:1], np.nan)])
+    references, knows_season = windows.calendar.references(windows.sound, scored)
+    medians = [_median(padded[reference]) for reference in references]
+    low, high = np.fmin.reduce(medians), np.fmax.reduce(medians)
+    if len(holidays := np.flatnonzero(windows.calendar.holidays[scored])):  # It may look like any of those windows.
+        others = padded[np.hstack(references)[holidays]]
+        low[holidays], high[holidays] = np.fmin.reduce(others, axis=1), np.fmax.reduce(others, axis=1)
+    end = 0
+    for it in signals:
+        own = slice(end, end := end + len(it.items))
+        if it.drift:
+            low[:, own], high[:, own] = _with_drift(it, low[:, own], high[:, own])
+        elif it.kind == "null" and not it.slice and len(scored) and scored[-1] == len(values) - 1:
+            high[-1, own] = np.fmin(high[-1, own], _before_creep(values[:, own.start], windows))
+    for excused in values[windows.excused]:
+        low, high = np.fmin(low, excused), np.fmax(high, excused)
+    return Expected(low, high, knows_season)
+
+
+def _median(stack: Values) -> Values:
+    """Along the second axis, without the NaNs. NumPy's nanmedian takes ten times as long."""
+    if not np.isnan(stack).any():
+        ordered, size = np.sort(stack, axis=1), stack.shape[1]
+        return np.asarray((ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2)
+    ordered, known = np.sort(stack, axis=1), (stack == stack).sum(1, keepdims=True)
+    lower, upper = (np.take_along_axis(ordered, at // 2, axis=1)[:, 0] for at in (np.maximum(known - 1, 0), known))
+    return np.asarray((lower + upper) / 2)
+
+
+def _with_drift(signals: Signals, low: Values, high: Values) -> tuple[Values, Values]:
+    """Expect in each bin what is expected in the bins nearby."""
+    items, drift = signals.items, signals.drift
+    if signals.kind == "bin":
+        nearby = [np.minimum(items.searchsorted(items + step), len(items) - 1) for step in range(-drift, drift + 1)]
+        return low, np.fmax.reduce([high[:, at] * (np.abs(items[at] - items) <= drift) for at in nearby])
+    below, above = items.searchsorted(items - drift, "right") - 1, items.searchsorted(items + drift)
+    none = np.zeros((len(low), 1))
+    return np.hstack([low, none])[:, below], np.hstack([high, none + 1])[:, above]
+
+
+def _before_creep(shares: Values, windows: Windows) -> float:
+    """The share of nulls as it used to be, if it has crept up since. The medians alone would follow it."""
+    earlier = shares[windows.sound]
+    if len(earlier) < CREEP_WINDOWS or not shares[-1] > CREEP:
+        return np.inf
+    used_to_be = np.quantile(earlier[: len(earlier) // 2], 0.9)
+    if windows.accepted.any():
+        used_to_be = max(used_to_be, np.median(shares[windows.accepted][-RECENT:]))
+    return float(used_to_be) if np.median([*earlier[-4:], shares[-1]]) > used_to_be + CREEP else np.inf
