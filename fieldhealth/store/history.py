@@ -70,11 +70,6 @@ class MetricHistory:
         newest: int | None = self._db.value(query, series=series, ordinal=self._table.ordinal, until=until)
         return newest
 
-    def newest_point(self, series: str, until: int) -> int | None:
-        query = "SELECT max(point) FROM history WHERE series = :series AND table_ordinal = :ordinal AND point <= :until"
-        newest: int | None = self._db.value(query, series=series, ordinal=self._table.ordinal, until=until)
-        return newest
-
     def summaries(self, series: str, measure: Measure, until: int, scans: int) -> list[EntrySummary]:
         """The last stored entries up to a point, without their samples."""
         query = f"SELECT point, start, trained, coalesce(length(samples), 0) > 0 {_NEWEST_FIRST}"

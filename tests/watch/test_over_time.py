@@ -1,0 +1,150 @@
+"""A watched table over many days: its incidents, people's feedback, holidays and columns that mature."""
+
+import sqlite3
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from tests.watch.orders import FIRST, WATCH, after, changed, found, load, on_days, orders
+
+PASSED = [("passed", None, None)]
+AMOUNT = pl.col("amount")
+
+
+def incidents(cli):
+    import json
+
+    listed = json.loads(cli("incidents", "--all", "--format", "json").output)
+    return sorted(listed["incidents"] if isinstance(listed, dict) else listed, key=lambda it: it["id"])
+
+
+def opened(table, days):
+    return [sorted((it.column or "", it.incident) for it in table.run(after(day)) if it.incident) for day in days]
+
+
+def test_a_lasting_fault_stays_one_incident_and_a_new_kind_opens_another(table):
+    rows = changed(orders(50), on_days(36, 49), amount=AMOUNT * 100)
+    load(table, changed(rows, on_days(47, 48), email=None))
+    both = [("amount", 1), ("email", 2)]
+    assert opened(table, range(35, 50)) == [[]] + [[("amount", 1)]] * 11 + [both, both, [("amount", 1)]]
+
+
+def test_an_incident_stops_and_recovers_once_its_window_is_repaired(table, cli):
+    load(table, changed(orders(40), on_days(36), email=None, amount=AMOUNT * 100))
+    assert opened(table, range(35, 38)) == [[], [("amount", 1), ("email", 1)], []]
+    assert [(it["status"], it["group"]) for it in incidents(cli)] == [("stopped", None)]
+    load(table, changed(orders(40), on_days(36), email=None)).run(after(38))
+    assert [it["status"] for it in incidents(cli)] == ["stopped"]
+    load(table, orders(40)).run(after(39))
+    assert [(it["status"], it["resolution"]) for it in incidents(cli)] == [("resolved", "recovered")]
+
+
+def test_a_rerun_keeps_its_incident(table):
+    load(table, changed(orders(), on_days(35), email=None))
+    assert opened(table, [35, 35]) == [[("email", 1)]] * 2
+
+
+@pytest.mark.parametrize(
+    ("command", "later"), [(["accept"], []), (["resolve", "--false-alarm"], []), (["resolve"], [("amount", 2)])]
+)
+def test_only_a_persons_word_makes_a_change_normal(table, cli, command, later):
+    load(table, changed(orders(50), on_days(36, 49), amount=AMOUNT * 100))
+    assert opened(table, [36, 37]) == [[("amount", 1)]] * 2
+    assert cli("incidents", command[0], "1", *command[1:]).exit_code == 0
+    assert opened(table, range(38, 50)) == [later] * 12
+
+
+def test_a_fault_that_began_before_the_first_run_is_found_with_its_start(table, cli):
+    load(table, changed(orders(40), on_days(30, 39), amount=AMOUNT * 100))
+    assert opened(table, [37, 38]) == [[("amount", 1)]] * 2
+    assert incidents(cli)[0]["since"].startswith(str(FIRST + timedelta(30)))
+
+
+def test_an_old_fault_does_not_hide_its_repeat(table):
+    load(table, changed(orders(), (on_days(20) | on_days(31) | on_days(35)) & (pl.col("id") % 5 == 0), email=None))
+    assert opened(table, range(31, 36)) == [[("email", 1)], [], [], [], [("email", 2)]]
+
+
+def test_nulls_that_creep_up_are_not_learned_as_normal(table):
+    percent = (pl.col("ts").dt.date() - FIRST).dt.total_days() - 36
+    load(table, changed(orders(60), pl.col("id") % 100 < percent, email=None))
+    assert opened(table, range(35, 60))[-5:] == [[("email", 1)]] * 5
+
+
+def test_a_fault_stays_red_for_longer_than_the_history_reaches(table, monkeypatch):
+    monkeypatch.setattr("fieldhealth.checks.watch.DEPTHS", {24: 16})
+    load(table, changed(orders(50), on_days(25, 49), email=None))
+    assert opened(table, range(24, 50))[-1] == [("email", 1)]
+    with sqlite3.connect(".fieldhealth/store.db") as db:
+        assert db.execute("SELECT count(*) FROM history WHERE noun = 'unusual_rows'").fetchone()[0] <= 2 * 17
+
+
+def test_a_new_category_that_displaces_none_fails_once(table, cli):
+    load(table, changed(orders(50), on_days(36, 49) & (pl.col("id") % 8 == 0), method=pl.lit("voucher")))
+    assert opened(table, range(35, 50)) == [[], [("method", 1)]] + [[]] * 13
+    assert [it["resolution"] for it in incidents(cli)] == ["recovered"]
+
+
+def test_a_renamed_category_stays_red(table):
+    load(table, changed(orders(50), on_days(36, 49) & (pl.col("method") == "paypal"), method=pl.lit("pp")))
+    assert opened(table, range(36, 50)) == [[("method", 1)]] * 14
+
+
+def test_an_added_column_fails_once_and_a_dropped_one_until_it_is_accepted(table, cli):
+    rows = orders(45)
+    assert found(load(table, rows).run(after(35))) == PASSED
+    assert opened(load(table, rows.with_columns(note=1)), [36, 37]) == [[("note", 1)], []]
+    assert incidents(cli)[0]["resolution"] == "recovered"
+    assert opened(load(table, rows), [38, 39]) == [[("note", 2)]] * 2
+    cli("incidents", "accept", "2")
+    assert opened(table, [40, 41]) == [[], []]
+
+
+def test_a_retyped_column_is_one_finding(table):
+    load(table, orders(40)).run(after(35))
+    [result] = load(table, orders(40).cast({"amount": pl.String})).run(after(36))
+    assert result.message == 'the schema has changed: retyped "amount" from Float64 to text'
+    assert found(load(table, orders(40)).run(after(37))) == PASSED
+
+
+def test_a_holiday_may_be_like_a_weekend_but_not_have_a_fault(table):
+    quiet = on_days(35) | (pl.col("ts").dt.weekday() > 5)
+    rows = orders().filter(~quiet | (pl.col("method") != "invoice") & (pl.col("id") % 3 > 0))
+    holiday = str(FIRST + timedelta(35))
+    assert found(load(table, rows).run(after(35), dry_run=True))[0][0] == "failed"
+    assert found(load(table, rows, holidays=holiday).run(after(35), dry_run=True)) == PASSED
+    with_nulls = changed(rows, on_days(35) & (pl.col("id") % 4 == 0), email=None)
+    assert found(load(table, with_nulls, holidays=holiday).run(after(35))) == [("failed", "email", None)]
+
+
+def as_loaded(day, stuck_from=99):
+    """Orders are shipped within three days, unless shipping is stuck."""
+    shipped = pl.col("ts") + pl.duration(hours=6 + pl.col("id") % 60)
+    known = shipped.dt.date() < min(after(day), after(stuck_from - 1))
+    status = pl.when(known).then(pl.lit("shipped")).otherwise(pl.lit("paid"))
+    return orders(50).filter(on_days(0, day)).with_columns(shipped_at=pl.when(known).then(shipped), status=status)
+
+
+def test_columns_that_mature_are_judged_against_windows_of_the_same_age(table):
+    messages = []
+    for day in range(35, 48):
+        [result] = load(table, as_loaded(day)).run(after(day))
+        messages.append((result.status, result.message.partition("; ")[2]))
+    assert messages == [("passed", "still learning shipped_at, status")] * 5 + [("passed", "")] * 8
+    broken = changed(as_loaded(48), on_days(48), status=pl.lit("shipped"))
+    assert found(load(table, broken).run(after(48))) == [("failed", "status", None)]
+
+
+def test_rechecked_windows_of_columns_that_mature_stay_silent(table, cli):
+    for day in range(35, 48):
+        load(table, as_loaded(day), recheck="3d")
+        assert cli("schedule", "--once", "--at", f"{after(day)}T00:30").exit_code == 0
+    assert incidents(cli) == []
+
+
+def test_another_monitor_shares_the_incident_of_an_empty_window(table):
+    load(table, orders(37).filter(~on_days(35))).define(
+        WATCH, {"test": "null", "column": "id"}, timestamp="ts", schedule="daily"
+    )
+    assert opened(table, [35, 36]) == [[("", 1), ("id", 1)], []]
