@@ -29,7 +29,8 @@ class Expected(NamedTuple):
 
     low: Values
     high: Values
-    knows_season: Flags  # Earlier windows have shown this window's weekday and hour.
+    knows_season: Flags  # For each window, whether earlier ones have shown its weekday and hour.
+    has_crept: Flags  # For each signal, whether it has crept up to what it is in the last window.
 
 
 def expected_range(signals: Sequence[Signals], values: Values, windows: Windows, scored: Values) -> Expected:
@@ -41,16 +42,17 @@ def expected_range(signals: Sequence[Signals], values: Values, windows: Windows,
     if len(holidays := np.flatnonzero(windows.calendar.holidays[scored])):  # It may look like any of those windows.
         others = padded[np.hstack(references)[holidays]]
         low[holidays], high[holidays] = np.fmin.reduce(others, axis=1), np.fmax.reduce(others, axis=1)
-    end = 0
+    end, has_crept = 0, np.zeros(values.shape[1], bool)
     for it in signals:
         own = slice(end, end := end + len(it.items))
         if it.drift:
             low[:, own], high[:, own] = _with_drift(it, low[:, own], high[:, own])
         elif it.kind == "null" and not it.slice and len(scored) and scored[-1] == len(values) - 1:
-            high[-1, own] = np.fmin(high[-1, own], _before_creep(values[:, own.start], windows))
+            used_to_be = _before_creep(values[:, own.start], windows)
+            high[-1, own], has_crept[own] = np.fmin(high[-1, own], used_to_be), used_to_be < np.inf
     for excused in values[windows.excused]:
         low, high = np.fmin(low, excused), np.fmax(high, excused)
-    return Expected(low, high, knows_season)
+    return Expected(low, high, knows_season, has_crept)
 
 
 def _median(stack: Values) -> Values:

@@ -104,6 +104,8 @@ def score(signals: Sequence[Signals], windows: Windows) -> Scores:
     scores /= np.where(windows.calendar.holidays[table.scored, None] & is_mix, HOLIDAY_MARGIN, 1)
     limits = np.maximum(SURPRISE, COLUMN_MARGIN * _nth_largest(table.worst(scores)[table.scored[:past]], 1))
     scores /= limits[table.kinds, table.grades] * (1 + 4 / (past + 4) ** 1.2)  # Few windows show too little noise.
+    if table.has_crept.any():  # The creep itself has raised the usual miss and the limit.
+        scores[-1] = np.where(table.has_crept & (scores[-1] > 0), misses[-1] / SURPRISE.min(), scores[-1])
     arrays = table.values, table.expected, table.rows, table.grades, table.kinds
     return Scores(signals, table.scored, scores, *arrays, table.worst(scores))
 
@@ -132,7 +134,7 @@ class _SignalTable:
         all_hits, all_rows = hits[learned].sum(0), rows[learned].sum(0) + 1
         self._is_common = np.minimum(all_hits, all_rows - all_hits) > 10 * learned.sum()
         self._is_regular = (rows[learned] > 0).sum(0) >= REGULAR * learned.sum()
-        low, high, self.knows_season = expected_range(signals, values, windows, self.scored)
+        low, high, self.knows_season, self.has_crept = expected_range(signals, values, windows, self.scored)
         # A median of small counts is often 0, so the share in all earlier windows may add up to one row.
         overall, one_row = (all_hits + 0.5) / all_rows, self._is_share / np.maximum(self.rows, 1)
         low, high = np.fmin(low, np.maximum(overall, low - one_row)), np.fmax(high, np.minimum(overall, high + one_row))

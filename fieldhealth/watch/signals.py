@@ -60,7 +60,7 @@ def column_signals(grid: Grid, name: str, role: Role, follows_clock: bool, sound
     elif role.bins and role.kind != "category":
         yield _of_number_kinds(grid, name)
         if role.mostly_distinct or not follows_clock:
-            yield _far_outside(*grid.series("bins", name, *role.bins), sound)
+            yield _far_outside(*grid.series("bins", name, *role.bins), sound, role.bins if follows_clock else None)
         if not follows_clock:
             yield from _of_sizes(grid, name, role.bins, sound)
     if role.mostly_distinct:
@@ -162,14 +162,20 @@ def _of_sizes(grid: Grid, name: str, bins: codes.Bins, sound: Flags) -> Iterator
         yield Signals("size", sums, rows * (present > 0), items, slice=by, spread=spread)
 
 
-def _far_outside(numbers: Values, counts: Values, sound: Flags) -> Signals:
-    """The rows far below and far above all but the most extreme hundredth of each earlier window."""
-    present, so_far, hits = counts.sum(1, keepdims=True), counts.cumsum(1), []
+def _far_outside(numbers: Values, counts: Values, sound: Flags, running: codes.Bins | None) -> Signals:
+    """The rows far below and far above all but the most extreme hundredth of each earlier window.
+
+    A `running` number has these bins, and may go on by as much again as it has so far.
+    """
+    present, so_far = counts.sum(1, keepdims=True), counts.cumsum(1)
     is_inner = (counts > 0) & (so_far > 0.01 * present) & (so_far - counts < 0.99 * present) & sound[:, None]
-    for outwards in (-numbers, numbers):
-        reached = np.maximum.accumulate(np.where(is_inner, outwards, -np.inf).max(1, initial=-np.inf))
-        before = np.concatenate([[np.inf], np.where(np.isinf(reached), np.inf, reached)[:-1]])
-        hits.append((counts * (outwards > before[:, None] + FAR_OUTSIDE)).sum(1))
+    lowest = np.fmin.accumulate(np.fmin.reduce(np.where(is_inner, numbers, np.nan), axis=1, initial=np.nan))
+    highest = np.fmax.accumulate(np.fmax.reduce(np.where(is_inner, numbers, np.nan), axis=1, initial=np.nan))
+    if running:
+        ends = [(running.start(low), running.start(high + 1)) for low, high in zip(lowest, highest, strict=True)]
+        lowest, highest = np.array([[running.position(2 * a - b) for a, b in (it, it[::-1])] for it in ends]).T
+    low, high = (np.concatenate([[np.nan], reached[:-1]])[:, None] for reached in (lowest, highest))
+    hits = [(counts * is_far).sum(1) for is_far in (numbers < low - FAR_OUTSIDE, numbers > high + FAR_OUTSIDE)]
     return Signals("outside", np.column_stack(hits), present, np.array([FALL, RISE]), RISE)
 
 

@@ -77,6 +77,9 @@ def _factor(bins: codes.Bins, old: Sequence[float], new: Sequence[float], estima
     reached = np.array([bins.position(estimate * bins.start(position)) for position in old])
     if np.abs(reached - new).max() > TOLERANCE or np.abs(reached - old).min() < TOLERANCE:
         return None
+    widths = np.ptp(reached) + 1, np.ptp(new) + 1
+    if max(widths) > 1.5 * min(widths):  # A factor also stretches the values, and an added amount does not.
+        return None
     power = round(math.log10(abs(estimate)))
     if abs(math.log10(abs(estimate)) - power) < 0.09:
         return math.copysign(10.0**power, estimate)

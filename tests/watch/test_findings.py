@@ -1,12 +1,15 @@
 """What one scan of a watched table finds, and how it says so."""
 
 import re
+import sqlite3
+import zlib
 
 import numpy as np
 import polars as pl
 import pytest
 
 import fieldhealth as fh
+from fieldhealth.watch.summaries import Summary
 from tests.watch.orders import DAILY, WATCH, after, changed, found, load, on_days, orders
 
 DAY = on_days(35)
@@ -139,11 +142,6 @@ def test_under_samples_0_no_value_is_shown_or_stored(table):
 
 
 def stored_bytes():
-    import sqlite3
-    import zlib
-
-    from fieldhealth.watch.summaries import Summary
-
     with sqlite3.connect(".fieldhealth/store.db") as db:
         yield "\n".join(db.iterdump()).encode()
         for (packed,) in db.execute("SELECT samples FROM history WHERE noun = 'unusual_rows'"):

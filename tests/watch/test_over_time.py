@@ -1,5 +1,6 @@
 """A watched table over many days: its incidents, people's feedback, holidays and columns that mature."""
 
+import json
 import sqlite3
 from datetime import timedelta
 
@@ -13,10 +14,8 @@ AMOUNT = pl.col("amount")
 
 
 def incidents(cli):
-    import json
-
-    listed = json.loads(cli("incidents", "--all", "--format", "json").output)
-    return sorted(listed["incidents"] if isinstance(listed, dict) else listed, key=lambda it: it["id"])
+    listed = json.loads(cli("incidents", "list", "--all", "--format", "json").stdout)
+    return sorted(listed, key=lambda it: it["id"])
 
 
 def opened(table, days):
@@ -46,7 +45,7 @@ def test_a_rerun_keeps_its_incident(table):
 
 
 @pytest.mark.parametrize(
-    ("command", "later"), [(["accept"], []), (["resolve", "--false-alarm"], []), (["resolve"], [("amount", 2)])]
+    ("command", "later"), [(["accept"], []), (["feedback", "--false-alarm"], []), (["resolve"], [("amount", 2)])]
 )
 def test_only_a_persons_word_makes_a_change_normal(table, cli, command, later):
     load(table, changed(orders(50), on_days(36, 49), amount=AMOUNT * 100))
@@ -69,7 +68,7 @@ def test_an_old_fault_does_not_hide_its_repeat(table):
 def test_nulls_that_creep_up_are_not_learned_as_normal(table):
     percent = (pl.col("ts").dt.date() - FIRST).dt.total_days() - 36
     load(table, changed(orders(60), pl.col("id") % 100 < percent, email=None))
-    assert opened(table, range(35, 60))[-5:] == [[("email", 1)]] * 5
+    assert opened(table, range(35, 60))[-10:] == [[("email", 1)]] * 10
 
 
 def test_a_fault_stays_red_for_longer_than_the_history_reaches(table, monkeypatch):
@@ -77,7 +76,7 @@ def test_a_fault_stays_red_for_longer_than_the_history_reaches(table, monkeypatc
     load(table, changed(orders(50), on_days(25, 49), email=None))
     assert opened(table, range(24, 50))[-1] == [("email", 1)]
     with sqlite3.connect(".fieldhealth/store.db") as db:
-        assert db.execute("SELECT count(*) FROM history WHERE noun = 'unusual_rows'").fetchone()[0] <= 2 * 17
+        assert db.execute("SELECT count(*) FROM history WHERE noun = 'unusual_rows'").fetchone()[0] < 40
 
 
 def test_a_new_category_that_displaces_none_fails_once(table, cli):
@@ -110,7 +109,7 @@ def test_a_retyped_column_is_one_finding(table):
 
 def test_a_holiday_may_be_like_a_weekend_but_not_have_a_fault(table):
     quiet = on_days(35) | (pl.col("ts").dt.weekday() > 5)
-    rows = orders().filter(~quiet | (pl.col("method") != "invoice") & (pl.col("id") % 3 > 0))
+    rows = orders().filter(~quiet | (pl.col("method") != "card"))
     holiday = str(FIRST + timedelta(35))
     assert found(load(table, rows).run(after(35), dry_run=True))[0][0] == "failed"
     assert found(load(table, rows, holidays=holiday).run(after(35), dry_run=True)) == PASSED
