@@ -97,3 +97,17 @@ def test_the_column_with_rows_on_most_days_dates_them_whatever_its_name(cli):
     pl.DataFrame({"Geburtsdatum": born, "Aufnahme": days}).write_parquet("visits.parquet")
     cli("init", "visits.parquet")
     assert titles("visits")["volume"].timestamp == "Aufnahme"
+
+
+@pytest.mark.parametrize("days_late", [[20], [400], [30, 31, 900]])
+def test_stray_late_rows_do_not_cost_the_timestamp(cli, days_late):
+    days = [date(2020, 3, 1) - timedelta(at % 60) for at in range(3_000)]
+    pl.DataFrame({"day": days + [days[0] + timedelta(late) for late in days_late]}).write_parquet("visits.parquet")
+    made = cli("init", "visits.parquet").stdout
+    assert "daily by day" in made and "March 2020" in made
+
+
+def test_the_timestamp_may_be_a_field_of_a_json_object(cli, write):
+    events = [{"id": at, "meta": {"sent_at": f"2020-03-{1 + at % 30:02}T10:00:00"}} for at in range(600)]
+    write("events.jsonl", "\n".join(map(json.dumps, events)))
+    assert "daily by meta.sent_at" in cli("init", "events.jsonl").stdout

@@ -12,8 +12,7 @@ from fieldhealth.core.profile_columns import TABLE
 from fieldhealth.core.schedules import NAMED
 from fieldhealth.core.text import counted
 from fieldhealth.core.windows import HOURS
-from fieldhealth.onboarding.time_column import find_time_column
-from fieldhealth.scanning import Context, Job, RunOptions, run, snapshot, train
+from fieldhealth.scanning import Context, Job, RunOptions, choose_timestamp, run, snapshot, train
 from fieldhealth.store import NO_STORE
 
 MAX_COLUMNS = 40
@@ -41,7 +40,7 @@ class Draft:
         records = {place.column_name: record for place, record in summary.records.items()}
         self.rows = records.pop(TABLE).numbers["count"] if records else 0
         self.notes = list(summary.notes)
-        self.time = find_time_column(job, context, records)
+        self.time = choose_timestamp(job, context)
         self.columns = dict(list(records.items())[:MAX_COLUMNS])
         self.statistics = {name: record.numbers for name, record in self.columns.items()}
         if len(records) > MAX_COLUMNS:

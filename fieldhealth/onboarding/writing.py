@@ -77,7 +77,7 @@ def _next_commands(file: Path, jobs: Sequence[Job], drafts: Iterable[Draft]) -> 
         yield f"export {URL_NAME}=...   # the URL is not written to the file"
     run = "fieldhealth run" if str(file) == DEFAULT_FILE else f"fieldhealth run -c {shlex.quote(str(file))}"
     yield run
-    if ends := [draft.time.newest for draft in drafts if draft.time and draft.time.stale]:
+    if ends := [draft.time.newest.start for draft in drafts if draft.time and draft.time.stale]:
         yield f"{run} --at latest   # the rows end in {max(ends):%B %Y}: judge their last window"
 
 

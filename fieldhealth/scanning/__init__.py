@@ -10,5 +10,6 @@ from fieldhealth.scanning.preview import backtest, train
 from fieldhealth.scanning.run import run, scan
 from fieldhealth.scanning.source import OpenSource, tables_named
 from fieldhealth.scanning.split import split
+from fieldhealth.scanning.timestamp_choice import TimeColumn, choose_timestamp, column_types
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.scanning.validation import validate_monitors
