@@ -25,7 +25,7 @@ class MonitorEditor:
 
     def __init__(self, context: Callable[[], Context], loaded: Loader, job: Job) -> None:
         self._context, self._loaded, self.job = context, loaded, job
-        self._file = loaded.files[job.table]
+        self._file = loaded.tables[job.table].definition.layers[-1].entry.file
         self.path = self._file.path
         self.version = editing.version_of(self._file.data)
         self.defaults: Settings = self._file.value["tables"][job.table]

@@ -21,13 +21,21 @@ _DRAFT = "https://json-schema.org/draft/2020-12/schema"
 class TableSettings(Options):
     """A table. Its other settings are the defaults of its monitors."""
 
-    source: SourceSetting = Field(description="A file, glob, folder or database.")
+    source: SourceSetting = Field(default="", description="A file, glob, folder or database.")
     monitors: list[Any] | None = Field(default=None, description="The tests to run on it.")
     depends_on: Texts = Field(default=(), description="The tables that it is made from.")
     profile: dict[str, Any] | None = Field(default=None, description="Statistics of each column, and their drift.")
 
 
+class Use(Model):
+    """It stands for the monitors of a set."""
+
+    use: Texts = Field(min_length=1, description="The name of a set in monitor_sets, or a list of them.")
+
+
 class IncludedFile(Model):
+    defaults: dict[str, Any] | None = Field(default=None, description="Settings for the tables that lack their own.")
+    monitor_sets: dict[str, Any] = Field(default={}, description="Lists of monitors for tables to use, by name.")
     tables: dict[str, Any] | None = Field(default=None, description="The tables, by name.")
 
 
@@ -51,7 +59,8 @@ class ProjectFile(IncludedFile):
 
 
 def json_schema() -> dict[str, Any]:
-    models: list[type[Model]] = [ProjectFile, Activity, View, Channel, TableSettings, Profile, *TESTS.values()]
+    models: list[type[Model]] = [ProjectFile, Activity, View, Channel, Options, TableSettings, Use, Profile]
+    models += TESTS.values()
     references, generated = models_json_schema([(model, "validation") for model in models])
     definitions = generated["$defs"]
     # Definitions are found by their references, since a registered test may share its class name with another model.
@@ -73,18 +82,21 @@ def json_schema() -> dict[str, Any]:
             schema[test]["anyOf"] = _one_required("min", "max", "auto")
     schema[Unique]["anyOf"] = _one_required("column", "columns")
     schema[Freshness]["anyOf"] = _one_required("max", "auto")
-    schema[TableSettings]["anyOf"] = _one_required("monitors", "profile")
     monitor = {
         "type": "object",
         "required": ["test"],
         "properties": {"test": {"enum": all_spellings}},
         "allOf": branches,
     }
+    monitors = {"type": "array", "minItems": 1, "items": {"anyOf": [monitor, reference[Use]]}}
+    definitions["monitors"], monitors = monitors, {"$ref": "#/$defs/monitors"}
 
     # The models leave these settings untyped, so that the loader can check each entry on its own.
     nested: dict[tuple[type[Model], str], dict[str, Any]] = {
         (TableSettings, "profile"): reference[Profile],
-        (TableSettings, "monitors"): {"type": "array", "minItems": 1, "items": monitor},
+        (TableSettings, "monitors"): monitors,
+        (ProjectFile, "defaults"): reference[Options],
+        (ProjectFile, "monitor_sets"): {"type": "object", "additionalProperties": monitors},
         (ProjectFile, "tables"): {"type": "object", "additionalProperties": reference[TableSettings]},
         (ProjectFile, "channels"): {"type": "object", "additionalProperties": reference[Channel]},
         (ProjectFile, "activity"): reference[Activity],

@@ -42,7 +42,8 @@ def table_list(loaded: Loader, tx: Transaction) -> list[Row]:
         last_error = [MonitorState("its last scan", "info", frozenset({"error"}))] if unstored_error else []
         health = table_health([*monitors, *last_error], failing[name], stopped[name].total())
         collected = name in watched and not job
-        settings = loaded.activity if collected and loaded.activity else _table_options(loaded, name)
+        own_settings = loaded.tables[name].settings if job else Options()
+        settings = loaded.activity if collected and loaded.activity else own_settings
         incidents = failing[name] + stopped[name]
         rows.append(
             {
@@ -66,12 +67,6 @@ def ownership(options: Options | Activity, redact: Redact) -> Row:
     texts = {key: getattr(options, key) for key in ("owner", "description", "runbook")}
     shown = {key: text and redact(text, False) for key, text in texts.items()}
     return shown | {"tags": [redact(tag, False) for tag in options.tags]}
-
-
-def _table_options(loaded: Loader, table: str) -> Options:
-    """A job has only its monitors, which may override these, so they are taken from the table's file."""
-    written = loaded.files[table].value["tables"].get(table, {}) if table in loaded.jobs else {}
-    return Options(**{key: written[key] for key in ("owner", "tags", "description", "runbook") if key in written})
 
 
 def _monitored_tables(

@@ -1,7 +1,8 @@
 """A table with its monitors, and the series under which their results are stored."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -9,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fieldhealth.checks import Monitor
+from fieldhealth.checks import Monitor, Profile
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
@@ -74,10 +75,25 @@ class Job:
         """Whether the monitor's window selects the rows, so that an old window can be scanned again."""
         return monitor.windowed or (self.dated and monitor.by_window)
 
+    def texts_naming_tables(self) -> set[str]:
+        """The SQL and the other settings of its monitors in which another table's name may stand."""
+        texts = {text for monitor in self.monitors for text in monitor.expressions.values()}
+        for monitor in self.monitors:
+            texts.add(str(vars(monitor).get("to") or ""))
+            if isinstance(monitor, Profile):
+                texts.update(monitor.slices, (metric.aggregate or "" for metric in monitor.metrics))
+        return texts - {""}
+
     def series_key(self, monitor: Monitor, slot: Slot) -> SeriesKey:
         has_own_rows = self.batch or self.dated or bool(monitor.timestamp and slot.window)
         digests = series_digests(self.table, monitor)
         return SeriesKey(slot.at, slot.window, *digests, monitor.by_window and has_own_rows, self.can_be_read_later)
+
+
+def names_table(texts: Iterable[str], table: str) -> bool:
+    """Whether the name stands in one of the texts as a whole word. This holds in every dialect, and needs no parser."""
+    name = table.lower()
+    return any(name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for text in map(str.lower, texts))
 
 
 def as_data(data: Any) -> Any:

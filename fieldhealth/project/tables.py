@@ -1,0 +1,166 @@
+"""Make each table's job from the layers that describe it: defaults, generated settings, and what the user wrote."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from fieldhealth.alerts.channels import Channels
+from fieldhealth.checks import Monitor, Options, Profile, ProfileTest, link_profile_tests
+from fieldhealth.core.errors import Code, Problem
+from fieldhealth.core.masking import Mask
+from fieldhealth.project.entries import Entry, build, salvage
+from fieldhealth.project.monitor_sets import Listed, MonitorSets
+from fieldhealth.project.schema import TableSettings
+from fieldhealth.project.substitutions import Substitutions
+from fieldhealth.scanning import Job, as_data, monitor_conflicts
+
+_NAMING_KEYS = ("name", "column", "columns", "group_by", "groups", "key", "to")
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """The settings that one place gives a table. They are checked once, however many tables share the layer."""
+
+    entry: Entry
+    settings: Options
+    monitors: Sequence[Listed] = ()
+    profile: Listed | None = None
+    is_valid: bool = True  # Its own settings have no problem.
+    monitors_are_valid: bool = True
+
+    @classmethod
+    def of(cls, entry: Entry, sets: MonitorSets, model: type[TableSettings] = TableSettings) -> "Layer":
+        problems, before = entry.file.problems, len(entry.file.problems)
+        settings = salvage(model, entry)
+        is_valid = len(problems) == before
+        monitors, profile = sets.monitors(entry, settings.monitors), None
+        if settings.profile is not None:
+            profile_entry = entry.inner(settings.profile, "profile")
+            if built := build(Profile, profile_entry):
+                profile = Listed(built, profile_entry)
+            else:  # The tests of a broken profile would only report that there is no profile.
+                monitors = [listed for listed in monitors if not isinstance(listed.monitor, ProfileTest)]
+        return cls(entry, settings, monitors, profile, is_valid, len(problems) == before)
+
+    def has(self, key: str) -> bool:
+        return key in self.settings.model_fields_set
+
+
+@dataclass
+class TableDefinition:
+    """A table's layers. Where two give the same setting, or a monitor of the same name, the later one wins."""
+
+    name: str
+    layers: list[Layer] = field(default_factory=list)
+    written: Layer | None = None  # The layer under `tables`, if there is one.
+
+    def layer_with(self, key: str) -> Layer | None:
+        return next((layer for layer in reversed(self.layers) if layer.has(key)), None)
+
+    def settings(self) -> TableSettings:
+        given = {key: value for layer in self.layers for key, value in layer.settings if layer.has(key)}
+        return _NO_SETTINGS.model_copy(update=given)
+
+
+class BuiltTable(NamedTuple):
+    definition: TableDefinition
+    settings: TableSettings  # Those of all its layers.
+    origins: Mapping[str, Listed]  # Where each monitor is written, by its name.
+
+
+_NO_SETTINGS = TableSettings.model_construct()
+
+
+class JobBuilder:
+    def __init__(self, substitutions: Substitutions, timezone: str, unknown_sources: Mapping[Any, Problem]) -> None:
+        """`unknown_sources` has the problem of each source with an unknown ${NAME}, by its entry's file and keys."""
+        self._substitutions, self._timezone, self._unknown_sources = substitutions, timezone, unknown_sources
+        self._applied: dict[Entry, tuple[Options, list[Options]]] = {}
+
+    def build(self, definition: TableDefinition) -> tuple[BuiltTable, Job | None]:
+        """There is no job if no layer gives a source."""
+        table, layers = definition.settings(), definition.layers
+        listed = self._chosen(layers, table)
+        mask = self._substitutions.mask(list(_naming_settings([*layers, *listed])))
+        monitors = link_profile_tests([self._with_defaults(it.monitor, table) for it in listed])
+        monitors = [_with_hidden_name(monitor, mask) for monitor in monitors]
+        kept = self._without_conflicts(definition, table, list(zip(listed, monitors, strict=True)))
+        origins = {monitor.title: origin for origin, monitor in kept}
+        built = BuiltTable(definition, table, origins)
+        if not (table.source and (with_source := definition.layer_with("source"))):
+            return built, None
+        entry = with_source.entry
+        data = self._unknown_sources.get((entry.file.path, entry.keys)) or as_data(table.source)
+        place = partial(_place, [layer.entry for layer in layers], {name: it.entry for name, it in origins.items()})
+        monitors = [monitor for _, monitor in kept]
+        return built, Job(definition.name, monitors, data, entry.file.path.parent, place, mask=mask)
+
+    def check_options(self, channels: Channels) -> None:
+        """A setting that several tables share must have an effect on one of them at least."""
+        for entry, (options, applied_to) in self._applied.items():
+            for problem in (*options.ineffective_settings(applied_to), *channels.unknown(tuple(options.notify))):
+                entry.report(problem)
+
+    def _chosen(self, layers: Sequence[Layer], table: TableSettings) -> list[Listed]:
+        """Of the monitors with one name, keep the one from the last layer, and there one that is in no set.
+
+        Two of one name in the same list are both kept, so that they are reported. The profile comes last.
+        """
+        by_name: dict[str, list[tuple[tuple[Any, ...], Listed]]] = defaultdict(list)
+        for position, layer in enumerate(layers):
+            for listed in layer.monitors:
+                title = (listed.monitor.with_defaults(table) if table.group_by else listed.monitor).title
+                by_name[title].append(((position, listed.set_name is None), listed))
+        chosen = []
+        for rivals in by_name.values():
+            best, winner = max(reversed(rivals), key=lambda rival: rival[0])
+            chosen += [listed for rank, listed in rivals if rank == best and listed.set_name == winner.set_name]
+        return chosen + [layer.profile for layer in layers if layer.profile][-1:]
+
+    def _with_defaults(self, monitor: Monitor, table: TableSettings) -> Monitor:
+        monitor = monitor.with_defaults(table)
+        return monitor.model_copy(update={"timezone": monitor.timezone or self._timezone})
+
+    def _without_conflicts(
+        self, definition: TableDefinition, table: TableSettings, pairs: list[tuple[Listed, Monitor]]
+    ) -> list[tuple[Listed, Monitor]]:
+        """Report what is wrong with the monitors on this table, and leave out the generated ones that it concerns."""
+        layers, monitors = definition.layers, [monitor for _, monitor in pairs]
+        is_valid = all(layer.is_valid or layer.entry.is_generated for layer in layers)
+        at_fault = set()
+        for problem in monitor_conflicts(monitors):
+            if problem.code == Code.CONFLICT and not is_valid:
+                continue  # It may only follow from the table's own problem.
+            entry = pairs[int(problem.keys[0])][0].entry if problem.keys else layers[-1].entry
+            entry.report(replace(problem, keys=problem.keys[1:]))
+            at_fault.add(entry)
+        if is_valid and not at_fault and all(layer.monitors_are_valid for layer in layers):
+            for layer in layers:
+                self._applied.setdefault(layer.entry, (layer.settings, []))[1].extend([table, *monitors])
+            for listed, monitor in pairs:
+                self._applied.setdefault(listed.entry, (listed.monitor, []))[1].append(monitor)
+        if pairs and isinstance(profile := monitors[-1], Profile) and profile.has_windows:
+            is_dated = bool(table.source and as_data(table.source).dated)
+            if not (profile.timestamp or is_dated):
+                pairs[-1][0].entry.report(profile.missing_timestamp())
+        return [(it, monitor) for it, monitor in pairs if not (it.entry.is_generated and it.entry in at_fault)]
+
+
+def _naming_settings(owners: Sequence[Layer | Listed]) -> Iterator[Any]:
+    """The settings of a table and its monitors that appear in results, as they are written in the file."""
+    for owner in owners:
+        written = owner.entry.written
+        yield from (written[key] for key in _NAMING_KEYS if key in written)
+
+
+def _with_hidden_name(monitor: Monitor, mask: Mask) -> Monitor:
+    shown = mask.hide(monitor.title)
+    return monitor if shown == monitor.title else monitor.model_copy(update={"name": shown})
+
+
+def _place(layers: Sequence[Entry], monitors: Mapping[str, Entry], monitor: str, key: str) -> str:
+    """The file and line of a monitor's setting, which is on one of the table's layers if the monitor inherits it."""
+    own = monitors[monitor]
+    return next((entry for entry in (own, *reversed(layers)) if key in entry.written), own).place(key)
