@@ -160,6 +160,11 @@ class Reader(ABC):
         narrow.extra_condition = condition
         return narrow
 
+    def without_earlier_rows(self) -> Self:
+        alone = copy(self)
+        alone.earlier = None
+        return alone
+
     def with_codes(self, codes: Sequence[RowCode]) -> Self:
         """Return a copy whose table has a column for each code, named by `code_name`."""
         coded = copy(self)

@@ -32,12 +32,21 @@ class WatchPasses:
         add_struct_fields(reader.table)
         roles = self._roles.get(watch.title) or self._stored_roles(task) or self._roles_from_training(watch)
         roles = self._roles[watch.title] = with_sample(roles, reader, watch)
-        numbers = Summariser(reader, watch, roles, self._source.job.mask).measure(self._source.report_progress)
+        try:
+            numbers = self._summarise(reader, watch, roles)
+        except ProblemError:
+            if not (reader.earlier and reader.earlier.days):
+                raise
+            # An earlier day's file may be damaged or have other types, which is no fault of this window.
+            numbers = self._summarise(reader.without_earlier_rows(), watch, roles)
         if task.training or not numbers.rows:
             return numbers
         layouts = np.full(len(numbers.values[Rows()]), None)  # The columns as they are now belong to the last window.
         layouts[-1] = layout_of(self._source.table_for(task.parts()[-1], "layout"))
         return replace(numbers, values=numbers.values | {Columns(): layouts})
+
+    def _summarise(self, reader: Reader, watch: Watch, roles: Roles) -> Measured:
+        return Summariser(reader, watch, roles, self._source.job.mask).measure(self._source.report_progress)
 
     def _stored_roles(self, task: Task) -> Roles | None:
         job, store = self._source.job, self._source.context.store

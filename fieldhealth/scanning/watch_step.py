@@ -44,7 +44,7 @@ def judge_watch(
         found.insert(0, Finding(ROWS, "rows", Sentence("", 0), 0, True))
     # A column that cannot be judged at this age keeps the findings that it had.
     unjudged = [it for it in stored.earlier_verdict.failures if it.subject in judgement.learning and it.message]
-    found += [Finding(it.subject, it.kind, Sentence(it.message, 0, it.subject), 0, it.is_plain) for it in unjudged]
+    found += [Finding(it.subject, it.kind, Sentence(it.message, 0, it.subject), 0, it.is_certain) for it in unjudged]
 
     failures = _failures(found, before)
     last = len(stored.entries) - 1
@@ -88,7 +88,7 @@ def _failures(found: Sequence[Finding], before: Sequence[Failure]) -> list[Failu
     keys[ROWS, "rows"] = ""
     shared = keys.get(new[0], digest(*new[0])) if new else keys[reported[0]] if reported else ""
     return [
-        Failure(it.subject, it.kind, it.is_plain, keys.get(_sort_of(it), shared), it.sentence.text * it.is_reported)
+        Failure(it.subject, it.kind, it.is_certain, keys.get(_sort_of(it), shared), it.sentence.text * it.is_reported)
         for it in found
     ]
 

@@ -1,6 +1,6 @@
 """Which earlier windows a window is compared with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,8 @@ from fieldhealth.thresholds import Flags, Values
 RECENT, SAME_SEASON, SAME_DAY_OF_MONTH = 7, 4, 3  # How many windows each median is taken from.
 DAY, WEEK = 86_400, 7 * 86_400
 
+References = tuple[list[Values], Flags]
+
 
 @dataclass(frozen=True)
 class Calendar:
@@ -18,6 +20,7 @@ class Calendar:
     times: Values
     hours: float | None
     holidays: Flags
+    _found: dict[tuple[bytes, bytes], References] = field(default_factory=dict)  # Most columns ask for the same.
 
     @cached_property
     def seasons(self) -> list[Values]:
@@ -31,8 +34,13 @@ class Calendar:
     def season(self) -> Values:
         return self.seasons[0] if self.seasons else np.zeros(len(self.times), int)
 
-    def references(self, sound: Flags, scored: Values) -> tuple[list[Values], Flags]:
+    def references(self, sound: Flags, scored: Values) -> References:
         """Sets of earlier sound windows for each scored one, padded with -1, and whether it has all its seasons."""
+        if (key := (sound.tobytes(), scored.tobytes())) not in self._found:
+            self._found[key] = self._references(sound, scored)
+        return self._found[key]
+
+    def _references(self, sound: Flags, scored: Values) -> References:
         before = sound & (np.arange(len(sound)) < scored[:, None])
         in_season = [_last(before & (places == places[scored, None]), SAME_SEASON) for places in self.seasons]
         knows_season = np.logical_and.reduce([found[:, 0] >= 0 for found in in_season] if self.hours else [])

@@ -47,7 +47,7 @@ def expected_range(signals: Sequence[Signals], values: Values, windows: Windows,
         own = slice(end, end := end + len(it.items))
         if it.drift:
             low[:, own], high[:, own] = _with_drift(it, low[:, own], high[:, own])
-        elif it.kind == "null" and not it.slice and len(scored) and scored[-1] == len(values) - 1:
+        elif it.kind == "null" and len(scored) and scored[-1] == len(values) - 1:
             used_to_be = _before_creep(values[:, own.start], windows)
             high[-1, own], has_crept[own] = np.fmin(high[-1, own], used_to_be), used_to_be < np.inf
     for excused in values[windows.excused]:
@@ -57,12 +57,13 @@ def expected_range(signals: Sequence[Signals], values: Values, windows: Windows,
 
 def _median(stack: Values) -> Values:
     """Along the second axis, without the NaNs. NumPy's nanmedian takes ten times as long."""
-    if not np.isnan(stack).any():
-        ordered, size = np.sort(stack, axis=1), stack.shape[1]
-        return np.asarray((ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2)
-    ordered, known = np.sort(stack, axis=1), (stack == stack).sum(1, keepdims=True)
-    lower, upper = (np.take_along_axis(ordered, at // 2, axis=1)[:, 0] for at in (np.maximum(known - 1, 0), known))
-    return np.asarray((lower + upper) / 2)
+    ordered, size = np.sort(stack, axis=1), stack.shape[1]  # NaNs sort last.
+    medians = (ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2
+    windows, signals = np.nonzero(np.isnan(ordered[:, -1]) & ~np.isnan(ordered[:, 0]))
+    known = (~np.isnan(ordered[windows, :, signals])).sum(1)
+    lower, upper = (ordered[windows, at // 2, signals] for at in (known - 1, known))
+    medians[windows, signals] = (lower + upper) / 2
+    return np.asarray(medians)
 
 
 def _with_drift(signals: Signals, low: Values, high: Values) -> tuple[Values, Values]:

@@ -14,6 +14,7 @@ from fieldhealth.watch.verdicts import KEY, NEW_VALUE, TIMELINE
 PLAIN = 3  # Rows are plainly at fault if there are this many times as many of their sort as usual.
 LOST = 0.25  # A value is lost if it has less than this part of its usual share.
 MOST_IN_SLICE = 0.75  # A fault lies in a slice if this share of it does.
+CERTAIN = 1.5
 MIX_FINDINGS = 3
 MOST_FINDINGS = 20
 
@@ -25,6 +26,11 @@ class Finding(NamedTuple):
     score: float
     is_plain: bool  # Missing or doubled rows cannot have caused it.
     is_reported: bool = True  # Otherwise another finding explains it.
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether it is too clear to be an oddity of the real data."""
+        return self.is_plain or self.kind == "lost" or self.score >= CERTAIN or not self.is_reported
 
 
 def findings_of(
@@ -39,6 +45,9 @@ def findings_of(
     if any(it.is_plain and it.subject in grid.slices for it in open_):  # Its rows have left their slices.
         lost = []
     causes = lost + [it for it in open_ if it.subject in (KEY, TIMELINE)]
+    in_key = [it for it in open_ if it.subject in grid.description["key"]]
+    if len(in_key) == 1 and any(it.subject == KEY for it in open_):  # A stuck value makes keys repeat, too.
+        causes += in_key
     mix = [it for it in open_ if not it.is_plain and it not in causes]
     if rows_fail or causes:
         explained += mix
@@ -69,7 +78,9 @@ def _of_subject(grid: Grid, subject: str, evidence: Evidence) -> Iterator[Findin
         yield Finding(subject, "hours", sentences.of_timeline(grid, misses), score, False)
         return
     shrinkage = max(np.median(grid.rows[evidence.sound][-14:]) / grid.rows[-1], 1)
-    nulls, others = ([it for it in misses if (it.signals.kind == "null") == is_null] for is_null in (True, False))
+    nulls, others = (
+        [it for it in misses if it.signals.kind.startswith("null") == is_null] for is_null in (True, False)
+    )
     if nulls:
         sentence = sentences.of_nulls(grid, subject, _narrowest(nulls, grid.rows[-1]))
         yield Finding(subject, "nulls", sentence, nulls[0].score, any(_is_plain(it, shrinkage) for it in nulls))

@@ -20,7 +20,7 @@ from fieldhealth.sources import Table
 from fieldhealth.sources.layout import struct_fields
 from fieldhealth.thresholds import Values
 from fieldhealth.watch.roles import MOST_CATEGORIES, SAMPLE_ROWS, WINDOW, Role, Roles, Type, type_of
-from fieldhealth.watch.summaries import RARE, SeriesName, Summary, item_of, keys_of
+from fieldhealth.watch.summaries import ITEM_BITS, RARE, SeriesName, Summary, first_key, item_of, keys_of
 
 COLUMNS_AT_ONCE = 40  # A database's statement for more would be too large.
 NAMED_SHARE, NAMED_ROWS = 0.005, 3  # A category's value is stored by name if it has this many of a window's rows.
@@ -174,16 +174,10 @@ class Summariser:
 
     def _add(self, name: SeriesName, parts: Values, items: Values | int, numbers: Values) -> None:
         """Numbers of the same part and item are added up."""
-        if isinstance(items, np.ndarray) and len(items):
-            distinct, positions = np.unique(items, return_inverse=True)
-            cells, positions = np.unique(parts.astype(np.int64) * len(distinct) + positions, return_inverse=True)
-            parts, items, numbers = (
-                cells // len(distinct),
-                distinct[cells % len(distinct)],
-                np.bincount(positions, numbers),
-            )
-        kept = numbers != 0
-        self._found.append((parts[kept], np.broadcast_to(keys_of(name, items), kept.shape)[kept], numbers[kept]))
+        cells, positions = np.unique((parts << ITEM_BITS) + keys_of(name, items) % 2**ITEM_BITS, return_inverse=True)
+        sums = np.bincount(positions, numbers)
+        cells, sums = cells[sums != 0], sums[sums != 0]
+        self._found.append((cells >> ITEM_BITS, first_key(name) + cells % 2**ITEM_BITS, sums))
 
     def _add_slices(self, cells: Measured, metrics: dict[SeriesName, m.Metric], with_rows: bool) -> None:
         """The cells are the combinations of the slices' values. Each slice is the sum of its cells."""
@@ -198,7 +192,7 @@ class Summariser:
         parts = _parts(cells)
         for series, values in numbers.items():
             if series != ("rows",):
-                self._add(series, parts, np.zeros(len(parts), int), values)
+                self._add(series, parts, 0, values)
         for at, column in enumerate(self._slices):
             items = self._value_items(column, cells, at)
             for series, values in numbers.items():
@@ -220,7 +214,7 @@ class Summariser:
         binned = EXACT_LENGTHS * 1.1 ** np.floor(np.log(np.maximum(lengths, 1) / EXACT_LENGTHS) / np.log(1.1))
         self._add(("lengths", name), parts, np.where(lengths > EXACT_LENGTHS, binned.astype(int), lengths), rows)
         is_ascii = shapes != codes.NOT_ASCII
-        self._add(("not ascii", name), parts, np.zeros(len(parts), int), rows * ~is_ascii)
+        self._add(("not ascii", name), parts, 0, rows * ~is_ascii)
         for digit, place in enumerate(reversed(codes.PLACES)):
             kinds = shapes // codes.CHARACTER_KINDS**digit % codes.CHARACTER_KINDS
             self._add(("characters", name, place), parts, kinds, rows * is_ascii)

@@ -26,10 +26,14 @@ KINDS = get_args(Kind)
 SURPRISE = np.array([(5, 4.5, 3.3) if kind in BAD_ROWS else (6, 6, 3.5) for kind in KINDS])
 COLUMN_MARGIN = 1.4  # It also beats the column's second worst earlier window by this factor,
 TABLE_MARGIN = 1.3  # and the third worst of all columns together by this one.
-HOLIDAY_MARGIN = 1.5
+HOLIDAY_MARGIN = 2
 
 # A finding needs size. It concerns this share of the window's rows if the mix has changed, or else the second one.
-LEAST_SHARES: dict[Kind, tuple[float, float]] = {"below": (0.2, 0.03), "size": (0.04, 0.03)}
+LEAST_SHARES: dict[Kind, tuple[float, float]] = {
+    "below": (0.2, 0.03),
+    "size": (0.04, 0.03),
+    "null in slice": (0.04, 0.02),
+}
 LEAST_SHARES |= dict.fromkeys(("band", "gap"), (0.1, 0.05))
 LEAST_SHARES |= dict.fromkeys((*BAD_ROWS, "new values", "number kind", "outside", "not ascii"), (0.025, 0.005))
 OTHER_LEAST_SHARES = 0.09, 0.03
@@ -100,7 +104,7 @@ def score(signals: Sequence[Signals], windows: Windows) -> Scores:
     misses = table.misses()
     scores = np.where(table.is_large_enough(), misses / table.usual_misses(misses[:past]), 0)
     is_mix, knows_season = table.grades == MIX, table.knows_season[:, None]
-    scores *= np.where(knows_season, 1, ~is_mix / HOLIDAY_MARGIN)
+    scores *= np.where(knows_season, 1, ~is_mix / 1.5)
     scores /= np.where(windows.calendar.holidays[table.scored, None] & is_mix, HOLIDAY_MARGIN, 1)
     limits = np.maximum(SURPRISE, COLUMN_MARGIN * _nth_largest(table.worst(scores)[table.scored[:past]], 1))
     scores /= limits[table.kinds, table.grades] * (1 + 4 / (past + 4) ** 1.2)  # Few windows show too little noise.

@@ -13,15 +13,15 @@ from fieldhealth.watch.summaries import RARE, Grid
 
 EDGE_STEP = 0.04  # A histogram is cut after each such share of its rows, and wherever a tail could end.
 NEW_AFTER = 28  # A value that was absent from so many windows is new again.
-BANDS_OF_TIME = (12, 6, 3)  # A window's timeline is looked at in overlapping bands of these fractions of it.
+BANDS_OF_TIME = (12, 6, 3, 2)  # A window's timeline is looked at in overlapping bands of these fractions of it.
 
 FAR_OUTSIDE = 4  # In bins beyond what earlier windows have reached.
 RISE, FALL = 1, -1
 FILLERS = {"", "-", "?", "n/a", "na", "nan", "none", "null", "(null)", "nil", "undefined", "unknown", "missing"}
 
 Kind = Literal[
-    "null", "value", "new values", "filler", "renamed", "outside", "below", "bin", "number kind", "size", "repeats",
-    "shorter", "length", "character", "not ascii", "duplicates", "redelivered", "band", "gap",
+    "null", "null in slice", "value", "new values", "filler", "renamed", "outside", "below", "bin", "number kind",
+    "size", "repeats", "shorter", "length", "character", "not ascii", "duplicates", "redelivered", "band", "gap",
 ]  # fmt: skip
 BAD_ROWS: tuple[Kind, ...] = ("null", "filler", "renamed", "duplicates", "redelivered")
 
@@ -52,7 +52,7 @@ def column_signals(grid: Grid, name: str, role: Role, follows_clock: bool, sound
             items, of_slice = grid.series("by", by, "rows")
             of_slice = of_slice * (rows > 0)
             nulls = of_slice - grid.of_items(items, "by", by, "present", name)
-            yield Signals("null", nulls, of_slice, items, direction=RISE, slice=by)
+            yield Signals("null in slice", nulls, of_slice, items, direction=RISE, slice=by)
     if role.kind == "category" and not follows_clock:
         yield from _of_categories(grid, name, sound)
     elif role.kind == "text":
@@ -82,9 +82,9 @@ def timeline_signals(grid: Grid, sound: Flags, seasons: Values) -> Iterator[Sign
         return
     counts = np.zeros((len(found), steps[-1] + 1))
     counts[:, steps] = found
-    rows, before = counts.sum(1, keepdims=True), np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
+    rows, before = counts.sum(1, keepdims=True), np.pad(np.tile(counts, 2).cumsum(1), ((0, 0), (1, 0)))
     for width in {max(counts.shape[1] // parts, 1) for parts in BANDS_OF_TIME}:
-        starts = np.arange(0, counts.shape[1] - width + 1, max(width // 4, 1))
+        starts = np.arange(0, counts.shape[1], max(width // 4, 1))  # A band may go on from the end to the start.
         yield Signals("band", before[:, starts + width] - before[:, starts], rows, starts, FALL, detail=width)
 
     shares = counts / np.maximum(rows, 1)

@@ -45,10 +45,15 @@ def size_change(grid: Grid, column: str, misses: Sequence[Miss], sound: Flags) -
         return SizeChange(by, miss.item, int(miss.rows), miss.excess > 0, factor)
     new, old = ([_quantile(numbers, it, share) for share in QUANTILES] for it in (now, before))
     factor = _factor(bins, old, new, _ratio_of_means(grid.total("sum", column), counts.sum(1), usual))
-    factor = factor or _factor(bins, old, new, bins.start(new[1]) / (bins.start(old[1]) or math.nan))
+    if not factor and _is_precise(bins, old[1]) and _is_precise(bins, new[1]):  # Outliers may have spoiled the means.
+        factor = _factor(bins, old, new, bins.start(new[1]) / bins.start(old[1]))
     if factor or (new[0] > old[1] and new[1] > old[2]) or (new[2] < old[1] and new[1] < old[0]):
         return SizeChange(None, 0, int(now.sum()), new[1] > old[1], factor)
     return None
+
+
+def _is_precise(bins: codes.Bins, position: float) -> bool:
+    return bins.start(position + 1) - bins.start(position) < 0.2 * abs(bins.start(position))
 
 
 def _others_stayed(miss: Miss, moved: float, rows: float) -> bool:
@@ -77,8 +82,8 @@ def _factor(bins: codes.Bins, old: Sequence[float], new: Sequence[float], estima
     reached = np.array([bins.position(estimate * bins.start(position)) for position in old])
     if np.abs(reached - new).max() > TOLERANCE or np.abs(reached - old).min() < TOLERANCE:
         return None
-    widths = np.ptp(reached) + 1, np.ptp(new) + 1
-    if max(widths) > 1.5 * min(widths):  # A factor also stretches the values, and an added amount does not.
+    widths = np.ptp(reached) + 2, np.ptp(new) + 2
+    if max(widths) > 1.4 * min(widths):  # A factor also stretches the values, and an added amount does not.
         return None
     power = round(math.log10(abs(estimate)))
     if abs(math.log10(abs(estimate)) - power) < 0.09:

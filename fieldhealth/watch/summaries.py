@@ -25,11 +25,11 @@ SeriesName = tuple[Any, ...]
 
 def keys_of(name: SeriesName, items: Values | int) -> Values:
     """A key is a digest of the series' name, followed by the item."""
-    return np.asarray(_first_key(name) + _ITEM_OFFSET + np.asarray(items, np.int64))
+    return np.asarray(first_key(name) + _ITEM_OFFSET + np.asarray(items, np.int64))
 
 
 @lru_cache(maxsize=100_000)
-def _first_key(name: SeriesName) -> int:
+def first_key(name: SeriesName) -> int:
     return int.from_bytes(hashlib.sha256(json.dumps(name).encode()).digest()[:5]) >> 1 << ITEM_BITS
 
 
@@ -104,7 +104,7 @@ class Grid:
 
     def series(self, *name: Any) -> tuple[Values, Values]:
         """Its items in order, and their numbers."""
-        first = _first_key(name)
+        first = first_key(name)
         start, end = self._keys.searchsorted([first, first + (1 << ITEM_BITS)])
         return self._keys[start:end] - first - _ITEM_OFFSET, self._numbers[:, start:end]
 

@@ -19,7 +19,7 @@ class Failure(NamedTuple):
 
     subject: str
     kind: str
-    is_plain: bool  # It cannot be a real change in the mix of the rows.
+    is_certain: bool  # It is too clear to be an oddity of the real data.
     incident_key: str = ""
     message: str = ""
 
@@ -46,18 +46,18 @@ def feedback_by_subject(
 ) -> dict[str, Feedback]:
     """The last window is the one to judge. `excused_keys` has each window's incidents that a person has called normal.
 
-    A change in the mix that soon ended by itself is learned from, so that a table's own oddities page less and less.
+    A slight change in the mix that soon ended by itself is learned from, so that a table's oddities page less often.
     """
     marks: dict[str, Flags] = {}
     for at, verdict in enumerate(verdicts[:-1]):
         for failure in verdict.failures:
             if failure.kind != NEW_VALUE:
-                failed, plain, excused = marks.setdefault(failure.subject, np.zeros((3, len(verdicts)), bool))
+                failed, certain, excused = marks.setdefault(failure.subject, np.zeros((3, len(verdicts)), bool))
                 (excused if failure.incident_key in excused_keys[at] else failed)[at] = True
-                plain[at] |= failure.is_plain
+                certain[at] |= failure.is_certain
     found = {}
-    for subject, (failed, plain, excused) in marks.items():
+    for subject, (failed, certain, excused) in marks.items():
         runs = np.cumsum(~failed & has_rows & (np.arange(len(failed)) < len(failed) - 1))
         lasts = (np.bincount(runs, failed)[runs] > LONGEST_ODDITY) | (runs == runs[-1])
-        found[subject] = Feedback(failed & (plain | lasts), excused & ~failed)
+        found[subject] = Feedback(failed & (certain | lasts), excused & ~failed)
     return found

@@ -206,3 +206,10 @@ def test_a_file_for_each_day_is_judged_like_one_table(table, source, tmp_path):
         rows.write_parquet(f"data/{after(day - 1)}.parquet")
         rows.write_csv(f"data/{after(day - 1)}.csv")
     assert found(table.define(WATCH, source=source, **DAILY).run(after(35))) == [("failed", "amount", {"region": "us"})]
+
+
+def test_a_damaged_file_of_an_earlier_day_does_not_break_the_scan(table, write):
+    write(f"data/{after(33)}.parquet", "damaged")
+    for day in (*range(34), 35):
+        orders().filter(on_days(day)).write_parquet(f"data/{after(day - 1)}.parquet")
+    assert found(table.define(WATCH, source="data/{date}.parquet", **DAILY).run(after(35))) == [("passed", None, None)]
