@@ -8,6 +8,22 @@ from fieldhealth.core.sketches import RUNS
 # How a metric uses a column, which decides how a text file's column is read. A "key" may be a code that only looks
 # like a number, a "value" is compared with numbers, and "written" is the text as the file has it.
 ColumnUse = Literal["any", "key", "value", "group", "number", "text", "time", "written"]
+# What the schema test can expect of a column. A "number" is an integer, a float or a decimal.
+ColumnType = Literal[
+    "any",
+    "integer",
+    "float",
+    "decimal",
+    "number",
+    "text",
+    "boolean",
+    "date",
+    "timestamp",
+    "time",
+    "binary",
+    "list",
+    "object",
+]
 Match = Literal["whole", "anywhere", "like"]  # How a pattern is applied.
 
 
@@ -69,7 +85,15 @@ class Query:
     sql: str
 
 
-ValueRule = Mismatch | NotIn | Orphan  # An engine counts and finds the rows that break these with one condition.
+@dataclass(frozen=True)
+class Violation:
+    """A row for which this SQL expression is false. Null is not false."""
+
+    sql: str
+
+
+# An engine counts and finds the rows that break these with one condition.
+ValueRule = Mismatch | NotIn | Orphan | Violation
 RowRule = ValueRule | IsNull | Duplicate | Query
 
 
@@ -121,6 +145,18 @@ class Mean:
 @dataclass(frozen=True)
 class MeanNoise:
     """How far floating-point rounding can have moved the mean."""
+
+    column: str
+
+
+@dataclass(frozen=True)
+class Sum:
+    column: str
+
+
+@dataclass(frozen=True)
+class SumNoise:
+    """How far floating-point rounding can have moved the sum."""
 
     column: str
 
@@ -210,13 +246,14 @@ class Profiled:
 
 NonAdditive = Distribution | Frequent | Formula | Aggregate  # These do not add up from batch to batch.
 Count = Rows | Failing | Present | NaNs | Distinct | Repeated
-Metric = Count | Age | Columns | Mean | MeanNoise | Extreme | Length | MeanLength | NonAdditive | Profiled | Contents
+Statistic = Mean | MeanNoise | Sum | SumNoise | Extreme | Length | MeanLength
+Metric = Count | Statistic | Age | Columns | NonAdditive | Profiled | Contents
 
 
 def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
-    """Return the columns that a metric or rule reads, and how it uses each."""
+    """Return the columns that a metric or rule reads, and how it uses each. Those that SQL names are left out."""
     match metric:
-        case Rows() | Columns() | Query() | Aggregate() | Profiled() | Contents():
+        case Rows() | Columns() | Query() | Violation() | Aggregate() | Profiled() | Contents():
             return []
         case Age(name):
             return [] if name is None else [(name, "time")]
@@ -234,7 +271,7 @@ def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
             return [(column, "key")]
         case IsNull(column) | Present(column) | Frequent(column) | Distribution(column):
             return [(column, "any")]
-        case NaNs(column) | Mean(column) | MeanNoise(column) | Extreme(column):
+        case NaNs(column) | Mean(column) | MeanNoise(column) | Sum(column) | SumNoise(column) | Extreme(column):
             return [(column, "number")]
         case Mismatch(column) | Length(column) | MeanLength(column):
             return [(column, "text")]

@@ -6,6 +6,7 @@ import string
 import unicodedata
 from collections import defaultdict
 from datetime import date
+from decimal import Decimal
 from fractions import Fraction
 
 import polars as pl
@@ -45,12 +46,23 @@ def is_uuid(text):
     return [len(block) for block in blocks] == [8, 4, 4, 4, 12] and set("".join(blocks)) <= set(string.hexdigits)
 
 
+# Each rule, the columns that it reads, and the same in Python.
+RULES = {
+    "small < real": (["small", "real"], lambda small, real: small < real),
+    "kind <> 'a' AND length(kind) > 2": (["kind"], lambda kind: kind != "a" and len(kind) > 2),
+}
+
+
 def oracle(monitor, metric, rows):
+    if monitor.test == "rule":
+        names, holds = RULES[monitor.sql]
+        operands = ([row[name] for name in names] for row in rows)
+        return sum(not holds(*each) for each in operands if all(it is not None and it == it for it in each))
     columns = monitor.columns if monitor.test == "unique" and monitor.columns else [monitor.column]
     keys = [tuple(row[name] for name in columns) for row in rows]
     keys = [key for key in keys if all(part is not None and part == part for part in key)]
     values = [key[0] for key in keys]
-    if monitor.test in ("average", "min", "max", "string_length") and not values:
+    if monitor.test in ("average", "sum", "min", "max", "string_length") and not values:
         return None
     return {
         "null": lambda: len(rows) - len(values),
@@ -60,6 +72,7 @@ def oracle(monitor, metric, rows):
         "uuid": lambda: sum(not is_uuid(value) for value in values),
         "regex": lambda: sum(not re.fullmatch(monitor.pattern, value) for value in values),
         "average": lambda: float(sum(map(Fraction, values)) / len(values)),
+        "sum": lambda: sum(map(Fraction, values)),
         "min": lambda: min(values),
         "max": lambda: max(values),
         "string_length": lambda: (min if metric == "min_length" else max)(map(len, values)),
@@ -106,7 +119,8 @@ GROUPINGS = [None, ["kind"], ["code", "small"]]
 def monitors(by):
     yield from (test(name, group_by=by) for name in COLUMNS for test in (fh.Null, fh.Unique))
     yield from (fh.Cardinality(name, group_by=by, schedule="external") for name in COLUMNS)
-    yield from (test(name, min=0, group_by=by) for name in NUMBERS for test in (fh.Average, fh.Min, fh.Max))
+    yield from (test(name, min=0, group_by=by) for name in NUMBERS for test in (fh.Average, fh.Sum, fh.Min, fh.Max))
+    yield from (fh.Rule(sql, name=sql, group_by=by) for sql in RULES)
     yield from (test(name, group_by=by) for name in TEXTS for test in (fh.Email, fh.Uuid))
     yield from (fh.StringLength(name, min=0, group_by=by) for name in TEXTS)
     yield from (fh.Regex(name, "[A-Cé]-?[0-9]", group_by=by) for name in ("kind", "email"))
@@ -132,6 +146,11 @@ def check(rows, door, by):
         expected = oracle(by_title[result.monitor], result.metric, members)
         if result.monitor.startswith("average:real") and expected is not None:
             expected = pytest.approx(expected, rel=1e-12, abs=1e-6)
+        elif result.monitor.startswith("sum:real") and expected is not None:
+            expected = pytest.approx(float(expected), rel=1e-12, abs=1e-5)
+        elif result.monitor.startswith("sum:money") and callable(door) and expected is not None:
+            if any(abs(row["money"] or 0) > 10**26 for row in members):  # A database adds these as floats.
+                expected = pytest.approx(Decimal(expected.numerator) / expected.denominator, abs=10**16, rel=0)
         elif result.monitor.startswith("average:money") and callable(door) and expected is not None:
             expected = pytest.approx(
                 expected, abs=1e15 * any(abs(row["money"] or 0) > 10**26 for row in members), rel=0

@@ -14,7 +14,7 @@ from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.models import Texts, listed
 from fieldhealth.core.text import as_text, quoted
 from fieldhealth.core.windows import Duration, as_duration, seconds
-from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto
+from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto, Violation
 from fieldhealth.patterns import matching
 from fieldhealth.patterns.parser import Match
 from fieldhealth.thresholds import RATE, Fixed
@@ -212,6 +212,26 @@ class Reference(CountingTest, ColumnMonitor):
 
     def failing(self) -> RowRule:
         return Orphan(self.column, *self.to.split(".", 1))
+
+
+class Rule(CountingTest):
+    """Counts the rows for which a SQL expression is false. Null passes, as in SQL's CHECK."""
+
+    test: Literal["rule"] = "rule"
+    dimension: Dimension = "validity"
+    sql: str = Field(kw_only=False, min_length=1, description="What each row must meet, such as ended >= started.")
+    noun = "failing"
+    phrase = "breaks the rule"
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        return super().expressions | {"rule": self.sql}
+
+    def definition(self) -> tuple[Any, ...]:
+        return *super().definition(), self.sql
+
+    def failing(self) -> RowRule:
+        return Violation(self.sql)
 
 
 class CustomSql(CountingTest):

@@ -4,11 +4,12 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fieldhealth import metrics
 from fieldhealth.checks.base import ColumnMonitor, Dimension, Learnable, Measure
 from fieldhealth.checks.bounds import Limit, check_order
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.metrics import ColumnUse, Extreme, Length, Mean, MeanLength, MeanNoise, Metric, Present, Rows
-from fieldhealth.thresholds import COUNT, EXTREME, LENGTH, MEAN, MEAN_LENGTH, Fixed, Kind, Threshold
+from fieldhealth.thresholds import COUNT, EXTREME, LENGTH, MEAN, MEAN_LENGTH, SUM, Fixed, Kind, Threshold
 
 
 class RangeTest(Learnable):
@@ -53,6 +54,15 @@ class Average(Statistic):
 
     def measures(self) -> list[Measure]:
         return [self.measure("average", Mean(self.column), MEAN, "the average", MeanNoise(self.column))]
+
+
+class Sum(Statistic):
+    """The total of the non-null values. Whole numbers and decimals are added exactly."""
+
+    test: Literal["sum"] = "sum"
+
+    def measures(self) -> list[Measure]:
+        return [self.measure("sum", metrics.Sum(self.column), SUM, "the sum", metrics.SumNoise(self.column))]
 
 
 class Min(Statistic):

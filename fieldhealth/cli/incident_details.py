@@ -95,7 +95,7 @@ def _print_next_steps(incident: Row) -> None:
     if incident["cause"] == "error":
         print(f"\nNext: {run}" if incident["collected"] else f"\nNext: {run} --dry-run")
         return
-    can_explain = incident["samples"] or incident["result"]["test"] in ("average", "min", "max")
+    can_explain = incident["samples"] or incident["result"]["test"] in ("average", "sum", "min", "max")
     print()
     if incident["cause"] == "failed" and can_explain:
         print(f"Next: fieldhealth incidents explain {id}")
@@ -106,5 +106,5 @@ def _print_next_steps(incident: Row) -> None:
         if incident["windows"]
         else f"Once the data is mended: {run}"
     )
-    if incident["level_shift"] or incident["result"]["test"] == "schema":
+    if incident["level_shift"] or incident["result"]["metric"] == "changed_count":
         print(f"If the change is the new normal: fieldhealth incidents accept {id}")

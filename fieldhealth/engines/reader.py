@@ -14,11 +14,11 @@ from fieldhealth.checks.options import Timestamp
 from fieldhealth.core.codes import RowCode
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key, identity
-from fieldhealth.core.text import digest
+from fieldhealth.core.text import digest, fold_name
 from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.timestamps import as_moment
-from fieldhealth.metrics import Metric, Outside, RowRule
+from fieldhealth.metrics import ColumnUse, Metric, Outside, RowRule, Violation, inputs
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import sandbox
 
@@ -149,6 +149,17 @@ class Reader(ABC):
     @abstractmethod
     def _extreme(self, end: Literal["min", "max"]) -> date | None: ...
 
+    @abstractmethod
+    def _names_in(self, rule: Violation) -> Collection[str]:
+        """Return the names in the rule's SQL that may be columns."""
+
+    def inputs(self, rule: Rule) -> list[tuple[str, ColumnUse]]:
+        """Return the table's columns that a rule reads, and how it uses each."""
+        if not isinstance(rule, Violation):
+            return inputs(rule)
+        named = set(map(fold_name, self._names_in(rule)))
+        return [(name, "any") for name in self.table.names if fold_name(name) in named]
+
     def timestamp_at(self, end: Literal["min", "max"]) -> datetime | None:
         """The earliest or the latest timestamp in the window."""
         stamp = self._extreme(end)
@@ -192,6 +203,11 @@ class Reader(ABC):
             return rows
         found = self.matching(rows, grouping, groups)
         return rows.join(found, found.columns, how="semi", nulls_equal=True, maintain_order="left")
+
+    def check_rule_type(self, dtype: pl.DataType) -> None:
+        if dtype not in (pl.Boolean, pl.Null):
+            message = f"the rule gives {'text' if dtype == pl.String else dtype.base_type()}, not true or false"
+            raise ConfigError.of(Code.SQL, message, "Write a condition, such as amount > 0.", ("sql",))
 
     def _check_stamp(self) -> None:
         if not isinstance(self.timestamp_type, pl.Date | pl.Datetime | pl.Null):

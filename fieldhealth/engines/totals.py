@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from decimal import Context, Decimal
+from fractions import Fraction
 from operator import itemgetter
 from typing import Literal, assert_never
 
@@ -58,8 +60,8 @@ class Totals(ABC):
         """Count the distinct keys that also stand in the reader's earlier rows."""
 
     @abstractmethod
-    def count_failing(self, rule: m.ValueRule, column: Column) -> str:
-        """Count the rows that break the rule. `column` is the first column that it reads."""
+    def count_failing(self, rule: m.ValueRule) -> str:
+        """Count the rows that break the rule."""
 
     @abstractmethod
     def returned(self, rule: m.Query) -> str:
@@ -103,6 +105,11 @@ class Totals(ABC):
                 return (self._float_mean if columns[0].dtype.is_float() else self._exact_mean)(columns[0])
             case m.MeanNoise():
                 return self._noise(columns[0])
+            case m.Sum():
+                return (self._float_sum if columns[0].dtype.is_float() else self._exact_sum)(columns[0])
+            case m.SumNoise():
+                of_mean, size = self._noise(columns[0]), self._mean_divisor(columns[0])
+                return lambda totals: of_mean(totals) * size(totals)
             case m.NaNs():
                 self.keys.add(key := nan_key(columns[0].key))
                 return _count(self.present((key,)))
@@ -120,7 +127,7 @@ class Totals(ABC):
                 return self._duplicates(_keys(columns))
             case m.Query():
                 return _count(self.returned(rule))
-        return _count(self.count_failing(rule, columns[0]))
+        return _count(self.count_failing(rule))
 
     def _duplicates(self, keys: tuple[str, ...]) -> Finish:
         """All rows of a key but its first are duplicates. So is the first, if the key stands in an earlier row."""
@@ -153,12 +160,31 @@ class Totals(ABC):
 
     def _exact_mean(self, column: Column) -> Finish:
         """Whole numbers and decimals are summed exactly, so that only the one division rounds."""
-        weights, scale = self.sum_parts(column)
+        total, scale = self._scaled_sum(column)
         size = self._mean_divisor(column)
+        return lambda totals: np.array(total(totals) / (size(totals).astype(object) * scale), float)
+
+    def _exact_sum(self, column: Column) -> Finish:
+        total, scale = self._scaled_sum(column)
+        return lambda totals: np.array([_exact_number(value, scale) for value in total(totals)], object)
+
+    def _scaled_sum(self, column: Column) -> tuple[Finish, int]:
+        """Return an exact sum as Python numbers, and what it must be divided by."""
+        weights, scale = self.sum_parts(column)
 
         def finish(totals: Arrays) -> Values:
-            total = sum(totals[name].astype(object) * weight for name, weight in weights.items())
-            return np.array(total / (size(totals).astype(object) * scale), float)
+            return np.asarray(sum(totals[name].astype(object) * weight for name, weight in weights.items()))
+
+        return finish, scale
+
+    def _float_sum(self, column: Column) -> Finish:
+        total = self.total("sum", "shrunk", column)
+        least, most = self.total("min", "value", column), self.total("max", "value", column)
+
+        def finish(totals: Arrays) -> Values:
+            with np.errstate(over="ignore"):
+                found = totals[total] / SHRINK
+            return np.where(np.isneginf(totals[least]) & np.isposinf(totals[most]), np.nan, found)
 
         return finish
 
@@ -193,6 +219,14 @@ class Totals(ABC):
 
 def present_name(keys: Sequence[str]) -> str:
     return f"present {' '.join(keys)}"
+
+
+def _exact_number(total: int | Fraction | float, scale: int) -> int | Decimal | float:
+    """A float stands for the infinity that a database's decimals may hold."""
+    if isinstance(total, float):
+        return total
+    exact = Fraction(total, scale)
+    return exact.numerator if exact.denominator == 1 else Context(prec=80).divide(exact.numerator, exact.denominator)
 
 
 def _keys(columns: list[Column]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from fieldhealth.explain.failing_slice import failing_slice
 from fieldhealth.explain.incident_rows import IncidentRows, Row
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
 from fieldhealth.explain.slices import Condition
-from fieldhealth.metrics import Extreme, Mean, inputs
+from fieldhealth.metrics import Extreme, Mean, Sum
 from fieldhealth.results.display import since_text
 from fieldhealth.scanning.rows import MonitorRows
 
@@ -27,11 +27,11 @@ def explain(case: IncidentRows) -> Row:
     slot, rules, results = case.failures()[-1]
     scope = case.scope(slot)
     metric = case.monitor.measures()[0].metric
-    if not (rules or isinstance(metric, Mean | Extreme)):
-        hint = "Failing rows, averages, minimums and maximums can be explained."
+    if not (rules or isinstance(metric, Mean | Sum | Extreme)):
+        hint = "Failing rows, averages, sums, minimums and maximums can be explained."
         raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
     found = _explain_failing_rows(case, scope, rules, results) if rules else {"conditions": []}
-    if isinstance(metric, Mean | Extreme) and not found["conditions"]:
+    if isinstance(metric, Mean | Sum | Extreme) and not found["conditions"]:
         shift = _explain_shift(case, scope, metric.column, results[0] if results else case.incident["result"])
         if shift["conditions"] or not rules:
             found = shift
@@ -44,7 +44,7 @@ def explain(case: IncidentRows) -> Row:
 
 
 def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule], results: Sequence[Row]) -> Row:
-    keys = _other_columns(scope, [name for rule in rules for name, _ in inputs(rule)])
+    keys = _other_columns(scope, [name for rule in rules for name, _ in scope.reader.inputs(rule)])
     focus = scope.focus(rules, case.groups)
     where = failing_slice(scope.reader.sample(focus, list(keys.values()), tuning.explain_sample_rows), keys)
     tally = scope.reader.tally(focus, where)

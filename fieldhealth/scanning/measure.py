@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fieldhealth.checks import Watch
+from fieldhealth.checks import Rule, Watch
 from fieldhealth.core.errors import Code, ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.engines import Measured, Reader, timestamps
@@ -120,8 +120,11 @@ def _isolate_failure(
     reader: Reader, tasks: list[Task], source: OpenSource, error: ProblemError
 ) -> Iterator[tuple[Task, list[Measurement]]]:
     """A damaged column or too many groups breaks only some monitors, and a damaged file only some windows."""
-    if len(tasks) > 1 and not _breaks_all(error):
+    rules = sum(isinstance(task.monitor, Rule) for task in tasks) if error.problems[0].code == Code.SQL else 0
+    if len(tasks) > 1 and (rules or not _breaks_all(error)):
         middle = len(tasks) // 2
+        if 0 < rules < len(tasks):  # The fault is most likely in a rule's SQL, so the other monitors stay together.
+            tasks, middle = sorted(tasks, key=lambda task: not isinstance(task.monitor, Rule)), rules
         yield from _run_pass(reader, tasks[:middle], source)
         yield from _run_pass(reader, tasks[middle:], source)
         return

@@ -11,7 +11,7 @@ from fieldhealth.core.groups import Key, spelling
 from fieldhealth.core.masking import Mask
 from fieldhealth.core.text import as_text, to_json
 from fieldhealth.engines import Rule, labels
-from fieldhealth.metrics import Duplicate, inputs
+from fieldhealth.metrics import Duplicate
 from fieldhealth.results.readings import Reading
 from fieldhealth.scanning.rows import MonitorRows, open_rows
 from fieldhealth.scanning.source import OpenSource
@@ -91,7 +91,8 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
 def _read(scope: MonitorRows, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:
     """Read until each incident has its rows, and return whether they all do."""
     rules, table = needs[0].rules, scope.reader.table
-    keys = scope.keys(scope.monitor.key) | {name: table.column(name, need).key for name, need in inputs(rules[0])}
+    columns = scope.reader.inputs(rules[0])
+    keys = scope.keys(scope.monitor.key) | {name: table.column(name, need).key for name, need in columns}
     if not keys:  # A custom_sql test has no column of its own.
         return True
     keys = {mask.hide(name): key for name, key in keys.items()}

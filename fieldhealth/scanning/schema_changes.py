@@ -1,14 +1,15 @@
-"""Judge the schema test: the columns now against those that are normal."""
+"""Judge the schema test: the columns now against those that are normal, or those that it expects."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from fieldhealth import checks
 from fieldhealth.checks import Measure
 from fieldhealth.core.groups import WHOLE
-from fieldhealth.core.text import counted, digest, quoted
+from fieldhealth.core.text import counted, digest, fold_name, quoted
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Columns, Rows
 from fieldhealth.results.readings import FAILED, LEARNING, PASSED, Reading
@@ -100,13 +101,19 @@ def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, hist
         return bool(history and history.feedback.is_accepted(key.series, point))
 
     entry = blank_entry(task.monitor, task.slot, trained=False)
-    changes, refusal, has_past = compare_schema(layout, key, measure, entry, history, is_accepted)
+    changes: Sequence[object]
+    if isinstance(task.monitor, checks.Schema) and task.monitor.columns:
+        changes, refusal = _mismatches(task.monitor, layout)
+        standard = "as expected"
+    else:
+        changes, refusal, has_past = compare_schema(layout, key, measure, entry, history, is_accepted)
+        standard = "as before" if has_past else ""
     if changes:
         status, message = FAILED, refusal or ", ".join(map(str, changes[:CHANGES_SHOWN]))
         if len(changes) > CHANGES_SHOWN and not refusal:
             message += f", and {len(changes) - CHANGES_SHOWN} more"
-    elif has_past:
-        status, message = PASSED, f"{counted(len(layout.types), 'column')}; as before"
+    elif standard:
+        status, message = PASSED, f"{counted(len(layout.types), 'column')}; {standard}"
     else:
         status, message = LEARNING, f"{counted(len(layout.types), 'column')}; judged from the next scan on"
     return Reading(
@@ -124,6 +131,26 @@ def judge_schema(table: str, task: Task, numbers: Measured, key: SeriesKey, hist
         band=measure.threshold,
         detail=message,
     )
+
+
+def _mismatches(monitor: checks.Schema, layout: Layout) -> tuple[list[str], str]:
+    """Describe each column that is not as expected. Also return why they are not to be shown, if they are not."""
+    folded = {fold_name(name): name for name in layout.fitting}
+    found = {name: name if name in layout.fitting else folded.get(fold_name(name)) for name in monitor.expected}
+    mismatches = []
+    for name, own in found.items():
+        expected = monitor.expected[name]
+        if own is None:
+            mismatches.append(f"{quoted(name)} is missing")
+        elif expected != "any" and (fitting := layout.fitting[own]) is not None and expected not in fitting:
+            mismatches.append(f"{quoted(name)} is {fitting[0] if fitting else layout.types.get(own)}, not {expected}")
+    if monitor.allow_extra:
+        return mismatches, ""
+    named = {*found.values(), *(folded.get(fold_name(name.partition(".")[0])) for name in found)}
+    extra = [f"{quoted(name)} is not expected" for name in layout.types if name not in named]
+    # The file may lack its header, and then the other names are the values of a row.
+    may_be_values = layout.textual and extra and 2 * list(found.values()).count(None) > len(found)
+    return mismatches + extra, "most columns have other names than expected" if may_be_values else ""
 
 
 def _normal_schema(

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from fieldhealth.checks import Monitor, Watch
+from fieldhealth.checks import Monitor, Schema, Watch
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import Window, point_of, seconds
@@ -229,7 +229,7 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
         metrics = [metric for measure in monitor.measures() for metric in measure.metrics]
         needs_all |= Columns() in metrics or isinstance(monitor, Watch)
         names.update(name for metric in metrics for name, _ in inputs(metric))
-        names.update(monitor.grouping)
+        names.update(monitor.expected if isinstance(monitor, Schema) else monitor.grouping)
         if types_only:
             names.update(monitor.key)
         has_window = monitor.by_window and (monitor.period or monitor.span or options.window or shown)

@@ -8,6 +8,8 @@ from typing import Any
 import polars as pl
 from polars.datatypes import DataType, DataTypeClass
 
+from fieldhealth.metrics import ColumnType
+from fieldhealth.sources.column_types import fitting_types
 from fieldhealth.sources.table import Table, is_text
 
 MAX_KEYS = 100  # An object with more keys than this is taken for a map.
@@ -21,10 +23,12 @@ class Layout:
     types: dict[str, str | None]  # In a text file that lacks its header, the names are the values of a row.
     textual: bool
     nested: dict[str, dict[str, str | None]]  # For each column of objects or lists, the type at each path in it.
+    fitting: dict[str, list[ColumnType] | None]  # The types that each column or named field passes for.
 
 
 def layout_of(table: Table) -> Layout:
-    layout = Layout({}, table.textual, {})
+    fitting = {name: fitting_types(table, index) for index, name in enumerate(table.names)}
+    layout = Layout({}, table.textual, {}, fitting)
     own = {name: index for index, name in enumerate(table.names) if name not in table.fields}
     for name, index in own.items():
         key = f"c{index}"

@@ -119,6 +119,12 @@ def is_condition(text: str, database: Database) -> bool:
     return isinstance(tree.unnest(), exp.Predicate | exp.Connector | exp.Not)
 
 
+def column_names(text: str, database: Database) -> set[str]:
+    """Return the names in an expression that may be columns, among them the structs whose fields it names."""
+    tree = sqlglot.parse_one(text, read=database.sqlglot_dialect)
+    return {part.name for column in tree.find_all(exp.Column) for part in column.parts}
+
+
 def aggregate_fault(text: str) -> str | None:
     """Say why the SQL does not give one number for many rows, in the first dialect that can parse it."""
     for dialect in dialects.registered():

@@ -22,6 +22,7 @@ SETTING_LABELS = {
     "timestamp": "the timestamp's SQL",
     "where": "the where filter",
     "sql": "the SQL",
+    "rule": "the rule",
     "slice": "a slice",
     "aggregate": "a metric",
 }

@@ -261,8 +261,8 @@ class IncidentRepository:
             CROSS JOIN results AS x ON x.reading_id = r.id AND x.incident_id = i.id
             WHERE i.id = :id AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')"""
         has_values = self._db.execute(statement, id=id, new_level=new_level).rowcount > 0
-        query = "SELECT json_extract(result, '$.test') FROM incidents WHERE id = :id AND cause = 'failed'"
-        return has_values or self._db.value(query, id=id) == "schema"
+        query = "SELECT json_extract(result, '$.metric') FROM incidents WHERE id = :id AND cause = 'failed'"
+        return has_values or self._db.value(query, id=id) == "changed_count"  # A schema that has changed.
 
     def _notified_now(self) -> Row:
         return {"notified_at": point_of(self._now), "notified_as_at": point_of(self._as_at or self._now)}

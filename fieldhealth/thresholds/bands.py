@@ -30,7 +30,8 @@ class Band:
     def holds(self, values: Values, noise: Values | None = None) -> Flags:
         """Whole numbers and decimals are compared exactly, and floats at their own precision."""
         with np.errstate(over="ignore"):
-            high, low = (values, values) if noise is None else (values + noise, values - noise)
+            is_exact = noise is None or not noise.any()  # Even adding 0 would round a long decimal.
+            high, low = (values, values) if is_exact else (values + noise, values - noise)
             above = self.lower is None or high >= _comparable(self.lower, values, math.ceil)
             below = self.upper is None or low <= _comparable(self.upper, values, math.floor)
         return np.asarray(above & below)

@@ -63,6 +63,7 @@ COUNT = Kind(0.02, _count_noise, np.sqrt, _squared, sides=(1.25, 1.25), sampled=
 AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
 DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
 MEAN = Kind(0.03, skew=3)
+SUM = Kind(0.05, skew=3, sampled=False)
 EXTREME = Kind(0.5, skew=5)
 MEAN_LENGTH = Kind(0.03, scale=np.positive, unscale=_not_negative, skew=3)
 LENGTH = replace(MEAN_LENGTH, share=0.002, whole=True, step=1.5)  # A code that grows by one character has changed.

@@ -169,8 +169,10 @@ class Form:
                 yield self._control(name, options=_choices(literals, default or "By default"), placeholder=default)
             elif name == "sql":
                 yield self._control(name, "SQL", kind="long")
-            elif name == "allowed":
+            elif name in ("allowed", "columns"):
                 yield self._control(name, kind="long", hint=f"{setting.description} One on each line.")
+            elif setting.annotation is bool:
+                yield self._control(name, options=_choices(["true", "false"], default))
             else:
                 yield self._control(name, placeholder=default)
 

@@ -15,7 +15,7 @@ INHERIT, SQL, CRON = "", "{sql}", "cron"
 
 # These settings stay text even if they look like a number or a Boolean.
 _TEXT_KEYS = {"test", "column", "name", "description", "where", "group_by", "timestamp", "lookback"}
-_TEXT_KEYS |= {"pattern", "sql", "to", "metric"}
+_TEXT_KEYS |= {"pattern", "sql", "to", "metric", "columns"}
 _NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", "notify"}
 
 Settings = Mapping[str, Any]
@@ -23,7 +23,8 @@ Settings = Mapping[str, Any]
 
 def own_keys(test: type[Monitor]) -> list[str]:
     """The settings that only this test has, such as `pattern`."""
-    return [key for key in test.model_fields if key not in (*Learnable.model_fields, "column", "columns")]
+    shared = (*Learnable.model_fields, "column", *(["columns"] if "column" in test.model_fields else []))
+    return [key for key in test.model_fields if key not in shared]
 
 
 def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
@@ -44,6 +45,9 @@ def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
         values["group_by"] = ", ".join(map(as_text, settings["group_by"]))
     if isinstance(settings.get("allowed"), list):
         values["allowed"] = "\n".join(map(_line, settings["allowed"]))
+    if isinstance(columns := settings.get("columns"), dict | list):
+        by_name = columns if isinstance(columns, dict) else dict.fromkeys(columns)
+        values["columns"] = "\n".join(f"{name}: {kind}" if kind else as_text(name) for name, kind in by_name.items())
     values["threshold"] = ""
     for key in values.keys() & {"min", "max"}:
         if values[key].endswith("%"):
@@ -69,6 +73,8 @@ def to_settings(shown: Mapping[str, Any], original: Settings, defaults: Settings
     if values.get("allowed"):
         saved = {_line(value): value for value in listed(original.get("allowed", []))}
         settings["allowed"] = [saved.get(line, _typed(line)) for line in values["allowed"].splitlines() if line]
+    if values.get("columns"):
+        settings["columns"] = _columns(values["columns"], with_types=values["test"] == "schema")
     if values.get("timestamp") == SQL:
         settings["timestamp"] = {"sql": values["timestamp_sql"]}
     if values.get("every"):
@@ -87,6 +93,15 @@ def _schedule(values: Mapping[str, Any]) -> Any:
     schedule = {key: values[key] for key in ("every", "on", "at") if values.get(key)}
     names = {period: name for name, period in NAMED.items()} | {"external": "external"}
     return names.get(values["every"], schedule) if len(schedule) == 1 else schedule
+
+
+def _columns(text: str, with_types: bool) -> list[str] | dict[str, str]:
+    """Each line has a column's name, and perhaps a colon and its type."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not with_types:
+        return lines
+    pairs = (line.rsplit(":", 1) if ":" in line else (line, "any") for line in lines)
+    return {name.strip(): kind.strip() for name, kind in pairs}
 
 
 def _line(value: Any) -> str:

@@ -8,8 +8,7 @@ import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.engines import timestamps
-from fieldhealth.engines.members import operands
-from fieldhealth.engines.polars.expressions import sql_keys
+from fieldhealth.engines.polars.expressions import rule_keys, sql_keys
 from fieldhealth.engines.reader import Reader
 from fieldhealth.engines.totals import SHRINK, Arrays, Form, How, Totals, present_name
 from fieldhealth.sources import Column
@@ -68,9 +67,10 @@ class Aggregates(Totals):
         self.repeated_keys[name] = keys
         return name
 
-    def count_failing(self, rule: m.ValueRule, column: Column) -> str:
+    def count_failing(self, rule: m.ValueRule) -> str:
         # The name has keys in place of column names, so that rules on "id" and on "ID" are computed once.
-        keys = [operand.key for operand in operands(self.reader, rule)]
+        keys = rule_keys(self.reader, rule)
+        self.keys.update(keys)
         options = {field: value for field, value in vars(rule).items() if field not in ("column", "columns")}
         name = f"{type(rule).__name__} {keys} {options}"
         self.rules[name] = rule

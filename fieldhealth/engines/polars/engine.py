@@ -10,10 +10,10 @@ from fieldhealth import metrics as m
 from fieldhealth.core.groups import Groups
 from fieldhealth.core.threads import parallel_map
 from fieldhealth.engines.measured import Measured
-from fieldhealth.engines.members import operands
 from fieldhealth.engines.polars import row_rules
 from fieldhealth.engines.polars.aggregates import Aggregates
 from fieldhealth.engines.polars.compute import measure
+from fieldhealth.engines.polars.expressions import rule_keys
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.non_additive import NonAdditiveMetrics
 from fieldhealth.engines.polars.queries import count_returned
@@ -30,7 +30,7 @@ class FrameReader(RowReader):
         match metric:
             case m.Failing(m.Query() as query):
                 count_returned(self, query, Groups(grouping, []), types_only=True)
-            case m.Failing(m.Orphan() as rule):
+            case m.Failing(m.Orphan() | m.Violation() as rule):
                 row_rules.condition(self, rule, self.table.schema.to_frame())
             case m.Aggregate():
                 no_rows = NonAdditiveMetrics(self, self.table.schema.to_frame(), pl.DataFrame([0]), ())
@@ -81,7 +81,7 @@ class FrameReader(RowReader):
         self, focus: RowFilter, keys: Sequence[str], most: int | None, quick: bool
     ) -> Iterator[pl.DataFrame]:
         """Yield the batches of all groups, each with the column `AT_FAULT`."""
-        used = [column.key for rule in focus.rules for column in operands(self, rule)]
+        used = [key for rule in focus.rules for key in rule_keys(self, rule)]
         with self.table.reading():
             conditions = [row_rules.locator(self, rule, focus, most, quick) for rule in focus.rules]
 

@@ -2,7 +2,10 @@
 
 import polars as pl
 
-from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.errors import Code, ConfigError, at_setting
+from fieldhealth.engines.members import operands
+from fieldhealth.engines.reader import Reader, Rule
+from fieldhealth.metrics import Violation
 from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.sql import sandbox
 
@@ -50,6 +53,18 @@ def sql_frame(table: Table, rows: pl.DataFrame | pl.LazyFrame | None, mentions: 
         rows = table.remote.read(set(keys.values()), mentions.reference) if table.remote else table.frame
     found = nan_to_null(rows.lazy().select(set(keys.values())).collect())
     return pl.DataFrame({name: found[key] for name, key in keys.items()})
+
+
+def rule_keys(reader: Reader, rule: Rule) -> list[str]:
+    """Return the keys of the columns that a rule reads."""
+    if isinstance(rule, Violation):
+        return list(sql_keys(reader.table, rule_mentions(reader.table, rule)).values())
+    return [column.key for column in operands(reader, rule)]
+
+
+def rule_mentions(table: Table, rule: Violation) -> sandbox.Mentions:
+    with at_setting("sql"):
+        return sandbox.check("rule", rule.sql, table.name)
 
 
 def sql_keys(table: Table, mentions: sandbox.Mentions) -> dict[str, str]:

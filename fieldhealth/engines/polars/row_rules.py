@@ -7,10 +7,12 @@ from typing import Any, assert_never
 import polars as pl
 
 from fieldhealth import metrics as m
+from fieldhealth.core.errors import at_setting
 from fieldhealth.engines.members import operands, outsiders
 from fieldhealth.engines.polars.aggregates import length, to_arrays
 from fieldhealth.engines.polars.distinct import Key, Reread
 from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
+from fieldhealth.engines.polars.expressions import Expression
 from fieldhealth.engines.polars.hashes import finder, hash_rows, repeats, shortened
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.queries import returned_rows
@@ -18,6 +20,7 @@ from fieldhealth.engines.polars.selection import RowReader
 from fieldhealth.engines.reader import RowFilter, Rule
 from fieldhealth.patterns.matching import by_distinct, matcher, mismatches
 from fieldhealth.sources import ROW
+from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Band
 
 SAMPLED_DUPLICATES = 100_000  # Samples are chosen from this many of the duplicates.
@@ -29,6 +32,8 @@ RuleCondition = Callable[[pl.DataFrame, Mapping[str, pl.Series]], pl.Expr]
 
 def condition(reader: RowReader, rule: m.ValueRule | m.IsNull | m.Outside, first: pl.DataFrame) -> RuleCondition:
     """Compile a rule that a row breaks by its own values. The `first` batch only helps to choose the fastest way."""
+    if isinstance(rule, m.Violation):
+        return _violation(reader, rule)
     columns = operands(reader, rule)
     key = columns[0].key
     match rule:
@@ -71,6 +76,20 @@ def locator(reader: RowReader, rule: Rule, focus: RowFilter, most: int | None, q
         return condition(reader, rule, reader.table.schema.to_frame())
     is_failing = finder(positions)
     return lambda rows, distinct: pl.lit(is_failing(rows[ROW]))
+
+
+def _violation(reader: RowReader, rule: m.Violation) -> RuleCondition:
+    with at_setting("sql"):
+        what = sandbox.SETTING_LABELS["rule"]
+        holds = Expression(reader.table, rule.sql, what, reader.zone.key, reader.catalog, reader.timeout)
+    if not any(reader.table.schema[key] == pl.Null for key in holds.keys):  # A column with no value has no type.
+        reader.check_rule_type(holds.dtype)
+
+    def is_false(rows: pl.DataFrame, distinct: Mapping[str, pl.Series]) -> pl.Expr:
+        with at_setting("sql"):
+            return pl.lit(~holds.of(rows).cast(pl.Boolean))
+
+    return is_false
 
 
 def _outside(values: pl.DataFrame, band: Band) -> pl.Expr:

@@ -17,8 +17,9 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.polars import codes
-from fieldhealth.engines.polars.expressions import Expression
+from fieldhealth.engines.polars.expressions import Expression, rule_mentions
 from fieldhealth.engines.reader import OtherTables, Reader, Selection, nan_key
+from fieldhealth.metrics import Violation
 from fieldhealth.sources import Table, nan_to_null
 from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
@@ -140,6 +141,10 @@ class RowReader(Reader):
 
     def _add_codes(self, codes: Mapping[str, RowCode]) -> None:
         self._codes = {**self._codes, **codes}
+
+    def _names_in(self, rule: Violation) -> Collection[str]:
+        names = rule_mentions(self.table, rule).columns
+        return self.table.names if names is None else names
 
     def _extreme(self, end: Literal["min", "max"]) -> date | None:
         with self.table.reading():

@@ -16,6 +16,7 @@ from fieldhealth.core.errors import at_setting
 from fieldhealth.core.windows import TICK
 from fieldhealth.engines import queries
 from fieldhealth.engines.measured import PART
+from fieldhealth.engines.members import operands
 from fieldhealth.engines.sql import non_additive
 from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.row_rules import RowRules
@@ -62,7 +63,7 @@ class Aggregates(Totals):
     def branches(self, undated: bool) -> Iterator[Branch]:
         """The first has a row for every group. With `undated`, it counts rows with no timestamp under a null part."""
         keys = {key: column(ALIAS, key) for key in self.by}
-        rows = self.query.rows({*self.keys, *self.by}, {}, undated, self.filtered)
+        rows = self.query.rows({*self.keys, *self.by}, self.rules.extra, undated, self.filtered)
         yield Branch(self.rules.with_joins(self._grouped(rows)), keys | self.totals)
         for branch in self.other_branches.values():
             yield branch._replace(values=keys | branch.values)
@@ -118,8 +119,8 @@ class Aggregates(Totals):
         self._add_branch(name, fill("COUNT(*)"), repeated_keys(self.query, self.group_keys, keys))
         return name
 
-    def count_failing(self, rule: m.Mismatch | m.NotIn | m.Orphan, column: Column) -> str:
-        name = repr(replace(rule, column=column.key))
+    def count_failing(self, rule: m.ValueRule) -> str:
+        name = repr(rule if isinstance(rule, m.Violation) else replace(rule, column=operands(self.query, rule)[0].key))
         if name not in self.totals:
             self.totals[name] = _count_if(self.rules.breaks(rule))
             if isinstance(rule, m.Mismatch):

@@ -13,7 +13,7 @@ from fieldhealth.engines.sql.aggregates import Aggregates
 from fieldhealth.engines.sql.compute import measure
 from fieldhealth.engines.sql.row_rules import POSITION, RowRules
 from fieldhealth.engines.sql.selection import RowQuery, prefixed, without_nan
-from fieldhealth.metrics import Metric
+from fieldhealth.metrics import Failing, Metric
 from fieldhealth.sources import ROW, Table
 from fieldhealth.sql.dialects.syntax import (
     ALIAS,
@@ -31,7 +31,8 @@ from fieldhealth.sql.dialects.syntax import (
 
 class SqlReader(RowQuery):
     def measure(self, wanted: Groupings, report_progress: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
-        found = measure(self, wanted)
+        rules = [metric.rule for metrics in wanted.values() for metric in metrics if isinstance(metric, Failing)]
+        found = measure(self.for_rules(rules), wanted)
         report_progress(int(next(iter(found.values())).in_window.sum()))
         return found
 
@@ -53,7 +54,7 @@ class SqlReader(RowQuery):
             query = select(None, ranked, [fill("_0 <= _1", "rank", most)])
         elif most:
             query = query.order_by(*map(column, keys)).limit(most)
-        rows = self.database.frame(query, self.remote.dtypes(keys), self.options).sort(keys)
+        rows = self._fetch(focus, query, self.remote.dtypes(keys)).sort(keys)
         hashed = pl.struct(keys).hash()
         yield rows.with_columns(pl.struct(hashed, occurrence=pl.int_range(pl.len()).over(hashed)).alias(ROW))
 
@@ -64,7 +65,7 @@ class SqlReader(RowQuery):
         samples = []
         for template in ("_0", "NOT _0") if focus.rules else ("NOT _0",):
             query = select(None, flagged, [fill(template, AT_FAULT)]).order_by(exp.Rand()).limit(size)
-            samples.append(self.database.frame(query, dtypes, self.options))
+            samples.append(self._fetch(focus, query, dtypes))
         rows = pl.concat(samples, how="vertical_relaxed")
         return rows.sort(keys).sample(fraction=1, shuffle=True, seed=0)  # The same rows give the same answer.
 
@@ -79,7 +80,7 @@ class SqlReader(RowQuery):
         totals = {how: fill(f"{how}(_0)", "value") for how in ("sum", "min", "max")}
         query = select(columns(by) | {"rows": fill("COUNT(*)")} | totals, rows, by=by)
         dtypes = {**by, "rows": pl.Int64(), **dict.fromkeys(totals, pl.Float64())}
-        return self.database.frame(query, dtypes, self.options)
+        return self._fetch(focus, query, dtypes)
 
     def focus_conditions(
         self, focus: RowFilter, rules: RowRules, partition: Sequence[str] = ()
@@ -107,7 +108,11 @@ class SqlReader(RowQuery):
         rules = RowRules(self)
         conditions, fails = self.focus_conditions(focus, rules)
         values = columns(filter(None, [*keys, focus.value])) | {AT_FAULT: fails}
-        return rules.with_joins(select(values, self.rows({*keys, *rules.keys}, rules.extra), conditions))
+        rows = self.for_rules(focus.rules).rows({*keys, *rules.keys}, rules.extra)
+        return rules.with_joins(select(values, rows, conditions))
+
+    def _fetch(self, focus: RowFilter, query: exp.Select, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
+        return self.database.frame(query, dtypes, self.for_rules(focus.rules).options)
 
 
 def split(table: Table, monitors: Mapping[str, tuple[SqlReader, RowFilter]], names: str) -> tuple[Any, Any]:
@@ -139,4 +144,5 @@ def split(table: Table, monitors: Mapping[str, tuple[SqlReader, RowFilter]], nam
     query = select(output, select(values, source, alias=first.alias))
     if POSITION in rules.extra:
         query = query.order_by(column(ALIAS, POSITION))
-    return database.split(rules.with_joins(query), first.options, names)
+    options = first.for_rules(rule for _, focus in monitors.values() for rule in focus.rules).options
+    return database.split(rules.with_joins(query), options, names)

@@ -68,6 +68,10 @@ class RowRules:
                 return fill("_0 IS NOT NULL AND NOT _1", keys[0], joined or self._in_list(columns[0], rule))
             case m.Query():
                 return self._returned_by(rule)
+            case m.Violation():
+                name = f"violation{len(self.extra)}"
+                self.extra[name] = self.query.violation(rule)
+                return column(name)
             case m.Outside():
                 return self._outside(columns[0], rule)
             case m.Duplicate():

@@ -1,12 +1,12 @@
 """Write the query for the selected rows: those in the window that pass the user's filter."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import date, datetime
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import polars as pl
 from sqlglot import exp
@@ -19,6 +19,7 @@ from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.reader import Condition, OtherTables, Reader, Selection, nan_key
 from fieldhealth.engines.sql.codes import write
+from fieldhealth.metrics import Violation
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import guard, sandbox
 from fieldhealth.sql.dialects.base import DatabaseTable, Field, QueryOptions
@@ -103,6 +104,29 @@ class RowQuery(Reader):
         values = {name: column(key) for key, name in names.items()}
         return select(values | {prefixed(key): column(key) for key in keys}, rows)
 
+    def for_rules(self, rules: Iterable[object]) -> Self:
+        """Return a reader whose statements may hold the SQL of these rules. Other monitors share this one."""
+        texts = [rule.sql for rule in rules if isinstance(rule, Violation)]
+        if not texts:
+            return self
+        reader = copy(self)
+        what = " or ".join(filter(None, [sandbox.SETTING_LABELS["rule"], self.options.what]))
+        reader.options = self.options._replace(what=what)
+        if self.source is self.remote.source:
+            reader.source = _source_for(" ".join(texts), self.remote)
+        return reader
+
+    def violation(self, rule: Violation) -> Expr:
+        """Check a rule's SQL, and write the condition that it is false as an `extra` value of `rows`."""
+        with at_setting("sql"):
+            holds = self.user_sql(rule.sql, "rule")
+            # A WHERE clause makes the database refuse aggregates and window functions.
+            query = select({"x": holds}, self.source, [fill("_0 IS NULL", holds)], alias=self.alias)
+            self.check_rule_type(self.describe(query, "rule")[0].dtype)
+        fails = fill("NOT _0", holds)
+        # The filter may keep out the rows on which the rule would raise an error.
+        return fill("CASE WHEN _0 THEN _1 END", self.where, fails) if self.where else fails
+
     def condition(self, condition: Condition) -> Expr:
         """Write the condition over a column of `rows`. It is never null."""
         dtype = self.table.schema[condition.key]
@@ -155,6 +179,9 @@ class RowQuery(Reader):
             value = (self.remote.value(source.key, self.alias), source.dtype) if source else None
             added[key] = Field((), pl.Int64(), "", computed=write(code, self.database, value, stamp))
         self.remote = replace(self.remote, fields=self.remote.fields | added)
+
+    def _names_in(self, rule: Violation) -> Collection[str]:
+        return guard.column_names(rule.sql, self.database)
 
     def _computed(self, text: str, setting: str) -> Field:
         value = self.user_sql(text, setting)

@@ -59,6 +59,7 @@ class Database(ABC):
     regex_flavour: ClassVar[Flavour]
     quote: ClassVar[str] = '"'  # The character around a quoted name.
     is_file: ClassVar[bool] = False  # Whether its URL names a local file.
+    infers_types: ClassVar[bool] = False  # Whether a column's type is found from its values.
     has_structs: ClassVar[bool] = False  # Whether a monitor can name a field such as address.zip.
 
     # These rules apply to users' SQL. Functions are given as regular expressions for their names in lower case.

@@ -53,6 +53,7 @@ class Sqlite(Database):
     sqlglot_dialect = "sqlite"
     regex_flavour = Flavour(code_point=r"\U{:08x}", end=r"\Z")  # Python's own module runs the patterns.
     is_file = True
+    infers_types = True
     recursion_needs_keyword = False
     in_takes_table = True
 
