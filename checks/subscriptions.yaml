@@ -15,6 +15,11 @@ tables:
       - {test: freshness, column: started_at, max: 12h, level: critical}
       - {test: values, column: plan, allowed: [free, team, business]}
       - {test: reference, column: customer_id, to: customers.id}
-      - name: ends before it starts
+      - {test: rule, name: ends after it starts, sql: ends_at >= started_at}
+      - {test: sum, column: price, auto: true}
+      - name: overlaps another
         test: custom_sql
-        sql: SELECT * FROM subscriptions WHERE ends_at < started_at
+        sql: |
+          SELECT a.* FROM subscriptions AS a JOIN subscriptions AS b USING (customer_id)
+          WHERE a.id > b.id AND a.started_at < b.ends_at AND b.started_at < a.ends_at
+      - {test: watch}

@@ -64,7 +64,7 @@ def test_a_rule_has_samples_rows_and_an_explanation(table, put, cli):
     table.define({"test": "rule", "sql": "PAID >= price"}, source=source, key="id", samples=1).run()
     assert table.store.incident(1)["samples"] == [{"id": 0, "paid": -1, "price": 2}]
     assert "100% of the 100 failing rows have shop = a" in cli("incidents", "explain", "1").output.replace('"', "")
-    cli("incidents", "rows", "1", "--output", "bad.parquet")
+    cli("incidents", "rows", "1", "--out", "bad.parquet")
     assert pl.read_parquet("bad.parquet")["id"].sort().to_list() == list(range(0, 400, 4))
 
 
