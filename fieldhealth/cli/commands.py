@@ -27,7 +27,7 @@ def _(version: Annotated[bool, typer.Option("--version", callback=_version, help
 
 
 for function in (
-    *(setup.demo, setup.init, setup.validate),
+    *(setup.demo, setup.watch, setup.init, setup.validate),
     *(scans.run, scans.collect, scans.train, scans.schedule, scans.profile),
     *(views.monitors, views.history, views.score, views.sql, views.ui, views.report),
     *(setup.forget, setup.schema),

@@ -28,7 +28,7 @@ SETTINGS: dict[str, Any] = {
     "context_settings": {"help_option_names": ["-h", "--help"]},
 }
 # With --format json, these commands print their errors as JSON too.
-_ERRORS_AS_JSON = {"init", "validate", "run", "collect", "train", "schedule", "profile"}
+_ERRORS_AS_JSON = {"watch", "init", "validate", "run", "collect", "train", "schedule", "profile"}
 
 DEFAULT_FILE = Path("fieldhealth.yaml")
 Level = Literal["info", "warning", "critical"]

@@ -13,15 +13,15 @@ from typer import Argument, Option
 
 from fieldhealth.cli import output
 from fieldhealth.cli.common import At, Format, InDatabase, Level, ProjectOptions, Tables, handled
+from fieldhealth.cli.training import print_training
 from fieldhealth.core.errors import Code, ConfigError
-from fieldhealth.core.text import counted, printable
-from fieldhealth.results.display import Row, group_text, summary, when_text
+from fieldhealth.core.text import printable
+from fieldhealth.results.display import summary
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
     from fieldhealth.scheduler import Scheduler
 
-FIRED_SHOWN = 20
 SOURCES_SHOWN = 12  # If a collection has more results than this, only its failures and errors are listed.
 
 Monitors = Annotated[list[str] | None, Option(metavar="NAME", help="Only this monitor; may be repeated.")]
@@ -107,31 +107,7 @@ def train(
             output.rows(trained, format)
         else:
             for row in trained:
-                _print_training(row)
-
-
-def _print_training(row: Row) -> None:
-    measure = f" {row['metric']}" if row["metric"].endswith("_length") else ""
-    setting = "" if row["sensitivity"] is None else f" at sensitivity {row['sensitivity']:g}"
-    print(printable(f"{row['table']}, {row['monitor']}{measure}{setting}: {_training_outcome(row)}"))
-    for result in row["fired"][-FIRED_SHOWN:]:
-        parts = filter(None, (when_text(result), group_text(result["group"]), result["message"]))
-        print(printable("  " + "  ".join(parts)))
-    if len(row["fired"]) > FIRED_SHOWN:
-        print(f"  and {len(row['fired']) - FIRED_SHOWN:,} earlier; --format json lists all")
-
-
-def _training_outcome(row: Row) -> str:
-    if row["error"]:
-        return str(row["error"])
-    if not (row["trainable"] or row["windows"]):
-        return "it has no timestamp to select older windows by, so it learns from its runs"
-    if not row["windows"]:
-        return "no window has a value; try --at latest"
-    windows = counted(row["windows"], "window")
-    if not row["judged"]:
-        return f"still learning after {windows}"
-    return f"{len(row['fired']):,} of {counted(row['judged'], 'result')} in {windows} would have fired"
+                print_training(row)
 
 
 def schedule(

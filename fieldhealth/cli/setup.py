@@ -4,44 +4,106 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import incidents, output
-from fieldhealth.cli.common import DEFAULT_FILE, Config, Format, InDatabase, ProjectOptions
+from fieldhealth.cli.common import DEFAULT_FILE, Config, Format, InDatabase, ProjectOptions, handled
+from fieldhealth.cli.training import print_past
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
-from fieldhealth.core.text import counted, printable, quoted
+from fieldhealth.core.text import counted, printable, quoted, to_json
+
+if TYPE_CHECKING:
+    from fieldhealth.onboarding import Watched
+
+Data = Annotated[str, Argument(help="A file, a folder of tables, or a database's file or URL.")]
+Timezone = Annotated[str, Option(metavar="ZONE", help="Whose days the windows are.")]
+Holidays = Annotated[list[str] | None, Option(metavar="COUNTRY", help="Whose holidays apply, such as US or DE-BY.")]
 
 
 def demo(
-    folder: Annotated[Path, Argument(help="Where to put it.")] = Path("fieldhealth-demo"), format: Format = "table"
+    folder: Annotated[Path, Argument(help="Where to put it.")] = Path("fieldhealth-demo"),
+    field_tests: Annotated[bool, Option("--field-tests", help="Run hand-written tests in place of watch.")] = False,
+    format: Format = "table",
 ) -> None:
-    """Scan built-in data with planted faults."""
-    from fieldhealth.onboarding.demo import run_demo
+    """Watch built-in data with planted faults."""
+    from fieldhealth.onboarding.demo import DATA, is_demo, run_demo, watch_demo
+    from fieldhealth.project import Project
 
-    project, report = run_demo(folder)
+    if field_tests or is_demo(folder):
+        _, report = run_demo(folder)
+        if format == "table":
+            output.report(report, format)
+    else:
+        watched = watch_demo(folder)
+        if format == "table":
+            print(f"$ fieldhealth watch {DATA}\n")
+            _print_watched(watched)
     if format == "table":
-        output.report(report, format)
         print("\nUnresolved incidents:")
-    incidents.print_incidents(project.store.incidents(), format)
+    incidents.print_incidents(Project.load(folder).store.incidents(), format)
     output.log("")
-    output.log(f"Look around with: cd {shlex.quote(str(folder))} && fieldhealth incidents show 2")
+    output.log(f"Look around with: cd {shlex.quote(str(folder))} && fieldhealth incidents show 1")
     output.log("There, fieldhealth ui serves a web page, and fieldhealth report writes one (the extra ui).")
 
 
-def init(
-    data: Annotated[str, Argument(help="A file, a folder of tables, or a database's file or URL.")],
+def watch(
+    data: Data,
     table: InDatabase = None,
-    timezone: Annotated[str, Option(metavar="ZONE", help="Whose days the windows are.")] = "UTC",
+    timezone: Timezone = "UTC",
+    holidays: Holidays = None,
+    config: Config = DEFAULT_FILE,
+    format: Format = "table",
+) -> None:
+    """Learn from a table's past, and judge its newest rows."""
+    from fieldhealth import onboarding
+
+    with output.progress() as progress:
+        watched = onboarding.watch(onboarding.Request(data, config, table or (), timezone, holidays or ()), progress)
+    written, past, report = watched
+    with handled(report.exit_code):
+        if format == "json":
+            project = {"file": written.file, "tables": written.tables, "past": past}
+            print(to_json(project | json.loads(report.to_json()) | {"notes": _notes_of(watched)}))
+            return
+        _print_watched(watched)
+        commands = [command for command in written.commands if command.startswith("export")]
+        if report.exit_code:
+            commands.append(onboarding.command_for(config, "incidents list") + "   # then show, rows or accept ID")
+        commands.append(onboarding.command_for(config, "run") + "   # after each load; schedule does it for you")
+        print("\nNext:", *(printable(f"  {command}") for command in commands), sep="\n")
+
+
+def _print_watched(watched: "Watched") -> None:
+    from fieldhealth.results.formats import terminal
+
+    print(*map(printable, watched.written.table_lines()), "", sep="\n")
+    for row in watched.past:
+        print_past(row)
+    print()
+    output.show(terminal(watched.report.readings))
+    output.notes(_notes_of(watched))
+
+
+def _notes_of(watched: "Watched") -> list[str]:
+    return list(dict.fromkeys([*watched.written.notes, *watched.report.notes]))
+
+
+def init(
+    data: Data,
+    table: InDatabase = None,
+    timezone: Timezone = "UTC",
+    holidays: Holidays = None,
     config: Config = DEFAULT_FILE,
     format: Format = "table",
 ) -> None:
     """Write a project file with suggested monitors."""
-    from fieldhealth.onboarding import init
+    from fieldhealth.onboarding import Request, init
 
-    written = init(data, config, tables=table or (), timezone=timezone)
+    with output.progress() as progress:
+        written = init(Request(data, config, table or (), timezone, holidays or ()), progress)
     output.notes(written.notes)
     output.answer(format, vars(written), "\n".join(map(printable, written.lines())))
 

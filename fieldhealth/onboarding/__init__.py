@@ -1,3 +1,4 @@
-"""`fieldhealth init`: look at some tables, and write a first project file for them."""
+"""`fieldhealth init` and `fieldhealth watch`: look at some tables, and write a first project file for them."""
 
-from fieldhealth.onboarding.writing import init
+from fieldhealth.onboarding.watching import Watched, watch
+from fieldhealth.onboarding.writing import Request, command_for, init

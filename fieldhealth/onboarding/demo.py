@@ -1,6 +1,7 @@
 """A small project on generated orders, with faults planted in its last days."""
 
 import shutil
+from contextlib import chdir
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -8,9 +9,12 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.core.errors import Code, ConfigError, first_line
-from fieldhealth.project import Project
+from fieldhealth.onboarding.watching import Watched, watch
+from fieldhealth.onboarding.writing import Request
+from fieldhealth.project.project import DEFAULT_FILE, Project
 from fieldhealth.results.report import Report
 
+DATA = "data/orders.parquet"
 DAYS, DAYS_SCANNED = 56, 7
 ROWS_ON_A_WEEKDAY, ROWS_AT_THE_WEEKEND = 1_800, 1_000
 
@@ -19,26 +23,41 @@ _HERE = Path(__file__).parents[1]
 _MONITORS = (_HERE / "ready_made" if (_HERE / "ready_made").is_dir() else _HERE.parent / "checks") / "orders.yaml"
 
 
+def is_demo(folder: Path) -> bool:
+    return (folder / ".demo").exists()
+
+
+def watch_demo(folder: Path) -> Watched:
+    """Write the orders to a new folder, and watch them as a user would."""
+    _write_orders(folder)
+    with chdir(folder):
+        return watch(Request(DATA, Path(DEFAULT_FILE)))
+
+
 def run_demo(folder: Path) -> tuple[Project, Report]:
-    """Make the project and scan its last days. A demo that is already there is kept, and scanned again."""
-    file = folder / "fieldhealth.yaml"
-    data = folder / "data" / "orders.parquet"
+    """Scan the last days with hand-written tests. A demo that is already there is kept, and scanned again."""
+    if is_demo(folder):
+        project = Project.load(folder)
+        return project, project.run(at="latest")
+    today = _write_orders(folder)
+    shutil.copyfile(_MONITORS, folder / DEFAULT_FILE)
+    project = Project.load(folder)
+    reports = [project.run(at=today - timedelta(days)) for days in reversed(range(DAYS_SCANNED))]
+    return project, reports[-1]
+
+
+def _write_orders(folder: Path) -> date:
+    """Return the day after the last order."""
     today = datetime.now(UTC).date()
     try:
         if folder.exists() and any(folder.iterdir()):
-            if not (folder / ".demo").exists():
-                raise ConfigError.of(Code.CONFLICT, f"{folder} already holds other files", "Name a new folder.")
-            project = Project.load(file)
-            return project, project.run(at="latest")
-        data.parent.mkdir(parents=True)
-        orders(today).write_parquet(data)
-        shutil.copyfile(_MONITORS, file)
+            raise ConfigError.of(Code.CONFLICT, f"{folder} already holds other files", "Name a new folder.")
+        (folder / DATA).parent.mkdir(parents=True)
+        orders(today).write_parquet(folder / DATA)
         (folder / ".demo").touch()
     except OSError as error:
         raise ConfigError.of(Code.NO_FILE, f"cannot make the demo in {folder}", f"{first_line(error)}.") from error
-    project = Project.load(file)
-    reports = [project.run(at=today - timedelta(days)) for days in reversed(range(DAYS_SCANNED))]
-    return project, reports[-1]
+    return today
 
 
 def orders(today: date) -> pl.DataFrame:

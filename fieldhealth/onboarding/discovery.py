@@ -12,22 +12,19 @@ from fieldhealth.sources import ReadRequest, Source, dialect_of
 from fieldhealth.sources.database import connect
 from fieldhealth.sources.location import hidden
 
-MAX_TABLES = 100
 FILES_COMPARED = 20
 
 
 def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:
     """Return the tables by their keys in the project. Of a database, only those `named` are taken, if any are."""
     if data == "-":
-        raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save entry as a file.")
+        raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save it as a file.")
     found: dict[str, Source] = {}
     for name, table in _tables_in(Source(data), named):
         key = stem = re.sub(r"\W+", "_", name).strip("_").lower() or "data"
         while key in found:
             key = f"{stem}_{len(found) + 1}"
         found[key] = table
-    if len(found) > MAX_TABLES:
-        raise ConfigError.of(Code.LIMIT, f"there are more than {MAX_TABLES} tables", "Name some, or a smaller folder.")
     return found
 
 

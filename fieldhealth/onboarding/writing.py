@@ -1,116 +1,154 @@
-"""Write the suggestions as a short YAML file, with comments."""
+"""`fieldhealth init`: suggest monitors for each table, write the project file, and say what a run would find."""
 
 import os
-import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.onboarding.discovery import find_tables
-from fieldhealth.onboarding.monitors import SECTIONS, Draft
-from fieldhealth.project.document import spelled
-from fieldhealth.project.project import DEFAULT_FILE
-from fieldhealth.scanning import Context, Job
+from fieldhealth.onboarding.keys import parents_by_column
+from fieldhealth.onboarding.monitors import Draft
+from fieldhealth.onboarding.project_text import URL_NAME, project_text
+from fieldhealth.project.project import DEFAULT_FILE, Project
+from fieldhealth.results.display import when_text
+from fieldhealth.scanning import Context, Job, Progress
 from fieldhealth.sources import Source
 
-URL_NAME = "DATABASE_URL"
-_HEAD = """# Suggested by fieldhealth init. Keep what matters, and delete the rest.
-# Fixed bounds hold for the data as it is today. `auto` and cardinality learn theirs from earlier scans or rows."""
-_REMARKS = {
-    "allow_empty": "a window with no rows fails nothing",
-    "delay": "its newest rows are that old",
-    "key": "kept with the samples of failing rows",
-}
+MOST_LISTED = 20
+
+
+class Request(NamedTuple):
+    """What the user gave: the data, the project file to write, and the options."""
+
+    data: str
+    file: Path
+    tables: Sequence[str] = ()
+    timezone: str = "UTC"
+    holidays: Sequence[str] = ()
 
 
 @dataclass
 class InitSummary:
+    """A table has an `end` if its rows stopped long ago. `findings` are the results that would fail a run now."""
+
     file: str
     tables: list[dict[str, Any]]
     commands: list[str]
     notes: list[str]
+    findings: list[dict[str, Any]] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
-        yield f"Wrote {self.file}:"
-        for table in self.tables:
-            dated = f", {table['schedule']} by {table['timestamp']}" if table["timestamp"] else ""
-            size = f"{counted(table['monitors'], 'monitor')} on {counted(table['rows'], 'row')}"
-            yield f"  {table['table']}: {size}{dated}"
+        yield from self.table_lines()
+        if self.findings:
+            yield from ("", "The newest data is unlike what came before, so a run will report:")
+            yield from _listed([f"{it['table']}, {when_text(it)}: {it['message']}" for it in self.findings])
+            yield "Where that is normal, fieldhealth incidents accept ID says so after the run."
         yield from ("", "Next:", *(f"  {command}" for command in self.commands))
 
+    def table_lines(self) -> Iterator[str]:
+        yield f"Wrote {self.file}:"
+        yield from _listed(list(map(_table_text, self.tables)))
 
-def init(data: str, file: Path, tables: Sequence[str] = (), timezone: str = "UTC") -> InitSummary:
-    if os.path.lexists(file):
-        raise ConfigError.of(Code.CONFLICT, f"{file} is there already", "Name another file with -c, and include it.")
-    jobs = [Job(name, (), source) for name, source in find_tables(data, tables).items()]
-    context = Context(catalog=jobs, zone=Options(timezone=timezone).zone)
-    drafts: dict[str, Draft] = {}
-    errors: dict[str, ProblemError] = {}
-    for job in jobs:
-        try:
-            drafts[job.table] = Draft(job, context)
-        except ProblemError as error:
-            errors[job.table] = error
-    if not drafts:
-        raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
-    lines = [_HEAD, "tables:"] if timezone == "UTC" else [_HEAD, f"timezone: {timezone}", "tables:"]
-    summary = InitSummary(str(file), [], list(_next_commands(file, jobs, drafts.values())), [])
-    for name, draft in drafts.items():
-        draft.add_references(drafts)
-        lines += _table_lines(name, draft, file.absolute().parent)
-        settings = {key: draft.settings.get(key) for key in ("timestamp", "schedule", "key")}
-        summary.tables.append({"table": name, "rows": draft.rows, "monitors": len(draft.suggestions)} | settings)
-        summary.notes += [f"{name}: {note}" for note in draft.notes]
-    summary.notes += [f"left out {name}: {error}" for name, error in errors.items()]
-    with file.open("x", encoding="utf-8") as written:
-        written.write("\n".join(lines).rstrip() + "\n")
+
+def init(request: Request, progress: Progress | None = None) -> InitSummary:
+    """The exact tests pass on the data. What `watch` finds in it is reported, since hiding it could hide a fault."""
+    summary = write_project(request, progress)
+    with opened_project(request) as project:
+        report = project.run(dry_run=True, progress=progress)
+    for reading in report.readings:
+        if reading.problem:
+            summary.notes.append(f"{reading.table}: {reading.monitor.title} cannot run: {reading.problem}")
+        else:
+            summary.findings += [it.to_dict() for it in reading.results(reading.fails.nonzero()[0].tolist())]
     return summary
 
 
-def _next_commands(file: Path, jobs: Sequence[Job], drafts: Iterable[Draft]) -> Iterator[str]:
+def write_project(request: Request, progress: Progress | None) -> InitSummary:
+    file, zone = request.file, Options(timezone=request.timezone, holidays=request.holidays).zone
+    if os.path.lexists(file):
+        hint = f"{command_for(file, 'run')} runs it. For other data, name another file with -c."
+        raise ConfigError.of(Code.CONFLICT, f"{file} is there already", hint)
+    jobs = [Job(name, (), source) for name, source in find_tables(request.data, request.tables).items()]
+    drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone), progress)
+    if not drafts:
+        raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
+    text = project_text(drafts, request.timezone, request.holidays, file.absolute().parent)
+    with file.open("x", encoding="utf-8") as written:
+        written.write(text)
+    notes = [f"{name}: {note}" for name, draft in drafts.items() for note in draft.notes]
+    notes += [f"left out {name}: {error}" for name, error in errors.items()]
+    rows = [_table_row(name, draft) for name, draft in drafts.items()]
+    return InitSummary(str(file), rows, list(_next_commands(file, jobs, drafts)), notes)
+
+
+@contextmanager
+def opened_project(request: Request) -> Iterator[Project]:
+    """A database's URL is not in the file, so it stands in the environment for this long."""
+    before = os.environ.get(URL_NAME)
+    os.environ[URL_NAME] = Source(request.data).url or ""
+    try:
+        yield Project.load(request.file)
+    finally:
+        if before is None:
+            del os.environ[URL_NAME]
+        else:
+            os.environ[URL_NAME] = before
+
+
+def command_for(file: Path, command: str) -> str:
+    return f"fieldhealth {command}" + ("" if str(file) == DEFAULT_FILE else f" -c {shlex.quote(str(file))}")
+
+
+def _drafts(
+    jobs: Sequence[Job], context: Context, progress: Progress | None
+) -> tuple[dict[str, Draft], dict[str, ProblemError]]:
+    drafts, errors = {}, {}
+    for number, job in enumerate(jobs, 1):
+        own = _numbered(context, progress, f" ({number:,} of {len(jobs):,})") if progress else context
+        try:
+            with job.connected():
+                drafts[job.table] = Draft(job, own)
+        except ProblemError as error:
+            errors[job.table] = error
+    parents = parents_by_column({name: draft.key for name, draft in drafts.items()})
+    for draft in drafts.values():
+        draft.add_references(parents)
+    return drafts, errors
+
+
+def _numbered(context: Context, progress: Progress, position: str) -> Context:
+    return replace(context, progress=lambda table, rows: progress(table + position, rows))
+
+
+def _table_row(name: str, draft: Draft) -> dict[str, Any]:
+    settings = {key: draft.settings.get(key) for key in ("timestamp", "schedule", "key")}
+    end = draft.timing.ended and str(draft.timing.ended.end.date())
+    return {"table": name, "rows": draft.rows, "monitors": len(draft.suggestions), "end": end} | settings
+
+
+def _table_text(table: Mapping[str, Any]) -> str:
+    size = f"{counted(table['monitors'], 'monitor')} on {counted(table['rows'], 'row')}"
+    timing = f"by {table['timestamp']}" if table["timestamp"] else "as a whole"
+    return f"{table['table']}: {size}, {table['schedule']} {timing}"
+
+
+def _listed(lines: Sequence[str]) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:MOST_LISTED])
+    if len(lines) > MOST_LISTED:
+        yield f"  and {len(lines) - MOST_LISTED:,} more; --format json lists all"
+
+
+def _next_commands(file: Path, jobs: Sequence[Job], drafts: Mapping[str, Draft]) -> Iterator[str]:
     if jobs[0].data.url:
         yield f"export {URL_NAME}=...   # the URL is not written to the file"
-    run = "fieldhealth run" if str(file) == DEFAULT_FILE else f"fieldhealth run -c {shlex.quote(str(file))}"
-    yield run
-    if ends := [draft.time.newest.start for draft in drafts if draft.time and draft.time.stale]:
-        yield f"{run} --at latest   # the rows end in {max(ends):%B %Y}: judge their last window"
-
-
-def _table_lines(name: str, draft: Draft, folder: Path) -> Iterator[str]:
-    yield f"  {_yaml(name)}:"
-    yield f"    source: {_source(draft.job.data, folder)}"
-    for key, value in draft.settings.items():
-        remark = "each run is one scan" if (key, value) == ("schedule", "external") else _REMARKS.get(key)
-        yield _with_remark(f"    {key}: {_yaml(value)}", remark)
-    yield "    monitors:"
-    if any("timestamp" in suggestion.settings for suggestion in draft.suggestions):
-        yield "      # With `timestamp: none`, a monitor looks at all records and not at one window."
-    for section in SECTIONS:
-        if members := [suggestion for suggestion in draft.suggestions if suggestion.section == section]:
-            yield f"      # {section}"
-            yield from (_with_remark(f"      - {_yaml(member.settings)}", member.remark) for member in members)
-    yield ""
-
-
-def _with_remark(line: str, remark: str | None) -> str:
-    return f"{line}  # {remark}" if remark else line
-
-
-def _source(source: Source, folder: Path) -> str:
-    if source.url:
-        key, location = "url", '"${' + URL_NAME + '}"'
-    elif source.path.startswith("~") or Path(source.path).is_absolute():
-        key, location = "path", _yaml(source.path)
-    else:
-        key, location = "path", _yaml(Path(os.path.relpath(source.path, folder)).as_posix())
-    return f"{{{key}: {location}, table: {_yaml(source.table)}}}" if source.table else location
-
-
-def _yaml(value: Any) -> str:
-    """Escape ${NAME}, so that a name from the data is never taken for a substitution."""
-    return re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", spelled(value))
+    yield (run := command_for(file, "run"))
+    if ended := {draft.timing.ended for draft in drafts.values() if draft.timing.ended}:
+        last = max(ended, key=lambda window: window.end)
+        at = last.end.date() if len(ended) == 1 else "latest"
+        yield f"{run} --at {at}   # the rows end in {last.start:%B %Y}: judge their last window"

@@ -11,7 +11,7 @@ from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.source_versions import SourceVersions
 from fieldhealth.scanning.task import Task
-from fieldhealth.scanning.timing import Slot, given_slot, slot_at, slot_with_row
+from fieldhealth.scanning.timing import Slot, given_slot, slot_at, slot_before, slot_with_row
 from fieldhealth.scanning.training import Gaps, find_gaps, windows_to_measure
 from fieldhealth.store import MetricHistory
 
@@ -87,6 +87,16 @@ def tasks_for(source: OpenSource, monitor: Monitor, windows: Sequence[Window], t
         else:
             runs.append([Slot.of(window)])
     return [Task(monitor, slots, training) for slots in runs]
+
+
+def recent_tasks(source: OpenSource, task: Task, count: int) -> list[Task]:
+    """The tasks for so many windows up to this task's, or the task itself if older windows cannot be read."""
+    if task.problem or not source.job.can_rescan(task.monitor):
+        return [task]
+    slots = [task.slot]
+    while len(slots) < count and (earlier := slot_before(task.monitor, slots[0])):
+        slots.insert(0, earlier)
+    return tasks_for(source, task.monitor, [slot.window for slot in slots if slot.window]) or [task]
 
 
 def plan_training(

@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fieldhealth.checks import Measure, Monitor
+from fieldhealth.checks import Measure, Monitor, Watch
+from fieldhealth.checks.watch import CONTENTS
 from fieldhealth.core.errors import ConfigError, Problem
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import Window, moment_of
 from fieldhealth.metrics import Failing
-from fieldhealth.results.readings import NO_DATA, Reading, Result
+from fieldhealth.results.readings import NO_DATA, PASSED, Reading, Result
 from fieldhealth.scanning import learning
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.measure import measure
-from fieldhealth.scanning.plan import Plan, can_train, current_tasks, plan_training, tasks_for
+from fieldhealth.scanning.plan import Plan, can_train, current_tasks, plan_training, recent_tasks
 from fieldhealth.scanning.run import add_training, evaluate_without_history, scan_transaction, with_profile_metrics
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
-from fieldhealth.scanning.timing import slot_before
+from fieldhealth.scanning.watch_replay import replay_watch
 from fieldhealth.store import NO_STORE, MetricHistory
 from fieldhealth.store.history import group_ids_in
 from fieldhealth.thresholds import Auto, Band, LearnedThreshold, replay
@@ -46,12 +47,15 @@ def backtest(job: Job, context: Context) -> list[Result]:
     """
     source = OpenSource(job, context, RunOptions(at="latest", dry_run=True))
     [task] = current_tasks(source)
-    if can_train(source, task):
+    if can_train(source, task) and isinstance(task.monitor, Watch):
+        [readings] = replay_watch(source, task, [task.monitor.sensitivity])
+        problem = _first_problem(readings)
+    elif can_train(source, task):
         [(_, pasts, problem)] = _train(source, [task])
         readings = [it for measure, past in pasts.items() for it in _replayed(job, task.monitor, measure, *past)]
     else:
-        readings = evaluate_without_history(measure(Plan(_recent_tasks(source, task)), source), source)
-        problem = next((reading.problem for reading in readings if reading.problem), None)
+        readings = evaluate_without_history(measure(Plan(recent_tasks(source, task, WINDOWS_TRIED)), source), source)
+        problem = _first_problem(readings)
         readings = list(dropwhile(lambda reading: reading.empty, readings)) or readings[-len(task.measures) :]
     if problem:
         raise ConfigError(problem)
@@ -62,30 +66,53 @@ def train(job: Job, context: Context, options: RunOptions, sensitivities: Sequen
     """Yield a row for each measure of each monitor, at each sensitivity."""
     source = OpenSource(job, context, options)
     source.report_progress(0)
-    for task, pasts, problem in _train(source, current_tasks(source)):
+    tasks = current_tasks(source)
+    # The replay of a watch reads its own windows, so it is trained only in order to be stored.
+    to_train = [task for task in tasks if not (options.dry_run and isinstance(task.monitor, Watch))]
+    trained = {it.task: it for it in _train(source, to_train)}
+    for task in tasks:
+        _, pasts, problem = trained.get(task, Trained(task, {}, task.problem))
+        if isinstance(task.monitor, Watch):
+            yield from _watch_rows(source, task, sensitivities or [task.monitor.sensitivity], problem)
+            continue
         for own in task.measures:
             for tried in _variants(own, sensitivities):
                 readings = list(_replayed(job, task.monitor, tried, *pasts[own])) if own in pasts else []
-                yield {
-                    "table": job.table,
-                    "monitor": task.monitor.title,
-                    "metric": own.name,
-                    "sensitivity": getattr(tried.threshold, "sensitivity", None),
+                yield _row(source, task, own, getattr(tried.threshold, "sensitivity", None), problem) | {
                     "windows": sum(bool(it.judged.any()) for it in readings),
                     "judged": sum(int((it.judged & ~it.band.learning()).sum()) for it in readings),
                     "fired": list(_failures(readings)),
-                    "error": problem and str(problem),
-                    "trainable": can_train(source, task),
                 }
 
 
-def _recent_tasks(source: OpenSource, task: Task) -> list[Task]:
-    if task.problem or not source.job.can_rescan(task.monitor):
-        return [task]
-    slots = [task.slot]
-    while len(slots) < WINDOWS_TRIED and (earlier := slot_before(task.monitor, slots[0])):
-        slots.insert(0, earlier)
-    return tasks_for(source, task.monitor, [slot.window for slot in slots if slot.window]) or [task]
+def _row(source: OpenSource, task: Task, own: Measure, sensitivity: float | None, problem: Problem | None) -> Row:
+    return {
+        "table": source.job.table,
+        "monitor": task.monitor.title,
+        "test": task.monitor.test,
+        "metric": own.name,
+        "sensitivity": sensitivity,
+        "error": problem and str(problem),
+        "trainable": can_train(source, task),
+    }
+
+
+def _watch_rows(
+    source: OpenSource, task: Task, sensitivities: Sequence[float], problem: Problem | None
+) -> Iterator[Row]:
+    """A window may have several findings, so `judged` counts windows here."""
+    can_replay = can_train(source, task) and not problem
+    replays = replay_watch(source, task, sensitivities) if can_replay else [[] for _ in sensitivities]
+    for sensitivity, readings in zip(sensitivities, replays, strict=True):
+        yield _row(source, task, CONTENTS, sensitivity, problem or _first_problem(readings)) | {
+            "windows": len({it.window for it in readings}),
+            "judged": len({it.window for it in readings if it.status[0] == PASSED or it.fails[0]}),
+            "fired": list(_failures(readings)),
+        }
+
+
+def _first_problem(readings: Sequence[Reading]) -> Problem | None:
+    return next((reading.problem for reading in readings if reading.problem), None)
 
 
 def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
@@ -162,4 +189,6 @@ def _failures(readings: Sequence[Reading]) -> Iterator[Row]:
     for reading in readings:
         if reading.fails.any():
             for row in map(Result.to_dict, reading.results(reading.fails.nonzero()[0].tolist())):
-                yield {key: row[key] for key in ("window", "group", "value", "lower", "upper", "rows", "message")}
+                yield {
+                    key: row[key] for key in ("window", "column", "group", "value", "lower", "upper", "rows", "message")
+                }

@@ -40,7 +40,8 @@ class TimeColumn:
     schedule: str
     gap_days: int  # The longest run of windows without rows.
     newest: Window  # The last window with rows, apart from strays.
-    lag_days: int  # The days since that window, if the table is behind.
+    newest_row: datetime
+    lag_days: int  # The days since its last window, if the table is behind.
     stale: bool  # Its rows stopped long before now.
 
 
@@ -108,7 +109,8 @@ def _try_schedule(job: Job, context: Context, name: str, schedule: str) -> TimeC
     due = last_complete_window(context.now, period, context.zone)
     if not (found := _newest_windows(source, monitor, due.end, WINDOWS_TRIED[schedule])):
         return None
-    newest, rows = found[0], np.trim_zeros(found[1], "f")
+    newest_row, rows = found[0], np.trim_zeros(found[1], "f")
+    newest = window_of(newest_row, period, context.zone)
     if len(rows) < MIN_WINDOWS or np.median(rows) < MIN_ROWS or np.mean(rows > 0) < MIN_FILLED_SHARE:
         return None
     window_days = HOURS[period] / 24
@@ -116,11 +118,13 @@ def _try_schedule(job: Job, context: Context, name: str, schedule: str) -> TimeC
     lag = context.now - newest.end
     is_behind = due != newest and lag > timedelta(gap_days + 1)
     stale = lag > timedelta(gap_days + 3 * window_days)
-    return TimeColumn(name, schedule, gap_days, newest, lag.days if is_behind else 0, stale)
+    return TimeColumn(name, schedule, gap_days, newest, newest_row, lag.days if is_behind else 0, stale)
 
 
-def _newest_windows(source: OpenSource, monitor: Monitor, limit: datetime, count: int) -> tuple[Window, Values] | None:
-    """Return the last window with rows and the row counts up to it, once stray late rows have been stepped over."""
+def _newest_windows(
+    source: OpenSource, monitor: Monitor, limit: datetime, count: int
+) -> tuple[datetime, Values] | None:
+    """Return the time of the last row and the windows' row counts up to it, leaving out stray late rows."""
     period = str(monitor.period)
     for _ in range(MAX_STEPS_BACK):
         if not (newest_row := source.newest_row(monitor, limit)):
@@ -134,6 +138,6 @@ def _newest_windows(source: OpenSource, monitor: Monitor, limit: datetime, count
         is_in_tail = np.cumsum(rows[::-1])[::-1] < MIN_ROWS
         first = int(is_in_tail.argmax()) if is_in_tail.any() else len(rows)
         if np.count_nonzero(rows[first:] == 0) < STRAY_GAP:
-            return windows[-1], rows
+            return newest_row, rows
         limit = windows[first + int((rows[first:] == 0).argmax())].start
     return None

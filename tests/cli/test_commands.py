@@ -100,7 +100,7 @@ def test_validate(cli, table):
 
 def test_the_demo_finds_its_planted_faults_and_every_listing_fits_80_columns(cli, monkeypatch):
     for _ in range(2):
-        assert cli("demo").exit_code == 0
+        assert cli("demo", "--field-tests").exit_code == 0
     monkeypatch.chdir("fieldhealth-demo")
     assert {
         (row["monitor"], row["status"], row["occurrences"]) for row in as_json(cli, "incidents", "list", "--all")

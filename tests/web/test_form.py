@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
+from tests.watch.orders import changed, on_days, orders
 from tests.web.client import serving_client
 
 
@@ -119,3 +120,11 @@ def test_pages_keep_apart_what_a_monitor_measured_before_an_edit():
     with project.store.read() as tx:
         assert [row["value"] for row in tx.dashboard.newest_results("t", "m", 9, 0)] == [4]
         assert [row["value"] for row in tx.dashboard.incident_history(project.store.incident(1), 9)] == [8]
+
+
+def test_a_preview_of_watch_shows_its_findings(client):
+    load("{name: m, test: watch}", "    timestamp: ts\n    schedule: daily\n")
+    changed(orders(), on_days(30), amount=pl.col("amount") * 100).write_parquet("t.parquet")
+    page = edit(client, "preview")
+    assert "fired in 1 of the last 30 windows" in page and "amount is about 100x" in page
+    assert "fired in 0 of the last 30 windows" in edit(client, "preview", ignore="amount")

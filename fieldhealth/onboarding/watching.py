@@ -1,0 +1,28 @@
+"""`fieldhealth watch DATA`: write the project, show what would have fired, and judge the latest window."""
+
+from typing import Any, NamedTuple
+
+from fieldhealth.onboarding.writing import InitSummary, Request, opened_project, write_project
+from fieldhealth.results.report import Report
+from fieldhealth.scanning import Progress
+
+
+class Watched(NamedTuple):
+    written: InitSummary
+    past: list[dict[str, Any]]  # A row for each table, as `Project.train` gives it.
+    report: Report
+
+
+def watch(request: Request, progress: Progress | None = None) -> Watched:
+    """A table whose rows stopped long ago is judged as at their end. Only the latest window can open an incident."""
+    written = write_project(request, progress)
+    by_end: dict[str | None, list[str]] = {}
+    for table in written.tables:
+        by_end.setdefault(table["end"], []).append(table["table"])
+    past, reports = [], []
+    with opened_project(request) as project:
+        for end, names in by_end.items():
+            past += project.train(*names, monitor="watch", at=end, dry_run=True, progress=progress)
+            reports.append(project.run(*names, at=end, progress=progress))
+    readings = [reading for report in reports for reading in report.readings]
+    return Watched(written, past, Report(readings, [note for report in reports for note in report.notes]))
