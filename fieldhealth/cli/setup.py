@@ -3,8 +3,9 @@
 import json
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,7 +14,7 @@ from fieldhealth.cli import incidents, output
 from fieldhealth.cli.common import DEFAULT_FILE, Config, Format, InDatabase, ProjectOptions, handled
 from fieldhealth.cli.training import print_past
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
-from fieldhealth.core.text import counted, printable, quoted, to_json
+from fieldhealth.core.text import counted, printable, quoted, some_of, to_json
 
 if TYPE_CHECKING:
     from fieldhealth.onboarding import Watched
@@ -115,12 +116,28 @@ def validate(
 ) -> None:
     """Check the project against its tables."""
     project = options.project(strict=False)
+    problems = project.validate(offline=offline)
     output.notes(project.notes)
-    if problems := project.validate(offline=offline):
+    if problems:
         raise ProblemError(*problems)
-    monitors = sum(map(len, project.tables.values()))
+    if offline and not project.is_discovered:
+        summary = f"{options.file} is valid, as far as its files show; without --offline, its patterns are tried too"
+        output.answer(format, {"status": "valid", "errors": []}, summary)
+        return
+    monitors, expansion = sum(map(len, project.tables.values())), project.expansion()
     summary = f"{options.file} is valid: {counted(len(project.tables), 'table')}, {counted(monitors, 'monitor')}"
-    output.answer(format, {"status": "valid", "errors": []}, summary)
+    answer = {"status": "valid", "errors": []} | ({"tables": expansion} if expansion else {})
+    output.answer(format, answer, "\n".join([*map(printable, _expansion_lines(expansion)), summary]))
+
+
+def _expansion_lines(tables: list[dict[str, Any]]) -> Iterator[str]:
+    """Tables with the same timestamp and monitors share a line."""
+    alike: dict[tuple[str | None, str], list[str]] = {}
+    for row in tables:
+        alike.setdefault((row["timestamp"], ", ".join(row["monitors"])), []).append(row["table"])
+    for (timestamp, monitors), names in alike.items():
+        rows = f"by {timestamp}" if timestamp else "all rows"
+        yield f"{some_of(names)} ({rows}): {monitors or 'no monitors'}"
 
 
 def forget(

@@ -22,7 +22,9 @@ def monitors(
     """List the monitors with their last and next run."""
     from fieldhealth.project.overview import belongs_to
 
-    rows = [row for row in options.project_to_list().monitors(*tables or ()) if belongs_to(row, owner, tag)]
+    project = options.project_to_list()
+    rows = [row for row in project.monitors(*tables or ()) if belongs_to(row, owner, tag)]
+    output.notes(list(map(str, project.discovery_problems)))
     columns: output.Columns = {
         "table": "table",
         "monitor": "monitor",
@@ -31,6 +33,8 @@ def monitors(
         "last run": lambda row: _local_time(row["last_run"]),
         "next run": lambda row: _local_time(row["next_run"]),
     }
+    if any(row["from"] for row in rows):
+        columns = {**columns, **output.if_filled(rows, "timestamp"), "from": "from"}
     output.listing(rows, format, {**columns, **output.if_filled(rows, "owner")}, "No monitors.")
 
 

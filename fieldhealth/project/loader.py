@@ -11,34 +11,45 @@ from typing import Any, TypeVar
 from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.checks import Options
-from fieldhealth.core.errors import Code, ConfigError, Keys, Problem
+from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, StoreError, suggest
 from fieldhealth.core.masking import Mask
 from fieldhealth.core.models import Model
 from fieldhealth.core.text import digest, quoted
 from fieldhealth.project import document, links
+from fieldhealth.project.discovered_tables import discovered_tables
+from fieldhealth.project.discovery import Discovery, Lookup
 from fieldhealth.project.document import Document
 from fieldhealth.project.entries import Entry, build, build_monitor, salvage
 from fieldhealth.project.generated import Generated, GeneratedTable
 from fieldhealth.project.monitor_sets import Listed, MonitorSets
-from fieldhealth.project.schema import DEFAULT_STORE, IncludedFile, ProjectFile
+from fieldhealth.project.schema import DEFAULT_STORE, DiscoverSettings, IncludedFile, ProjectFile
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.project.tables import BuiltTable, JobBuilder, Layer, TableDefinition
 from fieldhealth.scanning import Job
 from fieldhealth.sources import expand
 from fieldhealth.sources.location import signature
+from fieldhealth.store import ProjectKey, Store
 
 M = TypeVar("M", bound=Model)
 Files = Sequence[tuple[Document, IncludedFile]]  # The project file comes first.
 
 _OWNERSHIP_KEYS = ("owner", "owners", "tags", "description", "runbook")
+_NO_SOURCE = Problem(Code.MISSING_KEY, "source is missing", "Add source: ...")
 
 
 class Loader:
     """`jobs` holds the valid monitors even if there are `problems`, so that they can be checked against the tables."""
 
-    def __init__(self, path: Path, env: str | None, drafts: Mapping[Path, bytes] = {}) -> None:
-        """`drafts` holds bytes to load in place of the files at these resolved paths."""
-        self.path, self.env = path, env
+    def __init__(
+        self,
+        path: Path,
+        env: str | None,
+        given_store: Path | None = None,
+        drafts: Mapping[Path, bytes] = {},
+        lookup: Lookup | None = None,
+    ) -> None:
+        """`drafts` holds bytes to load in place of the files at these resolved paths. Only a `lookup` opens sources."""
+        self.path, self.env, self.given_store = path, env, given_store
         self.substitutions = Substitutions(path.parent, env)
         self.jobs: dict[str, Job] = {}
         self.tables: dict[str, BuiltTable] = {}
@@ -52,6 +63,9 @@ class Loader:
         self.main = main = document.read(path.absolute(), str(path), data=drafts.get(path.resolve()))
         self.settings = self._settings(ProjectFile, main)
         self.name = self.settings.name and self._shown_name(self.settings.name, main.value["name"])
+        self.store = Store(given_store or self._store_path())
+        self.store.project = ProjectKey.of(self.name, main.path, self.store.path, ())
+        self.discovery = Discovery(self.store, lookup)
         self._channels(main)
         files: list[tuple[Document, IncludedFile]] = [(main, self.settings)]
         unreadable: list[Problem] = []
@@ -62,20 +76,29 @@ class Loader:
             except ConfigError as error:
                 unreadable += error.problems
         self.files = [file for file, _ in files]
+        self._discovers = any(settings.discover for _, settings in files)
         self._build_jobs(self._definitions(files))
+        self.store.project = replace(self.store.project, tables=list(self.jobs))
         self.activity, self.views = self._activity(main)
         self._hide_ownership()
-        if not (self.tables or unreadable or self.activity or any(file.problems for file in self.files)):
+        if not (
+            self.tables or self._discovers or unreadable or self.activity or any(file.problems for file in self.files)
+        ):
             main.report(Problem(Code.NOTHING_TO_DO, "the project has no tables", "Add one under tables:."))
         problems = [*(problem for file in self.files for problem in file.problems), *unreadable]
-        if not problems:
+        if not problems and self.discovery.is_complete:
             self._note_unused_channels()
         self.notes += [f"{problem.place}: left out: {problem.message}" for problem in self._left_out]
+        self.notes += self.discovery.all_notes()
         self.notes = [self.substitutions.redact(note) for note in dict.fromkeys(self.notes)]
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
 
-    @property
-    def store_path(self) -> Path:
+    def again(self, lookup: Lookup | None = None, drafts: Mapping[Path, bytes] = {}) -> "Loader":
+        """Load the same bytes again, apart from the `drafts`."""
+        loaded = {file.path.resolve(): file.data for file in self.files}
+        return Loader(self.path, self.env, self.given_store, {**loaded, **drafts}, lookup)
+
+    def _store_path(self) -> Path:
         named = Path(os.path.expanduser(self.settings.store))
         if self.env and named == Path(DEFAULT_STORE):
             named = named.with_name(f"{self.env}.db")
@@ -87,6 +110,9 @@ class Loader:
         for name in (self.path.name, f"substitutions/{self.env}.yaml", *included, *self._generated_files):
             with suppress(OSError):
                 signatures[self._folder / name] = signature(self._folder / name)
+        if self.discovery.is_used:
+            with suppress(StoreError), self.store.read() as tx:
+                signatures[self.store.path] = tx.discovered.version()
         return signatures
 
     def _shown_name(self, name: str, written: Any) -> str:
@@ -99,7 +125,7 @@ class Loader:
             # An unknown ${NAME} in a source or in a channel's address is an error only once that is needed.
             placed = replace(problem, place=file.place(problem.keys))
             match problem.keys:
-                case ("tables", _, "source", *_):
+                case ("tables" | "discover", _, "source", *_):
                     self._unknown_sources[file.path, problem.keys[:2]] = placed
                 case ("channels", channel, "url" | "webhook" | "headers", *_):
                     self.channels.unusable[str(channel)] = placed
@@ -185,6 +211,10 @@ class Loader:
         )
         written = self._written_tables(files, sets)
         definitions: dict[str, TableDefinition] = {}
+        for name, layer in discovered_tables(
+            self._discover_layers(files, sets), self.discovery, self._folder, self._unknown_sources
+        ):
+            definitions.setdefault(name.lower(), TableDefinition(name)).layers.append(layer)
         for generated in self._generated(written):
             self.notes += generated.notes
             self._generated_files += map(str, generated.files)
@@ -203,6 +233,15 @@ class Loader:
             definition.layers[:0] = [layer for layer in defaults if layer.entry.file.path in own_files]
         return [definitions[name] for name in dict.fromkeys([*map(str.lower, written), *definitions])]
 
+    def _discover_layers(self, files: Files, sets: MonitorSets) -> Iterator[Layer]:
+        for file, settings in files:
+            for index, value in enumerate(settings.discover):
+                layer = Layer.of(Entry(value, file, ("discover", index)), sets, DiscoverSettings)
+                if getattr(layer.settings, "source", None):
+                    yield layer
+                elif layer.is_valid:
+                    layer.entry.report(replace(_NO_SOURCE, hint="Add a pattern, as in source: lake/*."))
+
     def _written_tables(self, files: Files, sets: MonitorSets) -> dict[str, Layer]:
         tables: dict[str, tuple[str, Layer]] = {}
         for file, settings in files:
@@ -220,17 +259,26 @@ class Loader:
         return replace(layer, monitors=[Listed(monitor, it) for it in entries if (monitor := build_monitor(it))])
 
     def _build_jobs(self, definitions: Sequence[TableDefinition]) -> None:
-        builder = JobBuilder(self.substitutions, self.settings.timezone, self._unknown_sources)
+        builder = JobBuilder(self.substitutions, self.settings.timezone, self.discovery, self._unknown_sources)
+        report: links.Reporter = self.discovery.report if self._discovers else Entry.report
+        without_source = []
         for definition in definitions:
             self.tables[definition.name], job = builder.build(definition)
             last = definition.layers[-1].entry
             if job:
                 self.jobs[definition.name] = job
             elif isinstance(last.value, dict) and (not last.value.get("source") or definition.layer_with("source")):
-                last.report(Problem(Code.MISSING_KEY, "source is missing", "Add source: ..."), "source")
-        builder.check_options(self.channels)
-        self.jobs = links.with_dependencies(self.jobs, self.tables)
-        links.report_unused(self.jobs, self.tables.values())
+                without_source.append(definition)
+        for definition in without_source:
+            last = definition.layers[-1].entry
+            if self._discovers and not last.is_generated:
+                message = f"{quoted(definition.name)} has no source, and no table of that name is discovered"
+                report(last, Problem(Code.NOT_FOUND, message, suggest(definition.name, self.jobs, "tables")))
+            else:
+                last.report(_NO_SOURCE, "source")
+        builder.check_shared_settings(self.channels)
+        self.jobs = links.with_dependencies(self.jobs, self.tables, report)
+        links.report_unused(self.jobs, self.tables.values(), report)
 
 
 def _ownership_settings(value: Any) -> Iterator[Any]:

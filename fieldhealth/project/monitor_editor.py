@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from fieldhealth.checks import TESTS, Monitor, Profile, ProfileTest, Unique, Volume
 from fieldhealth.checks.base import ColumnMonitor
-from fieldhealth.core.errors import Code, ConfigError, ProblemError, redacting
+from fieldhealth.core.errors import Code, ConfigError, redacting
 from fieldhealth.core.text import quoted
-from fieldhealth.metrics import ColumnUse
 from fieldhealth.project import editing
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.validation import in_file_order
 from fieldhealth.results.readings import Result
-from fieldhealth.scanning import Context, Job, OpenSource, RunOptions, backtest, current_tasks, run, validate_monitors
-from fieldhealth.sources import ReadRequest, Table
+from fieldhealth.scanning import Context, Job, RunOptions, backtest, open_for_types, run, validate_monitors
 
 Settings = Mapping[str, Any]
 
@@ -37,18 +34,18 @@ class MonitorEditor:
     def columns(self) -> list[dict[str, Any]]:
         """Each column with its `type`, the `tests` that fit it, and whether it can be a `time` or a `group`."""
         with redacting(self._context().redact):
-            table = self._table()
+            table = open_for_types(self.job, self._context())
         tests = {name: test for name, test in self._available_tests().items() if "column" in test.model_fields}
         return [
             {
                 "name": column,
                 "type": table.type_name(column),
-                "tests": [name for name, test in tests.items() if _fits(table, column, test.needs)],
-                "time": _fits(table, column, "time"),
-                "group": _fits(table, column, "group"),
+                "tests": [name for name, test in tests.items() if table.fits(column, test.needs)],
+                "time": table.fits(column, "time"),
+                "group": table.fits(column, "group"),
             }
             for column in dict.fromkeys(table.names)
-            if _fits(table, column, "any")
+            if table.fits(column, "any")
         ]
 
     def table_tests(self) -> list[str]:
@@ -112,7 +109,7 @@ class MonitorEditor:
 
     def _load_draft(self, draft: bytes, replacing: str | None) -> Job:
         """Load the project with the edited file, and return the table's job with only the edited monitor."""
-        loaded = Loader(self._loaded.path, self._loaded.env, {self.path.resolve(): draft})
+        loaded = self._loaded.again(self._loaded.discovery.lookup, {self.path.resolve(): draft})
         if loaded.problems:
             raise ConfigError(*in_file_order(loaded.problems))
         job = loaded.jobs[self.job.table]
@@ -125,22 +122,6 @@ class MonitorEditor:
             raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(title)} to change", hint)
         return titles.index(title)
 
-    def _table(self) -> Table:
-        """Open the table for its types only. If each window has its own files, the newest are used."""
-        day = datetime.now(UTC)
-        if self.job.dated:
-            first = self.job.with_monitors(self.job.monitors[:1])
-            [task] = current_tasks(OpenSource(first, self._context(), RunOptions(at="latest")))
-            day = task.slot.day
-        return self.job.read(ReadRequest(None, types_only=True), day)
-
 
 def _editable(job: Job) -> list[Monitor]:
     return [monitor for monitor in job.monitors if not isinstance(monitor, Profile)]
-
-
-def _fits(table: Table, column: str, need: ColumnUse) -> bool:
-    try:
-        return table.column(column, need) is not None
-    except ProblemError:
-        return False

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, Problem, suggest
 from fieldhealth.core.text import quoted
+from fieldhealth.project.each import Each
 from fieldhealth.project.entries import Entry, build, build_monitor
 from fieldhealth.project.schema import Use
 
@@ -13,11 +14,16 @@ MAX_SET_DEPTH = 16
 
 
 class Listed(NamedTuple):
-    """A valid monitor without its table's defaults. `set_name` names the set that it is written in, if any."""
+    """A valid monitor without its table's defaults. `set_name` names the set that it is written in, if any.
+
+    With `each`, it is only a template until it has a `column`.
+    """
 
     monitor: Monitor
     entry: Entry
     set_name: str | None = None
+    each: Each | None = None
+    column: str | None = None
 
 
 class MonitorSets:
@@ -52,12 +58,16 @@ class MonitorSets:
     def _listed(self, entries: Entry, sets: tuple[str, ...]) -> list[Listed]:
         """A set that is reached in two ways counts once."""
         found: dict[Entry, Listed] = {}
+        set_name = sets[-1] if sets else None
         for index, value in enumerate(entries.value):
             entry = entries.inner(value, index)
             if isinstance(value, dict) and "use" in value:
                 found |= {listed.entry: listed for listed in self._used(entry, sets)}
+            elif isinstance(value, dict) and "each" in value:
+                if each := Each.of(entry):
+                    found[entry] = Listed(each.template, entry, set_name, each)
             elif monitor := build_monitor(entry):
-                found[entry] = Listed(monitor, entry, sets[-1] if sets else None)
+                found[entry] = Listed(monitor, entry, set_name)
         return list(found.values())
 
     def _used(self, entry: Entry, sets: tuple[str, ...]) -> Iterable[Listed]:

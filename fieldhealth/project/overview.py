@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from fieldhealth.alerts import AlertDispatcher
+from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.windows import with_fixed_offset
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.table_list import ownership, table_list
+from fieldhealth.project.tables import AUTO
 from fieldhealth.scanning import Job, next_due, pending_windows
 from fieldhealth.store import Store
 
@@ -19,8 +21,8 @@ SCANS_LISTED = 14
 Row = dict[str, Any]
 
 
-def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]:
-    now = datetime.now(UTC)
+def monitors(jobs: Sequence[Job], loaded: Loader) -> Iterator[Row]:
+    now, store, redact = datetime.now(UTC), loaded.store, loaded.substitutions.redact
     keys = [(job.table, monitor.title) for job in jobs for monitor in job.monitors]
     latest = {(row["table"], row["monitor"]): row for row in store.latest(keys)}
     for job in jobs:
@@ -37,12 +39,36 @@ def monitors(jobs: Sequence[Job], store: Store, redact: Redact) -> Iterator[Row]
                 "column": monitor.subject and job.mask.hide(monitor.subject),
                 "mode": monitor.measures()[0].threshold.mode,
                 "group_by": [job.mask.hide(name) for name in monitor.grouping],
+                "timestamp": _timestamp_text(monitor, redact),
+                "place": loaded.tables[job.table].origins[monitor.title].entry.place(),
+                "from": loaded.tables[job.table].came_from(monitor.title),
                 "schedule": monitor.schedule and str(monitor.schedule),
                 **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled")},
                 **ownership(monitor, redact),
                 **{key: newest.get(key) for key in ("at", "window", "status", "last_run")},
                 "next_run": due and due.isoformat(timespec="seconds"),
             }
+
+
+def _timestamp_text(settings: Options, redact: Redact) -> str | None:
+    if isinstance(settings.timestamp, str):
+        return redact(settings.timestamp, False)
+    return "SQL" if settings.timestamp else None
+
+
+def expansion(loaded: Loader) -> list[Row]:
+    """The tables that have a source, a timestamp or a monitor which is not written out under `tables`."""
+    rows = []
+    for name, job in loaded.jobs.items():
+        table = loaded.tables[name]
+        layer = table.definition.layer_with("timestamp")
+        is_auto = bool(layer and layer.settings.timestamp == AUTO)
+        is_written = table.definition.layer_with("source") is table.definition.written
+        if is_auto or not is_written or any(map(table.came_from, table.origins)):
+            monitors = [monitor.title for monitor in job.monitors if monitor.enabled]
+            timestamp = _timestamp_text(table.settings, loaded.substitutions.redact)
+            rows.append({"table": name, "timestamp": timestamp, "monitors": monitors})
+    return rows
 
 
 def belongs_to(monitor: Row, owner: str | None, tag: str | None) -> bool:
@@ -52,8 +78,8 @@ def belongs_to(monitor: Row, owner: str | None, tag: str | None) -> bool:
 class MonitorSearch:
     """Searches a project's monitors, each known by its table and title. Details are read only for the page shown."""
 
-    def __init__(self, jobs: Mapping[str, Job], store: Store, redact: Redact) -> None:
-        self.jobs, self.store, self.redact = jobs, store, redact
+    def __init__(self, jobs: Mapping[str, Job], loaded: Loader) -> None:
+        self.jobs, self._loaded, self.store, self.redact = jobs, loaded, loaded.store, loaded.substitutions.redact
         self.monitors = {(job.table, monitor.title): monitor for job in jobs.values() for monitor in job.monitors}
         self.texts = {key: f"{' '.join(key)} {each.subject or ''}".casefold() for key, each in self.monitors.items()}
 
@@ -93,7 +119,7 @@ class MonitorSearch:
         for table_name, title in shown:
             by_table[table_name].append(self.monitors[table_name, title])
         jobs = [self.jobs[table_name].with_monitors(chosen) for table_name, chosen in by_table.items()]
-        rows = {(row["table"], row["monitor"]): row for row in monitors(jobs, self.store, self.redact)}
+        rows = {(row["table"], row["monitor"]): row for row in monitors(jobs, self._loaded)}
         page = [rows[key] | {"history": recent[key], "description": rows[key]["description"] or ""} for key in shown]
         return page, len(keys)
 

@@ -16,13 +16,14 @@ import polars as pl
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.checks.registry import require_importable
-from fieldhealth.core.errors import Code, ConfigError, Problem, redacting, suggest
+from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, redacting, suggest
 from fieldhealth.core.models import listed
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
+from fieldhealth.project.discovery import Lookup
 from fieldhealth.project.grouping import assign_parents
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.selection import named_jobs, select, with_data
@@ -34,13 +35,14 @@ from fieldhealth.scanning import (
     Progress,
     RunOptions,
     WindowSetting,
+    as_data,
     refreshed_summary,
     run,
     series_of,
     tables_named,
     train,
 )
-from fieldhealth.store import ProjectKey, Store
+from fieldhealth.store import Store
 
 if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
     from fieldhealth.activity.collector import Collected
@@ -56,18 +58,21 @@ R = TypeVar("R", bound=Report)
 class Project:
     """The tables and monitors of a project file. Make one with `Project.load`."""
 
-    def __init__(self, loaded: Loader, store: FilePath | None = None) -> None:
+    def __init__(self, loaded: Loader) -> None:
+        self.path, self.store = loaded.path.absolute(), loaded.store
+        self._use(loaded)
+
+    def _use(self, loaded: Loader) -> None:
         self._loaded = loaded
         self._jobs = loaded.jobs
         self._redact = loaded.substitutions.redact
-        self.path = loaded.path.absolute()
         self.notes = loaded.notes
         self.activity = loaded.activity
-        self._given_store = Store(store).path if store else None
-        self.store = Store(self._given_store or loaded.store_path)
-        self.store.project = ProjectKey.of(loaded.name, self.path, self.store.path, list(self._jobs))
+        self.store.project = loaded.store.project
+        vars(self).pop("_search", None)
+        tables = {name: job.monitors for name, job in self._jobs.items()}
         group = partial(assign_parents, list(self._jobs.values()), self.path.parent)
-        self.dispatcher = AlertDispatcher(self.store, loaded.channels, self.tables, self._command_options(), group)
+        self.dispatcher = AlertDispatcher(self.store, loaded.channels, tables, self._command_options(), group)
         self.store.deliver = self.dispatcher.deliver
         self._context = Context(
             self.store,
@@ -75,7 +80,7 @@ class Project:
             catalog=list(self._jobs.values()),
             registry={
                 table: {monitor.title: series_of(table, monitor) for monitor in monitors}
-                for table, monitors in self.tables.items()
+                for table, monitors in tables.items()
             },
             route=loaded.channels.route,
             redact=self._redact,
@@ -96,7 +101,8 @@ class Project:
 
         If `strict` is false, loading succeeds anyway: `validate` then lists those problems, and `run` raises them.
         """
-        project = cls(Loader(Path(path, DEFAULT_FILE) if os.path.isdir(path) else Path(path), env), store)
+        file = Path(path, DEFAULT_FILE) if os.path.isdir(path) else Path(path)
+        project = cls(Loader(file, env, Store(store).path if store else None))
         if strict:
             project._require_valid()
         return project
@@ -104,7 +110,27 @@ class Project:
     @property
     def tables(self) -> dict[str, Sequence[Monitor]]:
         """The monitors of each table, with the table's defaults filled in."""
-        return {name: job.monitors for name, job in self._jobs.items()}
+        return {name: job.monitors for name, job in self._known_jobs().items()}
+
+    def discover(self, *tables: str, at: Moment | None = None, data: Any = None, keep: bool = True) -> list[Problem]:
+        """Ask the sources what `discover`, `each` and `timestamp: auto` stand for, as a run does first.
+
+        The answers go into the store if `keep` is true. Return the problems, none of which stops another table.
+        """
+        if self._loaded.discovery.is_used:
+            self._use(self._loaded.again(Lookup(tables, at, data)))
+            if keep and not self._loaded.problems:
+                self._loaded.discovery.save()
+        return self.discovery_problems
+
+    @property
+    def is_discovered(self) -> bool:
+        """Whether all that the files leave to the sources is known."""
+        return self._loaded.discovery.is_complete
+
+    @property
+    def discovery_problems(self) -> list[Problem]:
+        return in_file_order(problem.redacted(self._redact) for problem in self._loaded.discovery.problems)
 
     def run(
         self,
@@ -125,8 +151,14 @@ class Project:
         for one table. `data` is one window's rows: it is scanned whole, and filed under the window that `at`
         selects or under `window`. `progress` is called with the table's name and each batch's row count.
         """
-        self._require_valid()
-        jobs = select(self._jobs, tables, [monitor] if isinstance(monitor, str) else list(monitor))
+        if not isinstance(data, str | os.PathLike | None):
+            data = as_data(data)  # A stream can be read only once.
+        problems = self._prepare(tables, at, not dry_run, source if data is None else data, alarm=notify)
+        if problems and not self._jobs:
+            raise ConfigError(*problems)
+        jobs = self._scannable(select(self._jobs, tables, [monitor] if isinstance(monitor, str) else list(monitor)))
+        if problems and not jobs:
+            raise ConfigError(*problems)
         if data is not None or source is not None:
             if len(jobs) > 1 or (data is not None and source is not None):
                 hint = "Name the one table that it stands in for, and give either data or a source."
@@ -134,7 +166,9 @@ class Project:
             jobs = [with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
         context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
         with self.store.kept_open():
-            return self._with_alerts(partial(run, jobs, context, options), context, options)
+            report = self._with_alerts(partial(run, jobs, context, options), context, options)
+        report.problems += problems
+        return report
 
     def collect(self, *, at: Moment | None = None, fail_on: Level = "info", notify: bool = True) -> "Collected":
         """Take in what is new in the logs under `activity`, judge the tables and pipelines, and send the alerts."""
@@ -161,13 +195,13 @@ class Project:
 
         `sensitivity` is tried in place of each monitor's own. No incident is touched.
         """
-        self._require_valid()
+        self._prepare(tables, at, not dry_run)
         # A monitor's model checks the range of each value.
         sensitivities = [Volume(auto=True, sensitivity=value).sensitivity for value in listed(sensitivity)]
         context, options = self.context(progress), RunOptions(at, dry_run=dry_run)
         jobs = [
             replace(job, monitors=monitors)
-            for job in select(self._jobs, tables, listed(monitor))
+            for job in self._scannable(select(self._jobs, tables, listed(monitor)))
             if (monitors := [each for each in job.monitors if each.learns])
         ]
         if not jobs:
@@ -182,12 +216,12 @@ class Project:
         With `full`, every window that the source has is profiled again. A named table that has no profile gets a
         snapshot, which is not stored.
         """
-        self._require_valid()
+        self._prepare(tables, at, keep=True)
         context, options = self.context(progress), RunOptions(at, full_profile=full)
         with redacting(self._redact):
             summaries = [
                 refreshed_summary(job, context, options)
-                for job in named_jobs(self._jobs, tables)
+                for job in self._scannable(named_jobs(self._jobs, tables))
                 if tables or any(isinstance(monitor, Profile) and monitor.enabled for monitor in job.monitors)
             ]
         if not summaries:
@@ -196,11 +230,17 @@ class Project:
 
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
-        return validate(self._loaded, self.context(), self.dispatcher, offline)
+        found = [] if offline else self.discover(keep=False)
+        return validate(self._loaded, self.context(), self.dispatcher, offline, found)
+
+    def expansion(self) -> list[dict[str, Any]]:
+        """Each `table` that is not written out in full, with its `timestamp` and the names of its `monitors`."""
+        self._known_jobs()
+        return overview.expansion(self._loaded)
 
     def monitors(self, *tables: str) -> list[dict[str, Any]]:
         """Each monitor, with the window and status of its newest scan, and its last and next run."""
-        return list(overview.monitors(named_jobs(self._jobs, tables), self.store, self._redact))
+        return list(overview.monitors(named_jobs(self._known_jobs(), tables), self._loaded))
 
     def find_monitors(
         self,
@@ -229,7 +269,7 @@ class Project:
 
     @cached_property
     def _search(self) -> overview.MonitorSearch:
-        return overview.MonitorSearch(self._jobs, self.store, self._redact)
+        return overview.MonitorSearch(self._known_jobs(), self._loaded)
 
     @property
     def profiles(self) -> dict[str, Profile]:
@@ -239,13 +279,14 @@ class Project:
 
     def health(self, days: int = 30) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
+        self._known_jobs()
         return overview.health(self._loaded, self.store, days)
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""
         from fieldhealth.project.monitor_editor import MonitorEditor
 
-        [job] = named_jobs(self._jobs, [table])
+        [job] = named_jobs(self._known_jobs(), [table])
         return MonitorEditor(self.context, self._loaded, job)
 
     def to_html(self, *, samples: bool = False) -> str:
@@ -300,7 +341,7 @@ class Project:
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, activity and the tables."""
-        tables = partial(tables_named, jobs=self._context.catalog, day=datetime.now(UTC), types_only=False)
+        tables = partial(tables_named, jobs=list(self._known_jobs().values()), day=datetime.now(UTC), types_only=False)
         with redacting(self._redact):
             return self.store.sql(query, tables, self._loaded.views)
 
@@ -313,11 +354,11 @@ class Project:
         self._require_valid()
         jobs = [job for job in self._jobs.values() if any(each.enabled and each.is_scheduled for each in job.monitors)]
         require_importable(monitor for job in jobs for monitor in job.monitors)
-        return jobs
+        return self._scannable(jobs)
 
     def follow_edits(self) -> None:
         """Update the incidents of renamed and removed monitors now, since the next scan may be a month away."""
-        if self.store.exists():
+        if self.store.exists() and self._loaded.discovery.is_complete:
             with self.store.write("incidents") as tx:
                 reconcile(tx, self._context.registry or {})
                 tx.outbox.enqueue()
@@ -337,7 +378,32 @@ class Project:
         return self._loaded.fingerprint()
 
     def reloaded(self) -> Self:
-        return self.load(self.path, env=self._loaded.env, store=self._given_store)
+        return self.load(self.path, env=self._loaded.env, store=self._loaded.given_store)
+
+    def _known_jobs(self) -> dict[str, Job]:
+        """Ask the sources only if the store lacks an answer, as before the first run."""
+        if not (self._loaded.discovery.is_complete or self._loaded.discovery.lookup):
+            self.discover(keep=False)
+        return self._jobs
+
+    def _prepare(
+        self, tables: Sequence[str], at: Moment | None, keep: bool, data: Any = None, alarm: bool = False
+    ) -> list[Problem]:
+        """Check the files and discover what they leave open. With `alarm`, the channels hear of a broken store."""
+        self._require_valid()
+        try:
+            problems = self.discover(*tables, at=at, data=data if len(tables) <= 1 else None, keep=keep)
+        except StoreError as error:
+            if alarm and keep:
+                self.dispatcher.store_alarm.open(error.problems[0])
+            raise
+        self._require_valid()
+        return problems
+
+    def _scannable(self, jobs: Sequence[Job]) -> list[Job]:
+        """A table whose timestamp could not be chosen gives that error. It must not be scanned whole in its place."""
+        unresolved = self._loaded.discovery.unresolved
+        return [replace(job, data=unresolved[job.table]) if job.table in unresolved else job for job in jobs]
 
     def _with_alerts(self, work: Callable[[], R], context: Context, options: RunOptions) -> R:
         """Do a run or a collection, and send its alerts. If the store fails, the channels are alerted to that."""
@@ -355,7 +421,7 @@ class Project:
     def _command_options(self) -> str:
         """The options that a command needs to find this project."""
         config = None if self.path.name == DEFAULT_FILE else self.path
-        given = {"-c": config, "--env": self._loaded.env, "--store": self._given_store}
+        given = {"-c": config, "--env": self._loaded.env, "--store": self._loaded.given_store}
         return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
     def _incident_rows(self, incident: int) -> "IncidentRows":

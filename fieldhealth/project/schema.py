@@ -27,6 +27,18 @@ class TableSettings(Options):
     profile: dict[str, Any] | None = Field(default=None, description="Statistics of each column, and their drift.")
 
 
+class DiscoverSettings(TableSettings):
+    """The tables that match a pattern. The other settings are those of each of them."""
+
+    source: SourceSetting = Field(default="", description="Such as lake/*, or a database with table: shop.*.")
+    exclude: Texts = Field(default=(), description="Patterns of the tables to leave out.")
+
+
+class EachSettings(Model):
+    each: Texts = Field(min_length=1, description="In place of column: a monitor for each one that matches.")
+    exclude: Texts = Field(default=(), description="Patterns of the columns that each leaves out.")
+
+
 class Use(Model):
     """It stands for the monitors of a set."""
 
@@ -36,6 +48,7 @@ class Use(Model):
 class IncludedFile(Model):
     defaults: dict[str, Any] | None = Field(default=None, description="Settings for the tables that lack their own.")
     monitor_sets: dict[str, Any] = Field(default={}, description="Lists of monitors for tables to use, by name.")
+    discover: list[Any] = Field(default=[], description="Patterns of tables.")
     tables: dict[str, Any] | None = Field(default=None, description="The tables, by name.")
 
 
@@ -60,7 +73,7 @@ class ProjectFile(IncludedFile):
 
 def json_schema() -> dict[str, Any]:
     models: list[type[Model]] = [ProjectFile, Activity, View, Channel, Options, TableSettings, Use, Profile]
-    models += TESTS.values()
+    models += [DiscoverSettings, EachSettings, *TESTS.values()]
     references, generated = models_json_schema([(model, "validation") for model in models])
     definitions = generated["$defs"]
     # Definitions are found by their references, since a registered test may share its class name with another model.
@@ -80,7 +93,13 @@ def json_schema() -> dict[str, Any]:
         branches.append({"if": {"properties": {"test": {"enum": spellings}}}, "then": reference[test]})
         if issubclass(test, RangeTest):
             schema[test]["anyOf"] = _one_required("min", "max", "auto")
-    schema[Unique]["anyOf"] = _one_required("column", "columns")
+        if "column" in test.model_fields:
+            schema[test]["properties"] |= schema[EachSettings]["properties"]
+            if "column" in schema[test].get("required", ()):
+                schema[test]["required"].remove("column")
+                schema[test]["oneOf"] = _one_required("column", "each")
+    schema[Unique]["anyOf"] = _one_required("column", "columns", "each")
+    schema[DiscoverSettings]["required"] = ["source"]
     schema[Freshness]["anyOf"] = _one_required("max", "auto")
     monitor = {
         "type": "object",
@@ -95,6 +114,9 @@ def json_schema() -> dict[str, Any]:
     nested: dict[tuple[type[Model], str], dict[str, Any]] = {
         (TableSettings, "profile"): reference[Profile],
         (TableSettings, "monitors"): monitors,
+        (DiscoverSettings, "profile"): reference[Profile],
+        (DiscoverSettings, "monitors"): monitors,
+        (ProjectFile, "discover"): {"type": "array", "items": reference[DiscoverSettings]},
         (ProjectFile, "defaults"): reference[Options],
         (ProjectFile, "monitor_sets"): {"type": "object", "additionalProperties": monitors},
         (ProjectFile, "tables"): {"type": "object", "additionalProperties": reference[TableSettings]},

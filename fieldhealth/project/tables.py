@@ -10,13 +10,17 @@ from fieldhealth.alerts.channels import Channels
 from fieldhealth.checks import Monitor, Options, Profile, ProfileTest, link_profile_tests
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.masking import Mask
+from fieldhealth.project.discovery import Discovery
+from fieldhealth.project.each import Each
 from fieldhealth.project.entries import Entry, build, salvage
 from fieldhealth.project.monitor_sets import Listed, MonitorSets
 from fieldhealth.project.schema import TableSettings
 from fieldhealth.project.substitutions import Substitutions
 from fieldhealth.scanning import Job, as_data, monitor_conflicts
 
-_NAMING_KEYS = ("name", "column", "columns", "group_by", "groups", "key", "to")
+AUTO = "auto"  # As a timestamp, it asks for the column to be chosen.
+
+_NAMING_KEYS = ("name", "column", "each", "columns", "group_by", "groups", "key", "to")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,59 +73,94 @@ class BuiltTable(NamedTuple):
     settings: TableSettings  # Those of all its layers.
     origins: Mapping[str, Listed]  # Where each monitor is written, by its name.
 
+    def is_written_out(self, monitor: str) -> bool:
+        """Whether the monitor has an entry of its own in the table's list under `tables`."""
+        origin, written = self.origins[monitor], self.definition.written
+        is_plain = not (origin.set_name or origin.each)
+        return bool(written and is_plain and origin.entry.keys[:2] == written.entry.keys)
+
+    def came_from(self, monitor: str) -> str | None:
+        """The set, if any, and the place of a monitor that is not written out."""
+        origin = self.origins[monitor]
+        if self.is_written_out(monitor):
+            return None
+        return f"{origin.set_name} ({origin.entry.place()})" if origin.set_name else origin.entry.place()
+
 
 _NO_SETTINGS = TableSettings.model_construct()
 
 
 class JobBuilder:
-    def __init__(self, substitutions: Substitutions, timezone: str, unknown_sources: Mapping[Any, Problem]) -> None:
+    def __init__(
+        self, substitutions: Substitutions, timezone: str, discovery: Discovery, unknown_sources: Mapping[Any, Problem]
+    ) -> None:
         """`unknown_sources` has the problem of each source with an unknown ${NAME}, by its entry's file and keys."""
-        self._substitutions, self._timezone, self._unknown_sources = substitutions, timezone, unknown_sources
+        self._substitutions, self._timezone, self._discovery = substitutions, timezone, discovery
+        self._unknown_sources = unknown_sources
         self._applied: dict[Entry, tuple[Options, list[Options]]] = {}
+        self._expanded: dict[Each, None] = {}
 
     def build(self, definition: TableDefinition) -> tuple[BuiltTable, Job | None]:
         """There is no job if no layer gives a source."""
         table, layers = definition.settings(), definition.layers
-        listed = self._chosen(layers, table)
+        table = table.model_copy(update={"timezone": table.timezone or self._timezone})
+        job = self._job_without_monitors(definition, table)
+        listed = _chosen([*self._with_columns(layers, table, job)], table)
+        listed += [layer.profile for layer in layers if layer.profile][-1:]
         mask = self._substitutions.mask(list(_naming_settings([*layers, *listed])))
         monitors = link_profile_tests([self._with_defaults(it.monitor, table) for it in listed])
         monitors = [_with_hidden_name(monitor, mask) for monitor in monitors]
         kept = self._without_conflicts(definition, table, list(zip(listed, monitors, strict=True)))
-        origins = {monitor.title: origin for origin, monitor in kept}
-        built = BuiltTable(definition, table, origins)
-        if not (table.source and (with_source := definition.layer_with("source"))):
-            return built, None
-        entry = with_source.entry
-        data = self._unknown_sources.get((entry.file.path, entry.keys)) or as_data(table.source)
+        origins, monitors = {monitor.title: origin for origin, monitor in kept}, [monitor for _, monitor in kept]
+        if not job:
+            return BuiltTable(definition, table, origins), None
+        if any(settings.timestamp == AUTO for settings in (table, *monitors)):
+            chosen = {"timestamp": self._discovery.timestamp(job, table)}
+            monitors = [it.model_copy(update=chosen) if it.timestamp == AUTO else it for it in monitors]
+            table = table.model_copy(update=chosen) if table.timestamp == AUTO else table
         place = partial(_place, [layer.entry for layer in layers], {name: it.entry for name, it in origins.items()})
-        monitors = [monitor for _, monitor in kept]
-        return built, Job(definition.name, monitors, data, entry.file.path.parent, place, mask=mask)
+        return BuiltTable(definition, table, origins), replace(job, monitors=monitors, place=place, mask=mask)
 
-    def check_options(self, channels: Channels) -> None:
-        """A setting that several tables share must have an effect on one of them at least."""
+    def check_shared_settings(self, channels: Channels) -> None:
+        """A setting or a pattern that several tables share must have an effect on one of them at least."""
         for entry, (options, applied_to) in self._applied.items():
             for problem in (*options.ineffective_settings(applied_to), *channels.unknown(tuple(options.notify))):
+                if problem.code == Code.CONFLICT and not self._discovery.is_complete:
+                    continue  # It may have an effect on a table that is not known yet.
                 entry.report(problem)
+        for each in self._expanded:
+            for problem in each.unmatched():
+                self._discovery.report(each.entry, problem, "each")
 
-    def _chosen(self, layers: Sequence[Layer], table: TableSettings) -> list[Listed]:
-        """Of the monitors with one name, keep the one from the last layer, and there one that is in no set.
+    def _job_without_monitors(self, definition: TableDefinition, table: TableSettings) -> Job | None:
+        if not (table.source and (layer := definition.layer_with("source"))):
+            return None
+        file, keys = layer.entry.file, layer.entry.keys
+        data = self._unknown_sources.get((file.path, keys)) or as_data(table.source)
+        return Job(definition.name, (), data, file.path.parent)
 
-        Two of one name in the same list are both kept, so that they are reported. The profile comes last.
-        """
-        by_name: dict[str, list[tuple[tuple[Any, ...], Listed]]] = defaultdict(list)
+    def _with_columns(
+        self, layers: Sequence[Layer], table: TableSettings, job: Job | None
+    ) -> Iterator[tuple[int, Listed]]:
+        """Yield each monitor with its layer's position. One with `each` gives a monitor for each of its columns."""
+        templates = [listed for layer in layers for listed in layer.monitors if listed.each]
+        columns = {}
+        if templates and job:
+            patterns = [pattern for listed in templates if listed.each for pattern in listed.each.patterns]
+            first = self._with_defaults(templates[0].monitor, table)
+            columns = self._discovery.columns(job.with_monitors([first]), patterns, templates[0].entry)
         for position, layer in enumerate(layers):
             for listed in layer.monitors:
-                title = (listed.monitor.with_defaults(table) if table.group_by else listed.monitor).title
-                by_name[title].append(((position, listed.set_name is None), listed))
-        chosen = []
-        for rivals in by_name.values():
-            best, winner = max(reversed(rivals), key=lambda rival: rival[0])
-            chosen += [listed for rank, listed in rivals if rank == best and listed.set_name == winner.set_name]
-        return chosen + [layer.profile for layer in layers if layer.profile][-1:]
+                if not listed.each:
+                    yield position, listed
+                    continue
+                self._expanded[listed.each] = None
+                for column, monitor in listed.each.monitors(columns):
+                    yield position, listed._replace(monitor=monitor, column=column)
 
     def _with_defaults(self, monitor: Monitor, table: TableSettings) -> Monitor:
         monitor = monitor.with_defaults(table)
-        return monitor.model_copy(update={"timezone": monitor.timezone or self._timezone})
+        return monitor if monitor.timezone else monitor.model_copy(update={"timezone": self._timezone})
 
     def _without_conflicts(
         self, definition: TableDefinition, table: TableSettings, pairs: list[tuple[Listed, Monitor]]
@@ -146,6 +185,23 @@ class JobBuilder:
             if not (profile.timestamp or is_dated):
                 pairs[-1][0].entry.report(profile.missing_timestamp())
         return [(it, monitor) for it, monitor in pairs if not (it.entry.is_generated and it.entry in at_fault)]
+
+
+def _chosen(monitors: Sequence[tuple[int, Listed]], table: TableSettings) -> list[Listed]:
+    """Of the monitors with one name, keep that of the last layer. There, one in no set wins, and then one with no each.
+
+    Two of one name that are written out in the same list are both kept, so that they are reported.
+    """
+    by_name: dict[str, list[tuple[tuple[int, bool, bool], Listed]]] = defaultdict(list)
+    for position, listed in monitors:
+        title = (listed.monitor.with_defaults(table) if table.group_by else listed.monitor).title
+        by_name[title].append(((position, not listed.set_name, not listed.each), listed))
+    chosen = []
+    for rivals in by_name.values():
+        best, winner = max(reversed(rivals), key=lambda rival: rival[0])
+        twins = [listed for rank, listed in rivals if rank == best and listed.set_name == winner.set_name]
+        chosen += [winner] if winner.each else twins
+    return chosen
 
 
 def _naming_settings(owners: Sequence[Layer | Listed]) -> Iterator[Any]:

@@ -15,10 +15,13 @@ from fieldhealth.sql import sandbox
 from fieldhealth.store.activity_views import Views
 
 
-def validate(loaded: Loader, context: Context, dispatcher: AlertDispatcher, offline: bool) -> list[Problem]:
-    problems = list(loaded.problems)
+def validate(
+    loaded: Loader, context: Context, dispatcher: AlertDispatcher, offline: bool, found: Iterable[Problem]
+) -> list[Problem]:
+    """`found` has the problems that discovery met."""
+    problems = [*loaded.problems, *found]
     jobs = select(loaded.jobs)
-    if not (jobs or problems or loaded.activity):
+    if loaded.discovery.is_complete and not (jobs or problems or loaded.activity):
         problems.append(NOTHING_ENABLED)
     for job in jobs:
         problems += _syntax_problems(job, context) if offline else validate_monitors(job, context)

@@ -12,4 +12,4 @@ from fieldhealth.scanning.source import OpenSource, tables_named
 from fieldhealth.scanning.split import split
 from fieldhealth.scanning.timestamp_choice import TimeColumn, choose_timestamp, column_types
 from fieldhealth.scanning.timing import WindowSetting
-from fieldhealth.scanning.validation import validate_monitors
+from fieldhealth.scanning.validation import open_for_types, validate_monitors

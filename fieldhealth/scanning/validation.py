@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fieldhealth.checks import Schema
 from fieldhealth.core.errors import Problem, ProblemError, at_setting
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
@@ -9,6 +10,7 @@ from fieldhealth.scanning.plan import current_tasks
 from fieldhealth.scanning.profile_step import validate_profile
 from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Task, profile_of
+from fieldhealth.sources import ReadRequest, Table
 
 
 def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
@@ -25,6 +27,16 @@ def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
             yield Problem(missing.code, missing.message, hint, place=missing.place)
         except ProblemError as error:
             yield source.problem(error, task.monitor)
+
+
+def open_for_types(job: Job, context: Context) -> Table:
+    """Open the table for its columns and types only. If each window has its own files, the newest are used."""
+    day = context.now
+    if job.dated:
+        first = job.with_monitors(job.monitors[:1] or [Schema()])
+        [task] = current_tasks(OpenSource(first, context, RunOptions(at="latest")))
+        day = task.slot.day
+    return job.read(ReadRequest(None, types_only=True), day)
 
 
 def _validate(task: Task, source: OpenSource) -> None:

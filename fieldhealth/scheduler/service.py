@@ -80,8 +80,9 @@ class Scheduler:
 
     def _scan_what_is_due(self, options: RunOptions) -> Report:
         project, pool = self.project, WorkerPool(self.workers, self.timeout)
+        problems = project.discover(at=options.at)
         context, jobs = project.context(), project.scheduled()
-        report = Report([], project.notes)
+        report = Report([], project.notes, problems=problems)
         project.follow_edits()
         with ThreadPoolExecutor(pool.capacity) as threads:
             try:

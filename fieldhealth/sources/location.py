@@ -64,17 +64,17 @@ class Location:
                 skipped.append(match)
             elif match.is_dir():
                 found.folders.append(match)
-                found.inside.extend(_walk(match, skipped))
+                found.inside.extend(walk(match, skipped))
             elif match.is_file():
                 found.files.append(match)
         for path in skipped:
-            found.hidden.extend(_walk(path, []) if path.is_dir() else [path])
+            found.hidden.extend(walk(path, []) if path.is_dir() else [path])
         return found
 
     def changed(self) -> datetime | None:
         """Return when anything here was last written or moved here, or None if nothing is here."""
         paths = [self.base / name for name in expand(self.pattern, self.base)]
-        paths += [file for path in paths if path.is_dir() for file in _walk(path, [])]
+        paths += [file for path in paths if path.is_dir() for file in walk(path, [])]
         times = [max(status.st_mtime, status.st_ctime) for status in map(os.stat, paths)]
         return datetime.fromtimestamp(max(times), UTC) if times else None
 
@@ -113,11 +113,11 @@ def read_start(file: Path, size: int) -> bytes:
         return data.read(size)
 
 
-def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+def walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     """Yield the files in a folder and its subfolders. What is hidden by a leading _ is added to `skipped`."""
     for entry in folder.iterdir():
         if not hidden(entry.name):
-            yield from _walk(entry, skipped) if entry.is_dir() else [entry]
+            yield from walk(entry, skipped) if entry.is_dir() else [entry]
         elif entry.name.startswith("_"):
             skipped.append(entry)
 

@@ -112,6 +112,12 @@ class Table:
             self._found[name, need] = self._find(name, need)
         return self._found[name, need]
 
+    def fits(self, name: str, need: ColumnUse) -> bool:
+        try:
+            return self.column(name, need) is not None
+        except ProblemError:
+            return False
+
     def written(self, key: str) -> str:
         """Return the key of a column's text as its file spells it, or the same key if there is no such text."""
         text = f"t{key[1:]}"

@@ -33,6 +33,7 @@ _OTHER_ROWS = [
         f"{name} WHERE table_id = :table"
         for name in ("incidents", "revisits", "deliveries", "scans", "monitors", "groups", "sources")
     ),
+    "discovered WHERE table_id = :table",
     "maturity WHERE table_id = :table",
     "other_ages WHERE table_id = :table",
     "tables WHERE id = :table",

@@ -12,6 +12,18 @@ CREATE TABLE IF NOT EXISTS tables (
     UNIQUE (name, ordinal)
 );
 
+-- What discover, each and timestamp: auto have found out about a table. A changed row gets a new id.
+CREATE TABLE IF NOT EXISTS discovered (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    table_id INTEGER NOT NULL UNIQUE REFERENCES tables,
+    origin TEXT, -- A digest of the database or folder in which it was discovered, if it was.
+    path TEXT NOT NULL, -- JSON: where it is in there.
+    timestamp TEXT,
+    schedule TEXT, -- How often rows came when the timestamp was chosen.
+    chosen_at INTEGER, -- The point at which a timestamp was last looked for.
+    columns TEXT NOT NULL -- JSON: the columns that each pattern has ever matched, by a digest of the pattern.
+);
+
 CREATE TABLE IF NOT EXISTS scans (
     id INTEGER PRIMARY KEY,
     table_id INTEGER NOT NULL REFERENCES tables,

@@ -6,6 +6,7 @@ from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import ActivityRepository
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
+from fieldhealth.store.discovered import DiscoveredRepository
 from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.history import MetricHistory
 from fieldhealth.store.incidents import IncidentRepository
@@ -50,6 +51,7 @@ class Transaction:
         self.tables = TableRepository(db, project)
         if writes:
             self.tables.take_over_unnamed()
+        self.discovered = DiscoveredRepository(db, self.tables)
         self.monitors = MonitorRepository(db)
         self.outbox = OutboxRepository(db)
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)

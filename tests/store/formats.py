@@ -68,6 +68,7 @@ def fill():
     with contextlib.closing(sqlite3.connect(project.store.path)) as store, store:
         store.execute("INSERT INTO collections VALUES ('fieldhealth.yaml', '../fieldhealth.yaml', 0)")
         store.execute("INSERT INTO covered VALUES ('pager', 1)")
+        store.execute("INSERT INTO discovered VALUES (1, 1, NULL, '[]', NULL, NULL, NULL, '{}')")
         # No column of this table matures.
         store.execute("INSERT INTO maturity VALUES (1, '', 'null', 'cleared', 0, NULL)")
         store.execute("INSERT INTO other_ages VALUES (1, '', 'null', 0, 0, 0, true, x'', 0)")

@@ -122,6 +122,10 @@ class Database(ABC):
     def tables(self) -> list[tuple[str, ...]]:
         """List the tables with their schemas. If names repeat, the table that the bare name means comes first."""
 
+    def discoverable_tables(self, is_wanted_schema: Callable[[str], bool]) -> list[tuple[str, ...]]:
+        """List the tables that `discover` may match. Those of schemas that are not wanted may be left out."""
+        return self.tables()
+
     @classmethod
     def held_open(cls, file: Path) -> AbstractContextManager[object]:
         """Keep the file open during a scan, if that makes each statement faster."""

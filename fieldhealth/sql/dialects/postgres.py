@@ -81,6 +81,13 @@ class Postgres(Database):
                    ORDER BY pg_table_is_visible(c.oid) DESC, 1, 2"""
         return self.rows(query)
 
+    def discoverable_tables(self, is_wanted_schema: Callable[[str], bool]) -> list[tuple[str, ...]]:
+        """A partition is watched as part of its table, and a temporary table ends with its session."""
+        query = """SELECT nspname, relname FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
+                   WHERE relispartition OR relpersistence = 't'"""
+        left_out = set(self.rows(query))
+        return [path for path in self.tables() if path not in left_out]
+
     def sum_parts(self, dtype: pl.DataType) -> list[tuple[int, str]]:
         return [(1, "_0")]
 

@@ -4,7 +4,7 @@ import re
 import uuid
 import warnings
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -68,6 +68,11 @@ class Spark(Database):
 
     def tables(self) -> list[tuple[str, ...]]:
         return [(name,) for _, name, _ in self.rows("SHOW TABLES")]
+
+    def discoverable_tables(self, is_wanted_schema: Callable[[str], bool]) -> list[tuple[str, ...]]:
+        schemas = [name.strip("`") for (name,) in self.rows("SHOW NAMESPACES")]
+        listed = (self.rows(f"SHOW TABLES IN {self.sql(table(name))}") for name in filter(is_wanted_schema, schemas))
+        return [(schema, name) for rows in listed for schema, name, is_temporary in rows if not is_temporary]
 
     def find(self, name: str) -> Expr:
         if self.frames:
