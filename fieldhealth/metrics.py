@@ -108,6 +108,14 @@ class Outside:
 
 
 @dataclass(frozen=True)
+class Among:
+    """One of these values, which were read from the column. It finds the rows of a finding, and is never counted."""
+
+    column: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
 class Rows:
     pass
 
@@ -250,7 +258,7 @@ Statistic = Mean | MeanNoise | Sum | SumNoise | Extreme | Length | MeanLength
 Metric = Count | Statistic | Age | Columns | NonAdditive | Profiled | Contents
 
 
-def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
+def inputs(metric: Metric | RowRule | Outside | Among) -> list[tuple[str, ColumnUse]]:
     """Return the columns that a metric or rule reads, and how it uses each. Those that SQL names are left out."""
     match metric:
         case Rows() | Columns() | Query() | Violation() | Aggregate() | Profiled() | Contents():
@@ -261,6 +269,8 @@ def inputs(metric: Metric | RowRule | Outside) -> list[tuple[str, ColumnUse]]:
             return inputs(rule)
         case Outside(column, length):
             return [(column, "text" if length else "number")]
+        case Among(column):
+            return [(column, "group")]
         case Duplicate(columns) | Repeated(columns):
             return [(column, "key") for column in columns]
         case Formula(columns=columns):

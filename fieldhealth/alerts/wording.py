@@ -14,6 +14,7 @@ from fieldhealth.results.display import group_text, since_text, when_text
 from fieldhealth.results.symptoms import MISSING_DATA, Symptom, symptom_of
 
 CAUSES_SHOWN, CHILDREN_SHOWN, NAMES_SHOWN, LONGEST_LINE = 5, 2, 3, 240
+FINDINGS_SHOWN = 4  # Besides the first.
 KINDS = {"opened": "opened", "reminder": "still open", "stopped": "stopped", "resolved": "resolved"}
 _SYMPTOMS = {"unreadable": "cannot be read", "empty": "no rows", "short": "too few rows", "late": "late"}
 _REASONS = {
@@ -114,6 +115,10 @@ def _paragraph(family: Family) -> Iterator[str]:
     lead, *children = family
     incident = lead["incident"]
     yield _finding(lead, incident["table"] if len(_tables(family)) > 1 and symptom(lead) != "unreadable" else "")
+    others = lead["result"].get("findings", ())[1:] if lead["type"] != "resolved" else ()
+    yield from (f"- {finding['message']}" for finding in others[:FINDINGS_SHOWN])
+    if len(others) > FINDINGS_SHOWN:
+        yield f"- and {counted(len(others) - FINDINGS_SHOWN, 'more finding')}"
     windows = [when_text({"window": window}) for window in incident.get("windows", ())]
     if lead["type"] == "stopped":
         found = "Found late. " if lead.get("is_news") else ""

@@ -1,12 +1,14 @@
 """The test that watches a whole table."""
 
 import math
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from pydantic import Field
 
 from fieldhealth.checks.base import Measure, Monitor
+from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.models import Texts
 from fieldhealth.core.text import fold_name
 from fieldhealth.metrics import Columns, Contents, Rows
@@ -49,6 +51,12 @@ class Watch(Monitor):
         """Ignoring a column of structs also ignores its fields."""
         names = {fold_name(column), fold_name(column.partition(".")[0])}
         return any(name == it or fnmatchcase(name, it) for it in map(fold_name, self.ignore) for name in names)
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from Monitor.conflicts(self.model_copy(update={"groups": None}))
+        if self.groups:
+            hint = "Choose its rows with where, or the columns to slice by with slices."
+            yield Problem(Code.CONFLICT, "watch takes no groups", hint, ("groups",))
 
     def definition(self) -> tuple[Any, ...]:
         return (self.test,)

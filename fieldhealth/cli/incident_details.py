@@ -21,9 +21,17 @@ RESULTS_LISTED = 10
 
 def print_details(incident: Row) -> None:
     _print_summary(incident)
+    if len(findings := incident["result"].get("findings", ())) > 1:
+        print(f"{len(findings)} findings, {when_text(incident['result'])}:")
+        print(*(f"- {printable(finding['message'])}" for finding in findings), sep="\n", end="\n\n")
     replaced = "Its results were replaced by a later scan."
-    output.listing(incident["results"][:RESULTS_LISTED], "table", {"when": when_text, "result": "message"}, replaced)
-    print()
+    results = incident["results"]
+    if len(findings) > 1:
+        listed = [finding["message"] for finding in findings]
+        results = [it for it in results if it["message"] not in listed or it["window"] != incident["result"]["window"]]
+    if results or len(findings) < 2:
+        output.listing(results[:RESULTS_LISTED], "table", {"when": when_text, "result": "message"}, replaced)
+        print()
     if incident["samples"]:
         print("Some failing rows:")
         output.rows(incident["samples"], "table", null="null")
@@ -95,7 +103,7 @@ def _print_next_steps(incident: Row) -> None:
     if incident["cause"] == "error":
         print(f"\nNext: {run}" if incident["collected"] else f"\nNext: {run} --dry-run")
         return
-    can_explain = incident["samples"] or incident["result"]["test"] in ("average", "sum", "min", "max")
+    can_explain = incident["samples"] or incident["result"]["test"] in ("average", "sum", "min", "max", "watch")
     print()
     if incident["cause"] == "failed" and can_explain:
         print(f"Next: fieldhealth incidents explain {id}")
@@ -106,5 +114,5 @@ def _print_next_steps(incident: Row) -> None:
         if incident["windows"]
         else f"Once the data is mended: {run}"
     )
-    if incident["level_shift"] or incident["result"]["metric"] == "changed_count":
+    if incident["level_shift"] or incident["result"]["metric"] == "changed_count" or "findings" in incident["result"]:
         print(f"If the change is the new normal: fieldhealth incidents accept {id}")

@@ -167,7 +167,7 @@ def rows(options: ProjectOptions, id: int, out: OutFile = None, format: Format =
 def explain(options: ProjectOptions, id: int, format: Format = "table") -> None:
     """Find what the failing rows have in common."""
     explanation = options.project().explain(id)
-    output.answer(format, explanation, printable(explanation["text"]))
+    output.answer(format, explanation, "\n".join(map(printable, explanation["text"].split("\n"))))
 
 
 app = typer.Typer(help="List, triage and explain incidents.", **SETTINGS)

@@ -5,21 +5,26 @@ import polars as pl
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import quoted
 from fieldhealth.core.tuning import tuning
-from fieldhealth.engines.reader import Reader
-from fieldhealth.metrics import Failing, Metric, NotIn, Orphan, Outside, RowRule, inputs
+from fieldhealth.engines.reader import Condition, Reader, Rule
+from fieldhealth.metrics import Among, Failing, Metric, NotIn, Orphan, inputs
 from fieldhealth.patterns.matching import Matcher, by_distinct
 from fieldhealth.sources.table import Column, is_text
 from fieldhealth.sources.text_types import typed
 from fieldhealth.sql import sandbox
 
 
-def operands(reader: Reader, metric: Metric | RowRule | Outside) -> list[Column]:
+def operands(reader: Reader, metric: Metric | Rule) -> list[Column]:
     """Return the columns that a metric reads. A reference to a text column uses the text as the file has it."""
     columns = [reader.table.column(name, need) for name, need in inputs(metric)]
     rule = metric.rule if isinstance(metric, Failing) else metric
     if isinstance(rule, Orphan) and (written := reader.table.column(rule.column, "written")) != columns[0]:
         return [written] if is_text(_target(rule, columns[0].dtype, reader.catalog).dtype) else columns
     return columns
+
+
+def as_condition(rule: Among, column: Column) -> Condition:
+    values = pl.Series(rule.values, dtype=pl.String if is_text(column.dtype) else column.dtype, strict=False)
+    return Condition(rule.column, column.key, "in", values)
 
 
 def members_of(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> pl.Series:

@@ -18,13 +18,13 @@ from fieldhealth.core.text import digest, fold_name
 from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.timestamps import as_moment
-from fieldhealth.metrics import ColumnUse, Metric, Outside, RowRule, Violation, inputs
+from fieldhealth.metrics import Among, ColumnUse, Metric, Outside, RowRule, Violation, inputs
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import sandbox
 
 AT_FAULT = "at fault"  # The Boolean column that says whether a row breaks a rule.
 
-Rule = RowRule | Outside
+Rule = RowRule | Outside | Among
 Groupings = Mapping[tuple[str, ...], Collection[Metric]]
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from fieldhealth.checks import Watch
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.text import counted, format_number
 from fieldhealth.core.tuning import tuning
-from fieldhealth.engines import AT_FAULT, Rule
+from fieldhealth.engines import AT_FAULT, RowFilter, Rule
 from fieldhealth.explain.failing_slice import failing_slice
 from fieldhealth.explain.incident_rows import IncidentRows, Row
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
@@ -17,35 +18,70 @@ from fieldhealth.explain.slices import Condition
 from fieldhealth.metrics import Extreme, Mean, Sum
 from fieldhealth.results.display import since_text
 from fieldhealth.scanning.rows import MonitorRows
+from fieldhealth.scanning.timing import Slot
+from fieldhealth.scanning.watch_rows import StoredFinding, locate
+from fieldhealth.watch.measuring import add_struct_fields
+from fieldhealth.watch.row_tests import RowTest
 
 FEW_ROWS = 12
+MOST_FINDINGS = 5  # Each takes some passes over the window.
 NOTHING = "Nothing stands out"
 
 
 def explain(case: IncidentRows) -> Row:
     """Explain the incident's newest failing window. `conditions` is empty if nothing stands out."""
-    slot, rules, results = case.failures()[-1]
-    scope = case.scope(slot)
-    metric = case.monitor.measures()[0].metric
-    if not (rules or isinstance(metric, Mean | Sum | Extreme)):
-        hint = "Failing rows, averages, sums, minimums and maximums can be explained."
-        raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
-    found = _explain_failing_rows(case, scope, rules, results) if rules else {"conditions": []}
-    if isinstance(metric, Mean | Sum | Extreme) and not found["conditions"]:
-        shift = _explain_shift(case, scope, metric.column, results[0] if results else case.incident["result"])
-        if shift["conditions"] or not rules:
-            found = shift
+    slot, rules, results, findings = case.failures()[-1]
+    found = _explain_findings(case, slot, findings) if findings else _explain_monitor(case, slot, rules, results)
     if case.since < slot.day:
         found["text"] += f" The fault has been there {since_text(case.incident)}."
     window = slot.window and slot.window.to_dict()
     about = {"incident": case.incident["id"], "since": case.incident["since"], "window": window}
-    found["conditions"] = [condition.to_dict() for condition in found["conditions"]]
     return {**about, **case.source.job.mask.hide_within(found)}
 
 
-def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequence[Rule], results: Sequence[Row]) -> Row:
-    keys = _other_columns(scope, [name for rule in rules for name, _ in scope.reader.inputs(rule)])
-    focus = scope.focus(rules, case.groups)
+def _explain_monitor(case: IncidentRows, slot: Slot, rules: Sequence[Rule], results: Sequence[Row]) -> Row:
+    scope, measure = case.scope(slot), case.monitor.measures()[0]
+    if not (rules or isinstance(measure.metric, Mean | Sum | Extreme)):
+        hint = "Failing rows, averages, sums, minimums and maximums can be explained."
+        raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
+    found: Row = {"conditions": []}
+    if rules:
+        tested = [name for rule in rules for name, _ in scope.reader.inputs(rule)]
+        found = _explain_failing_rows(case, scope, scope.focus(rules, case.groups), tested, results)
+    if isinstance(measure.metric, Mean | Sum | Extreme) and not found["conditions"]:
+        result = results[0] if results else case.incident["result"]
+        too_high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
+        shift = _explain_shift(case, scope, measure.metric.column, too_high)
+        if shift["conditions"] or not rules:
+            found = shift
+    return found
+
+
+def _explain_findings(case: IncidentRows, slot: Slot, findings: Sequence[StoredFinding]) -> Row:
+    """The text has a line for each finding. The other fields are those of the first one that has a slice."""
+    explained = [{"finding": it.message} | _explain_finding(case, slot, it.test) for it in findings[:MOST_FINDINGS]]
+    lines = [f"{it['finding']}. {it['text']}" for it in explained]
+    if len(findings) > len(explained):
+        lines.append(f"And {counted(len(findings) - len(explained), 'more finding')}.")
+    first = next((it for it in explained if it["conditions"]), explained[0])
+    return first | {"text": "\n".join(lines), "findings": explained}
+
+
+def _explain_finding(case: IncidentRows, slot: Slot, test: RowTest | None) -> Row:
+    if not test:
+        return {"text": "No row shows this: rows are missing, or it is about the whole table.", "conditions": []}
+    scope, focus = locate(case.scope(slot), test)
+    if test.kind in ("risen", "fallen") and scope.reader.table.column(test.columns[0]).dtype.is_numeric():
+        return _explain_shift(case, case.scope(slot), test.columns[0], too_high=test.kind == "risen")
+    if test.kind == "null":  # Its slice is found again, with how many of all the nulls it holds.
+        focus = replace(focus, grouping=(), groups=())
+    return _explain_failing_rows(case, scope, focus, [*test.columns, *scope.reader.table.fields], ())
+
+
+def _explain_failing_rows(
+    case: IncidentRows, scope: MonitorRows, focus: RowFilter, tested: Sequence[str], results: Sequence[Row]
+) -> Row:
+    keys = _other_columns(scope, tested)
     where = failing_slice(scope.reader.sample(focus, list(keys.values()), tuning.explain_sample_rows), keys)
     tally = scope.reader.tally(focus, where)
 
@@ -56,7 +92,7 @@ def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequenc
     failing_inside, rows_inside = count(AT_FAULT, "inside"), count("inside")
     failing_rows = counted(failing, "failing row")
     if where and failing:
-        text = f"{_share(failing_inside, failing)} of the {failing_rows} have {_words(where)}"
+        text = f"{_share(failing_inside, failing)} of the {failing_rows} have {_words(case, where)}"
         text += f", which is {_share(rows_inside, rows)} of the rows."
     elif failing == rows or failing < FEW_ROWS:
         text = f"{NOTHING}: {failing:,} of {counted(rows, 'row')} fail, which leaves nothing to compare."
@@ -67,15 +103,19 @@ def _explain_failing_rows(case: IncidentRows, scope: MonitorRows, rules: Sequenc
         text += " The scan saw other rows than the source has now"
         text += f": {failed_then:,} failed then." if failed_then else "."
     numbers = {"failing": failing, "rows": rows, "failing_inside": failing_inside, "rows_inside": rows_inside}
-    return {"text": text, "conditions": where, **numbers}
+    return {"text": text, "conditions": _as_dicts(case, where), **numbers}
 
 
-def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, result: Row) -> Row:
+def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, too_high: bool) -> Row:
     """Find the slice that moved an average or an extreme since the last window before the incident."""
     scopes = [scope]
     if earlier := case.last_good_slot():
         with suppress(SourceError):  # There may be no file for that day.
             scopes.append(case.scope(earlier))
+    if isinstance(case.monitor, Watch):
+        for each in scopes:
+            add_struct_fields(each.reader.table)
+        scopes = [each for each in scopes if column in each.reader.table]
     keys, types = _other_columns(scope, [column]), scope.reader.table.schema
     for table in (each.reader.table for each in scopes):
         keys = {name: key for name, key in keys.items() if name in table and table.column(name).dtype == types[key]}
@@ -87,7 +127,6 @@ def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, result: 
         return rows.select(pl.lit(of is scope).alias(NOW), **named)
 
     samples = list(map(sample, scopes))
-    too_high = result["upper"] is not None and float(result["value"] or 0) > float(result["upper"])
     where = []
     if samples[0].height:
         where = shifted_slice(pl.concat(samples, how="vertical_relaxed"), keys, 1 if too_high else -1)
@@ -102,9 +141,14 @@ def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, result: 
 
     inside, outside = now[True], now[False]
     share = _share(inside["rows"], inside["rows"] + outside["rows"])
-    text = f"Where {_words(where)}, which is {share} of the values, {case.monitor.measures()[0].phrase} of {column}"
+    phrase = case.monitor.measures()[0].phrase or "the average"
+    text = f"Where {_words(case, where)}, which is {share} of the values, {phrase} of {column}"
     numbers = {"inside": inside["value"], "outside": outside["value"], "rows_inside": inside["rows"]}
-    return {"text": f"{text} {change(True)}; elsewhere it {change(False)}.", "conditions": where, **numbers}
+    return {
+        "text": f"{text} {change(True)}; elsewhere it {change(False)}.",
+        "conditions": _as_dicts(case, where),
+        **numbers,
+    }
 
 
 def _by_side(case: IncidentRows, scope: MonitorRows, column: str, where: list[Condition]) -> dict[bool, Row]:
@@ -112,7 +156,7 @@ def _by_side(case: IncidentRows, scope: MonitorRows, column: str, where: list[Co
     own = scope.keys([column, *(condition.name for condition in where)])
     conditions = [replace(condition, key=own[condition.name]) for condition in where]
     tally = scope.reader.tally(scope.focus((), case.groups, own[column]), conditions)
-    value = pl.col("sum") / pl.col("rows") if case.monitor.test == "average" else pl.col(case.monitor.test)
+    value = pl.col(case.monitor.test) if case.monitor.test in ("min", "max", "sum") else pl.col("sum") / pl.col("rows")
     return {row["inside"]: row for row in tally.select("inside", "rows", value=value).iter_rows(named=True)}
 
 
@@ -127,8 +171,16 @@ def _other_columns(scope: MonitorRows, tested: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _words(where: Sequence[Condition]) -> str:
-    return " and ".join(map(str, where))
+def _shows_values(case: IncidentRows) -> bool:
+    return bool(case.monitor.samples) or not isinstance(case.monitor, Watch)
+
+
+def _words(case: IncidentRows, where: Sequence[Condition]) -> str:
+    return " and ".join(str(it) if _shows_values(case) else f"{it.name} among certain values" for it in where)
+
+
+def _as_dicts(case: IncidentRows, where: Sequence[Condition]) -> list[Row]:
+    return [it.to_dict() | ({} if _shows_values(case) else {"values": []}) for it in where]
 
 
 def _share(part: int, whole: int) -> str:

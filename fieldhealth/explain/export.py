@@ -10,7 +10,7 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, ConfigError, SourceError, first_line
 from fieldhealth.core.text import as_text, counted, from_json, to_json
-from fieldhealth.engines import ROW, Rule
+from fieldhealth.engines import ROW, RowFilter
 from fieldhealth.explain.incident_rows import IncidentRows
 from fieldhealth.scanning.rows import MonitorRows, typed_by
 from fieldhealth.sources import Source
@@ -27,12 +27,16 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     With `as_written`, the values of a text file stay as the file has them.
     """
     parts, missing, failures = [], [], case.failures()
-    for slot, rules, _ in failures:
-        if not rules:
-            hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
-            raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
+    if not any(scan.has_rows for scan in failures):
+        if findings := failures[-1].findings:
+            hint = "Its rows are missing, or it is about the table as a whole."
+            message = f"incident {case.incident['id']} has no rows to show: {findings[0].message}"
+            raise ConfigError.of(Code.NOT_FOUND, case.source.job.mask.hide(message), hint)
+        hint = f"Try: fieldhealth incidents explain {case.incident['id']}"
+        raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
+    for scan in failures:
         try:
-            parts.append(_of_one_scan(case, case.scope(slot), rules, as_written))
+            parts += [_rows(scope, focus, as_written) for scope, focus in case.filters(scan)]
         except SourceError as error:
             if error.problems[0].code != Code.NO_SOURCE:
                 raise
@@ -44,6 +48,8 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     parts = [pl.DataFrame([col.cast(pl.String) if types[col.name] > 1 else col for col in part]) for part in parts]
     every = pl.concat(parts, how="diagonal")
     notes = [f"left out: {error.problems[0].message}" for error in missing]
+    without_rows = [case.source.job.mask.hide(it.message) for it in failures[-1].findings if not it.test]
+    notes += [f"this finding has no rows to show: {message}" for message in without_rows]
     if case.windowed and not case.incident["windows"] and len(failures) < case.incident["occurrences"]:
         notes.append(f"only {len(failures):,} of its {case.incident['occurrences']:,} scans are still stored")
     all_were_counted = case.counts_rows and all(scan.results for scan in failures)
@@ -55,12 +61,12 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     return every.unique(_ORIGIN, keep="first", maintain_order=True).drop(_ORIGIN), notes
 
 
-def _of_one_scan(case: IncidentRows, scope: MonitorRows, rules: list[Rule], as_written: bool) -> pl.DataFrame:
+def _rows(scope: MonitorRows, focus: RowFilter, as_written: bool) -> pl.DataFrame:
     table = scope.reader.table
-    keys = table.lossless_keys(typed_by(case.monitor))
+    keys = table.lossless_keys(typed_by(scope.monitor))
     if as_written:
         keys = {name: table.written(key) for name, key in keys.items()}
-    rows = pl.concat(scope.reader.failing(scope.focus(rules, case.groups), list(keys.values())))
+    rows = pl.concat(scope.reader.failing(focus, list(keys.values())))
     if not table.remote:
         rows = rows.sort(ROW)
     rows = rows.with_columns(pl.selectors.categorical().cast(pl.String))

@@ -1,18 +1,19 @@
 """An incident, with the monitor and the table that it is about."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from fieldhealth.checks import Monitor
+from fieldhealth.checks import Monitor, Watch
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key
 from fieldhealth.core.windows import Window
-from fieldhealth.engines import Rule
+from fieldhealth.engines import RowFilter, Rule
 from fieldhealth.scanning import Context, Job, OpenSource
 from fieldhealth.scanning.rows import MonitorRows, open_rows, rules_of
 from fieldhealth.scanning.timing import Slot, slot_before
+from fieldhealth.scanning.watch_rows import StoredFinding, locate, stored_findings
 
 Row = dict[str, Any]
 
@@ -21,6 +22,11 @@ class FailedScan(NamedTuple):
     slot: Slot
     rules: list[Rule]  # They find its failing rows.
     results: list[Row]  # There are none for a window from before the first run, or once they are pruned.
+    findings: Sequence[StoredFinding] = ()  # A watched table has these in place of rules.
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.rules) or any(finding.test for finding in self.findings)
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,26 @@ class IncidentRows:
             FailedScan(slot, rules_of(self.monitor, results or [self.incident["result"]]), results)
             for slot, results in scans.items()
         ]
-        return found if self.windowed else found[-1:]
+        found = found if self.windowed else found[-1:]
+        return self._with_findings(found) if isinstance(self.monitor, Watch) else found
+
+    def _with_findings(self, scans: list[FailedScan]) -> list[FailedScan]:
+        """A window whose summary is no longer stored is searched for what the next one had."""
+        stored = stored_findings(self.source, self.incident["id"], [scan.slot for scan in scans])
+        if not any(stored) and not self.incident["result"]["rows"]:  # An empty window has no summary.
+            stored[-1] = [StoredFinding(self.incident["message"], None)]
+        if not any(stored):
+            message = f"the findings of incident {self.incident['id']} are no longer stored"
+            raise ConfigError.of(Code.NOT_FOUND, message, "Its windows have been repaired, or are too old.")
+        later = ([findings for findings in stored[at:] if findings] for at in range(len(scans)))
+        return [scan._replace(findings=found[0]) for scan, found in zip(scans, later, strict=True) if found]
+
+    def filters(self, scan: FailedScan) -> Iterator[tuple[MonitorRows, RowFilter]]:
+        """Each filter finds some of the scan's failing rows in its scope."""
+        scope = self.scope(scan.slot)
+        if scan.rules:
+            yield scope, scope.focus(scan.rules, self.groups)
+        yield from (locate(scope, finding.test) for finding in scan.findings if finding.test)
 
     @property
     def since(self) -> datetime:

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from fieldhealth.checks import Level, Monitor, Watch, rank
-from fieldhealth.core.text import to_json
+from fieldhealth.core.text import counted, to_json
 from fieldhealth.incidents import lifecycle
 from fieldhealth.incidents.lifecycle import Change
 from fieldhealth.incidents.verdicts import Finding, Verdicts
@@ -276,6 +276,12 @@ def _failure_fields(finding: Finding, result: Result) -> dict[str, Any]:
         "metric": result.metric,
         "result": to_json(result.to_dict()),
     }
+    if isinstance(reading.monitor, Watch) and finding.subject.monitor_id and result.status == "failed":
+        results = [next(member.reading.results()) for member in finding.members]
+        findings = [{"column": it.column, "group": it.group, "message": it.message} for it in results]
+        fields["result"] = to_json(result.to_dict() | {"findings": findings})
+        if len(findings) > 1:
+            fields["message"] += f" (and {counted(len(findings) - 1, 'more finding')})"
     if reading.fault_history and result.status == "failed" and not isinstance(reading.band, Fixed):
         expected = float(reading.fault_history.expected[position])
         fields |= {"normal_lower": result.lower, "normal_upper": result.upper, "expected": expected}

@@ -20,7 +20,7 @@ from fieldhealth.scanning import Job, as_data, monitor_conflicts
 
 AUTO = "auto"  # As a timestamp, it asks for the column to be chosen.
 
-_NAMING_KEYS = ("name", "column", "each", "columns", "group_by", "groups", "key", "to")
+_NAMING_KEYS = ("name", "column", "each", "columns", "group_by", "groups", "key", "to", "slices")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """A run's results for a terminal, for a notebook, and as Markdown or JUnit XML for a CI server."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -68,13 +69,18 @@ def junit(readings: Sequence[Reading], fail_on: Level) -> str:
     from xml.etree import ElementTree as xml
 
     root = xml.Element("testsuites", name="fieldhealth")
-    suites = {}
+    suites, seen = {}, Counter[tuple[str, str]]()
     for reading in readings:
         if (title := heading(reading)) not in suites:
             suites[title] = xml.SubElement(root, "testsuite", name=_xml_text(title))
         for result, fails in zip(reading.results(), reading.fails, strict=True):
             measure = result.metric if result.test == "string_length" else ""
+            if result.test == "watch":
+                measure = result.column or ""
             name = " ".join(filter(None, (result.monitor, measure, group_text(result.group))))
+            seen[title, name] += 1
+            if result.test == "watch" and seen[title, name] > 1:  # A column may have two findings.
+                name += f" ({seen[title, name]})"
             case = xml.SubElement(suites[title], "testcase", classname=_xml_text(result.table), name=_xml_text(name))
             if result.status != "passed":
                 tag = "failure" if fails and rank(result.level) >= rank(fail_on) else "skipped"

@@ -56,10 +56,10 @@ def _messages(reading: Reading) -> Iterator[tuple[Status, str]]:
         indices = np.flatnonzero(reading.status == code)
         if status in ("learning", "passed"):
             groups = f" in {counted(len(indices), 'group')}" if reading.groups.columns else ""
-            yield status, (reading.detail or _value_range(reading, indices)) + groups
+            yield status, (reading.mask.hide(reading.detail) or _value_range(reading, indices)) + groups
             continue
         for result in reading.results(_worst_first(reading, indices)[:GROUPS_SHOWN].tolist()):
-            group = f"{group_text(result.group)}: " if result.group else ""
+            group = f"{group_text(result.group)}: " if result.group and not reading.detail else ""
             incident = f" (incident {result.incident})" if result.incident else ""
             yield status, f"{group}{result.message}{incident}"
         if len(indices) > GROUPS_SHOWN:

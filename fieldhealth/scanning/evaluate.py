@@ -77,6 +77,8 @@ def evaluate(
     for outcome in outcomes:
         for reading in outcome.readings:
             reading.mask = job.mask
+            if reading.shared_incident:  # A finding's slice has not been through a pass, which masks all other groups.
+                reading.groups = replace(reading.groups, mask=job.mask)
     return outcomes
 
 

@@ -121,24 +121,34 @@ def _review(
     if known and known.state == "confirmed":
         return
     may_suspect = not known and hint and follows_training
-    is_on_trial = (
-        known and key.point > known.point and (known.state == "suspected" or key.point - known.point <= SECOND_CHANCE)
-    )
-    if not (may_suspect or is_on_trial or has_changed):
+    on_trial = known and is_on_trial(known, key.point)
+    if not (may_suspect or on_trial or has_changed):
         return
     entries = history.entries(key.series, measure, key.point, _threshold(measure).depth + 1)
     windows = _by_window(history, key, measure, entries)
     first, found = [window[0] for window in windows], None
     if may_suspect and (settled := _settled_age(entries, hint)):
         found = Maturity("suspected", key.point, settled)
-    elif known and is_on_trial and has_matured(_column(first), _column([window[-1] for window in windows]))[0]:
-        found = Maturity("confirmed", key.point, known.settled)
-    elif known and known.state == "suspected" and _has_had_time(entries[-1], since=known.point):
-        found = Maturity("cleared", key.point, known.settled)
-    elif has_changed and _keeps_changing(windows):
+    elif known and on_trial:
+        found = after_trial(known, entries[-1], has_matured(_column(first), _column([it[-1] for it in windows]))[0])
+    if not found and has_changed and _keeps_changing(windows):
         found = Maturity("confirmed", key.point, _settled_age(first, "known"))
     if found:
         history.ages.set_maturity(key.series, measure.noun, found)
+
+
+def is_on_trial(known: Maturity, point: int) -> bool:
+    """Whether the scan at this point can still confirm a suspicion."""
+    has_second_chance = known.state == "cleared" and point - known.point <= SECOND_CHANCE
+    return point > known.point and (known.state == "suspected" or has_second_chance)
+
+
+def after_trial(known: Maturity, newest: Entry, matured: bool) -> Maturity | None:
+    """The new state once the young windows have been measured again, or None if it stays."""
+    if matured:
+        return Maturity("confirmed", newest.point, known.settled)
+    is_cleared = known.state == "suspected" and _has_had_time(newest, since=known.point)
+    return Maturity("cleared", newest.point, known.settled) if is_cleared else None
 
 
 def _has_had_time(newest: Entry, since: int) -> bool:

@@ -1,11 +1,12 @@
 """Keep a few failing rows for each new incident. They are read after its scan is safely stored."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from fieldhealth.checks import Monitor
+from fieldhealth.checks import Monitor, Watch
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.groups import Key, spelling
 from fieldhealth.core.masking import Mask
@@ -16,6 +17,7 @@ from fieldhealth.results.readings import Reading
 from fieldhealth.scanning.rows import MonitorRows, open_rows
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.timing import Slot
+from fieldhealth.scanning.watch_rows import locate, stored_findings
 from fieldhealth.store import Outcome
 from fieldhealth.store.incidents import IncidentRepository
 
@@ -52,6 +54,9 @@ def samples_needed(incidents: IncidentRepository, outcomes: Sequence[Outcome]) -
 
 def _needs(reading: Reading, slot: Slot, indices: list[int]) -> Iterator[SampleNeed]:
     monitor = reading.monitor
+    if isinstance(monitor, Watch):  # The rules of its findings are made from the rows.
+        yield from (SampleNeed(reading.incidents[index], monitor, slot, (), (), monitor.samples) for index in indices)
+        return
     for index, result in zip(indices, reading.results(indices), strict=True):
         too_few_fail = result.failing is not None and (result.value or 0) < (result.lower or 0)
         rule = reading.measure.row_rule(result.lower, result.upper)
@@ -75,6 +80,9 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
     for alike in by_rules.values():
         monitor = alike[0].monitor
         try:
+            if isinstance(monitor, Watch):
+                samples |= {need.incident: rows for need in alike if (rows := _of_findings(source, need))}
+                continue
             scope = MonitorRows.of(source, monitor, alike[0].slot)
             found_all = _read(scope, alike, samples, job.mask, quick=True)
             if not found_all and isinstance(alike[0].rules[0], Duplicate):
@@ -86,6 +94,27 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
     with context.store.write(job.table) as tx:
         tx.incidents.save_samples(samples)
     return list(notes.values())
+
+
+def _of_findings(source: OpenSource, need: SampleNeed) -> list[dict[str, Any]]:
+    """The findings share the incident's rows. Each row has its time, its key, and the columns of all the findings."""
+    [findings], monitor = stored_findings(source, need.incident, [need.slot]), need.monitor
+    tests = [finding.test for finding in findings if finding.test][: need.rows]
+    names = [monitor.timestamp] if isinstance(monitor.timestamp, str) and need.slot.window else []
+    names += [*monitor.key, *(test.slice[0] for test in tests if test.slice)]
+    names += [name for test in tests for name in test.columns]
+    records = list[dict[str, Any]]()
+    for at, test in enumerate(tests):
+        scope, focus = locate(MonitorRows.of(source, monitor, need.slot), test)
+        keys = {source.job.mask.hide(name): key for name, key in scope.keys(names).items()}
+        written = {key: scope.reader.table.written(key) for key in keys.values()}
+        wanted = len(records) + math.ceil((need.rows - len(records)) / (len(tests) - at))
+        for rows in scope.reader.failing(focus, [*written, *written.values()], need.rows):
+            found = _records(rows.head(need.rows), keys, written, source.job.mask)
+            records = [*records, *(row for row in found if row not in records)][:wanted]
+            if len(records) == wanted:
+                break
+    return records
 
 
 def _read(scope: MonitorRows, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fieldhealth.checks import Measure, Monitor
+from fieldhealth.checks import Measure, Monitor, Watch
 from fieldhealth.checks.watch import CONTENTS
 from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.metrics import Contents
@@ -14,6 +14,7 @@ from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
+from fieldhealth.scanning.watch_maturity import MEASURED_AGAIN
 from fieldhealth.store import MetricHistory, SeriesKey
 from fieldhealth.thresholds import LearnedThreshold
 
@@ -53,7 +54,8 @@ def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -
             known[measure] = with_rows
         else:
             known[measure] = {entry.point for entry in entries}
-        aged[measure] = known[measure] & maturity.windows_to_measure_again(history, key, measure, entries)
+        maturing = CONTENTS if isinstance(task.monitor, Watch) else measure
+        aged[measure] = known[measure] & maturity.windows_to_measure_again(history, key, maturing, entries)
         known[measure] = known[measure] - aged[measure]
     if with_rows and not task.monitor.period:
         # Without a calendar there are no gaps between scans, so only the time before the first scan can be filled.
@@ -99,7 +101,8 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
             is_missing = end in ends and (after_first_row or end not in gaps.with_rows)
             entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=source.now)
             if end in gaps.aged[measure]:
-                maturity.keep(history, gaps.key, measure, entry._replace(samples=samples))
+                if not isinstance(gaps.monitor, Watch):
+                    maturity.keep(history, gaps.key, measure, entry._replace(samples=samples))
             elif is_missing and (samples or window.end <= source.context.now):
                 history.add(
                     gaps.key.series, measure, entry._replace(samples=samples if after_first_row else samples or None)
@@ -115,13 +118,16 @@ def _add_summaries(
     history: MetricHistory, gaps: Gaps, measurements: Sequence[Measurement], filled: set[int], now: int
 ) -> None:
     """A watched table also has a summary of each window with rows."""
+    aged = set[int]().union(*gaps.aged.values())
     for measurement in measurements:
         if (numbers := measurement.numbers) and Contents() in numbers.values:
             parts, windows = numbers.cells[0].tolist() if numbers.cells else [0], measurement.task.windows
             for part, summary in zip(parts, numbers.values[Contents()], strict=True):
-                if point_of(windows[part].end) in filled:
+                if (end := point_of(windows[part].end)) in filled or end in aged:
                     entry = learning.blank_entry(gaps.monitor, Slot.of(windows[part]), trained=True, now=now)
-                    history.add(gaps.key.series, CONTENTS, entry._replace(samples=summary))
+                    history.add(
+                        gaps.key.series, MEASURED_AGAIN if end in aged else CONTENTS, entry._replace(samples=summary)
+                    )
 
 
 def _samples_by_window(

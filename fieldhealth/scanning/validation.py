@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fieldhealth.checks import Schema
+from fieldhealth.checks import Schema, Watch
 from fieldhealth.core.errors import Problem, ProblemError, at_setting
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
@@ -11,6 +11,7 @@ from fieldhealth.scanning.profile_step import validate_profile
 from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Task, profile_of
 from fieldhealth.sources import ReadRequest, Table
+from fieldhealth.watch.measuring import add_struct_fields
 
 
 def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
@@ -45,6 +46,12 @@ def _validate(task: Task, source: OpenSource) -> None:
         validate_profile(task, source, profile)
         return
     reader, table = source.reader_for(task), source.table_for(task)
+    if isinstance(monitor, Watch):
+        add_struct_fields(table)
+        setting = "group_by" if monitor.slices is None else "slices"
+        with at_setting(setting):
+            for name in getattr(monitor, setting) or ():
+                table.column(name, "group")
     with at_setting("key"):
         for name in monitor.key:
             table.column(name)

@@ -13,17 +13,18 @@ from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import point_of
 from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.scanning.learning import holiday_calendar
+from fieldhealth.scanning.maturity import HOUR
+from fieldhealth.scanning.watch_maturity import MEASURED_AGAIN, WHEN_SUSPECTED, maturing_columns, review
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.thresholds import Flags
-from fieldhealth.thresholds.maturity import LEAST_WINDOWS, same_ages
-from fieldhealth.watch.ageing import settled_ages
+from fieldhealth.thresholds.maturity import same_ages
 from fieldhealth.watch.calendar import Calendar
 from fieldhealth.watch.judging import Past
 from fieldhealth.watch.scores import NOISE_WINDOWS
 from fieldhealth.watch.summaries import Grid, Summary
-from fieldhealth.watch.verdicts import Failure, Verdict, feedback_by_subject
+from fieldhealth.watch.verdicts import Failure, Feedback, Verdict, feedback_by_subject
 
-HOUR = 3_600_000_000  # In microseconds, as points and ages are.
+LAST_POINT = 2**62
 MOST_REPLAYED = 72  # Trained windows that are searched for the start of a fault.
 AGES_KEPT = 8  # A window is kept at each age up to so many of its lengths, if a column changes with age.
 
@@ -42,6 +43,8 @@ class WatchHistory:
 
     def __init__(self, history: MetricHistory, key: SeriesKey, watch: Watch, entry: Entry) -> None:
         self._history, self._key, self._watch = history, key, watch
+        if not watch.samples and any(map(_has_values, history.entries(key.series, CONTENTS, LAST_POINT, 1))):
+            self._forget_values()
         stored = history.entries(key.series, CONTENTS, key.point, watch.depth + 1)
         self._first_scan = stored.pop() if stored and stored[-1].point == key.point else None
         # A backfill sees the rows as they are today, whatever time it is given.
@@ -53,9 +56,9 @@ class WatchHistory:
         self._kept = [it.point for it in before_fault]
         self.entries = [*before_fault, *stored, entry]
         self._length = max(entry.point - entry.start, 1)
-        self.earlier_verdict = _verdict(self._first_scan) if self._first_scan else Verdict()
-        known = dict(_verdict(self._first_scan or (stored[-1] if stored else entry)).settled_ages)
-        self._store = self._measure_for_age(bool(known))
+        self.earlier_verdict = stored_verdict(self._first_scan) if self._first_scan else Verdict()
+        columns = Summary.unpack(entry.samples or b"").description["types"]
+        self._store = self._measure_for_age(bool(maturing_columns(history, key.series, columns)))
         if self._store != CONTENTS:
             alike = {it.point: it for it in history.entries(key.series, self._store, key.point - 1, watch.depth)}
             self.entries = [alike.get(it.point, it) for it in self.entries]
@@ -63,7 +66,10 @@ class WatchHistory:
         self.verdicts = [Verdict.from_list(summary.verdict) for summary in self._summaries]
         self.grid = Grid(self._summaries)
         self._ages = np.array([it.age or 0 for it in self.entries]) / HOUR
-        self._settled = self._settled_ages(known)
+        is_new = key.windowed and key.window and not self.is_backfill and self._store == CONTENTS
+        # A column that only seemed to mature has been at fault since the window at this position.
+        self.cleared = review(history, key, self.entries, self.grid) if is_new else {}
+        self._settled = maturing_columns(history, key.series, columns)
         self._excused = self._excused_keys()
 
     def past(self) -> Past:
@@ -79,6 +85,9 @@ class WatchHistory:
             np.arange(len(entries)) < len(entries) - 1 - unjudged
         )
         feedback = feedback_by_subject(self.verdicts, self._excused, self.grid.rows > 0)
+        for name, start in self.cleared.items():
+            faults = np.arange(len(entries)) >= start
+            feedback[name] = Feedback(faults, np.zeros_like(faults))
         return Past(self.grid, calendar, feedback, comparable, unjudged, accepted)
 
     def failing_before(self) -> list[Failure]:
@@ -99,13 +108,19 @@ class WatchHistory:
         series, last = self._key.series, len(self.entries) - 1
         for at in range(min(starts, default=last), last):
             found = [it for it, start in zip(failures, starts, strict=True) if start <= at]
-            self._add(CONTENTS, self.entries[at], self._summaries[at], Verdict(found, self._settled))
+            verdict = self.verdicts[at]
+            found += [it for it in verdict.failures if it.subject not in {new.subject for new in found}]
+            self._add(CONTENTS, self.entries[at], self._summaries[at], verdict._replace(failures=found))
         began = None
         if failures:
             began = (self.verdicts[-2].fault_began if last else None) or self.entries[min(starts)].point
-        verdict, entry = Verdict(failures, self._settled, began), self.entries[-1]
+        verdict, entry = Verdict(failures, began), self.entries[-1]
         if self._store != CONTENTS and self._first_scan:
             self._add(self._store, entry, self._summaries[-1], verdict)
+            # The first summary stays as it was measured, so what has been repaired since must not be learned from it.
+            failing = {it.subject for it in failures}
+            repaired = [it._replace(message="") for it in self.earlier_verdict.failures if it.subject not in failing]
+            verdict = verdict._replace(failures=[*failures, *repaired])
             self._add(CONTENTS, self._first_scan, Summary.unpack(self._first_scan.samples or b""), verdict)
         else:  # No column changes with age, so the window still counts as measured at its first age.
             age = self._first_scan.age if self._first_scan else entry.age
@@ -119,7 +134,7 @@ class WatchHistory:
 
     def _before_long_fault(self, stored: Sequence[Entry]) -> list[Entry]:
         """A fault may last longer than the history reaches, so the windows before it are kept."""
-        began = _verdict(stored[-1]).fault_began if stored else None
+        began = stored_verdict(stored[-1]).fault_began if stored else None
         if began is None or len(stored) < self._watch.depth or sum(it.point < began for it in stored) >= NOISE_WINDOWS:
             return []
         older = self._history.entries(self._key.series, CONTENTS, began - 1, NOISE_WINDOWS)
@@ -130,15 +145,14 @@ class WatchHistory:
         if not (has_maturing_columns and self._first_scan):
             return CONTENTS
         age, first_age = (min((it.age or 0) // self._length, AGES_KEPT) for it in (self.entries[-1], self._first_scan))
-        return CONTENTS if age == first_age else replace(CONTENTS, name=f"{CONTENTS.name} at age {age}")
+        return CONTENTS if age == first_age else _at_age(age)
 
-    def _settled_ages(self, known: dict[str, float]) -> dict[str, float]:
-        """They show only in windows that were measured together, so each scan hands them on."""
-        together = np.count_nonzero(np.diff(self._ages) < -0.5 * self._length / HOUR)
-        has_training = together >= min(LEAST_WINDOWS, len(self._ages) - 1) > 0
-        if not (self._key.windowed and self._key.window and has_training) or self._store != CONTENTS:
-            return known
-        return settled_ages(self.grid, self._ages, self._length / HOUR)
+    def _forget_values(self) -> None:
+        """`samples` has been set to 0 since the last scan."""
+        for measure in (CONTENTS, WHEN_SUSPECTED, MEASURED_AGAIN, *map(_at_age, range(AGES_KEPT + 1))):
+            for entry in self._history.entries(self._key.series, measure, LAST_POINT, LAST_POINT):
+                summary = Summary.unpack(entry.samples or b"")
+                self._add(measure, entry, summary.without_values(), Verdict.from_list(summary.verdict))
 
     def _of_same_age(self, settled: float) -> Flags:
         youngest, oldest = same_ages(self._ages[-1], self._length / HOUR, settled)
@@ -155,5 +169,13 @@ class WatchHistory:
         ]
 
 
-def _verdict(entry: Entry) -> Verdict:
+def _at_age(age: int) -> Measure:
+    return replace(CONTENTS, name=f"{CONTENTS.name} at age {age}")
+
+
+def _has_values(entry: Entry) -> bool:
+    return bool(Summary.unpack(entry.samples or b"").description["values"])
+
+
+def stored_verdict(entry: Entry) -> Verdict:
     return Verdict.from_list(Summary.unpack(entry.samples or b"").verdict)

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
+from typing import Any
+
+import numpy as np
 
 from fieldhealth.checks.watch import CONTENTS
 from fieldhealth.core.windows import point_of
-from fieldhealth.results.readings import Reading
+from fieldhealth.results.readings import PASSED, Reading
 from fieldhealth.scanning.evaluate import evaluate
 from fieldhealth.scanning.measure import MeasuredScan, measure
 from fieldhealth.scanning.plan import Plan, plan_training, recent_tasks
 from fieldhealth.scanning.run import add_training
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Task
-from fieldhealth.scanning.watch_history import HOUR
+from fieldhealth.scanning.watch_maturity import suspects
 from fieldhealth.store import NO_STORE
-from fieldhealth.watch.summaries import Summary
-from fieldhealth.watch.verdicts import Verdict
+from fieldhealth.watch.summaries import Grid, Summary
 
 WINDOWS_REPLAYED = 30
 
@@ -42,14 +44,15 @@ def _judged_in_order(source: OpenSource, measured: MeasuredScan, sensitivity: fl
             [outcome] = evaluate(job, [measurement], history, source.now)
             readings += outcome.readings
         key = job.series_key(watch, measurements[-1].task.slot)
-        newest = history.entries(key.series, CONTENTS, key.point, 1)
-    if not newest:
+        entries = history.entries(key.series, CONTENTS, key.point, watch.depth)
+    if not entries:
         return readings
-    # Only the newest windows show that a column changes with age, so its findings in young windows are dropped now.
-    settled = dict(Verdict.from_list(Summary.unpack(newest[0].samples or b"").verdict).settled_ages)
-    return [it for it in readings if not _is_unsettled(it, settled, source.now)]
+    # Only the newest windows show that a column changes with age, so its findings in young windows are passed now.
+    settled = suspects(entries, Grid([Summary.unpack(entry.samples or b"") for entry in entries]))
+    passed: dict[str, Any] = {"status": np.array([PASSED], np.int8), "fails": np.zeros(1, bool)}
+    return [replace(it, **passed) if _is_unsettled(it, settled, source.now) else it for it in readings]
 
 
-def _is_unsettled(reading: Reading, settled: dict[str, float], now: int) -> bool:
+def _is_unsettled(reading: Reading, settled: dict[str, int], now: int) -> bool:
     assert reading.window
-    return reading.own_column in settled and now - point_of(reading.window.end) < settled[reading.own_column] * HOUR
+    return reading.own_column in settled and now - point_of(reading.window.end) < settled[reading.own_column]

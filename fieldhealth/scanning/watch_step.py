@@ -19,6 +19,7 @@ from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.thresholds import Fixed
 from fieldhealth.watch.findings import MOST_FINDINGS, Finding, findings_of
 from fieldhealth.watch.judging import Judgement, judge
+from fieldhealth.watch.row_tests import RowTest
 from fieldhealth.watch.scores import LEAST_ROWS, LEAST_WINDOWS
 from fieldhealth.watch.sentences import Sentence
 from fieldhealth.watch.verdicts import NEW_VALUE, ROWS, SCHEMA, Failure
@@ -41,14 +42,17 @@ def judge_watch(
     if (layout := numbers.values[Columns()][0]) and not stored.is_backfill:
         found = _with_schema_changes(found, _watched(layout, watch), key, entry, history, stored)
     if volume.fails[0]:
-        found.insert(0, Finding(ROWS, "rows", Sentence("", 0), 0, True))
+        found.insert(0, Finding(ROWS, "rows", Sentence(next(volume.results()).message, 0), 0, True))
     # A column that cannot be judged at this age keeps the findings that it had.
     unjudged = [it for it in stored.earlier_verdict.failures if it.subject in judgement.learning and it.message]
-    found += [Finding(it.subject, it.kind, Sentence(it.message, 0, it.subject), 0, it.is_certain) for it in unjudged]
+    for it in unjudged:
+        sentence = Sentence(it.message, 0, it.subject, None, RowTest(*it.row_test) if it.row_test else None)
+        found.append(Finding(it.subject, it.kind, sentence, 0, it.is_certain))
 
     failures = _failures(found, before)
     last = len(stored.entries) - 1
     starts = [judgement.failing[it.subject].since if it.subject in judgement.failing else last for it in found]
+    starts = [min(start, stored.cleared.get(it.subject, last)) for it, start in zip(found, starts, strict=True)]
     stored.save(failures, starts)
     readings = []
     for finding, failure, start in zip(found, failures, starts, strict=True):
@@ -88,7 +92,14 @@ def _failures(found: Sequence[Finding], before: Sequence[Failure]) -> list[Failu
     keys[ROWS, "rows"] = ""
     shared = keys.get(new[0], digest(*new[0])) if new else keys[reported[0]] if reported else ""
     return [
-        Failure(it.subject, it.kind, it.is_certain, keys.get(_sort_of(it), shared), it.sentence.text * it.is_reported)
+        Failure(
+            it.subject,
+            it.kind,
+            it.is_certain,
+            keys.get(_sort_of(it), shared),
+            it.sentence.text * it.is_reported,
+            it.sentence.row_test,
+        )
         for it in found
     ]
 

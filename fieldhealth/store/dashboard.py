@@ -8,6 +8,7 @@ import numpy as np
 from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
 from fieldhealth.store.activity_views import SCANS_AS_RUNS
 from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.groups import WHOLE_TABLE
 from fieldhealth.store.history import SAMPLE
 from fieldhealth.store.listings import FROM_RESULTS, INCIDENTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
 from fieldhealth.store.tables import VISIBLE_TABLES
@@ -134,30 +135,51 @@ class DashboardQueries:
         rows = listed_rows(self._db, query, table=table, monitor=monitor, group=group_id, scans=scans, series=series)
         return rows[::-1]
 
+    def watch_history(self, table: str, monitor: str, scans: int, series: str | None = None) -> list[Row]:
+        """The number of rows in a watched table's last scans, oldest first, each with its scan's status."""
+        first = (
+            f"SELECT min(id) FROM readings WHERE monitor_id = {_MONITOR_ID} AND series = r.series AND point = r.point"
+        )
+        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
+                    AND r.id = ({first}) ORDER BY r.point DESC LIMIT :scans"""
+        rows = listed_rows(self._db, query, table=table, monitor=monitor, scans=scans, series=series)
+        no_band = {"metric": "row_count", "lower": None, "upper": None}
+        return [row | {"value": row["rows"]} | ({} if row["metric"] == "row_count" else no_band) for row in rows[::-1]]
+
+    def watch_results(self, table: str, monitor: str, limit: int) -> list[Row]:
+        """A watched table's last results, the newest scan first, and each scan's findings in their order."""
+        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
+                    ORDER BY r.point DESC, r.id LIMIT :limit"""
+        return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
+
     def incident_history(self, incident: Row, scans: int) -> list[Row]:
         """The last results of an incident's series and group. Values that its band was trained on fill up the rest."""
         if not incident["monitor"]:
             return []
         [keys] = self._db.rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
-        results = self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
         failure = incident["result"]
+        if failure["test"] == "watch":
+            results = self.watch_history(incident["table"], incident["monitor"], scans, keys["series"])
+            return results and self._trained_values(incident, results[0], scans - len(results), WHOLE_TABLE) + results
+        results = self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
         # The history holds failing rows only as a percentage.
         in_history = failure["failing"] is None or failure["metric"].endswith("_percent")
         if results and in_history and failure["mode"] in ("auto", "rolling"):
-            return self._trained_values(incident, results[0], scans - len(results)) + results
+            return self._trained_values(incident, results[0], scans - len(results), keys["group_id"]) + results
         return results
 
-    def _trained_values(self, incident: Row, first_result: Row, scans: int) -> list[Row]:
+    def _trained_values(self, incident: Row, first_result: Row, scans: int, group_id: int) -> list[Row]:
         """The values from before a series' first result, in the form of results that have no band."""
         first, metric = datetime.fromisoformat(first_result["at"]), incident["result"]["metric"]
-        query = """SELECT i.group_id, h.start, h.point, h.samples FROM incidents AS i
+        metric = "row_count" if incident["result"]["test"] == "watch" else metric
+        query = """SELECT h.start, h.point, h.samples FROM incidents AS i
                    CROSS JOIN tables AS t ON t.id = i.table_id
                    CROSS JOIN history AS h ON h.series = i.series AND h.table_ordinal = t.ordinal
                    WHERE i.id = :id AND h.point < :first AND :metric IN (noun, noun || '_count', noun || '_percent')
                    ORDER BY h.point DESC LIMIT :scans"""
         entries = self._db.execute(query, id=incident["id"], first=point_of(first), metric=metric, scans=scans)
         rows = []
-        for group_id, *points, packed in entries:
+        for *points, packed in entries:
             start, end = ((EPOCH + point * TICK).astimezone(first.tzinfo).isoformat() for point in points)
             row = {"metric": metric, "status": "trained", "lower": None, "upper": None, "at": end}
             row["window"] = first_result["window"] and {"start": start, "end": end}

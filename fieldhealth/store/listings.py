@@ -98,8 +98,10 @@ class Listings:
         details["windows"] = self.failing_windows([id]).get(id, [])
         [keys] = self._db.rows("SELECT id, monitor_id, group_id, first_point FROM incidents WHERE id = :id", id=id)
         of_monitor = "AND r.monitor_id = :monitor_id" if keys["monitor_id"] else ""
+        # The findings of a watched table share an incident, whatever their groups.
+        of_group = "" if "findings" in details["result"] else "AND x.group_id = :group_id"
         query = f"""{RESULTS} WHERE x.incident_id = :id {of_monitor} AND r.point >= :first_point
-                    AND x.group_id = :group_id ORDER BY r.point DESC, r.id"""
+                    {of_group} ORDER BY r.point DESC, r.id"""
         details["results"] = listed_rows(self._db, query, **keys)
         return found[0] | details
 

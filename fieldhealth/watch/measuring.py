@@ -211,8 +211,7 @@ class Summariser:
             self._add(("kinds", name), parts, found % codes.NUMBER_KINDS, rows)
             return
         lengths, shapes = np.divmod(found, codes.PER_CHARACTER)
-        binned = EXACT_LENGTHS * 1.1 ** np.floor(np.log(np.maximum(lengths, 1) / EXACT_LENGTHS) / np.log(1.1))
-        self._add(("lengths", name), parts, np.where(lengths > EXACT_LENGTHS, binned.astype(int), lengths), rows)
+        self._add(("lengths", name), parts, binned_lengths(lengths), rows)
         is_ascii = shapes != codes.NOT_ASCII
         self._add(("not ascii", name), parts, 0, rows * ~is_ascii)
         for digit, place in enumerate(reversed(codes.PLACES)):
@@ -251,6 +250,11 @@ class Summariser:
             name = name if isinstance(name, int | bool) else str(spelling(name))[:LONGEST_NAME]
             self._values[parts[cell]].setdefault(column, {})[int(items[cell])] = name
         return np.where((is_common | has_few)[cells] | (items == -1), items, RARE)
+
+
+def binned_lengths(lengths: Values) -> Values:
+    binned = EXACT_LENGTHS * 1.1 ** np.floor(np.log(np.maximum(lengths, 1) / EXACT_LENGTHS) / np.log(1.1))
+    return np.where(lengths > EXACT_LENGTHS, binned.astype(int), lengths)
 
 
 def _code(name: str, role: Role) -> codes.RowCode | None:

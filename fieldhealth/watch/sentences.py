@@ -9,9 +9,11 @@ import numpy as np
 from fieldhealth.core import codes
 from fieldhealth.core.text import counted, format_number, quoted
 from fieldhealth.thresholds import Flags
+from fieldhealth.watch.measuring import EXACT_LENGTHS
+from fieldhealth.watch.row_tests import RowTest, of_miss
 from fieldhealth.watch.scores import Miss
 from fieldhealth.watch.signals import RISE, Kind
-from fieldhealth.watch.sizes import size_change
+from fieldhealth.watch.sizes import USUAL_WINDOWS, size_change
 from fieldhealth.watch.summaries import RARE, Grid
 
 # Of a column's failing signals, the one of the first kind here says best what happened.
@@ -19,6 +21,8 @@ _TELLING: tuple[Kind, ...] = (
     "filler", "renamed", "new values", "number kind", "outside", "not ascii", "length", "shorter", "character", "value",
     "repeats", "below", "bin", "size",
 )  # fmt: skip
+_NAMES_A_VALUE = ("filler", "renamed", "new values")
+LEAST_TOLD = 0.4  # A signal is named only if it has this part of the rows of the largest one.
 _NUMBER_KINDS = {
     codes.ZERO: "0",
     codes.MINUS_ONE: "-1",
@@ -37,12 +41,13 @@ _CHARACTERS = {
 
 
 class Sentence(NamedTuple):
-    """`rows` is the number of rows that it concerns. `slice` has a column and its value."""
+    """`rows` is the number of rows that it concerns, and `row_test` finds them. `slice` has a column and its value."""
 
     text: str
     rows: int
     column: str | None = None
     slice: tuple[str, Any] | None = None
+    row_test: RowTest | None = None
 
 
 def of_key(grid: Grid, miss: Miss) -> Sentence:
@@ -50,7 +55,8 @@ def of_key(grid: Grid, miss: Miss) -> Sentence:
     where = "another row of this window" if miss.signals.kind == "duplicates" else "a row of the last windows"
     names = f"{', '.join(key[:-1])} and {key[-1]}" if len(key) > 1 else key[0]
     text = _share(miss, f"the rows repeat the {names} of {where}")
-    return Sentence(text, _hits(miss), key[0] if len(key) == 1 else None)
+    test = RowTest("duplicate" if miss.signals.kind == "duplicates" else "redelivered", key)
+    return Sentence(text, _hits(miss), key[0] if len(key) == 1 else None, None, test)
 
 
 def of_timeline(grid: Grid, misses: Sequence[Miss]) -> Sentence:
@@ -67,7 +73,8 @@ def of_timeline(grid: Grid, misses: Sequence[Miss]) -> Sentence:
 
 def of_nulls(grid: Grid, column: str, miss: Miss) -> Sentence:
     where, slice_ = _where(grid, miss.signals.slice, miss.item)
-    return Sentence(_share(miss, f"{column} is null{where}"), _hits(miss), column, slice_)
+    test = RowTest("null", [column], slice=(miss.signals.slice, miss.item) if miss.signals.slice else None)
+    return Sentence(_share(miss, f"{column} is null{where}"), _hits(miss), column, slice_, test)
 
 
 def of_values(grid: Grid, column: str, misses: Sequence[Miss], sound: Flags) -> Sentence:
@@ -81,15 +88,35 @@ def of_values(grid: Grid, column: str, misses: Sequence[Miss], sound: Flags) -> 
             how = f"much {'later' if change.rose else 'earlier'} than usual"
         elif change.factor:
             how = f"about {format_number(change.factor)}x its usual size"
-        return Sentence(f"{column} is {how}{where} ({counted(change.rows, 'row')})", change.rows, column, slice_)
-    miss = min(misses, key=lambda it: (_TELLING.index(it.signals.kind), _weight(it)))
-    what = f"{column} {_predicate(grid, column, miss)}"
+        in_slice = (change.slice, change.item) if change.slice else None
+        all_rows = RowTest("risen" if change.rose else "fallen", [column], (), grid.columns[column].bins, in_slice)
+        text = f"{column} is {how}{where} ({counted(change.rows, 'row')})"
+        return Sentence(text, change.rows, column, slice_, all_rows)
+    miss = _stuck_value(grid, misses, sound) or _most_telling(misses)
+    what, test = f"{column} {_predicate(grid, column, miss)}", of_miss(grid, column, miss)
     if miss.signals.kind == "value" and not miss.value:
         where, _ = _where(grid, column, miss.item)
         return Sentence(f"there are no rows{where}; about {_percent(miss.expected)} of the rows expected", 0, column)
-    if miss.signals.kind == "below" and miss.excess < 0:
+    if miss.signals.kind in ("below", "shorter") and miss.excess < 0:
         miss = miss._replace(value=1 - miss.value, expected=1 - miss.expected)
-    return Sentence(_share(miss, what), _hits(miss), column)
+    return Sentence(_share(miss, what), _hits(miss), column, None, test)
+
+
+def _stuck_value(grid: Grid, misses: Sequence[Miss], sound: Flags) -> Miss | None:
+    """One value has all the rows, and has not got there through the loss of the others."""
+    usual_rows = np.median(grid.rows[sound][-USUAL_WINDOWS:])
+    only = (it for it in misses if it.signals.kind == "value" and it.value == 1 and it.rows > grid.rows[-1] / 2)
+    return next((it for it in only if grid.rows[-1] > usual_rows * (1 + it.expected) / 2), None)
+
+
+def _most_telling(misses: Sequence[Miss]) -> Miss:
+    """A signal with few of the changed rows would understate the fault. Infinity would pass for a whole number."""
+    shares = [it for it in misses if not it.signals.spread] or misses
+    least = LEAST_TOLD * max(abs(it.excess) for it in shares)
+    large = [it for it in shares if abs(it.excess) >= least or it.signals.kind in _NAMES_A_VALUE]
+    if any(it.signals.kind == "outside" for it in large):
+        large = [it for it in large if it.signals.kind != "number kind" or it.item not in (codes.WHOLE, codes.FRACTION)]
+    return min(large, key=lambda it: (_TELLING.index(it.signals.kind), _weight(it)))
 
 
 def _weight(miss: Miss) -> float:
@@ -118,7 +145,10 @@ def _predicate(grid: Grid, column: str, miss: Miss) -> str:
         case "not ascii":
             return "has characters outside ASCII"
         case "length":
-            return f"is {counted(item, 'character')} long" if item else "is empty"
+            about = "about " if item >= EXACT_LENGTHS else ""
+            return f"is {about}{counted(item, 'character')} long" if item else "is empty"
+        case "shorter" if miss.excess < 0:
+            return f"is at least {counted(item, 'character')} long"
         case "shorter":
             return f"is shorter than {counted(item, 'character')}"
         case "character":

@@ -17,7 +17,7 @@ BANDS_OF_TIME = (12, 6, 3, 2)  # A window's timeline is looked at in overlapping
 
 FAR_OUTSIDE = 4  # In bins beyond what earlier windows have reached.
 RISE, FALL = 1, -1
-FILLERS = {"", "-", "?", "n/a", "na", "nan", "none", "null", "(null)", "nil", "undefined", "unknown", "missing"}
+FILLERS = {"", "-", "-1", "?", "n/a", "na", "nan", "none", "null", "(null)", "nil", "undefined", "unknown", "missing"}
 
 Kind = Literal[
     "null", "null in slice", "value", "new values", "filler", "renamed", "outside", "below", "bin", "number kind",

@@ -1,7 +1,6 @@
 """What a summary keeps of how its window was judged, and what that means for the windows after it."""
 
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,12 +20,12 @@ class Failure(NamedTuple):
     kind: str
     is_certain: bool  # It is too clear to be an oddity of the real data.
     incident_key: str = ""
-    message: str = ""
+    message: str = ""  # It is empty if the failure is not reported.
+    row_test: Sequence[Any] | None = None
 
 
 class Verdict(NamedTuple):
     failures: Sequence[Failure] = ()
-    settled_ages: Mapping[str, float] = MappingProxyType({})  # In hours, for each column that changes as its rows age.
     fault_began: int | None = None  # The point of the first window of the oldest fault that goes on.
 
     @classmethod

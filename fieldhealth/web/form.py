@@ -13,7 +13,7 @@ from fieldhealth.checks.counting import CountingTest
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import as_text
 from fieldhealth.project import Project
-from fieldhealth.web.form_values import CRON, INHERIT, SQL, own_keys, to_settings, to_values
+from fieldhealth.web.form_values import CRON, INHERIT, LISTS_OF_COLUMNS, SQL, own_keys, to_settings, to_values
 
 _PERIODS = {"1h": "Every hour", "3h": "Every 3 hours", "6h": "Every 6 hours", "12h": "Every 12 hours"}
 _PERIODS |= {"1d": "Daily", "1w": "Weekly", "1mo": "Monthly", CRON: "By cron", "external": "When a script runs it"}
@@ -145,10 +145,10 @@ class Form:
 
     def _mode(self) -> Iterator[Control]:
         modes = {"scheduled": "Scheduled"}
-        if self.values["test"] != "cardinality":
+        if self.values["test"] not in ("cardinality", "watch"):
             modes["on demand"] = "On demand"
         yield self._control("mode", options=modes, hint="Only a scheduled monitor can learn from its history.")
-        if self.values["test"] == "schema":
+        if self.values["test"] in ("schema", "watch"):
             self.values["group_by"] = INHERIT
             return
         groups = {INHERIT: "Not grouped"}
@@ -169,7 +169,7 @@ class Form:
                 yield self._control(name, options=_choices(literals, default or "By default"), placeholder=default)
             elif name == "sql":
                 yield self._control(name, "SQL", kind="long")
-            elif name in ("allowed", "columns"):
+            elif name in ("allowed", "columns", *LISTS_OF_COLUMNS):
                 yield self._control(name, kind="long", hint=f"{setting.description} One on each line.")
             elif setting.annotation is bool:
                 yield self._control(name, options=_choices(["true", "false"], default))
@@ -219,6 +219,8 @@ class Form:
             yield self._control("at", placeholder="06:00", hint="When the scan is due.")
 
     def _threshold(self) -> Iterator[Control]:
+        if self.values["test"] == "watch":
+            yield self._control("sensitivity", placeholder="0")
         if not issubclass(self.model, Learnable):
             return
         kinds = {"range": "A range"}

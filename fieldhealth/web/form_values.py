@@ -17,6 +17,7 @@ INHERIT, SQL, CRON = "", "{sql}", "cron"
 _TEXT_KEYS = {"test", "column", "name", "description", "where", "group_by", "timestamp", "lookback"}
 _TEXT_KEYS |= {"pattern", "sql", "to", "metric", "columns"}
 _NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", "notify"}
+LISTS_OF_COLUMNS = ("ignore", "slices")
 
 Settings = Mapping[str, Any]
 
@@ -48,6 +49,7 @@ def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
     if isinstance(columns := settings.get("columns"), dict | list):
         by_name = columns if isinstance(columns, dict) else dict.fromkeys(columns)
         values["columns"] = "\n".join(f"{name}: {kind}" if kind else as_text(name) for name, kind in by_name.items())
+    values |= {key: "\n".join(map(as_text, listed(settings[key]))) for key in LISTS_OF_COLUMNS if settings.get(key)}
     values["threshold"] = ""
     for key in values.keys() & {"min", "max"}:
         if values[key].endswith("%"):
@@ -75,6 +77,9 @@ def to_settings(shown: Mapping[str, Any], original: Settings, defaults: Settings
         settings["allowed"] = [saved.get(line, _typed(line)) for line in values["allowed"].splitlines() if line]
     if values.get("columns"):
         settings["columns"] = _columns(values["columns"], with_types=values["test"] == "schema")
+    for key in LISTS_OF_COLUMNS:
+        if values.get(key):
+            settings[key] = [line.strip() for line in values[key].splitlines() if line.strip()]
     if values.get("timestamp") == SQL:
         settings["timestamp"] = {"sql": values["timestamp_sql"]}
     if values.get("every"):

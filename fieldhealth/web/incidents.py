@@ -67,7 +67,7 @@ def one(id: int) -> str:
 def cause(id: int) -> str:
     """This reads the source, which can be slow, so the incident's page fetches it separately."""
     try:
-        lines = [project().explain(id)["text"]]
+        lines = project().explain(id)["text"].split("\n")
     except ProblemError as error:
         lines = problem_texts(error)
     return page("message.html", title=f"The likely cause of incident {id}", lines=lines, slot="cause")

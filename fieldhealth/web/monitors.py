@@ -14,6 +14,7 @@ from fieldhealth.results.report import Report
 from fieldhealth.web.context import PAGE_SIZE, back, filters, notice, page, page_offset, problems_as_notices, project
 
 SCANS_DRAWN = 180
+WATCH_RESULTS = 40
 
 views = Blueprint("monitors", __name__)
 
@@ -41,9 +42,13 @@ def one() -> str:
         groups = tx.dashboard.newest_results(table, name, PAGE_SIZE + 1, offset)
         chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int)
         history = tx.dashboard.group_history(table, name, chosen % 2**63, SCANS_DRAWN)  # The store's ids have 63 bits.
+        results = []
+        if monitor["test"] == "watch":
+            history = tx.dashboard.watch_history(table, name, SCANS_DRAWN)
+            results = tx.dashboard.watch_results(table, name, WATCH_RESULTS)
     yaml = "" if monitor["test"] == "profile" else spelled(project().workshop(table).settings(name))
     paging = {"groups": groups[:PAGE_SIZE], "page": number, "more": len(groups) > PAGE_SIZE}
-    return page("monitor.html", monitor=monitor, yaml=yaml, chosen=chosen, history=history, **paging)
+    return page("monitor.html", monitor=monitor, yaml=yaml, chosen=chosen, history=history, results=results, **paging)
 
 
 @views.post("/monitors")

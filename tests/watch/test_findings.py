@@ -67,6 +67,16 @@ def test_keys_that_are_delivered_again_are_found_by_every_engine(scan):
         (SOME, {"amount": -AMOUNT}, "amount", None, "25% of amount is negative"),
         (SOME, {"amount": 9999.5}, "amount", None, "25% of amount is far above its usual range"),
         (SOME, {"amount": 21.37}, "amount", None, "of amount repeats another row's value"),
+        (SOME, {"amount": float("inf")}, "amount", None, "25% of amount is far above its usual range"),
+        (SOME, {"amount": float("nan")}, "amount", None, "25% of amount is null"),
+        (DAY, {"method": pl.lit("card")}, "method", None, '100% of method is "card"'),
+        (
+            DAY,
+            {"email": EMAIL + pl.lit("x").repeat_by(pl.col("id") % 9 + 1).list.join("")},
+            "email",
+            None,
+            "100% of email is at least 17 ",
+        ),
         (SOME, {"id": -1}, "id", None, "25% of id is -1"),
         (SOME, {"email": EMAIL.str.to_uppercase()}, "email", None, "of email has a capital letter as"),
         (SOME, {"email": EMAIL.str.replace("x", "Ã")}, "email", None, "of email has characters outside ASCII"),
@@ -148,8 +158,10 @@ def stored_bytes():
             yield packed + zlib.decompress(Summary.unpack(packed).packed_description)
 
 
-def test_no_value_of_a_column_with_many_is_stored(table):
+def test_no_value_of_a_column_with_many_is_stored_outside_the_samples(table):
     load(table, changed(orders(), SOME, email=pl.lit("boss@x.org"))).run(after(35))
+    with sqlite3.connect(".fieldhealth/store.db") as db:
+        db.execute("UPDATE incidents SET samples = NULL")
     stored = b"".join(stored_bytes())
     assert (b"paypal" in stored, b"@x.org" in stored) == (True, False)
 

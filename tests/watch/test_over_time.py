@@ -135,6 +135,33 @@ def test_columns_that_mature_are_judged_against_windows_of_the_same_age(table):
     assert found(load(table, broken).run(after(48))) == [("failed", "status", None)]
 
 
+@pytest.mark.parametrize("column", ["paid_at", "status"])
+def test_a_fault_that_looked_like_maturing_is_reported_with_its_start(table, cli, column):
+    rows = orders(45).with_columns(
+        paid_at=pl.col("ts") + pl.duration(minutes=pl.col("id") % 50), status=pl.col("method")
+    )
+    stuck = changed(rows, on_days(33, 44), **{column: None if column == "paid_at" else pl.lit("card")})
+    load(table, stuck)
+    assert opened(table, range(35, 44)) == [[]] + [[(column, 1)]] * 8
+    assert incidents(cli)[0]["since"].startswith(str(FIRST + timedelta(33)))
+    load(table, rows).run(after(44))
+    assert [it["resolution"] for it in incidents(cli)] == ["recovered"]
+
+
+def test_a_column_that_stood_still_for_some_days_is_taken_to_mature_once_it_moves(table):
+    reports = [load(table, as_loaded(day, stuck_from=35 if day < 38 else 99)).run(after(day)) for day in range(35, 47)]
+    assert [report.ok for report in reports] == [True, False, False] + [True] * 9
+
+
+def test_a_catch_up_does_not_clear_a_column_that_had_no_time_to_move(table, cli):
+    load(table, as_loaded(30))
+    cli("schedule", "--once", "--at", f"{after(30)}T00:30")
+    for day in (34, 35, 36):
+        load(table, as_loaded(day))
+        cli("schedule", "--once", "--at", f"{after(day)}T00:30")
+    assert incidents(cli) == []
+
+
 def test_rechecked_windows_of_columns_that_mature_stay_silent(table, cli):
     for day in range(35, 48):
         load(table, as_loaded(day), recheck="3d")

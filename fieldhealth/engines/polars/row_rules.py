@@ -8,7 +8,7 @@ import polars as pl
 
 from fieldhealth import metrics as m
 from fieldhealth.core.errors import at_setting
-from fieldhealth.engines.members import operands, outsiders
+from fieldhealth.engines.members import as_condition, operands, outsiders
 from fieldhealth.engines.polars.aggregates import length, to_arrays
 from fieldhealth.engines.polars.distinct import Key, Reread
 from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
@@ -30,7 +30,9 @@ SAMPLED_DUPLICATES = 100_000  # Samples are chosen from this many of the duplica
 RuleCondition = Callable[[pl.DataFrame, Mapping[str, pl.Series]], pl.Expr]
 
 
-def condition(reader: RowReader, rule: m.ValueRule | m.IsNull | m.Outside, first: pl.DataFrame) -> RuleCondition:
+def condition(
+    reader: RowReader, rule: m.ValueRule | m.IsNull | m.Outside | m.Among, first: pl.DataFrame
+) -> RuleCondition:
     """Compile a rule that a row breaks by its own values. The `first` batch only helps to choose the fastest way."""
     if isinstance(rule, m.Violation):
         return _violation(reader, rule)
@@ -46,6 +48,8 @@ def condition(reader: RowReader, rule: m.ValueRule | m.IsNull | m.Outside, first
         case m.NotIn() | m.Orphan():
             not_allowed = outsiders(columns[0].dtype, rule, reader.catalog)
             return lambda rows, distinct: not_allowed(rows[key])
+        case m.Among():
+            return lambda rows, distinct: as_condition(rule, columns[0]).holds
         case m.Outside():
             band = Band(rule.edge, None) if rule.end == "min" else Band(None, rule.edge)
             value = length(columns[0]) if rule.length else pl.col(key)

@@ -11,7 +11,7 @@ from sqlglot import exp
 from fieldhealth import metrics as m
 from fieldhealth.core.errors import Code, ConfigError, SourceError, at_setting
 from fieldhealth.engines import queries
-from fieldhealth.engines.members import common_type, exactly_as, incomparable, members_of, operands
+from fieldhealth.engines.members import as_condition, common_type, exactly_as, incomparable, members_of, operands
 from fieldhealth.engines.reader import Condition, Rule
 from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.selection import RowQuery
@@ -72,6 +72,8 @@ class RowRules:
                 name = f"violation{len(self.extra)}"
                 self.extra[name] = self.query.violation(rule)
                 return column(name)
+            case m.Among():
+                return self.query.condition(as_condition(rule, columns[0]))
             case m.Outside():
                 return self._outside(columns[0], rule)
             case m.Duplicate():
