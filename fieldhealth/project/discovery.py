@@ -4,7 +4,7 @@ The answers are kept in the store. So most commands open no source, a choice sta
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -48,8 +48,9 @@ class Discovery:
     `problems` stop no other table. `unresolved` has the problem of each table whose timestamp could not be chosen.
     """
 
-    def __init__(self, store: Store, lookup: Lookup | None) -> None:
-        self._store, self.lookup = store, lookup
+    def __init__(self, store: Store, lookup: Lookup | None, unsaved: Mapping[str, Discovered]) -> None:
+        """`unsaved` has answers that count as kept, though the store may not have them."""
+        self._store, self.lookup, self._unsaved = store, lookup, unsaved
         self.is_used, self.is_complete = False, True
         self.problems: list[Problem] = []
         self.unresolved: dict[str, Problem] = {}
@@ -62,8 +63,8 @@ class Discovery:
         """A project must load while its store is broken, since it names the channels that are told of that."""
         self.is_used = True
         with suppress(*(() if self.lookup else (StoreError,))), self._store.read() as tx:
-            return tx.discovered.all()
-        return {}
+            return {**tx.discovered.all(), **self._unsaved}
+        return {**self._unsaved}
 
     def known(self, table: str) -> Discovered:
         return self.changes.get(table) or self.kept.get(table) or Discovered()

@@ -42,10 +42,12 @@ def version_of(data: bytes) -> str:
 def edited(data: bytes, path: Path, table: str, index: int | None, settings: Mapping[str, Any]) -> bytes:
     """Return the file with these settings for the table's monitor at `index`, or with a new monitor if that is None.
 
-    The edited text is parsed again, and refused unless it gives exactly the expected values.
+    A table that the file lacks is added. The edited text is parsed again, and refused unless it gives exactly the
+    expected values.
     """
     expected = document.read(path, path.name, data=data).value
-    monitors = list(expected["tables"][table].get("monitors") or ())
+    tables = expected.get("tables") or {}
+    monitors = list(tables.get(table, {}).get("monitors") or ())
     if index is None:
         before = {}
         monitors.append(settings)
@@ -53,15 +55,16 @@ def edited(data: bytes, path: Path, table: str, index: int | None, settings: Map
         before = monitors[index]
         monitors[index] = settings
     # The table is copied, since an alias elsewhere may stand for the same object and must not change.
-    expected["tables"][table] = expected["tables"][table] | {"monitors": monitors}
+    expected["tables"] = tables | {table: tables.get(table, {}) | {"monitors": monitors}}
     try:
         original = data.decode()
         text = original.removeprefix(_BOM).replace("\r\n", "\n")
-        table_node = _value(_value(yaml.compose(text, _Composer), "tables"), table)
+        root = yaml.compose(text, _Composer)
         if index is None:
-            edits = [_addition(text, table_node, settings)]
+            edits = [_addition(text, root, ["tables", table, "monitors"], settings)]
         else:
-            edits = list(_changes(text, _value(table_node, "monitors").value[index], before, settings))
+            monitor = _value(_value(_value(root, "tables"), table), "monitors").value[index]
+            edits = list(_changes(text, monitor, before, settings))
         for edit in sorted(edits, key=lambda edit: (edit.start, edit.end), reverse=True):
             text = text[: edit.start] + edit.text + text[edit.end :]
         if "\r\n" in original:
@@ -99,22 +102,30 @@ def replace_file(path: Path, version: str, change: Callable[[bytes], bytes]) -> 
         raise ConfigError.of(Code.NO_FILE, f"cannot write {path.name}", f"{error.strerror}.") from error
 
 
-def _addition(text: str, table: Any, settings: Mapping[str, Any]) -> Edit:
-    """Append a monitor in the style that the list, or else the table, already has."""
-    item = spelled(settings)
-    key, monitors = next(((key, value) for key, value in table.value if key.value == "monitors"), (None, None))
-    if isinstance(monitors, yaml.SequenceNode):
-        if not monitors.flow_style:
-            return _insert(_line_end(text, _end(monitors)), f"\n{' ' * monitors.start_mark.column}- {item}")
-        if monitors.value:
-            return _insert(_end(monitors.value[-1]), f", {item}")
-        return _insert(monitors.start_mark.index + 1, item)
-    if table.flow_style:
-        return _insert(_end_of_entries(table), f", monitors: [{item}]")
-    new_line = _new_line(table)
-    if key:
-        return _insert(_line_end(text, _end(key)), f"{new_line}  - {item}")
-    return _insert(_line_end(text, _end(table)), f"{new_line}monitors:{new_line}  - {item}")
+def _addition(text: str, node: Any, keys: list[str], settings: Mapping[str, Any]) -> Edit:
+    """Append a monitor to the list at these keys, and add the keys that are missing, in the style that is there."""
+    if not keys:
+        item = spelled(settings)
+        if not node.flow_style:
+            return _insert(_line_end(text, _end(node)), f"\n{' ' * node.start_mark.column}- {item}")
+        return _append_in_flow(node, item)
+    key, inner = next(((key, value) for key, value in node.value if key.value == keys[0]), (None, None))
+    if isinstance(inner, yaml.CollectionNode):
+        return _addition(text, inner, keys[1:], settings)
+    if node.flow_style:
+        nested: Any = [settings]
+        for name in reversed(keys[1:]):
+            nested = {name: nested}
+        return _append_in_flow(node, _entry(keys[0], nested))
+    lines = [f"{spelled(name)}:" for name in keys] + [f"- {spelled(settings)}"]
+    indented = [f"{_new_line(node)}{'  ' * depth}{line}" for depth, line in enumerate(lines)]
+    return _insert(_line_end(text, _end(key or node)), "".join(indented[1:] if key else indented))
+
+
+def _append_in_flow(node: Any, item: str) -> Edit:
+    if not node.value:
+        return _insert(node.start_mark.index + 1, item)
+    return _insert(_end_of_entries(node) if isinstance(node, yaml.MappingNode) else _end(node.value[-1]), f", {item}")
 
 
 def _changes(text: str, monitor: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Edit]:

@@ -29,6 +29,7 @@ from fieldhealth.scanning import Job
 from fieldhealth.sources import expand
 from fieldhealth.sources.location import signature
 from fieldhealth.store import ProjectKey, Store
+from fieldhealth.store.discovered import Discovered
 
 M = TypeVar("M", bound=Model)
 Files = Sequence[tuple[Document, IncludedFile]]  # The project file comes first.
@@ -47,6 +48,7 @@ class Loader:
         given_store: Path | None = None,
         drafts: Mapping[Path, bytes] = {},
         lookup: Lookup | None = None,
+        unsaved: Mapping[str, Discovered] = {},
     ) -> None:
         """`drafts` holds bytes to load in place of the files at these resolved paths. Only a `lookup` opens sources."""
         self.path, self.env, self.given_store = path, env, given_store
@@ -65,7 +67,7 @@ class Loader:
         self.name = self.settings.name and self._shown_name(self.settings.name, main.value["name"])
         self.store = Store(given_store or self._store_path())
         self.store.project = ProjectKey.of(self.name, main.path, self.store.path, ())
-        self.discovery = Discovery(self.store, lookup)
+        self.discovery = Discovery(self.store, lookup, unsaved)
         self._channels(main)
         files: list[tuple[Document, IncludedFile]] = [(main, self.settings)]
         unreadable: list[Problem] = []
@@ -94,9 +96,10 @@ class Loader:
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
 
     def again(self, lookup: Lookup | None = None, drafts: Mapping[Path, bytes] = {}) -> "Loader":
-        """Load the same bytes again, apart from the `drafts`."""
+        """Load the same bytes again, apart from the `drafts`. Without a `lookup`, what was discovered stays."""
         loaded = {file.path.resolve(): file.data for file in self.files}
-        return Loader(self.path, self.env, self.given_store, {**loaded, **drafts}, lookup)
+        unsaved = {} if lookup else self.discovery.changes
+        return Loader(self.path, self.env, self.given_store, {**loaded, **drafts}, lookup, unsaved)
 
     def _store_path(self) -> Path:
         named = Path(os.path.expanduser(self.settings.store))

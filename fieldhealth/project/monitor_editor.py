@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fieldhealth.checks import TESTS, Monitor, Profile, ProfileTest, Unique, Volume
+from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, Unique, Volume
 from fieldhealth.checks.base import ColumnMonitor
 from fieldhealth.core.errors import Code, ConfigError, redacting
 from fieldhealth.core.text import quoted
 from fieldhealth.project import editing
 from fieldhealth.project.loader import Loader
+from fieldhealth.project.monitor_sets import Listed
+from fieldhealth.project.schema import EachSettings
+from fieldhealth.project.substitutions import escaped
+from fieldhealth.project.tables import AUTO
 from fieldhealth.project.validation import in_file_order
 from fieldhealth.results.readings import Result
 from fieldhealth.scanning import Context, Job, RunOptions, backtest, open_for_types, run, validate_monitors
@@ -18,18 +22,36 @@ Settings = Mapping[str, Any]
 
 
 class MonitorEditor:
-    """Edits one table's monitors. Settings are as in the file: without the table's defaults, and with ${NAME} in."""
+    """Edits one table's monitors. Settings are as in the file: without the table's defaults, and with ${NAME} in.
+
+    A monitor that other tables may share is never changed where it is written. A copy on this table replaces it.
+    """
 
     def __init__(self, context: Callable[[], Context], loaded: Loader, job: Job) -> None:
         self._context, self._loaded, self.job = context, loaded, job
-        self._file = loaded.tables[job.table].definition.layers[-1].entry.file
+        self._table = loaded.tables[job.table]
+        written = self._table.definition.written
+        self._file = written.entry.file if written else loaded.main
+        self._key = str(written.entry.keys[-1]) if written else job.table
         self.path = self._file.path
         self.version = editing.version_of(self._file.data)
-        self.defaults: Settings = self._file.value["tables"][job.table]
+        given = [layer.entry.written for layer in self._table.definition.layers]
+        self.defaults = {key: value for it in given for key, value in it.items() if key in Options.model_fields}
+        if self.defaults.get("timestamp") == AUTO:
+            self.defaults["timestamp"] = self._table.settings.timestamp
 
     def settings(self, monitor: str) -> dict[str, Any]:
-        index = self._index(monitor)
-        return {**self.defaults["monitors"][index], "test": _editable(self.job)[index].test}
+        origin = self._origin(monitor)
+        settings = {**origin.entry.written, "test": origin.monitor.test}
+        if origin.entry.is_generated:
+            return dict(escaped(settings))
+        if origin.each:
+            settings = {key: value for key, value in settings.items() if key not in EachSettings.model_fields}
+            column = escaped(origin.column)
+            settings = {"test": settings["test"], "column": column} | settings
+            if "name" in settings:
+                settings["name"] = f"{settings['name']}:{column}"
+        return settings
 
     def columns(self) -> list[dict[str, Any]]:
         """Each column with its `type`, the `tests` that fit it, and whether it can be a `time` or a `group`."""
@@ -84,6 +106,9 @@ class MonitorEditor:
             if monitor.enabled and (problems := list(validate_monitors(job, self._context()))):
                 raise ConfigError(*problems)
             title = monitor.title
+            if replacing and replacing != title and self._index(replacing) is None:
+                # Under another name, the copy would run beside the monitor that it is meant to replace.
+                return self._edited(draft, self.settings(replacing) | {"enabled": False}, None)
             return draft
 
         editing.replace_file(self.path, version or self.version, change)
@@ -102,26 +127,35 @@ class MonitorEditor:
         return {name: test for name, test in TESTS.items() if has_profile or not issubclass(test, ProfileTest)}
 
     def _edited(self, data: bytes, settings: Settings, replacing: str | None) -> bytes:
-        index = None if replacing is None else self._index(replacing)
-        if index is not None and settings.get("test") == _editable(self.job)[index].test:
-            settings = {**settings, "test": self.defaults["monitors"][index]["test"]}  # Keep the file's spelling.
-        return editing.edited(data, self.path, self.job.table, index, settings)
+        index = self._index(replacing)
+        if replacing and index is not None and settings.get("test") == self._origin(replacing).monitor.test:
+            settings = {**settings, "test": self._origin(replacing).entry.written["test"]}  # Keep the file's spelling.
+        return editing.edited(data, self.path, self._key, index, settings)
 
     def _load_draft(self, draft: bytes, replacing: str | None) -> Job:
         """Load the project with the edited file, and return the table's job with only the edited monitor."""
-        loaded = self._loaded.again(self._loaded.discovery.lookup, {self.path.resolve(): draft})
+        loaded = self._loaded.again(drafts={self.path.resolve(): draft})
         if loaded.problems:
             raise ConfigError(*in_file_order(loaded.problems))
-        job = loaded.jobs[self.job.table]
-        return job.with_monitors([_editable(job)[-1 if replacing is None else self._index(replacing)]])
+        job, table = loaded.jobs[self.job.table], loaded.tables[self.job.table]
+        by_index = {
+            table.origins[monitor.title].entry.keys[-1]: monitor
+            for monitor in job.monitors
+            if table.is_written_out(monitor.title) and not isinstance(monitor, Profile)
+        }
+        index = self._index(replacing)
+        return job.with_monitors([by_index[max(by_index) if index is None else index]])
 
-    def _index(self, title: str) -> int:
-        titles = [monitor.title for monitor in _editable(self.job)]
-        if title not in titles:
+    def _index(self, title: str | None) -> int | None:
+        """The monitor's position in the table's own list, or None if an entry has to be added to that."""
+        if title is None:
+            return None
+        origin = self._origin(title)
+        return int(origin.entry.keys[-1]) if self._table.is_written_out(title) else None
+
+    def _origin(self, title: str) -> Listed:
+        origin = self._table.origins.get(title)
+        if not origin or isinstance(origin.monitor, Profile):
             hint = "A profile is changed in the file."
             raise ConfigError.of(Code.NOT_FOUND, f"no monitor {quoted(title)} to change", hint)
-        return titles.index(title)
-
-
-def _editable(job: Job) -> list[Monitor]:
-    return [monitor for monitor in job.monitors if not isinstance(monitor, Profile)]
+        return origin

@@ -59,6 +59,15 @@ class Substitutions:
         return text
 
 
+def escaped(value: Any) -> Any:
+    """Return the value as a project file must have it, so that nothing in it is taken for a ${NAME}."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(escaped, value))
+    return re.sub(r"\$(?=\{[A-Za-z_][A-Za-z0-9_]*\})", "$$", value) if isinstance(value, str) else value
+
+
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value

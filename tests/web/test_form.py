@@ -128,3 +128,36 @@ def test_a_preview_of_watch_shows_its_findings(client):
     page = edit(client, "preview")
     assert "fired in 1 of the last 30 windows" in page and "amount is about 100x" in page
     assert "fired in 0 of the last 30 windows" in edit(client, "preview", ignore="amount")
+
+
+DISCOVERED = """\
+monitor_sets:
+  basics:
+    - {test: null, each: [x, y], max: 1}  # For all tables.
+discover:
+  - {source: "*.parquet", monitors: [{use: basics}]}
+"""
+
+
+def test_a_discovered_monitor_is_overridden_or_switched_off_for_its_table_alone(client):
+    load("{test: schema}")
+    pl.read_parquet("t.parquet").write_parquet("u.parquet")
+    Path("fieldhealth.yaml").write_text(DISCOVERED)
+    assert "basics (" in client.get("/monitor?table=t&monitor=null:x")
+    client.submit(client.get("/setup?table=t&editing=null:x"), action="save", max="0")
+    client.submit(client.get("/setup?table=t&editing=null:y"), action="save", name="mine")
+    address, origin = f"{client.origin}/monitors?table=u&monitor=null:y", {"Origin": client.origin}
+    client.session.post(address, {"action": "disable"}, headers=origin)
+    assert Path("fieldhealth.yaml").read_text().removeprefix(DISCOVERED).splitlines() == [
+        "tables:",
+        "  t:",
+        "    monitors:",
+        "      - {test: null, column: x, max: 0}",
+        "      - {test: null, column: y, max: 1, name: mine}",
+        "      - {test: null, column: y, max: 1, enabled: false}",
+        "  u:",
+        "    monitors:",
+        "      - {test: null, column: y, max: 1, enabled: false}",
+    ]
+    results = {(result.table, result.monitor): result.status for result in fh.Project.load().run(dry_run=True)}
+    assert results == {("t", "null:x"): "failed", ("t", "mine"): "passed", ("u", "null:x"): "passed"}
