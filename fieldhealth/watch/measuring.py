@@ -19,7 +19,7 @@ from fieldhealth.engines.timestamps import seconds_per_tick
 from fieldhealth.sources import Table
 from fieldhealth.sources.layout import struct_fields
 from fieldhealth.thresholds import Values
-from fieldhealth.watch.roles import MOST_CATEGORIES, SAMPLE_ROWS, WINDOW, Role, Roles, Type, type_of
+from fieldhealth.watch.roles import MOST_CATEGORIES, SAMPLE_ROWS, TIMESTAMP, WINDOW, Role, Roles, Type, type_of
 from fieldhealth.watch.summaries import ITEM_BITS, RARE, SeriesName, Summary, first_key, item_of, keys_of
 
 COLUMNS_AT_ONCE = 40  # A database's statement for more would be too large.
@@ -67,12 +67,13 @@ def with_sample(roles: Roles, reader: Reader, watch: Watch) -> Roles:
         keys[""] = reader.table.column(code_name(stamp)).key
     rows = reader.sample(RowFilter((), (), ()), list(keys.values()), SAMPLE_ROWS)
     columns = {name: rows[keys[name]] for name in names}
-    for name, times in columns.items():
+    for name, values in columns.items():
         if types[name] == "time":
-            columns[name] = times.to_physical() * seconds_per_tick(times.dtype) - rows[keys[""]] * stamp.step_seconds
+            columns[name] = values.to_physical() * seconds_per_tick(values.dtype) - rows[keys[""]] * stamp.step_seconds
     cuts = [cut.timestamp() + _naive_offset(reader, cut) for cut in reader.selection.cuts]
     seconds = rows[keys[""]].to_numpy() * stamp.step_seconds if "" in keys else np.zeros(rows.height)
-    return roles.decided(pl.DataFrame(columns | {WINDOW: np.searchsorted(cuts, seconds, "right")}), types)
+    times = {WINDOW: np.searchsorted(cuts, seconds, "right"), TIMESTAMP: seconds}
+    return roles.decided(pl.DataFrame(columns | times), types)
 
 
 def _naive_offset(reader: Reader, moment: datetime) -> float:
@@ -95,8 +96,11 @@ class Summariser:
             self._slices = tuple(name for name in roles.slices if self._is_category(name))
         else:
             self._slices = tuple(reader.table.names[reader.table.position(name)] for name in given)
-        key = tuple(watch.key) or roles.key
-        self._key = key if watch.key or all(types.get(name, "other") != "other" for name in key) else ()
+        usable = {name: name for name, of in types.items() if of != "other"}
+        if reader.window and isinstance(watch.timestamp, str):
+            usable[TIMESTAMP] = watch.timestamp
+        chosen = [usable[name] for name in roles.key] if usable.keys() >= set(roles.key) else []
+        self._key = tuple(watch.key or chosen)
         self._step = _timeline_step(reader)
         self._found: list[tuple[Values, Values, Values]] = []  # Each number's part and key, and the number.
         self._values: list[dict[str, dict[int, Any]]] = [{} for _ in range(reader.parts)]

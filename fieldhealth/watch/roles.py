@@ -22,7 +22,8 @@ MOST_SLICE_CELLS = 300  # The combinations of the slices' values.
 SMALLEST_SLICE = 0.015
 MOST_KEY_COLUMNS = 4
 
-WINDOW = "\0window"  # The sample's column with the number of each row's window.
+# The sample also has the number of each row's window, and its timestamp. The timestamp can be a part of the key.
+WINDOW, TIMESTAMP = "\0window", "\0timestamp"
 
 _SLICE_WORD = re.compile(
     "region|country|market|source|origin|site|store|warehouse|location|tenant|platform|device|channel|partner|provider"
@@ -70,7 +71,7 @@ class Roles:
     def decided(self, sample: pl.DataFrame, types: Mapping[str, Type]) -> "Roles":
         """`sample` has the undecided columns by their names. Times are in it as seconds from the row's timestamp."""
         columns = dict(self.columns)
-        for column in sample.drop(WINDOW):
+        for column in sample.drop(WINDOW, TIMESTAMP):
             known = columns.get((column.name, types[column.name]), Role("other"))
             if column.count() > 2 * known.sampled:
                 role = _role(column.drop_nulls(), types[column.name])
@@ -78,7 +79,10 @@ class Roles:
                 columns[column.name, types[column.name]] = role._replace(bins=known.bins or role.bins)
         if self.sampled >= ENOUGH_VALUES or sample.height <= 2 * self.sampled:
             return Roles(columns, self.slices, self.key, self.sampled)
-        kinds = {name: columns.get((name, types[name]), Role("other")).kind for name in sample.drop(WINDOW).columns}
+        kinds = {
+            name: columns.get((name, types[name]), Role("other")).kind
+            for name in sample.drop(WINDOW, TIMESTAMP).columns
+        }
         slices = _slices(sample, [name for name, kind in kinds.items() if kind == "category"])
         key = _key(sample, [name for name, kind in kinds.items() if kind in ("category", "number", "text")])
         return Roles(columns, slices, key, sample.height)
@@ -97,7 +101,7 @@ def type_of(dtype: pl.DataType) -> Type:
 def _role(values: pl.Series, of: Type) -> Role:
     distinct, size = values.n_unique(), len(values)
     repeats = size >= max(4 * distinct, 20)
-    mostly_distinct = distinct >= 0.3 * size
+    mostly_distinct = distinct >= 0.1 * size
     if of == "boolean" or (of == "text" and repeats and distinct <= MOST_CATEGORIES):
         return Role("category", sampled=size)
     if of == "text":
@@ -153,4 +157,7 @@ def _key(sample: pl.DataFrame, candidates: list[str]) -> tuple[str, ...]:
         for key in options:
             if sample.n_unique([*within, *key]) >= 0.999 * sample.height:
                 return key
-    return options[-1] if options and sample.n_unique([WINDOW, *options[-1]]) >= 0.8 * sample.height else ()
+    for key in (*options[-1:], *((*key, TIMESTAMP) for key in options[-1:])):
+        if sample.n_unique([WINDOW, *key]) >= 0.8 * sample.height:
+            return key
+    return ()

@@ -120,6 +120,12 @@ def test_doubled_rows_name_the_key(table):
     assert (result.column, "repeat the id of another row of this window" in result.message) == ("id", True)
 
 
+def test_doubled_rows_are_found_by_their_time_where_no_column_is_a_key(table):
+    rows = pl.concat([orders(), orders().filter(DAY, pl.col("id") % 10 == 0)]).select("ts", "region", "method")
+    [result] = load(table, rows).run(after(35))
+    assert "repeat the region, method and ts of another row" in result.message
+
+
 def test_a_new_month_and_a_running_id_are_no_faults(table):
     load(table, orders())
     assert {result.status for day in range(28, 33) for result in table.run(after(day))} == {"passed"}
