@@ -11,13 +11,15 @@ from fieldhealth.watch import signals
 from fieldhealth.watch.calendar import Calendar
 from fieldhealth.watch.clock_columns import follows_clock
 from fieldhealth.watch.expectation import Windows
-from fieldhealth.watch.scores import Miss, Scores, score, table_limits
+from fieldhealth.watch.scores import KINDS, Miss, Scores, score, table_limits
 from fieldhealth.watch.summaries import Grid
 from fieldhealth.watch.verdicts import KEY, TIMELINE, Feedback
 
 HOLD = 0.7  # A subject that is failing goes on failing until its score is below this.
 LEAST_BEFORE_REPLAY = 14  # These windows show a table's noise, and are not searched for the start of a fault.
 STARTS_TRIED = 3
+SIGNS_OF_LOSS = ("gap", "band", "value", "repeats")
+LEAST_CORROBORATED = 0.6
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,23 @@ def judge(past: Past, sensitivity: float) -> Judgement:
 
     scores = {subject: found for subject in subjects if (found := subject.scores(last))}
     limits, judgement = scale * table_limits(list(scores.values()), last), Judgement()
+    limits[[KINDS.index(kind) for kind in SIGNS_OF_LOSS]] *= _corroboration(past)
     for subject, found in scores.items():
         if subject.name in grid.columns:
             (judgement.judged if last in found.scored else judgement.learning).append(subject.name)
         if misses := found.misses(last, limits * (HOLD if subject.is_failing else 1)):
             judgement.failing[subject.name] = Evidence(misses, subject.sound(), subject.since)
     return judgement
+
+
+def _corroboration(past: Past) -> float:
+    """In a window that has fewer rows than usual, it takes less to believe that some are missing."""
+    rows, calendar = past.grid.rows, past.calendar
+    references, _ = calendar.references(~calendar.holidays, np.array([len(rows) - 1]))
+    usual = [np.median(rows[found[found >= 0]]) for [found] in references if found[0] >= 0]
+    if calendar.holidays[-1] or not usual:
+        return 1
+    return float(np.clip(rows[-1] / min(usual) + 0.1, LEAST_CORROBORATED, 1))
 
 
 class _Subject:

@@ -23,7 +23,7 @@ MIX, UNUSUAL_ROWS, TOTAL = GRADES = range(3)
 KINDS = get_args(Kind)
 
 # A finding needs surprise. It is so many times the usual miss, by its grade, and less for what is bad in any amount.
-SURPRISE = np.array([(5, 4.5, 3.3) if kind in BAD_ROWS else (6, 6, 3.5) for kind in KINDS])
+SURPRISE = np.array([(5, 5, 3.3) if kind in BAD_ROWS else (6.5, 7, 3.5) for kind in KINDS])
 COLUMN_MARGIN = 1.4  # It also beats the column's second worst earlier window by this factor,
 TABLE_MARGIN = 1.3  # and the third worst of all columns together by this one.
 HOLIDAY_MARGIN = 2
@@ -32,6 +32,7 @@ HOLIDAY_MARGIN = 2
 LEAST_SHARES: dict[Kind, tuple[float, float]] = {
     "below": (0.2, 0.03),
     "size": (0.04, 0.03),
+    "repeats": (0.04, 0.03),
     "null in slice": (0.04, 0.02),
 }
 LEAST_SHARES |= dict.fromkeys(("band", "gap"), (0.1, 0.05))
@@ -184,6 +185,7 @@ class _SignalTable:
         for at_end in ((all_values <= 0.001) & has_enough, (all_values >= 0.98) & has_enough):
             first = np.where((at_end & sound).any(0), (at_end & sound).argmax(0), len(sound))
             is_total |= at_end[self.scored] & (self.scored[:, None] <= first)
+        is_total &= (self.kinds != KINDS.index("repeats")) | (values > 0.5)  # Few rows may well have no repeats.
         return np.where(is_total & self._is_share & (self._change > 0.04), TOTAL, is_unusual)
 
     def _each(self, of_sets: Values | Sequence[object]) -> Values:
