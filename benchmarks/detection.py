@@ -4,17 +4,20 @@
     python benchmarks/detection.py SERIES --out ALARMS   write the alarms for a Parquet file of series
 
 SERIES has the columns series, metric (see MEASURES), ts, value (null if there was none) and n, the scan's rows.
-ALARMS gets series, ts, alarm, lower and upper.
+ALARMS gets series, ts, alarm, lower and upper. A lasting change counts as accepted after five scans, unless
+--accept-nothing is given: a silence and a higher share of bad rows then go on failing.
 """
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 import fieldhealth as fh
-from fieldhealth.thresholds import History, replay
+from fieldhealth.thresholds import Auto, AutoVolume, Bands, History, replay
+from fieldhealth.thresholds.normal import at_new_level
 
 # The test that reports each metric.
 MEASURES = {
@@ -28,9 +31,10 @@ MEASURES = {
     "row_count": lambda column, **settings: fh.Volume(**settings),
 }
 PERIODS = {1: "1h", 3: "3h", 6: "6h", 12: "12h", 24: "1d", 168: "1w"}
+ACCEPTED_AFTER = 5
 
 
-def alarms(series: pl.DataFrame, sensitivity: float = 0) -> pl.DataFrame:
+def alarms(series: pl.DataFrame, sensitivity: float = 0, accept: bool = True) -> pl.DataFrame:
     batches = defaultdict(list)
     for one in series.select("series", "metric", "ts", "value", "n").sort("series", "ts").partition_by("series"):
         times = one["ts"].to_numpy()
@@ -44,11 +48,51 @@ def alarms(series: pl.DataFrame, sensitivity: float = 0) -> pl.DataFrame:
             np.column_stack([one[name].cast(pl.Float64).to_numpy() for one in members]) for name in ("value", "n")
         )
         history = History(members[0]["ts"].to_numpy(), values, np.nan_to_num(rows), np.zeros(values.shape, bool))
-        lower, upper, *_ = replay(threshold, history)
+        lower, upper, *_ = (replay_and_accept if accept else replay)(threshold, history)
         columns = {"alarm": (values < lower) | (values > upper), "lower": lower, "upper": upper}
         for at, one in enumerate(members):
             found.append(one.select("series", "ts").with_columns(**{key: grid[:, at] for key, grid in columns.items()}))
     return pl.concat(found).fill_nan(None).sort("series", "ts")
+
+
+def replay_and_accept(threshold: Auto, history: History) -> Bands:
+    """Nobody is there to accept a lasting change, so it counts as accepted after five failures in a row.
+
+    A band follows most changes by then. A silence and a higher share of bad rows would go on failing.
+    """
+    bands = replay(threshold, history)
+    for series in range(history.values.shape[1]):
+        own = Bands(*(edge[:, series] for edge in bands))
+        if isinstance(threshold, AutoVolume):
+            accept_silences(history.values[:, series], own.lower)
+        if threshold.kind.has_ceiling:
+            accept_rises(threshold, history.part(series=[series]), own)
+    return bands
+
+
+def accept_silences(counts: np.ndarray, lower: np.ndarray) -> None:
+    failures = 0
+    for scan, count in enumerate(counts):
+        if count == 0 and failures == ACCEPTED_AFTER:
+            lower[scan] = 0
+        else:
+            failures = failures + (lower[scan] > 0) if count == 0 else 0
+
+
+def accept_rises(threshold: Auto, history: History, bands: Bands) -> None:
+    """Move the earlier values as `incidents accept` does, and judge the later scans again."""
+    values, failures = history.values[:, 0].copy(), []
+    for scan in np.flatnonzero(~np.isnan(values[:-1])):
+        failures = [*failures, scan] if values[scan] > bands.upper[scan] else []
+        if len(failures) == ACCEPTED_AFTER:
+            first, start = failures[0], max(scan + 1 - threshold.depth, 0)
+            values[:first] = at_new_level(
+                values[:first], threshold.kind, bands.centre[first], np.median(values[failures])
+            )
+            moved = replace(history, values=values[:, None]).part(slice(start, None))
+            for edge, later in zip(bands, replay(threshold, moved), strict=True):
+                edge[scan + 1 :] = later[scan + 1 - start :, 0]
+            failures = []
 
 
 def made_up(each: int = 100, days: int = 180) -> pl.DataFrame:
@@ -104,9 +148,10 @@ if __name__ == "__main__":
     parser.add_argument("series", nargs="?", metavar="SERIES")
     parser.add_argument("--out", metavar="ALARMS")
     parser.add_argument("--sensitivity", type=float, default=0)
+    parser.add_argument("--accept-nothing", action="store_true")
     arguments = parser.parse_args()
     series = pl.read_parquet(arguments.series) if arguments.series else made_up()
-    found = alarms(series, arguments.sensitivity)
+    found = alarms(series, arguments.sensitivity, accept=not arguments.accept_nothing)
     if arguments.out:
         found.write_parquet(arguments.out)
     print(f"{found['alarm'].sum():,} alarms in {found.height:,} scans" if arguments.series else score(series, found))

@@ -57,7 +57,7 @@ def main(folder: Path) -> None:
         )
         at = (np.datetime64(FIRST_DAY) + np.timedelta64(windows, step)).item()
         ours, theirs = race(lambda auto=auto, at=at: auto.run(at=at), lambda plain=plain, at=at: plain.run(at=at), 21)
-        print(f"one {schedule} auto monitor adds {1000 * (ours - theirs):.0f} ms to a fixed bound's; target 50 ms")
+        print(f"one {schedule} auto monitor adds {1000 * (ours - theirs):.0f} ms to a fixed bound's; target 30 ms")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ class Tuning:
     counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
     large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
-    detector_block_values: int = 200_000  # This keeps the detector's arrays in the processor's cache.
+    detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.
     actions_per_batch: int = 20_000
     events_per_batch: int = 10_000
 

@@ -29,6 +29,8 @@ def with_feedback(
         if start < len(points):
             kind = threshold.kind if isinstance(threshold, Auto) else None
             values[:start, column] = at_new_level(values[:start, column], kind, expected, float(accepted))
+            if kind and kind.has_ceiling and accepted > expected:  # The start of a creep must not be the best level.
+                values[start:end, column] = np.maximum(values[start:end, column], float(accepted))
             failed[start:end, column] = False
     faults = lasting_faults(failed, values, threshold.shortest_fault)
     if isinstance(threshold, AutoVolume):  # It has its own rule for empty windows, which can tell a closed day.

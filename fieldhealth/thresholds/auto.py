@@ -6,14 +6,17 @@ import numpy as np
 
 from fieldhealth.core.tuning import tuning
 from fieldhealth.thresholds.bands import Flags, Values
+from fieldhealth.thresholds.ceiling import best_level, headroom
+from fieldhealth.thresholds.forecast import centre_before_change, forecast
 from fieldhealth.thresholds.history import Bands, History, LearnedThreshold
 from fieldhealth.thresholds.kinds import Kind
+from fieldhealth.thresholds.peaks import peak_room
 from fieldhealth.thresholds.seasons import Seasons
-from fieldhealth.thresholds.tracking import LEAST, Track, track
+from fieldhealth.thresholds.trailing import LEAST, count_before
+from fieldhealth.thresholds.widths import SIDES, widths
 
 RECENT = 30  # A series is learning unless LEAST of this many recent scans have a value.
-PEAK_ROOM = 1.25  # A peak may be this much higher than it was.
-FREQUENT_PEAKS, PEAK_SCANS = 5, 50  # This many peaks in this many scans are normal, even if they follow no calendar.
+LARGEST = 1e30  # Values are sorted in single precision, which this leaves room for.
 
 
 @dataclass(frozen=True)
@@ -31,57 +34,54 @@ class Auto(LearnedThreshold):
             nothing = np.full((last, count), np.nan)
             return Bands(nothing, nothing, nothing)
         seasons = Seasons(history.times, self.by_hour)
-        step = max(tuning.detector_block_values // scans, 500)
+        step = max(tuning.detector_block_values // scans, 1)
         blocks = (history.part(series=slice(start, start + step)) for start in range(0, count, step))
         return Bands(*map(np.hstack, zip(*(self._bands(block, seasons, last) for block in blocks), strict=True)))
 
     def _bands(self, history: History, seasons: Seasons, last: int) -> Bands:
         values, kind = history.sound, self.kind
-        known = ~np.isnan(values)
         size = 1 if kind.scale else _magnitude(values)
         with np.errstate(over="ignore"):
-            scaled = kind.scale(values) if kind.scale else np.clip(values / size, -1e90, 1e90)
-            tracked = track(scaled, np.maximum(history.rows, 1), seasons, kind, 2 ** (-self.sensitivity / 5))
-            below, above = _peaks(scaled, tracked, seasons, last)
-            lower = kind.unscale((tracked.centres[-last:] - tracked.widths[-last:, 0] + PEAK_ROOM * below) * size)
-            upper = kind.unscale((tracked.centres[-last:] + tracked.widths[-last:, 1] + PEAK_ROOM * above) * size)
-            centre = kind.unscale(tracked.centres[-last:] * size)
+            scaled = np.clip(kind.scale(values) if kind.scale else values / size, -LARGEST, LARGEST)
+            edges = self._scaled_bands(scaled, np.maximum(history.rows, 1), seasons, last)
+            lower, upper, centre = (kind.unscale(edge * size) for edge in edges)
         if kind.whole:
             lower, upper = np.minimum(np.ceil(lower), np.floor(upper)), np.maximum(np.floor(upper), np.ceil(lower))
-        too_few_recent = _count_before(~np.isnan(history.values), RECENT, last) < LEAST
-        learning = too_few_recent | (_count_before(known, len(known), last) < LEAST)
+        measured = count_before(~np.isnan(history.values))
+        recent = measured - measured[np.maximum(np.arange(len(values)) - RECENT, 0)]
+        learning = ((recent < LEAST) | ~self._has_learned(values, seasons))[-last:]
         lower[learning] = upper[learning] = np.nan
         # Adding 0.0 turns -0.0 into 0.0.
         return Bands(lower + 0.0, upper + 0.0, centre)
 
+    def _scaled_bands(self, values: Values, rows: Values, seasons: Seasons, last: int) -> Bands:
+        kind, factor = self.kind, 2 ** (-self.sensitivity / 5)
+        expected = forecast(values, rows, seasons, kind)
+        width, noise = widths(values, rows, expected, seasons, kind)
+        failed = (SIDES * (values - expected.levels) > width).any(0)
+        edges = (expected.levels + SIDES * factor * width)[:, -last:]
+        lower, upper = edges + peak_room(values, expected.centre, failed & seasons.familiar[:, None], seasons, last)
+        centre = (expected.centre + expected.change * (np.abs(expected.change) > noise.min(0)))[-last:]
 
-def _peaks(values: Values, tracked: Track, seasons: Seasons, last: int) -> tuple[Values, Values]:
-    """Return how far below and above the forecast the recurring peaks of each series go."""
-    below, above = np.zeros((2, last, values.shape[1]))
-    if not (starts := tracked.runs == 1).any():
-        return below, above
-    scans = np.arange(len(values))[-last:]
-    # The last row stands in for missing scans.
-    misses = np.vstack([np.where(tracked.runs > 0, values - tracked.centres, 0), np.zeros_like(values[0])])
-    for same_place in (positions[-last:] for positions in seasons.peaks):
-        # Take only the part of each peak that the forecast has not learned since.
-        unlearned = np.nan_to_num(values[same_place]) - tracked.centres[-last:, None]
-        unlearned = np.clip(unlearned, np.minimum(misses[same_place], 0), np.maximum(misses[same_place], 0))
-        usual = np.sort(unlearned, axis=1)[:, 1]  # Two of the three went at least this far.
-        below, above = np.minimum(below, usual), np.maximum(above, usual)
-    at, series = np.nonzero(_count_before(starts, PEAK_SCANS, last) >= FREQUENT_PEAKS)
-    recent = np.maximum(scans[at, None] - np.arange(1, PEAK_SCANS + 1), -1), series[:, None]
-    ordered = np.sort(misses[recent] * starts[recent], axis=1)
-    below[at, series] = np.minimum(below[at, series], ordered[:, FREQUENT_PEAKS - 1])
-    above[at, series] = np.maximum(above[at, series], ordered[:, -FREQUENT_PEAKS])
-    return below, above
+        # A return to the level from before a lasting change is no change.
+        former = (centre_before_change(values, expected.centre, failed, seasons) + SIDES * factor * noise)[:, -last:]
+        is_back = (former[0] <= values[-last:]) & (values[-last:] <= former[1])
+        lower, upper = np.where(is_back, [np.fmin(lower, former[0]), np.fmax(upper, former[1])], [lower, upper])
+        if kind.has_ceiling:
+            # The best level stays within the band, and is what an acceptance moves to the new level.
+            best = best_level(values, seasons)
+            room = headroom(values, rows, best, noise[1])
+            best, ceiling = best[-last:], (best + factor * room)[-last:]
+            centre = np.where(upper > ceiling, best, centre)
+            lower, upper = np.fmin(lower, best - factor * width[0, -last:]), np.fmin(upper, ceiling)
+        return Bands(lower, upper, centre)
 
-
-def _count_before(flags: Flags, scans: int, last: int) -> Values:
-    """Count the flags that are set in the `scans` before each of the last scans."""
-    totals = flags.cumsum(0) - flags
-    counts: Values = totals[-last:] - totals[np.maximum(np.arange(len(flags))[-last:] - scans, 0)]
-    return counts
+    def _has_learned(self, values: Values, seasons: Seasons) -> Flags:
+        """Whether each scan has LEAST values before it and, where windows are shorter than a day, a whole day."""
+        known = ~np.isnan(values)
+        hours = seasons.pauses.cumsum()
+        has_seen_a_day = hours[:, None] - hours[known.argmax(0)] >= 24
+        return np.asarray((count_before(known) >= LEAST) & (has_seen_a_day | (not self.by_hour)))
 
 
 def _magnitude(values: Values) -> Values:

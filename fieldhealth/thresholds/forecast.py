@@ -1,97 +1,89 @@
-"""A blend of simple forecasters, each weighted by how well it has done lately."""
+"""Forecast each scan from medians of the scans before it. A median is not moved by a short incident."""
 
-from copy import copy
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
 from fieldhealth.thresholds.bands import Flags, Values
-from fieldhealth.thresholds.seasons import Seasons, earlier
+from fieldhealth.thresholds.kinds import Kind
+from fieldhealth.thresholds.seasons import Seasons
+from fieldhealth.thresholds.trailing import LEAST, Trailing, count_before, fading_mean, first_values, shifted
 
-# Each forecaster has a level, which moves towards every new value at this rate, and a season. It forecasts the level
-# plus the median offset from the level at the last five scans in the same place of that season.
-FORECASTERS = (
-    (0.03, "none"),
-    (0.15, "none"),
-    (1.0, "any"),  # This follows a trend per scan.
-    (1.0, "any"),  # This follows a trend per hour.
-    (0.15, "hour"),
-    (0.15, "week"),
-    (0.0, "hour"),
-    (0.0, "workday"),
-    (0.0, "week"),
-)
-HOURLY_TREND = 3
-ERROR_RATE = 0.04
-
-_RATES = np.array([[rate] for rate, _ in FORECASTERS])
-_HAS_LEVEL = (_RATES > 0) * 1.0
-_STATE = ("offsets", "levels", "errors", "weights")
-_POSITIONS = np.arange(len(FORECASTERS))
+LEVEL_SCANS = 28  # Four weeks of days, or a little over a day of hours.
+CHANGE_SCANS = 2 * LEAST - 1  # A median of this many follows a change after LEAST scans.
+SAME_HOURS, SAME_KIND_OF_DAY, SAME_WEEKDAYS = 7, 11, 5  # How many earlier scans at the same place are used.
+ERROR_MEMORY = 100
+PREFERENCE = 5  # A forecaster's weight is inverse to this power of its usual error.
+LEAST_WEIGHT = 0.05  # A forecaster with a smaller share of the best weight is left out, however wild it is.
+RETURN_SCANS, RETURN_HOURS = 30, 7 * 24  # After a change, the earlier level passes for the longer of these.
 
 
-class Forecast:
-    """Call `predict` and then `learn` for each scan in turn. Arrays have a column for each series."""
+class Forecast(NamedTuple):
+    centre: Values
+    change: Values  # How far most of the latest scans were from their centres.
+    disagreement: Values  # The standard deviation of the forecasters around the centre.
+    extremes: Values  # A grid with the lowest forecaster, and one with the highest.
 
-    def __init__(self, seasons: Seasons, level: Values, error: Values, minimum: float) -> None:
-        self.minimum = minimum
-        scans, shape = len(seasons.days), (len(FORECASTERS), len(level))
-        same_place = np.stack([earlier(getattr(seasons, name), 5) for _, name in FORECASTERS], axis=2)
-        twice = (same_place[:, 1] >= 0) & (
-            same_place[:, 2] < 0
-        )  # With only two to go by, it is enough that both agree.
-        same_place[:, 2:4] = np.where(twice[:, None], same_place[:, :2], same_place[:, 2:4])
-        self.same_place = np.where(same_place < 0, scans, same_place) * len(FORECASTERS) + _POSITIONS
-        # A season learns from failures too, or it could never learn a weekend. But not from one scan to the
-        # next: it would then follow a lasting change too soon.
-        self.not_consecutive = (same_place[:, 0] != np.arange(scans)[:, None] - 1)[..., None]
-        self.steps = np.where(_POSITIONS == HOURLY_TREND, seasons.pauses[:, None], 1)[..., None]
-        self.offsets = np.zeros((scans + 1, *shape))  # The last row stands in for missing scans.
-        self.levels, self.errors = np.full(shape, level), np.full(shape, error)
-        self.weights, self.predictions = np.full(shape, 1 / len(FORECASTERS)), np.zeros(shape)
-
-    def predict(self, scan: int) -> tuple[Values, Values]:
-        """Return the blend, and the variance of the forecasters around it."""
-        offsets = self.offsets.reshape(-1, self.offsets.shape[2]).take(self.same_place[scan], axis=0)
-        self.predictions = np.maximum(self.levels + _median_of_five(offsets) * self.steps[scan], self.minimum)
-        centre = np.add.reduce(self.weights * self.predictions)
-        return centre, np.add.reduce(self.weights * np.square(self.predictions - centre))
-
-    def learn(self, scan: int, value: Values, centre: Values, passed: Flags, failed: Flags, min_rate: Values) -> None:
-        """`min_rate` makes a series with a short history learn faster."""
-        seen = passed | (failed & self.not_consecutive[scan])
-        self.offsets[scan] = (np.where(seen, value, self.predictions) - self.levels) / self.steps[scan]
-        rates = np.maximum(_RATES, min_rate) * _HAS_LEVEL
-        self.levels += rates * (np.where(passed, value, centre) - self.levels)
-
-    def score(self, errors: Values, scored: Flags, reweigh: Flags, min_rate: Values) -> None:
-        """Update each forecaster's error and weight. While a series fails, its weights do not change."""
-        self.errors += scored * np.maximum(ERROR_RATE, min_rate) * (errors - self.errors)
-        inverse = 1 / (self.errors + 1e-9)
-        weights = inverse * inverse * inverse
-        self.weights = np.where(reweigh, weights / np.add.reduce(weights), self.weights)
-
-    def follow(self, series: Values, centre: Values, by: Values, unit: Values) -> None:
-        """Move to a new level. Forecasters without a level lose their weight until their seasons have caught up."""
-        self.levels[:, series] += by * _HAS_LEVEL
-        left_behind = np.abs(centre + by - self.predictions[:, series] - by * _HAS_LEVEL) / unit
-        self.errors[:, series] = np.maximum(self.errors[:, series], left_behind)
-
-    def empty_copy(self) -> Self:
-        other = copy(self)
-        for name in _STATE:
-            setattr(other, name, np.zeros(getattr(self, name).shape))
-        return other
-
-    def copy_from(self, other: Self, series: Values) -> None:
-        if len(series):
-            for name in _STATE:
-                getattr(self, name)[..., series] = getattr(other, name)[..., series]
+    @property
+    def levels(self) -> Values:
+        """The centre with and without the change, the lower one first. Both are normal."""
+        return np.array([self.centre + np.minimum(self.change, 0), self.centre + np.maximum(self.change, 0)])
 
 
-def _median_of_five(values: Values) -> Values:
-    """This is many times faster than `np.median`, on one series and on thousands."""
-    lows, highs = np.minimum(values[:2], values[2:4]), np.maximum(values[:2], values[2:4])
-    one, other = np.maximum(lows[0], lows[1]), np.minimum(highs[0], highs[1])
-    median: Values = np.maximum(np.minimum(one, other), np.minimum(np.maximum(one, other), values[4]))
-    return median
+def forecast(values: Values, rows: Values, seasons: Seasons, kind: Kind) -> Forecast:
+    """Blend the forecasters, each weighted by how well it has done."""
+    known = ~np.isnan(values)
+    forecasts = np.array(_forecasters(values, known, seasons))
+    # Nothing is judged before LEAST values are known, so those are compared with their own median.
+    start = np.nan_to_num(np.sort(first_values(values), axis=0)[LEAST // 2])
+    forecasts = np.where(count_before(known) < LEAST, start, forecasts)
+    # The usual error is a geometric mean, which an incident hardly moves. Errors within the floor count alike.
+    log_errors = np.log(np.abs(values - forecasts) + kind.floor(forecasts[0], rows) / 2 + 1e-12)
+    errors = np.array([fading_mean(each, known, ERROR_MEMORY) for each in log_errors])
+    weights = np.maximum(np.exp(PREFERENCE * (errors.min(0) - errors)) - LEAST_WEIGHT, 0)
+    weights /= weights.sum(0)
+    centre = (weights * forecasts).sum(0)
+    disagreement = np.sqrt((weights * np.square(forecasts - centre)).sum(0))
+    latest = Trailing(known, CHANGE_SCANS)
+    change = np.where(latest.count < CHANGE_SCANS, 0, latest.median(values - centre))
+    return Forecast(centre, change, disagreement, np.array([forecasts.min(0), forecasts.max(0)]))
+
+
+def centre_before_change(values: Values, centre: Values, failed: Flags, seasons: Seasons) -> Values:
+    """For a while after LEAST failures in a row, return the centre from before them. It is NaN at other times."""
+    failures = failed.cumsum(0)
+    in_a_row = failures - np.maximum.accumulate(np.where(failed | np.isnan(values), 0, failures))
+    scans, hours = np.arange(len(values))[:, None], seasons.pauses.cumsum()
+    changed_at = np.maximum.accumulate(np.where(shifted(failed & (in_a_row == LEAST), False), scans, 0))
+    lately = (scans - changed_at < RETURN_SCANS) | (hours[:, None] - hours[changed_at] < RETURN_HOURS)
+    after_change = (changed_at > 0) & lately
+    earlier = Trailing(~after_change & ~failed, 1, seasons.workday).windows(centre)[..., 0]
+    return np.where(after_change, earlier, np.nan)
+
+
+def _forecasters(values: Values, known: Flags, seasons: Seasons) -> list[Values]:
+    recent = Trailing(known, LEVEL_SCANS)
+    level = recent.median(values)
+    drift = _drift(values, recent, seasons)
+    trend = drift + Trailing(known, CHANGE_SCANS).median(values - drift)
+    hour = _seasonal(values, Trailing(known, SAME_HOURS, seasons.hour), level) if seasons.hour.any() else level
+    workday = _seasonal(values, Trailing(known, SAME_KIND_OF_DAY, seasons.workday), hour)
+    weekdays = Trailing(known, SAME_WEEKDAYS, seasons.week)
+    week = _seasonal(values, weekdays, workday, 2)
+    growing_week = level + _seasonal(values - level, weekdays, workday - level, 3)
+    return [level, trend, workday, week, growing_week, *([hour] if seasons.hour.any() else [])]
+
+
+def _seasonal(values: Values, same_place: Trailing, coarser: Values, least: int = 1) -> Values:
+    """The `coarser` forecast stands in where there are too few values, and decides between two middle ones."""
+    return np.where(same_place.count < least, coarser, same_place.median(values, tie=coarser))
+
+
+def _drift(values: Values, recent: Trailing, seasons: Seasons) -> Values:
+    """The growth up to each scan. A series grows or shrinks only while three in four of its steps do."""
+    hours = np.broadcast_to(seasons.pauses.cumsum()[:, None], values.shape)
+    last = Trailing(recent.known, 1)
+    slopes = (values - last.windows(values, float)[..., 0]) / (hours - last.windows(hours, float)[..., 0])
+    low, slope, high = recent.quantiles(np.nan_to_num(slopes), 0.25, 0.5, 0.75)
+    steady = (low * high > 0) & (recent.count >= LEAST)
+    return np.asarray((np.where(steady, slope, 0) * seasons.pauses[:, None]).cumsum(0))

@@ -56,8 +56,14 @@ class LearnedThreshold(ABC):
 
 
 def replay(threshold: LearnedThreshold, history: History) -> Bands:
-    """Return the band of every scan, as a run at the time would have found it."""
-    scans, reach = len(history.times), threshold.depth + 1
+    """Return the band of every scan, learned from the scans before it.
+
+    A history that is longer than `depth` is judged in stretches, so that the time is linear in its length. A scan
+    may then see up to a quarter more of it than a run would have.
+    """
+    scans, reach, step = len(history.times), threshold.depth + 1, threshold.depth // 4 + 1
     parts = [threshold.bands(history.part(slice(reach)), min(scans, reach))]
-    parts += (threshold.bands(history.part(slice(end - reach, end))) for end in range(reach + 1, scans + 1))
+    for start in range(reach, scans, step):
+        stretch = history.part(slice(start - threshold.depth, start + step))
+        parts.append(threshold.bands(stretch, min(step, scans - start)))
     return Bands(*map(np.concatenate, zip(*parts, strict=True)))

@@ -27,25 +27,31 @@ class Kind:
     whole: bool = False  # Its values are whole numbers.
     proportional: bool = True  # At twice the level, its noise and its seasons are twice as large.
     step: float = 0  # A miss this small is worth learning from, however narrow the band.
+    noise_weight: float = 1  # It is lower where large misses are rare.
+    counts_rows: bool = False  # A 0 where none is expected is a closed hour or day.
+    has_ceiling: bool = False  # It is a share of bad rows, which is never learned far above its best level.
+
+    def floor(self, level: Values, rows: Values) -> Values:
+        return np.asarray(self.chance(rows) + self.share * np.abs(level))
 
 
 def _sampling_noise(rows: Values) -> Values:
-    return np.asarray(0.4 / np.cbrt(rows))
+    return np.asarray(0.5 / np.cbrt(rows))
 
 
 def _count_noise(rows: Values) -> Values:
-    return np.full_like(rows, 0.6)
+    return np.full_like(rows, 0.55)
 
 
 def _age_noise(rows: Values) -> Values:
     return np.full_like(rows, 10)
 
 
-def _to_angle(percent: Values) -> Values:
+def to_angle(percent: Values) -> Values:
     return np.asarray(np.arcsin(np.sqrt(np.minimum(percent, 100) / 100)))
 
 
-def _to_percent(angle: Values) -> Values:
+def to_percent(angle: Values) -> Values:
     return np.asarray(100 * np.sin(np.clip(angle, 0, np.pi / 2)) ** 2)
 
 
@@ -58,12 +64,25 @@ def _squared(root: Values) -> Values:
 
 
 # Fewer bad rows are seldom bad news.
-RATE = Kind(0.01, _sampling_noise, _to_angle, _to_percent, sides=(1.8, 1), proportional=False)
-COUNT = Kind(0.02, _count_noise, np.sqrt, _squared, sides=(1.25, 1.25), sampled=False, whole=True)
+RATE = Kind(
+    0.01, _sampling_noise, to_angle, to_percent, sides=(4, 1), noise_weight=0.65, proportional=False, has_ceiling=True
+)
+COUNT = Kind(
+    0.015,
+    _count_noise,
+    np.sqrt,
+    _squared,
+    sides=(1.25, 1.25),
+    noise_weight=0.6,
+    sampled=False,
+    whole=True,
+    counts_rows=True,
+)
 AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), sampled=False)  # No table is too fresh.
 DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
-MEAN = Kind(0.03, skew=3)
-SUM = Kind(0.05, skew=3, sampled=False)
-EXTREME = Kind(0.5, skew=5)
-MEAN_LENGTH = Kind(0.03, scale=np.positive, unscale=_not_negative, skew=3)
-LENGTH = replace(MEAN_LENGTH, share=0.002, whole=True, step=1.5)  # A code that grows by one character has changed.
+MEAN = Kind(0.03, noise_weight=0.85)
+SUM = Kind(0.05, noise_weight=0.85, sampled=False)
+EXTREME = Kind(0.4, skew=3)
+MEAN_LENGTH = Kind(0.015, scale=np.positive, unscale=_not_negative, sides=(1, 2.5), noise_weight=0.5)
+# A code that grows by one character has changed.
+LENGTH = replace(MEAN_LENGTH, share=0.002, whole=True, step=1.5, sides=(1, 1), noise_weight=1)

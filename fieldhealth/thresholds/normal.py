@@ -37,13 +37,21 @@ def with_hysteresis(bands: Bands, history: History) -> Bands:
     lower, upper, centre = (field[-1:] for field in bands)
     if len(bands.lower) < 3 or not (held := history.faults[-3:-1].all(0)).any():
         return Bands(lower, upper, centre)
-    with np.errstate(invalid="ignore"):
-        values = history.values[-3:-1]
-        left = HOLD * (values - bands.centre[-3:-1]).mean(0)
-        too_high, too_low = held & (values > bands.upper[-3:-1]).all(0), held & (values < bands.lower[-3:-1]).all(0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        misses = history.values[-3:-1] - bands.centre[-3:-1]
+        # Where less is expected, as on a weekend, the same fault makes a smaller miss.
+        left = HOLD * (misses * np.fmin(np.abs(centre / bands.centre[-3:-1]), 1)).mean(0)
+        too_low, too_high = (held & side[-3:-1].all(0) for side in _not_back(bands, history.values))
         upper = np.where(too_high, np.fmin(upper, centre + np.fmax(left, HOLD * (upper - centre))), upper)
         lower = np.where(too_low, np.fmax(lower, centre + np.fmin(left, HOLD * (lower - centre))), lower)
     return Bands(lower, upper, centre)
+
+
+def _not_back(bands: Bands, values: Values) -> tuple[Flags, Flags]:
+    """Whether each of the judged values is below, or above, the inner part of its band."""
+    misses = values[-len(bands.centre) :] - bands.centre
+    with np.errstate(invalid="ignore"):
+        return misses < HOLD * (bands.lower - bands.centre), misses > HOLD * (bands.upper - bands.centre)
 
 
 def at_new_level(values: Values, kind: Kind | None, expected: float, accepted: float) -> Values:
@@ -76,7 +84,12 @@ def unreported_faults(threshold: LearnedThreshold, history: History, bands: Band
         part, suspect = history.part(series=series), np.arange(scans)[:, None] >= start
         faults = part.faults.copy()
         faults[-scans:] |= suspect
-        fails = threshold.bands(replace(part, faults=faults), scans).fail(part.values[-scans:])
+        held = threshold.bands(replace(part, faults=faults), scans)
+        fails = held.fail(part.values[-scans:]) & suspect
+        # As after a reported fault, a value that has not come most of the way back does not end it.
+        twice = (fails.cumsum(0) - fails >= 2) & (2 * fails.sum(0) > suspect.sum(0))
+        for side in _not_back(held, part.values):
+            fails = fails | (side & twice & (side | ~fails).all(0))
         says_nothing = np.isnan(part.values[-scans:]) | (part.rows[-scans:] == 0)
         lasts = (fails | says_nothing | ~suspect).all(0) & fails[-1]
         age = history.times[-scans:][start] - history.times[np.isnan(part.values).argmin(0)]

@@ -12,12 +12,16 @@ from fieldhealth.thresholds.auto import Auto
 from fieldhealth.thresholds.bands import Flags, Values
 from fieldhealth.thresholds.history import Bands, History
 from fieldhealth.thresholds.seasons import Seasons, earlier
-from fieldhealth.thresholds.tracking import LEAST
+from fieldhealth.thresholds.trailing import LEAST, shifted
 
 EMPTY_SHARE = 0.05  # A window with at most this share of the usual rows counts as empty.
 SPARSE_SHARE = 0.04  # Gaps that follow no calendar are a habit if they start in this share of the windows.
 UNLIKELY = 0.001  # A gap that is less likely than this is a silence.
-ENOUGH_ROWS = 20  # A series with fewer rows than this, in fewer than five windows, has no habits yet.
+SCATTERED_HOURS = 4  # Gaps that have started at this many hours of the day follow no timetable.
+GAPS_TO_SHOW = 8  # An hour has shown its own habit once it would have had this many gaps at the overall rate.
+ENOUGH_ROWS = 20  # A series with fewer rows than this, in fewer than five windows, is too small to fall silent.
+SECOND_BATCH_WINDOWS = 32  # After a single window with rows, the second may take this long.
+FIRST_BATCHES = 4  # Until it has five batches, a sparse table's may be this many times the usual one.
 LONG_WEEKEND_HOURS = 72
 DAY_SECONDS = 86_400
 
@@ -30,12 +34,21 @@ class AutoVolume(Auto):
         gaps = Gaps(history, Seasons(history.times, self.by_hour), self.depth)
         bands = super().bands(replace(history, faults=history.faults | gaps.hidden), last)
         rows_required = gaps.too_long | (gaps.silent_if_empty & ~gaps.closed)
+        if self.by_hour:  # It takes two nights to know that a table closes at night.
+            rows_required &= (history.times - history.times[0] >= np.timedelta64(2, "D"))[:, None]
         rows_required = (rows_required & _can_be_judged(history))[-last:]
-        lower = np.where(gaps.closed[-last:] & (bands.lower > 0), 0, bands.lower)
+        may_be_empty = (gaps.closed | (gaps.sparse & gaps.empty))[-last:]
+        lower = np.where(may_be_empty & (bands.lower > 0), 0, bands.lower)
         lower = np.where(rows_required, np.fmax(lower, gaps.fewest_rows[-last:]), lower)
         # The forecasters may have too little left to learn from, or may have followed the start of the silence.
         unusable = rows_required & ~(bands.upper >= lower)
         upper = np.where(unusable, np.maximum(np.ceil(2 * gaps.usual[-last:]), lower), bands.upper)
+        if len(series := np.flatnonzero(gaps.sparse[-last:].any(0))):  # Compare a batch with the earlier batches.
+            batches = replace(history, faults=history.faults | gaps.empty).part(series=series)
+            largest = super().bands(batches, last).upper
+            at_first = np.maximum(upper[:, series], np.ceil(FIRST_BATCHES * gaps.usual[-last:, series]))
+            largest = np.maximum(np.where(np.isnan(largest), at_first, largest), lower[:, series])
+            upper[:, series] = np.where(gaps.sparse[-last:, series], largest, upper[:, series])
         return Bands(lower, upper, bands.centre)
 
 
@@ -46,7 +59,7 @@ class AutoFreshness(Auto):
     def bands(self, history: History, last: int = 1) -> Bands:
         seasons, ages = Seasons(history.times, self.by_hour), history.values
         pauses = seasons.pauses[:, None] * 3_600
-        age_before = _shifted(ages, np.nan)
+        age_before = shifted(ages, np.nan)
         renewed = ages < age_before + pauses / 2
         # An arrival counts as enough rows that their absence cannot be chance, so one missed arrival is a silence.
         arrivals = np.where(np.isnan(ages + age_before), np.nan, np.ceil(-np.log(UNLIKELY)) * renewed)
@@ -69,7 +82,8 @@ class Gaps:
     """The empty windows in a history of counts. Each array has a row for each scan and a column for each series.
 
     `closed` marks the times at which the table is usually empty, and `length` is that of the gap if the scan is empty.
-    Only `silent` and `hidden` depend on a scan's own count; the other arrays come from the scans before it.
+    `sparse` marks a habit of gaps that follow no calendar, and a young table that has had a gap.
+    Only `empty`, `silent` and `hidden` depend on a scan's own count; the other arrays come from the scans before it.
     """
 
     def __init__(self, history: History, seasons: Seasons, depth: int) -> None:
@@ -86,9 +100,15 @@ class Gaps:
         last_filled = _last_before(counts >= self.fewest_rows)
         self.length = length = _sum_since(empty, last_filled) + 1
         longest_gap = _max_before(np.where(counts >= self.fewest_rows, length - 1, 0))
-        has_habits = (_sum_before(counts > 0) >= LEAST) | (_sum_before(np.nan_to_num(counts)) >= ENOUGH_ROWS)
+        filled = _sum_before(counts > 0)
+        has_habits = filled >= LEAST
+        has_size = has_habits | (_sum_before(np.nan_to_num(counts)) >= ENOUGH_ROWS)
+        # The longest of a few gaps says little about the next, so it is given more room.
+        gaps = _sum_before((counts >= self.fewest_rows) & (length > 1))
+        limit = np.maximum(longest_gap * np.maximum(3, 12 / np.maximum(gaps, 1)), LEAST)
+        limit = np.where(filled > 1, limit, SECOND_BATCH_WINDOWS)
         fills_history = (length > 0.75 * depth) & (self.usual > 0)
-        self.too_long = (has_habits & (length >= LEAST) & (length >= 3 * longest_gap)) | fills_history
+        self.too_long = (has_size & (length >= limit)) | fills_history
 
         # By chance alone, a window that is expected to have n rows has none with a probability of exp(-n).
         sparse = _sparse_share(empty & ~history.faults, ~np.isnan(counts) & ~self.closed, seasons.hour, last_filled)
@@ -96,6 +116,7 @@ class Gaps:
         too_unlikely = _sum_since(surprise * empty, last_filled) + surprise > -np.log(UNLIKELY)
         self.silent_if_empty = self.too_long | (has_habits & too_unlikely)
         self.silent = self.silent_if_empty & empty
+        self.empty, self.sparse = empty, (sparse > 0) | (~has_habits & (_sum_before(empty) > 0))
 
         # In a table's first weeks, the forecasters have to see its nights and weekends in order to learn them.
         hours = np.broadcast_to(seasons.pauses.cumsum()[:, None], counts.shape)
@@ -134,32 +155,41 @@ def _count_at_same_time(counts: Values, season: Values, last_busy: Values) -> Va
 
 
 def _sparse_share(empty: Flags, is_open: Flags, hour: Values, last_filled: Values) -> Values:
-    """How often a gap has met an open window at this hour of the day. It is 0 if that is too seldom to be a habit."""
-    share = np.zeros(empty.shape)
+    """How often a gap has met an open window at this hour of the day. It is 0 if that is too seldom to be a habit.
+
+    If gaps start at all hours, the share of all windows stands in until an hour has had time to show its own.
+    """
+    share, windows = np.zeros((2, *empty.shape))
+    gap_ids = np.where(empty & is_open, last_filled + 1, 0)
+    starts = gap_ids > _max_before(gap_ids)
+    first_at_hour = np.zeros(empty.shape, bool)
     for place in np.unique(hour):
         scans = hour == place
-        gap_ids = np.where((empty & is_open)[scans], last_filled[scans] + 1, 0)
-        gaps = _sum_before(gap_ids > _max_before(gap_ids))
-        windows = np.maximum(_sum_before(is_open[scans]), 1)
-        # The first two do not count, since a habit that follows the calendar starts with two as well.
-        share[scans] = np.where(gaps - 2 >= SPARSE_SHARE * windows, gaps / windows, 0)
-    return share
+        windows[scans] = np.maximum(_sum_before(is_open[scans]), 1)
+        gaps = _sum_before(gap_ids[scans] > _max_before(gap_ids[scans]))
+        share[scans] = _is_habit(gaps, windows[scans]) * gaps / windows[scans]
+        first_at_hour[scans] = starts[scans] & (_sum_before(starts[scans]) == 0)
+    all_windows = np.maximum(_sum_before(is_open), 1)
+    overall = _is_habit(_sum_before(starts), all_windows) * _sum_before(empty & is_open) / all_windows
+    stands_in = (_sum_before(first_at_hour) >= SCATTERED_HOURS) & (overall * windows < GAPS_TO_SHOW)
+    return np.asarray(np.maximum(share, overall * stands_in))
+
+
+def _is_habit(gaps: Values, windows: Values) -> Flags:
+    """The first two gaps do not count, since a habit that follows the calendar starts with two as well."""
+    return np.asarray(gaps - 2 >= SPARSE_SHARE * windows)
 
 
 def _can_be_judged(history: History) -> Flags:
     return np.asarray(_sum_before(~np.isnan(history.values)) >= LEAST)
 
 
-def _shifted(grid: Values, first: float) -> Values:
-    return np.vstack([np.full_like(grid[:1], first), grid[:-1]])
-
-
 def _sum_before(grid: Values) -> Values:
-    return _shifted(grid.cumsum(0), 0)
+    return shifted(grid.cumsum(0), 0)
 
 
 def _max_before(grid: Values) -> Values:
-    return _shifted(np.maximum.accumulate(grid), 0)
+    return shifted(np.maximum.accumulate(grid), 0)
 
 
 def _last_before(flags: Flags) -> Values:
