@@ -85,7 +85,7 @@ class LoadMonitors:
         longest = sorted(self.gaps, reverse=True)[:8]
         # A break is regular if the table has taken three of about the same length.
         regular = next((gap for gap, third in zip(longest, longest[2:], strict=False) if third >= 0.97 * gap), 0)
-        if not 2 * self.usual_gap < regular < upper * SECOND < 2 * regular:
+        if not 2 * self.usual_gap < regular < upper * SECOND < 4 * regular:
             return upper
         slack: float = max(self.usual_gap / 2, 2 * HOUR) * 2 ** (-self.builder.settings.sensitivity / 5)
         return min(upper, (regular + slack) / SECOND)

@@ -64,7 +64,7 @@ def test_a_load_of_several_commits_is_judged_once_it_has_ended():
 
 
 def test_a_stream_is_late_within_the_hour():
-    loads("t", [minute / 1_440 for minute in range(0, 1_440, 2)])
+    loads("t", [minute / 1_440 for minute in range(-120, 1_440, 2)])
     assert verdicts(lake := project(delta="t"), 1.001) == {"freshness": "passed", "volume": "passed"}
     assert verdicts(lake, 1 + 1 / 24)["freshness"] == "failed"
 
