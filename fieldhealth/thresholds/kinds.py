@@ -80,7 +80,8 @@ COUNT = Kind(
 )
 # No table is too fresh, and most keep to a timetable.
 AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), noise_weight=0.35, sampled=False)
-DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25))  # No window is too like the last.
+# No window is too like the last.
+DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25), noise_weight=0.4)
 MEAN = Kind(0.03, noise_weight=0.85)
 SUM = Kind(0.05, noise_weight=0.85, sampled=False)
 EXTREME = Kind(0.4, skew=3)
