@@ -90,6 +90,12 @@ def headline(incident: Row) -> str:
     return f"{group_text(incident['group'])}: {incident['message']}" if incident["group"] else str(incident["message"])
 
 
+def as_row_count(result: Row) -> dict[str, Any]:
+    """A watched table's result as the number of rows in its window, which is what its charts show."""
+    band = {} if result["metric"] == "row_count" else {"lower": None, "upper": None}
+    return {**result, "metric": "row_count", "value": result["rows"], **band}
+
+
 def is_called_normal(incident: Row) -> bool:
     """Whether a person has resolved it as no fault, which can be taken back."""
     return incident["resolution"] in ("accepted", "false_alarm")

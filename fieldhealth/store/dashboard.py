@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
+from fieldhealth.results.display import as_row_count
 from fieldhealth.store.activity_views import SCANS_AS_RUNS
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.groups import WHOLE_TABLE
@@ -143,8 +144,7 @@ class DashboardQueries:
         query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
                     AND r.id = ({first}) ORDER BY r.point DESC LIMIT :scans"""
         rows = listed_rows(self._db, query, table=table, monitor=monitor, scans=scans, series=series)
-        no_band = {"metric": "row_count", "lower": None, "upper": None}
-        return [row | {"value": row["rows"]} | ({} if row["metric"] == "row_count" else no_band) for row in rows[::-1]]
+        return list(map(as_row_count, reversed(rows)))
 
     def watch_results(self, table: str, monitor: str, limit: int) -> list[Row]:
         """A watched table's last results, the newest scan first, and each scan's findings in their order."""

@@ -8,6 +8,7 @@ from flask import Blueprint, redirect, request, url_for
 
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import counted, to_json
+from fieldhealth.results.display import as_row_count
 from fieldhealth.results.readings import Result
 from fieldhealth.web.context import notice, page, problem_texts, problems_as_notices, project
 from fieldhealth.web.form import Form
@@ -57,5 +58,9 @@ def _preview(results: Sequence[Result]) -> dict[str, Any]:
     windows = len({to_json(row["window"]) for row in rows})
     fired_windows = len({to_json(row["window"]) for row in fired})
     headline = f"it would have fired in {fired_windows:,} of the last {counted(windows, 'window')}"
+    if rows[0]["test"] == "watch":
+        first_results = {to_json(row["window"]): row for row in reversed(rows)}
+        history = [as_row_count(row) | {"group": None} for row in reversed(first_results.values())]
+        return {"headline": headline, "history": history, "fired": fired}
     [(worst, _)] = Counter(to_json(row["group"]) for row in fired or rows).most_common(1)
     return {"headline": headline, "history": [row for row in rows if to_json(row["group"]) == worst], "fired": fired}

@@ -16,6 +16,7 @@ import fieldhealth as fh
 from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
 from tests.servers import missing
+from tests.watch.orders import after, changed, load, on_days, orders
 from tests.web.client import serving
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
@@ -271,3 +272,38 @@ def test_a_report_is_one_file_with_no_row_values_unless_asked(browser, table, cl
             page.goto(Path(name).absolute().as_uri())
             assert len(asked) == 1 and MARKUP in page.inner_text("main") and "private!" not in page.content()
             assert page.locator("script, img, a[href^='/']").count() == 0
+
+
+def test_add_a_watch_edit_it_and_see_all_findings_of_its_incident(visit, table):
+    load(
+        table,
+        changed(orders(), on_days(35), email=None, amount=pl.col("amount") * 100),
+        {"test": "unique", "column": "id"},
+    )
+    with visit() as page:
+        page.get_by_role("link", name="New monitor").first.click()
+        choose(page, "Column", "")
+        choose(page, "Test", "watch")
+        press(page, "Proceed to Configure")
+        page.get_by_label("Ignore").fill("month\ndebug_*")
+        page.get_by_label("Sensitivity").fill("1")
+        press(page, "Preview")
+        expect(page.get_by_role("img", name="row_count in 30 scans, of which 1 failed")).to_be_visible(timeout=30_000)
+        press(page, "Save")
+        expect(page.locator("h1")).to_contain_text("watch")
+        page.get_by_role("link", name="Edit").click()
+        expect(page.get_by_label("Ignore")).to_have_value("month\ndebug_*")
+        page.get_by_label("Slices").fill("region")
+        press(page, "Save")
+        expect(page.locator("pre")).to_contain_text("region")
+        watch = fh.Project.load().tables["t"][-1]
+        assert (watch.ignore, watch.slices, watch.sensitivity) == (("month", "debug_*"), ("region",), 1)
+        for day in range(32, 36):
+            table.run(after(day))
+        page.reload()
+        expect(page.get_by_role("img", name="row_count in 4 scans, of which 1 failed")).to_be_visible()
+        expect(page.locator("tbody tr")).to_have_count(5)
+        page.get_by_role("link", name="#1").first.click()
+        expect(page.locator("#findings li")).to_have_count(2)
+        expect(page.locator("#cause p")).to_have_count(2, timeout=60_000)
+        expect(page.get_by_role("img", name="row_count in 36 scans, of which 1 failed")).to_be_visible()
