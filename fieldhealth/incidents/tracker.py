@@ -281,7 +281,7 @@ def _failure_fields(finding: Finding, result: Result) -> dict[str, Any]:
         findings = [{"column": it.column, "group": it.group, "message": it.message} for it in results]
         fields["result"] = to_json(result.to_dict() | {"findings": findings})
         if len(findings) > 1:
-            fields["message"] += f" (and {counted(len(findings) - 1, 'more finding')})"
+            fields["message"] += f"; and {counted(len(findings) - 1, 'more finding')}"
     if reading.fault_history and result.status == "failed" and not isinstance(reading.band, Fixed):
         expected = float(reading.fault_history.expected[position])
         fields |= {"normal_lower": result.lower, "normal_upper": result.upper, "expected": expected}

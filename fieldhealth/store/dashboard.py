@@ -47,7 +47,7 @@ _SOURCES = f"""
 # Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
 _MADE_NORMAL = """EXISTS (
     SELECT 1 FROM incidents AS i WHERE i.id = x.incident_id AND i.resolution IN ('accepted', 'false_alarm')
-        AND x.status = 'failed' AND (r.mode IN ('auto', 'rolling') OR json_extract(i.result, '$.test') = 'schema'))"""
+        AND x.status = 'failed' AND (r.mode IN ('auto', 'rolling', 'watch') OR r.test = 'schema'))"""
 
 
 class DashboardQueries:

@@ -262,7 +262,7 @@ class IncidentRepository:
             WHERE i.id = :id AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')"""
         has_values = self._db.execute(statement, id=id, new_level=new_level).rowcount > 0
         query = "SELECT json_extract(result, '$.metric') FROM incidents WHERE id = :id AND cause = 'failed'"
-        return has_values or self._db.value(query, id=id) == "changed_count"  # A schema that has changed.
+        return has_values or self._db.value(query, id=id) in ("changed_count", "unusual_rows")  # schema and watch.
 
     def _notified_now(self) -> Row:
         return {"notified_at": point_of(self._now), "notified_as_at": point_of(self._as_at or self._now)}

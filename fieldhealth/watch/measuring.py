@@ -64,16 +64,18 @@ def with_sample(roles: Roles, reader: Reader, watch: Watch) -> Roles:
     keys = {name: reader.table.column(name).key for name in names}
     if _has_times(reader):
         reader = reader.with_codes([stamp])
-        keys[""] = reader.table.column(code_name(stamp)).key
+        keys[TIMESTAMP] = reader.table.column(code_name(stamp)).key
     rows = reader.sample(RowFilter((), (), ()), list(keys.values()), SAMPLE_ROWS)
     columns = {name: rows[keys[name]] for name in names}
     for name, values in columns.items():
         if types[name] == "time":
-            columns[name] = values.to_physical() * seconds_per_tick(values.dtype) - rows[keys[""]] * stamp.step_seconds
+            columns[name] = (
+                values.to_physical() * seconds_per_tick(values.dtype) - rows[keys[TIMESTAMP]] * stamp.step_seconds
+            )
     cuts = [cut.timestamp() + _naive_offset(reader, cut) for cut in reader.selection.cuts]
-    seconds = rows[keys[""]].to_numpy() * stamp.step_seconds if "" in keys else np.zeros(rows.height)
+    seconds = rows[keys[TIMESTAMP]].to_numpy() * stamp.step_seconds if TIMESTAMP in keys else np.zeros(rows.height)
     times = {WINDOW: np.searchsorted(cuts, seconds, "right"), TIMESTAMP: seconds}
-    return roles.decided(pl.DataFrame(columns | times), types)
+    return roles.decided(columns, pl.DataFrame(times), types)
 
 
 def _naive_offset(reader: Reader, moment: datetime) -> float:

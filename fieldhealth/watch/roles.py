@@ -68,23 +68,26 @@ class Roles:
         roles = {name: self.columns.get((name, of), Role("other")) for name, of in types.items() if of != "other"}
         return [name for name, role in roles.items() if role.sampled < ENOUGH_VALUES]
 
-    def decided(self, sample: pl.DataFrame, types: Mapping[str, Type]) -> "Roles":
-        """`sample` has the undecided columns by their names. Times are in it as seconds from the row's timestamp."""
+    def decided(self, values: Mapping[str, pl.Series], times: pl.DataFrame, types: Mapping[str, Type]) -> "Roles":
+        """`values` has a sample of the undecided columns, with times as seconds from the row's timestamp.
+
+        `times` has the WINDOW and the TIMESTAMP of the same rows.
+        """
         columns = dict(self.columns)
-        for column in sample.drop(WINDOW, TIMESTAMP):
-            known = columns.get((column.name, types[column.name]), Role("other"))
+        for name, column in values.items():
+            known = columns.get((name, types[name]), Role("other"))
             if column.count() > 2 * known.sampled:
-                role = _role(column.drop_nulls(), types[column.name])
+                role = _role(column.drop_nulls(), types[name])
                 # Other bins would start the column's history anew.
-                columns[column.name, types[column.name]] = role._replace(bins=known.bins or role.bins)
-        if self.sampled >= ENOUGH_VALUES or sample.height <= 2 * self.sampled:
+                columns[name, types[name]] = role._replace(bins=known.bins or role.bins)
+        if self.sampled >= ENOUGH_VALUES or times.height <= 2 * self.sampled:
             return Roles(columns, self.slices, self.key, self.sampled)
-        kinds = {
-            name: columns.get((name, types[name]), Role("other")).kind
-            for name in sample.drop(WINDOW, TIMESTAMP).columns
-        }
+        # Polars would take a name such as * or ^a$ for a pattern, so each gets a space in front.
+        sample = times.hstack([column.alias(f" {name}") for name, column in values.items()])
+        kinds = {f" {name}": columns.get((name, types[name]), Role("other")).kind for name in values}
         slices = _slices(sample, [name for name, kind in kinds.items() if kind == "category"])
         key = _key(sample, [name for name, kind in kinds.items() if kind in ("category", "number", "text")])
+        slices, key = (tuple(name.removeprefix(" ") for name in names) for names in (slices, key))
         return Roles(columns, slices, key, sample.height)
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
+import fieldhealth as fh
 from tests.watch.orders import FIRST, WATCH, after, changed, found, load, on_days, orders
 
 PASSED = [("passed", None, None)]
@@ -52,6 +53,12 @@ def test_only_a_persons_word_makes_a_change_normal(table, cli, command, later):
     assert opened(table, [36, 37]) == [[("amount", 1)]] * 2
     assert cli("incidents", command[0], "1", *command[1:]).exit_code == 0
     assert opened(table, range(38, 50)) == [later] * 12
+
+
+def test_accepting_says_what_follows_and_makes_the_table_healthy(table):
+    load(table, changed(orders(), on_days(35), amount=AMOUNT * 100), schedule="external", lookback="1d").run(after(35))
+    assert table.store.accept(1) == "later scans are compared with the data as it is now"
+    assert [it["health"] for it in fh.Project.load().health()["tables"]] == ["healthy"]
 
 
 def test_a_fault_that_began_before_the_first_run_is_found_with_its_start(table, cli):
@@ -151,6 +158,19 @@ def test_a_fault_that_looked_like_maturing_is_reported_with_its_start(table, cli
 def test_a_column_that_stood_still_for_some_days_is_taken_to_mature_once_it_moves(table):
     reports = [load(table, as_loaded(day, stuck_from=35 if day < 38 else 99)).run(after(day)) for day in range(35, 47)]
     assert [report.ok for report in reports] == [True, False, False] + [True] * 9
+
+
+@pytest.mark.parametrize("first_day", [3, 7])
+def test_a_young_tables_columns_that_mature_are_not_cleared(table, first_day):
+    assert all(load(table, as_loaded(day)).run(after(day)).ok for day in range(first_day, first_day + 9))
+
+
+def test_a_repaired_window_does_not_hide_the_same_fault_in_a_table_that_matures(table):
+    def run(day, *bad_days):
+        is_bad = pl.any_horizontal(False, *map(on_days, bad_days)) & (pl.col("id") % 5 == 0)
+        return load(table, changed(as_loaded(day), is_bad, email=None)).run(after(day)).ok
+
+    assert [run(35, 35), run(36), run(37, 37), run(38), run(39, 39)] == [False, True, False, True, False]
 
 
 def test_a_catch_up_does_not_clear_a_column_that_had_no_time_to_move(table, cli):

@@ -90,6 +90,21 @@ def test_rows_are_found_in_text_files_and_in_structs(table):
     assert "Where region = us" in fh.Project.load().explain(1)["text"]
 
 
+def test_columns_may_have_any_name(table):
+    names = {"amount": "^a.*$", "method": "*", "email": 'e "m".ail ', "region": ""}
+    report = load(table, three_faults().rename(names)).run(after(35))
+    assert {result.column for result in report} == {"^a.*$", "*", 'e "m".ail '}
+    assert failing_ids() == ids(orders().filter(IN_US | SOME))
+    assert len(fh.Project.load().explain(1)["findings"]) == 3
+
+
+def test_rows_that_are_doubled_are_found_where_only_the_time_tells_rows_apart(table):
+    again = orders().filter(SOME)
+    load(table, pl.concat([orders(), again]).select("ts", "region", "method")).run(after(35))
+    assert set(again["ts"]) <= set(fh.Project.load().failing_rows(1)["ts"])
+    assert fh.Project.load().failing_rows(1).height < again.height + 3
+
+
 def test_missing_rows_are_said_to_have_none_to_show(table, cli):
     load(table, orders().filter(~(DAY & (pl.col("region") == "apac")))).run(after(35))
     assert "No row shows this: rows are missing" in cli("incidents", "explain", "1").output
@@ -127,7 +142,7 @@ def test_every_finding_is_shown(table, cli, hook):
     for text in (cli("incidents", "show", "1").output, wording.body(payload, "", None)):
         assert [text.count(message) > 0 for message in messages] == [True] * 3
     assert fh.Project.load().to_html().partition('class="findings"')[2].partition("</ul>")[0].count("<li>") == 3
-    assert table.store.incidents()[0]["message"] == f"{messages[0]} (and 2 more findings)"
+    assert table.store.incidents()[0]["message"] == f"{messages[0]}; and 2 more findings"
     assert len(table.store.incident(1)["results"]) == 3
     names = {case.get("name") for case in ElementTree.fromstring(report.to_junit()).iter("testcase")}
     assert names == {"watch amount region=us", "watch method", "watch email"}
