@@ -15,6 +15,7 @@ from fieldhealth.cli.common import DEFAULT_FILE, Config, Format, InDatabase, Pro
 from fieldhealth.cli.training import print_past
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.core.text import counted, printable, quoted, some_of, to_json
+from fieldhealth.results.display import summary as count_of_results
 
 if TYPE_CHECKING:
     from fieldhealth.onboarding import Watched
@@ -81,11 +82,14 @@ def _print_watched(watched: "Watched") -> None:
     from fieldhealth.results.formats import terminal
 
     print(*map(printable, watched.written.table_lines()), "", sep="\n")
-    for row in watched.past:
-        print_past(row)
+    is_one_table = len(watched.past) == 1
+    print_past(watched.past)
     print()
-    output.show(terminal(watched.report.readings))
-    output.notes(_notes_of(watched))
+    # Of several tables, the results that passed are only counted.
+    readings = watched.report.readings
+    shown = [it for it in readings if is_one_table or it.problem or it.fails.any()]
+    output.show(terminal(shown, last_line=count_of_results(readings)))
+    output.notes(note for note in _notes_of(watched) if is_one_table or ": learned from " not in note)
 
 
 def _notes_of(watched: "Watched") -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from fieldhealth.core.text import counted, printable
+from fieldhealth.core.text import counted, printable, some_of
 from fieldhealth.results.display import Row, group_text, when_text
 
 FIRED_SHOWN = 20
@@ -17,17 +17,24 @@ def print_training(row: Row) -> None:
     _print_fired(row)
 
 
-def print_past(row: Row) -> None:
-    """For a table whose only learned monitor is `watch`."""
-    print(printable(f"{row['table']}: {_outcome(row)}"))
-    _print_fired(row)
+def print_past(rows: Sequence[Row]) -> None:
+    """Each row is about one table's `watch`. Tables that have the same outcome and no findings share a line."""
+    quiet: dict[str, list[str]] = {}
+    for row in rows:
+        if row["fired"]:
+            print(printable(f"{row['table']}: {_outcome(row)}"))
+            _print_fired(row)
+        else:
+            quiet.setdefault(_outcome(row), []).append(row["table"])
+    for outcome, tables in quiet.items():
+        print(printable(f"{some_of(tables)}: {outcome}"))
 
 
 def _outcome(row: Row) -> str:
     if row["error"]:
         return str(row["error"])
     if not (row["trainable"] or row["windows"]):
-        return "it has no timestamp to select older windows by, so it learns from its runs"
+        return "there is no timestamp to select older windows by, so it learns from its runs"
     if not row["windows"]:
         return "no window has a value; try --at latest"
     windows = counted(row["windows"], "window")

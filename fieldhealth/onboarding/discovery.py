@@ -1,18 +1,53 @@
 """Find the tables in a file, a folder or a database."""
 
+import glob
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.scanning import Job
 from fieldhealth.sources import ReadRequest, Source, dialect_of
 from fieldhealth.sources.database import connect
 from fieldhealth.sources.location import hidden
+from fieldhealth.sources.table_listing import FileTables, has_wildcard, table_pattern
 
 FILES_COMPARED = 20
+
+
+class Pattern(NamedTuple):
+    """An entry of `discover`."""
+
+    source: Source
+    exclude: list[str]
+
+
+def as_discovered(data: str, found: Mapping[str, Source], file: Path) -> tuple[Pattern, dict[str, Source]] | None:
+    """If `discover` finds just these tables, return its pattern, and the tables by the names that it gives them."""
+    source = Source(data)
+    if dialect_of(source, Path()):
+        source = source.model_copy(update={"table": "*"})
+    elif has_wildcard(data):
+        return None
+    else:
+        source = Source(str(Path(data, "*")))
+    listing = table_pattern(source, Path())
+    paths, others = listing.find()
+    is_folder = isinstance(listing, FileTables)
+    by_name = {listing.names(path)[0]: listing.source_of(path) for path in paths}
+    expected = sorted(str(it.table or Path(it.path).expanduser()) for it in found.values())
+    listed = sorted(str(Path(it.path).expanduser()) if is_folder else name for name, it in by_name.items())
+    # A reference could not name a table with a dot in its name.
+    if listed != expected or len({name.lower() for name in by_name if "." not in name}) < len(paths):
+        return None
+    exclude = [path[-1] for path in others]
+    if is_folder and os.path.realpath(file.parent) == os.path.realpath(os.path.expanduser(data)):
+        exclude.append(file.name)
+    return Pattern(source, list(map(glob.escape, exclude))), by_name
 
 
 def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:

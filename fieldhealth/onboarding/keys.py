@@ -27,7 +27,8 @@ def unique_columns(columns: Sequence[Column], rows: int, formatted: Collection[s
 
 def possible_keys(columns: Sequence[Column], rows: int) -> Iterator[list[list[str]]]:
     """Yield the pairs of columns that could tell the rows apart, then the triples, and so on."""
-    filled = [column for column in _filled(columns, rows) if column.distinct > 1]
+    # A column that is almost unique on its own, such as an exact time, would make a key with any other.
+    filled = [column for column in _filled(columns, rows) if 1 < column.distinct < 0.98 * rows]
     likely = sorted(filled, key=lambda column: not _names_things(column))[:COLUMNS_COMBINED]
     likely.sort(key=filled.index)
     for size in range(2, MAX_KEY_COLUMNS + 1) if rows >= ROWS_TO_TRUST else ():
@@ -65,7 +66,7 @@ def _singulars(table: str) -> set[str]:
 
 
 def _filled(columns: Sequence[Column], rows: int) -> list[Column]:
-    return [it for it in columns if it.present > 0.99 * rows and (it.is_text or it.is_time or it.dtype.is_integer())]
+    return [it for it in columns if it.present > 0.99 * rows and it.distinct]
 
 
 def _names_things(column: Column) -> bool:

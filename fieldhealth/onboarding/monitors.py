@@ -1,7 +1,6 @@
 """Suggest a table's monitors: `watch`, and the exact tests that hold for its rows today."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +9,12 @@ from fieldhealth.core.text import counted
 from fieldhealth.onboarding.columns import describe
 from fieldhealth.onboarding.keys import plain_name, possible_keys, unique_columns
 from fieldhealth.onboarding.timing import suggest_timing
-from fieldhealth.scanning import Context, Job, RunOptions, run
+from fieldhealth.scanning import Context, Job, RunOptions, column_types, run
 
+MANY_TABLES = 20  # Among more tables than this, each gets only the monitors that others are likely to share.
 MAX_MISFIT_SHARE = 0.2  # A column has a format if all but this share of its values do.
 MAX_REQUIRED_COLUMNS = 12
-MAX_LISTED_VALUES, MIN_ROWS_OF_A_VALUE = 12, 5
-_FIXED_LIST = re.compile(r"(?i:(^|[\W_])(status|state|stage|phase))$|[a-z](Status|State)$")
+MIN_ROWS_OF_A_VALUE = 5
 
 
 class Suggestion(NamedTuple):
@@ -26,9 +25,11 @@ class Suggestion(NamedTuple):
 class Draft:
     """What is suggested for one table. It is whole once `add_references` has been called."""
 
-    def __init__(self, job: Job, context: Context) -> None:
-        self.job, self.context = job, context
-        self.rows, self._columns, notes = describe(job, context)
+    def __init__(self, job: Job, context: Context, is_one_of_many: bool) -> None:
+        self.job, self.context, self._is_one_of_many = job, context, is_one_of_many
+        types = column_types(job, context)
+        self.column_names = list(types)
+        self.rows, self._columns, notes = describe(job, context, types)
         self.timing = suggest_timing(job, context)
         self.notes = [*notes, *self.timing.notes]
         self.key: list[str] = []
@@ -39,7 +40,8 @@ class Draft:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.timing.settings | ({"key": _one_or_list(self.key)} if self.key else {})
+        allowance = {} if self.rows else {"allow_empty": True}
+        return self.timing.settings | allowance | ({"key": _one_or_list(self.key)} if self.key else {})
 
     @property
     def suggestions(self) -> list[Suggestion]:
@@ -63,8 +65,10 @@ class Draft:
         yield Suggestion({"test": "watch"})
         if self.timing.timestamp:
             yield Suggestion({"test": "freshness", "column": self.timing.timestamp} | self.timing.freshness)
-        # Here watch has nothing to compare with yet, so it would not notice that the table was emptied.
-        if self.rows and (self.timing.ended or not self.timing.timestamp):
+        # Until watch has something to compare with, it would not notice that the table was emptied.
+        if self.rows and self._is_one_of_many:
+            yield self._exact(all_records=True, test="volume", min=1)
+        elif self.rows and (self.timing.ended or not self.timing.timestamp):
             half = max(int(_one_digit(self.rows / 2, up=False)), 1)
             yield self._exact(test="volume", min=half)._replace(remark=f"{counted(self.rows, 'row')} today")
 
@@ -77,8 +81,9 @@ class Draft:
                 yield self._exact(failing, test=monitor.test, column=monitor.column)
 
     def _unique(self, formatted: set[str]) -> Iterator[Suggestion]:
-        """The first unique column becomes the table's key. If there is none, the fewest unique columns do."""
-        for column in unique_columns(self._columns, self.rows, formatted):
+        """The first unique identifier becomes the table's key. If there is none, the fewest unique columns do."""
+        unique = unique_columns(self._columns, self.rows, formatted)
+        for column in sorted(unique, key=lambda column: not column.is_named_like_an_id):
             self.key = self.key or [column.name]
             yield self._exact(column.present - column.distinct, all_records=True, test="unique", column=column.name)
         for keys in () if self.key else possible_keys(self._columns, self.rows):
@@ -89,23 +94,22 @@ class Draft:
                     return
 
     def _nulls(self) -> Iterator[Suggestion]:
-        """Other tests skip nulls, a row without a timestamp is in no window, and watch sees only named JSON fields."""
+        """The tests of keys and references skip nulls, and a row without a timestamp is in no window."""
         required = {*self.key, self.timing.timestamp, *(found.settings["column"] for found in self._references)}
         # Without a timestamp, watch needs some days before it judges.
-        needs_all = not self.timing.timestamp and len(self._columns) <= MAX_REQUIRED_COLUMNS
+        needs_all = not (self.timing.timestamp or self._is_one_of_many) and len(self._columns) <= MAX_REQUIRED_COLUMNS
         for column in self._columns:
             nulls = self.rows - column.present
             is_identity = column.name in self.key or column.name == self.timing.timestamp
-            if is_identity or (not nulls and (column.name in required or column.is_field or needs_all)):
+            if is_identity or (not nulls and (column.name in required or needs_all)):
                 yield self._exact(nulls, all_records=True, test="null", column=column.name)
 
     def _listed_values(self) -> Iterator[Suggestion]:
         """A rare value suggests that there are more to come, and two spellings of one that the list is not right."""
         for column in self._columns:
             values = sorted(column.counts)
-            is_list = column.is_text and _FIXED_LIST.search(column.name) and 1 < column.distinct <= MAX_LISTED_VALUES
-            is_whole = len({value.strip().lower() for value in values}) == column.distinct
-            if is_list and is_whole and min(column.counts.values()) >= MIN_ROWS_OF_A_VALUE:
+            is_whole_list = len({value.strip().lower() for value in values}) == column.distinct > 1
+            if is_whole_list and min(column.counts.values()) >= MIN_ROWS_OF_A_VALUE:
                 yield self._exact(test="values", column=column.name, allowed=values)
 
     def _exact(self, failing: int = 0, all_records: bool = False, **settings: Any) -> Suggestion:

@@ -1,9 +1,10 @@
 """`fieldhealth init`: suggest monitors for each table, write the project file, and say what a run would find."""
 
+import glob
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.core.text import counted
-from fieldhealth.onboarding.discovery import find_tables
+from fieldhealth.onboarding.discovery import as_discovered, find_tables
 from fieldhealth.onboarding.keys import parents_by_column
-from fieldhealth.onboarding.monitors import Draft
+from fieldhealth.onboarding.monitors import MANY_TABLES, Draft
 from fieldhealth.onboarding.project_text import URL_NAME, project_text
+from fieldhealth.onboarding.sharing import MIN_TABLES
 from fieldhealth.project.project import DEFAULT_FILE, Project
 from fieldhealth.results.display import when_text
 from fieldhealth.scanning import Context, Job, Progress
@@ -59,6 +61,9 @@ class InitSummary:
 def init(request: Request, progress: Progress | None = None) -> InitSummary:
     """The exact tests pass on the data. What `watch` finds in it is reported, since hiding it could hide a fault."""
     summary = write_project(request, progress)
+    if len(summary.tables) > MANY_TABLES:
+        summary.notes.append("so many tables are not tried now; the first run shows what watch finds in them")
+        return summary
     with opened_project(request) as project:
         report = project.run(dry_run=True, progress=progress)
     for reading in report.readings:
@@ -74,11 +79,19 @@ def write_project(request: Request, progress: Progress | None) -> InitSummary:
     if os.path.lexists(file):
         hint = f"{command_for(file, 'run')} runs it. For other data, name another file with -c."
         raise ConfigError.of(Code.CONFLICT, f"{file} is there already", hint)
-    jobs = [Job(name, (), source) for name, source in find_tables(request.data, request.tables).items()]
-    drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone), progress)
+    sources, pattern = find_tables(request.data, request.tables), None
+    if len(sources) >= MIN_TABLES and not request.tables:
+        pattern, sources = as_discovered(request.data, sources, file) or (None, sources)
+    jobs = [Job(name, (), source) for name, source in sources.items()]
+    with jobs[0].connected() if jobs else nullcontext():
+        drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone), progress)
     if not drafts:
         raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
-    text = project_text(drafts, request.timezone, request.holidays, file.absolute().parent)
+    if pattern and len(drafts) < MIN_TABLES:
+        pattern = None
+    elif pattern:
+        pattern = pattern._replace(exclude=[*pattern.exclude, *map(glob.escape, errors)])
+    text = project_text(drafts, pattern, request.timezone, request.holidays, file.absolute().parent)
     with file.open("x", encoding="utf-8") as written:
         written.write(text)
     notes = [f"{name}: {note}" for name, draft in drafts.items() for note in draft.notes]
@@ -113,7 +126,7 @@ def _drafts(
         own = _numbered(context, progress, f" ({number:,} of {len(jobs):,})") if progress else context
         try:
             with job.connected():
-                drafts[job.table] = Draft(job, own)
+                drafts[job.table] = Draft(job, own, is_one_of_many=len(jobs) > MANY_TABLES)
         except ProblemError as error:
             errors[job.table] = error
     parents = parents_by_column({name: draft.key for name, draft in drafts.items()})

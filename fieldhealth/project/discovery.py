@@ -98,7 +98,7 @@ class Discovery:
         if self.lookup.data is not None and self._is_asked_for(job):
             job = with_data(job, self.lookup.data, batch=False)
         try:
-            table = open_for_types(job, Context())
+            table = open_for_types(job, Context(), [it.pattern for it in patterns if "." in it.pattern])
         except ProblemError as error:
             if not is_known and self._is_asked_for(job):  # Otherwise the monitors of its columns report it.
                 problem = error.problems[0]

@@ -248,8 +248,14 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
                 mentioned = sandbox.check(key, text, job.table).columns
                 names.update(mentioned or ())
                 needs_all |= mentioned is None
+    json_fields = any(isinstance(monitor, Watch) for monitor in job.monitors)
     return ReadRequest(
-        None if needs_all else names, types_only, names, sql=runs_sql and not shown, numbered=bool(shown)
+        None if needs_all else names,
+        types_only,
+        names,
+        sql=runs_sql and not shown,
+        numbered=bool(shown),
+        json_fields=json_fields,
     )
 
 

@@ -19,7 +19,7 @@ from fieldhealth.scanning.measure import measure
 from fieldhealth.scanning.plan import Plan, current_tasks, tasks_for
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.sources import ReadRequest
-from fieldhealth.sources.layout import layout_of
+from fieldhealth.sources.layout import layout_of, single_fields
 from fieldhealth.thresholds import Values
 
 WINDOWS_TRIED = {"daily": 56, "weekly": 26, "monthly": 18}
@@ -62,12 +62,7 @@ def choose_timestamp(job: Job, context: Context) -> TimeColumn | None:
 def column_types(job: Job, context: Context) -> dict[str, pl.DataType]:
     """The types of the columns that can be tested, among them fields of structs and JSON objects, as in address.zip."""
     table = job.read(ReadRequest(None, types_only=True), context.now)
-    paths = [
-        path
-        for column, fields in layout_of(table).nested.items()
-        for path, kind in fields.items()
-        if path != column and kind not in ("object", None) and "[]" not in path
-    ]
+    paths = [path for fields in layout_of(table).nested.values() for path in single_fields(fields.items())]
     if paths:
         table = job.read(ReadRequest(None, types_only=True, named=paths), context.now)
     types = {}

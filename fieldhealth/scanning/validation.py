@@ -1,6 +1,6 @@
 """Check a table's monitors against its columns and types, without reading any rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fieldhealth.checks import Schema, Watch
 from fieldhealth.core.errors import Problem, ProblemError, at_setting
@@ -30,14 +30,17 @@ def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
             yield source.problem(error, task.monitor)
 
 
-def open_for_types(job: Job, context: Context) -> Table:
-    """Open the table for its columns and types only. If each window has its own files, the newest are used."""
+def open_for_types(job: Job, context: Context, named: Sequence[str] = ()) -> Table:
+    """Open the table for its columns and types only. If each window has its own files, the newest are used.
+
+    The fields of structs and JSON objects that are `named` are among its columns.
+    """
     day = context.now
     if job.dated:
         first = job.with_monitors(job.monitors[:1] or [Schema()])
         [task] = current_tasks(OpenSource(first, context, RunOptions(at="latest")))
         day = task.slot.day
-    return job.read(ReadRequest(None, types_only=True), day)
+    return job.read(ReadRequest(None, types_only=True, named=named), day)
 
 
 def _validate(task: Task, source: OpenSource) -> None:

@@ -150,7 +150,7 @@ def _healthy(volume: Reading, judgement: Judgement, stored: WatchHistory, window
     if windowed and np.median(stored.grid.rows) < LEAST_ROWS:
         text = f"{size}; most windows have too few rows to show that the columns are sound, so use longer ones"
         return _reading(volume, LEARNING, Sentence(text, 0))
-    text = f"{size} are as usual"
+    text = f"{size if judgement.judged else counted(int(volume.rows[0]), 'row')} are as usual"
     if learning := judgement.learning:
         more = f" and {len(learning) - NAMED_COLUMNS} more" if len(learning) > NAMED_COLUMNS else ""
         text += f"; still learning {', '.join(learning[:NAMED_COLUMNS])}{more}"

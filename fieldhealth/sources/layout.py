@@ -1,7 +1,7 @@
 """The columns and types that the schema test sees, down to fields such as address.zip and items[].price."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from fieldhealth.sources.table import Table, is_text
 
 MAX_KEYS = 100  # An object with more keys than this is taken for a map.
 _JSON_TYPES = {dict: "object", list: "list", str: "text", bool: "Boolean", int: "numbers", float: "numbers"}
+_JSON_TYPES[bytes] = "numbers"  # The reader keeps a number with a fraction as its literal.
 
 Fields = Iterator[tuple[str, str | None]]  # A type of None means that no value shows the type.
 
@@ -36,7 +37,7 @@ def layout_of(table: Table) -> Layout:
         layout.types[name] = _type_name(table, index, dtype)
         if index in table.nested:
             texts = table.frame.lazy().select(key).collect()[key].drop_nulls().unique(maintain_order=True)
-            layout.nested[name] = dict(_json_fields(name, [json.loads(text) for text in texts]))
+            layout.nested[name] = dict(json_fields(name, [json.loads(text) for text in texts]))
         elif dtype.is_nested() and not table.remote:
             layout.nested[name] = dict(struct_fields(name, dtype))
     return layout
@@ -60,6 +61,12 @@ def _type_name(table: Table, index: int, dtype: pl.DataType) -> str | None:
     return "text" if is_text(dtype) else str(dtype)
 
 
+def single_fields(fields: Iterable[tuple[str, str | None]]) -> list[str]:
+    """Of a column and what is inside it, the paths that hold one value for each row, such as address.zip."""
+    _, *inner = fields
+    return [path for path, kind in inner if kind not in ("object", None) and "[]" not in path]
+
+
 def struct_fields(path: str, dtype: DataType | DataTypeClass) -> Fields:
     """Yield the column itself, and then everything inside it."""
     if isinstance(dtype, pl.Struct):
@@ -75,12 +82,12 @@ def struct_fields(path: str, dtype: DataType | DataTypeClass) -> Fields:
         yield path, None if dtype == pl.Null else str(dtype)
 
 
-def _json_fields(path: str, values: list[Any]) -> Fields:
+def json_fields(path: str, values: list[Any]) -> Fields:
     """Yield the column itself, and then every field that any of its values has."""
     types = {_JSON_TYPES[type(value)] for value in values if value is not None}
     yield path, " and ".join(sorted(types)) or None
     if "list" in types:
-        yield from _json_fields(f"{path}[]", [item for value in values if isinstance(value, list) for item in value])
+        yield from json_fields(f"{path}[]", [item for value in values if isinstance(value, list) for item in value])
     by_key: dict[str, list[Any]] = {}
     for value in values:
         if isinstance(value, dict):
@@ -91,4 +98,4 @@ def _json_fields(path: str, values: list[Any]) -> Fields:
         yield f"{path}.*", None
         return
     for key, items in by_key.items():
-        yield from _json_fields(f"{path}.{key}", items)
+        yield from json_fields(f"{path}.{key}", items)

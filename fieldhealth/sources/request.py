@@ -47,6 +47,7 @@ class ReadRequest:
     numbered: bool = False  # The table needs the column ROW.
     window: FileWindow | None = None  # Of a folder, only the files of this window are read.
     use: Use = "rows"
+    json_fields: bool = False  # Each field of a JSON file's objects is a column too, named or not.
 
     @property
     def hints(self) -> Collection[str]:

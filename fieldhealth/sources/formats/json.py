@@ -14,6 +14,7 @@ from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import fold_name, quoted, to_json
 from fieldhealth.sources.formats.registry import FileFormat
+from fieldhealth.sources.layout import json_fields, single_fields
 from fieldhealth.sources.request import FileSet, ReadOptions
 from fieldhealth.sources.table import Table, reading
 from fieldhealth.sources.text.decoding import opened, recoded
@@ -31,10 +32,14 @@ def _read(files: FileSet, paths: Sequence[Path]) -> tuple[Table, list[FilePart]]
     names_by_file = [dict.fromkeys(key for record in records for key in record) for records in by_file]
     table.names = list(dict.fromkeys(name for names in names_by_file for name in names))
     columns: dict[str, pl.Series] = {}
+    paths_inside = list(wanted.hints)
     for index in wanted.among(table.names):
         key = table.names[index]
-        columns |= _column(table, index, [record.get(key) for records in by_file for record in records], options)
-    for path in wanted.hints:  # A field of an object is taken out here, so that it is typed on its own.
+        cells = [record.get(key) for records in by_file for record in records]
+        columns |= _column(table, index, cells, options)
+        if wanted.json_fields and index in table.nested:
+            paths_inside += single_fields(json_fields(key, cells))
+    for path in paths_inside:  # A field of an object is taken out here, so that it is typed on its own.
         top, *inner = path.split(".")
         if not inner or fold_name(path) in map(fold_name, table.names):
             continue
