@@ -53,14 +53,18 @@ def on_duckdb(frame: pl.DataFrame, rounds: int) -> None:
     cases("duckdb", str(Path("shop.duckdb").absolute()), fetch, rounds)
 
 
+def load_into(server: servers.Postgres, frame: pl.DataFrame, name: str) -> None:
+    server.put(frame.clear(), name)
+    with psycopg.connect(server.url) as connection, connection.cursor().copy(f"COPY {name} FROM STDIN CSV") as copy:
+        for part in frame.iter_slices(100_000):
+            part.write_csv(text := io.BytesIO(), include_header=False)
+            copy.write(text.getvalue())
+    server.execute(f"VACUUM ANALYZE {name}")
+
+
 def on_postgres(frame: pl.DataFrame, rounds: int) -> None:
     with servers.Postgres(servers.postgres_programs()) as server:
-        server.put(frame.clear(), "orders")
-        with psycopg.connect(server.url) as connection, connection.cursor().copy("COPY orders FROM STDIN CSV") as copy:
-            for part in frame.iter_slices(100_000):
-                part.write_csv(text := io.BytesIO(), include_header=False)
-                copy.write(text.getvalue())
-        server.execute("VACUUM ANALYZE orders")
+        load_into(server, frame, "orders")
         cases("postgres", server.url, server.execute, rounds)
 
 

@@ -20,10 +20,12 @@ from timing import heading, race, show
 from workload import numbers_of, orders, project, reference_monitors
 
 HERE = Path(__file__).parent
+ENVIRONMENTS = HERE.parent / ".venv/peers"
 PEERS = {
     "pointblank": ["pointblank[pl]", "importlib-resources"],
     "pandera": ["pandera[polars]"],
     "soda": ["soda-duckdb", "polars", "pyarrow"],
+    "datacompy": ["datacompy", "polars"],
 }
 # What the peers count in place of our surplus rows, minimums and lengths.
 THEIR_OWN = {
@@ -34,7 +36,7 @@ THEIR_OWN = {
 
 
 @contextmanager
-def started(peer: str, environments: Path) -> Iterator[Callable[[Path, bool], dict]]:
+def started(peer: str, environments: Path) -> Iterator[Callable[[list[Path], bool], dict]]:
     if not (python := environments / peer / "bin/python").exists():
         subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[peer]], check=True)
@@ -43,8 +45,8 @@ def started(peer: str, environments: Path) -> Iterator[Callable[[Path, bool], di
         [python, HERE / "peers/serve.py", peer], env=os.environ | {"PYTHONPATH": HERE}, **pipes
     ) as it:
 
-        def ask(path: Path, loaded: bool) -> dict:
-            print(json.dumps([str(path), loaded]), file=it.stdin, flush=True)
+        def ask(paths: list[Path], loaded: bool) -> dict:
+            print(json.dumps([list(map(str, paths)), loaded]), file=it.stdin, flush=True)
             return json.loads(it.stdout.readline())
 
         yield ask
@@ -64,23 +66,23 @@ def main(rows: int, environments: Path, folder: Path) -> None:
         frame.write_parquet(path, row_group_size=250_000)
     (large, _), (small, _) = frames.items()
     heading(sides=("ours", "peer"))
-    for peer in PEERS:
+    for peer in ("pointblank", "pandera", "soda"):
         with started(peer, environments) as ask:
-            print(f"{peer} gives {len(ask(small, True))} numbers")
+            print(f"{peer} gives {len(ask([small], True))} numbers")
             for name, path, loaded in (
                 ("in memory", large, True),
                 ("from Parquet", large, False),
                 ("small", small, True),
             ):
                 ours = partial(project(path, reference_monitors()).run, data=frames[path] if loaded else None)
-                times = race(ours, partial(ask, path, loaded), 3, partial(agree, frames[path]))
+                times = race(ours, partial(ask, [path], loaded), 3, partial(agree, frames[path]))
                 show(f"{peer}, {name}", *times, 2 if path == large else None)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--environments", type=Path, default=HERE.parent / ".venv/peers")
+    parser.add_argument("--environments", type=Path, default=ENVIRONMENTS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         main(options.rows, options.environments, Path(name))

@@ -5,6 +5,10 @@ tables:
     monitors:
       - {test: schema}
       - {test: unique, column: id, level: critical}
+      - {test: compare, to: crm_customers, key: id}
+
+  crm_customers:
+    source: data/crm_customers.csv
 
   subscriptions:
     source: data/subscriptions.parquet

@@ -3,6 +3,7 @@
 from fieldhealth.checks import (
     Average,
     Cardinality,
+    Compare,
     CustomMetric,
     CustomSql,
     Drift,
@@ -50,6 +51,7 @@ from fieldhealth.store import Store
 __all__ = [
     "Average",
     "Cardinality",
+    "Compare",
     "ConfigError",
     "CustomMetric",
     "CustomSql",

@@ -24,6 +24,7 @@ ColumnType = Literal[
     "list",
     "object",
 ]
+DifferenceKind = Literal["missing", "extra", "changed"]
 Match = Literal["whole", "anywhere", "like"]  # How a pattern is applied.
 
 
@@ -116,13 +117,20 @@ class Among:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """A row in which the table differs from another. `comparing/` counts these, and no engine is asked for them."""
+
+    kind: DifferenceKind
+
+
+@dataclass(frozen=True)
 class Rows:
     pass
 
 
 @dataclass(frozen=True)
 class Failing:
-    rule: RowRule
+    rule: RowRule | Difference
 
 
 @dataclass(frozen=True)
@@ -258,10 +266,10 @@ Statistic = Mean | MeanNoise | Sum | SumNoise | Extreme | Length | MeanLength
 Metric = Count | Statistic | Age | Columns | NonAdditive | Profiled | Contents
 
 
-def inputs(metric: Metric | RowRule | Outside | Among) -> list[tuple[str, ColumnUse]]:
+def inputs(metric: Metric | RowRule | Outside | Among | Difference) -> list[tuple[str, ColumnUse]]:
     """Return the columns that a metric or rule reads, and how it uses each. Those that SQL names are left out."""
     match metric:
-        case Rows() | Columns() | Query() | Violation() | Aggregate() | Profiled() | Contents():
+        case Rows() | Difference() | Columns() | Query() | Violation() | Aggregate() | Profiled() | Contents():
             return []
         case Age(name):
             return [] if name is None else [(name, "time")]

@@ -99,10 +99,11 @@ class OneTable:
 
     def __init__(self):
         self.top = {}  # The project's other keys.
+        self.others = {}  # Its other tables.
 
     def define(self, *monitors, **table):
         settings = {"source": "t.parquet", **table, "monitors": list(monitors)}
-        write("fieldhealth.yaml", json.dumps(self.top | {"tables": {"t": settings}}))
+        write("fieldhealth.yaml", json.dumps(self.top | {"tables": {"t": settings, **self.others}}))
         return self
 
     def fill(self, **columns):

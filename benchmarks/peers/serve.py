@@ -11,6 +11,6 @@ peer = sys.argv[1]
 check, answers, sys.stdout = importlib.import_module(f"with_{peer}").check, sys.stdout, sys.stderr
 in_memory = cache(pl.read_parquet)
 for line in sys.stdin:
-    path, loaded = json.loads(line)
-    table = in_memory(path) if loaded else path if peer == "soda" else pl.scan_parquet(path)
-    print(json.dumps(check(table)), file=answers, flush=True)
+    paths, loaded = json.loads(line)
+    tables = map(in_memory if loaded else str if peer == "soda" else pl.scan_parquet, paths)
+    print(json.dumps(check(*tables)), file=answers, flush=True)

@@ -2,6 +2,7 @@
 
 from fieldhealth.checks.base import Measure, Monitor
 from fieldhealth.checks.cardinality import Cardinality
+from fieldhealth.checks.compare import Compare
 from fieldhealth.checks.counting import CustomSql, Email, Null, Reference, Regex, Rule, Unique, Uuid, Values
 from fieldhealth.checks.custom import CustomMetric
 from fieldhealth.checks.options import Level, Options, Sql, rank
@@ -14,7 +15,7 @@ from fieldhealth.checks.watch import Watch
 
 for _test in (
     Watch,
-    *(Null, Unique, Email, Uuid, Regex, Values, Reference, Rule, CustomSql),
+    *(Null, Unique, Email, Uuid, Regex, Values, Reference, Rule, CustomSql, Compare),
     *(Average, Sum, Min, Max, StringLength, Cardinality, Volume, Freshness, Schema, Drift, Metric),
 ):
     register_check(_test)

@@ -12,7 +12,7 @@ from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Code, ConfigError, Problem
 from fieldhealth.core.groups import Key
 from fieldhealth.core.models import listed
-from fieldhealth.metrics import Columns, ColumnUse, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
+from fieldhealth.metrics import Columns, ColumnUse, Difference, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
 # How many scans auto learns from, by the most hours in a window. It is enough to include two month ends.
@@ -41,7 +41,7 @@ class Measure:
     def row_rule(self, lower: Edge, upper: Edge) -> RowRule | Outside | None:
         """The rule that finds the failing rows, if there is one. A minimum that is too high has no failing row."""
         match self.metric:
-            case Failing(rule):
+            case Failing(rule) if not isinstance(rule, Difference):
                 return rule
             case Extreme(column, end) | Length(column, end):
                 bound = lower if end == "min" else upper
@@ -101,6 +101,11 @@ class Monitor(Options):
     def windowed(self) -> bool:
         """Whether a window selects its rows by their timestamp."""
         return self.by_window and bool(self.timestamp)
+
+    @property
+    def has_own_query(self) -> bool:
+        """Whether it shares no pass, so that each of its windows is measured by itself."""
+        return "sql" in self.expressions
 
     @property
     def depth(self) -> int:

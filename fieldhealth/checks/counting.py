@@ -14,7 +14,19 @@ from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.models import Texts, listed
 from fieldhealth.core.text import as_text, quoted
 from fieldhealth.core.windows import Duration, as_duration, seconds
-from fieldhealth.metrics import Duplicate, Failing, IsNull, Mismatch, NotIn, Orphan, Query, RowRule, Veto, Violation
+from fieldhealth.metrics import (
+    Difference,
+    Duplicate,
+    Failing,
+    IsNull,
+    Mismatch,
+    NotIn,
+    Orphan,
+    Query,
+    RowRule,
+    Veto,
+    Violation,
+)
 from fieldhealth.patterns import matching
 from fieldhealth.patterns.parser import Match
 from fieldhealth.thresholds import RATE, Fixed
@@ -40,7 +52,7 @@ class CountingTest(Learnable):
     max: CountOrPercent | None = Field(default=None, description="The most failing rows: a count, or such as 5%.")
 
     @abstractmethod
-    def failing(self) -> RowRule: ...
+    def failing(self) -> RowRule | Difference: ...
 
     @model_validator(mode="after")
     def _bounds_agree(self) -> Self:

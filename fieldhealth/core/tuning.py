@@ -22,6 +22,9 @@ class Tuning:
     large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.
+    first_key_ranges: int = 1_024  # A comparison across engines starts with the hashes of this many ranges.
+    fetched_rows: int = 500_000  # It fetches about this many rows of a side at a time.
+    listed_keys: int = 100_000  # In one database, it fetches up to this many keys without ranges.
     actions_per_batch: int = 20_000
     events_per_batch: int = 10_000
 

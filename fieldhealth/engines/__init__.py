@@ -7,6 +7,7 @@ from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.polars.engine import FrameReader
 from fieldhealth.engines.polars.expressions import sql_frame
 from fieldhealth.engines.polars.file_window import WindowOfFiles
+from fieldhealth.engines.queries import ForeignRows
 from fieldhealth.engines.reader import (
     AT_FAULT,
     Condition,

@@ -17,6 +17,10 @@ STRAY_ROWS = Problem(
 )
 
 
+class ForeignRows(SourceError):
+    """The query's rows are not the table's own, as when it finds those of another table that this one lacks."""
+
+
 def group_columns(grouping: Sequence[str], returned: Sequence[str]) -> list[str]:
     """Return the names under which the query returns the columns of the grouping."""
     found = _returned_names(grouping, returned)
@@ -28,7 +32,7 @@ def group_columns(grouping: Sequence[str], returned: Sequence[str]) -> list[str]
 def own_columns(names: Sequence[str], returned: Sequence[str]) -> dict[str, str]:
     """Map each of the table's columns that the query returns to its name in the result."""
     if not (found := _returned_names(names, returned)):
-        raise SourceError.of(Code.SQL, f"{WHAT} must return a column of the table", "Select *, or add one.")
+        raise ForeignRows.of(Code.SQL, f"{WHAT} must return a column of the table", "Select *, or add one.")
     return found
 
 

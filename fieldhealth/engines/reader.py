@@ -18,7 +18,7 @@ from fieldhealth.core.text import digest, fold_name
 from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.timestamps import as_moment
-from fieldhealth.metrics import Among, ColumnUse, Metric, Outside, RowRule, Violation, inputs
+from fieldhealth.metrics import Among, ColumnUse, Metric, Outside, Query, RowRule, Violation, inputs
 from fieldhealth.sources import ReadRequest, Table
 from fieldhealth.sql import sandbox
 
@@ -59,6 +59,8 @@ class Selection:
     query: str | None = None  # A custom_sql test gets a pass of its own, so that its errors are its own.
     computed: tuple[str, ...] = ()  # SQL expressions. The reader's table has a column for each, named by its text.
     earlier: EarlierRows | None = None
+    # The other tables that `query` sees in the same window, by their names in lower case.
+    alongside: tuple[tuple[str, "Selection"], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,10 @@ class Reader(ABC):
 
         `inside` says whether a row meets all the conditions.
         """
+
+    @abstractmethod
+    def returned(self, query: Query) -> pl.DataFrame:
+        """Return the rows of a custom_sql test, under its own names."""
 
     @abstractmethod
     def _extreme(self, end: Literal["min", "max"]) -> date | None: ...

@@ -93,6 +93,7 @@ class Totals(ABC):
             case m.Repeated():
                 return _count(self.repeated(_keys(columns)))
             case m.Failing(rule):
+                assert not isinstance(rule, m.Difference)
                 return self._failing(rule, columns)
             case m.Length(end=end):
                 return itemgetter(self.total(end, "length", columns[0]))

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from fieldhealth.checks import Watch
+from fieldhealth.checks import Compare, Watch
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.text import counted, format_number
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import AT_FAULT, RowFilter, Rule
+from fieldhealth.explain.differences import explain_differences
 from fieldhealth.explain.failing_slice import failing_slice
 from fieldhealth.explain.incident_rows import IncidentRows, Row
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
@@ -31,7 +32,10 @@ NOTHING = "Nothing stands out"
 def explain(case: IncidentRows) -> Row:
     """Explain the incident's newest failing window. `conditions` is empty if nothing stands out."""
     slot, rules, results, findings = case.failures()[-1]
-    found = _explain_findings(case, slot, findings) if findings else _explain_monitor(case, slot, rules, results)
+    if isinstance(case.monitor, Compare):
+        found = explain_differences(case, slot)
+    else:
+        found = _explain_findings(case, slot, findings) if findings else _explain_monitor(case, slot, rules, results)
     if case.since < slot.day:
         found["text"] += f" The fault has been there {since_text(case.incident)}."
     window = slot.window and slot.window.to_dict()

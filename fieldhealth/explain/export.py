@@ -8,9 +8,11 @@ from typing import Any
 
 import polars as pl
 
+from fieldhealth.checks import Compare
 from fieldhealth.core.errors import Code, ConfigError, SourceError, first_line
 from fieldhealth.core.text import as_text, counted, from_json, to_json
-from fieldhealth.engines import ROW, RowFilter
+from fieldhealth.engines import ROW, ForeignRows, RowFilter
+from fieldhealth.explain.differences import rows_that_differ
 from fieldhealth.explain.incident_rows import IncidentRows
 from fieldhealth.scanning.rows import MonitorRows, typed_by
 from fieldhealth.sources import Source
@@ -26,6 +28,8 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
 
     With `as_written`, the values of a text file stay as the file has them.
     """
+    if isinstance(case.monitor, Compare):
+        return rows_that_differ(case)
     parts, missing, failures = [], [], case.failures()
     if not any(scan.has_rows for scan in failures):
         if findings := failures[-1].findings:
@@ -37,6 +41,11 @@ def failing_rows(case: IncidentRows, as_written: bool = False) -> tuple[pl.DataF
     for scan in failures:
         try:
             parts += [_rows(scope, focus, as_written) for scope, focus in case.filters(scan)]
+        except ForeignRows:
+            returned = pl.concat([case.scope(it.slot).returned(case.groups) for it in failures], how="diagonal_relaxed")
+            return returned, [
+                f"these are the rows that the SQL returns, since {case.source.job.table} lacks some of them"
+            ]
         except SourceError as error:
             if error.problems[0].code != Code.NO_SOURCE:
                 raise
@@ -104,7 +113,7 @@ def _as_records(case: IncidentRows, rows: pl.DataFrame) -> Iterator[dict[str, An
     """A JSON file's objects and lists were read as text, and are parsed again here."""
     nested = set.intersection(*({table.names[at] for at in table.nested} for table in case.source.open_tables))
     for row in rows.iter_rows(named=True):
-        yield row | {name: from_json(row[name]) for name in nested if row[name]}
+        yield row | {name: from_json(row[name]) for name in nested if row.get(name)}
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:

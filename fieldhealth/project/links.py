@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from fieldhealth.checks.counting import Reference
+from fieldhealth.checks import Compare, Reference
 from fieldhealth.core.errors import Code, Problem, suggest
 from fieldhealth.core.text import quoted
 from fieldhealth.project.entries import Entry
@@ -18,7 +18,7 @@ Reporter = Callable[..., None]
 def with_dependencies(
     jobs: Mapping[str, Job], tables: Mapping[str, BuiltTable], report_unknown: Reporter
 ) -> dict[str, Job]:
-    """Spell each dependency as its table is spelled, and add those that references imply."""
+    """Spell each dependency as its table is spelled, and add those that references and comparisons imply."""
     names, linked = {name.lower(): name for name in tables}, {}
     for table, job in jobs.items():
         given = []
@@ -30,6 +30,7 @@ def with_dependencies(
                     report = Entry.report if layer.entry.is_generated else report_unknown
                     report(layer.entry, problem, "depends_on", index)
         referenced = [monitor.to.partition(".")[0] for monitor in job.monitors if isinstance(monitor, Reference)]
+        referenced += [monitor.to for monitor in job.monitors if isinstance(monitor, Compare)]
         upstream = (names.get(name.lower(), table) for name in (*given, *referenced))
         linked[table] = replace(job, depends_on=[name for name in dict.fromkeys(upstream) if name != table])
     return linked

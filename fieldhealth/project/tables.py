@@ -119,7 +119,10 @@ class JobBuilder:
             monitors = [it.model_copy(update=chosen) if it.timestamp == AUTO else it for it in monitors]
             table = table.model_copy(update=chosen) if table.timestamp == AUTO else table
         place = partial(_place, [layer.entry for layer in layers], {name: it.entry for name, it in origins.items()})
-        return BuiltTable(definition, table, origins), replace(job, monitors=monitors, place=place, mask=mask)
+        zone = table.timezone or self._timezone
+        own = Options.model_construct(timestamp=table.timestamp, where=table.where, timezone=zone)
+        job = replace(job, monitors=monitors, place=place, mask=mask, defaults=own)
+        return BuiltTable(definition, table, origins), job
 
     def check_shared_settings(self, channels: Channels) -> None:
         """A setting or a pattern that several tables share must have an effect on one of them at least."""

@@ -113,6 +113,7 @@ class Reading:
     problem: Problem | None = None
     why_empty: str = "no rows in this group"
     detail: str = ""  # This replaces the usual message, where the numbers do not say what happened.
+    sentence: str = ""  # This replaces the part of the message that says what was found.
     compared: str = ""  # For the message, the rows among which duplicates were sought.
     matures: bool = False  # It is judged only against windows of the same age.
     empty: bool = False  # The table or window had no rows to measure.
@@ -216,8 +217,12 @@ class Reading:
         if not self.measure.needs_rows:
             return counted(rows, "row")
         number = "undefined, as it holds both infinities" if value is None else format_number(value, bounds)
+        if self.sentence:
+            return f"{self.sentence}, which is {number}%" if self.measure.unit else self.sentence
         if failing is None:
             return f"{phrase} of {subject} is {number}"
+        if failing > rows:  # They are not all the table's own.
+            return f"the query returns {counted(failing, 'row')} beside the table's {rows:,}"
         if self.measure.unit:
             return f"{number}% of {subject} {phrase} ({failing:,} of {counted(rows, 'row')})"
         return f"{subject} {phrase} in {failing:,} of {counted(rows, 'row')}"

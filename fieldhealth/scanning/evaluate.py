@@ -57,6 +57,8 @@ def evaluate(
             outcomes.append(Outcome(key, [judge_schema(job.table, task, numbers, key, history)]))
             continue
         readings = _readings(job, measurement, key, history, reported)
+        for reading, sentence in zip(readings, measurement.sentences, strict=False):
+            reading.sentence = sentence
         for reading in readings:
             reading.compared = rows_compared(job, task.monitor, task.slot)
             if history and reading.empty and learning.is_closed_for_holiday(history, key, reading):

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fieldhealth.checks import Monitor, Profile
+from fieldhealth.checks import Monitor, Options, Profile
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
@@ -41,6 +41,7 @@ class Job:
     stands_in: bool = False  # The data is not the table's own source.
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
+    defaults: Options = field(default_factory=Options)  # The table's own timestamp, where and timezone.
     depends_on: Sequence[str] = ()  # The tables that it is made from or refers to.
 
     def read(self, wanted: ReadRequest, day: datetime, folders: OpenFolders | None = None) -> Table:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fieldhealth.checks import Rule, Watch
+from fieldhealth.checks import Compare, Rule, Watch
 from fieldhealth.core.errors import Code, ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.engines import Measured, Reader, timestamps
 from fieldhealth.metrics import Metric
+from fieldhealth.scanning.compare_step import measure_comparison
 from fieldhealth.scanning.plan import Plan
 from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
 from fieldhealth.scanning.revisits import Revisits
@@ -76,6 +77,8 @@ def _measure_together(
         try:
             if has_parts and source.table_for(task).uneven:  # Each window has the columns of its own files.
                 yield _measure_by_window(task, source, watches)
+            elif isinstance(task.monitor, Compare):
+                yield task, [measure_comparison(task, source)]
             elif isinstance(task.monitor, Watch):
                 reader = source.reader_for(task)
                 yield from _with_results(reader, [task], source, {(): watches.measure(task, reader)})

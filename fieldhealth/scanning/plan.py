@@ -79,7 +79,7 @@ def _latest_slot(source: OpenSource, monitor: Monitor, current: Slot, now: datet
 
 def tasks_for(source: OpenSource, monitor: Monitor, windows: Sequence[Window], training: bool = False) -> list[Task]:
     """Consecutive windows share a task, unless each window has its own files or its own query."""
-    separate = source.by_day or "sql" in monitor.expressions
+    separate = source.by_day or monitor.has_own_query
     runs: list[list[Slot]] = []
     for window in windows:
         if runs and not separate and runs[-1][-1].at == window.start:

@@ -72,7 +72,7 @@ class Revisits:
         by_clock: dict[str, list[Revisit]] = {}
         for revisit in self.due.values():
             monitor = revisit.monitor
-            if self.source.by_day or "sql" in monitor.expressions or profile_of(monitor) or not monitor.period:
+            if self.source.by_day or monitor.has_own_query or profile_of(monitor) or not monitor.period:
                 tasks.append(Task(monitor, [revisit.slot]))
             else:
                 by_clock.setdefault(series_digests(self.source.job.table, monitor)[0], []).append(revisit)

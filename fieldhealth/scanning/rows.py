@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import polars as pl
+
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import ProblemError, SourceError
 from fieldhealth.core.groups import Key
 from fieldhealth.engines import Reader, RowFilter, Rule
-from fieldhealth.metrics import inputs
+from fieldhealth.engines.queries import group_columns
+from fieldhealth.metrics import Query, inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.source import OpenSource
@@ -41,6 +44,15 @@ class MonitorRows:
             if f"c{at}" in table.schema:
                 found.setdefault(name, table.written(f"c{at}") if at in table.codes else f"c{at}")
         return found
+
+    def returned(self, groups: Sequence[Key]) -> pl.DataFrame:
+        """The rows that a custom_sql test returns for these groups, as it returns them."""
+        rows, grouping = self.reader.returned(Query(self.monitor.expressions["sql"])), self.monitor.grouping
+        names = group_columns(grouping, rows.columns)
+        keys = pl.DataFrame(
+            {key: rows[name] for key, name in zip(self.reader.group_keys(grouping), names, strict=True)}
+        )
+        return rows[self.reader.among(keys.with_row_index(), grouping, groups)["index"]] if grouping else rows
 
     def focus(self, rules: Sequence[Rule], groups: Sequence[Key], value: str | None = None) -> RowFilter:
         return RowFilter(rules, self.monitor.grouping, groups, value)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from fieldhealth.checks import Monitor, Watch
+from fieldhealth.checks import Compare, Monitor, Watch
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.groups import Key, spelling
 from fieldhealth.core.masking import Mask
-from fieldhealth.core.text import as_text, to_json
-from fieldhealth.engines import Rule, labels
+from fieldhealth.core.text import as_text, fold_name, to_json
+from fieldhealth.engines import ForeignRows, Rule, labels
 from fieldhealth.metrics import Duplicate
 from fieldhealth.results.readings import Reading
 from fieldhealth.scanning.rows import MonitorRows, open_rows
@@ -54,7 +54,7 @@ def samples_needed(incidents: IncidentRepository, outcomes: Sequence[Outcome]) -
 
 def _needs(reading: Reading, slot: Slot, indices: list[int]) -> Iterator[SampleNeed]:
     monitor = reading.monitor
-    if isinstance(monitor, Watch):  # The rules of its findings are made from the rows.
+    if isinstance(monitor, Watch) or (isinstance(monitor, Compare) and monitor.key):  # These find their own rows.
         yield from (SampleNeed(reading.incidents[index], monitor, slot, (), (), monitor.samples) for index in indices)
         return
     for index, result in zip(indices, reading.results(indices), strict=True):
@@ -83,10 +83,16 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
             if isinstance(monitor, Watch):
                 samples |= {need.incident: rows for need in alike if (rows := _of_findings(source, need))}
                 continue
+            if isinstance(monitor, Compare):
+                rows_of_both = scanned.differing_rows[monitor.title, alike[0].slot]()
+                samples[alike[0].incident] = _whole_records(rows_of_both, job.mask)
+                continue
             scope = MonitorRows.of(source, monitor, alike[0].slot)
             found_all = _read(scope, alike, samples, job.mask, quick=True)
             if not found_all and isinstance(alike[0].rules[0], Duplicate):
                 _read(scope, alike, samples, job.mask, quick=False)
+        except ForeignRows:
+            samples |= {need.incident: _keys_returned(scope, need, job.mask) for need in alike}
         except ProblemError as error:
             problem = error.problems[0].redacted(context.redact)
             notes[monitor.title] = f"no failing rows were kept for {monitor.title}: {problem}"
@@ -115,6 +121,17 @@ def _of_findings(source: OpenSource, need: SampleNeed) -> list[dict[str, Any]]:
             if len(records) == wanted:
                 break
     return records
+
+
+def _keys_returned(scope: MonitorRows, need: SampleNeed, mask: Mask) -> list[dict[str, Any]]:
+    """The keys of a query's rows that the table does not have."""
+    rows, keys = scope.returned([need.group]), set(map(fold_name, scope.monitor.key))
+    return _whole_records(pl.DataFrame([it.head(need.rows) for it in rows if fold_name(it.name) in keys]), mask)
+
+
+def _whole_records(rows: pl.DataFrame, mask: Mask) -> list[dict[str, Any]]:
+    keys = {mask.hide(name): name for name in rows.columns}
+    return _records(rows, keys, {name: name for name in rows.columns}, mask)
 
 
 def _read(scope: MonitorRows, needs: list[SampleNeed], samples: Samples, mask: Mask, quick: bool) -> bool:

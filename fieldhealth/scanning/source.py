@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from fieldhealth.checks import Monitor, Schema, Watch
+from fieldhealth.checks import Compare, Monitor, Reference, Schema, Watch
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, at_setting
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import Window, point_of, seconds
@@ -18,8 +18,9 @@ from fieldhealth.engines import EarlierRows, OtherTables, Reader, Selection, Win
 from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.other_tables import windowed_alongside
 from fieldhealth.scanning.task import Measurement, Task, profile_of
-from fieldhealth.scanning.timing import file_dates
+from fieldhealth.scanning.timing import Slot, file_dates
 from fieldhealth.scanning.within import earlier_days, earlier_start
 from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, Use, VersionedTable
 from fieldhealth.sql import sandbox
@@ -44,12 +45,16 @@ class OpenSource:
     ) -> None:
         self.job, self.context, self.options, self.types_only = job, context, options, types_only
         self._wanted = _columns_needed(job, options, types_only, shown)
-        names_other_tables = any(monitor.expressions or monitor.test == "reference" for monitor in job.monitors)
+        names_other_tables = any(
+            monitor.expressions or isinstance(monitor, Reference | Compare) for monitor in job.monitors
+        )
         # Whether each window has its own files: those of this table, or of one that a monitor could name.
         self.by_day = job.dated or (names_other_tables and any(other.dated for other in context.catalog))
         self.opened_at, self.opened_ns = time.perf_counter(), time.time_ns()
         self.notes: dict[str, None] = {}
         self.versioned: VersionedTable | None = None
+        # For each compare monitor's name and slot, a function that gives some of the rows that differed.
+        self.differing_rows: dict[tuple[str, Slot], Callable[[], pl.DataFrame]] = {}
         self._tables: dict[object, Any] = {}
         self._readers: dict[object, Any] = {}
 
@@ -123,6 +128,7 @@ class OpenSource:
         span = None
         if monitor.timestamp and monitor.by_window and task.slot.window and not self.job.batch:
             span = monitor.timestamp, task.slot.window
+        window = task.slot.window if span or self.job.dated or self.job.batch else None
         measures_age = isinstance(task.measures[0].metric, Age)
         selection = Selection(
             span,
@@ -133,6 +139,7 @@ class OpenSource:
             now=self.context.time_in(monitor.zone, self.options) if measures_age else None,
             query=monitor.expressions.get("sql"),
             earlier=self._earlier_rows(task, table),
+            alongside=tuple(windowed_alongside(monitor, window, self.job.table, self.context)) if window else (),
         )
         reader = self._reader(table, selection, task.slot.day)
         if isinstance(reader.timestamp_type, pl.Date) and monitor.period and (monitor.hours or 0) < 24:
@@ -230,6 +237,9 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
         needs_all |= Columns() in metrics or isinstance(monitor, Watch)
         names.update(name for metric in metrics for name, _ in inputs(metric))
         names.update(monitor.expected if isinstance(monitor, Schema) else monitor.grouping)
+        if isinstance(monitor, Compare):
+            names.update(monitor.key, monitor.columns or (), monitor.renamed)
+            needs_all |= monitor.columns is None
         if types_only:
             names.update(monitor.key)
         has_window = monitor.by_window and (monitor.period or monitor.span or options.window or shown)

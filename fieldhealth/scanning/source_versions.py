@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 
-from fieldhealth.checks import Monitor, Reference
+from fieldhealth.checks import Compare, Monitor, Reference
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import digest
 from fieldhealth.scanning.job import Job
@@ -48,6 +48,8 @@ class SourceVersions:
 
 def _tables_named(monitor: Monitor, table: str) -> set[str]:
     names = {monitor.to.partition(".")[0].lower()} if isinstance(monitor, Reference) else set()
+    if isinstance(monitor, Compare):
+        names.add(monitor.to.lower())
     for key, text in monitor.expressions.items():
         with suppress(ProblemError):  # The monitor reports it when it is measured.
             names |= sandbox.check(key, text, table).tables

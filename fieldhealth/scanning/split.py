@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fieldhealth.checks import Monitor, Unique
+from fieldhealth.checks import Compare, Monitor, Unique
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, ScanError
 from fieldhealth.engines import ROW, RowFilter
 from fieldhealth.scanning.context import Context
@@ -65,6 +65,8 @@ def split(
 
 def _for_all_rows(monitor: Monitor) -> Monitor:
     """The data is the whole table, so `within: table` asks for nothing more. A span has no window to count from."""
+    if isinstance(monitor, Compare):
+        raise ScanError("split cannot apply compare, since missing rows are in neither part. Scan it instead.")
     if not isinstance(monitor, Unique) or monitor.within == "window":
         return monitor
     if monitor.within != "table":

@@ -55,6 +55,7 @@ class Measurement:
     problem: Problem | None = None
     why_empty: str = ""
     empty_is_ok: bool = False  # It is no fault that there is nothing to judge.
+    sentences: tuple[str, ...] = ()  # What was found for each measure, where its numbers cannot say that.
 
     @classmethod
     def of(cls, task: Task, numbers: Measured, windowed: bool, empty_is_ok: bool = False) -> "Measurement":

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from fieldhealth.checks import Schema, Watch
+from fieldhealth.checks import Compare, Schema, Watch
 from fieldhealth.core.errors import Problem, ProblemError, at_setting
+from fieldhealth.scanning.compare_step import opened_comparison
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.plan import current_tasks
@@ -48,6 +49,9 @@ def _validate(task: Task, source: OpenSource) -> None:
     if profile := profile_of(monitor):
         validate_profile(task, source, profile)
         return
+    if isinstance(monitor, Compare):
+        with opened_comparison(task, source):
+            return
     reader, table = source.reader_for(task), source.table_for(task)
     if isinstance(monitor, Watch):
         add_struct_fields(table)

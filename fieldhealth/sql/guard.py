@@ -125,6 +125,35 @@ def column_names(text: str, database: Database) -> set[str]:
     return {part.name for column in tree.find_all(exp.Column) for part in column.parts}
 
 
+@lru_cache(maxsize=1024)
+def subtracted_from(text: str, table: str) -> set[str]:
+    """Return the tables whose rows stand before an EXCEPT that takes away the rows of this table, all in lower case."""
+    for dialect in dialects.registered():
+        try:
+            tree = sqlglot.parse_one(text, read=dialect.database_class().sqlglot_dialect)
+        except SqlglotError:
+            continue
+        named = {cte.alias.lower(): cte.this for cte in tree.find_all(exp.CTE)}
+        found: set[str] = set()
+        for operation in tree.find_all(exp.Except):
+            if table in _row_sources(operation.right, named):
+                found |= _row_sources(operation.left, named)
+        return found - {table}
+    return set()
+
+
+def _row_sources(node: Expr, named: dict[str, Expr]) -> set[str]:
+    """Return the first table after each FROM that gives a query's rows. `named` has the queries of WITH clauses."""
+    if isinstance(node, exp.Table):
+        name = node.name.lower()
+        others = {key: query for key, query in named.items() if key != name}
+        return _row_sources(named[name], others) if name in named else {name}
+    if isinstance(node, exp.Union):
+        return _row_sources(node.left, named) | _row_sources(node.right, named)
+    inner = node.args.get("from_") if isinstance(node, exp.Select) else node.this
+    return _row_sources(inner, named) if isinstance(inner, exp.Expr) else set()
+
+
 def aggregate_fault(text: str) -> str | None:
     """Say why the SQL does not give one number for many rows, in the first dialect that can parse it."""
     for dialect in dialects.registered():

@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from werkzeug.datastructures import MultiDict
 
-from fieldhealth.checks import TESTS, Monitor
+from fieldhealth.checks import TESTS, Compare, Monitor
 from fieldhealth.checks.base import Learnable
 from fieldhealth.checks.counting import CountingTest
 from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.models import listed
 from fieldhealth.core.text import as_text
 from fieldhealth.project import Project
 from fieldhealth.web.form_values import CRON, INHERIT, LISTS_OF_COLUMNS, SQL, own_keys, to_settings, to_values
@@ -148,7 +149,7 @@ class Form:
         if self.values["test"] not in ("cardinality", "watch"):
             modes["on demand"] = "On demand"
         yield self._control("mode", options=modes, hint="Only a scheduled monitor can learn from its history.")
-        if self.values["test"] in ("schema", "watch"):
+        if self.values["test"] in ("schema", "watch", "compare"):
             self.values["group_by"] = INHERIT
             return
         groups = {INHERIT: "Not grouped"}
@@ -167,9 +168,16 @@ class Form:
             literals = [value for each in types if get_origin(each) is Literal for value in get_args(each)]
             if literals:
                 yield self._control(name, options=_choices(literals, default or "By default"), placeholder=default)
+            elif name == "to" and self.model is Compare:
+                others = [table for table in self.project.tables if table != self.values["table"]]
+                yield self._control(name, "Compared to", _choices(others))
+            elif name == "key":
+                inherited = ", ".join(map(as_text, listed(self.defaults.get("key") or [])))
+                hint = "The columns that pair the rows, one on each line. With no key, counts and sums are compared."
+                yield self._control(name, kind="long", hint=hint, placeholder=inherited)
             elif name == "sql":
                 yield self._control(name, "SQL", kind="long")
-            elif name in ("allowed", "columns", *LISTS_OF_COLUMNS):
+            elif name in ("allowed", *LISTS_OF_COLUMNS):
                 yield self._control(name, kind="long", hint=f"{setting.description} One on each line.")
             elif setting.annotation is bool:
                 yield self._control(name, options=_choices(["true", "false"], default))

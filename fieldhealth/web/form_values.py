@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fieldhealth.checks import TESTS, Monitor
+from fieldhealth.checks import TESTS, Compare, Monitor
 from fieldhealth.checks.base import Learnable
 from fieldhealth.core.models import listed
 from fieldhealth.core.schedules import NAMED
@@ -15,9 +15,10 @@ INHERIT, SQL, CRON = "", "{sql}", "cron"
 
 # These settings stay text even if they look like a number or a Boolean.
 _TEXT_KEYS = {"test", "column", "name", "description", "where", "group_by", "timestamp", "lookback"}
-_TEXT_KEYS |= {"pattern", "sql", "to", "metric", "columns"}
+_TEXT_KEYS |= {"pattern", "sql", "to", "metric", "to_where", "to_timestamp"}
 _NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", "notify"}
-LISTS_OF_COLUMNS = ("ignore", "slices")
+# These have a column on each line. In a mapping, a colon and the column's value follow it.
+LISTS_OF_COLUMNS = ("ignore", "slices", "key", "columns", "renamed")
 
 Settings = Mapping[str, Any]
 
@@ -25,7 +26,8 @@ Settings = Mapping[str, Any]
 def own_keys(test: type[Monitor]) -> list[str]:
     """The settings that only this test has, such as `pattern`."""
     shared = (*Learnable.model_fields, "column", *(["columns"] if "column" in test.model_fields else []))
-    return [key for key in test.model_fields if key not in shared]
+    own = [key for key in test.model_fields if key not in shared]
+    return [own[0], "key", *own[1:]] if test is Compare else own
 
 
 def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
@@ -46,10 +48,9 @@ def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
         values["group_by"] = ", ".join(map(as_text, settings["group_by"]))
     if isinstance(settings.get("allowed"), list):
         values["allowed"] = "\n".join(map(_line, settings["allowed"]))
-    if isinstance(columns := settings.get("columns"), dict | list):
-        by_name = columns if isinstance(columns, dict) else dict.fromkeys(columns)
-        values["columns"] = "\n".join(f"{name}: {kind}" if kind else as_text(name) for name, kind in by_name.items())
-    values |= {key: "\n".join(map(as_text, listed(settings[key]))) for key in LISTS_OF_COLUMNS if settings.get(key)}
+    for key in filter(settings.get, LISTS_OF_COLUMNS):
+        by_name = settings[key] if isinstance(settings[key], dict) else dict.fromkeys(listed(settings[key]))
+        values[key] = "\n".join(f"{name}: {it}" if it else as_text(name) for name, it in by_name.items())
     values["threshold"] = ""
     for key in values.keys() & {"min", "max"}:
         if values[key].endswith("%"):
@@ -75,11 +76,8 @@ def to_settings(shown: Mapping[str, Any], original: Settings, defaults: Settings
     if values.get("allowed"):
         saved = {_line(value): value for value in listed(original.get("allowed", []))}
         settings["allowed"] = [saved.get(line, _typed(line)) for line in values["allowed"].splitlines() if line]
-    if values.get("columns"):
-        settings["columns"] = _columns(values["columns"], with_types=values["test"] == "schema")
-    for key in LISTS_OF_COLUMNS:
-        if values.get(key):
-            settings[key] = [line.strip() for line in values[key].splitlines() if line.strip()]
+    for key in filter(values.get, LISTS_OF_COLUMNS):
+        settings[key] = _columns(values[key], is_mapping=key == "renamed" or values["test"] == "schema")
     if values.get("timestamp") == SQL:
         settings["timestamp"] = {"sql": values["timestamp_sql"]}
     if values.get("every"):
@@ -100,13 +98,13 @@ def _schedule(values: Mapping[str, Any]) -> Any:
     return names.get(values["every"], schedule) if len(schedule) == 1 else schedule
 
 
-def _columns(text: str, with_types: bool) -> list[str] | dict[str, str]:
-    """Each line has a column's name, and perhaps a colon and its type."""
+def _columns(text: str, is_mapping: bool) -> list[str] | dict[str, str | None]:
+    """Each line has a column's name, and perhaps a colon and its type or its other name."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if not with_types:
+    if not is_mapping:
         return lines
-    pairs = (line.rsplit(":", 1) if ":" in line else (line, "any") for line in lines)
-    return {name.strip(): kind.strip() for name, kind in pairs}
+    pairs = (line.rsplit(":", 1) if ":" in line else (line, "") for line in lines)
+    return {name.strip(): value.strip() or None for name, value in pairs}
 
 
 def _line(value: Any) -> str:

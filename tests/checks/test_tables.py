@@ -219,11 +219,12 @@ def test_the_ready_made_files_show_every_test_and_run(write, cli):
     assert {monitor.test for monitor in shown} == {*TESTS, "profile"}
     shutil.copy(CHECKS / "subscriptions.yaml", "fieldhealth.yaml")
     write("data/customers.csv", "id\n1\n")
+    write("data/crm_customers.csv", "id\n1\n2\n")
     started = [datetime(2026, 3, 1, 20)] * 2
     rows = {"id": [1, 2], "customer_id": [1, 2], "plan": ["free", "gold"], "started_at": started, "ends_at": started}
     pl.DataFrame(rows | {"price": [0, 9]}).write_parquet("data/subscriptions.parquet")
     results = json.loads(cli("run", "--at", "2026-03-02T06:00", "--format", "json").stdout)["results"]
-    assert "".join(result["status"][0] for result in results) == "lppffplpl"
+    assert "".join(result["status"][0] for result in results) == "lpfpppffplpl"
 
 
 def test_a_file_without_its_header_fails_until_a_person_accepts_it_and_no_value_gets_out(table, write, hook):

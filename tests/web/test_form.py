@@ -55,6 +55,12 @@ def written():
     [
         ('{name: m, test: null, column: x, where: "x > 0 -- no refunds\\nAND y > 0"}', {}, None),
         ('{name: m, test: "${KIND}", column: x}', {}, None),
+        ("{name: m, test: rule, sql: x > 0}", {"sql": "x < y"}, '{name: m, test: rule, sql: "x < y"}'),
+        (
+            "{name: m, test: schema, columns: {x: integer}}",
+            {"columns": "x: number\ncode: text", "allow_extra": "false"},
+            "{name: m, test: schema, columns: {x: number, code: text}, allow_extra: false}",
+        ),
         (
             '{name: m, test: values, column: code, allowed: ["+1", "", "TRUE"]}',
             {"allowed": '+1\n""\nTRUE\n+49'},
@@ -161,3 +167,16 @@ def test_a_discovered_monitor_is_overridden_or_switched_off_for_its_table_alone(
     ]
     results = {(result.table, result.monitor): result.status for result in fh.Project.load().run(dry_run=True)}
     assert results == {("t", "null:x"): "failed", ("t", "mine"): "passed", ("u", "null:x"): "passed"}
+
+
+def test_the_form_sets_up_a_comparison(client):
+    load("{name: m, test: compare, to: u}\n  u:\n    source: t.parquet")
+    typed = {"key": "ts\ncode", "columns": "x", "renamed": "x: y", "tolerance": "1%"}
+    assert "m is saved in fieldhealth.yaml" in edit(client, **typed)
+    [monitor] = fh.Project.load().tables["t"]
+    assert (monitor.key, monitor.columns, monitor.renamed, monitor.tolerance) == (
+        ("ts", "code"),
+        ("x",),
+        {"x": "y"},
+        "1%",
+    )

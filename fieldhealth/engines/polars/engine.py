@@ -16,7 +16,7 @@ from fieldhealth.engines.polars.compute import measure
 from fieldhealth.engines.polars.expressions import rule_keys
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.non_additive import NonAdditiveMetrics
-from fieldhealth.engines.polars.queries import count_returned
+from fieldhealth.engines.polars.queries import count_returned, result_of
 from fieldhealth.engines.polars.selection import Chunk, RowReader
 from fieldhealth.engines.reader import AT_FAULT, Condition, Groupings, RowFilter
 from fieldhealth.sources import ROW
@@ -71,6 +71,10 @@ class FrameReader(RowReader):
             for batch in self._filtered_batches(focus, [condition.key for condition in where])
         ]
         return pl.concat(parts).group_by(AT_FAULT, "inside").agg(pl.sum("rows", "sum"), pl.min("min"), pl.max("max"))
+
+    def returned(self, query: m.Query) -> pl.DataFrame:
+        with self.table.reading():
+            return result_of(self, query)
 
     def _filtered_batches(self, focus: RowFilter, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
         for rows in self._checked_batches(focus, [*keys, focus.value] if focus.value else keys, None, quick=False):

@@ -12,9 +12,10 @@ from fieldhealth.core.groups import Groups, identity
 from fieldhealth.engines.measured import labels
 from fieldhealth.engines.polars.expressions import sql_frame, sql_keys
 from fieldhealth.engines.polars.selection import RowReader
-from fieldhealth.engines.queries import STRAY_GROUPS, STRAY_ROWS, WHAT, group_columns, own_columns
+from fieldhealth.engines.queries import STRAY_GROUPS, STRAY_ROWS, WHAT, ForeignRows, group_columns, own_columns
+from fieldhealth.engines.reader import Selection
 from fieldhealth.metrics import Query
-from fieldhealth.sources import ROW
+from fieldhealth.sources import ROW, ReadRequest
 from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
 
@@ -47,9 +48,15 @@ def returned_rows(reader: RowReader, query: Query) -> pl.Series:
         alike = " AND ".join(f"__rows.{name} IS NOT DISTINCT FROM __keys.{name}" for name in quoted)
         connection.execute(f"CREATE TEMP TABLE __keys AS SELECT DISTINCT {names} FROM __returned")
         if connection.execute(f"SELECT 1 FROM __keys ANTI JOIN __rows ON {alike} LIMIT 1").fetchall():
-            raise SourceError(STRAY_ROWS)
+            raise ForeignRows(STRAY_ROWS)
         connection.execute(f"CREATE TEMP TABLE __found AS SELECT __row FROM __rows SEMI JOIN __keys ON {alike}")
         return pl.DataFrame(connection.table("__found")).to_series()
+
+
+def result_of(reader: RowReader, query: Query) -> pl.DataFrame:
+    with _returned(reader, query) as (connection, _):
+        connection.execute("CREATE TEMP TABLE __result AS FROM __returned")
+        return pl.DataFrame(connection.table("__result"))
 
 
 @contextmanager
@@ -63,17 +70,15 @@ def _returned(
     table = reader.table
     with at_setting("sql"):
         mentions = sandbox.select(query.sql, WHAT)
-        keys = set(sql_keys(table, mentions).values())
-        if numbered:
-            keys.add(ROW)
-        if types_only:
-            rows = reader.batch(table.schema.to_frame()).rows
-        else:
-            rows = pl.concat(reader.map_batches(keys, lambda batch: batch))
+        rows = _selected(reader, mentions, [ROW] if numbered else [], types_only)
         frames = {table.name: sql_frame(table, rows, mentions)}
         if numbered:
             frames["__rows"] = frames[table.name].with_columns(__row=rows[ROW])
-        others = reader.catalog(mentions.without(table.name))
+        whole = mentions.without(table.name)
+        for name, selection in reader.selection.alongside:
+            frames[name] = _in_window(reader, name, selection, mentions, types_only)
+            whole = whole.without(name)
+        others = reader.catalog(whole)
         with (
             sandbox.converting_errors(WHAT),
             sandbox.connect(reader.zone.key) as connection,
@@ -82,3 +87,26 @@ def _returned(
             sandbox.register(connection, others | frames)
             connection.execute(f"CREATE TEMP VIEW __returned AS {query.sql}")  # It is a single SELECT.
             yield connection, connection.table("__returned").columns
+
+
+def _selected(reader: RowReader, mentions: sandbox.Mentions, more: list[str], types_only: bool) -> pl.DataFrame:
+    if types_only:
+        return reader.batch(reader.table.schema.to_frame()).rows
+    return pl.concat(reader.map_batches({*sql_keys(reader.table, mentions).values(), *more}, lambda batch: batch))
+
+
+def _in_window(
+    reader: RowReader, name: str, selection: Selection, mentions: sandbox.Mentions, types_only: bool
+) -> pl.DataFrame:
+    """Read the columns that the SQL names from the selected rows of another table."""
+    table = reader.others.tables[name](ReadRequest(None, types_only))
+    if not table.remote:
+        with table.reading():
+            return sql_frame(
+                table, _selected(type(reader)(table, selection, reader.others), mentions, [], types_only), mentions
+            )
+    from fieldhealth.engines.sql.engine import SqlReader
+
+    keys, other = set(sql_keys(table, mentions).values()), SqlReader(table, selection, reader.others)
+    query = other.rows(keys).limit(0) if types_only else other.rows(keys)
+    return sql_frame(table, other.database.frame(query, table.remote.dtypes(keys), other.options), mentions)

@@ -7,14 +7,16 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from sqlglot import exp
 
+from fieldhealth.core.text import fold_name
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.reader import AT_FAULT, Condition, Groupings, OtherTables, RowFilter, Selection
 from fieldhealth.engines.sql.aggregates import Aggregates
 from fieldhealth.engines.sql.compute import measure
 from fieldhealth.engines.sql.row_rules import POSITION, RowRules
 from fieldhealth.engines.sql.selection import RowQuery, prefixed, without_nan
-from fieldhealth.metrics import Failing, Metric
+from fieldhealth.metrics import Failing, Metric, Query
 from fieldhealth.sources import ROW, Table
+from fieldhealth.sql.dialects.base import DatabaseTable
 from fieldhealth.sql.dialects.syntax import (
     ALIAS,
     Expr,
@@ -81,6 +83,16 @@ class SqlReader(RowQuery):
         query = select(columns(by) | {"rows": fill("COUNT(*)")} | totals, rows, by=by)
         dtypes = {**by, "rows": pl.Int64(), **dict.fromkeys(totals, pl.Float64())}
         return self._fetch(focus, query, dtypes)
+
+    def returned(self, query: Query) -> pl.DataFrame:
+        statement = self.user_sql(query.sql, "sql")
+        names = [field.path[0] for field in self.describe(statement, "sql")]
+        fields = self.describe(statement, "sql", set(map(fold_name, names)))
+        result = DatabaseTable(self.database, statement, {f"c{at}": field for at, field in enumerate(fields)})
+        rows = self.database.frame(
+            select(result.values(result.fields), statement), result.dtypes(result.fields), self.options
+        )
+        return pl.DataFrame(dict(zip(names, rows, strict=True)))
 
     def focus_conditions(
         self, focus: RowFilter, rules: RowRules, partition: Sequence[str] = ()

@@ -189,7 +189,7 @@ class RowRules:
         rows = aliased(self.query.rows(shared, {"here": fill("1")}), "own")
         pairs = exp.select("1").from_(failing.copy()).join(exp.Join(this=rows, on=equal.copy(), side="LEFT"))
         if self.database.rows(pairs.where(fill("_0 IS NULL", "here")).limit(1), self.query.options):
-            raise SourceError(queries.STRAY_ROWS)
+            raise queries.ForeignRows(queries.STRAY_ROWS)
         self.keys.update(shared)
         self.joins.append(exp.Join(this=failing, on=equal, side="LEFT"))
         return not_null(name)

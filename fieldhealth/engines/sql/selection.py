@@ -104,6 +104,13 @@ class RowQuery(Reader):
         values = {name: column(key) for key, name in names.items()}
         return select(values | {prefixed(key): column(key) for key in keys}, rows)
 
+    def beside(self, other: Table, selection: Selection) -> "RowQuery | None":
+        """Return a reader of another table for this one's statements, or None if they cannot reach that table."""
+        if not (other.remote and (source := self.database.source_of(other.remote))):
+            return None
+        remote = DatabaseTable(self.database, source, other.remote.fields)
+        return type(self)(replace(other, remote=remote), selection, self.others)
+
     def for_rules(self, rules: Iterable[object]) -> Self:
         """Return a reader whose statements may hold the SQL of these rules. Other monitors share this one."""
         texts = [rule.sql for rule in rules if isinstance(rule, Violation)]
@@ -150,7 +157,10 @@ class RowQuery(Reader):
                 if setting == "sql" and (conditions := list(self._conditions())):
                     return select(None, self.source, conditions, alias=self.alias)
                 return self.source
-            other = self.other_table(name, ReadRequest(()))
+            selection = dict(self.selection.alongside).get(name.lower()) if setting == "sql" else None
+            other = self.other_table(name, ReadRequest(None if selection else ()))
+            if selection and (windowed := self.beside(other, selection)):
+                return select(None, without_nan(windowed.remote), windowed._conditions(), alias=windowed.alias)
             if not (other.remote and (source := self.database.source_of(other.remote))):
                 hint = "A database's SQL can name its own tables only; the reference test works across sources."
                 raise ConfigError.of(Code.SQL, f"{quoted(name)} is not in the database of {self.table.name}", hint)

@@ -86,6 +86,9 @@ class Database(ABC):
     # template of its field gives ticks already.
     to_ticks: ClassVar[Mapping[pl.DataType, str]] = {}
     time_literals: ClassVar[Mapping[pl.DataType, str]] = {}  # _0 is the ISO text, and _1 the ticks.
+    # The compare test needs these. The first gives the first ten hex digits of the MD5 of UTF-8 text as an integer.
+    text_hash: ClassVar[str] = ""
+    local_ticks: ClassVar[str] = ""  # The ticks of a time with a zone, as the clock shows it in the zone _1.
     regex_search: ClassVar[str]
     regex_replace_all: ClassVar[str]
     nan_to_null: ClassVar[str] = "NULLIF(_0, 'NaN')"

@@ -69,6 +69,8 @@ class DuckDb(Database):
         ZONED: "CAST(_0 AS TIMESTAMPTZ)",
         NANOSECONDS: f"MAKE_TIMESTAMP_NS(CAST(GREATEST(LEAST(_1, {_MAX_NANOS}), -{_MAX_NANOS}) AS BIGINT))",
     }
+    text_hash = "CAST('0x' || SUBSTR(MD5(_0), 1, 10) AS BIGINT)"
+    local_ticks = to_ticks[NAIVE].replace("_0", "TIMEZONE(_1, _0)")
     regex_search = "REGEXP_MATCHES(_0, _1)"
     regex_replace_all = "REGEXP_REPLACE(_0, _1, _2, 'g')"
     byte_length = "STRLEN(_0)"

@@ -63,6 +63,8 @@ class Postgres(Database):
         NAIVE: "CAST(_0 AS TIMESTAMP)",
         ZONED: "CAST(_0 AS TIMESTAMPTZ)",
     }
+    text_hash = "CAST(CAST('x' || SUBSTR(MD5(CONVERT_TO(_0, 'UTF8')), 1, 10) AS BIT(40)) AS BIGINT)"
+    local_ticks = to_ticks[NAIVE].replace("_0", "TIMEZONE(_1, _0)")
     regex_search = "_0 ~ _1"
     regex_replace_all = "REGEXP_REPLACE(_0, _1, _2, 'g')"
     # An underflow would be an error.

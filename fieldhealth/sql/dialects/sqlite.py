@@ -1,5 +1,6 @@
 """SQLite files. A column may hold anything there, so its type is found from its values, and times are text."""
 
+import hashlib
 import math
 import re
 import sqlite3
@@ -61,6 +62,7 @@ class Sqlite(Database):
     as_double = "FH_DOUBLE(_0)"  # SQLite's own reading of a number can be off in the last digit.
     as_hex = "CASE WHEN _0 IS NOT NULL THEN LOWER(HEX(_0)) END"
     float_as_text = "QUOTE(_0)"
+    text_hash = "FH_HASH(_0)"
     regex_search = "FH_MATCHES(_0, _1)"
     regex_replace_all = "FH_REPLACED(_0, _1, _2)"
     byte_length = "LENGTH(CAST(_0 AS BLOB))"
@@ -181,6 +183,7 @@ _FUNCTIONS: list[tuple[str, int, Callable[..., Any]]] = [
     ("fh_ticks", 1, _ticks),
     ("fh_matches", 2, lambda text, pattern: None if text is None else re.search(pattern, text) is not None),
     ("fh_replaced", 3, lambda text, pattern, new: None if text is None else re.sub(pattern, new, text)),
+    ("fh_hash", 1, lambda text: int(hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()[:10], 16)),
     ("fh_double", 1, float),
     ("fh_float_text", 1, repr),
     ("ln", 1, partial(_or_null, math.log)),  # Not every build of SQLite has this and the next.

@@ -1,0 +1,89 @@
+"""Time the compare test beside datacompy on Polars, and count the rows that it moves out of PostgreSQL.
+
+datacompy is installed into an environment of its own. Its start is not timed, and it stores nothing.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import polars as pl
+from databases import load_into, servers
+from peers import ENVIRONMENTS, started
+from timing import heading, race, show
+from workload import orders, project
+
+import fieldhealth as fh
+from fieldhealth.sql.dialects.postgres import Postgres
+
+MONITOR = {"test": "compare", "to": "old", "key": "order_id"}
+
+
+def migrated(old: pl.DataFrame, differing: int) -> pl.DataFrame:
+    """A copy in another order. Of the rows that differ, a quarter are missing, a quarter extra and half changed."""
+    new = old.sample(fraction=1, shuffle=True, seed=1)
+    quarter, row = differing // 4, pl.int_range(pl.len())
+    extra = new.head(quarter).with_columns(order_id=-1 - pl.col("order_id"), order_uuid=pl.col("order_uuid") + "x")
+    changed = pl.col("quantity") + (row < 2 * quarter)
+    return pl.concat([new[quarter:].with_columns(changed), extra])
+
+
+def counts(report: fh.Report) -> dict[str, int]:
+    return {result.metric: result.value for result in report}
+
+
+def beside_datacompy(old: pl.DataFrame, environments: Path) -> None:
+    def agree(report: fh.Report, theirs: dict) -> None:
+        assert counts(report) == theirs, (report, theirs)
+
+    heading(sides=("ours", "peer"))
+    for differing in (0, 100, old.height // 10):
+        (new := migrated(old, differing)).write_parquet("new.parquet", row_group_size=250_000)
+        paths = [Path("new.parquet").absolute(), Path("old.parquet").absolute()]
+        on_files = project(paths[0], [MONITOR], {"old": {"source": str(paths[1])}}).run
+        in_memory = partial(fh.scan, new, fh.Compare(**MONITOR), tables={"old": old})
+        with started("datacompy", environments) as ask:
+            for name, ours, loaded in (("from Parquet", on_files, False), ("in memory", in_memory, True)):
+                show(f"{differing:,} rows differ, {name}", *race(ours, partial(ask, paths, loaded), 3, agree), 2)
+
+
+def rows_moved(old: pl.DataFrame) -> None:
+    """Every row that PostgreSQL returns counts, also those with the hashes of ranges."""
+    sizes, own = [], Postgres._rows
+
+    def counting(*arguments: object) -> list:
+        sizes.append(len(rows := own(*arguments)))
+        return rows
+
+    migrated(old, 100).write_parquet("new.parquet", row_group_size=250_000)
+    with servers.Postgres(servers.postgres_programs()) as server, patch.object(Postgres, "_rows", counting):
+        load_into(server, old, "old")
+        for key in ("order_id", "order_uuid"):
+            sizes.clear()
+            run = project(Path("new.parquet").absolute(), [MONITOR | {"key": key}], {"old": {"source": server.url}}).run
+            start, report = time.perf_counter(), run()
+            share, seconds = sum(sizes) / old.height, time.perf_counter() - start
+            verdict = "met" if share < 0.01 else "MISSED"
+            print(f"PostgreSQL and Parquet by {key}: {counts(report)} in {seconds:.0f} s")
+            print(f"  {sum(sizes):,} rows moved, which is {share:.2%}; under 1%: {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["datacompy", "postgres"])
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--environments", type=Path, default=ENVIRONMENTS)
+    options = parser.parse_args()
+    environments = options.environments.absolute()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        original = orders(options.rows).with_columns(order_id=pl.int_range(pl.len()))
+        original.write_parquet("old.parquet", row_group_size=250_000)
+        if "datacompy" in options.parts:
+            beside_datacompy(original, environments)
+        if "postgres" in options.parts:
+            rows_moved(original)
