@@ -1,7 +1,7 @@
 """Time a project of many small tables with 10 monitors each, beside a hand-written loop of one query a table.
 
-Run as `python benchmarks/many_tables.py`. Each side is a command of its own, and the times are the processor's, so that a busy machine
-changes them less. The times for PostgreSQL leave out the server's. It is the one that the tests start.
+Run as `python benchmarks/many_tables.py`. Each side is a command of its own, and the times are the processor's, so
+that a busy machine changes them less. They leave out PostgreSQL's server, which is the one that the tests start.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def command(*arguments: object) -> Callable[[], None]:
 
 
 def run_and_loop(engine: str, tables: int, rounds: int, url: str) -> tuple[float, float, float]:
-    """Return the times of a run, of the loop, and of the loop when it also stores its numbers. The first day is not timed."""
+    """Time a run, the loop, and the loop when it also stores its numbers. The first day does not count."""
     Path("fieldhealth.yaml").write_text(PROJECT % make(engine, tables, url))
     times = []
     for day in (FIRST_DAY + timedelta(number) for number in range(rounds + 1)):
@@ -109,7 +109,9 @@ def cases(engine: str, tables: int, rounds: int, url: str = "") -> None:
         load = python("-c", f"import fieldhealth; fieldhealth.Project.load({many!r})")
         others = {"loading": load, "monitors": command("monitors"), "incidents": command("incidents", "list")}
         for name, call in others.items():
-            show(f"  {name} beside the run", statistics.median(processor_seconds(call) for _ in range(rounds)), ours, 10)
+            show(
+                f"  {name} beside the run", statistics.median(processor_seconds(call) for _ in range(rounds)), ours, 10
+            )
         os.chdir(Path(many).parent)
 
 

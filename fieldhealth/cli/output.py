@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Format = Literal["table", "json"]
 RunFormat = Literal["table", "json", "junit", "markdown"]
+WRAPPED_ROWS = 200  # A longer listing has one line for each row, since fitting it to the screen would take seconds.
+
 Columns = Mapping[str, str | Callable[[Row], Any]]  # For each heading, a key of the row or a function of it.
 
 
@@ -105,13 +107,19 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
     if not records:
         print(if_empty)
         return
+    by_heading = {
+        heading: [record.get(source) if isinstance(source, str) else source(record) for record in records]
+        for heading, source in columns.items()
+    }
+    if len(records) > WRAPPED_ROWS:
+        _print_unwrapped([[printable(heading), *map(_cell, values)] for heading, values in by_heading.items()])
+        return
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False)
     cells = []
-    for heading, source in columns.items():
-        values = [record.get(source) if isinstance(source, str) else source(record) for record in records]
+    for heading, values in by_heading.items():
         texts = list(map(_cell, values))
         numeric = heading == "value" or isinstance(values[0], Number)
         short = max(map(len, texts)) <= 16
@@ -122,6 +130,11 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
     for row in zip(*cells, strict=True):
         table.add_row(*row)
     show(table)
+
+
+def _print_unwrapped(columns: Sequence[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in columns]
+    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*columns, strict=True)))
 
 
 def if_filled(records: Sequence[Row], key: str) -> Columns:

@@ -28,6 +28,8 @@ class Tuning:
     actions_per_batch: int = 20_000
     events_per_batch: int = 10_000
 
+    tables_at_once: int = 4  # How many tables a run measures side by side, where a server does the work.
+
     # `explain` looks for a slice in this many failing rows, and as many others. Its counts are exact at any size.
     explain_sample_rows: int = 20_000
 

@@ -73,7 +73,8 @@ def discovered_tables(
     names |= new
     if discovery.lookup and rules:
         _keep(discovery, names, list(new.values()), vanished)
-    for location in sorted(matched, key=names.__getitem__):
+    # The tables of one entry stay together, so that their database is opened once.
+    for location in sorted(matched, key=lambda at: (rules.index(matched[at][0]), names[at])):
         for rule in matched[location]:
             yield names[location], rule.layer_for(location.path)
 

@@ -42,6 +42,7 @@ from fieldhealth.scanning import (
     tables_named,
     train,
 )
+from fieldhealth.sql.dialects.connections import shared_connections
 from fieldhealth.store import Store
 
 if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
@@ -118,7 +119,8 @@ class Project:
         The answers go into the store if `keep` is true. Return the problems, none of which stops another table.
         """
         if self._loaded.discovery.is_used:
-            self._use(self._loaded.again(Lookup(tables, at, data)))
+            with shared_connections():
+                self._use(self._loaded.again(Lookup(tables, at, data)))
             if keep and not self._loaded.problems:
                 self._loaded.discovery.save()
         return self.discovery_problems

@@ -7,13 +7,15 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from fieldhealth.checks import Level, rank
-from fieldhealth.core.text import printable
+from fieldhealth.core.text import counted, printable
 from fieldhealth.results.display import COLOURS, group_text, heading, summary, without_mathjax
 from fieldhealth.results.layout import sections
-from fieldhealth.results.readings import Reading
+from fieldhealth.results.readings import STATUSES, Reading
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+TABLES_SHOWN = 25  # Of more tables, a terminal shows only those in which something is wrong.
 
 _ICONS = {"error": "💥", "failed": "❌", "no_data": "⚠️", "learning": "⏳", "passed": "✅"}
 _NOTEBOOK_COLOURS = {"error": "#b83dba", "failed": "#d93025", "no_data": "#b07500", "passed": "#1e8e3e"}
@@ -26,12 +28,18 @@ def terminal(readings: Sequence[Reading], last_line: str = "") -> "RenderableTyp
     from rich.text import Text
 
     parts: list[RenderableType] = []
-    for title, lines in sections(readings).items():
+    tables = {reading.table for reading in readings}
+    shown = {reading.table for reading in readings if reading.status.min() < STATUSES.index("learning")}
+    if len(tables) <= TABLES_SHOWN:
+        shown = tables
+    for title, lines in sections(reading for reading in readings if reading.table in shown).items():
         columns = Column(no_wrap=True), Column(max_width=40, overflow="fold"), Column(overflow="fold")
         table = Table(*columns, box=None, show_header=False, padding=(0, 0, 0, 2))
         for status, monitor, message in lines:
             table.add_row(Text(status, COLOURS[status]), Text(printable(monitor)), Text(printable(message)))
         parts += [Text(printable(title), "bold"), table, Text()]
+    if others := len(tables - shown):
+        parts.append(Text(f"Nothing is wrong in {counted(others, 'other table' if shown else 'table')}."))
     return Group(*parts, Text(last_line or summary(readings), "bold"))
 
 

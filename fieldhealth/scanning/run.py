@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
 
@@ -19,15 +19,16 @@ from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.evaluate import evaluate
 from fieldhealth.scanning.fault_start import Fault, find_starts, first_failures, new_faults
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts
-from fieldhealth.scanning.measure import MeasuredScan, measure
+from fieldhealth.scanning.measure import MeasuredScan
 from fieldhealth.scanning.pending import missed_window_notes
-from fieldhealth.scanning.plan import plan_scan
 from fieldhealth.scanning.record import EvaluatedScan, end_waits, record
 from fieldhealth.scanning.samples import samples_needed, take_samples
+from fieldhealth.scanning.side_by_side import measured_tables
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.scanning.training import fill_gaps
+from fieldhealth.sql.dialects.connections import shared_connections
 from fieldhealth.store import NO_STORE, MetricHistory, Outcome, Store, TableRepositories, Transaction
 
 
@@ -85,8 +86,9 @@ def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
     rank(options.fail_on)  # This raises on an unknown level.
     if not any(job.monitors for job in jobs):
         raise ConfigError(NOTHING_ENABLED)
-    with (context.store or NO_STORE).kept_open():
-        reports = [_scan_table(OpenSource(job, context, options), is_first=job is jobs[0]) for job in jobs]
+    tables = measured_tables(jobs, context, options)
+    with (context.store or NO_STORE).kept_open(), shared_connections(), closing(tables):
+        reports = [_finish_scan(measured, source, is_first=source.job is jobs[0]) for source, measured in tables]
     if options.dry_run:
         reports.append(Report([], ["a dry run: nothing was stored"]))
     return combined(reports, context, options)
@@ -100,10 +102,7 @@ def combined(reports: Sequence[Report], context: Context, options: RunOptions) -
     return Report(shown or readings, list(notes), options.fail_on)
 
 
-def _scan_table(source: OpenSource, is_first: bool) -> Report:
-    source.report_progress(0)
-    with source.job.connected():
-        measured = measure(plan_scan(source), source)
+def _finish_scan(measured: MeasuredScan, source: OpenSource, is_first: bool) -> Report:
     if source.context.store:
         report = evaluate_and_record(measured, source, source.job.complete, follow_edits=is_first)
     else:

@@ -5,7 +5,7 @@ SQLGlot is slow to import, so whatever needs it is imported only once a source i
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from fieldhealth.sources.request import ReadRequest
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table
 from fieldhealth.sql import dialects
+from fieldhealth.sql.dialects.connections import close_other_files, shared_connections
 
 if TYPE_CHECKING:
     from fieldhealth.sql.dialects.base import Database, Field
@@ -58,12 +59,18 @@ def connect(data: Any, folder: Path) -> "Database":
 
 @contextmanager
 def held_open(data: Any, folder: Path) -> Iterator[None]:
-    """Let a database keep its file open between the statements of a scan."""
-    with ExitStack() as stack:
-        with suppress(SourceError):  # The first statement will raise it again.
-            if isinstance(data, Source) and (dialect := dialect_of(data, folder)) and dialect.database_class().is_file:
-                stack.enter_context(dialect.database_class().held_open(database_file(data, folder)))
+    """Share connections between the statements of a table's scan."""
+    with shared_connections():
+        close_other_files(database_file(data, folder) if isinstance(data, Source) else None)
         yield
+
+
+def is_on_server(data: Any, folder: Path) -> bool:
+    """Whether the data is in a database that can take the statements of several tables at once."""
+    with suppress(SourceError):  # The first statement will raise it again.
+        dialect = dialect_of(data, folder) if isinstance(data, Source) and data.url else None
+        return bool(dialect and dialect.database_class().works_side_by_side)
+    return False
 
 
 def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Table:

@@ -201,8 +201,11 @@ class ScanRepository:
         """
         to_store, replaced = dict(outcomes), []
         points = list({outcome.key.point for outcome in outcomes.values()})
-        query = "SELECT id, monitor_id, series, point, broken FROM readings WHERE point IN :points"
-        for id, monitor_id, series, point, was_broken in self._db.execute(query, points=points):
+        query = """SELECT id, monitor_id, series, point, broken FROM readings
+                   WHERE monitor_id IN :monitors AND point IN :points"""
+        for id, monitor_id, series, point, was_broken in self._db.execute(
+            query, monitors=list(outcomes), points=points
+        ):
             outcome = outcomes.get(monitor_id)
             if outcome and (series, point) == (outcome.key.series, outcome.key.point):
                 if outcome.readings[0].problem and not was_broken:

@@ -1,12 +1,14 @@
 """Defaults, monitor sets, each and discover."""
 
 import json
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import duckdb
 import jsonschema
 import polars as pl
+import psycopg
 import pytest
 
 import fieldhealth as fh
@@ -306,3 +308,57 @@ def test_a_schema_is_in_a_name_only_where_two_would_clash_and_a_lost_database_lo
     assert statuses(project.run()) == {(name, "null:id"): "passed" for name in ("eu.orders", "us.orders", "users")}
     Path("shop.duckdb").unlink()
     assert statuses(run()) == {(name, "null:id"): "error" for name in ("eu.orders", "us.orders", "users")}
+
+
+def on_server(postgres, write, url):
+    for number in range(12):
+        postgres.put(pl.DataFrame({"id": [1, None] * number}, {"id": pl.Int64}), f"shared_{number:02}")
+    entry = {"source": {"url": url, "table": "shared_*"}, "monitors": [{"test": "volume", "min": 0}]}
+    write("fieldhealth.yaml", json.dumps({"discover": [entry]}))
+    return fh.Project.load()
+
+
+def test_tables_on_a_server_make_do_with_the_connections_that_it_allows(postgres, write):
+    with psycopg.connect(postgres.url, autocommit=True) as server:
+        server.execute("CREATE ROLE limited LOGIN PASSWORD 'limited' CONNECTION LIMIT 2 IN ROLE pg_read_all_data")
+    url = re.sub("//([^@]*@)?", "//limited:limited@", postgres.url)
+    assert [result.value for result in on_server(postgres, write, url).run()] == list(range(0, 24, 2))
+
+
+def test_a_shared_connection_that_the_server_has_closed_is_replaced(postgres, write, tune):
+    tune(tables_at_once=1)
+
+    def close_connections(table, rows):
+        if not rows:
+            with psycopg.connect(postgres.url, autocommit=True) as server:
+                ours = "FROM pg_stat_activity WHERE application_name = 'fieldhealth' AND state = 'idle'"
+                closed.extend(server.execute(f"SELECT pg_terminate_backend(pid, 5000) {ours}"))
+
+    closed = []
+    report = on_server(postgres, write, postgres.url).run(progress=close_connections)
+    assert [result.value for result in report] == list(range(0, 24, 2)) and len(closed) >= 11
+
+
+def test_a_database_file_is_free_for_writers_once_the_run_has_turned_to_other_tables(load):
+    def write_to_it(table, rows):
+        if table == "later":
+            with duckdb.connect("shop.duckdb", config=sandbox.OFFLINE) as database:
+                database.execute("CREATE OR REPLACE TABLE first AS SELECT 1 AS id")
+
+    write_to_it("later", 0)
+    save("later.csv")
+    project = load(
+        "discover: [{source: shop.duckdb, monitors: &all [{test: null, each: id}]}, {source: '*.csv', monitors: *all}]"
+    )
+    assert statuses(project.run(progress=write_to_it)) == {
+        ("first", "null:id"): "passed",
+        ("later", "null:id"): "passed",
+    }
+
+
+def test_a_run_of_many_tables_shows_those_in_which_something_is_wrong(load, cli):
+    for number in range(30):
+        save(f"lake/t{number}.parquet", id=[number or None])
+    load(LAKE)
+    printed = cli("run").stdout
+    assert "t0" in printed and "t1" not in printed and "Nothing is wrong in 29 other tables." in printed

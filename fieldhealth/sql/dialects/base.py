@@ -1,11 +1,10 @@
 """The class that each dialect implements, and a table in a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
@@ -16,6 +15,7 @@ from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import EPOCH
 from fieldhealth.patterns.portable import Flavour
+from fieldhealth.sql.dialects.connections import remembered
 from fieldhealth.sql.dialects.syntax import ALIAS, Expr, column, fill, select, table
 
 Row = tuple[Any, ...]
@@ -60,6 +60,7 @@ class Database(ABC):
     quote: ClassVar[str] = '"'  # The character around a quoted name.
     is_file: ClassVar[bool] = False  # Whether its URL names a local file.
     infers_types: ClassVar[bool] = False  # Whether a column's type is found from its values.
+    works_side_by_side: ClassVar[bool] = False  # Whether several threads may each scan a table of it.
     has_structs: ClassVar[bool] = False  # Whether a monitor can name a field such as address.zip.
 
     # These rules apply to users' SQL. Functions are given as regular expressions for their names in lower case.
@@ -129,10 +130,10 @@ class Database(ABC):
         """List the tables that `discover` may match. Those of schemas that are not wanted may be left out."""
         return self.tables()
 
-    @classmethod
-    def held_open(cls, file: Path) -> AbstractContextManager[object]:
-        """Keep the file open during a scan, if that makes each statement faster."""
-        return nullcontext()
+    @property
+    def pool_key(self) -> Hashable | None:
+        """What its shared connections are known by, if it has any. See `connections`."""
+        return None
 
     @classmethod
     def rewrite_user_sql(cls, text: str) -> str:
@@ -184,16 +185,24 @@ class Database(ABC):
 
     def find(self, name: str) -> Expr:
         """Find a table by its exact name, with or without its schema, or else by a name that differs only in case."""
-        known = self.tables()
-        for fold in (str, str.casefold):
-            wanted = {fold(name), fold(name.replace('"', ""))}
-            for path in known:
-                if any(fold(".".join(path[start:])) in wanted for start in range(len(path))):
-                    return table(*path)
-        hint = suggest(name, dict.fromkeys(path[-1] for path in known), "tables")
+        spellings = remembered(self.pool_key, "tables", self._spellings)
+        exact = [name, name.replace('"', "")]
+        for key in [*((False, it) for it in exact), *((True, it.casefold()) for it in exact)]:
+            if key in spellings:
+                return table(*spellings[key])
+        hint = suggest(name, dict.fromkeys(path[-1] for path in spellings.values()), "tables")
         if name == "data":  # This is what fh.scan calls a table that was given no name.
             hint += " Name one with table, or --table."
         raise SourceError.of(Code.NO_SOURCE, f"the database has no table {quoted(name)}", hint)
+
+    def _spellings(self) -> dict[tuple[bool, str], tuple[str, ...]]:
+        """The first table that each name can mean, both as it is and with its case folded."""
+        spellings: dict[tuple[bool, str], tuple[str, ...]] = {}
+        for path in self.tables():
+            for name in (".".join(path[start:]) for start in range(len(path))):
+                spellings.setdefault((False, name), path)
+                spellings.setdefault((True, name.casefold()), path)
+        return spellings
 
     def fields(
         self, source: Expr, options: QueryOptions = DEFAULTS, names: Collection[str] | None = None, quick: bool = False

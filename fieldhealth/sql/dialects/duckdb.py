@@ -12,6 +12,7 @@ from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
 from fieldhealth.sql.dialects import base
 from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, DatabaseTable, Field, QueryOptions, Row
+from fieldhealth.sql.dialects.connections import FileVersion, borrowed, remembered
 from fieldhealth.sql.dialects.syntax import Expr, select, table, verbatim
 
 if TYPE_CHECKING:
@@ -88,13 +89,15 @@ class DuckDb(Database):
         # A relation has no public way to be interrupted.
         self.connection: Any = source if self.relation is None else self.relation._con
 
-    @classmethod
-    def held_open(cls, file: Path) -> "DuckDBPyConnection":
-        """Opening a file takes longer than most statements, unless the process has it open already."""
+    @property
+    def pool_key(self) -> FileVersion | None:
+        return FileVersion.of(self.file) if self.file else None
+
+    def _open_file(self) -> "DuckDBPyConnection":
         import duckdb
 
         try:
-            return duckdb.connect(file, read_only=True, config=sandbox.OFFLINE)
+            return duckdb.connect(str(self.file), read_only=True, config=sandbox.OFFLINE)
         except duckdb.Error as error:
             advice = "While it is open elsewhere, give fh.scan that connection."
             raise base.unreachable(f"{sandbox.error_hint(error)} {advice}") from None
@@ -106,7 +109,8 @@ class DuckDb(Database):
         return self.rows(query)
 
     def reads_other_files(self) -> bool:
-        return bool(self.rows("SELECT 1 FROM duckdb_views() WHERE NOT internal LIMIT 1"))
+        query = "SELECT 1 FROM duckdb_views() WHERE NOT internal LIMIT 1"
+        return bool(remembered(self.pool_key, "views", lambda: self.rows(query)))
 
     def find(self, name: str) -> Expr:
         return super().find(name) if self.relation is None else table(RELATION)
@@ -164,7 +168,7 @@ class DuckDb(Database):
     @contextmanager
     def _query(self, statement: str, options: QueryOptions = base.DEFAULTS) -> Iterator["DuckDBPyRelation"]:
         with ExitStack() as stack:
-            connection = stack.enter_context(self.held_open(self.file)) if self.file else self.connection
+            connection = stack.enter_context(borrowed(self.pool_key, self._open_file)) if self.file else self.connection
             if options.what:  # Only users' SQL depends on the time zone.
                 [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
                 connection.execute("SET TimeZone = ?", [options.zone])

@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
@@ -12,14 +12,16 @@ import polars as pl
 from sqlglot import exp
 
 from fieldhealth.core.errors import needs_extra
+from fieldhealth.core.tuning import tuning
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
 from fieldhealth.sql.dialects import base
 from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, Field, QueryOptions, Row
+from fieldhealth.sql.dialects.connections import borrowed
 from fieldhealth.sql.dialects.syntax import Expr, column, select
 
 if TYPE_CHECKING:
-    from psycopg import Cursor
+    from psycopg import Connection, Cursor
 
 _DEFAULT_SETTINGS: dict[str, Any] = {"connect_timeout": 10, "application_name": "fieldhealth", "keepalives_idle": 60}
 # People paste passwords that hold @, / or #, so a password runs to the last @ before any setting.
@@ -50,6 +52,7 @@ class Postgres(Database):
     sqlglot_dialect = "postgres"
     regex_flavour = Flavour(code_point=r"\U{:08x}", end=r"\Z", max_repeat=255)
     quoted_names_keep_case = True
+    works_side_by_side = True
 
     as_text = 'CAST(_0 AS TEXT) COLLATE "C"'
     as_hex = "ENCODE(_0, 'hex')"
@@ -76,6 +79,10 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         self.address = self._settings = _connection_settings(url)
+
+    @property
+    def pool_key(self) -> Hashable:
+        return frozenset(self._settings.items())
 
     def tables(self) -> list[tuple[str, ...]]:
         query = """SELECT nspname, relname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
@@ -155,24 +162,56 @@ class Postgres(Database):
             # With far more groups than it expects, hashing can take hours where sorting takes a second.
             "enable_hashagg": "off" if "SELECT DISTINCT" in statement or " OVER (" in statement else "on",
         }
-        try:
-            connection = psycopg.connect(**_DEFAULT_SETTINGS | self._settings, client_encoding="utf8")
-        except psycopg.Error as error:
-            raise base.unreachable(self.error_hint(error)) from None
-        with closing(connection):  # Nothing is ever committed.
-            connection.read_only = True
+        calls = ", ".join(f"set_config('{key}', %s, true)" for key in settings)
+        with ExitStack() as stack:
+            connection = self._begin(stack, f"SELECT {calls}", list(map(str, settings.values())))
             start = time.monotonic()
             try:
-                calls = ", ".join(f"set_config('{key}', %s, true)" for key in settings)
-                connection.execute(f"SELECT {calls}", list(map(str, settings.values())))
                 # The binary protocol refuses a text that holds several statements.
                 yield connection.execute(statement.encode(), binary=True)
+                connection.rollback()  # Nothing is ever committed.
             except psycopg.Error as error:
                 if isinstance(error, psycopg.errors.QueryCanceled) and time.monotonic() - start >= options.timeout:
                     raise sandbox.timeout_error(options.timeout) from None
                 if connection.broken:
                     raise base.unreachable(self.error_hint(error)) from None
                 raise
+
+    def _begin(self, stack: ExitStack, statement: str, values: list[str]) -> "Connection[Row]":
+        """Borrow a connection, and run a transaction's first statement. The server may have closed the idle ones."""
+        import psycopg
+
+        for _ in range(tuning.tables_at_once + 2):
+            with suppress(_Closed), ExitStack() as attempt:
+                connection = attempt.enter_context(
+                    borrowed(self.pool_key, self._connect, psycopg.Connection.cancel_safe)
+                )
+                try:
+                    connection.execute(statement, values)
+                except psycopg.Error as error:
+                    if not connection.broken:
+                        raise
+                    hint = self.error_hint(error)
+                    raise _Closed from None
+                stack.push(attempt.pop_all())
+                return connection
+        raise base.unreachable(hint)
+
+    def _connect(self) -> "Connection[Row]":
+        import psycopg
+
+        try:
+            # A pooler such as PgBouncer may not keep prepared statements from one transaction to the next.
+            settings = _DEFAULT_SETTINGS | self._settings
+            connection = psycopg.connect(**settings, client_encoding="utf8", prepare_threshold=None)
+        except psycopg.Error as error:
+            raise base.unreachable(self.error_hint(error)) from None
+        connection.read_only = True
+        return connection
+
+
+class _Closed(Exception):
+    """The server has closed a connection."""
 
 
 def _connection_settings(url: str) -> dict[str, Any]:

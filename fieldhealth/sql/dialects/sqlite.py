@@ -5,7 +5,7 @@ import math
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -22,6 +22,7 @@ from fieldhealth.core.windows import EPOCH, TICK
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
 from fieldhealth.sql.dialects.base import INT64_PARTS, NAIVE, ZONED, Database, Field, QueryOptions, Row
+from fieldhealth.sql.dialects.connections import FileVersion, borrowed
 from fieldhealth.sql.dialects.syntax import ALIAS, Expr, column, select
 
 OLDEST_VERSION = (3, 30)  # Earlier ones cannot sort with NULLS LAST.
@@ -84,6 +85,10 @@ class Sqlite(Database):
                 text = f"{text[: token.start]}`{token.text.replace('`', '``')}`{text[token.end + 1 :]}"
         return text
 
+    @property
+    def pool_key(self) -> FileVersion:
+        return FileVersion.of(self.file)
+
     def tables(self) -> list[tuple[str, ...]]:
         query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
         return self.rows(query)
@@ -145,12 +150,18 @@ class Sqlite(Database):
 
     @contextmanager
     def _connected(self, options: QueryOptions) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True, timeout=30)) as connection:
-            for name, arguments, function in _FUNCTIONS:
-                connection.create_function(name, arguments, function, deterministic=True)
-            connection.create_aggregate("variance_pop", 1, _Variance)  # type: ignore[arg-type]
-            with sandbox.time_limit(connection.interrupt, options.timeout):
-                yield connection
+        with (
+            borrowed(self.pool_key, self._open_file) as connection,
+            sandbox.time_limit(connection.interrupt, options.timeout),
+        ):
+            yield connection
+
+    def _open_file(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True, timeout=30, check_same_thread=False)
+        for name, arguments, function in _FUNCTIONS:
+            connection.create_function(name, arguments, function, deterministic=True)
+        connection.create_aggregate("variance_pop", 1, _Variance)  # type: ignore[arg-type]
+        return connection
 
 
 def _kind(text: str) -> str:

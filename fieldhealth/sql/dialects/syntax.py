@@ -1,4 +1,7 @@
-"""Build SQLGlot's syntax trees from short templates."""
+"""Build SQLGlot's syntax trees from short templates.
+
+Copying trees would take most of the time, so they share their values. A value must therefore never be changed in place.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -15,14 +18,25 @@ def fill(template: str, *arguments: Expr | str | int, dialect: str = "") -> Expr
 
     def substitute(node: Expr) -> Expr:
         if not (isinstance(node, exp.Column) and node.name.startswith("_")):
-            return node
+            built = type(node)()
+            for key, value in node.args.items():
+                if isinstance(value, list):
+                    built.set(key, [substitute(item) if isinstance(item, Expr) else item for item in value])
+                else:
+                    built.set(key, substitute(value) if isinstance(value, Expr) else value)
+            return built
         argument = arguments[int(node.name[1:])]
         if isinstance(argument, str):
             return column(argument)
-        value = exp.Literal.number(argument) if isinstance(argument, int) else argument.copy()
+        value = exp.Literal.number(argument) if isinstance(argument, int) else _shared(argument)
         return exp.Paren(this=value) if isinstance(value, exp.Binary | exp.Unary | exp.In) else value
 
-    return _parse(template, dialect).transform(substitute)
+    return substitute(_parse(template, dialect))
+
+
+def _shared(value: Expr) -> Expr:
+    """A query is copied, since more clauses may be added to it later."""
+    return value.copy() if isinstance(value, exp.Query) else value
 
 
 @lru_cache(maxsize=256)
@@ -65,7 +79,9 @@ def aliased(source: Expr, alias: str) -> Expr:
 
 
 def select_list(values: Mapping[str, Expr]) -> list[Expr]:
-    return [exp.Alias(this=value.copy(), alias=exp.to_identifier(name, quoted=True)) for name, value in values.items()]
+    return [
+        exp.Alias(this=_shared(value), alias=exp.to_identifier(name, quoted=True)) for name, value in values.items()
+    ]
 
 
 def select(
@@ -77,7 +93,7 @@ def select(
 ) -> exp.Select:
     """SELECT the values under their names, or * for None. To save time, a query given as `source` is not copied."""
     query = exp.Select(expressions=[exp.Star()] if values is None else select_list(values or {"one": fill("1")}))
-    query = query.from_(aliased(source, alias), copy=False).where(*(test.copy() for test in where), copy=False)
+    query = query.from_(aliased(source, alias), copy=False).where(*where, copy=False)
     return query.group_by(*(column(alias, name) for name in by), copy=False)
 
 
@@ -88,11 +104,11 @@ def over(function: Expr, partition: Iterable[str], order: Iterable[Expr | str] =
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return exp.and_(*listed) if (listed := list(conditions)) else exp.true()
+    return exp.and_(*listed, copy=False) if (listed := list(conditions)) else exp.true()
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
-    return exp.or_(*listed) if (listed := list(conditions)) else exp.false()
+    return exp.or_(*listed, copy=False) if (listed := list(conditions)) else exp.false()
 
 
 def is_in(value: Expr, members: list[Expr]) -> Expr:
