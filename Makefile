@@ -9,7 +9,7 @@ demo: .venv/base
 	@echo "The report:   open fieldhealth-demo/report.html in a browser"
 	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
-test: .venv/dev
+test: .venv/dev .venv/dbt/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,8 +24,8 @@ wheel:
 	printf 'id,city\n1,Oslo\n2,Lima\n' >t.csv; fieldhealth init t.csv >/dev/null; fieldhealth run; \
 	fieldhealth sql "SELECT run_status FROM events_summary"
 
-BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping
-bench: .venv/dev
+BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping dbt_tests
+bench: .venv/dev .venv/dbt/installed
 	set -e; for part in $(BENCH); do echo; echo "== $$part"; $(BIN)/python benchmarks/$$part.py; done
 
 $(BIN)/python:
@@ -38,3 +38,9 @@ $(BIN)/python:
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	touch $@ .venv/base
+
+# dbt pins many libraries, so it has an environment of its own. From 1.12 on, it downloads a program as it is installed.
+.venv/dbt/installed:
+	$(PYTHON) -m venv .venv/dbt
+	.venv/dbt/bin/python -m pip install --quiet --disable-pip-version-check "dbt-core<1.12" dbt-duckdb
+	touch $@

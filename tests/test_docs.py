@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import jsonschema
+import polars as pl
 import pytest
 import typer
 
@@ -18,6 +19,8 @@ from fieldhealth.onboarding.demo import run_demo
 from fieldhealth.project import document, json_schema
 from fieldhealth.project.schema import ProjectFile, TableSettings
 from tests.activity.logs import append, ended, loads
+from tests.dbt.manifests import generic, model, write_manifest
+from tests.servers import to_duckdb_file
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -32,6 +35,9 @@ def test_examples_run_in_the_demo(page, cli):
     run_demo(Path())
     loads("lake/sales/orders", range(2)), Path("logs/ingest").mkdir(parents=True)
     append("logs/ingest/a.jsonl", ended("u1", 0))
+    if page == "dbt.md":
+        to_duckdb_file(pl.read_parquet("data/orders.parquet"), "orders")
+        write_manifest(model("orders"), generic("unique_id", "unique", on="orders", column_name="order_id"))
     names = {"__name__": "example"}
     for code in blocks(page, "python"):
         exec(code, names)

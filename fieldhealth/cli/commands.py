@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fieldhealth.cli import channels, incidents, scans, setup, views
+from fieldhealth.cli import channels, export, incidents, scans, setup, views
 from fieldhealth.cli.common import SETTINGS, add_command
 
 app = typer.Typer(**SETTINGS)
@@ -30,7 +30,7 @@ for function in (
     *(setup.demo, setup.watch, setup.init, setup.validate),
     *(scans.run, scans.collect, scans.train, scans.schedule, scans.profile),
     *(views.monitors, views.history, views.score, views.sql, views.ui, views.report),
-    *(setup.forget, setup.schema),
+    *(export.export, setup.forget, setup.schema),
 ):
     add_command(app, function)
 app.add_typer(incidents.app, name="incidents")

@@ -105,10 +105,11 @@ def init(
     format: Format = "table",
 ) -> None:
     """Write a project file with suggested monitors."""
-    from fieldhealth.onboarding import Request, init
+    from fieldhealth.onboarding import Request, init, init_dbt, is_dbt_folder
 
+    request = Request(data, config, table or (), timezone, holidays or ())
     with output.progress() as progress:
-        written = init(Request(data, config, table or (), timezone, holidays or ()), progress)
+        written = init_dbt(request) if is_dbt_folder(data) else init(request, progress)
     output.notes(written.notes)
     output.answer(format, vars(written), "\n".join(map(printable, written.lines())))
 

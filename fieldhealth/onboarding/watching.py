@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.onboarding.dbt_folder import is_dbt_folder
 from fieldhealth.onboarding.writing import InitSummary, Request, opened_project, write_project
 from fieldhealth.results.report import Report
 from fieldhealth.scanning import Progress
@@ -15,6 +17,9 @@ class Watched(NamedTuple):
 
 def watch(request: Request, progress: Progress | None = None) -> Watched:
     """A table whose rows stopped long ago is judged as at their end. Only the latest window can open an incident."""
+    if is_dbt_folder(request.data):
+        hint = "fieldhealth init takes over its tests. To watch its tables, name their database."
+        raise ConfigError.of(Code.VALUE, f"{request.data} is a dbt project, and holds no data", hint)
     written = write_project(request, progress)
     by_end: dict[str | None, list[str]] = {}
     for table in written.tables:

@@ -41,7 +41,9 @@ def report_unused(jobs: Mapping[str, Job], tables: Iterable[BuiltTable], report:
     texts = {text for job in jobs.values() for text in job.texts_naming_tables()}
     for definition, settings, origins in tables:
         written = definition.written
-        if origins or settings.monitors or settings.profile is not None or not (written and written.has("source")):
+        if origins or settings.monitors or settings.contract or settings.profile is not None:
+            continue
+        if not (written and written.has("source")):
             continue
         if written.is_valid and not names_table(texts, definition.name):
             hint = "Add one under monitors:, such as - {test: null, column: id}."

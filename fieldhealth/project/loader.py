@@ -130,6 +130,8 @@ class Loader:
             match problem.keys:
                 case ("tables" | "discover", _, "source", *_):
                     self._unknown_sources[file.path, problem.keys[:2]] = placed
+                case ("dbt", "url"):  # Generated settings have no keys.
+                    self._unknown_sources[file.path, ()] = placed
                 case ("channels", channel, "url" | "webhook" | "headers", *_):
                     self.channels.unusable[str(channel)] = placed
                 case _:
@@ -201,9 +203,24 @@ class Loader:
         paths.pop(main.path.resolve(), None)
         return list(paths.values())
 
-    def _generated(self, written: Mapping[str, Layer]) -> Iterator[Generated]:
-        """The tables and monitors that come from other tools' files. `written` has the user's tables by name."""
-        yield from ()
+    def _add_generated(self, generated: Generated, definitions: dict[str, TableDefinition], sets: MonitorSets) -> None:
+        """Its layers go below the one that the user wrote."""
+        self.notes += generated.notes
+        self._generated_files += map(str, generated.files)
+        for table in generated.tables:
+            definition = definitions.setdefault(table.name.lower(), TableDefinition(table.name))
+            position = len(definition.layers) - bool(definition.written)
+            definition.layers.insert(position, self._generated_layer(table, sets))
+
+    def _dbt_tables(self) -> Generated:
+        if self.settings.dbt:
+            from fieldhealth.project.dbt.tables import dbt_tables
+
+            try:
+                return dbt_tables(self.settings.dbt, self._folder)
+            except ConfigError as error:
+                self.main.report(error.problems[0], "dbt")
+        return Generated()
 
     def _definitions(self, files: Files) -> list[TableDefinition]:
         """Gather the layers of each table. Names are compared without regard to case."""
@@ -218,16 +235,15 @@ class Loader:
             self._discover_layers(files, sets), self.discovery, self._folder, self._unknown_sources
         ):
             definitions.setdefault(name.lower(), TableDefinition(name)).layers.append(layer)
-        for generated in self._generated(written):
-            self.notes += generated.notes
-            self._generated_files += map(str, generated.files)
-            for table in generated.tables:
-                definition = definitions.setdefault(table.name.lower(), TableDefinition(table.name))
-                definition.layers.append(self._generated_layer(table, sets))
+        self._add_generated(self._dbt_tables(), definitions, sets)
         for name, layer in written.items():
             definition = definitions.setdefault(name.lower(), TableDefinition(name))
             definition.layers.append(layer)
             definition.written = layer
+        if any(definition.layer_with("contract") for definition in definitions.values()):
+            from fieldhealth.project.contracts.tables import contract_tables
+
+            self._add_generated(contract_tables(definitions.values()), definitions, sets)
 
         entries = [Entry(it.defaults, file, ("defaults",)) for file, it in files if it.defaults is not None]
         defaults = [Layer(entry, salvage(Options, entry)) for entry in entries]

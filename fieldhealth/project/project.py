@@ -298,6 +298,19 @@ class Project:
         self.store.require_existing()
         return html_report(self.store, self._search, self.health(), samples)
 
+    def to_odcs(self, table: str | None = None) -> tuple[str, list[str]]:
+        """A table's monitors as a data contract in YAML, and notes on those that the standard has no clause for."""
+        from fieldhealth.project.contracts.export import export_contract
+
+        self._require_valid()
+        jobs = named_jobs(self._jobs, [table] if table else [])
+        if len(jobs) != 1:
+            raise ConfigError.of(
+                Code.MISSING_KEY, "a contract is written for one table", suggest("", self._jobs, "tables")
+            )
+        with redacting(self._redact), jobs[0].connected():
+            return export_contract(jobs[0], self._loaded.tables[jobs[0].table].settings, self._redact)
+
     def channels(self) -> list[dict[str, Any]]:
         """Each channel, with the alerts that wait for it. A removed channel is listed as long as alerts wait."""
         return list(overview.channels(self.dispatcher))

@@ -25,6 +25,7 @@ class TableSettings(Options):
     monitors: list[Any] | None = Field(default=None, description="The tests to run on it.")
     depends_on: Texts = Field(default=(), description="The tables that it is made from.")
     profile: dict[str, Any] | None = Field(default=None, description="Statistics of each column, and their drift.")
+    contract: str | None = Field(default=None, min_length=1, description="An Open Data Contract Standard file.")
 
 
 class DiscoverSettings(TableSettings):
@@ -43,6 +44,15 @@ class Use(Model):
     """It stands for the monitors of a set."""
 
     use: Texts = Field(min_length=1, description="The name of a set in monitor_sets, or a list of them.")
+
+
+class DbtSettings(Model):
+    """A dbt project, whose tables and tests become tables and monitors."""
+
+    manifest: str = Field(default="target/manifest.json", min_length=1, description="The manifest that dbt writes.")
+    url: str = Field(min_length=1, description="The database that dbt builds in: its URL, or a DuckDB file.")
+    select: Texts = Field(default=(), description="As dbt's --select; by default, everything.")
+    exclude: Texts = Field(default=(), description="As dbt's --exclude.")
 
 
 class IncludedFile(Model):
@@ -68,6 +78,7 @@ class ProjectFile(IncludedFile):
     retention: Duration = Field(default="400d", description="How long results are kept.")
     channels: dict[str, Any] = Field(default={}, description="Where alerts go, by name.")
     activity: dict[str, Any] | None = Field(default=None, description="Delta logs and event logs to collect.")
+    dbt: DbtSettings | None = Field(default=None, description="A dbt project to take tables and tests from.")
     include: Texts = Field(default=(), description="More files with tables; globs work.")
 
 

@@ -1,6 +1,6 @@
 """The third step of a scan: turn each monitor's numbers into statuses, for all its groups at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
@@ -95,7 +95,7 @@ def _readings(
     if measurement.problem:
         return [_unmeasured(job.table, measurement, task.measures[0])]
     zero_is_a_value = not (task.measures[0].needs_rows or measurement.empty_is_ok)
-    if numbers and (numbers.rows or zero_is_a_value):
+    if numbers and (numbers.rows or zero_is_a_value or _query_failed(task, numbers.values).any()):
         vanished = _vanished_groups(history, key, task, numbers.groups) if history else []
         cache_key = id(numbers), key.slice, *vanished
         if cache_key not in reported:
@@ -105,6 +105,14 @@ def _readings(
             values = {metric: reported[cache_key].pick(numbers.values[metric]) for metric in task.metrics}
             return [_judged(job.table, task, measure, groups, values) for measure in task.measures]
     return [_unmeasured(job.table, measurement, measure) for measure in task.measures]
+
+
+def _query_failed(task: Task, numbers: Mapping[Metric, Values]) -> Values:
+    """A query over all records can return rows although its own table is empty, and must then fail."""
+    monitor, measure = task.monitor, task.measures[0]
+    if monitor.test != "custom_sql" or monitor.windowed or monitor.grouping or measure.unit:
+        return np.zeros(1, bool)
+    return np.asarray(numbers[measure.metric] > 0)
 
 
 def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present: Groups) -> list[int]:
@@ -145,7 +153,7 @@ def _judged(table: str, task: Task, measure: Measure, groups: Groups, numbers: d
     monitor, rows, values = task.monitor, numbers[Rows()], numbers[measure.metric]
     has_no_value = too_few_rows = np.zeros(len(rows), bool)
     if measure.needs_rows:
-        has_no_value = numbers[measure.present or Rows()] == 0
+        has_no_value = (numbers[measure.present or Rows()] == 0) & ~_query_failed(task, numbers)
         too_few_rows = (rows > 0) & (rows < monitor.min_rows)
     must_have_values = not monitor.allow_empty and bool(monitor.groups or not monitor.grouping)
     reading = Reading(

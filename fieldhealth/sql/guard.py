@@ -80,13 +80,13 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
     for table in tree.find_all(exp.Table):
         if table.db and not isinstance(table.this, exp.Func):
             raise refusal(f"names {table.db}.{table.name}", "Name a table by its key in the project.")
-        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery | None) and not _is_cte(table, rules):
+        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery | None) and not is_cte(table, rules):
             start, end = table.this.meta.get("start", 0), table.this.meta.get("end", -1) + 1
             tables.append(TableName(start, end, table.name, bool(table.this.args.get("quoted")), bool(table.alias)))
     return text, tables
 
 
-def _is_cte(table: exp.Table, rules: type[Database]) -> bool:
+def is_cte(table: exp.Table, rules: type[Database]) -> bool:
     """Tell whether the name refers to a query that a WITH defines, and not to a real table.
 
     Inside a WITH, a query sees the ones before it. It sees itself only after the UNION of a recursive query.

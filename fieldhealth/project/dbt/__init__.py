@@ -1,0 +1,1 @@
+"""Make tables and monitors of a dbt project's manifest. dbt itself is not needed."""

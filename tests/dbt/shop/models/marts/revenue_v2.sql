@@ -1,0 +1,1 @@
+select day, status, sum(amount) as total from {{ ref('orders') }} group by all

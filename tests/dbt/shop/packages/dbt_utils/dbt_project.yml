@@ -1,0 +1,2 @@
+name: dbt_utils
+version: "1.0"

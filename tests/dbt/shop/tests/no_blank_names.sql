@@ -1,0 +1,3 @@
+{% for column in ['code', 'name'] %}
+select * from {{ ref('countries') }} where {{ column }} = '' {{ 'union all' if not loop.last }}
+{% endfor %}

@@ -1,0 +1,3 @@
+{{ config(severity='warn') }}
+-- Refunds have a table of their own.
+select * from {{ ref('orders') }} where amount < 0
