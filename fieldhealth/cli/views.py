@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +39,7 @@ def monitors(
     output.listing(rows, format, {**columns, **output.if_filled(rows, "owner")}, "No monitors.")
 
 
+@lru_cache
 def _local_time(text: str | None) -> str | None:
     return text and f"{datetime.fromisoformat(text).astimezone():%d %b %H:%M}"
 

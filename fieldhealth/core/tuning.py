@@ -42,6 +42,7 @@ class Tuning:
     # Waits.
     store_lock_seconds: float = 60.0
     scheduler_tick_seconds: float = 2.0  # How often the project's files and the waiting alerts are checked.
+    discovery_seconds: float = 300.0  # How often the scheduler looks for new tables and columns.
     revisit_seconds: float = 300.0  # How often the scheduler checks whether a failing window has been repaired.
     alert_wait_seconds: float = 300.0  # How long the scheduler's alerts wait for scans that have not ended.
     slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.

@@ -6,6 +6,7 @@ from calendar import monthrange
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -134,6 +135,11 @@ def after(moment: datetime, duration: str, zone: ZoneInfo, times: int = 1) -> da
 
 def window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     """Return the window that holds `moment`. A period is one of `HOURS`, or a parsed cron expression."""
+    return _window_of(with_fixed_offset(moment, zone), period, zone)
+
+
+@lru_cache(maxsize=16_384)  # The monitors of a project ask for the same few windows again and again.
+def _window_of(moment: datetime, period: str, zone: ZoneInfo) -> Window:
     if period not in HOURS:
         return Window(*(with_fixed_offset(fire, zone) for fire in cron.around(moment, period, zone)))
     number, unit = split_duration("12mo" if period == "1y" else period)

@@ -1,6 +1,7 @@
 """Settings together with the place where they stand, and the models that are built from them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from fieldhealth.core.text import quoted
 from fieldhealth.project.document import Document
 
 M = TypeVar("M", bound=Model)
+Places = dict[str | None, str]  # The file and line of each of an entry's settings, and under None its own.
 
 # Other keys are checked against these. Leaving one out would cause problems that the user's file does not have.
 _INTERDEPENDENT = {"min", "max", "auto", "column", "columns", "tolerance", "name", "group_by", "schedule", "timestamp"}
@@ -46,6 +48,10 @@ class Entry:
         for key in self.keys:
             value = value[key]
         return value if isinstance(value, dict) else {}
+
+    @cached_property
+    def places(self) -> Places:
+        return {None: self.place()} | {key: self.place(key) for key in self.written}
 
     def inner(self, value: Any, *keys: str | int) -> "Entry":
         return Entry(value, self.file, (*self.keys, *keys))

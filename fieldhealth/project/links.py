@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 from fieldhealth.checks import Compare, Reference
 from fieldhealth.core.errors import Code, Problem, suggest
@@ -38,14 +39,14 @@ def with_dependencies(
 
 def report_unused(jobs: Mapping[str, Job], tables: Iterable[BuiltTable], report: Reporter) -> None:
     """A table that the user wrote needs monitors, unless another table's monitor or SQL names it."""
-    texts = {text for job in jobs.values() for text in job.texts_naming_tables()}
+    texts = cache(lambda: {text for job in jobs.values() for text in job.texts_naming_tables()})
     for definition, settings, origins in tables:
         written = definition.written
         if origins or settings.monitors or settings.contract or settings.profile is not None:
             continue
         if not (written and written.has("source")):
             continue
-        if written.is_valid and not names_table(texts, definition.name):
+        if written.is_valid and not names_table(texts(), definition.name):
             hint = "Add one under monitors:, such as - {test: null, column: id}."
             problem = Problem(Code.NOTHING_TO_DO, f"the table {definition.name} has no monitors", hint)
             report(written.entry, problem, "monitors")

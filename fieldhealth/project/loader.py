@@ -95,10 +95,10 @@ class Loader:
         self.notes = [self.substitutions.redact(note) for note in dict.fromkeys(self.notes)]
         self.problems = [problem.redacted(self.substitutions.redact) for problem in problems]
 
-    def again(self, lookup: Lookup | None = None, drafts: Mapping[Path, bytes] = {}) -> "Loader":
-        """Load the same bytes again, apart from the `drafts`. Without a `lookup`, what was discovered stays."""
+    def again(self, lookup: Lookup | None = None, drafts: Mapping[Path, bytes] = {}, keeping: bool = True) -> "Loader":
+        """Load the same bytes again, apart from the `drafts`. With `keeping`, unsaved discoveries stay."""
         loaded = {file.path.resolve(): file.data for file in self.files}
-        unsaved = {} if lookup else self.discovery.changes
+        unsaved = self.discovery.changes if keeping and not lookup else {}
         return Loader(self.path, self.env, self.given_store, {**loaded, **drafts}, lookup, unsaved)
 
     def _store_path(self) -> Path:

@@ -9,11 +9,10 @@ from typing import Any
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
-from fieldhealth.core.windows import with_fixed_offset
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.table_list import ownership, table_list
 from fieldhealth.project.tables import AUTO
-from fieldhealth.scanning import Job, next_due, pending_windows
+from fieldhealth.scanning import Job, next_runs
 from fieldhealth.store import Store
 
 SCANS_LISTED = 14
@@ -25,23 +24,22 @@ def monitors(jobs: Sequence[Job], loaded: Loader) -> Iterator[Row]:
     now, store, redact = datetime.now(UTC), loaded.store, loaded.substitutions.redact
     keys = [(job.table, monitor.title) for job in jobs for monitor in job.monitors]
     latest = {(row["table"], row["monitor"]): row for row in store.latest(keys)}
+    due_times = next_runs(jobs, store, now)
     for job in jobs:
-        pending = pending_windows(job, store, now)
+        table = loaded.tables[job.table]
         for monitor in job.monitors:
-            newest = latest.get((job.table, monitor.title), {})
-            due = None
-            if monitor.enabled and monitor.is_scheduled:
-                due = with_fixed_offset(now, monitor.zone) if monitor.title in pending else next_due(monitor, now)
+            title = monitor.title
+            newest, due = latest.get((job.table, title), {}), due_times.get((job.table, title))
             yield {
                 "table": job.table,
-                "monitor": monitor.title,
+                "monitor": title,
                 "test": monitor.test,
                 "column": monitor.subject and job.mask.hide(monitor.subject),
                 "mode": monitor.measures()[0].threshold.mode,
                 "group_by": [job.mask.hide(name) for name in monitor.grouping],
                 "timestamp": _timestamp_text(monitor, redact),
-                "place": loaded.tables[job.table].origins[monitor.title].entry.place(),
-                "from": loaded.tables[job.table].came_from(monitor.title),
+                "place": table.origins[title].entry.places[None],
+                "from": table.came_from(title),
                 "schedule": monitor.schedule and str(monitor.schedule),
                 **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled")},
                 **ownership(monitor, redact),

@@ -33,12 +33,12 @@ from fieldhealth.scanning import (
     Context,
     Job,
     Progress,
+    Registry,
     RunOptions,
     WindowSetting,
     as_data,
     refreshed_summary,
     run,
-    series_of,
     tables_named,
     train,
 )
@@ -79,10 +79,7 @@ class Project:
             self.store,
             self.path.parent,
             catalog=list(self._jobs.values()),
-            registry={
-                table: {monitor.title: series_of(table, monitor) for monitor in monitors}
-                for table, monitors in tables.items()
-            },
+            registry=Registry(self._jobs),
             route=loaded.channels.route,
             redact=self._redact,
             retention=loaded.settings.retention,
@@ -118,10 +115,11 @@ class Project:
 
         The answers go into the store if `keep` is true. Return the problems, none of which stops another table.
         """
-        if self._loaded.discovery.is_used:
+        if self.asks_sources:
             with shared_connections():
                 self._use(self._loaded.again(Lookup(tables, at, data)))
-            if keep and not self._loaded.problems:
+            if keep:
+                self._require_valid()
                 self._loaded.discovery.save()
         return self.discovery_problems
 
@@ -373,7 +371,7 @@ class Project:
 
     def follow_edits(self) -> None:
         """Update the incidents of renamed and removed monitors now, since the next scan may be a month away."""
-        if self.store.exists() and self._loaded.discovery.is_complete:
+        if self.store.exists():
             with self.store.write("incidents") as tx:
                 reconcile(tx, self._context.registry or {})
                 tx.outbox.enqueue()
@@ -393,7 +391,25 @@ class Project:
         return self._loaded.fingerprint()
 
     def reloaded(self) -> Self:
-        return self.load(self.path, env=self._loaded.env, store=self._loaded.given_store)
+        return self.loading()()
+
+    def loading(self) -> Callable[[], Self]:
+        """A call that loads the project from its files as they are then. It can be sent to another process."""
+        return partial(type(self).load, self.path, env=self._loaded.env, store=self._loaded.given_store)
+
+    @property
+    def asks_sources(self) -> bool:
+        """Whether it has `discover`, `each` or `timestamp: auto`."""
+        return self._loaded.discovery.is_used
+
+    @cached_property
+    def version(self) -> object:
+        """It is the same for two loads of the same files, whatever was discovered between them."""
+        return {path: state for path, state in self.fingerprint().items() if path != self.store.path}
+
+    def follow_store(self) -> None:
+        """Take over what another process has discovered."""
+        self._use(self._loaded.again(keeping=False))
 
     def _known_jobs(self) -> dict[str, Job]:
         """Ask the sources only if the store lacks an answer, as before the first run."""

@@ -12,7 +12,8 @@ class ReloadingProject:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.fault = ""
-        self._fingerprint = project.fingerprint()
+        # Another process may have discovered more since the project was loaded.
+        self._fingerprint = {} if project.asks_sources else project.fingerprint()
         self._lock = threading.Lock()
 
     def refreshed(self) -> Project:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from fieldhealth.alerts.channels import Channels
 from fieldhealth.checks import Monitor, Options, Profile, ProfileTest, link_profile_tests
 from fieldhealth.core.errors import Code, Problem
-from fieldhealth.core.masking import Mask
+from fieldhealth.core.masking import NO_MASK, Mask
 from fieldhealth.project.discovery import Discovery
 from fieldhealth.project.each import Each
-from fieldhealth.project.entries import Entry, build, salvage
+from fieldhealth.project.entries import Entry, Places, build, salvage
 from fieldhealth.project.monitor_sets import Listed, MonitorSets
 from fieldhealth.project.schema import TableSettings
 from fieldhealth.project.substitutions import Substitutions
@@ -64,7 +64,7 @@ class TableDefinition:
         return next((layer for layer in reversed(self.layers) if layer.has(key)), None)
 
     def settings(self) -> TableSettings:
-        given = {key: value for layer in self.layers for key, value in layer.settings if layer.has(key)}
+        given = {key: getattr(it.settings, key) for it in self.layers for key in it.settings.model_fields_set}
         return _NO_SETTINGS.model_copy(update=given)
 
 
@@ -84,7 +84,8 @@ class BuiltTable(NamedTuple):
         origin = self.origins[monitor]
         if self.is_written_out(monitor):
             return None
-        return f"{origin.set_name} ({origin.entry.place()})" if origin.set_name else origin.entry.place()
+        place = origin.entry.places[None]
+        return f"{origin.set_name} ({place})" if origin.set_name else place
 
 
 _NO_SETTINGS = TableSettings.model_construct()
@@ -98,6 +99,7 @@ class JobBuilder:
         self._substitutions, self._timezone, self._discovery = substitutions, timezone, discovery
         self._unknown_sources = unknown_sources
         self._applied: dict[Entry, tuple[Options, list[Options]]] = {}
+        self._filled_in: dict[tuple[object, ...], Monitor] = {}
         self._expanded: dict[Each, None] = {}
 
     def build(self, definition: TableDefinition) -> tuple[BuiltTable, Job | None]:
@@ -107,9 +109,13 @@ class JobBuilder:
         job = self._job_without_monitors(definition, table)
         listed = _chosen([*self._with_columns(layers, table, job)], table)
         listed += [layer.profile for layer in layers if layer.profile][-1:]
-        mask = self._substitutions.mask(list(_naming_settings([*layers, *listed])))
-        monitors = link_profile_tests([self._with_defaults(it.monitor, table) for it in listed])
-        monitors = [_with_hidden_name(monitor, mask) for monitor in monitors]
+        mask = (
+            self._substitutions.mask(list(_naming_settings([*layers, *listed])))
+            if self._substitutions.used
+            else NO_MASK
+        )
+        monitors = link_profile_tests([self._with_defaults(it.monitor, table, layers) for it in listed])
+        monitors = [_with_hidden_name(monitor, mask) for monitor in monitors] if mask else monitors
         kept = self._without_conflicts(definition, table, list(zip(listed, monitors, strict=True)))
         origins, monitors = {monitor.title: origin for origin, monitor in kept}, [monitor for _, monitor in kept]
         if not job:
@@ -118,7 +124,9 @@ class JobBuilder:
             chosen = {"timestamp": self._discovery.timestamp(job, table)}
             monitors = [it.model_copy(update=chosen) if it.timestamp == AUTO else it for it in monitors]
             table = table.model_copy(update=chosen) if table.timestamp == AUTO else table
-        place = partial(_place, [layer.entry for layer in layers], {name: it.entry for name, it in origins.items()})
+        place = partial(
+            _place, [layer.entry.places for layer in layers], {name: it.entry.places for name, it in origins.items()}
+        )
         zone = table.timezone or self._timezone
         own = Options.model_construct(timestamp=table.timestamp, where=table.where, timezone=zone)
         job = replace(job, monitors=monitors, place=place, mask=mask, defaults=own)
@@ -150,7 +158,7 @@ class JobBuilder:
         columns = {}
         if templates and job:
             patterns = [pattern for listed in templates if listed.each for pattern in listed.each.patterns]
-            first = self._with_defaults(templates[0].monitor, table)
+            first = self._with_defaults(templates[0].monitor, table, layers)
             columns = self._discovery.columns(job.with_monitors([first]), patterns, templates[0].entry)
         for position, layer in enumerate(layers):
             for listed in layer.monitors:
@@ -161,9 +169,15 @@ class JobBuilder:
                 for column, monitor in listed.each.monitors(columns):
                     yield position, listed._replace(monitor=monitor, column=column)
 
-    def _with_defaults(self, monitor: Monitor, table: TableSettings) -> Monitor:
-        monitor = monitor.with_defaults(table)
-        return monitor if monitor.timezone else monitor.model_copy(update={"timezone": self._timezone})
+    def _with_defaults(self, monitor: Monitor, table: TableSettings, layers: Sequence[Layer]) -> Monitor:
+        """Tables that get their settings from the same places share the result."""
+        key = id(monitor), *(layer.entry for layer in layers)
+        if key not in self._filled_in:
+            monitor = monitor.with_defaults(table)
+            self._filled_in[key] = (
+                monitor if monitor.timezone else monitor.model_copy(update={"timezone": self._timezone})
+            )
+        return self._filled_in[key]
 
     def _without_conflicts(
         self, definition: TableDefinition, table: TableSettings, pairs: list[tuple[Listed, Monitor]]
@@ -219,7 +233,7 @@ def _with_hidden_name(monitor: Monitor, mask: Mask) -> Monitor:
     return monitor if shown == monitor.title else monitor.model_copy(update={"name": shown})
 
 
-def _place(layers: Sequence[Entry], monitors: Mapping[str, Entry], monitor: str, key: str) -> str:
+def _place(layers: Sequence[Places], monitors: Mapping[str, Places], monitor: str, key: str) -> str:
     """The file and line of a monitor's setting, which is on one of the table's layers if the monitor inherits it."""
     own = monitors[monitor]
-    return next((entry for entry in (own, *reversed(layers)) if key in entry.written), own).place(key)
+    return next((places[key] for places in (own, *reversed(layers)) if key in places), own[None])

@@ -3,11 +3,11 @@
 from fieldhealth.scanning.adhoc import drift, profile, refreshed_summary, snapshot
 from fieldhealth.scanning.catchup import catch_up
 from fieldhealth.scanning.context import Context, Progress, RunOptions
-from fieldhealth.scanning.job import NOTHING_ENABLED, Job, as_data, monitor_conflicts, series_of
-from fieldhealth.scanning.pending import has_failing_windows, next_due, pending_windows
+from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Registry, as_data, monitor_conflicts, series_of
+from fieldhealth.scanning.pending import has_failing_windows, next_due, next_runs, pending_windows
 from fieldhealth.scanning.plan import current_tasks
 from fieldhealth.scanning.preview import backtest, train
-from fieldhealth.scanning.run import run, scan
+from fieldhealth.scanning.run import merged_notes, run, scan
 from fieldhealth.scanning.source import OpenSource, tables_named
 from fieldhealth.scanning.split import split
 from fieldhealth.scanning.timestamp_choice import TimeColumn, choose_timestamp, column_types

@@ -1,8 +1,9 @@
 """What a run is given, and what the user asked of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -10,7 +11,7 @@ from fieldhealth.checks import Level, Monitor
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.windows import Moment, parse_moment, with_fixed_offset
 from fieldhealth.incidents import MonitorRegistry, Route
-from fieldhealth.scanning.job import Job
+from fieldhealth.scanning.job import Job, names_table, no_place
 from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.store import Store
 
@@ -43,6 +44,25 @@ class Context:
     retention: str | None = None
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def for_table(self, job: Job) -> "Context":
+        """The context of one table's scan, without the monitors of the tables that it does not name.
+
+        If it names none, the catalog has only the table itself. So a scan costs no more in a large project.
+        """
+        own = self._jobs.get(job.table)
+        if not (texts := job.texts_naming_tables()):
+            return replace(self, catalog=[own] if own else [])
+        named = {job.table, *(name for name in self._jobs if names_table(texts, name))}
+        return replace(self, catalog=[self._jobs[it.table] if it.table in named else it for it in self._bare_jobs])
+
+    @cached_property
+    def _jobs(self) -> dict[str, Job]:
+        return {job.table: job for job in self.catalog}
+
+    @cached_property
+    def _bare_jobs(self) -> list[Job]:
+        return [replace(job, monitors=(), place=no_place) for job in self.catalog]
 
     def as_at(self, options: "RunOptions") -> datetime | None:
         """The time that the user gave in place of now, if any."""

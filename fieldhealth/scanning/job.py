@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -24,6 +24,10 @@ MAX_MONITORS = 20_000
 NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
 
 
+def no_place(monitor: str, key: str) -> str:
+    return ""
+
+
 @dataclass(frozen=True)
 class Job:
     """One table, and its monitors with their defaults filled in.
@@ -36,7 +40,7 @@ class Job:
     monitors: Sequence[Monitor]
     data: Any
     folder: Path = field(default_factory=Path)
-    place: Callable[[str, str], str] = lambda monitor, key: ""
+    place: Callable[[str, str], str] = no_place
     batch: bool = False  # The data is one window's rows already, and is scanned whole.
     stands_in: bool = False  # The data is not the table's own source.
     complete: bool = True  # No monitor of the table was left out.
@@ -83,6 +87,7 @@ class Job:
             texts.add(str(vars(monitor).get("to") or ""))
             if isinstance(monitor, Profile):
                 texts.update(monitor.slices, (metric.aggregate or "" for metric in monitor.metrics))
+                texts.add(monitor.baseline if isinstance(monitor.baseline, str) else "")
         return texts - {""}
 
     def series_key(self, monitor: Monitor, slot: Slot) -> SeriesKey:
@@ -115,6 +120,25 @@ def monitor_conflicts(monitors: Sequence[Monitor]) -> Iterator[Problem]:
         seen.add(monitor.title)
         for problem in monitor.conflicts():
             yield Problem(problem.code, problem.message, problem.hint, (index, *problem.keys))
+
+
+class Registry(Mapping[str, Mapping[str, str]]):
+    """The series of each table's monitors by their names. They are worked out when a table is first asked for."""
+
+    def __init__(self, jobs: Mapping[str, Job]) -> None:
+        self._jobs = jobs
+        self._series: dict[str, dict[str, str]] = {}
+
+    def __getitem__(self, table: str) -> Mapping[str, str]:
+        if table not in self._series:
+            self._series[table] = {monitor.title: series_of(table, monitor) for monitor in self._jobs[table].monitors}
+        return self._series[table]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._jobs)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
 
 
 def series_of(table: str, monitor: Monitor) -> str:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 
 from fieldhealth.checks import Monitor
@@ -18,6 +18,7 @@ from fieldhealth.core.windows import (
     point_of,
     window_of,
     windows_before,
+    with_fixed_offset,
 )
 from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.results.display import time_text, window_text
@@ -29,14 +30,34 @@ MISSED_NAMED = 3
 
 Pending = dict[Window, ScannedWindow | None]  # Oldest first, each with its earlier scan if it has one.
 
+# Most of a project's monitors share a few schedules.
+_latest_window, _due = lru_cache(256)(Schedule.latest), lru_cache(256)(Schedule.due)
+
 
 def pending_windows(job: Job, store: Store, now: datetime, recheck: bool = False) -> dict[str, Pending]:
     """The windows to scan, by the name of each scheduled monitor that has any."""
+    most = tuning.max_catch_up_windows
     with store.read() as tx:
         scans, clock = tx.table(job.table).scans, point_of(tx.now)
         scheduled = [monitor for monitor in job.monitors if monitor.enabled and monitor.is_scheduled]
-        found = {monitor.title: _pending(scans, job, monitor, now, clock, recheck) for monitor in scheduled}
+        found = {monitor.title: _pending(scans, job, monitor, now, clock, recheck, most) for monitor in scheduled}
     return {name: windows for name, windows in found.items() if windows}
+
+
+def next_runs(jobs: Sequence[Job], store: Store, now: datetime) -> dict[tuple[str, str], datetime]:
+    """When each scheduled monitor runs next, by its table and name. If a window is pending, that is now."""
+    runs, later = {}, {}
+    with store.read() as tx:
+        for job in jobs:
+            scans, clock = tx.table(job.table).scans, point_of(tx.now)
+            for monitor in (monitor for monitor in job.monitors if monitor.enabled and monitor.is_scheduled):
+                timetable = monitor.schedule, monitor.delay, monitor.timezone
+                if timetable not in later:
+                    later[timetable] = with_fixed_offset(now, monitor.zone), next_due(monitor, now)
+                at_once, when_due = later[timetable]
+                is_pending = _pending(scans, job, monitor, now, clock, recheck=False, most=1)
+                runs[job.table, monitor.title] = at_once if is_pending else when_due
+    return runs
 
 
 def has_failing_windows(job: Job, store: Store) -> bool:
@@ -45,8 +66,10 @@ def has_failing_windows(job: Job, store: Store) -> bool:
         return tx.table(job.table).revisits.has_failing_windows()
 
 
-def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, clock: int, recheck: bool) -> Pending:
-    """The missed windows, those that ended in an error, and those to recheck.
+def _pending(
+    scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, clock: int, recheck: bool, most: int
+) -> Pending:
+    """The missed windows, those that ended in an error, and those to recheck, up to the `most` newest.
 
     `now` is the time that the scheduler is as at, and `clock` the real time. Windows are rechecked when there is a
     new one, or if `recheck`. A monitor of all records has only today's rows, so only its newest window is pending.
@@ -54,7 +77,7 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
     schedule = monitor.schedule
     assert isinstance(schedule, Schedule)
     zone, delay, name, series = monitor.zone, str(monitor.delay or "0"), monitor.title, series_of(job.table, monitor)
-    latest = schedule.latest(now, delay, zone)
+    latest = _latest_window(schedule, now, delay, zone)
     end, can_rescan = point_of(latest.end), job.can_rescan(monitor)
     position = scans.scheduler_position(name, series, end, clock)
     if position is None and scans.scanned_windows(name, series, end, clock):
@@ -70,9 +93,9 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
     windows: dict[int, Window] = {}
     for window in windows_before(latest.end, schedule.period, zone):
         point = point_of(window.end)
-        if point <= missed_after or len(windows) == tuning.max_catch_up_windows:
+        if point <= missed_after or len(windows) == most:
             break
-        if point not in scanned or _too_early(scanned[point], point_of(schedule.due(window, delay, zone)), clock):
+        if point not in scanned or _too_early(scanned[point], point_of(_due(schedule, window, delay, zone)), clock):
             windows[point] = window
     recheck = recheck or bool(windows)
     for point, scan in scanned.items():
@@ -82,7 +105,7 @@ def _pending(scans: ScanRepository, job: Job, monitor: Monitor, now: datetime, c
             window = last_complete_window(moment_of(point, zone), schedule.period, zone)
             if point_of(window.end) == point:  # A window that was given by hand is not on the schedule.
                 windows[point] = window
-    return {windows[point]: scanned.get(point) for point in sorted(windows)[-tuning.max_catch_up_windows :]}
+    return {windows[point]: scanned.get(point) for point in sorted(windows)[-most:]}
 
 
 def _too_early(scan: ScannedWindow, due: int, clock: int) -> bool:

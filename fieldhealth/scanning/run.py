@@ -1,15 +1,16 @@
 """Scan tables. Each scan is planned, measured, evaluated and recorded, once and in that order."""
 
 import os
+import shlex
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
 
 from fieldhealth.checks import Level, Monitor, Options, Profile, link_profile_tests, rank
 from fieldhealth.core.errors import Code, ConfigError
-from fieldhealth.core.text import counted, quoted
+from fieldhealth.core.text import counted, quoted, some_of
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
 from fieldhealth.incidents.parents import group_within_table
@@ -30,6 +31,8 @@ from fieldhealth.scanning.timing import WindowSetting
 from fieldhealth.scanning.training import fill_gaps
 from fieldhealth.sql.dialects.connections import shared_connections
 from fieldhealth.store import NO_STORE, MetricHistory, Outcome, Store, TableRepositories, Transaction
+
+FEW_TABLES = 3
 
 
 def scan(
@@ -99,7 +102,20 @@ def combined(reports: Sequence[Report], context: Context, options: RunOptions) -
     readings = [reading for report in reports for reading in report.readings]
     shown = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.fails.any()]
     notes = dict.fromkeys(context.redact(note, False) for report in reports for note in report.notes)
-    return Report(shown or readings, list(notes), options.fail_on)
+    return Report(shown or readings, merged_notes(notes, {reading.table for reading in readings}), options.fail_on)
+
+
+def merged_notes(notes: Iterable[str], tables: Container[str]) -> list[str]:
+    """A note that more than a few tables have comes once, with their names."""
+    alike: dict[str, dict[str, str]] = {}
+    for note in notes:
+        table, _, text = note.partition(": ")
+        shared = text.replace(f"fieldhealth run {shlex.quote(table)} ", "fieldhealth run TABLE ")
+        alike.setdefault(shared if table in tables else note, {})[table] = note
+    merged: list[str] = []
+    for text, by_table in alike.items():
+        merged += [f"{some_of(list(by_table))}: {text}"] if len(by_table) > FEW_TABLES else by_table.values()
+    return merged
 
 
 def _finish_scan(measured: MeasuredScan, source: OpenSource, is_first: bool) -> Report:

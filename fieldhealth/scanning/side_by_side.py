@@ -38,7 +38,7 @@ def measured_tables(
                 )
                 if not in_thread:
                     yield from finish_all_but(0)
-                source = OpenSource(job, context, options)
+                source = OpenSource(job, context.for_table(job), options)
                 with job.connected():
                     source.report_progress(0)
                     plan = plan_scan(source)

@@ -41,7 +41,10 @@ class WorkerPool:
         pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
         if not (pending or has_failing_windows(job, context.store)):
             return Report([])
-        return self._call(
+        # A worker is sent only what this table needs. It never follows edits, which takes the whole registry.
+        registry = context.registry and {job.table: context.registry[job.table]}
+        context = replace(context.for_table(job), registry=registry)
+        return self.call(
             partial(catch_up, job, context, options, recheck),
             f"the scan of {job.table}",
             lambda problem: catch_up(replace(job, data=problem), context, options, recheck),
@@ -58,7 +61,7 @@ class WorkerPool:
         collector = Collector(activity, context, options)
         if not collector.is_due():
             return Report([])
-        return self._call(collector.run_as_scheduled, "the collection", collector.record_own_outcome)
+        return self.call(collector.run_as_scheduled, "the collection", collector.record_own_outcome)
 
     @contextmanager
     def _slot(self, what: str) -> Iterator[None]:
@@ -90,7 +93,8 @@ class WorkerPool:
                 else:
                     self._slots.release()
 
-    def _call(self, work: Callable[[], Report], what: str, record_error: Callable[[Problem], Report]) -> Report:
+    def call(self, work: Callable[[], Report], what: str, record_error: Callable[[Problem], Report]) -> Report:
+        """Do the work in a worker. If it hangs or dies, return what `record_error` makes of that."""
         with self._slot(what):
             with self._lock:
                 if self._stopping:

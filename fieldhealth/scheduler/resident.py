@@ -15,7 +15,8 @@ from fieldhealth.project import Project, ReloadingProject
 from fieldhealth.results.display import heading, summary
 from fieldhealth.results.readings import Reading
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import RunOptions, has_failing_windows, next_due
+from fieldhealth.scanning import Job, RunOptions, has_failing_windows, next_due
+from fieldhealth.scheduler.discovery import TableSearch
 from fieldhealth.scheduler.pool import MAX_WORKERS, WorkerPool, log
 
 FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
@@ -28,7 +29,9 @@ class ResidentScheduler:
 
     def __init__(self, project: Project, workers: int, timeout: str) -> None:
         self.project = project
-        self._watched = project  # The version of the project whose tables have jobs.
+        self._watched: Project | None = None  # The version of the project whose tables have jobs.
+        self._scheduled: dict[str, Job] = {}
+        self._search = TableSearch()
         self._reloading = ReloadingProject(project)
         self._pool = WorkerPool(workers, timeout)
         self._lock = threading.RLock()
@@ -39,7 +42,7 @@ class ResidentScheduler:
         self._store_faults: dict[str, Problem] = {}  # The jobs whose last run could not use the store.
         self._stopped_tables: set[str] = set()  # The tables whose last scan hung or died.
         self._stopping = False
-        threads = dict.fromkeys(("project", "activity", "alerts", "store alarm"), 1)
+        threads = dict.fromkeys(("project", "discovery", "activity", "alerts", "store alarm"), 1)
         threads |= {"table": self._pool.capacity, "stopped table": workers, "channel": MAX_WORKERS}
         self._clock = BackgroundScheduler(
             executors={kind: ThreadPoolExecutor(number) for kind, number in threads.items()},
@@ -50,7 +53,8 @@ class ResidentScheduler:
 
     def start(self) -> None:
         self._clock.start()
-        self._watch_tables()
+        if not self.project.asks_sources:
+            self._watch(self.project)
         self._schedule("project", self._tick)
 
     def stop(self) -> None:
@@ -62,12 +66,15 @@ class ResidentScheduler:
         self.project.store.set_scheduler_alive(alive=False)
         log.info("stopped")
 
-    def _watch_tables(self) -> None:
-        self._watched = self.project
-        jobs = self.project.scheduled()
-        log.info("watching %s of %s", counted(len(jobs), "scheduled table"), self.project.path)
-        for job in jobs:
-            self._schedule("table", partial(self._scan, job.table), job.table)
+    def _watch(self, project: Project) -> None:
+        jobs = {job.table: job for job in project.scheduled()}
+        log.info("watching %s of %s", counted(len(jobs), "scheduled table"), project.path)
+        for note in project.notes:
+            log.info("%s", note)
+        with self._lock:
+            self.project, self._watched, self._scheduled = project, project, jobs
+        for table in jobs:
+            self._schedule("table", partial(self._scan, table), table)
         self._schedule("activity", self._collect)
 
     def _schedule(self, kind: str, work: Work, name: str = "", when: datetime | None = None) -> None:
@@ -105,15 +112,18 @@ class ResidentScheduler:
 
     def _tick(self) -> datetime:
         """Pick up edits of the project, and start the jobs that send reminders and waiting alerts."""
-        logged = self._reloading.fault
-        self.project = self._reloading.refreshed()
+        logged, answered = self._reloading.fault, self._search.answered
+        newest = self._reloading.refreshed()
         if self._reloading.fault and self._reloading.fault != logged:
             log.error("the edited project cannot be loaded, so the one before goes on:\n%s", self._reloading.fault)
         self.project.store.set_scheduler_alive(alive=True)
         self._pool.close_idle()
-        if self.project is not self._watched:
-            self.project.follow_edits()
-            self._watch_tables()
+        if self._search.is_due(newest):
+            self._schedule("discovery", partial(self._search.run, newest, self._pool))
+        # Files that name tables or columns which are not known yet take effect once the sources have been asked.
+        if newest is not self._watched and (newest.is_discovered or newest.version == answered):
+            newest.follow_edits()
+            self._watch(newest)
         self._schedule("alerts", self._prepare_alerts)
         self._start_deliveries()
         return datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
@@ -145,8 +155,8 @@ class ResidentScheduler:
             self._schedule("channel", partial(self._deliver, channel), channel)
 
     def _scan(self, table: str) -> datetime | None:
-        project = self.project
-        job = next((job for job in project.scheduled() if job.table == table), None)
+        with self._lock:
+            project, job = self.project, self._scheduled.get(table)
         if not job:
             return None
         context = project.context()

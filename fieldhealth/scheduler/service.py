@@ -10,7 +10,8 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import Moment, as_duration, seconds
 from fieldhealth.project import Project
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import RunOptions
+from fieldhealth.scanning import RunOptions, merged_notes
+from fieldhealth.scheduler.discovery import discover
 from fieldhealth.scheduler.pool import MAX_WORKERS, WorkerPool
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ class Scheduler:
             return self
         try:  # A store that cannot be used is reported at once.
             self.project.store.latest(())
-            self.project.follow_edits()
+            if not self.project.asks_sources:  # Otherwise its monitors may not all be known yet.
+                self.project.follow_edits()
         except StoreError as error:
             self.project.dispatcher.store_alarm.open(error.problems[0])
             raise
@@ -80,12 +82,15 @@ class Scheduler:
 
     def _scan_what_is_due(self, options: RunOptions) -> Report:
         project, pool = self.project, WorkerPool(self.workers, self.timeout)
-        problems = project.discover(at=options.at)
-        context, jobs = project.context(), project.scheduled()
-        report = Report([], project.notes, problems=problems)
-        project.follow_edits()
         with ThreadPoolExecutor(pool.capacity) as threads:
             try:
+                report = Report([])
+                if project.asks_sources:
+                    report = threads.submit(discover, project, pool, options.at).result()
+                    project.follow_store()
+                report.notes[:0] = project.notes
+                context, jobs = project.context(), project.scheduled()
+                project.follow_edits()
                 scans = [threads.submit(pool.scan, job, context, options, recheck=True) for job in jobs]
                 if project.activity and project.activity.is_scheduled:
                     scans.append(threads.submit(pool.collect, project.activity, context, options))
@@ -98,10 +103,11 @@ class Scheduler:
             finally:
                 pool.stop()
         pool.close_idle()
-        if not scans:
+        if not (scans or report.problems):
             report.notes.append("no monitor has a schedule for the scheduler")
         for part in (scan.result() for scan in scans):
             report.readings += part.readings
             report.notes += part.notes
             report.problems += part.problems
+        report.notes = merged_notes(report.notes, {job.table for job in jobs})
         return project.notify(report, context.as_at(options))

@@ -362,3 +362,38 @@ def test_a_run_of_many_tables_shows_those_in_which_something_is_wrong(load, cli)
     load(LAKE)
     printed = cli("run").stdout
     assert "t0" in printed and "t1" not in printed and "Nothing is wrong in 29 other tables." in printed
+
+
+def test_a_note_that_many_tables_have_comes_once(load):
+    for name in "abcd":
+        save(f"lake/{name}.parquet", id=range(60), made=days(3))
+    load(LAKE + "    timestamp: made\n        schedule: daily").run(at="2026-03-02")
+    assert run(at="2026-03-04").notes == [
+        "a, b, c, d: the window 2026-03-02 was missed; scan it with: fieldhealth run TABLE --at 2026-03-03"
+    ]
+
+
+def test_the_scheduler_discovers_before_it_scans(load, write):
+    save("lake/a.parquet", id=range(400), made=days(20))
+    write("lake/b.parquet", "not Parquet")
+    load(LAKE + "      - {test: volume, min: 1}\n        timestamp: auto\n        schedule: daily")
+    report = fh.Scheduler().once("2026-03-21")
+    assert [(it.table, it.status) for it in report] == [("a", "passed"), ("a", "passed"), ("b", "error")]
+    assert report.results[0].rows == 20 and "timestamp: auto chose made for a" in report.notes
+
+
+def test_the_resident_scheduler_picks_up_new_tables_and_columns_and_follows_edits(load, tune, until):
+    def scanned():
+        return {(row["table"], row["monitor"]) for row in store.history()}
+
+    tune(discovery_seconds=0.2, scheduler_tick_seconds=0.05)
+    save("lake/a.parquet")
+    store = load(LAKE + "    schedule: daily").store
+    with fh.Scheduler():
+        until(lambda: scanned() == {("a", "null:id")})
+        save("new.parquet", id=[1], shop_id=[1], note=["a"])
+        Path("new.parquet").rename("lake/b.parquet")
+        until(lambda: scanned() == {("a", "null:id"), ("b", "null:id"), ("b", "null:shop_id")})
+        load(LAKE.replace("*id", "note") + "    schedule: daily")
+        until(lambda: ("b", "null:note") in scanned())
+    assert store.incidents() == []
