@@ -4,7 +4,7 @@ import glob
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from fieldhealth.project.project import DEFAULT_FILE, Project
 from fieldhealth.results.display import when_text
 from fieldhealth.scanning import Context, Job, Progress
 from fieldhealth.sources import Source
+from fieldhealth.sql.dialects.connections import shared_connections
 
 MOST_LISTED = 20
 
@@ -83,7 +84,7 @@ def write_project(request: Request, progress: Progress | None) -> InitSummary:
     if len(sources) >= MIN_TABLES and not request.tables:
         pattern, sources = as_discovered(request.data, sources, file) or (None, sources)
     jobs = [Job(name, (), source) for name, source in sources.items()]
-    with jobs[0].connected() if jobs else nullcontext():
+    with shared_connections():
         drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone), progress)
     if not drafts:
         raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
