@@ -6,6 +6,7 @@ Both are timed as whole commands. dbt has its parse cache, and 4 threads; ours s
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -59,8 +60,12 @@ def write_project(folder: Path, rows: int) -> None:
 def main(rows: int, folder: Path) -> None:
     given = os.environ | {"DO_NOT_TRACK": "1", "DBT_PROFILES_DIR": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
 
+    cpu_seconds: dict[object, list[float]] = {sys.executable: [], DBT: []}
+
     def call(*command: object) -> str:
+        before = sum(os.times()[2:4])
         done = subprocess.run(list(map(str, command)), cwd=folder, env=given, capture_output=True, text=True)
+        cpu_seconds[command[0]].append(sum(os.times()[2:4]) - before)
         assert done.returncode < 2, done.stdout + done.stderr
         return done.stdout
 
@@ -74,6 +79,7 @@ def main(rows: int, folder: Path) -> None:
     call(DBT, "run")
     ours = (sys.executable, "-m", "fieldhealth", "run", "--format", "json")
     show(f"200 tests, 20 tables of {rows:,} rows", *race(lambda: call(*ours), lambda: call(DBT, "test"), 3, agree), 5)
+    show("  their CPU time", *(statistics.median(times[-3:]) for times in cpu_seconds.values()))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from fieldhealth.scanning.other_tables import windowed_alongside
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.timing import Slot, file_dates
 from fieldhealth.scanning.within import earlier_days, earlier_start
-from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, Use, VersionedTable
+from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, Use, VersionedTable, has_fixed_types
 from fieldhealth.sql import sandbox
 
 T = TypeVar("T")
@@ -232,6 +232,8 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
     names = set(shown.names or ()) if shown else set()
     needs_all = shown is not None and shown.names is None
     runs_sql = False
+    # A database with fixed types describes all its columns anyway, so its SQL need not be parsed for their names.
+    parses_sql = bool(shown) or not has_fixed_types(job.data, job.folder)
     for monitor in job.monitors:
         metrics = [metric for measure in monitor.measures() for metric in measure.metrics]
         needs_all |= Columns() in metrics or isinstance(monitor, Watch)
@@ -253,7 +255,8 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
             needs_all |= profile.columns is None or any(metric.aggregate for metric in profile.metrics)
             expressions += [*profile.expressions.items(), *(("slice", text) for text in profile.slices)]
         runs_sql |= bool(expressions or profile)
-        for key, text in expressions:
+        needs_all |= bool(expressions) and not parses_sql
+        for key, text in expressions if parses_sql else ():
             with suppress(ProblemError):  # The monitor reports it when it is measured.
                 mentioned = sandbox.check(key, text, job.table).columns
                 names.update(mentioned or ())

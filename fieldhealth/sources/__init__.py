@@ -1,7 +1,7 @@
 """Turn a path, a frame or a database's table into a `Table`, touching only the columns in use."""
 
 from fieldhealth.sources.changes import source_version
-from fieldhealth.sources.database import dialect_of, held_open, is_on_server
+from fieldhealth.sources.database import dialect_of, has_fixed_types, held_open, is_on_server
 from fieldhealth.sources.formats import FileFormat, format_modules, lazy_reader, register_format
 from fieldhealth.sources.frames import rereadable
 from fieldhealth.sources.location import expand

@@ -73,6 +73,14 @@ def is_on_server(data: Any, folder: Path) -> bool:
     return False
 
 
+def has_fixed_types(data: Any, folder: Path) -> bool:
+    """Whether the data is a database's file or URL whose types are known without reading any values."""
+    with suppress(SourceError):  # The first statement will raise it again.
+        dialect = dialect_of(data, folder) if isinstance(data, Source) and (data.url or data.table) else None
+        return bool(dialect and not dialect.database_class().infers_types)
+    return False
+
+
 def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Table:
     """Find the table's columns and their types. A source without `table` means the table called `name`."""
     from fieldhealth.sql.dialects.base import DatabaseTable

@@ -156,8 +156,14 @@ class DuckDb(Database):
             return relation.fetchall()
 
     def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
-        with self._query(self.sql(select(None, source)), options) as relation:
-            return [self._field(name, native) for name, native in zip(relation.columns, relation.types, strict=True)]
+        statement = self.sql(select(None, source))
+
+        def describe() -> list[Field]:
+            with self._query(statement, options) as relation:
+                return list(map(self._field, relation.columns, relation.types))
+
+        # A table is described for its own scan, and again for each reference or query that names it.
+        return list(remembered(self.pool_key, f"fields in {options.zone}: {statement}", describe))
 
     def _field(self, name: str, native: Any) -> Field:
         dtype = pl.Decimal(**dict(native.children)) if native.id == "decimal" else _TYPES.get(native.id, pl.String())
