@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Format = Literal["table", "json"]
 RunFormat = Literal["table", "json", "junit", "markdown"]
+SHORT_COLUMN = 16
 WRAPPED_ROWS = 200  # A longer listing has one line for each row, since fitting it to the screen would take seconds.
 
 Columns = Mapping[str, str | Callable[[Row], Any]]  # For each heading, a key of the row or a function of it.
@@ -111,8 +112,12 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
         heading: [record.get(source) if isinstance(source, str) else source(record) for record in records]
         for heading, source in columns.items()
     }
-    if len(records) > WRAPPED_ROWS:
-        _print_unwrapped([[printable(heading), *map(_cell, values)] for heading, values in by_heading.items()])
+    by_column = [[printable(heading), *map(_cell, values)] for heading, values in by_heading.items()]
+    widths = [max(map(len, column)) for column in by_column]
+    # Short columns are never wrapped, so a table of too many would lose the ends of its values.
+    least_width = sum((width if width <= SHORT_COLUMN else 4) + 2 for width in widths) - 2
+    if len(records) > WRAPPED_ROWS or least_width > shutil.get_terminal_size().columns:
+        print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*by_column, strict=True)))
         return
     from rich.table import Table
     from rich.text import Text
@@ -122,7 +127,7 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
     for heading, values in by_heading.items():
         texts = list(map(_cell, values))
         numeric = heading == "value" or isinstance(values[0], Number)
-        short = max(map(len, texts)) <= 16
+        short = max(map(len, texts)) <= SHORT_COLUMN
         table.add_column(
             Text(printable(heading)), justify="right" if numeric else "left", overflow="fold", no_wrap=short
         )
@@ -130,11 +135,6 @@ def listing(records: Sequence[Row], format: Format, columns: Columns, if_empty: 
     for row in zip(*cells, strict=True):
         table.add_row(*row)
     show(table)
-
-
-def _print_unwrapped(columns: Sequence[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in columns]
-    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*columns, strict=True)))
 
 
 def if_filled(records: Sequence[Row], key: str) -> Columns:

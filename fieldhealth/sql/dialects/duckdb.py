@@ -152,6 +152,9 @@ class DuckDb(Database):
         return sandbox.error_hint(error)
 
     def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
+        if self.file:  # A relation would be bound twice. A caller's own connection must keep its pending result.
+            with self._connected(options) as connection:
+                return connection.execute(statement).fetchall()
         with self._query(statement, options) as relation:
             return relation.fetchall()
 
@@ -173,6 +176,11 @@ class DuckDb(Database):
 
     @contextmanager
     def _query(self, statement: str, options: QueryOptions = base.DEFAULTS) -> Iterator["DuckDBPyRelation"]:
+        with self._connected(options) as connection:
+            yield connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
+
+    @contextmanager
+    def _connected(self, options: QueryOptions) -> Iterator["DuckDBPyConnection"]:
         with ExitStack() as stack:
             connection = stack.enter_context(borrowed(self.pool_key, self._open_file)) if self.file else self.connection
             if options.what:  # Only users' SQL depends on the time zone.
@@ -180,7 +188,7 @@ class DuckDb(Database):
                 connection.execute("SET TimeZone = ?", [options.zone])
                 stack.callback(_restore_zone, connection, zone)
             with sandbox.time_limit(connection.interrupt, options.timeout):
-                yield connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
+                yield connection
 
 
 def _restore_zone(connection: "DuckDBPyConnection", zone: str) -> None:
