@@ -1,6 +1,7 @@
 """Time the compare test beside datacompy on Polars, and count the rows that it moves out of PostgreSQL.
 
-datacompy is installed into an environment of its own. Its start is not timed, and it stores nothing.
+datacompy is installed into an environment of its own. Its start is not timed, and it stores nothing. It needs
+about 12 GB for 10 million rows.
 """
 
 import argparse
@@ -36,19 +37,22 @@ def counts(report: fh.Report) -> dict[str, int]:
     return {result.metric: result.value for result in report}
 
 
-def beside_datacompy(old: pl.DataFrame, environments: Path) -> None:
+def original(rows: int) -> pl.DataFrame:
+    (old := orders(rows).with_columns(order_id=pl.int_range(pl.len()))).write_parquet(
+        "old.parquet", row_group_size=250_000
+    )
+    return old
+
+
+def beside_datacompy(rows: int, differing: int, rounds: int, environments: Path) -> None:
     def agree(report: fh.Report, theirs: dict) -> None:
         assert counts(report) == theirs, (report, theirs)
 
-    heading(sides=("ours", "peer"))
-    for differing in (0, 100, old.height // 10):
-        (new := migrated(old, differing)).write_parquet("new.parquet", row_group_size=250_000)
-        paths = [Path("new.parquet").absolute(), Path("old.parquet").absolute()]
-        on_files = project(paths[0], [MONITOR], {"old": {"source": str(paths[1])}}).run
-        in_memory = partial(fh.scan, new, fh.Compare(**MONITOR), tables={"old": old})
-        with started("datacompy", environments) as ask:
-            for name, ours, loaded in (("from Parquet", on_files, False), ("in memory", in_memory, True)):
-                show(f"{differing:,} rows differ, {name}", *race(ours, partial(ask, paths, loaded), 3, agree), 2)
+    paths = [Path("new.parquet").absolute(), Path("old.parquet").absolute()]
+    migrated(original(rows), differing).write_parquet(paths[0], row_group_size=250_000)
+    ours = project(paths[0], [MONITOR], {"old": {"source": str(paths[1])}}).run
+    with started("datacompy", environments) as ask:
+        show(f"{differing:,} of {rows:,} rows differ", *race(ours, partial(ask, paths, False), rounds, agree), 2)
 
 
 def rows_moved(old: pl.DataFrame) -> None:
@@ -75,15 +79,17 @@ def rows_moved(old: pl.DataFrame) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["datacompy", "postgres"])
-    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--rows", type=int, help="by default 10 million beside datacompy, and 2 million in PostgreSQL")
+    parser.add_argument("--differing", type=int, nargs="*", default=[100, 1_000_000])
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--environments", type=Path, default=ENVIRONMENTS)
     options = parser.parse_args()
     environments = options.environments.absolute()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        original = orders(options.rows).with_columns(order_id=pl.int_range(pl.len()))
-        original.write_parquet("old.parquet", row_group_size=250_000)
         if "datacompy" in options.parts:
-            beside_datacompy(original, environments)
+            heading(sides=("ours", "peer"))
+            for differing in options.differing:
+                beside_datacompy(options.rows or 10_000_000, differing, options.rounds, environments)
         if "postgres" in options.parts:
-            rows_moved(original)
+            rows_moved(original(options.rows or 2_000_000))

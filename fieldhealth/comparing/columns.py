@@ -73,12 +73,13 @@ def comparison_of(monitor: Compare, ours: Reader, theirs: Reader) -> Comparison:
             ours.table.column(name)
             theirs.table.column(name_there)
     pairs: list[Pair] = []
+    zones, has_text_file = (ours.zone.key, theirs.zone.key), ours.table.empty_is_null or theirs.table.empty_is_null
     for setting, names in (("key", monitor.key), ("columns", _value_names(monitor, ours.table, theirs.table))):
         with at_setting(setting):
             for name in names:
                 columns = _columns(name, monitor, ours.table, theirs.table)
                 if columns:
-                    pairs.append(Pair(name, f"v{len(pairs)}", columns, (ours.zone.key, theirs.zone.key)))
+                    pairs.append(Pair(name, f"v{len(pairs)}", columns, zones, has_text_file))
                     _check_types(pairs[-1], ours.table, theirs.table)
     given = monitor.tolerance
     tolerance = Tolerance(0, float(amount(given)) / 100) if isinstance(given, str) else Tolerance(given, 0)
@@ -125,4 +126,6 @@ def _check_types(pair: Pair, ours: Table, theirs: Table) -> None:
     if not fits:
         one, other = ("timestamp" if kind in ("naive", "zoned") else kind for kind in pair.kinds)
         message = f"{quoted(pair.name)} cannot be compared: it is {one} in {ours.name} and {other} in {theirs.name}"
+        if one == other:
+            message = f"{quoted(pair.name)} holds lists, structs or intervals, which two engines cannot compare"
         raise ConfigError.of(Code.COLUMN_TYPE, message, "Leave it out with ignore, or convert it in a view.")

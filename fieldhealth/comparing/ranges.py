@@ -83,6 +83,10 @@ class DatabaseSide(Side):
 class FrameSide(Side):
     """DuckDB hashes the batches of a file or a frame, with the same SQL that a database gets."""
 
+    def __init__(self, comparison: Comparison, side: int) -> None:
+        super().__init__(comparison, side)
+        self._statements: dict[bool, str] = {}  # They take long to write for a wide table.
+
     def summaries(self, count: int, within: Ranges | None) -> pl.DataFrame:
         hashes = self._hashes.filter(_is_among(within)) if within else self._hashes
         totals = hashes.group_by(range=pl.col("key") % count).agg(rows=pl.len(), hash=pl.sum("hash"))
@@ -105,11 +109,12 @@ class FrameSide(Side):
                 times = wall_clock(values, pair.zone)
                 rows = rows.with_columns(times.dt.cast_time_unit("us") if times.dtype == pl.Datetime("ms") else times)
         with sandbox.converting_errors("the comparison"), sandbox.connect() as connection:
-            database = DuckDb(connection)
-            spelling = Spelling(self.comparison, database, rows.dtypes)
-            hashes = {"key": spelling.key_hash()} | ({"hash": spelling.row_hash()} if with_rows else {})
+            if with_rows not in self._statements:
+                spelling = Spelling(self.comparison, DuckDb(connection), rows.dtypes)
+                hashes = {"key": spelling.key_hash()} | ({"hash": spelling.row_hash()} if with_rows else {})
+                self._statements[with_rows] = spelling.database.sql(select(hashes, table("batch")))
             sandbox.register(connection, {"batch": rows if with_rows else rows[:, : self.comparison.key_size]})
-            connection.execute(f"CREATE TEMP TABLE hashes AS {database.sql(select(hashes, table('batch')))}")
+            connection.execute(f"CREATE TEMP TABLE hashes AS {self._statements[with_rows]}")
             return pl.DataFrame(connection.table("hashes")).cast(pl.Int64)
 
 

@@ -64,9 +64,11 @@ class Spelling:
                 return fill("'@' || _0", self._microseconds(value, dtype, pair.zone))
             case "binary":
                 return database.for_transfer(value, dtype)
+        if pair.empty_is_null:
+            value = fill("NULLIF(_0, '')", value)
         if "binary" in pair.kinds:
             return fill("REPLACE(LOWER(_0), '-', '')", value)
-        return self._without_zeros(value) if pair.has_numbers else value
+        return self._without_zeros(value) if pair.has_numbers or pair.has_times_of_day else value
 
     def _key_text(self, pair: Pair) -> Expr | None:
         kinds, text = set(pair.kinds), self.text(pair)

@@ -39,6 +39,7 @@ class Pair:
     label: str  # What frames and statements call it.
     columns: tuple[Column, Column]
     zones: tuple[str, str]
+    empty_is_null: bool  # A text file cannot tell the two apart.
 
     @property
     def kinds(self) -> tuple[Kind, Kind]:
@@ -47,6 +48,10 @@ class Pair:
     @property
     def has_numbers(self) -> bool:
         return bool(NUMBERS.intersection(self.kinds))
+
+    @property
+    def has_times_of_day(self) -> bool:
+        return any(column.dtype == pl.Time for column in self.columns)
 
     @property
     def zone(self) -> str:
@@ -72,7 +77,7 @@ def plain(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     if values.dtype == pl.Time:
-        return _without_zeros(values.dt.to_string("%H:%M:%S%.f"))
+        return values.dt.to_string("%H:%M:%S%.f")
     return values.cast(pl.String) if isinstance(values.dtype, pl.Categorical | pl.Enum) else values
 
 
@@ -80,6 +85,10 @@ def comparable(values: pl.Series, other: pl.DataType, pair: Pair) -> pl.Series:
     """Convert one side's values, so that they equal those of the other side, of type `other`, if they mean the same."""
     own = values.dtype
     kinds = {kind_of(own), kind_of(other)}
+    if own == pl.String and pair.empty_is_null:
+        values = values.replace("", None)
+    if own == pl.String and pair.has_times_of_day:
+        values = _without_zeros(values)
     if "null" in kinds:
         return values.cast(other) if own == pl.Null else values
     if "binary" in pair.kinds:  # A UUID may be bytes on one side and text on the other.

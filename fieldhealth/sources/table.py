@@ -43,6 +43,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     fields: list[str] = field(default_factory=list)  # The names that stand for a part of another column.
     textual: bool = False  # The types were inferred from the values.
+    empty_is_null: bool = False  # Its format has no empty text, as in CSV.
     remote: "DatabaseTable | None" = None  # The rows stay in this database, and `frame` is empty.
     versioned: VersionedTable | None = None
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import duckdb
 import polars as pl
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import fieldhealth as fh
+from fieldhealth.sql import sandbox
 from fieldhealth.sql.dialects.base import Database
 from tests import servers
 
@@ -231,7 +233,7 @@ def test_noise_within_the_tolerance_and_local_times_fetch_no_rows(compare, fetch
 
 def test_files_have_times_of_day_nanoseconds_and_nested_values():
     ours = pl.DataFrame({"id": [1, 2], "t": [time(9), time(9, 0, 0, 500_000)], "tags": [[1], [2]]})
-    theirs = pl.DataFrame({"id": [1, 2], "t": ["09:00:00", "09:00:00.5"], "tags": [[1], [3]]})
+    theirs = pl.DataFrame({"id": [1, 2], "t": ["09:00:00.000", "09:00:00.5"], "tags": [[1], [3]]})
     ours = ours.with_columns(at=pl.Series([1_000, 1_001]).cast(pl.Datetime("ns")), kind=pl.lit("a", pl.Categorical))
     theirs = theirs.with_columns(
         pl.col("tags").cast(pl.List(pl.Int8)), at=pl.lit(1).cast(pl.Datetime), kind=pl.lit("a")
@@ -343,3 +345,36 @@ def test_custom_sql_takes_one_window_of_both_sides_of_an_except(table, put, cli,
     assert sorted(row["id"] for row in table.store.incident(1)["samples"]) == [4, 5]
     cli("incidents", "rows", "1", "--out", "lost.parquet")
     assert pl.read_parquet("lost.parquet").sort("id").rows() == [(4, days[4]), (5, days[5])]
+
+
+@pytest.mark.not_on("spark", "sqlite")
+def test_a_csv_file_has_no_empty_text_and_its_own_spelling(put, write):
+    write("new.csv", 'id,zip,note,price\n1,01234,"",1.50\n2,1234,x,2.00\n')
+    theirs = {"id": [1, 2], "zip": ["01234", "01234"], "note": ["", "x"], "price": [Decimal("1.5"), Decimal(2)]}
+    *_, changed = fh.scan("new.csv", fh.Compare("old", key="id"), tables={"old": fh.Source(**put(theirs, "old"))})
+    assert changed.message == "1 of 2 rows differs from old in zip (1); none allowed"
+
+
+def test_files_by_date_are_compared_day_by_day_and_learn_a_bound(table, write):
+    for day in range(1, 21):
+        for name, rows in (("old", 100), ("new", 100 - (30 if day == 20 else 1))):
+            write(f"{name}/2026-03-{day:02}.csv", "id\n" + "".join(f"{n}\n" for n in range(rows)))
+    table.others["old"] = {"source": "old/{date}.csv"}
+    table.define({"test": "compare", "to": "old", "auto": True}, source="new/{date}.csv", schedule="daily", key="id")
+    assert next((result.status, result.value) for result in table.run("2026-03-20")) == ("passed", 1)
+    assert next((result.status, result.value) for result in table.run("2026-03-21")) == ("failed", 30)
+
+
+def test_two_relations_of_one_connection_take_one_query(fetched):
+    with duckdb.connect(config=sandbox.OFFLINE) as connection:
+        new, old = (connection.sql(f"SELECT range AS id, range % {n} AS x FROM range(9)") for n in (8, 9))
+        assert counts(fh.scan(new, fh.Compare("old", key="id"), tables={"old": old})) == (0, 0, 1)
+    assert fetched == [1]
+
+
+@pytest.mark.not_on("spark")
+@pytest.mark.parametrize("width", [290, 310])
+def test_hundreds_of_columns(put, width):
+    ours = {"id": [1, 2]} | {f"c{n}": ["a", "b"] for n in range(width)}
+    tables = {"old": fh.Source(**put(ours | {"c7": ["a", "c"]}, "old"))}
+    assert counts(fh.scan(fh.Source(**put(ours)), fh.Compare("old", key="id", tolerance=1), tables=tables)) == (0, 0, 1)

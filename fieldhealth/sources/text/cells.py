@@ -45,7 +45,14 @@ def _read_cells(open_grid: OpenGrid, files: FileSet, paths: Sequence[Path]) -> t
     """The files' columns are united by name. A column that a file lacks is null in that file's rows."""
     grids = [open_grid(path, files.options, files.wanted) for path in paths]
     _require_headers(grids)
-    table = TextTable(files.table, list(grids[0].header.names), pl.DataFrame(), textual=True, file_count=len(grids))
+    table = TextTable(
+        files.table,
+        list(grids[0].header.names),
+        pl.DataFrame(),
+        textual=True,
+        empty_is_null=True,
+        file_count=len(grids),
+    )
     # One sign of a header can be chance, such as the value "unknown" above a column of numbers.
     table.names_are_certain = all(grid.header.evident_names > 1 for grid in grids)
     table.header_is_absent = not grids[0].header.height
