@@ -1,7 +1,7 @@
 """Which columns of two tables are compared, and how the rows of each side are read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, TypeVar
 
@@ -9,7 +9,7 @@ import polars as pl
 
 from fieldhealth.checks import Compare
 from fieldhealth.checks.bounds import amount
-from fieldhealth.comparing.values import Pair, Tolerance, plain
+from fieldhealth.comparing.values import Pair, Tolerance, plain, with_zone
 from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.engines import FrameReader, Reader
@@ -53,17 +53,20 @@ class Comparison:
         assert isinstance(reader, RowQuery)
         return reader
 
-    def by_label(self, side: int, rows: pl.DataFrame) -> pl.DataFrame:
-        """Give the compared columns of a side's rows the labels that both sides share."""
-        return pl.DataFrame({pair.label: rows[pair.columns[side].key] for pair in self.pairs})
-
     def map_batches(self, side: int, work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
         """Read a file or a frame, and yield the result of `work` for each batch."""
         reader = self.readers[side]
         assert isinstance(reader, FrameReader)
         keys = [pair.columns[side].key for pair in self.pairs]
+
+        def read(rows: pl.DataFrame, pair: Pair) -> pl.Series:
+            values = rows[pair.columns[side].key]
+            return with_zone(values, pair.zones[side]) if pair.zone_added == side else plain(values)
+
         with reader.table.reading():
-            yield from reader.map_batches(keys, lambda rows: work(pl.DataFrame(map(plain, self.by_label(side, rows)))))
+            yield from reader.map_batches(
+                keys, lambda rows: work(pl.DataFrame({it.label: read(rows, it) for it in self.pairs}))
+            )
 
 
 def comparison_of(monitor: Compare, ours: Reader, theirs: Reader) -> Comparison:
@@ -79,7 +82,7 @@ def comparison_of(monitor: Compare, ours: Reader, theirs: Reader) -> Comparison:
             for name in names:
                 columns = _columns(name, monitor, ours.table, theirs.table)
                 if columns:
-                    pairs.append(Pair(name, f"v{len(pairs)}", columns, zones, has_text_file))
+                    pairs.append(_in_one_zone(Pair(name, f"v{len(pairs)}", columns, zones, has_text_file)))
                     _check_types(pairs[-1], ours.table, theirs.table)
     given = monitor.tolerance
     tolerance = Tolerance(0, float(amount(given)) / 100) if isinstance(given, str) else Tolerance(given, 0)
@@ -113,6 +116,17 @@ def _columns(name: str, monitor: Compare, ours: Table, theirs: Table) -> tuple[C
     if ours.textual != theirs.textual and is_text((other if ours.textual else one).dtype):
         one, other = (table.column(own, "written" if table.textual else "key") for table, own in names)
     return one, other
+
+
+def _in_one_zone(pair: Pair) -> Pair:
+    """If two tables keep local times of different zones, one gets its zone. UTC is best, as it repeats no hour."""
+    if pair.kinds != ("naive", "naive") or pair.zones[OURS] == pair.zones[THEIRS]:
+        return pair
+    side, (ours, theirs) = OURS if pair.zones[OURS] == "UTC" else THEIRS, pair.columns
+    dtype = pair.columns[side].dtype
+    assert isinstance(dtype, pl.Datetime)
+    zoned = replace(pair.columns[side], dtype=pl.Datetime(dtype.time_unit, pair.zones[side]))
+    return replace(pair, columns=(zoned, theirs) if side == OURS else (ours, zoned), zone_added=side)
 
 
 def _check_types(pair: Pair, ours: Table, theirs: Table) -> None:

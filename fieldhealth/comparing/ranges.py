@@ -20,6 +20,7 @@ from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.sql import sandbox
+from fieldhealth.sql.dialects.base import ZONED
 from fieldhealth.sql.dialects.duckdb import DuckDb
 from fieldhealth.sql.dialects.syntax import Expr, column, columns, fill, is_in, select, table
 
@@ -53,12 +54,17 @@ class DatabaseSide(Side):
     def __init__(self, comparison: Comparison, side: int) -> None:
         super().__init__(comparison, side)
         self.query = comparison.in_database(side)
-        self.types = {pair.label: pair.columns[side].dtype for pair in comparison.pairs}
+        self.types = {it.label: ZONED if it.zone_added == side else it.columns[side].dtype for it in comparison.pairs}
         self.spelling = Spelling(comparison, self.query.database, list(self.types.values()))
 
     def rows(self) -> Expr:
         keys = {pair.label: pair.columns[self.side].key for pair in self.comparison.pairs}
-        return select({label: column(key) for label, key in keys.items()}, self.query.rows(set(keys.values())))
+        values, database = {label: column(key) for label, key in keys.items()}, self.query.database
+        for pair in self.comparison.pairs:
+            if pair.zone_added == self.side:
+                zone = database.literal(pair.zones[self.side])
+                values[pair.label] = database.fill(database.with_zone, values[pair.label], zone)
+        return select(values, self.query.rows(set(keys.values())))
 
     def summaries(self, count: int, within: Ranges | None) -> pl.DataFrame:
         hashes = {"range": fill("_0 % _1", self.spelling.key_hash(), count), "hash": self.spelling.row_hash()}

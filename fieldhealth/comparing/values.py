@@ -40,6 +40,7 @@ class Pair:
     columns: tuple[Column, Column]
     zones: tuple[str, str]
     empty_is_null: bool  # A text file cannot tell the two apart.
+    zone_added: int | None = None  # The side whose times are given their table's zone as they are read.
 
     @property
     def kinds(self) -> tuple[Kind, Kind]:
@@ -127,6 +128,15 @@ def wall_clock(values: pl.Series, zone: str) -> pl.Series:
     if not isinstance(values.dtype, pl.Datetime):
         return values.cast(pl.Datetime("us"))
     return values.dt.convert_time_zone(zone).dt.replace_time_zone(None) if values.dtype.time_zone else values
+
+
+def with_zone(times: pl.Series, zone: str) -> pl.Series:
+    """A time that the clock skips is read an hour later, and one that it repeats as the first."""
+    exact, later = (
+        each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for each in (times, times.dt.offset_by("1h"))
+    )
+    return exact.fill_null(later)
 
 
 def exact_type(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:

@@ -127,8 +127,7 @@ class JobBuilder:
         place = partial(
             _place, [layer.entry.places for layer in layers], {name: it.entry.places for name, it in origins.items()}
         )
-        zone = table.timezone or self._timezone
-        own = Options.model_construct(timestamp=table.timestamp, where=table.where, timezone=zone)
+        own = Options.model_construct(timestamp=table.timestamp, where=table.where, timezone=table.timezone)
         job = replace(job, monitors=monitors, place=place, mask=mask, defaults=own)
         return BuiltTable(definition, table, origins), job
 

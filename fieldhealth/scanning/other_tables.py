@@ -33,7 +33,8 @@ def windowed_alongside(
     names = guard.subtracted_from(text, table.lower())
     for job in context.catalog:
         if job.table.lower() in names and job.defaults.timestamp:
-            yield job.table.lower(), Selection((job.defaults.timestamp, window), None, job.defaults.zone)
+            zone = (job.defaults if job.defaults.timezone else monitor).zone
+            yield job.table.lower(), Selection((job.defaults.timestamp, window), None, zone)
 
 
 def mirrored(monitor: Compare, own: Job, other: Job) -> Monitor:

@@ -220,8 +220,6 @@ def test_few_rows_leave_a_database(compare, fetched):
 
 
 def test_noise_within_the_tolerance_and_local_times_fetch_no_rows(compare, fetched):
-    if "sqlite" in compare.places:
-        pytest.skip("SQLite cannot convert between zones.")
     times = [datetime(2026, 3, 28, tzinfo=UTC) + timedelta(hours=n) for n in range(50)]
     theirs = {"id": range(50), "x": [Decimal(n) / 4 for n in range(50)], "at": times}
     local = [at.astimezone(BERLIN).replace(tzinfo=None) for at in times]
@@ -378,3 +376,16 @@ def test_hundreds_of_columns(put, width):
     ours = {"id": [1, 2]} | {f"c{n}": ["a", "b"] for n in range(width)}
     tables = {"old": fh.Source(**put(ours | {"c7": ["a", "c"]}, "old"))}
     assert counts(fh.scan(fh.Source(**put(ours)), fh.Compare("old", key="id", tolerance=1), tables=tables)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York"])
+@pytest.mark.parametrize("is_local", [False, True])
+def test_each_table_keeps_its_times_in_its_own_zone(table, put, zone, is_local, fetched):
+    moments = [datetime(2026, 10, 25, tzinfo=UTC) + timedelta(hours=n) for n in range(4)]  # Berlin repeats an hour.
+    old = {"id": range(4), "at": [at.astimezone(ZoneInfo(zone)).replace(tzinfo=None) for at in moments]}
+    pl.DataFrame(old).write_parquet("old.parquet")
+    table.others["old"] = {"source": "old.parquet" if is_local else put(old, "old"), "timezone": zone}
+    new = put({"id": range(4), "at": [datetime(2026, 10, 25, hour) for hour in (2, 2, 3, 3)]})
+    table.define({"test": "compare", "to": "old"}, source=new, key="id", timezone="Europe/Berlin", samples=0)
+    assert counts(table.run().results) == (0, 0, 1)
+    assert sum(fetched) <= (5 if is_local else 4)  # One row of each side is fetched.

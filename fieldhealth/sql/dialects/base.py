@@ -89,6 +89,7 @@ class Database(ABC):
     time_literals: ClassVar[Mapping[pl.DataType, str]] = {}  # _0 is the ISO text, and _1 the ticks.
     # The compare test needs these. The first gives the first ten hex digits of the MD5 of UTF-8 text as an integer.
     text_hash: ClassVar[str] = ""
+    with_zone: ClassVar[str] = "TIMEZONE(_1, _0)"  # The moment of a time without a zone that is in the zone _1.
     local_ticks: ClassVar[str] = ""  # The ticks of a time with a zone, as the clock shows it in the zone _1.
     regex_search: ClassVar[str]
     regex_replace_all: ClassVar[str]

@@ -50,6 +50,7 @@ class Spark(Database):
     }
     time_literals: ClassVar = {DATE: "CAST(_0 AS DATE)", NAIVE: "TO_TIMESTAMP_NTZ(_0)", ZONED: "TIMESTAMP_MICROS(_1)"}
     text_hash = "CAST(CONV(SUBSTR(MD5(_0), 1, 10), 16, 10) AS BIGINT)"
+    with_zone = f"TO_UTC_TIMESTAMP(TIMESTAMP_MICROS({to_ticks[NAIVE]}), _1)"
     local_ticks = "UNIX_MICROS(FROM_UTC_TIMESTAMP(_0, _1))"
     regex_search = "_0 RLIKE _1"
     regex_replace_all = "REGEXP_REPLACE(_0, _1, _2)"

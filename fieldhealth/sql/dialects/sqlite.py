@@ -11,6 +11,7 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import sqlglot
@@ -64,6 +65,8 @@ class Sqlite(Database):
     as_hex = "CASE WHEN _0 IS NOT NULL THEN LOWER(HEX(_0)) END"
     float_as_text = "QUOTE(_0)"
     text_hash = "FH_HASH(_0)"
+    with_zone = "FH_WITH_ZONE(_0, _1)"
+    local_ticks = "FH_LOCAL_TICKS(_0, _1)"
     regex_search = "FH_MATCHES(_0, _1)"
     regex_replace_all = "FH_REPLACED(_0, _1, _2)"
     byte_length = "LENGTH(CAST(_0 AS BLOB))"
@@ -181,6 +184,19 @@ def _ticks(text: str | None) -> int | None:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // TICK
 
 
+def _with_zone(ticks: int | None, zone: str) -> int | None:
+    return None if ticks is None else ((EPOCH + ticks * TICK).replace(tzinfo=ZoneInfo(zone)) - EPOCH) // TICK
+
+
+def _local_ticks(ticks: int | None, zone: str) -> int | None:
+    if ticks is None:
+        return None
+    moment = EPOCH + ticks * TICK
+    if 1 < moment.year < 9999:  # The first and the last year cannot be shifted.
+        moment = moment.astimezone(ZoneInfo(zone))
+    return (moment.replace(tzinfo=UTC) - EPOCH) // TICK
+
+
 def _or_null(function: Callable[[float], float], value: float | None) -> float | None:
     try:
         return None if value is None else function(value)
@@ -192,6 +208,8 @@ def _or_null(function: Callable[[float], float], value: float | None) -> float |
 _FUNCTIONS: list[tuple[str, int, Callable[..., Any]]] = [
     ("fh_kind", 1, _kind),
     ("fh_ticks", 1, _ticks),
+    ("fh_with_zone", 2, _with_zone),
+    ("fh_local_ticks", 2, _local_ticks),
     ("fh_matches", 2, lambda text, pattern: None if text is None else re.search(pattern, text) is not None),
     ("fh_replaced", 3, lambda text, pattern, new: None if text is None else re.sub(pattern, new, text)),
     ("fh_hash", 1, lambda text: int(hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()[:10], 16)),
