@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
-from fieldhealth.checks import Options
 from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, StoreError, suggest
 from fieldhealth.core.masking import Mask
 from fieldhealth.core.models import Model
@@ -246,7 +245,7 @@ class Loader:
             self._add_generated(contract_tables(definitions.values()), definitions, sets)
 
         entries = [Entry(it.defaults, file, ("defaults",)) for file, it in files if it.defaults is not None]
-        defaults = [Layer(entry, salvage(Options, entry)) for entry in entries]
+        defaults = list(map(Layer.of_defaults, entries))
         for definition in definitions.values():
             own_files = {self.main.path, *(layer.entry.file.path for layer in definition.layers)}
             definition.layers[:0] = [layer for layer in defaults if layer.entry.file.path in own_files]

@@ -422,8 +422,11 @@ class Project:
     ) -> list[Problem]:
         """Check the files and discover what they leave open. With `alarm`, the channels hear of a broken store."""
         self._require_valid()
+        named = [name for name in tables if isinstance(name, str)]  # Anything else is refused when tables are selected.
+        if data is not None and not tables and len(self._jobs) == 1:
+            named = list(self._jobs)
         try:
-            problems = self.discover(*tables, at=at, data=data if len(tables) <= 1 else None, keep=keep)
+            problems = self.discover(*named, at=at, data=data if len(named) == 1 else None, keep=keep)
         except StoreError as error:
             if alarm and keep:
                 self.dispatcher.store_alarm.open(error.problems[0])

@@ -48,6 +48,12 @@ class Layer:
                 monitors = [listed for listed in monitors if not isinstance(listed.monitor, ProfileTest)]
         return cls(entry, settings, monitors, profile, is_valid, len(problems) == before)
 
+    @classmethod
+    def of_defaults(cls, entry: Entry) -> "Layer":
+        before = len(entry.file.problems)
+        settings = salvage(Options, entry)
+        return cls(entry, settings, is_valid=len(entry.file.problems) == before)
+
     def has(self, key: str) -> bool:
         return key in self.settings.model_fields_set
 

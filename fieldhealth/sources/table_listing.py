@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from fieldhealth.core.text import fold_name
-from fieldhealth.sources.database import connect, dialect_of
+from fieldhealth.sources.database import connect
 from fieldhealth.sources.formats import FILE_FORMATS, table_format_at
 from fieldhealth.sources.location import expand, hidden, walk
 from fieldhealth.sources.source import Source
@@ -126,11 +126,12 @@ class FileTables:
         for name in expand(rest, base):
             path = PurePath(name).parts
             if not any(hidden(part) and part not in rest.split("/") for part in path):
-                yield path, self._is_table(base / name)
+                # A name with {date}, or with bytes that are no text, cannot stand in a source's path.
+                yield path, name.isprintable() and not self.source_of(path).dated and self._is_table(base / name)
 
     def _is_table(self, entry: Path) -> bool:
-        if not entry.is_dir():
-            return bool(self.source.format_of(entry)) and not dialect_of(Source(str(entry)), self.folder)
+        if not entry.is_dir():  # Opening a pipe would wait for its writer.
+            return bool(entry.is_file() and self.source.format_of(entry) and not dialects.for_file(entry, False))
         try:
             return bool(table_format_at(entry)) or any(map(self.source.format_of, walk(entry, [])))
         except OSError:  # Its scan will say why it cannot be read.

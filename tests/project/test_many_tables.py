@@ -1,6 +1,7 @@
 """Defaults, monitor sets, each and discover."""
 
 import json
+import os
 import re
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -211,9 +212,11 @@ def test_files_and_folders_are_named_without_their_endings(load, write):
     for path in ("a.csv", "b/day=1/0.parquet", "c.v2.parquet", "d.csv", "d.parquet", "_e.csv", "f_tmp.csv"):
         save(f"lake/{path}")
     write("lake/README.md", "")
+    save("lake/{date}.csv")
+    os.mkfifo("lake/pipe.csv")
     project = load(LAKE.replace("lake/*", "lake/*\n        exclude: ['*_tmp']"))
     assert list(project.tables) == ["a", "b", "c.v2", "d.csv", "d.parquet"]
-    assert 'lake/*" also matches README.md' in project.notes[0]
+    assert 'lake/*" also matches README.md, pipe.csv, {date}.csv,' in project.notes[0]
     assert not Path(".fieldhealth").exists()
 
 
@@ -397,3 +400,17 @@ def test_the_resident_scheduler_picks_up_new_tables_and_columns_and_follows_edit
         load(LAKE.replace("*id", "note") + "    schedule: daily")
         until(lambda: ("b", "null:note") in scanned())
     assert store.incidents() == []
+
+
+def test_data_that_is_refused_leaves_no_columns_behind(load):
+    save("lake/a.parquet")
+    save("lake/b.parquet")
+    with pytest.raises(fh.ConfigError, match="only replace one table"):
+        load(LAKE).run(data=pl.DataFrame({"other_id": [1]}))
+    assert run().ok
+
+
+def test_a_bad_default_causes_no_further_errors(load):
+    with pytest.raises(fh.ConfigError) as caught:
+        load("defaults: {schedule: dayly}\ntables: {t: {source: t.csv, monitors: [{test: watch}]}}")
+    assert len(caught.value.problems) == 1
