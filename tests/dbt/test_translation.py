@@ -196,6 +196,7 @@ GRAPH = [
     ),
     model("orders", "staged", tags=["nightly", "finance"]),
     model("report", "orders"),
+    model("daily", version=2, tags=["nightly", "old"]),
     *(generic(f"on_{name}", "unique", on=name, column_name="id") for name in ("staged", "orders", "report")),
     generic(
         "link", "relationships", on="report", reads=["raw"], column_name="id", to="source('app', 'raw')", field="id"
@@ -207,6 +208,7 @@ GRAPH = [
     ("settings", "tables", "monitors"),
     [
         ({"select": "orders"}, "orders", "on_orders"),
+        ({"select": "orders.sql daily.v2"}, "daily_v2 orders", "on_orders"),
         ({"select": "1+orders"}, "orders staged", "on_orders on_staged"),
         ({"select": "orders+"}, "orders raw report", "on_orders on_report link"),
         ({"select": "+orders", "exclude": "link"}, "orders raw staged", "on_orders on_staged"),

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 
 from fieldhealth.core.errors import Code, ConfigError, suggest
 from fieldhealth.core.text import quoted
@@ -16,6 +16,8 @@ _SELECTOR = re.compile(r"(?P<up>\d{0,4}\+)?(?:(?P<method>[\w.]+):)?(?P<value>.*?
 def _has_fqn(node: Node, value: str) -> bool:
     """A name, or the start of the package, folders and name joined by dots. The package may be left off."""
     paths = [node.name, ".".join(node.fqn), ".".join(node.fqn[1:])]
+    if node.version is not None:
+        paths += [f"{node.name}.v{node.version}", f"{node.name}_v{node.version}"]
     return not node.source_name and any(fnmatchcase(f"{path}.", f"{value}.*") for path in paths)
 
 
@@ -32,6 +34,7 @@ def _is_source(node: Node, value: str) -> bool:
 _METHODS: dict[str, Callable[[Node, str], bool]] = {
     "fqn": _has_fqn,
     "path": _has_path,
+    "file": lambda node, value: fnmatchcase(PureWindowsPath(node.original_file_path).name, value),
     "source": _is_source,
     "tag": lambda node, value: any(fnmatchcase(tag, value) for tag in node.tags),
     "package": lambda node, value: fnmatchcase(node.package_name, value),
@@ -69,7 +72,7 @@ class Selector:
         parts = _SELECTOR.fullmatch(selector)
         assert parts
         value = parts["value"]
-        method = parts["method"] or ("path" if "/" in value else "fqn")
+        method = parts["method"] or _method_for(value)
         if method not in _METHODS or selector.startswith("@"):
             hint = f"Use a name, with + before or after it, or one of these methods: {', '.join(_METHODS)}."
             raise ConfigError.of(Code.VALUE, f"the selector {quoted(selector)} is not supported", hint, (key,))
@@ -77,6 +80,12 @@ class Selector:
         found = direct | _reached(direct, self._parents, parts["up"]) | _reached(direct, self._children, parts["down"])
         children = (child for parent in found for child in self._children[parent])
         return found | {child for child in children if self._nodes[child].resource_type in ("test", "unit_test")}
+
+
+def _method_for(value: str) -> str:
+    if "/" in value:
+        return "path"
+    return "file" if value.endswith((".sql", ".py", ".csv")) else "fqn"
 
 
 def _reached(start: Iterable[str], edges: Mapping[str, Sequence[str]], operator: str | None) -> set[str]:

@@ -183,12 +183,24 @@ class DuckDb(Database):
     def _connected(self, options: QueryOptions) -> Iterator["DuckDBPyConnection"]:
         with ExitStack() as stack:
             connection = stack.enter_context(borrowed(self.pool_key, self._open_file)) if self.file else self.connection
-            if options.what:  # Only users' SQL depends on the time zone.
+            if self.file:
+                self._use_zone(connection, options.zone if options.what else None)
+            elif options.what:  # Only users' SQL depends on the time zone. A caller's connection gets its own back.
                 [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
                 connection.execute("SET TimeZone = ?", [options.zone])
                 stack.callback(_restore_zone, connection, zone)
             with sandbox.time_limit(connection.interrupt, options.timeout):
                 yield connection
+
+    def _use_zone(self, connection: "DuckDBPyConnection", zone: str | None) -> None:
+        """None stands for the default. Setting a zone takes as long as a small query, so only a change is sent."""
+        zones = remembered(self.pool_key, "zones", dict[object, str | None])
+        if zones.get(connection) != zone:
+            if zone:
+                connection.execute("SET TimeZone = ?", [zone])
+            else:
+                connection.execute("RESET TimeZone")
+            zones[connection] = zone
 
 
 def _restore_zone(connection: "DuckDBPyConnection", zone: str) -> None:
