@@ -6,9 +6,9 @@ about 12 GB for 10 million rows.
 
 import argparse
 import os
+import statistics
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -45,14 +45,27 @@ def original(rows: int) -> pl.DataFrame:
 
 
 def beside_datacompy(rows: int, differing: int, rounds: int, environments: Path) -> None:
-    def agree(report: fh.Report, theirs: dict) -> None:
-        assert counts(report) == theirs, (report, theirs)
+    processor_seconds: tuple[list[float], list[float]] = [], []
+
+    def ours() -> dict:
+        start, report = time.process_time(), loaded.run()
+        processor_seconds[0].append(time.process_time() - start)
+        return counts(report)
+
+    def theirs() -> dict:
+        found = ask(paths, False)
+        processor_seconds[1].append(found.pop("processor seconds"))
+        return found
+
+    def agree(one: dict, other: dict) -> None:
+        assert one == other, (one, other)
 
     paths = [Path("new.parquet").absolute(), Path("old.parquet").absolute()]
     migrated(original(rows), differing).write_parquet(paths[0], row_group_size=250_000)
-    ours = project(paths[0], [MONITOR], {"old": {"source": str(paths[1])}}).run
+    loaded = project(paths[0], [MONITOR], {"old": {"source": str(paths[1])}})
     with started("datacompy", environments) as ask:
-        show(f"{differing:,} of {rows:,} rows differ", *race(ours, partial(ask, paths, False), rounds, agree), 2)
+        show(f"{differing:,} of {rows:,} rows differ", *race(ours, theirs, rounds, agree), 2)
+    show("  in processor time", *(statistics.median(side[1:]) for side in processor_seconds), 2)
 
 
 def rows_moved(old: pl.DataFrame) -> None:

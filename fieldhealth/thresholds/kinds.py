@@ -63,6 +63,14 @@ def _squared(root: Values) -> Values:
     return _not_negative(root) ** 2
 
 
+def _signed_root(values: Values) -> Values:
+    return np.asarray(np.sign(values) * np.sqrt(np.abs(values)))
+
+
+def _signed_square(root: Values) -> Values:
+    return np.asarray(root * np.abs(root))
+
+
 # Fewer bad rows are seldom bad news.
 RATE = Kind(
     0.01, _sampling_noise, to_angle, to_percent, sides=(4, 1), noise_weight=0.65, proportional=False, has_ceiling=True
@@ -83,7 +91,8 @@ AGE = Kind(0.1, _age_noise, np.sqrt, _squared, sides=(1e6, 1.25), noise_weight=0
 # No window is too like the last.
 DISTANCE = Kind(0.1, _sampling_noise, np.sqrt, _squared, sides=(1e6, 1.25), noise_weight=0.4)
 MEAN = Kind(0.03, noise_weight=0.85)
-SUM = Kind(0.05, noise_weight=0.85, sampled=False)
+# Its noise grows with the rows as that of a count does, but it may be below zero.
+SUM = Kind(0.025, scale=_signed_root, unscale=_signed_square, noise_weight=0.7, sampled=False)
 EXTREME = Kind(0.4, skew=3)
 MEAN_LENGTH = Kind(0.015, scale=np.positive, unscale=_not_negative, sides=(1, 2.5), noise_weight=0.5)
 # A code that grows by one character has changed.
