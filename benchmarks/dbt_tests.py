@@ -84,7 +84,7 @@ def main(rows: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 1_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     heading(sides=("ours", "dbt"))
     for size in parser.parse_args().rows:
         with tempfile.TemporaryDirectory() as name:
