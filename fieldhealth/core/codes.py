@@ -6,7 +6,9 @@ The codes are stored, so changing them changes the store's format.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 BINS_PER_E = 8  # Far from the centre, each bin is about 13% wider than the one before.
 FARTHEST = 1e15  # In units of the scale. Anything farther from the centre, infinity too, is in the last bin.
@@ -44,13 +46,13 @@ class Bins(NamedTuple):
         """A value's bin is `BINS_PER_E * ln(scale + distance) - offset`, rounded down."""
         return BINS_PER_E * math.log(self.scale) - 1e-6  # The centre must not fall on an edge.
 
-    def position(self, value: float) -> float:
-        """The inverse of `start`."""
-        return math.copysign(BINS_PER_E * math.log1p(abs(value - self.centre) / self.scale), value - self.centre)
+    def start(self, number: Any) -> Any:
+        """The value at which a bin starts. It also takes an array of bins."""
+        return self.centre + np.copysign(self.scale * np.expm1(np.abs(number) / BINS_PER_E), number)
 
-    def start(self, number: float) -> float:
-        """The value at which this bin starts."""
-        return self.centre + math.copysign(self.scale * math.expm1(abs(number) / BINS_PER_E), number)
+    def position(self, value: Any) -> Any:
+        """The inverse of `start`."""
+        return np.copysign(BINS_PER_E * np.log1p(np.abs(value - self.centre) / self.scale), value - self.centre)
 
 
 @dataclass(frozen=True)

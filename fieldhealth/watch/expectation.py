@@ -8,6 +8,7 @@ import numpy as np
 from fieldhealth.thresholds import Flags, Values
 from fieldhealth.watch.calendar import RECENT, Calendar
 from fieldhealth.watch.signals import Signals
+from fieldhealth.watch.swings import Swing
 
 CREEP = 0.05  # Nulls have crept up once their share is this far above where it used to be.
 CREEP_WINDOWS = 14
@@ -45,8 +46,8 @@ def expected_range(signals: Sequence[Signals], values: Values, windows: Windows,
     end, has_crept = 0, np.zeros(values.shape[1], bool)
     for it in signals:
         own = slice(end, end := end + len(it.items))
-        if it.drift:
-            low[:, own], high[:, own] = _with_drift(it, low[:, own], high[:, own])
+        if it.swing:
+            low[:, own], high[:, own] = _with_swing(it, it.swing, low[:, own], high[:, own])
         elif it.kind == "null" and len(scored) and scored[-1] == len(values) - 1:
             used_to_be = _before_creep(values[:, own.start], windows)
             high[-1, own], has_crept[own] = np.fmin(high[-1, own], used_to_be), used_to_be < np.inf
@@ -66,14 +67,17 @@ def _median(stack: Values) -> Values:
     return np.asarray(medians)
 
 
-def _with_drift(signals: Signals, low: Values, high: Values) -> tuple[Values, Values]:
-    """Expect in each bin what is expected in the bins nearby."""
-    items, drift = signals.items, signals.drift
-    if signals.kind == "bin":
-        nearby = [np.minimum(items.searchsorted(items + step), len(items) - 1) for step in range(-drift, drift + 1)]
-        return low, np.fmax.reduce([high[:, at] * (np.abs(items[at] - items) <= drift) for at in nearby])
-    below, above = items.searchsorted(items - drift, "right") - 1, items.searchsorted(items + drift)
+def _with_swing(signals: Signals, swing: Swing, low: Values, high: Values) -> tuple[Values, Values]:
+    """Expect in each bin what is expected in the next ones, and in any that the column's numbers may swing from."""
+    if signals.kind == "size":
+        return swing.widened(low, high) if swing.amount else (low, high)
+    items = signals.items
+    first, last = swing.widened(items - 1, items + 1)
     none = np.zeros((len(low), 1))
+    if signals.kind == "bin":
+        edges = np.column_stack([items.searchsorted(first), items.searchsorted(last, "right")]).ravel()
+        return low, np.fmax.reduceat(np.hstack([high, none]), edges, axis=1)[:, ::2]
+    below, above = items.searchsorted(first, "right") - 1, items.searchsorted(last)
     return np.hstack([low, none])[:, below], np.hstack([high, none + 1])[:, above]
 
 

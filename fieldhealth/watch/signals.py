@@ -10,6 +10,7 @@ from fieldhealth.thresholds import Flags, Values
 from fieldhealth.watch.calendar import RECENT
 from fieldhealth.watch.roles import Role
 from fieldhealth.watch.summaries import RARE, Grid
+from fieldhealth.watch.swings import Swing, usual_swing
 
 EDGE_STEP = 0.04  # A histogram is cut after each such share of its rows, and wherever a tail could end.
 NEW_AFTER = 28  # A value that was absent from so many windows is new again.
@@ -40,7 +41,7 @@ class Signals(NamedTuple):
     slice: str | None = None  # The items are values of this column.
     detail: Any = None
     spread: float | None = None
-    drift: int = 0  # The items are bins, and values may move by so many of them.
+    swing: Swing | None = None  # How far the column's numbers may move together.
 
 
 def column_signals(grid: Grid, name: str, role: Role, follows_clock: bool, sound: Flags) -> Iterator[Signals]:
@@ -59,10 +60,12 @@ def column_signals(grid: Grid, name: str, role: Role, follows_clock: bool, sound
         yield from _of_texts(grid, name)
     elif role.bins and role.kind != "category":
         yield _of_number_kinds(grid, name)
+        numbers, counts = grid.series("bins", name, *role.bins)
+        swing = usual_swing(role.bins, numbers, counts[sound], runs_on=follows_clock)
         if role.mostly_distinct or not follows_clock:
-            yield _far_outside(*grid.series("bins", name, *role.bins), sound, role.bins if follows_clock else None)
+            yield _far_outside(numbers, counts, sound, swing)
         if not follows_clock:
-            yield from _of_sizes(grid, name, role.bins, sound)
+            yield from _of_sizes(grid, name, swing)
     if role.mostly_distinct:
         distinct = _totals(grid, "distinct", name)
         yield Signals("repeats", (present - distinct) * (distinct > 0), present * (distinct > 0))
@@ -143,38 +146,29 @@ def _of_number_kinds(grid: Grid, name: str) -> Signals:
     return Signals("number kind", hits, counts.sum(1, keepdims=True), np.array(list(codes.SETS_OF_KINDS)), RISE)
 
 
-def _of_sizes(grid: Grid, name: str, bins: codes.Bins, sound: Flags) -> Iterator[Signals]:
-    numbers, counts = grid.series("bins", name, *bins)
+def _of_sizes(grid: Grid, name: str, swing: Swing) -> Iterator[Signals]:
+    numbers, counts = grid.series("bins", name, *swing.bins)
     if not len(numbers):
         return
     present = counts.sum(1, keepdims=True)
     means = counts @ numbers / np.maximum(present[:, 0], 1)
     variances = (counts * (numbers - means[:, None]) ** 2).sum(1) / np.maximum(present[:, 0] - 1, 1)
     spread = max(float(np.median(variances[present[:, 0] > 0])) ** 0.5, 1)
-    used = sound & (present[:, 0] > 0)
-    moves = np.abs(np.diff(means[used])) - 3 * spread / np.sqrt(present[used, 0][1:])
-    drift = 1 + int(max(np.quantile(moves, 0.8), 0)) if len(moves) else 1
-    yield _of_histogram("below", numbers, counts)._replace(drift=drift)
-    yield Signals("bin", counts, present, numbers, direction=RISE, drift=drift)
+    yield _of_histogram("below", numbers, counts)._replace(swing=swing)
+    yield Signals("bin", counts, present, numbers, direction=RISE, swing=swing)
     for by in grid.slices:
         items, rows = grid.series("by", by, "present", name)
-        sums = grid.of_items(items, "by", by, "codes", name, *bins) / codes.NUMBER_KINDS
-        yield Signals("size", sums, rows * (present > 0), items, slice=by, spread=spread)
+        sums = grid.of_items(items, "by", by, "codes", name, *swing.bins) / codes.NUMBER_KINDS
+        yield Signals("size", sums, rows * (present > 0), items, slice=by, spread=spread, swing=swing)
 
 
-def _far_outside(numbers: Values, counts: Values, sound: Flags, running: codes.Bins | None) -> Signals:
-    """The rows far below and far above all but the most extreme hundredth of each earlier window.
-
-    A `running` number has these bins, and may go on by as much again as it has so far.
-    """
+def _far_outside(numbers: Values, counts: Values, sound: Flags, swing: Swing) -> Signals:
+    """The rows far below and far above all but the most extreme hundredth of each earlier window."""
     present, so_far = counts.sum(1, keepdims=True), counts.cumsum(1)
     is_inner = (counts > 0) & (so_far > 0.01 * present) & (so_far - counts < 0.99 * present) & sound[:, None]
     lowest = np.fmin.accumulate(np.fmin.reduce(np.where(is_inner, numbers, np.nan), axis=1, initial=np.nan))
     highest = np.fmax.accumulate(np.fmax.reduce(np.where(is_inner, numbers, np.nan), axis=1, initial=np.nan))
-    if running:
-        ends = [(running.start(low), running.start(high + 1)) for low, high in zip(lowest, highest, strict=True)]
-        lowest, highest = np.array([[running.position(2 * a - b) for a, b in (it, it[::-1])] for it in ends]).T
-    low, high = (np.concatenate([[np.nan], reached[:-1]])[:, None] for reached in (lowest, highest))
+    low, high = (np.concatenate([[np.nan], reached[:-1]])[:, None] for reached in swing.widened(lowest, highest))
     hits = [(counts * is_far).sum(1) for is_far in (numbers < low - FAR_OUTSIDE, numbers > high + FAR_OUTSIDE)]
     return Signals("outside", np.column_stack(hits), present, np.array([FALL, RISE]), RISE)
 

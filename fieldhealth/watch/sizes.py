@@ -53,7 +53,7 @@ def size_change(grid: Grid, column: str, misses: Sequence[Miss], sound: Flags) -
 
 
 def _is_precise(bins: codes.Bins, position: float) -> bool:
-    return bins.start(position + 1) - bins.start(position) < 0.2 * abs(bins.start(position))
+    return bool(bins.start(position + 1) - bins.start(position) < 0.2 * abs(bins.start(position)))
 
 
 def _others_stayed(miss: Miss, moved: float, rows: float) -> bool:

@@ -10,7 +10,7 @@ import pytest
 
 import fieldhealth as fh
 from fieldhealth.watch.summaries import Summary
-from tests.watch.orders import DAILY, WATCH, after, changed, found, load, on_days, orders
+from tests.watch.orders import DAILY, FIRST, WATCH, after, changed, found, load, on_days, orders
 
 DAY = on_days(35)
 SOME = DAY & (pl.col("id") % 4 == 0)
@@ -231,3 +231,11 @@ def test_a_damaged_file_of_an_earlier_day_does_not_break_the_scan(table, write):
     for day in (*range(34), 35):
         orders().filter(on_days(day)).write_parquet(f"data/{after(day - 1)}.parquet")
     assert found(table.define(WATCH, source="data/{date}.parquet", **DAILY).run(after(35))) == [("passed", None, None)]
+
+
+def test_numbers_that_swing_together_from_day_to_day_are_given_room(table):
+    rng, rows = np.random.default_rng(2), orders()
+    weather = pl.Series(20 + rng.normal(0, 4, 36).cumsum()).gather((rows["ts"].dt.date() - FIRST).dt.total_days())
+    rows = rows.with_columns(temperature=weather + rng.normal(0, 1, rows.height))
+    load(table, changed(rows, DAY, temperature=pl.col("temperature") + 273))
+    assert [found(table.run(after(day)))[0][0] for day in range(28, 36)] == ["passed"] * 7 + ["failed"]
