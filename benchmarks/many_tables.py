@@ -124,7 +124,7 @@ if __name__ == "__main__":
     heading("processor seconds", ("ours", "other"))
     for chosen in given.engines:
         if chosen == "PostgreSQL":
-            with servers.Postgres() as postgres:
+            with servers.Postgres(servers.postgres_programs()) as postgres:
                 cases(chosen, given.tables, given.rounds, postgres.url)
         else:
             cases(chosen, given.tables, given.rounds)

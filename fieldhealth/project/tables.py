@@ -128,7 +128,9 @@ class JobBuilder:
             return BuiltTable(definition, table, origins), None
         if any(settings.timestamp == AUTO for settings in (table, *monitors)):
             chosen = {"timestamp": self._discovery.timestamp(job, table)}
-            monitors = [it.model_copy(update=chosen) if it.timestamp == AUTO else it for it in monitors]
+            monitors = link_profile_tests(
+                [it.model_copy(update=chosen) if it.timestamp == AUTO else it for it in monitors]
+            )
             table = table.model_copy(update=chosen) if table.timestamp == AUTO else table
         place = partial(
             _place, [layer.entry.places for layer in layers], {name: it.entry.places for name, it in origins.items()}

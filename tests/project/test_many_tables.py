@@ -414,3 +414,15 @@ def test_a_bad_default_causes_no_further_errors(load):
     with pytest.raises(fh.ConfigError) as caught:
         load("defaults: {schedule: dayly}\ntables: {t: {source: t.csv, monitors: [{test: watch}]}}")
     assert len(caught.value.problems) == 1
+
+
+def test_the_tests_of_a_profile_get_its_auto_timestamp(load):
+    save("lake/a.parquet", id=range(400), x=[1.0, 2.0] * 200, made=days(20))
+    report = load("""
+        defaults: {timestamp: auto, schedule: daily}
+        discover:
+          - source: lake/*
+            profile: {type: time_series}
+            monitors: [{test: drift, column: x, max: 1}]
+        """).run(at="2026-03-21")
+    assert [(result.test, result.status) for result in report] == [("drift", "passed")]
