@@ -9,6 +9,7 @@ from fieldhealth.thresholds.trailing import LEAST, Trailing
 
 ROOM, POINTS = 0.3, 12  # It may rise by 12 points, and less near 0%: on the arcsine scale, ROOM takes 0% to 9%.
 STEPS = 8  # Its noise is allowed on top of that, but no more than this many of its usual steps from scan to scan.
+ABOVE_RECORD = 0.2  # Nor may it be this far above its record, besides chance. That takes 1% to 9%.
 BEST_SCANS, STEP_SCANS = 15, 28
 
 
@@ -30,4 +31,5 @@ def headroom(values: Values, rows: Values, best: Values, noise: Values) -> Value
     by_chance = 0.5 / np.sqrt(rows)
     usual_step = np.fmax(Trailing(known, STEP_SCANS).median(steps), by_chance)
     room = np.minimum(ROOM, to_angle(to_percent(best) + POINTS) - best)
-    return np.asarray(room + np.fmin(noise, STEPS * usual_step))
+    record = np.fmax.accumulate(np.vstack([np.full_like(values[:1], np.nan), values[:-1]]))
+    return np.asarray(np.fmin(room + np.fmin(noise, STEPS * usual_step), record - best + ABOVE_RECORD + 3 * by_chance))

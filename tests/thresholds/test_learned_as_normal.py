@@ -121,3 +121,8 @@ def test_replay_reads_a_long_history_a_bounded_number_of_times():
 
     assert len(replay(Counting(MEAN, 0, 192), history(100 + noise(2000))).lower) == 2000
     assert sum(read) < 6 * 2000
+
+
+@pytest.mark.parametrize("days", [10, 19, 40])
+def test_a_share_that_flips_between_0_and_1_percent_does_not_allow_20(days):
+    assert fired(np.array([*(np.arange(days) % 2), 20], float), RATE) == [days]
