@@ -72,7 +72,7 @@ class SqliteFile:
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
-        """Within this block, one thread's transactions share a connection. Opening one is slow."""
+        """Within this block, transactions reuse connections, also in threads that copy its context. Opening is slow."""
         if self.path in _KEPT.get():
             yield
             return
@@ -88,7 +88,10 @@ class SqliteFile:
     @contextmanager
     def _borrowed(self, mode: Mode) -> Iterator[sqlite3.Connection]:
         idle = _KEPT.get().get(self.path)
-        raw = idle.pop() if idle else self._connect(mode)
+        try:
+            raw = (idle or []).pop()
+        except IndexError:  # Testing first would let another thread take the last one in between.
+            raw = self._connect(mode)
         with ExitStack() as cleanup:
             cleanup.callback(raw.close)
             yield raw
@@ -204,8 +207,16 @@ class SqliteFile:
 
 
 def _open(address: str, writable: bool = False) -> sqlite3.Connection:
+    """A connection that is kept open may pass from one thread to another, but only one has it at a time."""
     factory = _Writable if writable else sqlite3.Connection
-    return sqlite3.connect(address, timeout=tuning.store_lock_seconds, isolation_level=None, uri=True, factory=factory)
+    return sqlite3.connect(
+        address,
+        timeout=tuning.store_lock_seconds,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
+        factory=factory,
+    )
 
 
 def _pragma(raw: sqlite3.Connection, name: str) -> int:
