@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple
 from fieldhealth.core.errors import Code, Problem, ProblemError
 from fieldhealth.core.text import counted, digest, quoted, some_of
 from fieldhealth.project.discovery import Discovery
+from fieldhealth.project.generated import GeneratedTable
 from fieldhealth.project.schema import DiscoverSettings
 from fieldhealth.project.tables import Layer
 from fieldhealth.scanning import as_data
+from fieldhealth.sources import Source
 from fieldhealth.sources.table_listing import FileTables, TablePath, matches, split_at_wildcard, table_pattern
 
 MAX_TABLES = 20_000  # For one entry.
@@ -32,10 +35,17 @@ class _Rule:
         if isinstance(self.tables, FileTables):
             address, _ = split_at_wildcard(address)
         self.origin = digest(os.path.relpath(folder, project_folder), address)
+        self._database = _database_of(self.tables.source, folder)
 
     def excludes(self, path: TablePath) -> bool:
         names = [*self.tables.names(path), "/".join(path)] if self.settings.exclude else []
         return any(matches(name, pattern) for pattern in self.settings.exclude for name in names)
+
+    def spellings(self, path: TablePath) -> list[tuple[str, str]]:
+        """The database, with each way in which another source may name this table in it."""
+        if isinstance(self.tables, FileTables):
+            return []
+        return [(self._database, ".".join(path[start:]).lower()) for start in range(len(path))]
 
     def layer_for(self, path: TablePath) -> Layer:
         return replace(self.layer, settings=self.settings.model_copy(update={"source": self.tables.source_of(path)}))
@@ -47,7 +57,11 @@ class _Location(NamedTuple):
 
 
 def discovered_tables(
-    layers: Iterable[Layer], discovery: Discovery, project_folder: Path, unknown_sources: Mapping[Any, Problem]
+    layers: Iterable[Layer],
+    discovery: Discovery,
+    project_folder: Path,
+    unknown_sources: Mapping[Any, Problem],
+    of_dbt: Sequence[GeneratedTable],
 ) -> Iterator[tuple[str, Layer]]:
     """Yield each table's name with the layer that an entry gives it. A table that has vanished is still among them."""
     rules = [_Rule(layer, project_folder) for layer in layers]
@@ -69,10 +83,16 @@ def discovered_tables(
             matched.setdefault(_Location(rule.origin, path), []).append(rule)
         names |= {_Location(rule.origin, path): name for path, name in kept.items()}
 
-    new = _new_names({at: rule.tables.names(at.path) for at, (rule, *_) in matched.items() if at not in names}, names)
-    names |= new
+    known = names
+    # While a ${NAME} has no value, two addresses cannot be compared, so no table gives up its name.
+    taken = set() if unknown_sources else {table.name.lower() for table in of_dbt}
+    # Under a name of dbt's, the monitors of another table would read dbt's table in its place.
+    names = {at: name for at, name in known.items() if name.lower() not in taken}
+    names = _names_in_dbt({at: it for at, it in matched.items() if at not in names}, of_dbt, project_folder) | names
+    choices = {at: rule.tables.names(at.path) for at, (rule, *_) in matched.items() if at not in names}
+    names |= _new_names(choices, [*names.values(), *(table.name for table in of_dbt)])
     if discovery.lookup and rules:
-        _keep(discovery, names, list(new.values()), vanished)
+        _keep(discovery, names, [names[at] for at in matched if names[at] != known.get(at)], vanished)
     # The tables of one entry stay together, so that their database is opened once.
     for location in sorted(matched, key=lambda at: (rules.index(matched[at][0]), names[at])):
         for rule in matched[location]:
@@ -116,9 +136,28 @@ def _follow_new_spellings(rule: _Rule, kept: dict[TablePath, str], listed: Mappi
             kept[path] = kept.pop(old)
 
 
-def _new_names(choices: Mapping[_Location, list[str]], known: Mapping[_Location, str]) -> dict[_Location, str]:
+def _database_of(source: Source, folder: Path) -> str:
+    return source.url or os.path.normpath(folder / os.path.expanduser(source.path))
+
+
+def _names_in_dbt(
+    matched: Mapping[_Location, list[_Rule]], of_dbt: Sequence[GeneratedTable], folder: Path
+) -> dict[_Location, str]:
+    """Return dbt's name for each of these tables that dbt has too."""
+    dbt_names, names = {}, {}
+    for table in of_dbt:
+        with suppress(ProblemError):  # The table's own layer reports a source that is not valid.
+            source = Source(**table.settings["source"])
+            dbt_names[_database_of(source, folder), str(source.table).lower()] = table.name
+    for at, (rule, *_) in matched.items() if dbt_names else ():
+        if spelling := next((it for it in rule.spellings(at.path) if it in dbt_names), None):
+            names[at] = dbt_names.pop(spelling)
+    return names
+
+
+def _new_names(choices: Mapping[_Location, list[str]], known: Iterable[str]) -> dict[_Location, str]:
     """Give each table the first of its choices that no other has or could have. A known table keeps its name."""
-    taken = {name.lower() for name in known.values()}
+    taken = {name.lower() for name in known}
     wanted = Counter(name for names in choices.values() for name in set(map(str.lower, names)))
     named = {}
     for location, names in choices.items():

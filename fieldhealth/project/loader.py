@@ -230,11 +230,12 @@ class Loader:
         )
         written = self._written_tables(files, sets)
         definitions: dict[str, TableDefinition] = {}
+        dbt = self._dbt_tables()
         for name, layer in discovered_tables(
-            self._discover_layers(files, sets), self.discovery, self._folder, self._unknown_sources
+            self._discover_layers(files, sets), self.discovery, self._folder, self._unknown_sources, dbt.tables
         ):
             definitions.setdefault(name.lower(), TableDefinition(name)).layers.append(layer)
-        self._add_generated(self._dbt_tables(), definitions, sets)
+        self._add_generated(dbt, definitions, sets)
         for name, layer in written.items():
             definition = definitions.setdefault(name.lower(), TableDefinition(name))
             definition.layers.append(layer)
