@@ -55,6 +55,7 @@ class Discovery:
         self.problems: list[Problem] = []
         self.unresolved: dict[str, Problem] = {}
         self.notes: list[str] = []
+        self.vanished_columns: dict[str, set[str]] = {}  # By table, those that a pattern once matched.
         self.changes: dict[str, Discovered] = {}
         self._chosen: dict[str | None, list[str]] = defaultdict(list)  # The tables, by their new timestamp.
 
@@ -106,6 +107,7 @@ class Discovery:
                 self.report(entry, replace(problem, message=message), "each")
             return columns
         columns = {pattern: _union(_matching(table, pattern), columns.get(pattern, [])) for pattern in keys}
+        self.vanished_columns[job.table] = {name for names in columns.values() for name in names if name not in table}
         self.update(job.table, columns={keys[pattern]: names for pattern, names in columns.items()})
         return columns
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,16 +58,36 @@ def edited(data: bytes, path: Path, table: str, index: int | None, settings: Map
         monitors[index] = settings
     # The table is copied, since an alias elsewhere may stand for the same object and must not change.
     expected["tables"] = tables | {table: tables.get(table, {}) | {"monitors": monitors}}
+
+    def edits(text: str, root: Any) -> Iterable[Edit]:
+        if index is None:
+            return [_addition(text, root, ["tables", table, "monitors"], settings)]
+        monitor = _value(_value(_value(root, "tables"), table), "monitors").value[index]
+        return _changes(text, monitor, before, settings)
+
+    return _applied(data, path, edits, expected)
+
+
+def without_monitor(data: bytes, path: Path, table: str, index: int) -> bytes:
+    """Return the file without the table's monitor at `index`, and without the keys that held nothing else."""
+    expected = document.read(path, path.name, data=data).value
+    tables = expected["tables"]
+    holders = [expected, tables, tables[table], tables[table]["monitors"]]
+    depth = max((depth for depth, holder in enumerate(holders) if len(holder) > 1), default=0)
+    keys = ["tables", table, "monitors", index][: depth + 1]
+    del holders[depth][keys[-1]]
+    return _applied(
+        data, path, lambda text, root: [_removal(text, reduce(_value, map(str, keys[:-1]), root), keys[-1])], expected
+    )
+
+
+def _applied(data: bytes, path: Path, edits: Callable[[str, Any], Iterable[Edit]], expected: Any) -> bytes:
+    """`edits` takes the file's text and its root node."""
     try:
         original = data.decode()
         text = original.removeprefix(_BOM).replace("\r\n", "\n")
         root = yaml.compose(text, _Composer)
-        if index is None:
-            edits = [_addition(text, root, ["tables", table, "monitors"], settings)]
-        else:
-            monitor = _value(_value(_value(root, "tables"), table), "monitors").value[index]
-            edits = list(_changes(text, monitor, before, settings))
-        for edit in sorted(edits, key=lambda edit: (edit.start, edit.end), reverse=True):
+        for edit in sorted(edits(text, root), key=lambda edit: (edit.start, edit.end), reverse=True):
             text = text[: edit.start] + edit.text + text[edit.end :]
         if "\r\n" in original:
             text = text.replace("\n", "\r\n")
@@ -120,6 +142,22 @@ def _addition(text: str, node: Any, keys: list[str], settings: Mapping[str, Any]
     lines = [f"{spelled(name)}:" for name in keys] + [f"- {spelled(settings)}"]
     indented = [f"{_new_line(node)}{'  ' * depth}{line}" for depth, line in enumerate(lines)]
     return _insert(_line_end(text, _end(key or node)), "".join(indented[1:] if key else indented))
+
+
+def _removal(text: str, node: Any, key: object) -> Edit:
+    """Remove an item from a list, or a key from a mapping. One with a comment is left, so the edit is refused."""
+    is_list = isinstance(node, yaml.SequenceNode)
+    pairs = [(item, item) for item in node.value] if is_list else node.value
+    at = next(at for at, (name, _) in enumerate(pairs) if (at if is_list else name.value) == key)
+    start, end = pairs[at][0].start_mark.index, _end(pairs[at][1])
+    if not node.flow_style:
+        start, end = text.rfind("\n", 0, start) + 1, _line_end(text, end) + 1
+    elif at:
+        start = _end(pairs[at - 1][1])
+    else:
+        end = pairs[1][0].start_mark.index
+    has_comment = re.search(r"(^|\s)#", text[start:end])
+    return Edit(start, start if has_comment else end)
 
 
 def _append_in_flow(node: Any, item: str) -> Edit:

@@ -1,6 +1,7 @@
 """Set monitors up: what fits a column, what a monitor would have done, and saving it to the project's file."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -120,7 +121,21 @@ class MonitorEditor:
             raise ConfigError.of(Code.CONFLICT, f"{monitor} is switched by {switch}", "Change that value.")
         if not enabled:
             settings["enabled"] = False
-        editing.replace_file(self.path, self.version, lambda data: self._edited(data, settings, monitor))
+        change = self._without_copy if enabled else self._edited
+        editing.replace_file(self.path, self.version, lambda data: change(data, settings, monitor))
+
+    def _without_copy(self, data: bytes, settings: Settings, title: str) -> bytes:
+        """Remove the monitor's entry if the table then inherits the same monitor. Otherwise write the settings."""
+        draft, index = self._edited(data, settings, title), self._index(title)
+        with suppress(ConfigError):
+            if index is not None:
+                shorter = editing.without_monitor(data, self.path, self._key, index)
+                loaded = self._loaded.again(drafts={self.path.resolve(): shorter})
+                job = None if loaded.problems else loaded.jobs.get(self.job.table)
+                [edited] = self._load_draft(draft, title).monitors
+                if job and any(it.model_dump() == edited.model_dump() for it in job.monitors):
+                    return shorter
+        return draft
 
     def _available_tests(self) -> dict[str, type[Monitor]]:
         has_profile = any(isinstance(monitor, Profile) for monitor in self.job.monitors)

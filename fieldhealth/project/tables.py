@@ -10,6 +10,7 @@ from fieldhealth.alerts.channels import Channels
 from fieldhealth.checks import Monitor, Options, Profile, ProfileTest, link_profile_tests
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.masking import NO_MASK, Mask
+from fieldhealth.core.text import some_of
 from fieldhealth.project.discovery import Discovery
 from fieldhealth.project.each import Each
 from fieldhealth.project.entries import Entry, Places, build, salvage
@@ -114,6 +115,7 @@ class JobBuilder:
         table = table.model_copy(update={"timezone": table.timezone or self._timezone})
         job = self._job_without_monitors(definition, table)
         listed = _chosen([*self._with_columns(layers, table, job)], table)
+        self._note_vanished_columns(definition.name, listed)
         listed += [layer.profile for layer in layers if layer.profile][-1:]
         mask = (
             self._substitutions.mask(list(_naming_settings([*layers, *listed])))
@@ -175,6 +177,14 @@ class JobBuilder:
                 self._expanded[listed.each] = None
                 for column, monitor in listed.each.monitors(columns):
                     yield position, listed._replace(monitor=monitor, column=column)
+
+    def _note_vanished_columns(self, table: str, listed: Sequence[Listed]) -> None:
+        vanished = self._discovery.vanished_columns.get(table, ())
+        if columns := {str(it.column): None for it in listed if it.column in vanished and it.monitor.enabled}:
+            advice = "name it under exclude beside each, or write its monitor on this table with enabled: false"
+            self._discovery.notes.append(
+                f"vanished from {table}: {some_of(list(columns))}; to let a column go, {advice}"
+            )
 
     def _with_defaults(self, monitor: Monitor, table: TableSettings, layers: Sequence[Layer]) -> Monitor:
         """Tables that get their settings from the same places share the result."""

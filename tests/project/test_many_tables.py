@@ -205,6 +205,9 @@ def test_a_column_that_was_matched_and_vanishes_is_not_retired(load):
             "null:shop_id": "error",
         }
     assert [incident["status"] for incident in fh.Project.load().store.incidents()] == ["open"]
+    assert run().notes[0].startswith("vanished from a: shop_id; to let a column go,")
+    report = load(LAKE + "tables: {a: {monitors: [{test: null, column: shop_id, enabled: false}]}}").run()
+    assert (report.exit_code, report.notes) == (0, [])
     assert load(LAKE.replace('"*id"', '"*id", exclude: shop_id')).run().ok
 
 
@@ -426,3 +429,40 @@ def test_the_tests_of_a_profile_get_its_auto_timestamp(load):
             monitors: [{test: drift, column: x, max: 1}]
         """).run(at="2026-03-21")
     assert [(result.test, result.status) for result in report] == [("drift", "passed")]
+
+
+def switch(monitor, enabled):
+    fh.Project.load().workshop("a").set_enabled(monitor, enabled)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        "",
+        "tables:\n      b: {level: info}\n",
+        "tables:\n      a:\n        level: info  # Ours.\n",
+        "tables:\n      a:\n        monitors:\n          - {test: schema}\n      b: {level: info}\n",
+        "tables: {a: {monitors: [{test: schema}]}}\n",
+        "tables: {a: {level: info}}\n",
+    ],
+)
+def test_monitors_that_are_switched_off_and_on_again_leave_no_copy(load, tables):
+    save("lake/a.parquet", id=[1], shop_id=[1])
+    save("lake/b.parquet")
+    load(LAKE + tables).discover()
+    before = Path("fieldhealth.yaml").read_text()
+    for enabled in (False, True):
+        switch("null:id", enabled)
+        switch("null:shop_id", enabled)
+        assert [it.enabled for it in fh.Project.load().tables["a"] if it.test == "null"] == [enabled, enabled]
+    assert Path("fieldhealth.yaml").read_text() == before
+
+
+@pytest.mark.parametrize("entry", ["{test: null, column: id, max: 1}", "{test: null, column: id}  # Ours."])
+def test_a_copy_with_a_change_or_a_comment_stays_when_it_is_switched_on(load, entry):
+    save("lake/a.parquet")
+    load(f"{LAKE}tables:\n      a:\n        monitors:\n          - {entry}\n").discover()
+    before = Path("fieldhealth.yaml").read_text()
+    switch("null:id", False)
+    switch("null:id", True)
+    assert Path("fieldhealth.yaml").read_text() == before
