@@ -40,6 +40,7 @@ EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@(?:{_ALNUM}+{_HYPHENATED}\.)+{_NOT_ALL_DIGITS}{
 # The length limits are a second pattern, since counted repeats of "any letter" would be huge and slow.
 EMAIL_TOO_LONG = Veto(r"^[^@]{65}|@(?:.*\.)?[^.]{64}|^.{255}", shortest=65)
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_VALUE_FILTER = ") AS judged_value WHERE "
 
 
 class CountingTest(Learnable):
@@ -253,6 +254,15 @@ class CustomSql(CountingTest):
     sql: str = Field(kw_only=False, min_length=1, description="One SELECT that returns the bad rows.")
     noun = "failing"
     phrase = "fails the query"
+
+    @staticmethod
+    def of_value(query: str, fails: str) -> dict[str, Any]:
+        """The settings of a monitor that fails if the one row of `query` meets the condition `fails`."""
+        return {"test": "custom_sql", "sql": f"SELECT * FROM ({query}{_VALUE_FILTER}{fails}"}
+
+    @property
+    def judges_one_value(self) -> bool:
+        return self.sql.startswith("SELECT * FROM (") and _VALUE_FILTER in self.sql
 
     @property
     def expressions(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fieldhealth.checks import Compare, Watch
+from fieldhealth.checks import Compare, CustomSql, Watch
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.text import counted, format_number
 from fieldhealth.core.tuning import tuning
@@ -45,6 +45,9 @@ def explain(case: IncidentRows) -> Row:
 
 def _explain_monitor(case: IncidentRows, slot: Slot, rules: Sequence[Rule], results: Sequence[Row]) -> Row:
     scope, measure = case.scope(slot), case.monitor.measures()[0]
+    if isinstance(case.monitor, CustomSql) and case.monitor.judges_one_value:
+        hint = f"See its query's value with: fieldhealth incidents rows {case.incident['id']} -o FILE"
+        raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)
     if not (rules or isinstance(measure.metric, Mean | Sum | Extreme)):
         hint = "Failing rows, averages, sums, minimums and maximums can be explained."
         raise ConfigError.of(Code.NOT_FOUND, f"no single row is at fault for {case.monitor.title}", hint)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldhealth.checks import Measure, Monitor
+from fieldhealth.checks import CustomSql, Measure, Monitor
 from fieldhealth.core.errors import Problem
 from fieldhealth.core.groups import Groups
 from fieldhealth.core.masking import NO_MASK, Mask
@@ -191,6 +191,8 @@ class Reading:
             text = self._why_no_data(rows)
         elif self.monitor.test == "profile":
             text = f"{counted(rows, 'row')} profiled"
+        elif isinstance(self.monitor, CustomSql) and self.monitor.judges_one_value:
+            text = f"the query's value is {'outside' if failing else 'within'} its bounds"
         else:
             found = self._found(value, (lower, upper), rows, failing)
             if self.compared:

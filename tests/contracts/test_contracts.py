@@ -290,3 +290,23 @@ def test_an_export_keeps_windows_and_learning_and_hides_secrets(monkeypatch):
     again = load(t={"source": "t.parquet", "contract": "t.yaml"})
     kept = [it.model_copy(update={"name": None}) for it in again.tables["t"][-3:]]
     assert [it.model_dump() for it in kept] == [it.model_dump() for it in original.tables["t"][:3]]
+
+
+def test_an_exported_comparison_keeps_its_key():
+    other = {"source": to_file({"id": [1, 2], "x": [2, 1]}, "other")}
+    table = {"source": to_file({"id": [1, 2], "x": [1, 2]}, "t")}
+    text, _ = load(t=table | {"key": "id", "monitors": [{"test": "compare", "to": "other"}]}, other=other).to_odcs("t")
+    Path("t.yaml").write_text(text)
+    results = load(t=table | {"contract": "t.yaml"}, other=other).run()
+    assert [(result.metric, result.value) for result in results if result.status == "failed"] == [("changed", 2)]
+
+
+def test_a_sql_rule_speaks_of_its_value_and_not_of_one_failing_row(cli):
+    table = {"source": to_file({"x": [1, 2, 3]}, "t")}
+    text, _ = load(t=table | {"monitors": [{"test": "rule", "sql": "x > 5"}]}).to_odcs()
+    Path("t.yaml").write_text(text)
+    [result] = [it for it in load(t=table | {"contract": "t.yaml"}).run() if it.status == "failed"]
+    assert result.message == "the query's value is outside its bounds"
+    assert "incidents rows 1 -o FILE" in cli("incidents", "explain", "1").stderr
+    cli("incidents", "rows", "1", "-o", "value.csv")
+    assert Path("value.csv").read_text().split() == ["measured", "3"]

@@ -100,7 +100,9 @@ class _ObjectWriter:
         elif isinstance(monitor, checks.Profile | checks.ProfileTest):
             self.notes.append(f"left out {monitor.title}: a contract cannot hold a profile")
         elif not self._add_standard(monitor):
-            settings = monitor.model_dump(exclude_unset=True, exclude=_LOCAL_SETTINGS, warnings=False)
+            judges_by_key = isinstance(monitor, checks.Compare | checks.Watch)
+            local = _LOCAL_SETTINGS - {"key"} if judges_by_key else _LOCAL_SETTINGS
+            settings = monitor.model_dump(exclude_unset=True, exclude=local, warnings=False)
             implementation = {"test": monitor.test} | settings
             rule = {"type": "custom", "engine": ENGINE, "implementation": implementation}
             self.quality.append({"name": monitor.title.removeprefix(PREFIX)} | rule)

@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 
+from fieldhealth.checks import CustomSql
 from fieldhealth.core.text import quoted
 from fieldhealth.project.contracts.reading import Part, as_number
 from fieldhealth.project.contracts.subject import Settings, Subject
@@ -167,4 +168,4 @@ def _query(subject: Subject, rule: Part, column: str | None) -> Settings:
     query = _PLACEHOLDER.sub(filled, rule.text("query"))
     query = with_project_tables(query, subject.dialect, lambda path: subject.table_called(path[-1]))
     fails = f"measured IS NULL OR NOT ({' AND '.join(conditions)})"
-    return {"test": "custom_sql", "sql": f"SELECT * FROM (SELECT ({query}\n) AS measured) AS result WHERE {fails}"}
+    return CustomSql.of_value(f"SELECT ({query}\n) AS measured", fails)

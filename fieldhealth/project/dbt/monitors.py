@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fieldhealth.checks import CustomSql
 from fieldhealth.core.text import counted
 from fieldhealth.project.dbt.generic import TRANSLATORS, Relation, Translation, column_of, enclosed
 from fieldhealth.project.dbt.manifest import Config, Freshness, Manifest, Node
@@ -67,8 +68,8 @@ class Translator:
             else:
                 cutoff = f"CURRENT_TIMESTAMP - INTERVAL '{count * _SECONDS[period]} second'"
                 newest = f"SELECT {enclosed(self._newest(source, limits.filter))} AS dbt_newest"
-                sql = f"SELECT * FROM ({newest}) AS loaded WHERE dbt_newest IS NULL OR dbt_newest < {cutoff}"
-                measure = {"test": "custom_sql", "sql": sql, "dimension": "timeliness"}
+                measure = CustomSql.of_value(newest, f"dbt_newest IS NULL OR dbt_newest < {cutoff}")
+                measure["dimension"] = "timeliness"
                 measure["description"] = f"The source's newest row may be {counted(count, period)} old."
             yield WHOLE_TABLE | measure | settings
 
@@ -166,4 +167,4 @@ def _failing_if(condition: str, translation: Translation, config: Config) -> Set
         raise Untranslatable("its settings need the test's own SQL")
     rows = query if config.limit is None else f"{query}\nLIMIT {config.limit}"
     failures = f"SELECT {config.fail_calc} AS dbt_failures FROM {enclosed(rows)} AS dbt_test"
-    return {"test": "custom_sql", "sql": f"SELECT * FROM ({failures}) AS judged WHERE dbt_failures {condition}"}
+    return CustomSql.of_value(failures, f"dbt_failures {condition}")
