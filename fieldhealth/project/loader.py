@@ -274,6 +274,8 @@ class Loader:
 
     def _generated_layer(self, table: GeneratedTable, sets: MonitorSets) -> Layer:
         layer = Layer.of(Entry.generated(table.settings, table.place, self.main.path, self._left_out), sets)
+        if "source" in table.settings:  # A database that cannot be read is reported once, where its URL is written.
+            layer.entry.places["source"] = self.main.place(("dbt", "url"))
         entries = [Entry.generated(*monitor, self.main.path, self._left_out) for monitor in table.monitors]
         return replace(layer, monitors=[Listed(monitor, it) for it in entries if (monitor := build_monitor(it))])
 

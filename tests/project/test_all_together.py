@@ -78,3 +78,8 @@ def test_discover_and_dbt_share_a_table_only_if_it_is_the_same_one():
             ("users", "null:id"): "passed",
             ("users.parquet", "null:id"): "failed",
         }
+
+
+def test_a_database_of_dbt_that_cannot_be_read_is_reported_once_at_its_url():
+    write_manifest(*(node for name in "ab" for node in (model(name), generic(name, "unique", name, column_name="id"))))
+    assert [problem.place for problem in load("gone.duckdb").validate()] == ["fieldhealth.yaml:1"]
