@@ -180,6 +180,11 @@ class _SignalTable:
         values, expected, sound = self.values, self.expected, self._windows.sound[:, None]
         is_unusual = (values > UNUSUAL * expected) | (1 - values > UNUSUAL * (1 - expected))
         is_unusual = np.where(self._is_share, is_unusual, self._change > 2 * self._spread)
+        # A histogram's tail grows and shrinks with the mix, so its rows are unusual only far beyond its record.
+        edges = self.kinds == KINDS.index("below")
+        earlier = np.where(sound, all_values[:, edges], np.nan)
+        most, least = (it.accumulate(earlier)[self.scored - 1] for it in (np.fmax, np.fmin))
+        is_unusual[:, edges] &= (values[:, edges] > 2 * most) | (1 - values[:, edges] > 2 * (1 - least))
         is_total = np.zeros(values.shape, bool)
         has_enough = all_rows >= np.minimum(LEAST_ROWS, self._windows.rows)[:, None]
         for at_end in ((all_values <= 0.001) & has_enough, (all_values >= 0.98) & has_enough):
