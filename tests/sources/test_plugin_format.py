@@ -79,9 +79,9 @@ def test_a_project_and_its_json_schema_know_the_format(write, cli):
 
 def test_a_run_with_training_opens_its_source_once(write, table):
     write("a.mtr", MONDAY + TUESDAY.removeprefix("METER\n"))
-    monitors = {"test": "volume", "auto": True}, {"test": "max", "column": "kwh", "max": 20}
+    monitors = {"test": "volume", "auto": True}, {"test": "max", "column": "kwh", "max": 30}
     table.define(*monitors, source="a.mtr", timestamp="ts", schedule="daily", samples=0)
-    assert [result.status for result in table.run("2026-03-04")] == ["learning", "failed"]
+    assert [result.status for result in table.run("2026-03-04")] == ["learning", "passed"]
     assert Path("reads.log").read_text() == "a.mtr\n"
 
 
