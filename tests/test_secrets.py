@@ -9,11 +9,10 @@ import pytest
 
 import fieldhealth as fh
 
-URL = "postgresql://user:hunter2secret@127.0.0.1/db"
 NULLS = {"test": "null", "column": "x"}
 
 
-@pytest.mark.parametrize("url", [URL, "mysql://user:hunter2secret@127.0.0.1", "host=127.0.0.1 password=hunter2secret"])
+@pytest.mark.parametrize("url", ["mysql://user:hunter2secret@127.0.0.1", "host=127.0.0.1 password=hunter2secret"])
 def test_a_url_is_refused_as_a_store_and_is_not_shown(table, cli, url):
     table.define(NULLS).fill(x=[1])
     outputs = [cli(*command, "--store", url) for command in (["run"], ["incidents", "list"], ["report"])]

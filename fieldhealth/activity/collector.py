@@ -115,7 +115,7 @@ class Collector:
         self.report.kinds = {stream.name: stream.kind for stream in streams}
         with self._write() as tx:
             if tx.created_store:
-                self.report.notes.append(f"made a new store at {self.store.path}")
+                self.report.notes.append(f"made a new store at {self.store.location}")
             stored = tx.activity.sources()
             for source in stored.values():
                 if source.is_collected_here and source.name not in self.report.kinds:

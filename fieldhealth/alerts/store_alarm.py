@@ -26,7 +26,7 @@ class StoreAlarm:
 
     def resolve(self) -> bool:
         """Notify the channels that were notified of the fault. Return whether all of them were reached."""
-        return self._notify("resolved", f"The store {self.store.path} can be written again.")
+        return self._notify("resolved", f"The store {self.store.location} can be written again.")
 
     def _notify(self, kind: str, message: str) -> bool:
         """A channel's marker is set for as long as the alarm is open in that channel."""
@@ -55,7 +55,7 @@ class StoreAlarm:
         now = utc_text(datetime.now(UTC))
         resolved = kind == "resolved"
         shared = {
-            "table": str(self.store.path),
+            "table": self.store.location,
             "monitor": "store",
             "group": None,
             "level": "critical",

@@ -37,7 +37,7 @@ GivenConfig = Annotated[
     Path | None, Option("--config", "-c", metavar="FILE", help=f"The project file; by default {DEFAULT_FILE}.")
 ]
 Env = Annotated[str | None, Option(metavar="NAME", help="Use substitutions/NAME.yaml and .fieldhealth/NAME.db.")]
-StorePath = Annotated[Path | None, Option("--store", metavar="FILE", help="The store, in place of the project's.")]
+StorePath = Annotated[str | None, Option("--store", metavar="FILE|URL", help="The store, in place of the project's.")]
 Format = Annotated[output.Format, Option("--format", help="How to print the answer.")]
 Tables = Annotated[list[str] | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
 OneTable = Annotated[str | None, Argument(metavar="TABLE", help="By default, all.", show_default=False)]
@@ -82,7 +82,7 @@ class ProjectOptions:
         if self.store:
             store.require_existing()
         if not store.exists():
-            output.notes([f"there is no store at {store.path} yet"])
+            output.notes([f"there is no store at {store.location} yet"])
             return store
         with store.read() as tx:
             monitors = tx.listings.monitor_names() if any(names.values()) else []

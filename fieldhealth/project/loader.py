@@ -44,7 +44,7 @@ class Loader:
         self,
         path: Path,
         env: str | None,
-        given_store: Path | None = None,
+        given_store: str | None = None,
         drafts: Mapping[Path, bytes] = {},
         lookup: Lookup | None = None,
         unsaved: Mapping[str, Discovered] = {},
@@ -64,8 +64,11 @@ class Loader:
         self.main = main = document.read(path.absolute(), str(path), data=drafts.get(path.resolve()))
         self.settings = self._settings(ProjectFile, main)
         self.name = self.settings.name and self._shown_name(self.settings.name, main.value["name"])
-        self.store = Store(given_store or self._store_path())
-        self.store.project = ProjectKey.of(self.name, main.path, self.store.path, ())
+        self.store = Store(given_store or self._store_location(), folder=self._folder)
+        self.store.project = ProjectKey.of(self.name, main.path, self.store.path)
+        if not (self.store.path or self.name):
+            hint = "Add one at the top, such as name: shop. It keeps the projects that share a store apart."
+            main.report(Problem(Code.MISSING_KEY, "a project whose store is in PostgreSQL needs a name", hint))
         self.discovery = Discovery(self.store, lookup, unsaved)
         self._channels(main)
         files: list[tuple[Document, IncludedFile]] = [(main, self.settings)]
@@ -100,21 +103,20 @@ class Loader:
         unsaved = self.discovery.changes if keeping and not lookup else {}
         return Loader(self.path, self.env, self.given_store, {**loaded, **drafts}, lookup, unsaved)
 
-    def _store_path(self) -> Path:
-        named = Path(os.path.expanduser(self.settings.store))
-        if self.env and named == Path(DEFAULT_STORE):
-            named = named.with_name(f"{self.env}.db")
-        return self._folder / named
+    def _store_location(self) -> str:
+        if self.env and Path(self.settings.store) == Path(DEFAULT_STORE):
+            return str(Path(DEFAULT_STORE).with_name(f"{self.env}.db"))
+        return self.settings.store
 
-    def fingerprint(self) -> dict[Path, tuple[int, int]]:
+    def fingerprint(self) -> dict[Path | str, tuple[int, int]]:
         included = [name for pattern in self.settings.include for name in expand(pattern, self._folder)]
-        signatures = {}
+        signatures: dict[Path | str, tuple[int, int]] = {}
         for name in (self.path.name, f"substitutions/{self.env}.yaml", *included, *self._generated_files):
             with suppress(OSError):
                 signatures[self._folder / name] = signature(self._folder / name)
         if self.discovery.is_used:
             with suppress(StoreError), self.store.read() as tx:
-                signatures[self.store.path] = tx.discovered.version()
+                signatures[self.store.location] = tx.discovered.version()
         return signatures
 
     def _shown_name(self, name: str, written: Any) -> str:

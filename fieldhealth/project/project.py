@@ -100,7 +100,7 @@ class Project:
         If `strict` is false, loading succeeds anyway: `validate` then lists those problems, and `run` raises them.
         """
         file = Path(path, DEFAULT_FILE) if os.path.isdir(path) else Path(path)
-        project = cls(Loader(file, env, Store(store).path if store else None))
+        project = cls(Loader(file, env, str(Store(store).path or store) if store else None))
         if strict:
             project._require_valid()
         return project
@@ -386,7 +386,7 @@ class Project:
                 report.problems.append(problem)
         return report
 
-    def fingerprint(self) -> dict[Path, tuple[int, int]]:
+    def fingerprint(self) -> dict[Path | str, tuple[int, int]]:
         """A value that changes whenever one of the project's files does."""
         return self._loaded.fingerprint()
 
@@ -405,7 +405,7 @@ class Project:
     @cached_property
     def version(self) -> object:
         """It is the same for two loads of the same files, whatever was discovered between them."""
-        return {path: state for path, state in self.fingerprint().items() if path != self.store.path}
+        return {path: state for path, state in self.fingerprint().items() if path != self.store.location}
 
     def follow_store(self) -> None:
         """Take over what another process has discovered."""
@@ -455,7 +455,7 @@ class Project:
     def _command_options(self) -> str:
         """The options that a command needs to find this project."""
         config = None if self.path.name == DEFAULT_FILE else self.path
-        given = {"-c": config, "--env": self._loaded.env, "--store": self._loaded.given_store}
+        given = {"-c": config, "--env": self._loaded.env, "--store": self._loaded.given_store and self.store.location}
         return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
     def _incident_rows(self, incident: int) -> "IncidentRows":

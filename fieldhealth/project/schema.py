@@ -12,7 +12,7 @@ from fieldhealth.checks.ranges import RangeTest
 from fieldhealth.core.models import Model, Texts
 from fieldhealth.core.windows import Duration, ZoneName
 from fieldhealth.sources import SourceSetting
-from fieldhealth.store.store import refuse_url
+from fieldhealth.store.backend import refuse_other_urls
 
 DEFAULT_STORE = ".fieldhealth/store.db"
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
@@ -72,8 +72,8 @@ class ProjectFile(IncludedFile):
         description="It keeps projects in one store apart; by default the file's name.",
     )
     timezone: ZoneName = Field(default="UTC", description="The zone of windows and of naive timestamps.")
-    store: Annotated[str, AfterValidator(refuse_url)] = Field(
-        default=DEFAULT_STORE, min_length=1, description="The store's file."
+    store: Annotated[str, AfterValidator(refuse_other_urls)] = Field(
+        default=DEFAULT_STORE, min_length=1, description="The store's file, or its postgresql:// URL."
     )
     retention: Duration = Field(default="400d", description="How long results are kept.")
     channels: dict[str, Any] = Field(default={}, description="Where alerts go, by name.")

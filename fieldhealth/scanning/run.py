@@ -49,7 +49,7 @@ def scan(
 ) -> Report:
     """Test a Polars, pandas or Arrow table, or the files at a path. Bad data is a result, not an exception.
 
-    Nothing is kept unless `store` names a file. Results are then stored under the name `table` and the time `at`,
+    Nothing is kept without a `store`. With one, results are stored under the name `table` and the time `at`,
     as under `schedule: external`, and a retry with the same `at` replaces them. `window` takes the place of the one
     that `at` would select. `tables` are the frames or paths that `reference` and SQL may name besides.
     If several projects in the store have a table of that name, `project` says whose it is.
@@ -243,7 +243,7 @@ def table_notes(source: OpenSource, notes: Iterable[str]) -> list[str]:
 
 def new_store_notes(tx: Transaction, measured: MeasuredScan, store: Store) -> list[str]:
     created = tx.created_store or (measured.profile and measured.profile.refresh.created_store)
-    return [f"made a new store at {store.path}"] if created else []
+    return [f"made a new store at {store.location}"] if created else []
 
 
 def _other_project_note(project: str) -> str:

@@ -63,14 +63,13 @@ class ActivityRepository:
         self._db = db
 
     def sources(self) -> dict[str, StoredSource]:
-        return {source.name: source for source in map(StoredSource._make, self._db.execute(_SOURCES))}
+        return {source.name: source for source in map(StoredSource._make, sorted(self._db.tuples(_SOURCES)))}
 
     def register(self, table_id: int, kind: str) -> StoredSource:
         """Add a source, or bring back one that had left the project."""
-        statement = """INSERT INTO sources (table_id, kind) VALUES (:table, :kind)
-                       ON CONFLICT (table_id) WHERE status != 'replaced' DO UPDATE SET status = 'active', due = 0"""
-        self._db.execute(statement, table=table_id, kind=kind)
-        [row] = self._db.execute(f"{_SOURCES} AND table_id = :table", table=table_id)
+        on_conflict = "ON CONFLICT (table_id) WHERE status != 'replaced' DO UPDATE SET status = 'active', due = 0"
+        self._db.insert_rows("sources", [(table_id, kind)], on_conflict, columns=("table_id", "kind"))
+        [row] = self._db.tuples(f"{_SOURCES} AND table_id = :table", table=table_id)
         return StoredSource._make(row)
 
     def retire(self, source: StoredSource) -> None:
@@ -88,7 +87,7 @@ class ActivityRepository:
         """
         with self._db.savepoint():
             claim = "UPDATE sources SET due = 0 WHERE id = :id AND checkpoint = :checkpoint AND status != 'replaced'"
-            if not self._db.execute(claim, id=source.id, checkpoint=source.checkpoint).rowcount:
+            if not self._db.count_changed(claim, id=source.id, checkpoint=source.checkpoint):
                 return None
             if batch.new_table:
                 self._db.update("sources", source.id, {"status": "replaced", "error": None})
@@ -100,30 +99,33 @@ class ActivityRepository:
 
     def writes(self, table: StoredTable, until: int, limit: int) -> list[Write]:
         """The newest first. Earlier tables at the same path count too, since some jobs always replace their table."""
-        query = """SELECT point, rows_added + coalesce(rows_updated, 0), version, operation IS 'UPDATE' FROM commits
+        query = """SELECT point, max(rows_added + coalesce(rows_updated, 0)), version,
+                          coalesce(max(operation), '') = 'UPDATE' FROM commits
                    WHERE source_id IN (SELECT id FROM sources WHERE table_id = :table) AND is_write AND point <= :until
-                   GROUP BY point, version ORDER BY point DESC LIMIT :limit"""
-        return list(map(Write._make, self._db.execute(query, table=table.id, until=until, limit=limit)))
+                   GROUP BY point, version ORDER BY point DESC, version DESC LIMIT :limit"""
+        return list(map(Write._make, self._db.tuples(query, table=table.id, until=until, limit=limit)))
 
     def finished_runs(self, source: StoredSource, until: int) -> list[FinishedRun]:
         """Those that completed or failed, oldest first."""
         query = """SELECT pipeline, point, update_id, outcome FROM events
-                   WHERE source_id = :id AND outcome NOT NULL AND outcome != 'CANCELED' AND point <= :until
-                   ORDER BY point"""
-        return list(map(FinishedRun._make, self._db.execute(query, id=source.id, until=until)))
+                   WHERE source_id = :id AND outcome IS NOT NULL AND outcome != 'CANCELED' AND point <= :until
+                   ORDER BY point, update_id, outcome"""
+        return list(map(FinishedRun._make, self._db.tuples(query, id=source.id, until=until)))
 
     def last_scheduled_collection(self) -> int | None:
         point: int | None = self._db.value(f"SELECT point FROM collections WHERE {_THIS_PROJECT}")
         return point
 
     def save_scheduled_collection(self, point: int) -> None:
-        self._db.execute("REPLACE INTO collections VALUES (:project, :project_file, :point)", point=point)
+        statement = """INSERT INTO collections VALUES (:project, :project_file, :point)
+                       ON CONFLICT (project, project_file) DO UPDATE SET point = :point"""
+        self._db.execute(statement, point=point)
 
     def _save_files(self, source: int, batch: LogBatch) -> None:
         if batch.live:
             version, files = batch.live
             query = "SELECT path, vector FROM files WHERE source_id = :id AND removed IS NULL"
-            gone = set(self._db.execute(query, id=source)).difference((file.path, file.vector) for file in files)
+            gone = set(self._db.tuples(query, id=source)).difference((file.path, file.vector) for file in files)
             self._remove_files(source, version, gone)
             self._add_files(source, [(version, file) for file in files])
         # Consecutive commits that remove nothing are added in one statement.
@@ -133,38 +135,36 @@ class ActivityRepository:
             self._add_files(source, [(commit.version, file) for commit in commits for file in commit.added])
 
     def _add_files(self, source: int, files: Iterable[tuple[int, File]]) -> None:
-        self._db.execute_many(
-            """INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, NULL)
-               ON CONFLICT (source_id, path, vector) WHERE removed IS NULL
-               DO UPDATE SET row_count = coalesce(excluded.row_count, row_count)""",
+        self._db.insert_rows(
+            "files",
             (
                 (source, it.path, it.vector, it.size, it.rows, _json(it.partition) if it.partition else None, version)
                 for version, it in files
             ),
+            """ON CONFLICT (source_id, index_key(path), index_key(vector)) WHERE removed IS NULL
+               DO UPDATE SET row_count = coalesce(excluded.row_count, files.row_count)""",
+            columns=("source_id", "path", "vector", "size", "row_count", "partition_values", "added"),
         )
 
     def _remove_files(self, source: int, version: int, files: Iterable[tuple[str, str]]) -> None:
-        statement = "UPDATE files SET removed = ? WHERE source_id = ? AND path = ? AND vector = ? AND removed IS NULL"
-        self._db.execute_many(statement, ((version, source, path, vector) for path, vector in files))
+        statement = """UPDATE files SET removed = :version WHERE source_id = :source AND removed IS NULL
+                       AND index_key(path) = index_key(:path) AND index_key(vector) = index_key(:vector)"""
+        rows = ({"version": version, "source": source, "path": path, "vector": vector} for path, vector in files)
+        self._db.execute_many(statement, rows)
 
     def _save_commits(self, source: int, commits: list[Commit]) -> int:
-        self._db.execute_many(
-            """INSERT INTO commits VALUES (:source, :version, :point, :operation, :user_name, :engine, :is_write,
-                   :rows_added, :rows_updated, :rows_deleted, :files_added, :files_removed, :bytes_added, :metrics)""",
-            (commit.summary() | {"source": source, "metrics": _json(commit.metrics)} for commit in commits),
-        )
-        rows = ((source, commit.version, _actions(commit)) for commit in commits)
-        return self._db.execute_many("INSERT INTO commit_actions VALUES (?, ?, ?)", rows)
+        if rows := [commit.summary() | {"source_id": source, "metrics": _json(commit.metrics)} for commit in commits]:
+            self._db.insert_rows("commits", (tuple(row.values()) for row in rows), columns=list(rows[0]))
+        return self._db.insert_rows("commit_actions", ((source, it.version, _actions(it)) for it in commits))
 
     def _save_events(self, source: int, batch: LogBatch) -> int:
-        statement = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-        events = self._db.execute_many(statement, ((source, *event) for event in batch.events))
+        events = self._db.insert_rows("events", ((source, *event) for event in batch.events), "ON CONFLICT DO NOTHING")
         # A run that has ended stays ended, whichever export is read last.
-        statement = """INSERT INTO job_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-                       ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
-                       SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
-                       WHERE excluded.status NOT NULL AND (status, "end") IS NOT (excluded.status, excluded."end")"""
-        return events + self._db.execute_many(statement, ((source, *run) for run in batch.job_runs))
+        on_conflict = """ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
+                         SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
+                         WHERE excluded.status IS NOT NULL AND (coalesce(job_runs.status, '') != excluded.status
+                             OR coalesce(job_runs."end", 0) != coalesce(excluded."end", 0))"""
+        return events + self._db.insert_rows("job_runs", ((source, *run) for run in batch.job_runs), on_conflict)
 
 
 def _json(value: Any) -> str:

@@ -28,59 +28,37 @@ _PATH = "iif(s.status = 'replaced', t.name || '#' || s.id, t.name) AS path"
 _JOIN_TABLE = f"CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id"
 _JOIN_SOURCE = f"CROSS JOIN sources AS s ON s.id = source_id {_JOIN_TABLE}"
 _LIVE_FILES = "FROM files WHERE source_id = s.id AND removed IS NULL"
+_TOTAL_SIZE = "CAST(coalesce(sum(size), 0) AS BIGINT)"
 SCANS_AS_RUNS = f"""
-    SELECT s.*, t.name AS table_name, strftime('%s', stored_at) * 1000000 AS ended,
-           'fieldhealth ' || t.name AS pipeline, 'scan-' || s.id AS update_id,
-           iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
+    SELECT s.id, stored_at, status, scheduled, row_count, t.name AS table_name, unixepoch(stored_at) * 1000000 AS ended,
+           CAST(seconds * 1e6 AS BIGINT) AS duration, 'fieldhealth ' || t.name AS pipeline,
+           'scan-' || s.id AS update_id, iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
     FROM scans AS s {_JOIN_TABLE} WHERE s.table_id NOT IN (SELECT table_id FROM sources)"""
 
-
-def _scan_event(type: str, point: str, details: str) -> str:
-    """A scan appears as a pipeline run of three events, whose one flow is its table."""
-    return f"""
-        SELECT 'fieldhealth', {point}, json_object(
-            'id', update_id || '-{type}', 'event_type', '{type}', 'message', table_name || ': ' || status,
-            'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,
-            'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', pipeline,
-                                  'update_id', update_id, 'flow_name', table_name)
-        ), json_object('{type}', json_object({details})) FROM ({SCANS_AS_RUNS})"""
-
-
-_EVENTS = [
-    f"SELECT substr(t.name, instr(t.name, ' ') + 1) AS source, point, body, details FROM events {_JOIN_SOURCE}",
-    _scan_event(
-        "create_update", "ended - CAST(seconds * 1e6 AS INT)", "'cause', iif(scheduled, 'SCHEDULE', 'USER_ACTION')"
-    ),
-    _scan_event("flow_progress", "ended", "'metrics', json_object('num_upserted_rows', row_count)"),
-    _scan_event("update_progress", "ended", "'state', outcome"),
-]
 _STORED = {
     "_commits": f"""
-        SELECT {_PATH}, c.*, json_extract(actions, '$[0][1]') AS info,
-               (SELECT coalesce(sum(size), 0) FROM files WHERE source_id = s.id AND removed = c.version)
-                   AS bytes_removed
-        FROM commits AS c JOIN commit_actions USING (source_id, version) {_JOIN_SOURCE}""",
-    "_actions": f"""
-        SELECT {_PATH}, version, point, json_extract(j.value, '$[0]') AS action, json_extract(j.value, '$[1]') AS body
-        FROM commits JOIN commit_actions USING (source_id, version) {_JOIN_SOURCE}, json_each(actions) AS j
-        WHERE body != '{{}}'""",
+        SELECT {_PATH}, c.*, actions,
+               (SELECT {_TOTAL_SIZE} FROM files WHERE source_id = s.id AND removed = c.version) AS bytes_removed
+        FROM commits AS c JOIN commit_actions USING (source_id, version) {_JOIN_SOURCE} ORDER BY source_id, version""",
     "_files": f"""
         SELECT {_PATH}, f.path AS file_path, vector, size AS size_bytes, row_count, partition_values, added, removed
         FROM files AS f {_JOIN_SOURCE}""",
     "_tables": f"""
-        SELECT {_PATH}, status, error, json_extract(checkpoint, '$.version') AS version,
-               json_extract(checkpoint, '$.id') AS table_id, json_extract(checkpoint, '$.name') AS name,
-               json_extract(checkpoint, '$.partitionColumns') AS partition_columns,
-               (SELECT count(*) {_LIVE_FILES}) AS files, (SELECT coalesce(sum(size), 0) {_LIVE_FILES}) AS size_bytes,
-               (SELECT iif(count(row_count) = count(*), coalesce(sum(row_count), 0), NULL) {_LIVE_FILES}) AS row_count,
+        SELECT {_PATH}, status, error, checkpoint,
+               (SELECT count(*) {_LIVE_FILES}) AS files, (SELECT {_TOTAL_SIZE} {_LIVE_FILES}) AS size_bytes,
+               (SELECT iif(count(row_count) = count(*), CAST(coalesce(sum(row_count), 0) AS BIGINT), NULL)
+                {_LIVE_FILES}) AS row_count,
                (SELECT max(point) FROM commits WHERE source_id = s.id) AS last_commit,
                (SELECT max(point) FROM commits WHERE source_id = s.id AND is_write) AS last_write
-        FROM sources AS s {_JOIN_TABLE} WHERE kind = 'delta' AND checkpoint != '{{}}'""",
-    "_events": " UNION ALL ".join(_EVENTS),
+        FROM sources AS s {_JOIN_TABLE} WHERE kind = 'delta' AND checkpoint != '{{}}' ORDER BY s.id""",
+    "_events": f"""
+        SELECT substr(t.name, instr(t.name, ' ') + 1) AS source, point, body, details FROM events {_JOIN_SOURCE}""",
+    "_scan_runs": f"{SCANS_AS_RUNS} ORDER BY s.id",
     "_job_runs": f'SELECT j.*, "end" AS finish FROM job_runs AS j {_JOIN_SOURCE}',
 }
 _INTEGER_COLUMN = re.compile(
-    r"(?:rows|files|bytes)(?:_\w+)?|point|version|is_write|size_bytes|row_count|added|removed|start|finish|end|last_\w+|source_id"
+    r"(?:rows|files|bytes)(?:_\w+)?|point|version|is_write|size_bytes|row_count|added|removed|start|finish|end|last_\w+"
+    r"|source_id|scheduled|ended|duration"
 )
 _TEXTS = ("id", "event_type", "level", "message")
 _ORIGIN = ("pipeline_id", "pipeline_name", "update_id", "flow_name")

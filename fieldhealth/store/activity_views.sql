@@ -2,15 +2,18 @@
 
 -- always delta_commits
 SELECT path, version, make_timestamptz(point) AS timestamp, operation,
-       (info -> 'operationParameters') AS operation_parameters, metrics::JSON AS operation_metrics,
-       user_name, engine, (info ->> 'clusterId') AS cluster_id, is_write::BOOLEAN AS is_write,
+       (actions -> '$[0][1].operationParameters') AS operation_parameters, metrics::JSON AS operation_metrics,
+       user_name, engine, (actions ->> '$[0][1].clusterId') AS cluster_id, is_write::BOOLEAN AS is_write,
        rows_added, rows_updated, rows_deleted, files_added, files_removed, bytes_added, bytes_removed
 FROM _commits
 
 -- always delta_actions
 SELECT path, version, make_timestamptz(point) AS timestamp, action, url_decode(body ->> 'path') AS file_path,
        (body ->> 'size')::BIGINT AS size_bytes, (body ->> 'dataChange')::BOOLEAN AS data_change, body::JSON AS details
-FROM _actions
+FROM (
+    SELECT path, version, point, (pair ->> 0) AS action, (pair -> 1) AS body
+    FROM (SELECT path, version, point, unnest(json_extract(actions, '$[*]')) AS pair FROM _commits)
+) WHERE body::VARCHAR != '{}'
 
 -- always delta_files
 SELECT path, file_path, size_bytes, row_count AS "rows", partition_values::JSON AS partition_values,
@@ -18,15 +21,30 @@ SELECT path, file_path, size_bytes, row_count AS "rows", partition_values::JSON 
 FROM _files
 
 -- always delta_tables
-SELECT path, status, version, files, size_bytes, row_count AS "rows",
+SELECT path, status, (checkpoint ->> 'version')::BIGINT AS version, files, size_bytes, row_count AS "rows",
        make_timestamptz(last_commit) AS last_commit_at, make_timestamptz(last_write) AS last_write_at,
-       table_id, name, from_json(partition_columns, '["VARCHAR"]') AS partition_columns, error
+       (checkpoint ->> 'id') AS table_id, (checkpoint ->> 'name') AS name,
+       from_json(checkpoint -> 'partitionColumns', '["VARCHAR"]') AS partition_columns, error
 FROM _tables
 
 -- always pipeline_events
 SELECT make_timestamptz(point) AS timestamp, source AS _source_pipeline, details::JSON AS details,
        unnest(from_json(body, getvariable('event_fields')))
-FROM _events
+FROM (
+    SELECT source, point, body, details FROM _events
+    UNION ALL -- A scan appears as a pipeline run of three events, whose one flow is its table.
+    SELECT 'fieldhealth', if(kind = 'create_update', ended - duration, ended),
+           json_object(
+               'id', update_id || '-' || kind, 'event_type', kind, 'message', table_name || ': ' || status,
+               'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,
+               'origin', json_object('pipeline_id', 'fieldhealth', 'pipeline_name', pipeline,
+                                     'update_id', update_id, 'flow_name', table_name))::VARCHAR,
+           json_object(kind, CASE kind
+               WHEN 'create_update' THEN json_object('cause', if(scheduled = 1, 'SCHEDULE', 'USER_ACTION'))
+               WHEN 'flow_progress' THEN json_object('metrics', json_object('num_upserted_rows', row_count))
+               ELSE json_object('state', outcome) END)::VARCHAR
+    FROM _scan_runs, (VALUES ('create_update'), ('flow_progress'), ('update_progress')) AS kinds(kind)
+)
 
 -- always jobs_stats
 SELECT u.pipeline_id, u.pipeline_name, u.update_id, j.job_id, j.job_run_id, j.job_name,

@@ -33,7 +33,7 @@ class AgeRepository:
     @cached_property
     def _states(self) -> dict[tuple[str, str], Maturity]:
         query = "SELECT series, noun, state, point, settled FROM maturity WHERE table_id = :table"
-        rows = self._db.execute(query, table=self._table)
+        rows = self._db.tuples(query, table=self._table)
         return {(series, noun): Maturity._make(rest) for series, noun, *rest in rows}
 
     def maturity(self, series: str, noun: str) -> Maturity | None:
@@ -47,8 +47,8 @@ class AgeRepository:
         self, series: str, noun: str, youngest: float = -_NO_LIMIT, oldest: float = _NO_LIMIT
     ) -> list[Any]:
         query = f"""SELECT point, start, local, trained, samples, age FROM other_ages
-                    WHERE {_OF_SERIES} AND noun = :noun AND age BETWEEN :youngest AND :oldest"""
-        stored = self._db.execute(query, series=series, table=self._table, noun=noun, youngest=youngest, oldest=oldest)
+                    WHERE {_OF_SERIES} AND noun = :noun AND age BETWEEN :youngest AND :oldest ORDER BY point, age"""
+        stored = self._db.tuples(query, series=series, table=self._table, noun=noun, youngest=youngest, oldest=oldest)
         return [*stored, *(it for it in self._added.get((series, noun), ()) if youngest <= it.age <= oldest)]
 
     def was_measured_before(self, series: str, noun: str, point: int, age: float) -> bool:
@@ -62,15 +62,16 @@ class AgeRepository:
         self._cutoffs[series, noun] = measurement.point - windows_kept * (measurement.point - measurement.start)
 
     def save(self) -> None:
-        self._db.execute_many(
-            """INSERT INTO maturity VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (table_id, series, noun)
-               DO UPDATE SET state = excluded.state, point = excluded.point, settled = excluded.settled""",
+        self._db.insert_rows(
+            "maturity",
             ((self._table, *key, *self._states[key]) for key in self._changed),
+            """ON CONFLICT (table_id, series, noun)
+               DO UPDATE SET state = excluded.state, point = excluded.point, settled = excluded.settled""",
         )
-        self._db.execute_many(
-            """INSERT INTO other_ages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-               ON CONFLICT (table_id, series, noun, point, age) DO UPDATE SET samples = excluded.samples""",
+        self._db.insert_rows(
+            "other_ages",
             ((self._table, *key, *it) for key, added in self._added.items() for it in added),
+            "ON CONFLICT (table_id, series, noun, point, age) DO UPDATE SET samples = excluded.samples",
         )
         for (series, noun), cutoff in self._cutoffs.items():
             statement = f"DELETE FROM other_ages WHERE {_OF_SERIES} AND noun = :noun AND point < :cutoff"

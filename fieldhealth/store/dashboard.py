@@ -1,48 +1,57 @@
 """The queries of the web page. Each one uses an index, so it does not slow down as the store grows."""
 
+import json
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 
 from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
 from fieldhealth.results.display import as_row_count
 from fieldhealth.store.activity_views import SCANS_AS_RUNS
-from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.connection import Connection, Row, as_limit
 from fieldhealth.store.groups import WHOLE_TABLE
 from fieldhealth.store.history import SAMPLE
-from fieldhealth.store.listings import FROM_RESULTS, INCIDENTS, NAMED_MONITORS, RESULT_COLUMNS, RESULTS, listed_rows
+from fieldhealth.store.listings import (
+    FROM_RESULTS,
+    INCIDENTS,
+    NAMED_MONITORS,
+    RESULT_COLUMNS,
+    RESULTS,
+    listed_rows,
+    monitor_parameters,
+)
 from fieldhealth.store.tables import VISIBLE_TABLES
 
 _MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                    WHERE t.name = :table AND m.name = :monitor)"""
-_DISTANCE_FROM_BAND = """coalesce(
-    max(coalesce(x.lower - x.value, x.value - x.upper), coalesce(x.value - x.upper, x.lower - x.value))
-    / nullif(abs(coalesce(x.upper, 0)) + abs(coalesce(x.lower, 0)), 0), x.value)"""
+_VALUE, _LOWER, _UPPER = (f"as_number(x.{name})" for name in ("value", "lower", "upper"))
+_BELOW, _ABOVE = f"{_LOWER} - {_VALUE}", f"{_VALUE} - {_UPPER}"
+_DISTANCE_FROM_BAND = f"""coalesce(greatest(coalesce({_BELOW}, {_ABOVE}), coalesce({_ABOVE}, {_BELOW}))
+                                   / nullif(abs(coalesce({_UPPER}, 0)) + abs(coalesce({_LOWER}, 0)), 0), {_VALUE})"""
 
 _DAY = 86_400_000_000
-_AS_TEXT = "strftime('%Y-%m-%dT%H:%M:%S+00:00', {} / 1000000, 'unixepoch')"
 _JOIN_SOURCE = f"""CROSS JOIN sources AS s ON s.id = source_id
                    CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND t.name = coalesce(:source, t.name)"""
 _COMMITS = f"""
     SELECT t.name AS source, c.*, iif(is_write, 'writes', 'other commits') AS kind FROM commits AS c {_JOIN_SOURCE}
-    WHERE point >= :since ORDER BY point DESC, c.rowid DESC LIMIT :limit"""
+    WHERE point >= :since ORDER BY point DESC, c.source_id DESC, c.version DESC LIMIT :limit"""
 _RUNS = f"""
     SELECT *, iif(outcome = 'FAILED', 'failed runs', 'other runs') AS kind FROM (
         SELECT * FROM (SELECT point, t.name AS source, update_id, outcome FROM events {_JOIN_SOURCE}
-                       WHERE outcome NOT NULL AND point >= :since ORDER BY point DESC LIMIT :limit)
+                       WHERE outcome IS NOT NULL AND point >= :since ORDER BY point DESC LIMIT :limit) AS updates
         UNION ALL
-        SELECT * FROM (SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS})
-                       WHERE :source IS NULL AND stored_at >= :since_text ORDER BY stored_at DESC LIMIT :limit)
-    ) ORDER BY point DESC LIMIT :limit"""
+        SELECT * FROM (SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS}) AS runs
+                       WHERE :source IS NULL AND stored_at >= :since_text
+                       ORDER BY stored_at DESC, id DESC LIMIT :limit) AS own
+    ) AS runs ORDER BY point DESC LIMIT :limit"""
 _LAST_ACTIVITY = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
-                             (SELECT max(point) FROM events WHERE source_id = s.id AND outcome NOT NULL))"""
+                             (SELECT max(point) FROM events WHERE source_id = s.id AND outcome IS NOT NULL))"""
 _SOURCES = f"""
-    SELECT name, kind, error, json_extract(checkpoint, '$.version') AS version,
-           {_AS_TEXT.format(_LAST_ACTIVITY)} AS last,
+    SELECT name, kind, error, checkpoint, {_LAST_ACTIVITY} AS last,
            (SELECT min(id) FROM incidents WHERE table_id = t.id AND status != 'resolved') AS incident
     FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
-    WHERE status = 'active' AND name = coalesce(:source, name) ORDER BY incident IS NULL, name"""
+    WHERE status = 'active' AND name = coalesce(:source, name) ORDER BY name"""
 
 # Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
 _MADE_NORMAL = """EXISTS (
@@ -69,18 +78,20 @@ class DashboardQueries:
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         status = f"""CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
                           WHEN {_MADE_NORMAL} THEN 'passed' ELSE 'failed' END"""
-        query = f"""SELECT t.name AS "table", m.name AS monitor, r.point, group_concat(DISTINCT {status}) AS statuses
+        query = f"""SELECT DISTINCT m.id, t.name, m.name, r.point, {status}
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
                         AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
-                    CROSS JOIN results AS x ON x.reading_id = r.id GROUP BY m.id"""
-        return [
-            row | {"statuses": frozenset(row["statuses"].split(","))} for row in self._db.rows(query, now=self._now)
-        ]
+                    CROSS JOIN results AS x ON x.reading_id = r.id"""
+        found: dict[int, Row] = {}
+        for id, table, monitor, point, status in sorted(self._db.tuples(query, now=self._now)):
+            row = found.setdefault(id, {"table": table, "monitor": monitor, "point": point, "statuses": frozenset()})
+            row["statuses"] |= {status}
+        return list(found.values())
 
     def incident_counts(self) -> list[Row]:
         """The number of unresolved `incidents` by `table`, by `level` and by whether they have `stopped`."""
-        query = f"""SELECT t.name AS "table", level, stopped_at NOT NULL AS stopped, count(*) AS incidents
+        query = f"""SELECT t.name AS "table", level, stopped_at IS NOT NULL AS stopped, count(*) AS incidents
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN incidents ON table_id = t.id
                     WHERE status != 'resolved' GROUP BY 1, 2, 3"""
         return self._db.rows(query)
@@ -99,21 +110,22 @@ class DashboardQueries:
         """The table and name of each monitor that has an unresolved incident."""
         query = f"""SELECT DISTINCT t.name, m.name FROM incidents AS i CROSS JOIN monitors AS m ON m.id = i.monitor_id
                     CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = m.table_id WHERE i.status != 'resolved'"""
-        return set(self._db.execute(query))
+        return set(self._db.tuples(query))
 
     def recent_scans(self, monitors: Collection[tuple[str, str]], scans: int) -> dict[tuple[str, str], list[Row]]:
         """The time and status of each monitor's last scans, oldest first."""
         first = (
             "SELECT DISTINCT point FROM readings WHERE monitor_id = m.id ORDER BY point DESC LIMIT 1 OFFSET :scans - 1"
         )
-        query = f"""SELECT t.name AS "table", m.name, r.at, r.window_start, r.window_end, r.status, min(r.urgency)
+        query = f"""SELECT t.name AS "table", m.name, r.point, r.at, r.window_start, r.window_end, r.status
                     FROM {NAMED_MONITORS}
-                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point >= coalesce(({first}), -9e18)
-                    GROUP BY m.id, r.point"""
-        found: dict[tuple[str, str], list[Row]] = {key: [] for key in monitors}
-        for row in listed_rows(self._db, query, monitors=list(monitors), scans=scans):
-            found[row["table"], row["name"]].append({key: row[key] for key in ("at", "window", "status")})
-        return found
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point >= coalesce(({first}), -{2**62})
+                    ORDER BY r.point, r.urgency, r.id"""
+        found: dict[tuple[str, str], dict[int, Row]] = {key: {} for key in monitors}
+        for row in listed_rows(self._db, query, scans=scans, **monitor_parameters(monitors)):
+            shown = {key: row[key] for key in ("at", "window", "status")}
+            found.get((row["table"], row["name"]), {}).setdefault(row["point"], shown)
+        return {key: list(by_point.values()) for key, by_point in found.items()}
 
     def newest_results(self, table: str, monitor: str, limit: int, offset: int) -> list[Row]:
         """The results of a monitor's newest scan, worst first. Each has its `group_id`."""
@@ -123,7 +135,7 @@ class DashboardQueries:
                     WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
                         AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
                     ORDER BY x.incident_id IS NULL, x.status = 'passed', x.status != 'failed',
-                        {_DISTANCE_FROM_BAND} DESC, x.group_id, x.reading_id
+                        {_DISTANCE_FROM_BAND} DESC NULLS LAST, x.group_id, x.reading_id
                     LIMIT :limit OFFSET :offset"""
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit, offset=offset, now=self._now)
 
@@ -149,7 +161,7 @@ class DashboardQueries:
     def watch_results(self, table: str, monitor: str, limit: int) -> list[Row]:
         """A watched table's last results, the newest scan first, and each scan's findings in their order."""
         query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
-                    ORDER BY r.point DESC, r.id LIMIT :limit"""
+                    ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
 
     def incident_history(self, incident: Row, scans: int) -> list[Row]:
@@ -176,8 +188,8 @@ class DashboardQueries:
                    CROSS JOIN tables AS t ON t.id = i.table_id
                    CROSS JOIN history AS h ON h.series = i.series AND h.table_ordinal = t.ordinal
                    WHERE i.id = :id AND h.point < :first AND :metric IN (noun, noun || '_count', noun || '_percent')
-                   ORDER BY h.point DESC LIMIT :scans"""
-        entries = self._db.execute(query, id=incident["id"], first=point_of(first), metric=metric, scans=scans)
+                   ORDER BY h.point DESC, noun DESC LIMIT :scans"""
+        entries = self._db.tuples(query, id=incident["id"], first=point_of(first), metric=metric, scans=max(scans, 0))
         rows = []
         for *points, packed in entries:
             start, end = ((EPOCH + point * TICK).astimezone(first.tzinfo).isoformat() for point in points)
@@ -195,15 +207,24 @@ class DashboardQueries:
 
     def activity(self, source: str | None, days: int, limit: int) -> Row:
         """The `sources`, the newest `commits` and `runs`, and their numbers `by_day` up to the last active day."""
-        with_time = f"SELECT *, {_AS_TEXT.format('point')} AS timestamp FROM ({{}})"
         newest = {"source": source, "limit": limit, "since": -(2**63), "since_text": ""}
-        commits = self._db.rows(with_time.format(_COMMITS), **newest)
-        runs = self._db.rows(with_time.format(_RUNS), **newest)
-        last_point = max((row["point"] for row in (*commits, *runs)), default=0)
+        commits, runs = (
+            [row | {"timestamp": _as_text(row["point"])} for row in self._db.rows(query, **newest)]
+            for query in (_COMMITS, _RUNS)
+        )
+        last_point = max((int(row["point"]) for row in (*commits, *runs)), default=0)
         since = (last_point // _DAY - days + 1) * _DAY
-        since_text = utc_text(datetime.fromtimestamp(max(since / 1e6, 0), UTC))
-        query = f"""SELECT point / {_DAY} AS day, kind, count(*) AS n
-                    FROM (SELECT point, kind FROM ({_COMMITS}) UNION ALL SELECT point, kind FROM ({_RUNS}))
-                    GROUP BY 1, 2"""
-        by_day = self._db.rows(query, source=source, limit=-1, since=since, since_text=since_text)
-        return {"commits": commits, "runs": runs, "sources": self._db.rows(_SOURCES, source=source), "by_day": by_day}
+        query = f"""SELECT point / {_DAY} AS day, kind, count(*) AS n FROM (
+                        SELECT point, kind FROM ({_COMMITS}) AS c UNION ALL SELECT point, kind FROM ({_RUNS}) AS r
+                    ) AS each_one GROUP BY 1, 2 ORDER BY 1, 2"""
+        keys = {"source": source, "limit": as_limit(None), "since": since, "since_text": _as_text(max(since, 0))}
+        sources = self._db.rows(_SOURCES, source=source)
+        for row in sources:
+            row["version"] = json.loads(row.pop("checkpoint")).get("version")
+            row["last"] = None if row["last"] is None else _as_text(row["last"])
+        sources.sort(key=lambda row: row["incident"] is None)
+        return {"commits": commits, "runs": runs, "sources": sources, "by_day": self._db.rows(query, **keys)}
+
+
+def _as_text(point: int) -> str:
+    return utc_text(EPOCH + point * TICK)

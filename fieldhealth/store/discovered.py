@@ -29,12 +29,12 @@ class DiscoveredRepository:
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN discovered ON table_id = t.id ORDER BY name"""
         return {
             name: Discovered(origin, tuple(json.loads(path)), timestamp, schedule, chosen_at, json.loads(columns))
-            for name, origin, path, timestamp, schedule, chosen_at, columns in self._db.execute(query)
+            for name, origin, path, timestamp, schedule, chosen_at, columns in self._db.tuples(query)
         }
 
     def version(self) -> tuple[int, int]:
         """It changes whenever a row does."""
-        [(count, newest)] = self._db.execute("SELECT count(*), coalesce(max(id), 0) FROM discovered")
+        [(count, newest)] = self._db.tuples("SELECT count(*), coalesce(max(id), 0) FROM discovered")
         return count, newest
 
     def save(self, name: str, found: Discovered) -> None:

@@ -47,7 +47,5 @@ def forget(db: Connection, table: StoredTable, profiles_only: bool) -> int:
         OutboxRepository(db).remove_events_of(table)
         release = f"UPDATE incidents SET parent_id = NULL, grouped = false WHERE parent_id IN {_owned('incidents')}"
         db.execute(release, table=table.id)
-    before = db.changed_rows
-    for rows in _PROFILE_ROWS if profiles_only else _PROFILE_ROWS + _OTHER_ROWS:
-        db.execute(f"DELETE FROM {rows}", table=table.id, ordinal=table.ordinal)
-    return db.changed_rows - before
+    deleted = _PROFILE_ROWS if profiles_only else _PROFILE_ROWS + _OTHER_ROWS
+    return sum(db.count_changed(f"DELETE FROM {rows}", table=table.id, ordinal=table.ordinal) for rows in deleted)

@@ -1,4 +1,4 @@
-"""Make a new store's tables, or bring those of an older format up to date."""
+"""Make a new store's tables in SQLite, or bring those of an older format up to date."""
 
 import os
 import sqlite3
@@ -7,22 +7,22 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from fieldhealth.store.history import SAMPLE
+from fieldhealth.store.schema import FORMAT, script
+from fieldhealth.store.sqlite_connection import for_sqlite
 
-FORMAT = 2
 APPLICATION_ID = 0x46484C54  # "FHLT"
 
 
 def upgrade(raw: sqlite3.Connection, found: int, folder: Path) -> None:
     """`found` is the format that it has, or 0 if it is empty. `folder` is where the store's file lies."""
-    scripts = Path(__file__).parent
-    script = (scripts / "schema.sql").read_text("utf-8")
+    statements = for_sqlite(script("schema.sql"))
     if found:  # An upgrade script has a line that stands for the current schema.
-        script = (scripts / f"upgrade_from_{found}.sql").read_text("utf-8").replace("\n-- schema.sql\n", script)
+        statements = script(f"upgrade_from_{found}.sql").replace("\n-- schema.sql\n", statements)
         raw.create_function("file_name", 1, lambda path: path and PurePosixPath(path).name)
         raw.create_function("file_exists", 1, lambda path: bool(path) and os.path.exists(folder / path))
         raw.create_function("shift_groups", 2, _shift_groups)
     statement = ""
-    for line in script.splitlines(keepends=True):
+    for line in statements.splitlines(keepends=True):
         statement += line
         if sqlite3.complete_statement(statement):  # executescript would end the transaction.
             raw.execute(statement)

@@ -11,9 +11,9 @@ from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.listings import FROM_RESULTS, INCIDENTS, RESULT_COLUMNS, SCANS
 
 _VIEWS = {
-    "scans": SCANS,
-    "results": f"SELECT {RESULT_COLUMNS}, x.value AS value_text, t.project {FROM_RESULTS}",
-    "incidents": INCIDENTS,
+    "scans": f"{SCANS} ORDER BY s.id",
+    "results": f"SELECT {RESULT_COLUMNS}, x.value AS value_text, t.project {FROM_RESULTS} ORDER BY r.id, x.group_id",
+    "incidents": f"{INCIDENTS} ORDER BY i.id",
 }
 _TIMES = "at window_start window_end stored_at since opened_at last_seen_at muted_until resolved_at"
 _TYPES: dict[str, pl.DataType] = {
@@ -30,14 +30,14 @@ def result_frames(db: Connection, mentions: Mentions) -> dict[str, pl.DataFrame]
     for name, view in _VIEWS.items():
         columns = column_names(db, view)
         read = [it for it in columns if it == columns[0] or is_named(it, mentions.columns)]
-        query = f"SELECT {', '.join(map(identifier, read))} FROM ({view})"
+        query = f"SELECT {', '.join(map(identifier, read))} FROM ({view}) AS shown"
         rows = db.rows(query) if name in mentions.tables else []
         frames[name] = to_frame(rows, {column: _TYPES.get(column, pl.String()) for column in columns})
     return frames
 
 
 def column_names(db: Connection, query: str) -> list[str]:
-    return [name for name, *_ in db.execute(f"SELECT * FROM ({query}) LIMIT 0").description]
+    return db.select(f"SELECT * FROM ({query}) AS shown LIMIT 0")[0]
 
 
 def is_named(column: str, named: Collection[str] | None) -> bool:

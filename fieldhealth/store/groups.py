@@ -1,5 +1,7 @@
 """The groups of a table. Results, history and incidents refer to a group by its id."""
 
+from typing import Any
+
 from fieldhealth.core.groups import Groups
 from fieldhealth.core.text import digest, from_json
 from fieldhealth.store.connection import Connection, Row
@@ -43,10 +45,9 @@ class GroupRepository:
         self._known[id(groups)] = groups, [row["id"] for row in rows]
         return groups
 
-    def _look_up(self, identities: list[str]) -> list[int]:
-        query = """SELECT g.id FROM json_each(:identities) AS j
-                   LEFT JOIN groups AS g ON g.table_id = :table AND g.identity = j.value ORDER BY j.key"""
-        return self._db.column(query, identities=identities, table=self._table)
+    def _look_up(self, identities: list[str]) -> list[Any]:
+        query = "SELECT identity, id FROM groups WHERE table_id = :table AND identity IN :identities"
+        return list(map(dict(self._db.tuples(query, identities=identities, table=self._table)).get, identities))
 
     def _add(self, groups: Groups, positions: list[int]) -> list[int]:
         identities, labels = [_stored_identity(groups, at) for at in positions], [groups.json[at] for at in positions]

@@ -54,13 +54,14 @@ class MetricHistory:
 
     def save(self) -> None:
         """Training never replaces what a scan saw at the time, unless that scan found no rows."""
-        self._db.execute_many(
-            """INSERT INTO history (table_ordinal, series, noun, point, start, local, trained, samples, age)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (series, table_ordinal, point, noun) DO UPDATE
+        self._db.insert_rows(
+            "history",
+            ((self._table.ordinal, *key, *entry) for key, added in self._added.items() for entry in added.values()),
+            """ON CONFLICT (series, table_ordinal, point, noun) DO UPDATE
                SET start = excluded.start, local = excluded.local, trained = excluded.trained,
                    samples = excluded.samples, age = excluded.age
-               WHERE trained OR NOT excluded.trained OR length(samples) = 0""",
-            ((self._table.ordinal, *key, *entry) for key, added in self._added.items() for entry in added.values()),
+               WHERE history.trained OR NOT excluded.trained OR length(history.samples) = 0""",
+            columns=("table_ordinal", "series", "noun", *Entry._fields),
         )
         self._added = {}
         self.ages.save()
@@ -74,13 +75,13 @@ class MetricHistory:
         """The last stored entries up to a point, without their samples."""
         query = f"SELECT point, start, trained, coalesce(length(samples), 0) > 0 {_NEWEST_FIRST}"
         keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun, "until": until, "scans": scans}
-        return list(map(EntrySummary._make, self._db.execute(query, **keys)))
+        return list(map(EntrySummary._make, self._db.tuples(query, **keys)))
 
     def entries(self, series: str, measure: Measure, until: int, scans: int) -> list[Entry]:
         """The last entries up to a point, oldest first. Those before the first one with rows are left out."""
         query = f"SELECT point, start, local, trained, samples, age {_NEWEST_FIRST}"
         keys = {"series": series, "ordinal": self._table.ordinal, "noun": measure.noun, "until": until, "scans": scans}
-        by_point = {entry.point: entry for entry in map(Entry._make, self._db.execute(query, **keys))}
+        by_point = {entry.point: entry for entry in map(Entry._make, self._db.tuples(query, **keys))}
         by_point |= self._added.get((series, measure.noun), {})
         entries = [by_point[point] for point in sorted(by_point) if point <= until][-scans:]
         return entries[next((at for at, entry in enumerate(entries) if entry.samples), -1) :]

@@ -88,7 +88,7 @@ class RetiredIncident(NamedTuple):
 _COLUMNS = (*Incident._fields[:-1], *IncidentState._fields[2:])
 _SELECT = f"SELECT {', '.join(f'i.{name}' for name in _COLUMNS)} FROM incidents AS i"
 _UNRESOLVED = f"{_SELECT} WHERE status != 'resolved' AND table_id = :table"
-_STOPPED = f"{_UNRESOLVED} AND stopped_at NOT NULL"
+_STOPPED = f"{_UNRESOLVED} AND stopped_at IS NOT NULL"
 
 
 class IncidentRepository:
@@ -124,12 +124,12 @@ class IncidentRepository:
                     UNION ALL {_STOPPED} AND windowed = false
                     UNION ALL {_STOPPED} AND windowed = true AND last_point >= :since AND first_point <= :until"""
         since, until = min(first for first, _ in spans), max(last for _, last in spans)
-        return sorted(self._incidents(query, table=table.id, since=since, until=until))
+        return self._incidents(query, table=table.id, since=since, until=until)
 
     def waiting(self, table: StoredTable, stopped_by: int) -> list[Incident]:
         """The incidents that stopped by this point, and the stopped ones whose channels do not know it."""
-        query = f"{_STOPPED} AND iif(stop_notified, stopped_at, 0) <= max(:stopped_by, 0)"
-        return self._incidents(query, table=table.id, stopped_by=stopped_by)
+        query = f"{_STOPPED} AND iif(stop_notified, stopped_at, 0) <= :stopped_by"
+        return self._incidents(query, table=table.id, stopped_by=max(stopped_by, 0))
 
     def open(self, table: StoredTable, fields: Row, state: IncidentState) -> int:
         row = {"table_id": table.id, "status": "open", "occurrences": 1} | _state_fields(state)
@@ -142,8 +142,9 @@ class IncidentRepository:
     def save_state(self, incident: Incident, state: IncidentState) -> None:
         before = incident.state
         if gone := before.windows - state.windows:
-            statement = "DELETE FROM incident_windows WHERE (incident_id, clock, point, start) = (?, ?, ?, ?)"
-            self._db.execute_many(statement, ((incident.id, *window.key) for window in gone))
+            statement = """DELETE FROM incident_windows
+                           WHERE incident_id = :id AND clock = :clock AND point = :point AND start = :start"""
+            self._db.execute_many(statement, (window._asdict() | {"id": incident.id} for window in gone))
         self._add_windows(incident.id, state.windows - before.windows)
         if _state_fields(state) != _state_fields(before):
             self.update(incident.id, _state_fields(state))
@@ -158,11 +159,14 @@ class IncidentRepository:
 
     def lacking_rows(self, table: StoredTable) -> list[Incident]:
         """The active incidents which say that the table's newest window has no rows."""
-        query = f"""{_SELECT} INDEXED BY active WHERE status != 'resolved' AND stopped_at IS NULL AND table_id = :table
-                    AND cause != 'error' AND group_id = 0
-                    AND (monitor_id IS NULL
-                         OR (json_extract(result, '$.test') = 'volume' AND json_extract(result, '$.value') = 0))"""
-        return self._incidents(query, table=table.id)
+        query = """SELECT id, monitor_id, result FROM incidents INDEXED BY active WHERE status != 'resolved'
+                   AND stopped_at IS NULL AND table_id = :table AND cause != 'error' AND group_id = 0"""
+        ids = []
+        for id, monitor_id, text in self._db.tuples(query, table=table.id):
+            result = json.loads(text)
+            if monitor_id is None or (result["test"], result["value"]) == ("volume", 0):
+                ids.append(id)
+        return self._incidents(f"{_SELECT} WHERE id IN :ids", ids=ids)
 
     def retire(self, incident: Incident, reason: str) -> None:
         """Resolve it in such a way that it can come back with its monitor."""
@@ -172,14 +176,14 @@ class IncidentRepository:
     def retired(self) -> list[RetiredIncident]:
         query = f"""SELECT i.id, t.name, m.name, status_before_retiring, resolved_at FROM incidents AS i
                     CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id LEFT JOIN monitors AS m ON m.id = monitor_id
-                    WHERE status_before_retiring NOT NULL"""
-        return list(map(RetiredIncident._make, self._db.execute(query)))
+                    WHERE status_before_retiring IS NOT NULL"""
+        return sorted(map(RetiredIncident._make, self._db.tuples(query)))
 
     def bring_back(self, id: int, status: str, reason: str) -> None:
         """Undo a resolution, with what it made normal. If another incident has taken its place, it has stopped."""
-        query = """SELECT 1 FROM incidents AS i CROSS JOIN incidents AS other
+        query = """SELECT 1 FROM incidents AS i CROSS JOIN incidents AS other ON other.table_id = i.table_id
                    WHERE i.id = :id AND other.status != 'resolved' AND other.stopped_at IS NULL
-                       AND other.table_id = i.table_id AND other.monitor_id IS i.monitor_id
+                       AND coalesce(other.monitor_id, 0) = coalesce(i.monitor_id, 0)
                        AND other.group_id = i.group_id AND (other.cause = 'error') = (i.cause = 'error')"""
         fields: Row = dict.fromkeys(("resolved_at", "resolution", "status_before_retiring")) | {"status": status}
         if self._db.value(query, id=id):
@@ -219,7 +223,7 @@ class IncidentRepository:
     def end_expired_mutes(self) -> None:
         query = """SELECT id, muted_until FROM incidents
                    WHERE status = 'muted' AND muted_until <= :time"""
-        for id, until in self._db.execute(query, time=utc_text(max(self._now, self._as_at or self._now))).fetchall():
+        for id, until in self._db.tuples(query, time=utc_text(max(self._now, self._as_at or self._now))):
             self.update(id, {"status": "open"})
             event = {"time": until, "author": "fieldhealth", "event": "reopened", "detail": "the mute ended"}
             self._db.insert("incident_events", {"incident_id": id} | event)
@@ -247,39 +251,41 @@ class IncidentRepository:
 
     def delete_samples(self, monitor_ids: list[int]) -> None:
         self._db.overwrite_deleted_data()
-        statement = "UPDATE incidents SET samples = NULL WHERE samples NOT NULL AND monitor_id IN :ids"
+        statement = "UPDATE incidents SET samples = NULL WHERE samples IS NOT NULL AND monitor_id IN :ids"
         self._db.execute(statement, ids=monitor_ids)
 
     def accept_values(self, id: int, new_level: bool) -> bool:
         """Make the incident's failed values normal, and return whether it had any that were judged by their past."""
         self._db.execute("DELETE FROM accepted WHERE incident_id = :id", id=id)
-        statement = """
-            INSERT INTO accepted SELECT DISTINCT i.id, r.series, r.metric, x.group_id, x.value,
-                iif(:new_level AND r.metric = i.metric AND x.value != 0, r.point, NULL) FROM incidents AS i
+        query = """
+            SELECT r.series, r.metric, x.group_id, x.value, r.point, r.metric = i.metric FROM incidents AS i
             CROSS JOIN monitors AS m ON m.table_id = i.table_id AND m.id = coalesce(i.monitor_id, m.id)
             CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point BETWEEN i.first_point AND i.last_point
             CROSS JOIN results AS x ON x.reading_id = r.id AND x.incident_id = i.id
             WHERE i.id = :id AND x.status = 'failed' AND x.value IS NOT NULL AND r.mode IN ('auto', 'rolling')"""
-        has_values = self._db.execute(statement, id=id, new_level=new_level).rowcount > 0
-        query = "SELECT json_extract(result, '$.metric') FROM incidents WHERE id = :id AND cause = 'failed'"
-        return has_values or self._db.value(query, id=id) in ("changed_count", "unusual_rows")  # schema and watch.
+        accepted = dict.fromkeys(
+            (id, series, metric, group_id, float(value), point if new_level and is_latest_metric and value else None)
+            for series, metric, group_id, value, point, is_latest_metric in self._db.tuples(query, id=id)
+        )
+        self._db.insert_rows("accepted", accepted)
+        query = "SELECT metric FROM incidents WHERE id = :id AND cause = 'failed'"
+        return bool(accepted) or self._db.value(query, id=id) in ("changed_count", "unusual_rows")  # schema and watch.
 
     def _notified_now(self) -> Row:
         return {"notified_at": point_of(self._now), "notified_as_at": point_of(self._as_at or self._now)}
 
     def _add_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
-        statement = "INSERT INTO incident_windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-        self._db.execute_many(statement, ((id, *window) for window in windows))
+        self._db.insert_rows("incident_windows", ((id, *window) for window in windows))
 
     def _incidents(self, query: str, **parameters: object) -> list[Incident]:
         if not (rows := self._db.rows(query, **parameters)):
             return []
         windows: dict[int, list[FailingWindow]] = {row["id"]: [] for row in rows}
         query = "SELECT * FROM incident_windows WHERE incident_id IN :ids"
-        for id, *fields in self._db.execute(query, ids=list(windows)):
+        for id, *fields in self._db.tuples(query, ids=list(windows)):
             windows[id].append(FailingWindow(*fields))
         found = []
-        for row in rows:
+        for row in sorted(rows, key=lambda row: row["id"]):
             stopped = {name: row.pop(name) for name in IncidentState._fields[2:]}
             found.append(Incident(**row, state=IncidentState(row["id"], frozenset(windows[row["id"]]), **stopped)))
         return found

@@ -5,10 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 from fieldhealth.core.text import from_json
-from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.connection import Connection, Row, as_limit
 from fieldhealth.store.tables import VISIBLE_TABLES
-
-LARGEST_INTEGER = 2**63 - 1
 
 SCANS = f"""
     SELECT s.id, t.name AS "table", stored_at, seconds, status, backfill, t.project
@@ -25,8 +23,8 @@ FROM_RESULTS = f"""
     CROSS JOIN groups AS g ON g.id = x.group_id"""
 RESULTS = f"SELECT {RESULT_COLUMNS} {FROM_RESULTS}"
 # A mute ends at its time, whether or not a run has stored that yet.
-_MUTED = "(i.status = 'muted' AND i.muted_until > strftime('%Y-%m-%dT%H:%M:%S+00:00'))"
-STATUS = f"""(CASE WHEN i.status != 'resolved' AND i.stopped_at NOT NULL THEN 'stopped'
+_MUTED = "(i.status = 'muted' AND i.muted_until > :utc_now)"
+STATUS = f"""(CASE WHEN i.status != 'resolved' AND i.stopped_at IS NOT NULL THEN 'stopped'
                    WHEN i.status = 'muted' AND NOT {_MUTED} THEN 'open' ELSE i.status END)"""
 # An unresolved child outlives its parent, whether or not a run has stored that yet.
 PARENT = """(SELECT p.id FROM incidents AS p
@@ -40,11 +38,14 @@ INCIDENTS = f"""
            i.since, {PARENT} AS parent, {CHILDREN} AS children, i.owner, i.tags, i.description, i.runbook
     FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
     LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
-# The monitors named by the parameter :monitors, which is a list of pairs of a table's name and a monitor's.
-NAMED_MONITORS = f"""
-    json_each(:monitors) AS j CROSS JOIN {VISIBLE_TABLES} AS t ON t.name = json_extract(j.value, '$[0]')
-    CROSS JOIN monitors AS m ON m.table_id = t.id AND m.name = json_extract(j.value, '$[1]')"""
 _ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id"
+# It also finds a monitor whose name was given only for another of the tables.
+NAMED_MONITORS = f"{_ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
+
+
+def monitor_parameters(monitors: Collection[tuple[str, str]]) -> Row:
+    """The parameters of NAMED_MONITORS, from pairs of a table's name and a monitor's."""
+    return {"tables": list({table for table, _ in monitors}), "monitors": list({name for _, name in monitors})}
 
 
 def listed_rows(db: Connection, query: str, /, **parameters: Any) -> list[Row]:
@@ -72,14 +73,14 @@ class Listings:
     def results(self, table: str | None, monitor: str | None, limit: int) -> list[Row]:
         query = f"""{RESULTS} WHERE t.name = coalesce(:table, t.name) AND m.name = coalesce(:monitor, m.name)
                     ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
-        return listed_rows(self._db, query, table=table, monitor=monitor, limit=min(limit, LARGEST_INTEGER))
+        return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
 
     def incidents(self, resolved: bool | None, **filters: Any) -> list[Row]:
         """`resolved` is None for all. The filters are table, monitor, level, status, owner, tag, limit and offset."""
         # Written like this, the condition and the order both use the index incidents_in_order.
-        condition = "true" if resolved is None else f"(i.status = 'resolved') = {int(resolved)}"
+        condition = "true" if resolved is None else f"(i.status = 'resolved') = {resolved}"
         query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
-                    AND m.name IS coalesce(:monitor, m.name) AND i.level = coalesce(:level, i.level)
+                    AND (:monitor IS NULL OR m.name = :monitor) AND i.level = coalesce(:level, i.level)
                     AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
                     AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
                     ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
@@ -101,16 +102,16 @@ class Listings:
         # The findings of a watched table share an incident, whatever their groups.
         of_group = "" if "findings" in details["result"] else "AND x.group_id = :group_id"
         query = f"""{RESULTS} WHERE x.incident_id = :id {of_monitor} AND r.point >= :first_point
-                    {of_group} ORDER BY r.point DESC, r.id"""
+                    {of_group} ORDER BY r.point DESC, r.id, x.group_id"""
         details["results"] = listed_rows(self._db, query, **keys)
         return found[0] | details
 
     def failing_windows(self, incidents: list[int]) -> dict[int, list[Row]]:
         """The `start` and `end` of each window that still fails, oldest first. A scan of all records has no window."""
-        query = """SELECT DISTINCT incident_id, start, at FROM incident_windows CROSS JOIN incidents AS i
-                   ON i.id = incident_id WHERE incident_id IN :ids AND i.windowed AND start != at ORDER BY point"""
+        query = """SELECT incident_id, start, at FROM incident_windows CROSS JOIN incidents AS i ON i.id = incident_id
+                   WHERE incident_id IN :ids AND i.windowed AND start != at GROUP BY 1, 2, 3 ORDER BY min(point), 2"""
         found: dict[int, list[Row]] = {}
-        for id, start, end in self._db.execute(query, ids=incidents):
+        for id, start, end in self._db.tuples(query, ids=incidents):
             found.setdefault(id, []).append({"start": start, "end": end})
         return found
 
@@ -118,14 +119,14 @@ class Listings:
         """A scan dated after `now` counts only if the monitor has no other."""
         newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         query = f"""SELECT t.name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
-                           (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run, min(r.urgency) AS urgency
-                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS}
-                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                        AND r.point = coalesce(({newest} AND point <= :now), ({newest})) GROUP BY m.id"""
-        rows = listed_rows(self._db, query, now=now, monitors=list(monitors or ()))
-        for row in rows:
-            del row["urgency"]
-        return rows
+                           (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run
+                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS} CROSS JOIN readings AS r ON r.id = (
+                        SELECT id FROM readings WHERE monitor_id = m.id AND series = m.series
+                            AND point = coalesce(({newest} AND point <= :now), ({newest})) ORDER BY urgency, id LIMIT 1)
+                    ORDER BY m.id"""
+        rows = listed_rows(self._db, query, now=now, **monitor_parameters(monitors or ()))
+        wanted = set(monitors or ())
+        return [row for row in rows if monitors is None or (row["table"], row["monitor"]) in wanted]
 
     def failing_by_day(self, table: str | None, days: int | None) -> list[Row]:
         """The failing and the scanned rows of each table and dimension, on the newest days that have any."""
@@ -135,7 +136,7 @@ class Listings:
         )
         query = f"""SELECT day, t.name AS "table", dimension, row_count AS "rows", failing
                     FROM scores CROSS JOIN {tables} WHERE day >= coalesce(({first_day}), '')"""
-        return self._db.rows(query, table=table, days=min(days or LARGEST_INTEGER, LARGEST_INTEGER))
+        return self._db.rows(query, table=table, days=as_limit(days or None))
 
     def monitor_names(self) -> list[Row]:
         return self._db.rows(f'SELECT t.name AS "table", m.name AS monitor FROM {_ALL_MONITORS}')

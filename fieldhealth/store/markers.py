@@ -1,4 +1,4 @@
-"""Empty files beside the store, which remember what was sent while the store could not be written.
+"""Empty files that remember what was sent while the store could not be written.
 
 A full disk usually still takes an empty file. Where it does not, only this process remembers.
 """
@@ -20,6 +20,7 @@ class Marker:
 
     def set(self) -> None:
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch()
         except OSError:
             _in_memory.add(self.path)

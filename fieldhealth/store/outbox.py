@@ -3,6 +3,7 @@
 Before they are sent, another transaction merges those of one channel into a message, whose id never changes.
 """
 
+import json
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,7 +15,7 @@ from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.listings import CHILDREN, INCIDENTS, PARENT, STATUS, Listings, listed_rows
 from fieldhealth.store.tables import MANAGED_TABLES, StoredTable
 
-_OURS = f"table_id IN (SELECT id FROM {MANAGED_TABLES})"
+_OURS = f"table_id IN (SELECT id FROM {MANAGED_TABLES} AS t)"
 
 
 class Event(NamedTuple):
@@ -71,7 +72,7 @@ class OutboxRepository:
         if not events:
             return False
         ids = [event.incident for event in events]
-        tables = dict(self._db.execute("SELECT id, table_id FROM incidents WHERE id IN :ids", ids=ids).fetchall())
+        tables = dict(self._db.tuples("SELECT id, table_id FROM incidents WHERE id IN :ids", ids=ids))
         alerts = defaultdict[tuple[int, str], list[Row]](list)
         for event, body in zip(events, self._bodies(events), strict=True):
             for channel in event.channels:
@@ -85,7 +86,7 @@ class OutboxRepository:
         return self._bodies([Event(type, id, (), None, False) for id in incidents])
 
     def unmerged_channels(self) -> list[str]:
-        return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged")
+        return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged ORDER BY 1")
 
     def take_unmerged(self, channel: str) -> tuple[int, list[Row]]:
         """Remove the channel's unmerged alerts, and return their events in order, with the present parent and start.
@@ -116,10 +117,10 @@ class OutboxRepository:
         self._db.execute(f"UPDATE incidents SET notified_at = :now WHERE NOT grouped AND {_OURS}", now=now)
 
     def notified(self, channel: str) -> list[Notified]:
-        query = f"""SELECT i.id, t.name, {PARENT}, level, {STATUS} = 'muted'
+        query = f"""SELECT i.id, t.name, {PARENT}, level, {STATUS} = 'muted', channels
                     FROM incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id
-                    WHERE status != 'resolved' AND :channel IN (SELECT value FROM json_each(channels)) ORDER BY i.id"""
-        return list(map(Notified._make, self._db.execute(query, channel=channel)))
+                    WHERE status != 'resolved' ORDER BY i.id"""
+        return [Notified._make(row) for *row, channels in self._db.tuples(query) if channel in json.loads(channels)]
 
     def covered(self, channel: str) -> set[int]:
         """The incidents that have no alert of their own in this on-call service."""
@@ -128,12 +129,12 @@ class OutboxRepository:
     def set_covered(self, channel: str, incidents: Sequence[int]) -> None:
         ours = f"EXISTS (SELECT 1 FROM incidents WHERE id = incident_id AND {_OURS})"
         self._db.execute(f"DELETE FROM covered WHERE channel = :channel AND {ours}", channel=channel)
-        self._db.execute_many("INSERT INTO covered VALUES (?, ?)", ((channel, id) for id in incidents))
+        self._db.insert_rows("covered", ((channel, id) for id in incidents))
 
     def remove_events_of(self, table: StoredTable) -> None:
         """Take a table's events out of the waiting alerts, which may also be about other tables."""
         gone = set(self._db.column("SELECT id FROM incidents WHERE table_id = :table", table=table.id))
-        for id, table_id, text in self._db.execute("SELECT id, table_id, payload FROM deliveries").fetchall():
+        for id, table_id, text in self._db.tuples("SELECT id, table_id, payload FROM deliveries"):
             payload = from_json(text)
             if not (events := [event for event in payload["events"] if event["incident"]["id"] not in gone]):
                 self.delete(id)
@@ -146,8 +147,9 @@ class OutboxRepository:
 
     def backlogs(self) -> dict[str, Backlog]:
         """Of each channel that has alerts waiting."""
-        query = f"SELECT channel, count(*) AS alerts, error, max(tried_at) FROM deliveries WHERE {_OURS} GROUP BY 1"
-        return {row["channel"]: Backlog(row["alerts"], row["error"]) for row in self._db.rows(query)}
+        query = f"""SELECT channel, count(*) OVER (PARTITION BY channel), error FROM deliveries WHERE {_OURS}
+                    ORDER BY channel, tried_at, id DESC"""
+        return {channel: Backlog(alerts, error) for channel, alerts, error in self._db.tuples(query)}
 
     def next_alert(self, channel: str, after: int) -> QueuedAlert | None:
         query = f"""SELECT {", ".join(QueuedAlert._fields)} FROM deliveries
@@ -162,7 +164,7 @@ class OutboxRepository:
 
     def delete_all(self, channel: str) -> int:
         statement = f"DELETE FROM deliveries WHERE {_OURS} AND channel = :channel"
-        return self._db.execute(statement, channel=channel).rowcount
+        return self._db.count_changed(statement, channel=channel)
 
     def _bodies(self, events: Sequence[Event]) -> list[Row]:
         """The events as a webhook gets them."""
@@ -170,7 +172,7 @@ class OutboxRepository:
         rows = listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids, project=None)
         windows = Listings(self._db).failing_windows(ids)
         shown = {row["id"]: row | {"windows": windows.get(row["id"], [])} for row in rows}
-        failures = dict(self._db.execute("SELECT id, result FROM incidents WHERE id IN :ids", ids=ids).fetchall())
+        failures = dict(self._db.tuples("SELECT id, result FROM incidents WHERE id IN :ids", ids=ids))
         bodies = []
         for event in events:
             result = (event.result or from_json(failures[event.incident])) | {"incident": event.incident}

@@ -1,5 +1,6 @@
 """Read what the grouping of incidents needs, and store the parents that it finds."""
 
+import json
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
@@ -12,8 +13,9 @@ from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import MANAGED_TABLES
 
 _OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id AND t.name = coalesce(:name, t.name)"
-_ORPHAN = """i.status != 'resolved' AND i.parent_id NOT NULL
+_ORPHAN = """i.status != 'resolved' AND i.parent_id IS NOT NULL
              AND (SELECT status FROM incidents WHERE id = i.parent_id) = 'resolved'"""
+_RESULT_KEYS = ("test", "value", "lower", "column", "window")
 
 
 class Fault(NamedTuple):
@@ -51,7 +53,7 @@ class ParentRepository:
         """Have the unresolved children of resolved parents grouped anew, and return them by their former parent."""
         orphans: dict[int, list[int]] = {}
         query = f"SELECT i.id, i.parent_id FROM {_OURS} WHERE {_ORPHAN}"
-        for id, parent in self._db.execute(query, name=table).fetchall():
+        for id, parent in sorted(self._db.tuples(query, name=table)):
             orphans.setdefault(parent, []).append(id)
         statement = "UPDATE incidents SET grouped = false WHERE id IN :ids"
         self._db.execute(statement, ids=[id for ids in orphans.values() for id in ids])
@@ -60,20 +62,20 @@ class ParentRepository:
     def faults(self, table: str | None = None) -> list[Fault]:
         """The unresolved incidents, and those that were resolved before they could be grouped."""
         select = f"""
-            SELECT i.id, t.name, cause, monitor_id NOT NULL, group_id > 0, json_extract(result, '$.test'),
-                   json_extract(result, '$.value'), json_extract(result, '$.lower'), json_extract(result, '$.column'),
-                   json_type(result, '$.window') = 'object', level, since, first_point, last_point,
-                   status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, {_ORPHAN}, message, metric
+            SELECT i.id, t.name, cause, monitor_id IS NOT NULL, group_id > 0, result, level, since, first_point,
+                   last_point, status != 'resolved' AND stopped_at IS NULL, NOT grouped, parent_id, {_ORPHAN},
+                   message, metric
             FROM {_OURS}"""
         query = f"{select} WHERE NOT grouped UNION ALL {select} WHERE status != 'resolved' AND grouped"
         faults = []
-        for row in self._db.execute(query, name=table):
-            id, table, cause, has_monitor, has_group, test, value, lower, column, windowed = row[:10]
-            level, since, first, last, ongoing, new, parent, is_orphan, message, metric = row[10:]
+        for row in sorted(self._db.tuples(query, name=table)):
+            id, table, cause, has_monitor, has_group, result, level, since, first, last = row[:10]
+            ongoing, new, parent, is_orphan, message, metric = row[10:]
+            test, value, lower, column, window = map(json.loads(result).get, _RESULT_KEYS)
             symptom = symptom_of(cause, has_monitor, has_group, test, metric, value, lower)
             start = min(_point_at(since), first - 1)  # A scan without a window counts as a very short one.
             last_good = min(start, last - int(value * 1e6)) if symptom == "late" and value else start
-            timing = start, first, last, last_good, windowed, ongoing
+            timing = start, first, last, last_good, bool(window), ongoing
             parent, outlived = (None, parent) if is_orphan else (parent, None)
             error = message if symptom == "unreadable" else None
             faults.append(Fault(id, table, symptom, test, column, rank(level), *timing, new, parent, outlived, error))
@@ -81,8 +83,8 @@ class ParentRepository:
 
     def save(self, parents: Mapping[int, int | None]) -> None:
         """Give these incidents their parents, and count them as grouped."""
-        statement = "UPDATE incidents SET parent_id = ?, grouped = true WHERE id = ?"
-        self._db.execute_many(statement, ((parent, id) for id, parent in parents.items()))
+        statement = "UPDATE incidents SET parent_id = :parent, grouped = true WHERE id = :id"
+        self._db.execute_many(statement, ({"parent": parent, "id": id} for id, parent in parents.items()))
         # A parent that has become a child hands on its resolved children too.
         statement = """UPDATE incidents
                        SET parent_id = (SELECT parent_id FROM incidents AS p WHERE p.id = incidents.parent_id)

@@ -27,7 +27,7 @@ _QUERIES = {
     "profile": _QUERY.format(
         rows="profile_records",
         columns="""iif(granularity = 'baseline', 'BASELINE', 'INPUT') AS log_type,
-                   iif(granularity = 'baseline', NULL, CAST(origin AS INTEGER)) AS logging_table_commit_version,
+                   iif(granularity = 'baseline', NULL, CAST(origin AS BIGINT)) AS logging_table_commit_version,
                    iif(:quantiles, sketch, NULL) AS sketch, iif(:frequent_items, items, NULL) AS items""",
     ),
     "drift": _QUERY.format(
@@ -59,7 +59,7 @@ def _profiles(db: Connection) -> dict[str, Row]:
     """The newest description of each table's profile, with the custom metrics of all its versions."""
     found: dict[str, Row] = {}
     query = f"SELECT name, about FROM profiles CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = table_id ORDER BY version"
-    for table, text in db.execute(query):
+    for table, text in db.tuples(query):
         about = json.loads(text)
         found[table] = about | {"metrics": found.get(table, about)["metrics"] | about["metrics"]}
     return found

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fieldhealth.core.profile_columns import DRIFT, PROFILE
 from fieldhealth.core.sketches import FrequentItems, Sketch
-from fieldhealth.store.connection import Connection
+from fieldhealth.store.connection import Connection, as_limit
 from fieldhealth.store.tables import StoredTable
 
 SNAPSHOT, BASELINE = "snapshot", "baseline"
@@ -84,7 +84,7 @@ class ProfileRepository:
         for table in ("profile_records", "profile_drift"):
             for key in ("column_name", "slice_key"):
                 rows = f"FROM {table} WHERE window_id IN {_WINDOWS_OF_TABLE}"
-                names = self._db.column(f"SELECT DISTINCT {key} {rows} AND {key} NOT NULL", table=self._table)
+                names = self._db.column(f"SELECT DISTINCT {key} {rows} AND {key} IS NOT NULL", table=self._table)
                 self._db.execute(
                     f"DELETE {rows} AND {key} IN :names", table=self._table, names=[*filter(excludes, names)]
                 )
@@ -130,7 +130,7 @@ class ProfileRepository:
             (id, *key, it.data_type, _dump(it.numbers), it.items and _dump(it.items), it.sketch and it.sketch.packed())
             for key, it in records.items()
         )
-        self._db.execute_many("INSERT INTO profile_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.insert_rows("profile_records", rows)
         self._outdate_next(window)
 
     def delete(self, window: ProfileWindow) -> None:
@@ -139,7 +139,8 @@ class ProfileRepository:
 
     def outdate_baseline_drift(self, everywhere: bool) -> None:
         """Unless `everywhere`, this only affects the windows that were never compared with a baseline."""
-        statement = f"""UPDATE profile_windows AS w SET compared = 0 WHERE {_OF_SERIES} AND granularity != 'baseline'
+        statement = f"""UPDATE profile_windows AS w SET compared = false
+                        WHERE {_OF_SERIES} AND granularity != 'baseline'
                         AND (:everywhere OR NOT EXISTS (SELECT 1 FROM profile_drift
                             WHERE window_id = w.id AND column_name = ':table' AND other_start IS NULL))"""
         self._db.execute(statement, table=self._table, series=self._series, everywhere=everywhere)
@@ -151,7 +152,7 @@ class ProfileRepository:
     def save_drift(self, window: ProfileWindow, records: Records, drifts: Mapping[ProfileWindow, Drifts]) -> None:
         """`drifts` are by the window that it was compared with. The numbers of a removed custom metric stay."""
         has_baseline = any(other.granularity == BASELINE for other in drifts)
-        stale = "FROM profile_drift WHERE window_id = :id AND (:has_baseline OR other_start NOT NULL)"
+        stale = "FROM profile_drift WHERE window_id = :id AND (:has_baseline OR other_start IS NOT NULL)"
         kept = {
             (row["other_start"] is None, record_key(row)): custom_numbers(json.loads(row["numbers"]))
             for row in self._db.rows(f"SELECT * {stale}", id=window.id, has_baseline=has_baseline)
@@ -164,23 +165,24 @@ class ProfileRepository:
                 (window.id, *edges, *key, records[key].data_type, _dump(kept.get((is_baseline, key), {}) | numbers))
                 for key, numbers in found.items()
             )
-            self._db.execute_many("INSERT INTO profile_drift VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        self._db.execute("UPDATE profile_windows SET compared = 1 WHERE id = :id", id=window.id)
+            self._db.insert_rows("profile_drift", rows)
+        self._db.execute("UPDATE profile_windows SET compared = true WHERE id = :id", id=window.id)
 
     def numbers(self, window: ProfileWindow, column: str | None, against: str | None) -> dict[RecordKey, Numbers]:
         """The window's statistics, or its drift against "previous" or "baseline". With no column, those of all."""
         if against is None:
             rows = "profile_records WHERE window_id = :id"
         else:
-            other = "IS NULL" if against == BASELINE else "NOT NULL"
+            other = "IS NULL" if against == BASELINE else "IS NOT NULL"
             rows = f"profile_drift WHERE window_id = :id AND other_start {other}"
         if column:
             rows += " AND column_name = :column"
-        found = self._db.rows(f"SELECT {_KEY}, numbers FROM {rows}", id=window.id, column=column)
+        found = self._db.rows(f"SELECT {_KEY}, numbers FROM {rows} ORDER BY rowid", id=window.id, column=column)
         return {record_key(row): json.loads(row["numbers"]) for row in found}
 
     def column_names(self, window: ProfileWindow) -> list[str]:
-        return self._db.column("SELECT DISTINCT column_name FROM profile_records WHERE window_id = :id", id=window.id)
+        query = "SELECT DISTINCT column_name FROM profile_records WHERE window_id = :id ORDER BY 1"
+        return self._db.column(query, id=window.id)
 
     def prune(self, cutoff: int) -> None:
         """Delete the windows that ended and were stored before `cutoff`, except for the newest of each granularity."""
@@ -192,15 +194,15 @@ class ProfileRepository:
     def _windows(self, condition: str, newest: int, **parameters: Any) -> list[ProfileWindow]:
         columns = ", ".join(f'"{name}"' for name in ProfileWindow._fields)
         query = f"SELECT {columns} FROM profile_windows WHERE {_OF_SERIES} AND {condition} ORDER BY start DESC LIMIT :n"
-        rows = self._db.execute(query, table=self._table, series=self._series, n=newest, **parameters)
+        rows = self._db.tuples(query, table=self._table, series=self._series, n=as_limit(newest), **parameters)
         return list(map(ProfileWindow._make, rows))[::-1]
 
     def _newest(self, condition: str, **parameters: Any) -> ProfileWindow | None:
         return next(iter(self._windows(condition, 1, **parameters)), None)
 
     def _outdate_next(self, window: ProfileWindow) -> None:
-        statement = f"""UPDATE profile_windows SET compared = 0 WHERE id = (SELECT id FROM profile_windows
-                        WHERE {_OF_SERIES} AND granularity = :granularity AND start > :start ORDER BY start)"""
+        statement = f"""UPDATE profile_windows SET compared = false WHERE id = (SELECT id FROM profile_windows
+                        WHERE {_OF_SERIES} AND granularity = :granularity AND start > :start ORDER BY start LIMIT 1)"""
         keys = {"granularity": window.granularity, "start": window.start}
         self._db.execute(statement, table=self._table, series=self._series, **keys)
 

@@ -40,20 +40,23 @@ class RevisitRepository:
     def failing_windows(self) -> list[WindowToRevisit]:
         query = f"""SELECT (SELECT name FROM monitors WHERE id = monitor_id), clock, start, at, empty
                     FROM (SELECT DISTINCT i.monitor_id, w.clock, w.start, w.at, w.empty AND i.group_id = 0 AS empty
-                          {_FAILING})"""
-        return list(map(WindowToRevisit._make, self._db.execute(query, table=self._table)))
+                          {_FAILING}) AS failing ORDER BY start, at, monitor_id NULLS FIRST"""
+        return list(map(WindowToRevisit._make, self._db.tuples(query, table=self._table)))
 
     def visits(self) -> list[Visit]:
         query = f"SELECT {', '.join(Visit._fields)} FROM revisits WHERE table_id = :table"
-        return list(map(Visit._make, self._db.execute(query, table=self._table)))
+        return list(map(Visit._make, self._db.tuples(query, table=self._table)))
 
     def save(self, visits: Sequence[Visit]) -> None:
-        rows = ((self._table, *visit) for visit in visits)
-        self._db.execute_many("INSERT OR REPLACE INTO revisits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        changes = ", ".join(f"{name} = excluded.{name}" for name in Visit._fields[3:])
+        on_conflict = f"ON CONFLICT (table_id, monitor, start, at) DO UPDATE SET {changes}"
+        self._db.insert_rows("revisits", ((self._table, *visit) for visit in visits), on_conflict)
 
     def delete(self, visits: Collection[Visit]) -> None:
-        statement = "DELETE FROM revisits WHERE (table_id, monitor, start, at) = (?, ?, ?, ?)"
-        self._db.execute_many(statement, ((self._table, it.monitor, it.start, it.at) for it in visits))
+        statement = (
+            "DELETE FROM revisits WHERE table_id = :table AND monitor = :monitor AND start = :start AND at = :at"
+        )
+        self._db.execute_many(statement, (visit._asdict() | {"table": self._table} for visit in visits))
 
     def mark_incomplete(self) -> None:
         """Say that there may be failing windows with no visit. The next run then goes through all of them."""

@@ -62,7 +62,7 @@ class ScannedWindow(NamedTuple):
 
 
 _MONITOR_ID = "(SELECT id FROM monitors WHERE table_id = :table AND name = :monitor)"
-_STORED_AT = "(strftime('%s', s.stored_at) * 1000000)"
+_STORED_AT = "(unixepoch(s.stored_at) * 1000000)"
 _OF_MONITOR = f"FROM readings AS r LEFT JOIN scans AS s ON s.id = r.scan_id WHERE r.monitor_id = {_MONITOR_ID}"
 _SCANNED_WINDOWS = f"""
     SELECT r.point, r.scan_id, r.broken, r.broken AND EXISTS (
@@ -93,7 +93,7 @@ class ScanRepository:
                        AND coalesce(i.resolution, '') != 'retired' AND i.cause != 'error'
                        AND iif(i.monitor_id IS NULL, :no_rows, NOT :empty AND i.monitor_id = :monitor)"""
         kind = {"empty": reading.empty, "no_rows": not reading.rows.any(), "shared": bool(reading.shared_incident)}
-        return dict(self._db.execute(query, series=key.series, point=key.point, monitor=monitor_id, **kind))
+        return dict(self._db.tuples(query, series=key.series, point=key.point, monitor=monitor_id, **kind))
 
     def has_later_than(self, point: int) -> bool:
         """A quick test over the whole store, which spares most scans the queries below."""
@@ -191,7 +191,9 @@ class ScanRepository:
         self, condition: str, monitor: str, series: str, after: int, until: int
     ) -> dict[int, ScannedWindow]:
         keys = {"table": self._table, "monitor": monitor, "series": series, "after": after, "until": until}
-        windows = map(ScannedWindow._make, self._db.execute(f"{_SCANNED_WINDOWS} AND {condition}", **keys))
+        windows = map(
+            ScannedWindow._make, self._db.tuples(f"{_SCANNED_WINDOWS} AND {condition} ORDER BY r.point", **keys)
+        )
         return {window.point: window for window in windows}
 
     def _replace_earlier(self, outcomes: Mapping[int, Outcome]) -> dict[int, Outcome]:
@@ -203,9 +205,7 @@ class ScanRepository:
         points = list({outcome.key.point for outcome in outcomes.values()})
         query = """SELECT id, monitor_id, series, point, broken FROM readings
                    WHERE monitor_id IN :monitors AND point IN :points"""
-        for id, monitor_id, series, point, was_broken in self._db.execute(
-            query, monitors=list(outcomes), points=points
-        ):
+        for id, monitor_id, series, point, was_broken in self._db.tuples(query, monitors=list(outcomes), points=points):
             outcome = outcomes.get(monitor_id)
             if outcome and (series, point) == (outcome.key.series, outcome.key.point):
                 if outcome.readings[0].problem and not was_broken:

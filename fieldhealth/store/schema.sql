@@ -1,13 +1,13 @@
--- The store's current format. It runs on an empty file, and also within an upgrade, where some of it exists already.
+-- The store's current format, for both back ends. It also runs within an upgrade, where some of it exists already.
 -- Times are ISO 8601 text, except for points. A point is a time in microseconds since 1970.
--- A number column has no type. It holds an integer, a float, or the text of a number that is too long for either.
+-- A NUMBER holds an integer, a float, or the text of a number that is too long for either.
 
 -- A monitored table or a collected log. Each project has its own rows here, which keeps projects apart.
 CREATE TABLE IF NOT EXISTS tables (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL,
     project TEXT, -- Null while only scripts have scanned it.
-    project_file TEXT, -- The project file that last wrote to it, relative to the store.
+    project_file TEXT, -- The project file that last wrote to it, relative to the store. It is empty on a server.
     ordinal INTEGER NOT NULL, -- 0 for the first table of this name in the store, 1 for the second, and so on.
     UNIQUE (name, ordinal)
 );
@@ -30,8 +30,8 @@ CREATE TABLE IF NOT EXISTS scans (
     stored_at TEXT NOT NULL,
     seconds REAL NOT NULL,
     status TEXT NOT NULL,
-    backfill INTEGER NOT NULL,
-    scheduled INTEGER NOT NULL, -- Made by the scheduler.
+    backfill BOOLEAN NOT NULL,
+    scheduled BOOLEAN NOT NULL, -- Made by the scheduler.
     as_at INTEGER NOT NULL, -- The time that the run was as at, as a point.
     point INTEGER NOT NULL, -- Of its newest reading.
     row_count INTEGER,
@@ -47,7 +47,7 @@ CREATE TABLE IF NOT EXISTS monitors (
     id INTEGER PRIMARY KEY,
     table_id INTEGER NOT NULL REFERENCES tables,
     name TEXT NOT NULL,
-    in_project INTEGER NOT NULL, -- False for a script's monitor and for a retired one.
+    in_project BOOLEAN NOT NULL, -- False for a script's monitor and for a retired one.
     series TEXT NOT NULL,
     UNIQUE (table_id, name)
 );
@@ -59,14 +59,14 @@ CREATE TABLE IF NOT EXISTS groups (
     label TEXT, -- JSON
     UNIQUE (table_id, identity)
 );
-INSERT OR IGNORE INTO groups VALUES (0, NULL, '{}', NULL); -- The whole table.
+INSERT INTO groups VALUES (0, NULL, '{}', NULL) ON CONFLICT DO NOTHING; -- The whole table.
 
 -- One measure of one monitor in one scan. series and clock are digests, so that no filter is stored.
 CREATE TABLE IF NOT EXISTS readings (
     id INTEGER PRIMARY KEY,
     scan_id INTEGER NOT NULL REFERENCES scans,
     monitor_id INTEGER NOT NULL REFERENCES monitors,
-    broken INTEGER NOT NULL,
+    broken BOOLEAN NOT NULL,
     series TEXT NOT NULL,
     clock TEXT NOT NULL,
     point INTEGER NOT NULL,
@@ -118,9 +118,9 @@ CREATE TABLE IF NOT EXISTS results (
     reading_id INTEGER NOT NULL REFERENCES readings,
     group_id INTEGER NOT NULL REFERENCES groups,
     status TEXT NOT NULL,
-    value,
-    lower,
-    upper,
+    value NUMBER,
+    lower NUMBER,
+    upper NUMBER,
     row_count INTEGER,
     failing INTEGER,
     incident_id INTEGER REFERENCES incidents,
@@ -135,7 +135,7 @@ CREATE TABLE IF NOT EXISTS history (
     point INTEGER NOT NULL,
     start INTEGER NOT NULL, -- Of the window, as a point.
     local INTEGER NOT NULL, -- The time that seasons go by: seconds since 1970 on the table's clock.
-    trained INTEGER NOT NULL,
+    trained BOOLEAN NOT NULL,
     -- For each group, little-endian: its id (int64), value (float64) and rows (int64). Null before the first row.
     samples BLOB,
     -- A series' digest covers its table's name. The table's ordinal tells tables of the same name apart.
@@ -163,7 +163,7 @@ CREATE TABLE IF NOT EXISTS other_ages (
     point INTEGER NOT NULL,
     start INTEGER NOT NULL,
     local INTEGER NOT NULL,
-    trained INTEGER NOT NULL,
+    trained BOOLEAN NOT NULL,
     samples BLOB NOT NULL,
     age INTEGER NOT NULL,
     PRIMARY KEY (table_id, series, noun, point, age)
@@ -189,7 +189,7 @@ CREATE TABLE IF NOT EXISTS incidents (
     series TEXT NOT NULL, -- The clock, for a table's incident.
     first_point INTEGER NOT NULL,
     last_point INTEGER NOT NULL, -- Of a failure.
-    level_shift INTEGER NOT NULL DEFAULT 0, -- A learned band has failed so often that the change seems to last.
+    level_shift BOOLEAN NOT NULL DEFAULT 0, -- A learned band has failed so often that the change seems to last.
     metric TEXT NOT NULL, -- Of its latest failure.
     normal_lower REAL, -- The band of that failure, if it was learned.
     normal_upper REAL,
@@ -200,33 +200,33 @@ CREATE TABLE IF NOT EXISTS incidents (
     resolved_at TEXT,
     resolution TEXT,
     since TEXT NOT NULL, -- The start of its first failing window, on the table's clock.
-    windowed INTEGER NOT NULL DEFAULT 0, -- Each of its scans had rows of its own, and did not read all records.
+    windowed BOOLEAN NOT NULL DEFAULT 0, -- Each of its scans had rows of its own, and did not read all records.
     stopped_at INTEGER, -- When newer windows began to pass, as a point. Null while the newest window fails.
-    stop_notified INTEGER NOT NULL DEFAULT 0, -- Its channels know that it has stopped.
-    resumed INTEGER NOT NULL DEFAULT 0, -- It has stopped and failed again.
+    stop_notified BOOLEAN NOT NULL DEFAULT 0, -- Its channels know that it has stopped.
+    resumed BOOLEAN NOT NULL DEFAULT 0, -- It has stopped and failed again.
     status_before_retiring TEXT, -- Set if its monitor left the project, so that it can come back.
     parent_id INTEGER REFERENCES incidents, -- The incident to look at first, if they share a cause.
-    grouped INTEGER NOT NULL DEFAULT 0, -- Its parent has been looked for.
+    grouped BOOLEAN NOT NULL DEFAULT 0, -- Its parent has been looked for.
     owner TEXT,
     tags TEXT NOT NULL DEFAULT '[]', -- JSON
     description TEXT,
     runbook TEXT
 );
-CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, cause = 'error')
+CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, (cause = 'error'))
     WHERE status != 'resolved' AND stopped_at IS NULL;
 CREATE INDEX IF NOT EXISTS stopped ON incidents (table_id, windowed, last_point)
-    WHERE status != 'resolved' AND stopped_at NOT NULL;
+    WHERE status != 'resolved' AND stopped_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS waiting ON incidents (table_id, iif(stop_notified, stopped_at, 0))
-    WHERE status != 'resolved' AND stopped_at NOT NULL;
+    WHERE status != 'resolved' AND stopped_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS muted ON incidents (muted_until) WHERE status = 'muted';
-CREATE INDEX IF NOT EXISTS with_samples ON incidents (monitor_id) WHERE samples NOT NULL;
-CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id NOT NULL;
+CREATE INDEX IF NOT EXISTS with_samples ON incidents (monitor_id) WHERE samples IS NOT NULL;
+CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS ungrouped ON incidents (table_id) WHERE NOT grouped;
-CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring NOT NULL;
+CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring IS NOT NULL;
 
 CREATE INDEX IF NOT EXISTS unresolved_by_level ON incidents (table_id, level) WHERE status != 'resolved';
 CREATE INDEX IF NOT EXISTS incidents_in_order ON incidents
-    (status = 'resolved', level != 'critical', level = 'info', id);
+    ((status = 'resolved'), (level != 'critical'), (level = 'info'), id);
 CREATE INDEX IF NOT EXISTS incidents_by_series ON incidents (series, last_point);
 
 -- The windows in which an incident fails. A repaired window is deleted. An incident over all records has one row.
@@ -236,9 +236,9 @@ CREATE TABLE IF NOT EXISTS incident_windows (
     point INTEGER NOT NULL,
     start TEXT NOT NULL, -- Like at, on the table's clock. They are equal for a scan that has no window.
     at TEXT NOT NULL,
-    newest INTEGER NOT NULL, -- No later window has been judged.
-    rereadable INTEGER NOT NULL, -- False for the rows of a frame.
-    empty INTEGER NOT NULL, -- It had no rows.
+    newest BOOLEAN NOT NULL, -- No later window has been judged.
+    rereadable BOOLEAN NOT NULL, -- False for the rows of a frame.
+    empty BOOLEAN NOT NULL, -- It had no rows.
     PRIMARY KEY (incident_id, clock, point, start)
 ) WITHOUT ROWID;
 
@@ -289,7 +289,7 @@ CREATE TABLE IF NOT EXISTS deliveries (
     error TEXT,
     holds_up TEXT NOT NULL DEFAULT 'none', -- Which later ones its failure makes wait: all, incidents or none.
     reached TEXT NOT NULL DEFAULT '', -- Digests of a mail's recipients who have it.
-    merged INTEGER NOT NULL DEFAULT 0 -- It is a whole message, which may be sent. Until then it holds one scan's events.
+    merged BOOLEAN NOT NULL DEFAULT 0 -- It is a whole message, which may be sent. Until then it holds one scan's events.
 );
 
 -- The incidents that have no alert in an on-call service, because that of a related incident stands for them.
@@ -322,7 +322,7 @@ CREATE TABLE IF NOT EXISTS profile_windows (
     origin TEXT, -- The version of a Delta table; for a baseline, a digest of its files.
     row_count INTEGER NOT NULL,
     labelled INTEGER NOT NULL,
-    compared INTEGER NOT NULL DEFAULT 0, -- Whether its drift is up to date.
+    compared BOOLEAN NOT NULL DEFAULT 0, -- Whether its drift is up to date.
     UNIQUE (table_id, series, granularity, start)
 );
 CREATE INDEX IF NOT EXISTS windows_to_compare ON profile_windows (table_id, series) WHERE NOT compared;
@@ -380,7 +380,7 @@ CREATE TABLE IF NOT EXISTS commits (
     operation TEXT,
     user_name TEXT,
     engine TEXT,
-    is_write INTEGER NOT NULL,
+    is_write BOOLEAN NOT NULL,
     rows_added INTEGER,
     rows_updated INTEGER,
     rows_deleted INTEGER,
@@ -410,8 +410,9 @@ CREATE TABLE IF NOT EXISTS files (
     added INTEGER NOT NULL, -- The first version known to have it.
     removed INTEGER -- The first version known not to have it.
 );
-CREATE UNIQUE INDEX IF NOT EXISTS live_files ON files (source_id, path, vector) WHERE removed IS NULL;
-CREATE INDEX IF NOT EXISTS removed_files ON files (source_id, removed) WHERE removed NOT NULL;
+CREATE UNIQUE INDEX IF NOT EXISTS live_files ON files (source_id, index_key(path), index_key(vector))
+    WHERE removed IS NULL;
+CREATE INDEX IF NOT EXISTS removed_files ON files (source_id, removed) WHERE removed IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS events (
     source_id INTEGER NOT NULL REFERENCES sources,
@@ -424,8 +425,8 @@ CREATE TABLE IF NOT EXISTS events (
     details TEXT, -- JSON
     UNIQUE (source_id, digest)
 );
-CREATE INDEX IF NOT EXISTS outcomes ON events (source_id, point) WHERE outcome NOT NULL;
-CREATE INDEX IF NOT EXISTS outcomes_by_point ON events (point) WHERE outcome NOT NULL;
+CREATE INDEX IF NOT EXISTS outcomes ON events (source_id, point) WHERE outcome IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outcomes_by_point ON events (point) WHERE outcome IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS job_runs (
     source_id INTEGER NOT NULL REFERENCES sources,

@@ -14,20 +14,20 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any
 
 from fieldhealth.core.errors import Code, StoreError, first_line
 from fieldhealth.core.text import digest
 from fieldhealth.core.tuning import tuning
-from fieldhealth.store.connection import Connection
-from fieldhealth.store.formats import APPLICATION_ID, FORMAT, upgrade
+from fieldhealth.store.backend import Backend
+from fieldhealth.store.connection import Connection, Mode
+from fieldhealth.store.formats import APPLICATION_ID, upgrade
 from fieldhealth.store.markers import Marker
+from fieldhealth.store.schema import FORMAT
+from fieldhealth.store.sqlite_connection import SqliteConnection
 
 OLDEST_SQLITE = (3, 34)
 OLDEST_SQLITE_FOR_FORMAT_1 = (3, 38)
-
-# A dry run may write, and is then rolled back.
-Mode = Literal["read", "write", "dry_run"]
 
 # The idle connections of each store that is kept open. A thread starts with none.
 _KEPT = ContextVar[Mapping[Path, list[sqlite3.Connection]]]("kept", default=MappingProxyType({}))
@@ -44,25 +44,23 @@ class _Writable(sqlite3.Connection):
     """A connection to the store's own file that can serve any transaction, unlike one to a copy or a read-only one."""
 
 
-class SqliteFile:
+class SqliteFile(Backend):
+    last_ids_table = "sqlite_sequence"
+
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.location = path, str(path)
 
     def exists(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
 
     @contextmanager
-    def transaction(self, mode: Mode, lock: str | None, shared: Mapping[str, Any]) -> Iterator[Connection]:
-        """Only the mode "write" creates the file or changes it.
-
-        SQLite has one write lock for the whole file, which covers whatever `lock` names.
-        Closing the connection folds the write-ahead log back in, so that one file is all there is to copy.
-        """
+    def transaction(self, mode: Mode, shared: Mapping[str, Any]) -> Iterator[Connection]:
+        """Closing the connection folds the write-ahead log back in, so that one file is all there is to copy."""
         _require_sqlite(OLDEST_SQLITE, "the store")
         try:
             with self._borrowed(mode) as raw:
                 found = self._begin(raw, mode)
-                yield Connection(raw, mode == "write" and found == 0, shared)
+                yield SqliteConnection(raw, mode == "write" and found == 0, shared)
                 raw.execute("COMMIT" if mode == "write" else "ROLLBACK")
         except (sqlite3.Error, OSError) as error:
             usual = "It must be a fieldhealth store on a local disk that can be written."
@@ -101,7 +99,7 @@ class SqliteFile:
 
     @contextmanager
     def lock(self, name: str, wait_seconds: float) -> Iterator[bool]:
-        """Yield whether the lock was taken. It is a lock on an empty file, so it ends if the process is killed."""
+        """It is a lock on an empty file."""
         path = f"{self.path}-{digest(name)[:8]}.lock"
         with ExitStack() as stack:
             try:
@@ -117,7 +115,7 @@ class SqliteFile:
         return Marker(Path(f"{self.path}-{digest(subject)}.{kind}"))
 
     def set_heartbeat(self, name: str, alive: bool) -> None:
-        """A heartbeat is the modification time of an empty file, so it never waits for the write lock."""
+        """A heartbeat is the modification time of an empty file."""
         with suppress(OSError):  # Before the first scan, the store has no folder.
             if alive:
                 self._heartbeat_file(name).touch()
@@ -195,15 +193,16 @@ class SqliteFile:
         if _pragma(raw, "application_id") != APPLICATION_ID and raw.execute("SELECT 1 FROM sqlite_master").fetchall():
             raise StoreError.of(Code.STORE_FORMAT, f"{self.path} is another program's database", "Name another file.")
         found = _pragma(raw, "user_version")
-        if found > FORMAT:
-            message = f"the store {self.path} has format {found}, newer than this release's {FORMAT}"
-            raise StoreError.of(Code.STORE_FORMAT, message, "Upgrade fieldhealth.")
+        self._refuse_newer(found)
         return found
 
     def _hide_from_other_users(self) -> None:
         for path in (self.path, Path(f"{self.path}-wal")):
             with suppress(OSError):  # Only the owner can change this.
                 path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
+
+
+EMPTY_STORE = SqliteFile(Path(os.devnull))
 
 
 def _open(address: str, writable: bool = False) -> sqlite3.Connection:

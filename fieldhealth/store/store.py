@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -12,20 +11,20 @@ from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import rank
-from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError
+from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, needs_extra
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import after, as_duration, point_of, seconds, utc_text
 from fieldhealth.sql import sandbox
 from fieldhealth.store.activity_views import Views
-from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.backend import Backend, is_server, refuse_other_urls
+from fieldhealth.store.connection import LARGEST_INTEGER, Connection, Mode, Row, as_limit
 from fieldhealth.store.forget import forget
 from fieldhealth.store.frames import result_frames
 from fieldhealth.store.incidents import Incident
-from fieldhealth.store.listings import LARGEST_INTEGER
 from fieldhealth.store.markers import Marker
 from fieldhealth.store.profile_views import profile_frames
 from fieldhealth.store.scores import scores
-from fieldhealth.store.sqlite import Mode, SqliteFile
+from fieldhealth.store.sqlite import SqliteFile
 from fieldhealth.store.tables import ALL_PROJECTS, ProjectKey, TableRepository
 from fieldhealth.store.transaction import Transaction
 
@@ -37,19 +36,9 @@ _CAN_BE_TAKEN_BACK = ("false_alarm", "accepted")
 _VALUES_PASS = "such values will pass from now on"
 _FAILS_AGAIN = "no learned band was crossed, so the same will fail again unless the monitor is changed"
 
-# A URL that has passed through pathlib has only one slash left.
-_ADDRESS = re.compile(r"(?i)\w\w:[/\\]|^\w{2,}:.*@|\b(password|pwd) *=")
-
-
-def refuse_url(path: str) -> str:
-    """The message does not repeat the URL, which may hold a password."""
-    if _ADDRESS.search(path):
-        raise ConfigError.of(Code.VALUE, "the store cannot be a URL", "Give the path of a file on a local disk.")
-    return path
-
 
 class Store:
-    """The results and incidents in a store's file: those of one `project`, or by default those of all.
+    """The results and incidents at a path or a postgresql:// URL: those of one `project`, or by default of all.
 
     Reading a store that does not exist finds nothing. A change to several incidents is made to all or to none, and
     its `author` is by default the user of this process.
@@ -59,15 +48,26 @@ class Store:
     deliver: Callable[[], Sequence[Problem]] | None = None
     undelivered: Sequence[Problem] = ()
 
-    def __init__(self, path: str | os.PathLike[str], project: str | ProjectKey | None = None) -> None:
-        self.path = Path(os.path.expanduser(refuse_url(os.fspath(path)))).absolute()
+    def __init__(
+        self, path: str | os.PathLike[str], project: str | ProjectKey | None = None, *, folder: Path = Path()
+    ) -> None:
+        """`folder` is that of the project, at which a relative path starts."""
         self.project = ProjectKey(project) if isinstance(project, str) else project
-        self._file = SqliteFile(self.path)
+        self.path: Path | None = None  # A store on a server has none.
+        self.backend: Backend
+        if is_server(path):
+            with needs_extra("postgres", "a store in PostgreSQL"):
+                from fieldhealth.store.postgres import PostgresSchema
+            self.backend = PostgresSchema(os.fspath(path), folder.absolute() / ".fieldhealth")
+        else:
+            self.path = (folder / os.path.expanduser(refuse_other_urls(os.fspath(path)))).absolute()
+            self.backend = SqliteFile(self.path)
+        self.location = self.backend.location
 
     def history(self, table: str | None = None, monitor: str | None = None, limit: int | None = None) -> list[Row]:
         """Results, the newest first."""
         with self.read() as tx:
-            return tx.listings.results(table, monitor, -1 if limit is None else limit)
+            return tx.listings.results(table, monitor, as_limit(limit))
 
     def incidents(
         self,
@@ -89,7 +89,7 @@ class Store:
             resolved = None  # Both kinds are listed.
         filters = {"table": table, "monitor": monitor, "level": level, "status": status, "owner": owner, "tag": tag}
         with self.read() as tx:
-            return tx.listings.incidents(resolved, **filters, limit=limit, offset=offset)
+            return tx.listings.incidents(resolved, **filters, limit=as_limit(limit), offset=offset)
 
     def incident(self, id: int) -> Row:
         """One incident, with its latest failure as `result`, its `samples`, its `events` and all its `results`.
@@ -131,7 +131,7 @@ class Store:
         """Delete a table's profiles, and by default its results, history and incidents. Return the number of rows."""
         if not self.exists():
             return 0
-        with self._connection("write", table) as db:
+        with self._connection("write") as db:
             return forget(db, TableRepository(db, self.project).find(table), profiles_only)
 
     def acknowledge(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
@@ -205,51 +205,52 @@ class Store:
     # The methods below are for the rest of the package.
 
     def exists(self) -> bool:
-        return self._file.exists()
+        return self.backend.exists()
 
     def require_existing(self) -> None:
         """Raise if the store is missing, since an empty listing would look healthy."""
         if not self.exists():
-            hint = "Check the path. A store is made by the first run."
-            raise StoreError.of(Code.STORE, f"there is no store at {self.path}", hint)
+            hint = f"Check the {'path' if self.path else 'URL'}. A store is made by the first run."
+            raise StoreError.of(Code.STORE, f"there is no store at {self.location}", hint)
 
     def read(self) -> AbstractContextManager[Transaction]:
-        return self._transaction("read", None, None, "")
+        return self._transaction("read", None, "")
 
     def write(
         self, lock: str, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
     ) -> AbstractContextManager[Transaction]:
         """No other transaction that names the same `lock` runs at the same time. A dry run is rolled back."""
-        return self._transaction("dry_run" if dry_run else "write", lock, as_at, author)
+        return self._transaction("dry_run" if dry_run else "write", as_at, author)
 
     def kept_open(self) -> AbstractContextManager[None]:
         """Many transactions in a row are quicker inside this."""
-        return self._file.kept_open()
+        return self.backend.kept_open()
 
     def lock(self, name: str, wait_seconds: float) -> AbstractContextManager[bool]:
         """A lock between processes that needs no transaction. It yields whether it was taken."""
-        return self._file.lock(f"{self._project_name} {name}", wait_seconds)
+        return self.backend.lock(f"{self._project_name} {name}", wait_seconds)
 
     def marker(self, kind: str, subject: str) -> Marker:
         """A flag that can be set even when the store cannot be written."""
-        return self._file.marker(kind, f"{self._project_name} {subject}")
+        return self.backend.marker(kind, f"{self._project_name} {subject}")
 
     def set_scheduler_alive(self, alive: bool) -> None:
-        self._file.set_heartbeat(self._project_name, alive)
+        self.backend.set_heartbeat(self._project_name, alive)
 
     def scheduler_is_alive(self) -> bool:
-        return self._file.seconds_since_heartbeat(self._project_name) < HEARTBEAT_SECONDS
+        return self.backend.seconds_since_heartbeat(self._project_name) < HEARTBEAT_SECONDS
 
     @property
     def _project_name(self) -> str:
         return self.project.name if self.project else ""
 
-    def _connection(self, mode: Mode, lock: str | None = None) -> AbstractContextManager[Connection]:
-        return self._file.transaction(mode, lock, self.project.parameters if self.project else ALL_PROJECTS)
+    def _connection(self, mode: Mode) -> AbstractContextManager[Connection]:
+        project = self.project.parameters if self.project else ALL_PROJECTS
+        return self.backend.transaction(mode, project | {"utc_now": utc_text(datetime.now(UTC))})
 
     @contextmanager
-    def _transaction(self, mode: Mode, lock: str | None, as_at: datetime | None, author: str) -> Iterator[Transaction]:
-        with self._connection(mode, lock) as db:
+    def _transaction(self, mode: Mode, as_at: datetime | None, author: str) -> Iterator[Transaction]:
+        with self._connection(mode) as db:
             yield Transaction(db, self.project, mode != "read", datetime.now(UTC), as_at, author)
 
     def _set_status(self, ids: Ids, status: str, muted_until: str | None, note: str, author: str | None) -> None:

@@ -1,11 +1,10 @@
 """Which project each stored table belongs to. Everything else in the store belongs to a table."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from fieldhealth.core.errors import Code, ConfigError
@@ -15,19 +14,20 @@ from fieldhealth.store.connection import Connection
 
 @dataclass(frozen=True)
 class ProjectKey:
-    """What the store knows a project by. `file` is the project file's path, relative to the store."""
+    """What the store knows a project by.
+
+    `file` is the project file's path, relative to the store. It is empty for a server, and None for a script.
+    """
 
     name: str
-    file: str = ""
+    file: str | None = None
+    default_name: str = ""
     tables: Sequence[str] = ()
 
     @classmethod
-    def of(cls, name: str | None, file: Path, store: Path, tables: Sequence[str]) -> Self:
-        return cls(name or file.name, Path(os.path.relpath(file, store.parent)).as_posix(), tables)
-
-    @property
-    def default_name(self) -> str:
-        return PurePosixPath(self.file).name
+    def of(cls, name: str | None, file: Path, store: Path | None) -> Self:
+        relative = Path(os.path.relpath(file, store.parent)).as_posix() if store else ""
+        return cls(name or file.name, relative, file.name)
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -35,21 +35,25 @@ class ProjectKey:
         return {
             "project": self.name,
             "default_name": self.default_name,
-            "project_file": self.file,
-            "project_tables": json.dumps(list(self.tables)),
+            "project_file": self.file or "",
+            "project_tables": list(self.tables) if self.name == self.default_name else [],
         }
 
 
 ALL_PROJECTS = dict.fromkeys(ProjectKey("").parameters)  # With these parameters, every table is visible.
 
+# A server knows no project's folder. Tables that were copied to it are the project's if only one file had its name.
+_OWN_FILE = """coalesce(nullif(:project_file, ''), (
+    SELECT iif(min(project_file) = max(project_file), min(project_file), NULL) FROM tables AS copied
+    WHERE project = :default_name AND project_file != ''))"""
 # A project that is given a name keeps the tables that it stored without one, unless the name already has such a table.
-_UNNAMED = "(project = :default_name AND project_file = :project_file AND project != :project)"
+_UNNAMED = f"(project = :default_name AND project != :project AND project_file = {_OWN_FILE})"
 _SUPERSEDED = "EXISTS (SELECT 1 FROM tables AS named WHERE named.name = tables.name AND named.project = :project)"
 # A project sees its own tables and those of scripts.
 VISIBLE_TABLES = f"""(SELECT * FROM tables WHERE :project IS NULL OR project IS NULL OR project = :project
                       OR ({_UNNAMED} AND NOT {_SUPERSEDED}))"""
 # Files in different folders can have the same default name. Neither may retire the other's tables or send their alerts.
-MANAGED_TABLES = f"""(SELECT * FROM {VISIBLE_TABLES} WHERE project IS NULL OR :project != :default_name
+MANAGED_TABLES = f"""(SELECT * FROM {VISIBLE_TABLES} AS t WHERE project IS NULL OR :project != :default_name
                       OR project_file = :project_file OR name IN :project_tables)"""
 
 
@@ -70,7 +74,8 @@ class TableRepository:
 
     def find(self, name: str) -> StoredTable:
         """The project's table of this name. A script has no project, so it shares the one table of that name."""
-        query = f"SELECT * FROM {VISIBLE_TABLES} WHERE name = :name ORDER BY project IS NOT :project, project IS NULL"
+        query = f"""SELECT * FROM {VISIBLE_TABLES} AS t WHERE name = :name
+                    ORDER BY coalesce(project, '') != coalesce(:project, ''), project IS NULL, ordinal"""
         found = [StoredTable(**row) for row in self._db.rows(query, name=name)]
         if len(found) > 1 and not self._project:
             projects = " and ".join(quoted(table.project) for table in found)
@@ -87,7 +92,8 @@ class TableRepository:
         if table.id == NOT_STORED:
             table = table._replace(id=self._db.insert("tables", {"name": name, "ordinal": table.ordinal}))
         if self._project:
-            owner = {"project": self._project.name, "project_file": self._project.file or table.project_file}
+            file = table.project_file if self._project.file is None else self._project.file
+            owner = {"project": self._project.name, "project_file": file}
             if owner != {"project": table.project, "project_file": table.project_file}:
                 self._db.update("tables", table.id, owner)
         return table
@@ -99,10 +105,12 @@ class TableRepository:
 
     def superseded(self) -> list[StoredTable]:
         """The tables that the project stored without a name, and that it no longer uses."""
-        return [StoredTable(**row) for row in self._db.rows(f"SELECT * FROM tables WHERE {_UNNAMED} AND {_SUPERSEDED}")]
+        query = f"SELECT * FROM tables WHERE {_UNNAMED} AND {_SUPERSEDED} ORDER BY id"
+        return [StoredTable(**row) for row in self._db.rows(query)]
 
     def other_projects(self, name: str) -> list[str]:
         """The projects that have a table of this name, if this project has none."""
         if not self._project or self.find(name).id != NOT_STORED:
             return []
-        return self._db.column("SELECT project FROM tables WHERE name = :name AND project NOT NULL", name=name)
+        query = "SELECT project FROM tables WHERE name = :name AND project IS NOT NULL ORDER BY ordinal"
+        return self._db.column(query, name=name)
