@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import fieldhealth as fh
 from fieldhealth.cli.commands import app
 from fieldhealth.core.tuning import tuning
+from tests.buckets import s3, s3_server  # noqa: F401
 from tests.servers import door, postgres, put, spark  # noqa: F401
 
 settings.register_profile(

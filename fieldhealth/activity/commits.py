@@ -4,15 +4,14 @@ A source's checkpoint has the last "version" that was read, that commit's signat
 "mark". It is not one of Delta's own checkpoints, which list a table's files.
 """
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from fieldhealth.activity.streams import Stream
-from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.errors import Code, ProblemError, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.delta.commit import Commit
-from fieldhealth.sources.delta.log import LOG, Log, Unfinished
+from fieldhealth.sources.delta.log import LOG, Log, Unfinished, open_log
 from fieldhealth.store.activity import LogBatch
 
 Checkpoint = dict[str, Any]
@@ -20,20 +19,17 @@ Checkpoint = dict[str, Any]
 
 def is_unchanged(stream: Stream, checkpoint: Checkpoint) -> bool:
     """Check, without listing the log, that the last commit read is as it was and that none follows it."""
-    log = Log(stream.name, stream.path)
+    log = open_log(stream.name, stream.path)
     try:
-        status = os.stat(log.file(checkpoint["version"]))
-    except (OSError, KeyError):
+        last = log.signature(checkpoint["version"])
+        return last is not None and list(last) == checkpoint["file"] and not log.signature(checkpoint["version"] + 1)
+    except (ProblemError, KeyError):  # Reading it will report the cause.
         return False
-    return [status.st_size, status.st_mtime_ns] == checkpoint["file"] and not os.path.exists(
-        log.file(checkpoint["version"] + 1)
-    )
 
 
 def read(stream: Stream, checkpoint: Checkpoint) -> Iterator[LogBatch]:
-    log = Log(stream.name, stream.path)
-    is_forbidden = os.path.exists(stream.path) and not os.access(stream.path, os.R_OK)
-    if not os.path.isdir(f"{stream.path}/{LOG}") and not is_forbidden:
+    log = open_log(stream.name, stream.path)
+    if not log.exists():
         hint = f"A table is a folder with {LOG} in it. For the tables inside a folder, write folder/* or folder/**."
         raise SourceError.of(Code.NO_SOURCE, f"there is no Delta table at {stream.name}", hint)
     available = set(log.versions)
@@ -52,6 +48,7 @@ def read(stream: Stream, checkpoint: Checkpoint) -> Iterator[LogBatch]:
         if version not in available:
             _skip_the_gap(log, version, batch)
             continue
+        log.read_ahead(range(version, newest + 1))
         try:
             commit = log.commit(version)
         except Unfinished:

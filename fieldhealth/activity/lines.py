@@ -60,7 +60,7 @@ def _signatures(stream: Stream, folder: Path) -> dict[str, list[int]]:
         path = folder / name
         if path.is_dir() and (path / LOG).is_dir():
             log = Log(name, path)
-            found[name] = [log.versions[-1], *signature(Path(log.file(log.versions[-1])))] if log.versions else []
+            found[name] = [log.versions[-1], *(log.signature(log.versions[-1]) or ())] if log.versions else []
             continue
         inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if path.is_dir() else [""]
         for relative in inside:

@@ -108,9 +108,9 @@ class Loader:
             return str(Path(DEFAULT_STORE).with_name(f"{self.env}.db"))
         return self.settings.store
 
-    def fingerprint(self) -> dict[Path | str, tuple[int, int]]:
+    def fingerprint(self) -> dict[Path | str, tuple[int, ...]]:
         included = [name for pattern in self.settings.include for name in expand(pattern, self._folder)]
-        signatures: dict[Path | str, tuple[int, int]] = {}
+        signatures: dict[Path | str, tuple[int, ...]] = {}
         for name in (self.path.name, f"substitutions/{self.env}.yaml", *included, *self._generated_files):
             with suppress(OSError):
                 signatures[self._folder / name] = signature(self._folder / name)

@@ -386,7 +386,7 @@ class Project:
                 report.problems.append(problem)
         return report
 
-    def fingerprint(self) -> dict[Path | str, tuple[int, int]]:
+    def fingerprint(self) -> dict[Path | str, tuple[int, ...]]:
         """A value that changes whenever one of the project's files does."""
         return self._loaded.fingerprint()
 

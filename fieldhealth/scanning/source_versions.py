@@ -12,12 +12,13 @@ from fieldhealth.scanning.task import profile_of
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.scanning.within import earlier_days
 from fieldhealth.sources import Source, source_version
+from fieldhealth.sources.buckets.answers import current_answers
 from fieldhealth.sql import sandbox
 
 
 class SourceVersions:
     def __init__(self, source: OpenSource) -> None:
-        self._source = source
+        self._source, self._answers = source, current_answers()
         self._known: dict[tuple[str, datetime | None], str | None] = {}
         self._of_monitors: dict[tuple[str, datetime | None], str | None] = {}
 
@@ -42,7 +43,7 @@ class SourceVersions:
     def _of_table(self, job: Job, day: datetime) -> str | None:
         key = job.table, day if job.dated else None
         if key not in self._known and isinstance(job.data, Source):
-            self._known[key] = source_version(job.data.on(day), job.folder, self._source.opened_ns)
+            self._known[key] = source_version(job.data.on(day), job.folder, self._source.opened_ns, self._answers)
         return self._known.get(key)
 
 

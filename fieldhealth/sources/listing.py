@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.text import counted
-from fieldhealth.sources.formats import FILE_FORMATS, format_by_ending, table_format_at
+from fieldhealth.sources.buckets.client import RequestError
+from fieldhealth.sources.buckets.paths import AnyPath, for_each
+from fieldhealth.sources.formats import FILE_FORMATS, TableFormat, format_by_ending, table_format_at
 from fieldhealth.sources.location import Location, hidden
 
 
 class Listing(NamedTuple):
-    data: list[Path]
+    data: list[AnyPath]
     notes: list[str]  # About the files that were left out.
 
 
@@ -35,27 +37,37 @@ def list_data(location: Location, format: str | None) -> Listing:
         notes.append(f"left out {number} under a name that starts with _, such as {min(underscored)}")
     if not data:
         endings = ", ".join(ending for known in FILE_FORMATS.values() for ending in known.endings)
-        hint = f"Paths start at {location.base.resolve()}; in a folder, files end in {endings}."
+        start = f"Paths start at {location.base.resolve()}" if isinstance(location.base, Path) else "Check the URL"
+        hint = f"{start}; in a folder, files end in {endings}."
         if underscored:
             hint = f"It {notes[-1]}."
-        raise SourceError.of(Code.NO_SOURCE, f"no data at {location.pattern}", hint)
+        raise SourceError.of(Code.NO_SOURCE, f"no data at {location}", hint)
     return Listing(sorted(data), notes)
 
 
-def _has_format(file: Path, format: str | None) -> bool:
+def _has_format(file: AnyPath, format: str | None) -> bool:
     if format is None:
         return format_by_ending(file) is not None
     return format_by_ending(file) == format or not file.suffix
 
 
-def _refuse_part_of_a_table(location: Location, folders: set[Path]) -> None:
-    for folder in folders.union(*(folder.parents for folder in folders)):
-        if format := table_format_at(folder):
-            hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
-            raise SourceError.of(Code.FORMAT, f"{location.pattern} is in a {format.name.title()} table", hint)
+def _refuse_part_of_a_table(location: Location, folders: set[AnyPath]) -> None:
+    for format in filter(None, for_each(_table_format_if_allowed, folders.union(*(it.parents for it in folders)))):
+        hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
+        raise SourceError.of(Code.FORMAT, f"{location} is in a {format.name.title()} table", hint)
 
 
-def _from_underscore(file: Path) -> str:
+def _table_format_if_allowed(folder: AnyPath) -> TableFormat | None:
+    """Credentials that are limited to a table's folder may not list the folders above it."""
+    try:
+        return table_format_at(folder)
+    except RequestError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _from_underscore(file: AnyPath) -> str:
     """Return the path from its last hidden name on, or "" if that name does not start with _."""
     start = max(position for position, part in enumerate(file.parts) if hidden(part))
     return "/".join(file.parts[start:]) if file.parts[start].startswith("_") else ""

@@ -1,13 +1,18 @@
 """Choose the reader for a table's data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.text import fold_name
+from fieldhealth.sources import database
+from fieldhealth.sources.buckets.answers import keeping_answers
+from fieldhealth.sources.buckets.paths import for_each
 from fieldhealth.sources.database import dialect_of, read_database
 from fieldhealth.sources.folders.folder import Folder
-from fieldhealth.sources.formats import FILE_FORMATS, format_by_first_bytes, table_format_at
+from fieldhealth.sources.formats import FILE_FORMATS, format_by_first_bytes, table_format_of
 from fieldhealth.sources.frames import read_frame
 from fieldhealth.sources.location import Signature, signature
 from fieldhealth.sources.request import FileSet, ReadRequest
@@ -15,6 +20,13 @@ from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import ROW, Table, reading
 
 OpenFolders = dict[str, Folder]  # By path. The caller keeps this, so that several windows share one listing.
+
+
+@contextmanager
+def held_open(data: Any, folder: Path) -> Iterator[None]:
+    """Share connections, and the listings of buckets, between the reads of a table's scan."""
+    with database.held_open(data, folder), keeping_answers():
+        yield
 
 
 def read_table(name: str, data: Any, folder: Path, wanted: ReadRequest, folders: OpenFolders | None = None) -> Table:
@@ -34,10 +46,9 @@ def read_table(name: str, data: Any, folder: Path, wanted: ReadRequest, folders:
 def read_files(
     name: str, source: Source, folder: Path, wanted: ReadRequest, folders: OpenFolders | None = None
 ) -> Table:
-    path = source.location(folder).path
-    with reading(source.path):
-        if table_format := table_format_at(path):
-            table = table_format.read(name, path, wanted)
+    with keeping_answers(), reading(source.path):
+        if table_format := table_format_of(location := source.location(folder)):
+            table = table_format.read(name, location.path, wanted)
         else:
             if folders is None:
                 folders = {}
@@ -53,7 +64,9 @@ def read_files(
 def _open_folder(name: str, source: Source, folder: Path, wanted: ReadRequest) -> Folder:
     listing = source.files(folder)
     files = FileSet(name, {file: Signature(*signature(file)) for file in listing.data}, source, wanted)
-    formats = sorted({source.format_of(file) or format_by_first_bytes(file) for file in listing.data})
+    by_ending = {file: source.format_of(file) for file in listing.data}
+    unknown = [file for file, format in by_ending.items() if not format]
+    formats = sorted({*filter(None, by_ending.values()), *for_each(format_by_first_bytes, unknown)})
     if len(formats) > 1 or formats[0] not in FILE_FORMATS:
         hint = f"Name files of one kind, or write source: {{path: ..., format: {formats[0]}}}."
         raise SourceError.of(Code.FORMAT, f"{source.path} cannot be read as {' and '.join(formats)}", hint)

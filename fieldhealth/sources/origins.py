@@ -23,7 +23,7 @@ def origins(tables: Mapping[str, tuple[Any, Path]]) -> dict[str, str]:
         elif isinstance(data, Source) and data.url:
             found[table] = data.url
         elif isinstance(data, Source):
-            path = Path(os.path.normpath(data.location(folder).path))
+            path = Path(data.path if data.in_bucket else os.path.normpath(str(data.location(folder).path)))
             if _WILDCARD.search(path.name):
                 globbed.append(table)
                 while _WILDCARD.search(path.name):

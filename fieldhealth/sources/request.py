@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
+
+import polars as pl
 
 from fieldhealth.core.models import Texts
 from fieldhealth.core.text import fold_name
+from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.location import Signature
 from fieldhealth.sources.table import Table
 
@@ -21,8 +23,13 @@ class TimeRange(NamedTuple):
 
 
 class Located(NamedTuple):
-    times: dict[Path, TimeRange]  # For each file that has rows in the window, the range of those rows.
-    undated: dict[Path, int]  # For each file, how many rows have no timestamp.
+    """Files are named as in the column FILE.
+
+    Files that can be placed without reading their rows may come as a `Located`.
+    """
+
+    times: dict[str, TimeRange]  # For each file that has rows in the window, the range of those rows.
+    undated: dict[str, int]  # For each file, how many rows have no timestamp.
 
 
 class FileWindow(Protocol):
@@ -34,6 +41,12 @@ class FileWindow(Protocol):
 
     def locate(self, table: Table) -> Located:
         """Find the files that have rows in the window. The table must have the column FILE."""
+
+    def locate_ranges(self, ranges: pl.DataFrame, dtype: pl.DataType) -> Located:
+        """Like `locate`, from each file's first and last timestamp as ticks, and its number of undated rows.
+
+        A file that lies across an edge of the window is left out, and every other is in `undated`.
+        """
 
     def with_earlier_times(self) -> "FileWindow": ...
 
@@ -79,7 +92,7 @@ class FileSet(NamedTuple):
     """All files of one table. They have one format."""
 
     table: str
-    signatures: Mapping[Path, Signature]
+    signatures: Mapping[AnyPath, Signature]
     options: ReadOptions
     wanted: ReadRequest
 
@@ -87,17 +100,17 @@ class FileSet(NamedTuple):
 class FileReader(Protocol):
     """Reads any of the files of one `FileSet`."""
 
-    def read(self, files: Sequence[Path]) -> Table:
+    def read(self, files: Sequence[AnyPath]) -> Table:
         """Return the rows of these files, with their columns united by name."""
 
-    def read_layout(self, files: Sequence[Path]) -> Table:
+    def read_layout(self, files: Sequence[AnyPath]) -> Table:
         """Like `read`, but no other file has an influence on the types."""
 
-    def columns(self, file: Path) -> Collection[str]:
+    def columns(self, file: AnyPath) -> Collection[str]:
         """Return the folded names of a file's columns and fields."""
 
     def needs_choosing(self, window: FileWindow) -> bool:
         """Whether the window's files must be found first. If not, filtering all rows gives the same result."""
 
-    def timestamps(self, window: FileWindow) -> Iterator[Table]:
+    def timestamps(self, window: FileWindow) -> Iterator[Table | Located]:
         """Yield tables that together have the timestamp of every row, and its file's path in the column FILE."""

@@ -12,7 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from fieldhealth.core.errors import Code, ConfigError, SourceError
 from fieldhealth.core.models import Model, Texts, text_or
 from fieldhealth.core.text import quoted
-from fieldhealth.sources.formats import FILE_FORMATS, format_by_ending, format_names, table_format_at
+from fieldhealth.sources.buckets.options import SecretSettings
+from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
+from fieldhealth.sources.buckets.urls import is_bucket_url, split_url
+from fieldhealth.sources.formats import FILE_FORMATS, format_by_ending, format_names, table_format_of
 from fieldhealth.sources.listing import Listing, list_data
 from fieldhealth.sources.location import Location
 
@@ -55,10 +58,13 @@ def _encoding(name: str) -> str:
 
 class Source(Model):
     path: str = Field(
-        default="", kw_only=False, description="A file, glob or folder, which may hold {date}; or - for standard input."
+        default="",
+        kw_only=False,
+        description="A file, glob, folder or bucket's URL, which may hold {date}; or - for standard input.",
     )
     url: str | None = Field(default=None, description="A database, such as postgresql://host/name or sc://host.")
     table: str | None = Field(default=None, description="In a database; by default the name that it has here.")
+    storage_options: SecretSettings = Field(default={}, description="A bucket's credentials, region and endpoint.")
     format: Annotated[str, AfterValidator(_format), _FormatNames] | None = Field(
         default=None, description="By default it follows from the file's ending, or else its first bytes."
     )
@@ -80,10 +86,21 @@ class Source(Model):
         if bool(path) == bool(url):
             hint = "Write path: orders.csv, or url: and table: for a database."
             raise ConfigError.of(Code.MISSING_KEY, "a source needs either a path or a url", hint)
+        if is_bucket_url(address := str(path or url)):
+            bucket, key = split_url(address)
+            return settings | {"path": f"{bucket}/{key}".removesuffix("/"), "url": None}
         return settings | {"path": "", "url": path} if _ADDRESS.search(str(path)) else settings
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
-        return ((key, "..." if key == "url" else value) for key, value in super().__repr_args__())
+        secret = ("url", "storage_options")
+        return ((key, "..." if key in secret and value else value) for key, value in super().__repr_args__())
+
+    def __hash__(self) -> int:
+        return hash((self.path, self.url, self.table))
+
+    @property
+    def in_bucket(self) -> bool:
+        return is_bucket_url(self.path)
 
     @property
     def dated(self) -> bool:
@@ -101,15 +118,21 @@ class Source(Model):
         format = None if format_by_ending(Path(to.path)) else self.format
         return self.model_copy(update={"path": to.path, "url": to.url, "format": format})
 
-    def format_of(self, file: Path) -> str | None:
+    def format_of(self, file: AnyPath) -> str | None:
         return self.format or format_by_ending(file)
 
     def location(self, folder: Path) -> Location:
-        """Return where its files are. Only local files can be read, so a URL is an error."""
+        """Return where its files are. Any URL but a bucket's is an error."""
         if self.url:
-            hint = "Give the path of local files, or the URL of a database."
+            hint = "Give the path of local files, or the URL of a bucket or a database."
             raise SourceError.of(Code.FORMAT, "the source is a URL of a kind that cannot be read", hint)
-        return Location(self.path, folder)
+        return self._location(self.path, folder)
+
+    def _location(self, path: str, folder: Path) -> Location:
+        if not self.in_bucket:
+            return Location(path, folder)
+        found = ObjectPath.of(path, self.storage_options)
+        return Location(found.key, found.at(""))
 
     def files(self, folder: Path) -> Listing:
         return list_data(self.location(folder), self.format)
@@ -119,7 +142,7 @@ class Source(Model):
 
     def delta(self, folder: Path) -> bool:
         """Whether it is a table with a log of its own, and not plain files."""
-        return not self.url and table_format_at(self.location(folder).path) is not None
+        return not self.url and table_format_of(self.location(folder)) is not None
 
     def may_be_several(self, folder: Path) -> bool:
         """Whether it is a folder or a glob, and not one file, a Delta table or a database."""
@@ -127,13 +150,11 @@ class Source(Model):
 
     def covers(self, path: Path, folder: Path) -> bool:
         """Whether a file at this path would be read as part of the source, on any day."""
-        return not self.url and Location(_DATE.sub("*", self.path), folder).covers(path)
+        return not self.url and self._location(_DATE.sub("*", self.path), folder).covers(path)
 
     def newest(self, days: Iterable[datetime], folder: Path) -> datetime | None:
         """Return the first of these days for which a path with {date} has data."""
-        # If no day has any, one glob finds that out. A date such as %Y/%m spans several folders.
-        any_day = _DATE.sub(lambda field: "?*" + "/?*" * (field[1] or "").count("/"), self.path)
-        if not Location(any_day.replace("?**", "?*"), folder).exists():
+        if not self._any_day_exists(folder):
             return None
         return next((day for day in days if self.on(day).location(folder).exists()), None)
 
@@ -141,8 +162,15 @@ class Source(Model):
         """Return the first year up to `last` in which a path with {date} may have data."""
         fields = _DATE.sub(lambda field: (field[1] or "%F").replace("%F", "%Y-%m-%d").replace("%G", "%Y"), self.path)
         any_day = re.sub(r"(%-?[^Yy])+", "?*", fields).replace("?**", "?*")
-        years = (year for year in range(1970, last) if Location(f"{datetime(year, 1, 1):{any_day}}", folder).exists())
-        return next(years, last)
+        if self.in_bucket and not self._any_day_exists(folder):  # This one listing answers for all the years.
+            return last
+        years = ((year, f"{datetime(year, 1, 1):{any_day}}") for year in range(1970, last))
+        return next((year for year, path in years if self._location(path, folder).exists()), last)
+
+    def _any_day_exists(self, folder: Path) -> bool:
+        """A date such as %Y/%m spans several folders."""
+        any_day = _DATE.sub(lambda field: "?*" + "/?*" * (field[1] or "").count("/"), self.path)
+        return self._location(any_day.replace("?**", "?*"), folder).exists()
 
 
 if TYPE_CHECKING:

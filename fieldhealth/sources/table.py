@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -14,7 +13,9 @@ from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, So
 from fieldhealth.core.objects import READ_ERRORS
 from fieldhealth.core.text import fold_name, quoted
 from fieldhealth.metrics import ColumnUse
-from fieldhealth.sources.location import Signature, signature
+from fieldhealth.sources.buckets.failures import request_problem, without_secrets
+from fieldhealth.sources.buckets.paths import AnyPath
+from fieldhealth.sources.location import Signature, require_unchanged
 from fieldhealth.sources.text_types import is_written_plainly
 from fieldhealth.sources.versions import VersionedTable
 from fieldhealth.sql.sandbox import identifier
@@ -56,7 +57,7 @@ class Table:
 
     # The files that the table was read from.
     path: str = ""
-    signatures: dict[Path, Signature] = field(default_factory=dict)
+    signatures: dict[AnyPath, Signature] = field(default_factory=dict)
     column_hint: str = ""  # This is added to the error about an unknown column.
     uneven: bool = False  # The files disagree about a tested column.
     vanished: dict[str, Problem] = field(default_factory=dict)  # By folded name, the columns the newest files lack.
@@ -163,14 +164,14 @@ class Table:
         with reading(self.path or self.name):
             try:
                 yield
-            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+                if request_problem(error, self.name):
+                    raise
+                require_unchanged(self.signatures)
                 if problem := self.diagnose():
                     raise SourceError(problem) from error
                 raise
-            for file, before in self.signatures.items():
-                if signature(file) != before:
-                    hint = "Scan it when it is not being written."
-                    raise SourceError.of(Code.CHANGED, f"{file.name} changed during the scan", hint)
+            require_unchanged(self.signatures)
 
     def extended(self, columns: Mapping[str, pl.DataType]) -> "Table":
         """Return a copy with more columns, which are null until a reader fills them in."""
@@ -262,7 +263,11 @@ def reading(what: str) -> Iterator[None]:
     except ProblemError:
         raise
     except READ_ERRORS as error:
-        raise SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{first_line(error)}.") from error
+        if problem := request_problem(error, what):
+            raise SourceError(problem) from None
+        text = without_secrets(str(error))
+        cause = error if text == str(error) else OSError(text)
+        raise SourceError.of(Code.UNREADABLE, f"cannot read {what}", f"{first_line(cause)}.") from cause
 
 
 def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -38,12 +37,22 @@ class WindowOfFiles:
             inside = timestamps.inside(stamp, rows.collect_schema()["stamp"], self.window, self.zone)
             by_file = rows.filter(inside | stamp.is_null()).group_by(FILE)
             found = by_file.agg(first=stamp.min(), last=stamp.max(), undated=stamp.null_count()).collect()
+        return self._located(found)
+
+    def locate_ranges(self, ranges: pl.DataFrame, dtype: pl.DataType) -> Located:
+        start, end = (timestamps.edge(moment, dtype, self.zone) for moment in (self.window.start, self.window.end))
+        first, last = pl.col("first"), pl.col("last")
+        inside, outside = (first >= start) & (last < end), first.is_null() | (last < start) | (first >= end)
+        placed = ranges.filter(inside | outside)
+        return self._located(placed.with_columns(pl.when(inside).then(it).cast(dtype) for it in (first, last)))
+
+    def _located(self, found: pl.DataFrame) -> Located:
         located = Located({}, {})
         for row in found.iter_rows(named=True):
-            located.undated[Path(row[FILE])] = row["undated"]
+            located.undated[row[FILE]] = row["undated"]
             if isinstance(row["first"], date):
                 first, last = (timestamps.as_moment(row[end], self.zone) for end in ("first", "last"))
-                located.times[Path(row[FILE])] = TimeRange(first, last)
+                located.times[row[FILE]] = TimeRange(first, last)
         return located
 
     def _stamps(self, table: Table) -> pl.LazyFrame:

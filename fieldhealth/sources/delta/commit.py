@@ -43,7 +43,7 @@ class File(NamedTuple):
 class Commit:
     """`signature` is the size and time of its file."""
 
-    def __init__(self, version: int, actions: list[Action], signature: tuple[int, int]) -> None:
+    def __init__(self, version: int, actions: list[Action], signature: tuple[int, ...]) -> None:
         self.version, self.actions, self.signature = version, actions, signature
         self.info: dict[str, Any] = {}
         self.metadata: dict[str, Any] | None = None
@@ -69,8 +69,7 @@ class Commit:
         if isinstance(milliseconds, int) and 0 < milliseconds < 10**14:
             self.point = milliseconds * 1_000
         else:
-            _, written_ns = signature
-            self.point = written_ns // 1_000
+            self.point = signature[1] // 1_000
 
     @property
     def is_write(self) -> bool:

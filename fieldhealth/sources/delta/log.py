@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -13,7 +14,10 @@ import polars as pl
 from pydantic_core import from_json
 
 from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.sources.buckets.client import REQUESTS_AT_ONCE, in_parallel
+from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
 from fieldhealth.sources.delta.commit import Action, Commit, File
+from fieldhealth.sources.location import signature
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.versions import LastWrite
 
@@ -37,17 +41,47 @@ class Snapshot(NamedTuple):
     metadata: dict[str, Any] | None
 
 
-@dataclass
-class Log:
-    name: str  # The name of the table, for messages.
-    table: str | os.PathLike[str]
+def open_log(name: str, table: AnyPath | str) -> "Log":
+    return _LogInBucket(name, table) if isinstance(table, ObjectPath) else Log(name, table)
 
-    def file(self, version: int) -> str:
-        return f"{self.table}/{LOG}/{version:020}.json"
+
+class Log:
+    def __init__(self, name: str, table: AnyPath | str) -> None:
+        self.name = name  # The name of the table, for messages.
+        self.table = table
+
+    def exists(self) -> bool:
+        """A folder that may not be read is taken to have a log, so that reading it gives the reason."""
+        is_forbidden = os.path.exists(str(self.table)) and not os.access(str(self.table), os.R_OK)
+        return is_forbidden or os.path.isdir(f"{self.table}/{LOG}")
+
+    def signature(self, version: int) -> tuple[int, ...] | None:
+        """Return that of a commit's file, or None if there is none. This does not list the log."""
+        try:
+            status = os.stat(f"{self.table}/{LOG}/{version:020}.json")
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def read_ahead(self, versions: Iterable[int]) -> None:
+        """Tell it the commits that will be asked for next, in their order."""
 
     @cached_property
     def names(self) -> list[str]:
         return os.listdir(f"{self.table}/{LOG}")
+
+    def _read(self, name: str) -> tuple[bytes, tuple[int, ...]]:
+        """Return a file of the log, with its signature."""
+        # Each system call lets another thread take the interpreter lock, so this makes as few as it can.
+        file = os.open(f"{self.table}/{LOG}/{name}", os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = os.read(file, (status := os.fstat(file)).st_size)
+        finally:
+            os.close(file)
+        return data, (status.st_size, status.st_mtime_ns)
+
+    def _written_ns(self, data_file: str) -> int:
+        return os.stat(os.path.join(str(self.table), data_file)).st_mtime_ns
 
     @cached_property
     def versions(self) -> list[int]:
@@ -64,22 +98,19 @@ class Log:
         return {version: names for (version, count, _), names in parts.items() if len(names) == count}
 
     def commit(self, version: int) -> Commit:
-        # Each system call lets another thread take the interpreter lock, so this makes as few as it can.
-        file = os.open(self.file(version), os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        try:
-            data = os.read(file, (status := os.fstat(file)).st_size)
-        finally:
-            os.close(file)
+        data, file_signature = self._read(f"{version:020}.json")
         with suppress(ValueError, AttributeError):
             if actions := _actions(data):
-                return Commit(version, actions, (status.st_size, status.st_mtime_ns))
+                return Commit(version, actions, file_signature)
         hint = f"Restore {LOG}/{version:020}.json from a backup."
         raise Unfinished.of(Code.UNREADABLE, f"commit {version} of {self.name} is empty, cut short or not JSON", hint)
 
     def back_from(self, version: int) -> Iterator[Commit]:
         """Yield the commits from this version backwards, as far as the log still has them."""
-        while os.path.exists(self.file(version)):
+        newest = version
+        while version >= 0 and self.signature(version):
             yield self.commit(version)
+            self.read_ahead(range(version - 1, max(2 * version - newest - 3, -1), -1))  # The further, the more.
             version -= 1
 
     def snapshot_after_gap(self, missing: int) -> Snapshot | None:
@@ -116,7 +147,7 @@ class Log:
     def _modified(self, file: File) -> int:
         if file.modified_ms:
             return file.modified_ms * 1_000
-        return os.stat(os.path.join(self.table, file.path)).st_mtime_ns // 1_000
+        return self._written_ns(file.path) // 1_000
 
     def checkpoint(self, version: int) -> list[Action]:
         """Return the table's metadata, and an `add` for each live file."""
@@ -127,12 +158,53 @@ class Log:
         return [(kind, body) for kind, body in found if kind in ("add", "metaData")]
 
     def _part(self, name: str) -> list[Action]:
-        with open(f"{self.table}/{LOG}/{name}", "rb") as file:
-            if name.endswith(".json"):
-                return _actions(file.read())
-            rows = pl.read_parquet(file)
+        data, _ = self._read(name)
+        if name.endswith(".json"):
+            return _actions(data)
+        rows = pl.read_parquet(data)
         kinds = (kind for kind in ("metaData", "sidecar", "add") if kind in rows.columns)
         return [(kind, _as_in_json(body)) for kind in kinds for body in rows[kind].drop_nulls().to_list()]
+
+
+class _LogInBucket(Log):
+    table: ObjectPath
+
+    def __init__(self, name: str, table: ObjectPath) -> None:
+        super().__init__(name, table)
+        self._folder = table / LOG
+        self._fetched: dict[str, bytes] = {}
+
+    def exists(self) -> bool:
+        return bool(self.names)
+
+    def signature(self, version: int) -> tuple[int, ...] | None:
+        file = self._folder / f"{version:020}.json"
+        return signature(file) if file.is_file() else None
+
+    def read_ahead(self, versions: Iterable[int]) -> None:
+        if not self._fetched:
+            files = [self._folder / f"{version:020}.json" for version in islice(versions, REQUESTS_AT_ONCE)]
+            self._fetched = dict(filter(None, in_parallel(_fetched_if_possible, files)))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [file.name for file in self._folder.iterdir()]
+
+    def _read(self, name: str) -> tuple[bytes, tuple[int, ...]]:
+        file = self._folder / name
+        return self._fetched.pop(name, None) or file.read_bytes(), signature(file)
+
+    def _written_ns(self, data_file: str) -> int:
+        if "://" in data_file or not (file := self.table / data_file).is_file():
+            raise FileNotFoundError(data_file)
+        return file.info.written_ns
+
+
+def _fetched_if_possible(file: ObjectPath) -> tuple[str, bytes] | None:
+    """A commit that cannot be read is an error only once its turn has come."""
+    with suppress(SourceError):
+        return file.name, file.read_bytes()
+    return None
 
 
 @dataclass(frozen=True)

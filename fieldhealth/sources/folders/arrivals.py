@@ -1,10 +1,10 @@
 """Put a folder's files in the order of their arrival, and find those of the newest load."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
+from fieldhealth.sources.buckets.paths import AnyPath
+from fieldhealth.sources.buckets.urls import common_folder
 from fieldhealth.sources.location import Signature
 from fieldhealth.sources.request import TimeRange
 
@@ -25,13 +25,13 @@ _DATES = [
 class Arrivals:
     """Files arrived in the order of the dates in their paths, if all have one, and otherwise of their last writing."""
 
-    def __init__(self, signatures: Mapping[Path, Signature]) -> None:
+    def __init__(self, signatures: Mapping[AnyPath, Signature]) -> None:
         # A date in the name of the table's own folder says nothing, but one such as year=2026 or 2026/03 does.
-        top = Path(os.path.commonpath(list(signatures)))
-        while "=" in top.name or top.name.isdigit():
-            top = top.parent
+        top = common_folder([f"{file.as_posix()}/" for file in signatures]).split("/")
+        while top and ("=" in top[-1] or top[-1].isdigit()):
+            top.pop()
         self._written = {file: signature.written_ns for file, signature in signatures.items()}
-        self._names = {file: file.as_posix().removeprefix(top.as_posix()).lower() for file in signatures}
+        self._names = {file: file.as_posix().removeprefix("/".join(top)).lower() for file in signatures}
         dates = {file: _date_in(name) for file, name in self._names.items()}
         self._dates = dates if all(dates.values()) else dict.fromkeys(dates, ())
         # A copy of a folder writes its files in any order. So where names differ only in their numbers, and the
@@ -46,7 +46,7 @@ class Arrivals:
             arrived[file] = (self._dates[file], latest[series], numbers, self._names[file])
         self.oldest_first = sorted(signatures, key=arrived.__getitem__)
 
-    def newest_load(self, files: Sequence[Path], times: Mapping[Path, TimeRange]) -> list[Path]:
+    def newest_load(self, files: Sequence[AnyPath], times: Mapping[AnyPath, TimeRange]) -> list[AnyPath]:
         """Return the newest of these files, with those that were written along with it.
 
         `times` has the timestamps of the files' rows, where they are known. They count for more than arrival does.
@@ -58,7 +58,7 @@ class Arrivals:
             newest = max((file for file in reversed(ordered) if file in times), key=lambda file: times[file].last)
         job = _UUID.search(self._names[newest])
 
-        def same_load(file: Path) -> bool:
+        def same_load(file: AnyPath) -> bool:
             if file == newest or (job and job[0] in self._names[file] and self._dates[file] == self._dates[newest]):
                 return True
             if abs(self._written[file] - self._written[newest]) > ONE_LOAD_NS:

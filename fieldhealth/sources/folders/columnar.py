@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fieldhealth.core.errors import Code, Problem, first_line
+from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.objects import READ_ERRORS
 from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.sources.buckets.paths import AnyPath, LocalCopies
 from fieldhealth.sources.folders.hive import Partitions, label
 from fieldhealth.sources.folders.widening import common_type, convert, has_values
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.layout import struct_fields
-from fieldhealth.sources.request import FileReader, FileSet, FileWindow, ReadRequest
+from fieldhealth.sources.request import FileReader, FileSet, FileWindow, Located, ReadRequest
 from fieldhealth.sources.table import FILE, ROW, Table, reading
 from fieldhealth.sources.text_types import typed
 
@@ -26,7 +27,7 @@ from fieldhealth.sources.text_types import typed
 class _Run(NamedTuple):
     """Consecutive files that have one schema, and so are read by one scan."""
 
-    files: list[Path]
+    files: list[AnyPath]
     table: Table
 
 
@@ -35,29 +36,36 @@ class ColumnarFiles(ABC):
         self.name, self.signatures, self.wanted = files.table, files.signatures, files.wanted
         self.paths = list(files.signatures)
         self.partitions = Partitions(self.paths)
-        self._schemas: dict[Path, pl.Schema] = {}
+        self._schemas: dict[AnyPath, pl.Schema] = {}
         # Files with equal schemas share one object, so that thousands of them take little memory and compare quickly.
         self._distinct: dict[tuple[tuple[str, pl.DataType], ...], pl.Schema] = {}
         self._names: dict[int, frozenset[str]] = {}
 
     @abstractmethod
-    def _read_schema(self, file: Path) -> pl.Schema: ...
+    def _read_schema(self, file: AnyPath) -> pl.Schema: ...
 
     @abstractmethod
-    def _scan(self, files: list[Path]) -> pl.LazyFrame:
+    def _scan(self, files: list[AnyPath]) -> pl.LazyFrame:
         """Return the rows of files that have one schema, with the partitions' columns and the column FILE."""
 
-    def _read_run(self, files: list[Path], wanted: ReadRequest) -> Table:
+    def _fetch(self, files: Sequence[AnyPath]) -> None:  # noqa: B027
+        """This is called before the schemas of several files are read, so that objects can be fetched side by side."""
+
+    def _has_values(self, files: Sequence[AnyPath], name: str) -> bool:
+        """Whether a column is known to have a value in these files, without reading it."""
+        return False
+
+    def _read_run(self, files: list[AnyPath], wanted: ReadRequest) -> Table:
         return read_polars(self.name, self._scan(files), wanted)
 
-    def schema(self, file: Path) -> pl.Schema:
+    def schema(self, file: AnyPath) -> pl.Schema:
         if file not in self._schemas:
             with reading(label(file)):
                 schema = self._read_schema(file)
             self._schemas[file] = self._distinct.setdefault(tuple(schema.items()), schema)
         return self._schemas[file]
 
-    def columns(self, file: Path) -> frozenset[str]:
+    def columns(self, file: AnyPath) -> frozenset[str]:
         schema = self.schema(file)
         if id(schema) not in self._names:
             paths = (path for name, dtype in schema.items() for path, _ in struct_fields(name, dtype))
@@ -66,10 +74,12 @@ class ColumnarFiles(ABC):
         keys = self.partitions.keys_of(file)
         return names.union(map(fold_name, keys)) if keys else names
 
-    def have_one_schema(self, files: Sequence[Path]) -> bool:
+    def have_one_schema(self, files: Sequence[AnyPath]) -> bool:
+        self._fetch(files)
         return len({id(self.schema(file)) for file in files}) == 1
 
-    def read(self, files: Sequence[Path]) -> Table:
+    def read(self, files: Sequence[AnyPath]) -> Table:
+        self._fetch(files)
         if self.wanted.numbered and len(self.paths) > 1:
             runs = [_Run([file], self._numbered(file)) for file in files]
         else:
@@ -77,22 +87,26 @@ class ColumnarFiles(ABC):
         table = runs[0].table if len(runs) == 1 else _unite(runs, self.wanted)
         table.frame = table.frame.drop(FILE, strict=False)
         if len(files) < len(self.paths):
-            table = _without_types_of_empty_columns(table)
+            table = _without_types_of_empty_columns(table, partial(self._has_values, files))
         table.diagnose = partial(self._first_unreadable, files)
         return table
 
-    def read_layout(self, files: Sequence[Path]) -> Table:
+    def read_layout(self, files: Sequence[AnyPath]) -> Table:
         return self.read(files)
 
     def needs_choosing(self, window: FileWindow) -> bool:
         return self._partition_table(window) is not None or not self.have_one_schema(self.paths)
 
-    def timestamps(self, window: FileWindow) -> Iterator[Table]:
+    def timestamps(self, window: FileWindow) -> Iterator[Table | Located]:
         unknown = self.paths
         if (table := self._partition_table(window)) is not None:
             rows = table.frame.lazy().collect()
             yield replace(table, frame=rows.drop_nulls())
-            unknown = [Path(file) for file in rows.filter(pl.col("c0").is_null())[FILE]]
+            unknown = [path for path, is_null in zip(self.paths, rows["c0"].is_null(), strict=True) if is_null]
+        yield from self._timestamps_in(unknown, window)
+
+    def _timestamps_in(self, unknown: Sequence[AnyPath], window: FileWindow) -> Iterator[Table | Located]:
+        self._fetch(unknown)
         by_schema = sorted(unknown, key=lambda file: id(self.schema(file)))
         for files, table in self._runs(by_schema, ReadRequest(self.wanted.names)):
             table.add_fields(self.wanted.hints)
@@ -110,43 +124,49 @@ class ColumnarFiles(ABC):
             return None
         frame = pl.DataFrame({"c0": self.partitions.columns[keys[0]], FILE: self.partitions.paths})
         table = Table(self.name, keys[:1], frame)
-        sample = next(iter(window.locate(table).times), self.paths[-1])
+        inside = window.locate(table).times
+        sample = next((file for file in self.paths if file.as_posix() in inside), self.paths[-1])
         return None if fold_name(window.column) in map(fold_name, self.schema(sample)) else table
 
-    def _runs(self, files: Sequence[Path], wanted: ReadRequest) -> Iterator[_Run]:
+    def _runs(self, files: Sequence[AnyPath], wanted: ReadRequest) -> Iterator[_Run]:
         for _, run in groupby(files, lambda file: id(self.schema(file))):
             members = list(run)
             yield _Run(members, self._read_run(members, wanted))
 
-    def _numbered(self, file: Path) -> Table:
+    def _numbered(self, file: AnyPath) -> Table:
         """Each file has its own range of ROW, so a row has the same number in every window."""
         table = self._read_run([file], self.wanted)
         first_row = pl.lit(self.partitions.positions[file] << 32, pl.UInt64)
         return replace(table, frame=table.frame.with_columns(pl.col(ROW) + first_row))
 
-    def _first_unreadable(self, files: Sequence[Path]) -> Problem | None:
+    def _first_unreadable(self, files: Sequence[AnyPath]) -> Problem | None:
         for file in files:
             try:
-                self._read_run([file], self.wanted).frame.lazy().collect()
-            except READ_ERRORS as error:
-                return Problem(Code.UNREADABLE, f"cannot read {label(file)}", f"{first_line(error)}.")
+                with reading(label(file)):
+                    self._read_run([file], self.wanted).frame.lazy().collect()
+            except SourceError as error:
+                return error.problems[0]
         return None
 
 
 def lazy_reader(scan_file: Callable[[Path], pl.LazyFrame]) -> Callable[[FileSet], FileReader]:
-    """Make a format's reader from a function that opens one file. Folders, partitions and windows then work too."""
+    """Make a format's reader from a function that opens one file. Folders, windows and buckets then work too."""
     return partial(_LazyFiles, scan_file)
 
 
 class _LazyFiles(ColumnarFiles):
     def __init__(self, scan_file: Callable[[Path], pl.LazyFrame], files: FileSet) -> None:
         super().__init__(files)
-        self._scan_file = cache(scan_file)
+        self._copies = copies = LocalCopies()
+        self._scan_file = cache(lambda file: scan_file(copies.of([file])[0]))
 
-    def _read_schema(self, file: Path) -> pl.Schema:
+    def _fetch(self, files: Sequence[AnyPath]) -> None:
+        self._copies.of(files)
+
+    def _read_schema(self, file: AnyPath) -> pl.Schema:
         return self._scan_file(file).collect_schema()
 
-    def _scan(self, files: list[Path]) -> pl.LazyFrame:
+    def _scan(self, files: list[AnyPath]) -> pl.LazyFrame:
         own = self.schema(files[0])
         frame = pl.concat(self._scan_file(file).with_columns(pl.lit(file.as_posix()).alias(FILE)) for file in files)
         return self.partitions.add_to(frame, files, own)
@@ -186,17 +206,19 @@ def _unite(runs: Sequence[_Run], wanted: ReadRequest) -> Table:
     return united
 
 
-def _without_types_of_empty_columns(table: Table) -> Table:
+def _without_types_of_empty_columns(table: Table, known_to_have_values: Callable[[str], bool]) -> Table:
     """pandas saves a column without values as floats, and DuckDB as integers, whatever it holds on other days."""
     empty = {}
     for key, dtype in table.schema.items():
         with suppress(*READ_ERRORS):  # A damaged column is reported by the monitors that read it.
-            if key != ROW and dtype in (pl.Float64, pl.Int32) and not has_values(table.frame.lazy().select(key)):
+            if key == ROW or dtype not in (pl.Float64, pl.Int32) or known_to_have_values(table.names[int(key[1:])]):
+                continue
+            if not has_values(table.frame.lazy().select(key)):
                 empty[key] = pl.lit(None)
     return replace(table, frame=table.frame.with_columns(**empty)) if empty else table
 
 
-def _clash(name: str, dtypes: dict[pl.DataType, Path]) -> Problem:
+def _clash(name: str, dtypes: dict[pl.DataType, AnyPath]) -> Problem:
     places = " and ".join(f"{dtype} in {label(file)}" for dtype, file in dtypes.items())
     hint = "No type holds the values of all these files. Write them with one type."
     return Problem(Code.UNREADABLE, f"the column {quoted(name)} holds {places}", hint)

@@ -5,31 +5,31 @@ A folder's columns and types are those of the chosen files, so a file from anoth
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from fieldhealth.core.errors import Code, ConfigError, Problem, SourceError
 from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.folders.arrivals import Arrivals
 from fieldhealth.sources.folders.hive import label
 from fieldhealth.sources.location import Signature
-from fieldhealth.sources.request import FileReader, FileWindow, ReadRequest, TimeRange, Use
+from fieldhealth.sources.request import FileReader, FileWindow, Located, ReadRequest, TimeRange, Use
 from fieldhealth.sources.table import FILE, Table
 
 
 class _Choice(NamedTuple):
-    files: Sequence[Path]
-    times: Mapping[Path, TimeRange]
-    undated: Mapping[Path, int] = {}  # How many rows without a timestamp each file has, whether chosen or not.
+    files: Sequence[AnyPath]
+    times: Mapping[AnyPath, TimeRange]
+    undated: Mapping[AnyPath, int] = {}  # How many rows without a timestamp each file has, whether chosen or not.
 
 
 class Folder:
     """One listing of a source's files. It keeps each table that it has read, so monitors with one window share it."""
 
-    def __init__(self, reader: FileReader, signatures: Mapping[Path, Signature], notes: list[str]) -> None:
+    def __init__(self, reader: FileReader, signatures: Mapping[AnyPath, Signature], notes: list[str]) -> None:
         self._reader, self._signatures, self._notes = reader, signatures, notes
         self._paths = list(signatures)
-        self._tables: dict[tuple[tuple[Path, ...], Use], Table] = {}
+        self._tables: dict[tuple[tuple[AnyPath, ...], Use], Table] = {}
 
     def table(self, wanted: ReadRequest) -> Table:
         use = wanted.use if len(self._paths) > 1 else "rows"
@@ -70,32 +70,34 @@ class Folder:
         candidates = arrived[: arrived.index(self._last_with_columns()) + 1]
         return _Choice(self._arrivals.newest_load(candidates, {}), {})
 
-    def _last_with_columns(self) -> Path:
+    def _last_with_columns(self) -> AnyPath:
         """An empty JSON file has no columns, and says nothing about them."""
         return next(filter(self._reader.columns, reversed(self._arrivals.oldest_first)), self._paths[-1])
 
     def _in_window(self, window: FileWindow) -> _Choice:
-        times: dict[Path, TimeRange] = {}
-        undated: dict[Path, int] = {}
-        unplaced: set[Path] = set()
+        paths = {file.as_posix(): file for file in self._paths}
+        times: dict[AnyPath, TimeRange] = {}
+        undated: dict[AnyPath, int] = {}
+        unplaced: set[AnyPath] = set()
         for table in self._reader.timestamps(window):
             try:
-                located = window.locate(table)
+                located = table if isinstance(table, Located) else window.locate(table)
             except (ConfigError, SourceError) as error:
                 if error.problems[0].code not in (Code.NO_COLUMN, Code.COLUMN_TYPE, Code.FORMAT):
                     return _Choice(self._paths, {})  # The scan itself meets this error, and reports it.
+                assert isinstance(table, Table)
                 rows = table.frame.lazy().group_by(FILE).len().collect()
-                undated |= {Path(file): number for file, number in rows.iter_rows()}
-                unplaced.update(Path(file) for file in rows[FILE])
+                undated |= {paths[file]: number for file, number in rows.iter_rows()}
+                unplaced.update(paths[file] for file in rows[FILE])
             else:
-                times |= located.times
-                undated |= located.undated
+                times |= {paths[file]: span for file, span in located.times.items()}
+                undated |= {paths[file]: number for file, number in located.undated.items()}
         chosen = times.keys() | self._next_to(times.keys(), unplaced)
         return _Choice([file for file in self._paths if file in chosen], times, undated)
 
-    def _next_to(self, inside: Collection[Path], unplaced: Collection[Path]) -> set[Path]:
+    def _next_to(self, inside: Collection[AnyPath], unplaced: Collection[AnyPath]) -> set[AnyPath]:
         """A file without a usable timestamp may belong to the window if it arrived next to one that does."""
-        found: set[Path] = set()
+        found: set[AnyPath] = set()
         if unplaced:
             for order in (self._arrivals.oldest_first, reversed(self._arrivals.oldest_first)):
                 adjacent = False

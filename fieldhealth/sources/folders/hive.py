@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.table import FILE
 from fieldhealth.sources.text_types import typed
 
@@ -16,7 +17,7 @@ _PLAIN = re.compile(r"\w+=[\w.:%-]+")
 class Partitions:
     """`columns` has a value for each file under each key. All files together decide a key's type."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[AnyPath]) -> None:
         self._folders = {file: _folders(file) for file in files}
         pairs = [dict(map(_key_and_value, folders)) for folders in self._folders.values()]
         keys = dict.fromkeys(key for found in pairs for key in found)
@@ -24,10 +25,10 @@ class Partitions:
         self.paths = [file.as_posix() for file in files]
         self.positions = {file: position for position, file in enumerate(files)}
 
-    def keys_of(self, file: Path) -> list[str]:
+    def keys_of(self, file: AnyPath) -> list[str]:
         return [_key_and_value(folder)[0] for folder in self._folders[file]]
 
-    def plain_schema(self, files: Sequence[Path], own: Collection[str]) -> pl.Schema | None:
+    def plain_schema(self, files: Sequence[AnyPath], own: Collection[str]) -> pl.Schema | None:
         """Return the keys' types if Polars can read these folders itself, which is faster than `add_to`."""
         keys = list(self.columns)
         for folders in {self._folders[file] for file in files}:
@@ -37,7 +38,7 @@ class Partitions:
             return None
         return pl.Schema({key: values.dtype for key, values in self.columns.items()})
 
-    def add_to(self, frame: pl.LazyFrame, files: Sequence[Path], own: Collection[str]) -> pl.LazyFrame:
+    def add_to(self, frame: pl.LazyFrame, files: Sequence[AnyPath], own: Collection[str]) -> pl.LazyFrame:
         """Add the keys that are not among the files' own columns. The frame must have the column FILE."""
         positions = [self.positions[file] for file in files]
         paths = [self.paths[position] for position in positions]
@@ -48,12 +49,12 @@ class Partitions:
         )
 
 
-def label(file: Path) -> str:
+def label(file: AnyPath) -> str:
     """Name a file for a message, with its partitions, since files in different ones often have the same name."""
-    return "/".join([*_folders(file), file.name])
+    return "/".join([*_folders(file), file.name]) if isinstance(file, Path) else str(file)
 
 
-def _folders(file: Path) -> tuple[str, ...]:
+def _folders(file: AnyPath) -> tuple[str, ...]:
     return tuple(part for part in file.parts[:-1] if "=" in part)
 
 

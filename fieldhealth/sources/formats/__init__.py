@@ -5,12 +5,14 @@ from fieldhealth.sources.formats import arrow, csv, delta, excel, json, parquet
 from fieldhealth.sources.formats.registry import (
     FILE_FORMATS,
     FileFormat,
+    TableFormat,
     format_by_ending,
     format_by_first_bytes,
     format_modules,
     format_names,
     register_format,
     table_format_at,
+    table_format_of,
 )
 
 for _module in (parquet, csv, json, excel, arrow, delta):  # Messages list them in this order.

@@ -1,6 +1,6 @@
 """Delta tables, at their newest version."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -8,7 +8,9 @@ from urllib.parse import unquote
 import polars as pl
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.sources.delta.log import LOG, DeltaVersion, Log
+from fieldhealth.sources.buckets.answers import remembered
+from fieldhealth.sources.buckets.paths import AnyPath
+from fieldhealth.sources.delta.log import LOG, DeltaVersion, open_log
 from fieldhealth.sources.formats.registry import TableFormat
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.request import ReadRequest
@@ -18,20 +20,32 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 
-def _read(name: str, folder: Path, wanted: ReadRequest) -> Table:
-    with needs_extra("delta", "a Delta table"):
-        from deltalake.exceptions import DeltaProtocolError
+def _read(name: str, folder: AnyPath, wanted: ReadRequest) -> Table:
+    delta = _open(folder)
+    from deltalake.exceptions import DeltaProtocolError
 
-        delta = _open_in_fixed_order(folder)
+    options = None if isinstance(folder, Path) else folder.bucket.scan_options["storage_options"]
     try:
-        table = read_polars(name, pl.scan_delta(delta), wanted)
+        table = read_polars(name, pl.scan_delta(delta, storage_options=options), wanted)
     except DeltaProtocolError:  # Column mapping or a v2 checkpoint, which only delta-rs itself can read.
         table = read_polars(name, pl.DataFrame(delta.scan()), wanted)
-    table.versioned = DeltaVersion(Log(name, folder), delta.version())
+    table.versioned = DeltaVersion(open_log(name, folder), delta.version())
     return table
 
 
-def _open_in_fixed_order(folder: Path) -> "DeltaTable":
+def _version(folder: AnyPath) -> object:
+    delta = _open(folder)
+    return delta.metadata().id, delta.version()
+
+
+def _open(folder: AnyPath) -> "DeltaTable":
+    with needs_extra("delta", "a Delta table"):
+        if isinstance(folder, Path):
+            return _open_in_fixed_order(folder)
+        return remembered((LOG, folder, folder.bucket), partial(_open_in_fixed_order, folder))
+
+
+def _open_in_fixed_order(folder: AnyPath) -> "DeltaTable":
     """Open a table that lists its files, and their statistics and partitions, in one order every time.
 
     Polars asks for the two lists separately and pairs them by position. If a checkpoint is in parts, delta-rs
@@ -42,7 +56,7 @@ def _open_in_fixed_order(folder: Path) -> "DeltaTable":
     class OrderedTable(DeltaTable):
         @cached_property
         def _uris(self) -> list[str]:
-            return sorted(super().file_uris())
+            return sorted(super().file_uris(), key=None if isinstance(folder, Path) else unquote)
 
         def file_uris(self, *arguments: Any, **options: Any) -> list[str]:
             return super().file_uris(*arguments, **options) if arguments or options else self._uris
@@ -50,11 +64,16 @@ def _open_in_fixed_order(folder: Path) -> "DeltaTable":
         def get_add_actions(self, flatten: bool = False) -> Any:
             actions = pl.DataFrame(super().get_add_actions(flatten))
             # The log has each path percent-encoded, and relative to the table unless it is a clone's.
-            root = Path(unquote(self.table_uri).removeprefix("file://"))
-            paths = [(root / unquote(path).removeprefix("file://")).as_posix() for path in actions["path"]]
+            root = unquote(self.table_uri).removeprefix("file://").removesuffix("/")
+            paths = [unquote(path).removeprefix("file://") for path in actions["path"]]
+            paths = [path if path.startswith("/") or "://" in path else f"{root}/{path}" for path in paths]
+            if not isinstance(folder, Path):
+                paths = list(map(unquote, paths))
             return actions[pl.Series(paths, dtype=pl.String).arg_sort()]
 
-    return OrderedTable(folder.absolute())
+    if isinstance(folder, Path):
+        return OrderedTable(folder.absolute())
+    return OrderedTable(str(folder), storage_options=folder.bucket.options)
 
 
-FORMAT = TableFormat("delta", LOG, _read)
+FORMAT = TableFormat("delta", LOG, _read, _version)

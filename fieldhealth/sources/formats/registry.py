@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from fieldhealth.sources.location import has_subfolder, read_start
+from fieldhealth.sources.buckets.paths import AnyPath
+from fieldhealth.sources.location import Location, is_folder, read_start
 from fieldhealth.sources.request import FileReader, FileSet, ReadRequest
 from fieldhealth.sources.table import Table
 
@@ -24,7 +24,8 @@ class TableFormat:
 
     name: str
     log_folder: str
-    read: Callable[[str, Path, ReadRequest], Table]  # It is given the table's name and its folder.
+    read: Callable[[str, AnyPath, ReadRequest], Table]  # It is given the table's name and its folder.
+    version: Callable[[AnyPath], object]  # What tells the state that this scan reads from any other.
 
 
 FILE_FORMATS: dict[str, FileFormat] = {}
@@ -52,13 +53,13 @@ def format_names() -> list[str]:
     return [*FILE_FORMATS, *TABLE_FORMATS]
 
 
-def format_by_ending(file: Path) -> str | None:
+def format_by_ending(file: AnyPath) -> str | None:
     """The format that was registered last wins, so that one for .geo.json can be added beside .json."""
     name = file.name.lower()
     return next((format.name for format in reversed(FILE_FORMATS.values()) if name.endswith(format.endings)), None)
 
 
-def format_by_first_bytes(file: Path) -> str:
+def format_by_first_bytes(file: AnyPath) -> str:
     """A CSV file can start with anything, so that is what an unknown file is taken for."""
     start = read_start(file, 64).removeprefix(b"\xef\xbb\xbf").lstrip()
     return next(
@@ -66,5 +67,9 @@ def format_by_first_bytes(file: Path) -> str:
     )
 
 
-def table_format_at(folder: Path) -> TableFormat | None:
-    return next((format for format in TABLE_FORMATS.values() if has_subfolder(folder, format.log_folder)), None)
+def table_format_at(folder: AnyPath) -> TableFormat | None:
+    return next((format for format in TABLE_FORMATS.values() if is_folder(folder / format.log_folder)), None)
+
+
+def table_format_of(location: Location) -> TableFormat | None:
+    return table_format_at(location.path) if location.may_be_literal and not location.is_one_file() else None

@@ -5,7 +5,7 @@ January. A window's rows are then taken from that table.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from fieldhealth.core.text import fold_name
+from fieldhealth.sources.buckets.paths import AnyPath, LocalCopies
 from fieldhealth.sources.request import FileSet, FileWindow
 from fieldhealth.sources.table import FILE, ROW, Table
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
@@ -30,11 +31,16 @@ class FilePart(NamedTuple):
 ReadText = Callable[[FileSet, Sequence[Path]], tuple[Table, list[FilePart]]]
 
 
+def _read_local(read_text: ReadText, files: FileSet, paths: Sequence[AnyPath]) -> tuple[Table, list[FilePart]]:
+    with closing(LocalCopies()) as copies:
+        return read_text(files, copies.of(paths))
+
+
 class TextFiles:
     """`read_text` reads some files of the set as one table, in their order."""
 
     def __init__(self, read_text: ReadText, files: FileSet) -> None:
-        self._read_text, self._paths = partial(read_text, files), list(files.signatures)
+        self._read_text, self._paths = partial(_read_local, read_text, files), list(files.signatures)
         self._locale = Locale(files.options.decimal, files.options.date_format)
         self._whole, parts = self._read_text(self._paths)
         if files.wanted.numbered:
@@ -45,18 +51,18 @@ class TextFiles:
         }
 
     @cached_property
-    def _rows(self) -> dict[Path, pl.DataFrame]:
+    def _rows(self) -> dict[AnyPath, pl.DataFrame]:
         frame = self._whole.frame.lazy().collect()
         ends = zip(self._sizes.items(), accumulate(self._sizes.values()), strict=True)
         return {file: frame.slice(end - size, size) for (file, size), end in ends}
 
-    def columns(self, file: Path) -> frozenset[str]:
+    def columns(self, file: AnyPath) -> frozenset[str]:
         return self._names[file]
 
     def needs_choosing(self, window: FileWindow) -> bool:
         return len(set(self._names.values())) > 1 or any(map(self._is_text, range(len(self._whole.names))))
 
-    def read(self, files: Sequence[Path]) -> Table:
+    def read(self, files: Sequence[AnyPath]) -> Table:
         if len(files) == len(self._paths):
             return self._whole
         table = self._subset(files)
@@ -64,7 +70,7 @@ class TextFiles:
             self._type_again(table, position)
         return table
 
-    def read_layout(self, files: Sequence[Path]) -> Table:
+    def read_layout(self, files: Sequence[AnyPath]) -> Table:
         table, _ = self._read_text(files)
         return table
 
@@ -73,7 +79,7 @@ class TextFiles:
             # Some file has a value that is no date, so each file is typed on its own.
             groups, read = [[file] for file in self._paths], self.read
         else:
-            by_names: dict[frozenset[str], list[Path]] = {}
+            by_names: dict[frozenset[str], list[AnyPath]] = {}
             for file in self._paths:
                 by_names.setdefault(self.columns(file), []).append(file)
             groups, read = list(by_names.values()), self._subset
@@ -84,7 +90,7 @@ class TextFiles:
                 table.frame = table.frame.with_columns(paths)
                 yield table
 
-    def _subset(self, files: Sequence[Path]) -> Table:
+    def _subset(self, files: Sequence[AnyPath]) -> Table:
         """Return the rows of these files, without the columns that none of them has."""
         whole, rows = self._whole, pl.concat(self._rows[file] for file in files)
         present = frozenset[str]().union(*map(self.columns, files))
