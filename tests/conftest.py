@@ -14,7 +14,7 @@ import fieldhealth as fh
 from fieldhealth.cli.commands import app
 from fieldhealth.core.tuning import tuning
 from tests.buckets import s3, s3_server  # noqa: F401
-from tests.servers import door, postgres, put, spark  # noqa: F401
+from tests.servers import door, mariadb, postgres, put, spark  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -58,7 +58,7 @@ FRAMES = {
     "pandas": lambda frame, name: frame.to_pandas(use_pyarrow_extension_array=True),
     "parquet": _as_file,
 }
-DATABASES = ["duckdb", "sqlite", "postgres", "spark"]
+DATABASES = ["duckdb", "sqlite", "postgres", "mariadb", "spark"]
 
 
 @pytest.fixture(params=[*FRAMES, *DATABASES])

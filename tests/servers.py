@@ -9,15 +9,17 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from contextlib import closing
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 import polars as pl
 import psycopg
+import pymysql
 import pytest
 
 import fieldhealth as fh
@@ -91,6 +93,98 @@ def postgres_programs():
 def postgres():
     with Postgres(postgres_programs() or missing("PostgreSQL", "postgresql")) as server:
         yield server
+
+
+class MariaDb:
+    """It has Debian's defaults, so its text ignores case and trailing spaces, and it has no time zone tables."""
+
+    def __init__(self, *options):
+        self.port, self.folder, self.options = free_port(), Path(tempfile.mkdtemp()), options
+        self.url = f"mysql://tester:{PASSWORD}@127.0.0.1:{self.port}/shop"
+
+    def __enter__(self):
+        common = ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=16M"]
+        common += ["--user=root"] * (os.geteuid() == 0)
+        subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True)
+        (self.folder / "start.sql").write_text(f"""CREATE DATABASE shop;
+            CREATE USER tester IDENTIFIED BY '{PASSWORD}';
+            GRANT ALL ON *.* TO tester WITH GRANT OPTION;
+        """)
+        options = [f"--port={self.port}", "--bind-address=127.0.0.1", "--skip-name-resolve", *self.options]
+        options += [f"--socket={self.folder}/socket", f"--init-file={self.folder}/start.sql"]
+        options += ["--character-set-server=utf8mb4", "--default-time-zone=+09:00"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", f"--log-error={self.folder}/log"]
+        self.process = subprocess.Popen([mariadb_program(), *common, *options], stderr=subprocess.DEVNULL)
+        wait_for(self.process, lambda: self.execute("SELECT 1"), pymysql.OperationalError)
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def connect(self, **options):
+        login = {"host": "127.0.0.1", "port": self.port, "user": "tester", "password": PASSWORD, "database": "shop"}
+        session = {"sql_mode": "ANSI_QUOTES,ALLOW_INVALID_DATES", "init_command": "SET time_zone = '+00:00'"}
+        flags = pymysql.constants.CLIENT.MULTI_STATEMENTS
+        return pymysql.connect(**login, **session, **options, client_flag=flags, autocommit=True, ssl_disabled=True)
+
+    def execute(self, statements):
+        """Return the rows of the last statement."""
+        with self.connect() as connection, connection.cursor() as cursor:
+            cursor.execute(statements)
+            rows = cursor.fetchall()
+            while cursor.nextset():
+                rows = cursor.fetchall()
+            return list(rows)
+
+    def put(self, frame, name):
+        kinds = {pl.Float64: "double", pl.Float32: "float", pl.Boolean: "bit(1)", pl.Date: "date", pl.Binary: "blob"}
+        kinds |= {pl.UInt64: "bigint unsigned", pl.UInt8: "tinyint unsigned", pl.Int32: "int", pl.Null: "int"}
+        kinds |= {pl.Int128: "decimal(65,0)", pl.Time: "time(6)"}
+
+        def kind(dtype):
+            if dtype == pl.Datetime:
+                return "timestamp(6) NULL" if dtype.time_zone else "datetime(6)"
+            if dtype.is_decimal():
+                return f"decimal(65,{dtype.scale})"
+            return kinds.get(type(dtype), "bigint" if dtype.is_integer() else "text")
+
+        def stored(value):
+            if isinstance(value, datetime) and value.tzinfo:
+                return value.astimezone(UTC)
+            return None if value != value else value  # It has no NaN.
+
+        self.execute(_create(frame, name, kind))
+        with self.connect() as connection, connection.cursor() as cursor:
+            insert = f"INSERT INTO {sandbox.identifier(name)} VALUES ({', '.join(['%s'] * frame.width)})"
+            cursor.executemany(insert, [[*map(stored, row)] for row in frame.iter_rows()])
+        return {"url": self.url, "table": name}
+
+
+def mariadb_program():
+    return shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    if not mariadb_program():
+        missing("MariaDB", "mariadb-server")
+    with MariaDb() as server:
+        yield server
+
+
+def wait_for(process, ask, refusal):
+    """Wait until a server that is starting answers."""
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return ask()
+        except refusal:
+            if process.poll() is not None or time.monotonic() > deadline:
+                process.kill()
+                raise
+            time.sleep(0.1)
 
 
 class Spark:
@@ -185,7 +279,7 @@ def _create(frame, name, kind):
     return f"DROP TABLE IF EXISTS {sandbox.identifier(name)}; CREATE TABLE {sandbox.identifier(name)} ({columns})"
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "postgres", "spark"])
+@pytest.fixture(params=["duckdb", "sqlite", "postgres", "mariadb", "spark"])
 def put(request):
     """Puts a frame into each database in turn, and gives its source as a project file has it."""
     own = {"duckdb": to_duckdb_file, "sqlite": to_sqlite}.get(request.param)
@@ -201,5 +295,5 @@ def door(request):
         connection = duckdb.connect(config=sandbox.OFFLINE)
         request.addfinalizer(connection.close)
         return lambda frame, name: to_duckdb(frame, name, connection)
-    into = to_sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").put
+    into = to_sqlite if request.param == "sqlite" else request.getfixturevalue(request.param).put
     return lambda frame, name: fh.Source(**into(frame, name))

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import fieldhealth as fh
@@ -48,8 +48,8 @@ def is_uuid(text):
 
 # Each rule, the columns that it reads, and the same in Python.
 RULES = {
-    "small < real": (["small", "real"], lambda small, real: small < real),
-    "kind <> 'a' AND length(kind) > 2": (["kind"], lambda kind: kind != "a" and len(kind) > 2),
+    "small < ratio": (["small", "ratio"], lambda small, ratio: small < ratio),
+    "kind <> 'a' AND kind LIKE '___%'": (["kind"], lambda kind: kind != "a" and len(kind) > 2),
 }
 
 
@@ -97,7 +97,7 @@ COLUMNS = {
     "small": (st.integers(-9, 30), pl.Int8),
     "sparse": (st.integers(-(2**63), 2**63 - 1) | st.integers(0, 12), pl.Int64),
     "unsigned": (st.integers(2**64 - 12, 2**64 - 1) | st.just(0), pl.UInt64),
-    "real": (st.floats(-1e9, 1e9) | st.sampled_from([math.nan, 0.0, -0.0, 0.1]), pl.Float64),
+    "ratio": (st.floats(-1e9, 1e9) | st.sampled_from([math.nan, 0.0, -0.0, 0.1]), pl.Float64),
     "money": (st.decimals(-(10**30), 10**30, places=2) | st.decimals(0, 1, places=1), pl.Decimal(38, 2)),
     "email": (spoiled(st.builds("{}@{}".format, _DOTTED, _DOTTED)), pl.String),
     "uuid": (spoiled(st.uuids().map(str) | st.just("ABCDEF01-2345-6789-abcd-ef0123456789")), pl.String),
@@ -125,7 +125,7 @@ def monitors(by):
     yield from (fh.StringLength(name, min=0, group_by=by) for name in TEXTS)
     yield from (fh.Regex(name, "[A-Cé]-?[0-9]", group_by=by) for name in ("kind", "email"))
     yield fh.Regex("code", "[A-Cé]-[0-9]", group_by=by)
-    yield from (fh.Unique(columns=key, group_by=by) for key in (["code", "small"], ["real", "kind"]))
+    yield from (fh.Unique(columns=key, group_by=by) for key in (["code", "small"], ["ratio", "kind"]))
 
 
 def check(rows, door, by):
@@ -144,9 +144,9 @@ def check(rows, door, by):
     for result in report:
         members = groups[tuple((result.group or {}).values())]
         expected = oracle(by_title[result.monitor], result.metric, members)
-        if result.monitor.startswith("average:real") and expected is not None:
+        if result.monitor.startswith("average:ratio") and expected is not None:
             expected = pytest.approx(expected, rel=1e-12, abs=1e-6)
-        elif result.monitor.startswith("sum:real") and expected is not None:
+        elif result.monitor.startswith("sum:ratio") and expected is not None:
             expected = pytest.approx(float(expected), rel=1e-12, abs=1e-5)
         elif result.monitor.startswith("sum:money") and callable(door) and expected is not None:
             if any(abs(row["money"] or 0) > 10**26 for row in members):  # A database adds these as floats.
@@ -184,7 +184,7 @@ def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, tune, door,
 
 @pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet")
 def test_databases(scan):
-    @settings(max_examples=6 if scan.door == "spark" else 20)
+    @settings(max_examples=6 if scan.door == "spark" else 20, phases=[Phase.generate])
     @given(TABLES.filter(lambda rows: len(rows) > 3), st.sampled_from(GROUPINGS))
     def each(rows, by):
         if scan.door == "sqlite":  # It has no decimals, and no whole numbers of that size.

@@ -62,8 +62,7 @@ class DatabaseSide(Side):
         values, database = {label: column(key) for label, key in keys.items()}, self.query.database
         for pair in self.comparison.pairs:
             if pair.zone_added == self.side:
-                zone = database.literal(pair.zones[self.side])
-                values[pair.label] = database.fill(database.with_zone, values[pair.label], zone)
+                values[pair.label] = database.add_zone(values[pair.label], pair.zones[self.side])
         return select(values, self.query.rows(set(keys.values())))
 
     def summaries(self, count: int, within: Ranges | None) -> pl.DataFrame:

@@ -98,9 +98,9 @@ class Spelling:
         if dtype == pl.Date:
             return self._digits(fill("CAST(_0 AS BIGINT) * 86400000000", ticks))
         if kind_of(dtype) == "zoned" and zone != "UTC":
-            if dtype != ZONED or not database.local_ticks:
+            if dtype != ZONED or not (local := database.to_local_ticks(value, zone)):
                 return fill("_0 || ' UTC'", self._digits(ticks))
-            ticks = database.fill(database.local_ticks, value, database.literal(zone))
+            ticks = local
         if dtype in (NAIVE, ZONED):
             return self._digits(ticks)
         whole = self._digits(database.fill(database.integer_division, ticks, 1_000))

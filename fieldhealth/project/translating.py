@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 # These tests and clauses speak of all the rows, so they take no window, filter or groups from their table.
 WHOLE_TABLE: dict[str, Any] = {"timestamp": None, "where": None, "group_by": None, "min_rows": 0, "allow_empty": True}
@@ -28,8 +28,14 @@ def first_paragraph(text: str | None) -> str | None:
 
 
 def quote_name(name: str, dialect: str | None) -> str:
-    quote = "`" if dialect == "spark" else '"'
+    quote = "`" if dialect in ("spark", "mysql") else '"'
     return quote + name.replace(quote, 2 * quote) + quote
+
+
+def cast(value: str, to: Literal["TEXT", "BIGINT"], dialect: str | None) -> str:
+    from sqlglot import exp
+
+    return exp.cast(exp.Var(this=value), to).sql(dialect)
 
 
 def with_project_tables(sql: str, dialect: str | None, key_of: Callable[[tuple[str, ...]], str | None]) -> str:

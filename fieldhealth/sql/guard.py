@@ -37,7 +37,7 @@ def bind_tables(text: str, what: str, database: Database, select: bool, source_o
     """Check the SQL, and replace each table's name by its source. The rest is passed on as it was written."""
     text, tables = _check(text, what, database.__class__, select)
     for table in sorted(tables, reverse=True):  # Going backwards keeps the other positions valid.
-        source = aliased(source_of(table.name), table.name if table.quoted else table.name.lower())
+        source = aliased(source_of(table.name), table.name if table.quoted else database.unquoted(table.name))
         if table.has_alias:
             source.set("alias", None)
         text = f"{text[: table.start]}{database.sql(source)}{text[table.end :]}"
@@ -57,6 +57,8 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
         end = next((token.start for token in tokens if token.token_type == TokenType.SEMICOLON), len(text))
         if any(token.start > end and token.token_type != TokenType.SEMICOLON for token in tokens):
             raise refusal(not_single, "SQL can only read.")
+        if rules.hidden_sql and re.search(rules.hidden_sql, text):
+            raise refusal("has a comment that the database would obey", "Take it out.")
         text = rules.rewrite_user_sql(text[:end])
         tree = sqlglot.parse_one(text, read=rules.sqlglot_dialect, into=None if select else exp.Condition)
     except SqlglotError as error:
@@ -73,6 +75,9 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
             after_from and not re.fullmatch(rules.table_functions, name)
         ):
             raise refusal(f"calls {name}", "SQL can only read, and only the project's tables.")
+        if rules.other_functions is not None and not after_from and not _is_built_in(function, name, rules):
+            hint = "It may call only built-in functions that work on values. Call any other in a view."
+            raise refusal(f"calls {name}", hint)
     for test in tree.find_all(exp.In):
         if rules.in_takes_table and test.args.get("field"):
             raise refusal(f"has IN {test.args['field'].name}", "Write IN (SELECT ... FROM ...).")
@@ -86,6 +91,12 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
     return text, tables
 
 
+def _is_built_in(function: exp.Func, name: str, rules: type[Database]) -> bool:
+    has_schema = isinstance(function.parent, exp.Dot) and function.arg_key == "expression"
+    is_known = not isinstance(function, exp.Anonymous) or re.fullmatch(rules.other_functions or "", name)
+    return bool(is_known) and not has_schema
+
+
 def is_cte(table: exp.Table, rules: type[Database]) -> bool:
     """Tell whether the name refers to a query that a WITH defines, and not to a real table.
 
@@ -93,7 +104,7 @@ def is_cte(table: exp.Table, rules: type[Database]) -> bool:
     """
 
     def folded(name: Expr) -> str:
-        return name.name if rules.quoted_names_keep_case and name.args.get("quoted") else name.name.lower()
+        return name.name if rules.quoted_names_keep_case and name.args.get("quoted") else rules.unquoted(name.name)
 
     node: Expr = table
     after_union = False

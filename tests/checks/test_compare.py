@@ -23,6 +23,7 @@ from tests import servers
 PLACES = [
     *("frame-parquet", "duckdb-duckdb", "sqlite-sqlite", "postgres-postgres", "spark-spark"),
     *("parquet-postgres", "duckdb-frame", "sqlite-parquet", "postgres-duckdb", "frame-spark"),
+    *("mariadb-mariadb", "parquet-mariadb"),
 ]
 
 
@@ -40,7 +41,7 @@ def compare(request):
         if where == "spark":
             return request.getfixturevalue("spark").frame(frame)
         own = {"duckdb": servers.to_duckdb_file, "sqlite": servers.to_sqlite}.get(where)
-        return fh.Source(**(own or request.getfixturevalue("postgres").put)(frame, name))
+        return fh.Source(**(own or request.getfixturevalue(where).put)(frame, name))
 
     def call(ours, theirs, at=None, **options):
         here, there = request.param.split("-")
@@ -102,6 +103,8 @@ def test_repeated_null_and_composite_keys_against_plain_python(compare, tune):
         tune(batch_rows=4 if is_tiny else 99)
         ours, theirs = shared + ours + shared[:1], theirs + shared[::-1]
         frames = (pl.DataFrame(rows, SCHEMA, orient="row") for rows in (ours, theirs))
+        if "mariadb" in compare.places:  # It has no infinity.
+            frames = (frame.with_columns(pl.col("x").replace(math.inf, 1e308)) for frame in frames)
         assert counts(compare(*frames, key=["id", "part"])) == oracle(ours, theirs)
 
     each()

@@ -99,6 +99,7 @@ def test_decimals_are_numbers(scan):
     assert [result.value for result in report] == [0.4, Decimal("0.10")]
 
 
+@pytest.mark.not_on("mariadb")
 def test_infinity_is_a_value(scan):
     data = {"one": [1.0, INF], "both": [-INF, INF]}
     report = scan(data, fh.Max("one", max=10), fh.Average("one", max=10), fh.Average("both", max=10))

@@ -42,14 +42,14 @@ def test_rules_share_the_one_pass(scan, monkeypatch):
     "sql", ["nowhere > 1", "a >", "sum(a) > 1", "a > 1; DROP TABLE data", "a + 1", "CAST(g AS INT) > 0"]
 )
 def test_a_bad_rule_stops_no_other_monitor(scan, sql):
-    if scan.door == "sqlite" and sql in ("a + 1", "CAST(g AS INT) > 0"):
-        pytest.skip("SQLite takes any number for true or false, and any text for a number.")
+    if scan.door in ("sqlite", "mariadb") and sql in ("a + 1", "CAST(g AS INT) > 0"):
+        pytest.skip("It takes any number for true or false, and any text for a number.")
     report = scan(PAIRS, fh.Null("a"), fh.Rule(sql), fh.Rule("a <= b", name="good"), fh.Unique("g"))
     assert [(it.status, it.value) for it in report] == [("failed", 1), ("error", None), ("failed", 1), ("failed", 2)]
     assert "the rule" in report.results[1].message
 
 
-@pytest.mark.not_on("sqlite", "postgres")
+@pytest.mark.not_on("sqlite", "postgres", "mariadb")
 def test_split_applies_a_rule_only_where_its_filter_holds(scan):
     data = scan.into(pl.DataFrame({"id": [1, 2, 3], "code": ["7", "x", "-1"]}), "codes")
     good, bad = fh.split(data, fh.Rule("CAST(code AS INT) > 0", where="code != 'x'"))

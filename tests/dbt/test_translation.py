@@ -92,12 +92,12 @@ def tables():
 def load_on(put, *tests):
     source, _ = put(T, "t"), put(P, "p")
     url = source.get("url") or source["path"]
-    adapter = {"sq": "sqlite", "po": "postgres", "sc": "spark"}.get(url[:2], "duckdb")
+    adapter = {"sq": "sqlite", "po": "postgres", "my": "mysql", "sc": "spark"}.get(url[:2], "duckdb")
     write_manifest(model("t"), model("p"), *tests, adapter=adapter)
     return load(url), adapter
 
 
-@pytest.mark.not_on("spark")
+@pytest.mark.not_on("spark", "mariadb")  # MariaDB ignores case and trailing spaces, under dbt too.
 def test_each_generic_test_passes_and_fails_as_its_macro_does(put):
     tests, expected = [], {}
     for number, (macro, shared, passing, failing) in enumerate(CASES):
@@ -108,7 +108,7 @@ def test_each_generic_test_passes_and_fails_as_its_macro_does(put):
     assert project.notes == [] and verdicts(project.run(dry_run=True)) == expected
 
 
-@pytest.mark.not_on("spark", "sqlite")
+@pytest.mark.not_on("spark", "sqlite", "mariadb")
 def test_a_null_fails_a_pattern_on_postgresql_only(put):
     project, adapter = load_on(
         put,

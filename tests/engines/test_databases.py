@@ -220,7 +220,7 @@ def test_the_scheduler_catches_up(table, put, cli):
     assert "t.parquet" not in {path.name for path in Path().iterdir()}
 
 
-@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet", "sqlite", "postgres")
+@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet", "sqlite", "postgres", "mariadb")
 def test_split_gives_frames_of_the_same_kind(scan):
     data = pl.DataFrame({"id": [1, 1, 2, 2, 3, 4], "g": [*"aabbbc"], "x": [math.nan, 1, 2, 3, 99, 5], "l": [[1]] * 6})
     monitors = [fh.Unique("id", where="x > 1"), fh.Null("x"), fh.Max("x", max=4, group_by="g", groups="b")]

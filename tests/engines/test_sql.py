@@ -8,7 +8,7 @@ import pytest
 
 import fieldhealth as fh
 
-DUCKDB_ONLY = pytest.mark.not_on("sqlite", "postgres", "spark")
+DUCKDB_ONLY = pytest.mark.not_on("sqlite", "postgres", "mariadb", "spark")
 DATA = {"n": [1, 2, 3, 4, None], "s": ["a", "b", "it's", None, "e"], "f": [1.0, float("nan"), 200.0, None, 5.0]}
 
 

@@ -45,7 +45,7 @@ def test_each_kind_of_column(scan):
         "empty": pl.Series([None] * 6, dtype=pl.Float64),
     }
     found = fh.profile(scan.into(pl.DataFrame(data), "data"), timezone="Asia/Tokyo")
-    nans = int(scan.door != "sqlite")
+    nans = int(scan.door not in ("sqlite", "mariadb"))
     part(found["x"], count=4, num_nulls=2, percent_null=100 / 3, num_nan=nans, distinct_count=3, percent_distinct=75)
     part(found["x"], mean=2.25, stddev=np.std([0, 1, 4, 4], ddof=1), min=0, max=4, median=2.5, percent_zeros=25)
     assert Counter(found["x"]["quantiles"]) == {0: 250, 1: 250, 4: 500} and found["x"]["frequent_items"] is None
@@ -60,7 +60,7 @@ def test_each_kind_of_column(scan):
     assert (found[":table"]["count"], found[":table"]["non_null_columns"]) == (6, list(data)[:-1])
 
 
-@pytest.mark.not_on("sqlite")
+@pytest.mark.not_on("sqlite", "mariadb")
 def test_lists_decimals_and_infinities(scan):
     money = [Decimal("100000000000000000000.01"), Decimal("100000000000000000000.02"), None]
     data = pl.DataFrame({"tags": [[1, 2, 3], [], None], "money": money, "x": [1.0, INF, 2.0]})

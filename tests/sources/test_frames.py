@@ -17,7 +17,7 @@ def values(data, *monitors):
     return [result.value for result in fh.scan(data, monitors)]
 
 
-@pytest.mark.not_on("spark")  # Its SQL has other quotes.
+@pytest.mark.not_on("spark", "mariadb")  # Their SQL has other quotes.
 def test_any_column_name_works(scan):
     names = ["unit price", "a.b", "^x$", "*", 'say "hi"', "x", "rows", "c0"]
     data = {name: [None] * count + [1] * (len(names) - count) for count, name in enumerate(names)}
@@ -25,7 +25,7 @@ def test_any_column_name_works(scan):
     assert scan(data, fh.Null("x", group_by="^x$", where='"say ""hi""" = 1')).results[0].group == {"^x$": 1}
 
 
-@pytest.mark.not_on("duckdb", "sqlite", "spark")
+@pytest.mark.not_on("duckdb", "sqlite", "mariadb", "spark")
 def test_a_column_is_found_by_its_exact_name_then_by_the_one_alike(scan):
     data = {" City ": [None], "id": [1], "ID": [None]}
     report = scan(data, fh.Null("city"), fh.Null("id"), fh.Null("ID"), fh.Null("Id"))

@@ -17,19 +17,7 @@ from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.selection import RowQuery
 from fieldhealth.patterns import portable
 from fieldhealth.sources import Column, ReadRequest
-from fieldhealth.sql.dialects.syntax import (
-    ALIAS,
-    Expr,
-    aliased,
-    all_of,
-    any_of,
-    column,
-    fill,
-    is_in,
-    not_null,
-    over,
-    select,
-)
+from fieldhealth.sql.dialects.syntax import ALIAS, Expr, aliased, all_of, column, fill, is_in, not_null, over, select
 
 POSITION = "position"
 MAX_MEMBERS = 100_000  # A statement has to list the values of a table that is not in its database.
@@ -80,7 +68,10 @@ class RowRules:
                 self.extra[POSITION] = self.database.fill(self.database.row_number)
                 occurrence = over(exp.RowNumber(), [*partition, *keys], [POSITION])
                 is_surplus = all_of([*map(not_null, keys), fill("_0 > 1", occurrence)])
-                return any_of([is_surplus, self._repeated(partition, keys)]) if self.query.earlier else is_surplus
+                if not self.query.earlier:
+                    return is_surplus
+                # One database loses a window function that stands under both AND and OR.
+                return fill("CASE WHEN _0 THEN TRUE ELSE _1 END", is_surplus, self._repeated(partition, keys))
         assert_never(rule)
 
     def text(self, tested: Column) -> Expr:
@@ -131,9 +122,9 @@ class RowRules:
             return matches
         # Replacing is slow, so it is done only for the values that need it.
         matches_as_is = database.fill(database.regex_search, text, regex)
-        not_ascii = database.fill("_0 > LENGTH(_1)", database.fill(database.byte_length, text), text)
+        not_ascii = fill("_0 > LENGTH(_1)", database.fill(database.byte_length, text), text)
         template = "CASE WHEN _0 THEN TRUE WHEN _1 THEN _2 WHEN _3 IS NOT NULL THEN FALSE END"
-        return database.fill(template, matches_as_is, not_ascii, matches, text)
+        return fill(template, matches_as_is, not_ascii, matches, text)
 
     def _in_list(self, tested: Column, rule: m.NotIn | m.Orphan) -> Expr:
         members = members_of(tested.dtype, rule, self.query.catalog)

@@ -44,15 +44,17 @@ class RowQuery(Reader):
         all_sql = " ".join([*filter(None, settings.values()), *selection.computed])
         # The user's SQL may qualify a column by the table's name, which keeps its case only if it is quoted.
         quote = self.database.quote
-        self.alias = table.name if f"{quote}{table.name}{quote}" in all_sql else table.name.lower()
+        self.alias = table.name if f"{quote}{table.name}{quote}" in all_sql else self.database.unquoted(table.name)
         self.source = _source_for(all_sql, self.remote)
         self.timestamp: Expr | None = None
+        self.timestamp_field: Field | None = None  # It is None if the timestamp is computed.
         self.where: Expr | None = None
         with at_setting("timestamp"):
             if isinstance(timestamp, str):
                 found = table.column(timestamp, "time")
                 self.timestamp = self.remote.value(found.key, self.alias)
                 self.timestamp_type = found.dtype
+                self.timestamp_field = self.remote.fields[found.key]
             elif isinstance(timestamp, Sql):
                 field = self._computed(timestamp.sql, "timestamp")
                 assert field.computed
@@ -129,7 +131,9 @@ class RowQuery(Reader):
             holds = self.user_sql(rule.sql, "rule")
             # A WHERE clause makes the database refuse aggregates and window functions.
             query = select({"x": holds}, self.source, [fill("_0 IS NULL", holds)], alias=self.alias)
-            self.check_rule_type(self.describe(query, "rule")[0].dtype)
+            dtype = self.describe(query, "rule")[0].dtype
+            if self.database.has_booleans or not dtype.is_integer():
+                self.check_rule_type(dtype)
         fails = fill("NOT _0", holds)
         # The filter may keep out the rows on which the rule would raise an error.
         return fill("CASE WHEN _0 THEN _1 END", self.where, fails) if self.where else fails
@@ -200,10 +204,17 @@ class RowQuery(Reader):
 
     def _conditions(self, undated: bool = False, filtered: bool = True) -> Iterator[Expr]:
         if self.timestamp and self.window:
-            start = self.time_literal(self.window.start, self.timestamp_type)
-            end = self.time_literal(self.window.end, self.timestamp_type)
+            start, end = (
+                timestamps.edge(moment, self.timestamp_type, self.zone)
+                for moment in (self.window.start, self.window.end)
+            )
+            if field := self.timestamp_field:
+                stored = column(self.alias, *field.path)
+                if for_index := self.database.index_condition(field, stored, start, end, undated):
+                    yield for_index
+            edges = (self.database.time_literal(ticks, self.timestamp_type) for ticks in (start, end))
             template = "_0 >= _1 AND _0 < _2 OR _0 IS NULL" if undated else "_0 >= _1 AND _0 < _2"
-            yield fill(template, self.timestamp, start, end)
+            yield fill(template, self.timestamp, *edges)
         if self.where and filtered:
             yield self.where
 
@@ -262,7 +273,8 @@ def _source_for(text: str, remote: DatabaseTable) -> Expr:
 
 
 def _float_columns(remote: DatabaseTable) -> list[str]:
-    return [field.path[0] for field in remote.columns.values() if field.template == remote.database.nan_to_null]
+    template = remote.database.nan_to_null
+    return [field.path[0] for field in remote.columns.values() if field.template == template != "_0"]
 
 
 class _Stretch(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fieldhealth.core.text import quoted
 from fieldhealth.project.contracts.reading import Part
 from fieldhealth.project.contracts.subject import Settings, Subject
-from fieldhealth.project.translating import Untranslatable
+from fieldhealth.project.translating import Untranslatable, cast
 
 TYPES = {
     "string": "text",
@@ -124,7 +124,8 @@ def _option(subject: Subject, column: str, options: Part, key: str) -> Settings:
         if step <= 0:
             raise Untranslatable("it must be above 0")
         if step == step.to_integral_value():
-            return {"test": "rule", "sql": f"{name} = ROUND({name}) AND CAST({name} AS BIGINT) % {int(step)} = 0"}
+            whole = cast(name, "BIGINT", subject.dialect)
+            return {"test": "rule", "sql": f"{name} = ROUND({name}) AND {whole} % {int(step)} = 0"}
         # A float is seldom an exact multiple of a fraction such as 0.01.
         steps = f"{name} / {step:f}"
         return {"test": "rule", "sql": f"ABS({steps} - ROUND({steps})) <= 1e-13 * ABS({steps})"}

@@ -8,7 +8,7 @@ from fieldhealth.checks import CustomSql
 from fieldhealth.core.text import quoted
 from fieldhealth.project.contracts.reading import Part, as_number
 from fieldhealth.project.contracts.subject import Settings, Subject
-from fieldhealth.project.translating import Untranslatable, first_paragraph, quote_name, with_project_tables
+from fieldhealth.project.translating import Untranslatable, cast, first_paragraph, quote_name, with_project_tables
 
 ENGINE = "fieldhealth"
 LEVELS = {"info": "info", "warning": "warning", "warn": "warning", "error": "critical", "critical": "critical"}
@@ -111,7 +111,7 @@ def _invalid_values(arguments: Part, column: str) -> Settings:
 def _not_missing(subject: Subject, column: str, missing: list[object]) -> str:
     name = subject.quoted(column)
     conditions = [f"{name} IS NOT NULL"] if None in missing else []
-    as_text = f"CAST({name} AS {'STRING' if subject.dialect == 'spark' else 'TEXT'})"
+    as_text = cast(name, "TEXT", subject.dialect)
     for value in missing:
         if isinstance(value, str):
             conditions.append(f"{as_text} <> {_text_literal(value, subject.dialect)}")

@@ -47,6 +47,7 @@ _dialects = [
         object_types=("duckdb:DuckDBPyConnection", "duckdb:DuckDBPyRelation"),
     ),
     Dialect("fieldhealth.sql.dialects.postgres:Postgres", schemes=("postgresql", "postgres")),
+    Dialect("fieldhealth.sql.dialects.mysql:MySql", schemes=("mysql", "mariadb")),
     Dialect("fieldhealth.sql.dialects.spark:Spark", schemes=("sc",), object_types=("pyspark.sql:DataFrame",)),
     Dialect(
         "fieldhealth.sql.dialects.sqlite:Sqlite",

@@ -56,19 +56,25 @@ class Database(ABC):
     """
 
     sqlglot_dialect: ClassVar[str]
-    regex_flavour: ClassVar[Flavour]
+    regex_flavour: Flavour
     quote: ClassVar[str] = '"'  # The character around a quoted name.
     is_file: ClassVar[bool] = False  # Whether its URL names a local file.
     infers_types: ClassVar[bool] = False  # Whether a column's type is found from its values.
     works_side_by_side: ClassVar[bool] = False  # Whether several threads may each scan a table of it.
     has_structs: ClassVar[bool] = False  # Whether a monitor can name a field such as address.zip.
+    has_booleans: ClassVar[bool] = True  # If not, a condition gives an integer.
 
     # These rules apply to users' SQL. Functions are given as regular expressions for their names in lower case.
     # It may call no function that reaches a file, a server, a session or a table that the statement does not name.
     refused_functions: ClassVar[str] = (
         r"pg_(?!typeof|column_size|input_is_valid).*|lo_.*|dblink.*|.*_to_xml.*|ts_stat|ts_rewrite|set_config"
         r"|(next|set)val|read_.*|query(_table)?|getenv|load_extension|(try_)?reflect|java_method|identifier"
+        r"|(load_)?file|system\$.*"
     )
+    # If this is set, it may call only the functions that SQLGlot knows as built in, and these. That suits a database
+    # with too many ways out to list.
+    other_functions: ClassVar[str | None] = None
+    hidden_sql: ClassVar[str | None] = None  # A regular expression for the start of a comment that the database obeys.
     # After FROM, it may call only these.
     table_functions: ClassVar[str] = (
         r"(exploding_)?(generate_|range|unnest|(pos)?explode|inline|stack|jsonb?_(?!execute)|regexp_|string_to"
@@ -79,7 +85,7 @@ class Database(ABC):
     in_takes_table: ClassVar[bool] = False  # Whether `x IN name` reads a table.
 
     # These are templates for `fill`, written in the dialect. _0 and _1 stand for the arguments.
-    as_text: ClassVar[str]  # The text must compare exactly, whatever the column's collation.
+    as_text: str  # The text must compare exactly, whatever the column's collation.
     as_double: ClassVar[str] = "CAST(_0 AS DOUBLE)"
     as_hex: ClassVar[str] = "LOWER(HEX(_0))"
     float_as_text: ClassVar[str] = "CAST(_0 AS TEXT)"  # It must keep every digit.
@@ -141,6 +147,26 @@ class Database(ABC):
         """Change what the database would misread without an error."""
         return text
 
+    @classmethod
+    def unquoted(cls, name: str) -> str:
+        """Return the name that a table's name or alias means when it stands without quotes."""
+        return name.lower()
+
+    def is_default_schema(self, schema: str) -> bool:
+        """Whether a table of this schema may be named without it."""
+        return True
+
+    def index_condition(self, field: Field, stored: Expr, start: int, end: int, undated: bool) -> Expr | None:
+        """If a timestamp's template would hide it from indexes, write a condition on the column as it is `stored`.
+
+        It must be true between the ticks `start` and `end`, and with `undated` also for what counts as null.
+        """
+        return None
+
+    def adapt(self, node: Expr) -> Expr:
+        """Replace a node of our own statements that SQLGlot would write wrongly. Its children have been adapted."""
+        return node
+
     def field(self, name: str, dtype: pl.DataType, native: str) -> Field:
         if dtype.is_float():
             template = self.nan_to_null
@@ -201,6 +227,8 @@ class Database(ABC):
         spellings: dict[tuple[bool, str], tuple[str, ...]] = {}
         for path in self.tables():
             for name in (".".join(path[start:]) for start in range(len(path))):
+                if len(path) > 1 and name == path[-1] and not self.is_default_schema(path[-2]):
+                    continue
                 spellings.setdefault((False, name), path)
                 spellings.setdefault((True, name.casefold()), path)
         return spellings
@@ -224,7 +252,19 @@ class Database(ABC):
         return pl.DataFrame(to_columns(self.rows(select(values, query), options), dtypes))
 
     def sql(self, query: Expr) -> str:
-        return query.sql(self.sqlglot_dialect)
+        query = query.copy()
+        for node in reversed(list(query.dfs())):
+            parent, key, index = node.parent, node.arg_key, node.index
+            if (adapted := self.adapt(node)) is not node:
+                if parent and key:
+                    parent.set(key, adapted, index)
+                else:
+                    query = adapted
+        return query.sql(self.sqlglot_dialect, copy=False)
+
+    def infix(self, left: Expr, operator: str, right: Expr) -> Expr:
+        """Write an operator that SQLGlot would replace."""
+        return exp.Var(this=f"({left.sql(self.sqlglot_dialect)} {operator} {right.sql(self.sqlglot_dialect)})")
 
     def fill(self, template: str, *arguments: Expr | str | int) -> Expr:
         return fill(template, *arguments, dialect=self.sqlglot_dialect)
@@ -237,6 +277,12 @@ class Database(ABC):
         if isinstance(value, float):
             return self.fill(self.as_double, exp.Literal.string(repr(value).replace("inf", "Infinity")))
         return exp.convert(value)
+
+    def add_zone(self, naive: Expr, zone: str) -> Expr:
+        return self.fill(self.with_zone, naive, self.literal(zone))
+
+    def to_local_ticks(self, zoned: Expr, zone: str) -> Expr | None:
+        return self.fill(self.local_ticks, zoned, self.literal(zone)) if self.local_ticks else None
 
     def time_literal(self, ticks: int, dtype: pl.DataType) -> Expr:
         """The constant has the column's own type, so that indexes and partitions are used."""

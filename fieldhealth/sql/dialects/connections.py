@@ -45,8 +45,13 @@ class _Pool:
     is_full: bool = False  # The server takes no more connections than those that are open.
     changed: threading.Condition = field(default_factory=threading.Condition)
 
-    def take(self, connect: Callable[[], Any], interrupt: Callable[[Any], object] | None) -> Any:
+    def take(
+        self, connect: Callable[[], Any], interrupt: Callable[[Any], object] | None, is_open: Callable[[Any], bool]
+    ) -> Any:
         with self.changed:
+            while self.idle and not is_open(self.idle[-1]):
+                with suppress(Exception):
+                    self.idle.pop().close()
             while not self.idle:
                 if self.is_full and self.busy:
                     self.changed.wait()
@@ -123,14 +128,19 @@ def interrupt_statements() -> None:
 
 
 @contextmanager
-def borrowed(key: Hashable, connect: Callable[[], T], interrupt: Callable[[T], object] | None = None) -> Iterator[T]:
+def borrowed(
+    key: Hashable,
+    connect: Callable[[], T],
+    interrupt: Callable[[T], object] | None = None,
+    is_open: Callable[[T], bool] = lambda connection: True,
+) -> Iterator[T]:
     """Yield a connection that nobody else is using. One whose block raises is closed, since its state is unknown."""
     if (pools := _POOLS.get()) is None:
         with closing(connect()) as own:  # type: ignore[type-var]
             yield own
         return
     pool = pools.setdefault(key, _Pool())
-    connection, is_usable = pool.take(connect, interrupt), False
+    connection, is_usable = pool.take(connect, interrupt, is_open), False
     try:
         yield connection
         is_usable = True

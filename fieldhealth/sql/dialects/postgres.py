@@ -15,7 +15,7 @@ from fieldhealth.core.errors import needs_extra
 from fieldhealth.core.tuning import tuning
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
-from fieldhealth.sql.dialects import base
+from fieldhealth.sql.dialects import base, urls
 from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, Field, QueryOptions, Row
 from fieldhealth.sql.dialects.connections import borrowed
 from fieldhealth.sql.dialects.syntax import Expr, column, select
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from psycopg import Connection, Cursor
 
 _DEFAULT_SETTINGS: dict[str, Any] = {"connect_timeout": 10, "application_name": "fieldhealth", "keepalives_idle": 60}
-# People paste passwords that hold @, / or #, so a password runs to the last @ before any setting.
-_URL = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
 _TYPES: dict[str, pl.DataType] = {
     **dict.fromkeys(["int2", "int4", "int8"], pl.Int64()),
     "float4": pl.Float32(),
@@ -219,8 +217,8 @@ def _connection_settings(url: str) -> dict[str, Any]:
     with needs_extra("postgres", "PostgreSQL"):
         import psycopg
 
-    hint = "Write postgresql://user:password@host:5432/name, with a password's @, ?, & and % as %40, %3F, %26, %25."
-    if not (parts := _URL.fullmatch(url)):
+    hint = urls.login_hint("postgresql://user:password@host:5432/name")
+    if not (parts := urls.LOGIN.fullmatch(url)):
         raise base.bad_url(hint)
     login = {key: unquote(parts[key]) for key in ("user", "password") if parts[key]}
     try:

@@ -1,0 +1,41 @@
+"""Take a server's URL apart. No error quotes the URL, since any part of a malformed one may be the password."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from fieldhealth.sql.dialects.base import bad_url
+
+# People paste passwords that hold @, / or #, so a password runs to the last @ before any setting.
+LOGIN = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
+_PLACE = re.compile(r"(?P<host>\[[\w:.]+\]|[\w.-]*)(?::(?P<port>[0-9]{1,5}))?(?:/(?P<path>[^?]*))?(?:\?(?P<query>.*))?")
+
+
+class ServerUrl(NamedTuple):
+    user: str
+    password: str
+    host: str
+    port: int | None
+    path: str
+    settings: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def parse(cls, url: str, example: str, known_settings: Collection[str]) -> "ServerUrl":
+        if not (login := LOGIN.fullmatch(url)) or not (place := _PLACE.fullmatch(login["rest"])):
+            raise bad_url(login_hint(example))
+        pairs = (setting.partition("=") for setting in (place["query"] or "").split("&") if setting)
+        settings = {name.replace("-", "_").lower(): unquote(value) for name, _, value in pairs}
+        if settings.keys() - known_settings:
+            raise bad_url(f"It has an unknown setting. The settings are {', '.join(sorted(known_settings))}.")
+        user, password, path = (unquote(part or "") for part in (login["user"], login["password"], place["path"]))
+        password = settings.pop("password", password)
+        port = int(place["port"]) if place["port"] else None
+        return cls(user, password, place["host"].strip("[]"), port, path, tuple(sorted(settings.items())))
+
+    def __repr__(self) -> str:
+        return "ServerUrl(...)"
+
+
+def login_hint(example: str) -> str:
+    return f"Write {example}, with a password's @, ?, & and % as %40, %3F, %26, %25."
