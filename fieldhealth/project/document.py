@@ -52,7 +52,7 @@ class Document:
             self.unresolved.add(keys)
         elif keys in self.unresolved:
             return
-        self.problems.append(replace(problem, keys=(), place=self.place(keys)))
+        self.problems.append(replace(problem, place=self.place(keys)))
 
 
 def read(path: Path, name: str, typed: bool = True, data: bytes | None = None) -> Document:

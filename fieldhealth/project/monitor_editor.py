@@ -7,8 +7,9 @@ from typing import Any
 
 from fieldhealth.checks import TESTS, Monitor, Options, Profile, ProfileTest, Unique, Volume
 from fieldhealth.checks.base import ColumnMonitor
-from fieldhealth.core.errors import Code, ConfigError, redacting
+from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, redacting
 from fieldhealth.core.text import quoted
+from fieldhealth.core.windows import Window
 from fieldhealth.project import editing
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.monitor_sets import Listed
@@ -17,9 +18,12 @@ from fieldhealth.project.substitutions import escaped
 from fieldhealth.project.tables import AUTO
 from fieldhealth.project.validation import in_file_order
 from fieldhealth.results.readings import Result
+from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, Job, RunOptions, backtest, open_for_types, run, validate_monitors
+from fieldhealth.scanning.timing import slot_at
 
 Settings = Mapping[str, Any]
+_ROW_SETTINGS = ("where", "timestamp", "group_by", "schedule", "lookback")
 
 
 class MonitorEditor:
@@ -91,6 +95,28 @@ class MonitorEditor:
         draft = self._edited(self._file.data, settings, replacing)
         return backtest(self._load_draft(draft, replacing), self._context())
 
+    def dry_run(self, settings: Settings, replacing: str | None = None, unless: Window | None = None) -> Report | None:
+        """What a monitor would report if it ran now, or None if it would scan the window `unless`."""
+        job, context = self._load_draft(self._edited(self._file.data, settings, replacing), replacing), self._context()
+        [monitor] = job.monitors
+        options = RunOptions(dry_run=True)
+        if unless and slot_at(monitor, context.time_in(monitor.zone, options)).window == unless:
+            return None
+        return run([job], context, options)
+
+    def problems(self, settings: Settings, replacing: str | None = None) -> list[Problem]:
+        """All that is wrong with a monitor. The `keys` of each problem lead to its setting, if it has one.
+
+        A monitor that does not load cannot be checked against the table, so its choice of rows is checked by itself.
+        """
+        problems = self._problems(settings, replacing)
+        at_fault = {problem.keys[0] for problem in problems if problem.keys}
+        rows = {key: settings[key] for key in _ROW_SETTINGS if key in settings and key not in at_fault}
+        if problems and rows:
+            row_count = {"test": "volume", "min": 0, "name": "the rows of a draft"} | rows
+            problems += [it for it in self._problems(row_count, None) if it.keys and it.keys[0] in rows]
+        return problems
+
     def save(self, settings: Settings, replacing: str | None = None, version: str | None = None) -> str:
         """Add a monitor, or replace one, and give its name. Load the project again to see it.
 
@@ -124,12 +150,42 @@ class MonitorEditor:
         change = self._without_copy if enabled else self._edited
         editing.replace_file(self.path, self.version, lambda data: change(data, settings, monitor))
 
+    def can_delete(self, monitor: str) -> bool:
+        """Whether it is written in the table's own list. Any other monitor can only be disabled."""
+        return self._index(monitor) is not None
+
+    def delete(self, monitor: str) -> None:
+        """Take a monitor out of the file, with the comments on its lines. Its history stays in the store."""
+        index = self._index(monitor)
+        if index is None:
+            message = f"{monitor} is not written on {self.job.table} itself"
+            raise ConfigError.of(Code.CONFLICT, message, "Disable it for this table instead.")
+
+        def change(data: bytes) -> bytes:
+            shorter = editing.without_monitor(data, self.path, self._key, index, with_comments=True)
+            problems = self._loaded.again(drafts={self.path.resolve(): shorter}).problems
+            if any(problem.code == Code.NOTHING_TO_DO for problem in problems):
+                hint = f"Disable it, or remove the table from {self.path.name}."
+                raise ConfigError.of(Code.CONFLICT, f"{monitor} is the last monitor of {self.job.table}", hint)
+            if problems:
+                raise ConfigError(*in_file_order(problems))
+            return shorter
+
+        editing.replace_file(self.path, self.version, change)
+
+    def _problems(self, settings: Settings, replacing: str | None) -> list[Problem]:
+        try:
+            job = self._load_draft(self._edited(self._file.data, settings, replacing), replacing)
+            return list(validate_monitors(job, self._context()))
+        except ProblemError as error:
+            return list(error.problems)
+
     def _without_copy(self, data: bytes, settings: Settings, title: str) -> bytes:
         """Remove the monitor's entry if the table then inherits the same monitor. Otherwise write the settings."""
         draft, index = self._edited(data, settings, title), self._index(title)
         with suppress(ConfigError):
             if index is not None:
-                shorter = editing.without_monitor(data, self.path, self._key, index)
+                shorter = editing.without_monitor(data, self.path, self._key, index, with_comments=False)
                 loaded = self._loaded.again(drafts={self.path.resolve(): shorter})
                 job = None if loaded.problems else loaded.jobs.get(self.job.table)
                 [edited] = self._load_draft(draft, title).monitors

@@ -139,6 +139,19 @@ class DashboardQueries:
                     LIMIT :limit OFFSET :offset"""
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit, offset=offset, now=self._now)
 
+    def earlier_monitors(self, table: str, monitor: str, test: str, column: str | None) -> list[str]:
+        """The names under which this test of this column has run on the table, apart from the monitor as it is now."""
+        newest = "SELECT id FROM readings WHERE monitor_id = m.id ORDER BY point DESC LIMIT 1"
+        query = f"""SELECT m.name FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
+                    CROSS JOIN readings AS r ON r.id = ({newest})
+                    WHERE t.name = :table AND CASE WHEN m.name = :monitor
+                        THEN EXISTS (SELECT 1 FROM readings WHERE monitor_id = m.id AND series != m.series)
+                        ELSE r.test = :test AND coalesce(r.column_name, '') = :column END
+                    ORDER BY r.point DESC"""
+        return [
+            name for (name,) in self._db.tuples(query, table=table, monitor=monitor, test=test, column=column or "")
+        ]
+
     def group_history(
         self, table: str, monitor: str, group_id: int, scans: int, series: str | None = None
     ) -> list[Row]:

@@ -14,7 +14,9 @@ from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.models import listed
 from fieldhealth.core.text import as_text
 from fieldhealth.project import Project
-from fieldhealth.web.form_values import CRON, INHERIT, LISTS_OF_COLUMNS, SQL, own_keys, to_settings, to_values
+from fieldhealth.project.document import spelled
+from fieldhealth.project.editing import version_of
+from fieldhealth.web.form_values import BOXES, CRON, INHERIT, LISTS_OF_COLUMNS, SQL, own_keys, to_settings, to_values
 
 _PERIODS = {"1h": "Every hour", "3h": "Every 3 hours", "6h": "Every 6 hours", "12h": "Every 12 hours"}
 _PERIODS |= {"1d": "Daily", "1w": "Weekly", "1mo": "Monthly", CRON: "By cron", "external": "When a script runs it"}
@@ -50,14 +52,24 @@ class Form:
         except ProblemError as error:
             self.problems.append(f"Its columns cannot be read. {error}")
         self._original_values = to_values(self.original, self.defaults)
-        self.values = self._original_values | {"version": self.editor.version}
-        if "step" in given:  # The form was submitted.
+        self.version = version_of(spelled(self.original).encode())
+        self.values = self._original_values | {"version": self.version}
+        if "version" in given:  # The form was submitted.
             self.values |= {key: value.replace("\r\n", "\n") for key, value in given.items()}
-            self.values["notify"] = given.getlist("notify")
+            self.values |= {key: given.getlist(key) for key in BOXES}
         elif not self.editing:
             self.values["column"] = next(iter(self.columns), "")
         self.values["table"] = table
         self.sections(1)  # This settles the test, the column and the mode, on which the second step depends.
+        if self.values.get("bounds_of", self.values["test"]) != self.values["test"]:  # They mean something else now.
+            own = self._original_values if self.values["test"] == self.original.get("test") else {}
+            self.values |= {key: own.get(key, "") for key in ("threshold", "min", "max", "sensitivity")}
+        self.values["bounds_of"] = self.values["test"]
+
+    @property
+    def has_changed_meanwhile(self) -> bool:
+        """Whether the file has other settings for this monitor than it had when the form was opened."""
+        return bool(self.editing and self.values["version"] != self.version)
 
     @property
     def model(self) -> type[Monitor]:
@@ -67,7 +79,8 @@ class Form:
     def summary(self) -> str:
         values = self.values
         by = f", by {values['group_by']}" if values["group_by"] else ""
-        return f"{values['test']} of {values['column'] or 'the table'} in {values['table']}{by}, {values['mode']}"
+        columns = ", ".join([values["column"], *values["other_columns"]])
+        return f"{values['test']} of {columns or 'the table'} in {values['table']}{by}, {values['mode']}"
 
     def sections(self, step: int) -> dict[str, list[Control]]:
         """The controls of a step. A value that is no longer among its control's choices becomes the first choice."""
@@ -83,7 +96,7 @@ class Form:
 
     def carried(self, step: int) -> Iterator[tuple[str, str]]:
         """The values that this step has no control for. They travel in hidden fields."""
-        shown = self._shown_values(step).keys() | {"step", "action"}
+        shown = self._shown_values(step).keys() | {"step", "action", "draft", "visit"}
         for name, value in (self.values | {"editing": self.editing or ""}).items():
             if name not in shown:
                 yield from ((name, item) for item in (value if isinstance(value, list) else [value]))
@@ -102,6 +115,8 @@ class Form:
         }
         if "column" in now:
             settings.pop("columns", None)
+        elif now.get("columns") != before.get("columns"):
+            settings.pop("column", None)
         if now.get("group_by") != before.get("group_by"):
             settings.pop("groups", None)
         settings |= {key: value for key, value in now.items() if value != before.get(key) or key == "test"}
@@ -143,6 +158,14 @@ class Form:
         control = self._control("test", options={test: test.replace("_", " ") for test in tests}, refresh=True)
         control.hint = (self.model.__doc__ or "").partition("\n")[0].replace("`", "")
         yield control
+        others = [name for name, it in self.columns.items() if "unique" in it["tests"] and it is not column]
+        is_key = self.values["test"] == "unique"
+        chosen = [name for name in self.values["other_columns"] if is_key and name != self.values["column"]]
+        self.values["other_columns"] = chosen
+        if is_key and (others or chosen):
+            hint = "Choose more columns if only their combination is unique."
+            options = _choices([*chosen, *others])
+            yield self._control("other_columns", "Together with", options, kind="boxes", hint=hint)
 
     def _mode(self) -> Iterator[Control]:
         modes = {"scheduled": "Scheduled"}
@@ -178,11 +201,16 @@ class Form:
             elif name == "sql":
                 yield self._control(name, "SQL", kind="long")
             elif name in ("allowed", *LISTS_OF_COLUMNS):
-                yield self._control(name, kind="long", hint=f"{setting.description} One on each line.")
+                yield self._control(name, kind="long", hint=f"{setting.description} {self._list_hint(name)}")
             elif setting.annotation is bool:
                 yield self._control(name, options=_choices(["true", "false"], default))
             else:
                 yield self._control(name, placeholder=default)
+
+    def _list_hint(self, name: str) -> str:
+        if name == "renamed" or self.values["test"] == "schema":
+            return "One on each line."
+        return "One on each line, or with commas between them. Put double quotes around one that has a comma."
 
     def _rows(self) -> Iterator[Control]:
         if self.model.by_window:

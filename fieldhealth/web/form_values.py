@@ -1,6 +1,7 @@
 """Convert between a monitor's settings, as the project file has them, and the values of the form's controls."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fieldhealth.checks import TESTS, Compare, Monitor
@@ -13,12 +14,16 @@ from fieldhealth.project.document import scalar
 # These are the values of choices that do not stand for themselves.
 INHERIT, SQL, CRON = "", "{sql}", "cron"
 
+# The value of each of these controls is a list.
+BOXES = ("notify", "other_columns")
+
 # These settings stay text even if they look like a number or a Boolean.
 _TEXT_KEYS = {"test", "column", "name", "description", "where", "group_by", "timestamp", "lookback"}
 _TEXT_KEYS |= {"pattern", "sql", "to", "metric", "to_where", "to_timestamp"}
-_NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", "notify"}
+_NOT_STRIPPED = {"pattern", "column", "group_by", "timestamp", *BOXES}
 # These have a column on each line. In a mapping, a colon and the column's value follow it.
 LISTS_OF_COLUMNS = ("ignore", "slices", "key", "columns", "renamed")
+_LIST_ITEM = re.compile(r'\s*(?:"(.*?)"\s*(?=,|$)|([^,]+))')
 
 Settings = Mapping[str, Any]
 
@@ -31,7 +36,7 @@ def own_keys(test: type[Monitor]) -> list[str]:
 
 
 def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
-    """Every value is text, except the list of channels. `defaults` are the table's settings."""
+    """Every value is text, except those of `BOXES`. `defaults` are the table's settings."""
     values: dict[str, Any] = {
         key: as_text(value) for key, value in settings.items() if not isinstance(value, dict | list | None)
     }
@@ -48,9 +53,13 @@ def to_values(settings: Settings, defaults: Settings) -> dict[str, Any]:
         values["group_by"] = ", ".join(map(as_text, settings["group_by"]))
     if isinstance(settings.get("allowed"), list):
         values["allowed"] = "\n".join(map(_line, settings["allowed"]))
+    values["other_columns"] = []
+    if settings.get("test") == "unique":
+        parts = listed(settings.get("columns") or settings.get("column"))
+        values["column"], *values["other_columns"] = map(as_text, parts)
     for key in filter(settings.get, LISTS_OF_COLUMNS):
         by_name = settings[key] if isinstance(settings[key], dict) else dict.fromkeys(listed(settings[key]))
-        values[key] = "\n".join(f"{name}: {it}" if it else as_text(name) for name, it in by_name.items())
+        values[key] = "\n".join(f"{name}: {it}" if it else _line(name) for name, it in by_name.items())
     values["threshold"] = ""
     for key in values.keys() & {"min", "max"}:
         if values[key].endswith("%"):
@@ -69,13 +78,18 @@ def to_settings(shown: Mapping[str, Any], original: Settings, defaults: Settings
     keys = ["test", "column", *own_keys(TESTS[values["test"]]), "min", "max", "sensitivity", "group_by", "timestamp"]
     keys += ["lookback", "smart_training", "where", "name", "description", "dimension", "level"]
     settings = {key: values[key] if key in _TEXT_KEYS else scalar(values[key]) for key in keys if values.get(key)}
+    for key in settings.keys() & {"sql", "where", "description"}:
+        if str(original.get(key)).endswith("\n"):  # It stands after a |, and goes on doing so.
+            settings[key] += "\n"
+    if values.get("other_columns"):
+        settings = {"test": "unique", "columns": [settings.pop("column"), *values["other_columns"]]} | settings
     if values.get("threshold") == "percentage":
         settings |= {key: f"{values[key].rstrip('% ')}%" for key in ("min", "max") if values[key]} or {"max": "0%"}
     elif values.get("threshold") == "auto":
         settings["auto"] = True
     if values.get("allowed"):
-        saved = {_line(value): value for value in listed(original.get("allowed", []))}
-        settings["allowed"] = [saved.get(line, _typed(line)) for line in values["allowed"].splitlines() if line]
+        saved = {as_text(value): value for value in listed(original.get("allowed", []))}
+        settings["allowed"] = [saved.get(item, _typed(item)) for item in _items(values["allowed"])]
     for key in filter(values.get, LISTS_OF_COLUMNS):
         settings[key] = _columns(values[key], is_mapping=key == "renamed" or values["test"] == "schema")
     if values.get("timestamp") == SQL:
@@ -100,15 +114,27 @@ def _schedule(values: Mapping[str, Any]) -> Any:
 
 def _columns(text: str, is_mapping: bool) -> list[str] | dict[str, str | None]:
     """Each line has a column's name, and perhaps a colon and its type or its other name."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not is_mapping:
-        return lines
+        return list(_items(text))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     pairs = (line.rsplit(":", 1) if ":" in line else (line, "") for line in lines)
     return {name.strip(): value.strip() or None for name, value in pairs}
 
 
+def _items(text: str) -> Iterator[str]:
+    """The values of a list, between line breaks or commas. One in double quotes keeps its commas and spaces."""
+    for line in text.split("\n"):
+        for match in _LIST_ITEM.finditer(line):
+            in_quotes, bare = match.groups()
+            if in_quotes is not None:
+                yield in_quotes
+            elif bare.strip():
+                yield bare.strip()
+
+
 def _line(value: Any) -> str:
-    return as_text(value) or '""'
+    text = as_text(value)
+    return text if list(_items(text)) == [text] else f'"{text}"'
 
 
 def _typed(line: str) -> Any:

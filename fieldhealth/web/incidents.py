@@ -8,17 +8,7 @@ from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.results.display import Row
 from fieldhealth.results.incident_list import LEVELS, STATUSES, folded
-from fieldhealth.web.context import (
-    PAGE_SIZE,
-    back,
-    filters,
-    notice,
-    page,
-    page_offset,
-    problem_texts,
-    problems_as_notices,
-    project,
-)
+from fieldhealth.web.context import PAGE_SIZE, back, filters, notice, page, page_offset, problems_as_notices, project
 from fieldhealth.web.monitors import SCANS_DRAWN
 
 MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, since children take up no lines.
@@ -69,7 +59,7 @@ def cause(id: int) -> str:
     try:
         lines = project().explain(id)["text"].split("\n")
     except ProblemError as error:
-        lines = problem_texts(error)
+        lines = [f"{problem.message}. {problem.hint}" for problem in error.problems]
     return page("message.html", title=f"The likely cause of incident {id}", lines=lines, slot="cause")
 
 

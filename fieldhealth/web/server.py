@@ -18,6 +18,7 @@ from fieldhealth.project import Project, ReloadingProject
 from fieldhealth.results.pages import STATIC
 from fieldhealth.web import activity, incidents, monitors, overview, profiles, setup
 from fieldhealth.web.context import here, page
+from fieldhealth.web.drafts import Drafts
 
 TOKEN_NAME = "FIELDHEALTH_UI_TOKEN"
 MAX_REQUEST_BYTES = 2_000_000
@@ -59,6 +60,7 @@ class Server:
         app = Flask(__name__, static_folder=STATIC)
         current = ReloadingProject(project)
         app.config.update(SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME=f"fieldhealth-{self.port}-notices")
+        app.extensions["drafts"] = Drafts()
         app.before_request(self._authorize)
         app.before_request(lambda: setattr(g, "current", current))
         app.after_request(lambda response: response.headers.update(_HEADERS) or response)

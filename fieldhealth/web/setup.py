@@ -1,66 +1,98 @@
 """A new monitor, or an edit of one, in two steps."""
 
-from collections import Counter
-from collections.abc import Sequence
+import secrets
 from typing import Any
 
-from flask import Blueprint, redirect, request, url_for
+from flask import Blueprint, current_app, redirect, request, url_for
+from werkzeug.datastructures import MultiDict
 
-from fieldhealth.core.errors import ProblemError
-from fieldhealth.core.text import counted, to_json
-from fieldhealth.results.display import as_row_count
-from fieldhealth.results.readings import Result
-from fieldhealth.web.context import notice, page, problem_texts, problems_as_notices, project
+from fieldhealth.core.errors import Code, ConfigError, ProblemError
+from fieldhealth.core.text import counted
+from fieldhealth.project.document import spelled
+from fieldhealth.web.context import here, notice, page, project
+from fieldhealth.web.drafts import Draft, Drafts, Saved
 from fieldhealth.web.form import Form
-from fieldhealth.web.monitors import notice_run
+from fieldhealth.web.form_errors import errors_by_control
+from fieldhealth.web.monitors import run_notice
+from fieldhealth.web.preview import preview
 
 views = Blueprint("setup", __name__)
 
 
-@views.route("/setup", methods=["GET", "POST"])
+@views.get("/setup")
 def form() -> Any:
     if not project().tables:
         lines = ["Add a table under tables: in the project file. fieldhealth init suggests one."]
         return page("message.html", title="The project has no table to monitor", lines=lines, slot="")
-    form = Form(project(), request.form or request.args)
-    action = request.form.get("action", "")
-    step = {"next": 2, "back": 1}.get(action) or request.form.get("step", 2 if form.editing else 1, int)
-    shown: dict[str, Any] = {"problems": form.problems, "validated": "", "preview": None}
+    if "draft" not in request.args:
+        return redirect(here(draft=_new_id()))
+    draft = _drafts().find(request.args["draft"])
+    form = Form(project(), draft.values or request.args)
+    step = min(max(request.args.get("step", 2 if request.args.get("editing") else 1, int), 1), 2)
+    shown: dict[str, Any] = {"problems": form.problems, "errors": {}, "validated": "", "preview": None}
+    shown |= draft.outcome if step == draft.step else {}
+    return page("setup.html", form=form, step=step, draft=request.args["draft"], visit=_new_id(), **shown)
+
+
+@views.post("/setup")
+def submit() -> Any:
+    id, action = request.form["draft"], request.form.get("action", "")
+    draft = _drafts().keep(id)
+    with draft.lock:
+        if not (draft.saved and draft.saved.values == request.form):
+            draft.values, draft.saved = MultiDict(request.form), None
+            draft.step = {"next": 2, "back": 1}.get(action) or request.form.get("step", 1, int)
+            draft.outcome = _act(action, Form(project(), draft.values), draft)
+        if draft.saved:
+            for text, ok in draft.saved.notices:
+                notice(text, ok)
+            return redirect(url_for("monitors.one", table=draft.saved.table, monitor=draft.saved.monitor), 303)
+    monitor: dict[str, Any] = {key: request.form[key] for key in ("table", "editing") if request.form.get(key)}
+    return redirect(url_for("setup.form", **monitor, draft=id, step=draft.step), 303)
+
+
+def _new_id() -> str:
+    return secrets.token_urlsafe(9)
+
+
+def _drafts() -> Drafts:
+    drafts: Drafts = current_app.extensions["drafts"]
+    return drafts
+
+
+def _act(action: str, form: Form, draft: Draft) -> dict[str, Any]:
+    """Do what the button says, and return what the form then shows."""
     try:
         if action == "validate":
             groups = form.editor.count_groups([form.values["group_by"]])
-            shown["validated"] = f"{form.values['group_by']} can be grouped by: it has {counted(groups, 'group')}."
-        elif action == "preview":
-            shown["preview"] = _preview(form.editor.preview(form.settings(), form.editing))
-        elif action in ("save", "run"):
-            name = form.editor.save(form.settings(), form.editing, form.values["version"])
-            notice(f"{name} is saved in {form.editor.path.name}.")
-            if action == "run":
-                with problems_as_notices():
-                    notice_run(project().run(form.values["table"], monitor=name))
-            return redirect(url_for("monitors.one", table=form.values["table"], monitor=name), 303)
+            return {"validated": f"{form.values['group_by']} can be grouped by: it has {counted(groups, 'group')}."}
+        if action == "preview":
+            return {"preview": preview(form)}
+        if action in ("save", "run"):
+            _save(form, draft, then_run=action == "run")
     except ProblemError as error:
-        shown["problems"] = problem_texts(error)
-        if not form.editing:  # A new monitor overwrites nothing, so the next try may start from the file as it is now.
-            form.values["version"] = form.editor.version
-    return page("setup.html", form=form, step=min(max(step, 1), 2), **shown)
+        problems = list(error.problems)
+        if action != "validate" and not form.has_changed_meanwhile:
+            problems = form.editor.problems(form.settings(), form.editing) or problems
+        controls = [control.name for controls in form.sections(draft.step).values() for control in controls]
+        return errors_by_control(problems, controls)
+    return {}
 
 
-def _preview(results: Sequence[Result]) -> dict[str, Any]:
-    """A headline, the results that would have fired, and the history of the group that would have fired most."""
-    rows = [result.to_dict() | {"at": None} for result in results]
-    fired = [row for row in rows if row["status"] not in ("passed", "learning")]
-    if rows and all(row["status"] == "learning" for row in rows):
-        return {"headline": "it would still be learning", "history": [], "fired": rows}
-    if not (rows and rows[0]["window"]):
-        headline = "it would fire now" if fired else "it would not fire now"
-        return {"headline": headline, "history": [], "fired": fired or rows}
-    windows = len({to_json(row["window"]) for row in rows})
-    fired_windows = len({to_json(row["window"]) for row in fired})
-    headline = f"it would have fired in {fired_windows:,} of the last {counted(windows, 'window')}"
-    if rows[0]["test"] == "watch":
-        first_results = {to_json(row["window"]): row for row in reversed(rows)}
-        history = [as_row_count(row) | {"group": None} for row in reversed(first_results.values())]
-        return {"headline": headline, "history": history, "fired": fired}
-    [(worst, _)] = Counter(to_json(row["group"]) for row in fired or rows).most_common(1)
-    return {"headline": headline, "history": [row for row in rows if to_json(row["group"]) == worst], "fired": fired}
+def _save(form: Form, draft: Draft, then_run: bool) -> None:
+    """A change elsewhere in the file is no obstacle. A change to this monitor is shown once, and can be overwritten."""
+    assert draft.values
+    if form.has_changed_meanwhile:
+        draft.values["version"] = form.version
+        message = f"{form.editing} has changed meanwhile, to {spelled(form.original)}"
+        raise ConfigError.of(Code.CONFLICT, message, "Nothing was saved. Save again to replace it with this form.")
+    table, name = form.values["table"], form.editor.save(form.settings(), form.editing)
+    notices = [(f"{name} is saved in {form.editor.path.name}.", True)]
+    draft.saved = Saved(request.form, table, name, notices)
+    if form.editing:  # Back then leads to the monitor as it is now, which may have another name.
+        draft.values = MultiDict({"table": table, "editing": name})
+    if then_run:
+        try:
+            notices.append(run_notice(project().run(table, monitor=name)))
+        except ProblemError as error:
+            notices.append((str(error), False))

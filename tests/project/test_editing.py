@@ -1,9 +1,13 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fieldhealth as fh
+from fieldhealth.project import document, editing
 
 FILE = Path("fieldhealth.yaml")
 NEW = {"test": "regex", "column": "s", "pattern": "\\d'", "where": "s != '${WORD}'"}
@@ -90,3 +94,57 @@ def test_what_is_refused_leaves_the_file_as_it_was(text, settings, says):
         save(text, settings)
     assert FILE.read_text() == text and "top-secret" not in str(caught.value)
     assert sorted(path.name for path in Path().iterdir()) == ["fieldhealth.yaml", "t.parquet"]
+
+
+WORDS = st.sampled_from(["a", "b", "c d", "# e", "f, g", "7", ""])
+TEXTS = st.lists(st.sampled_from(["a", " b", "# c", "", "d: e", "\tf"]), min_size=1, max_size=4).map("\n".join)
+COMMENTED = """\
+tables:
+  t:
+    source: t.parquet
+    monitors:
+    - allowed:  # 1
+      # 2
+      - a  # 3
+      -
+        # 4
+        b
+      - "# e"  # 5
+      test: values
+      description: |  # 6
+        # Not a comment.
+
+      column: s
+      tags: [a,  # 7
+             b]
+      schedule:  # 8
+        every: 1d  # 9
+        at: "06:00"  # 10
+      runbook: x  # 11
+"""
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "allowed": st.lists(WORDS, min_size=1, max_size=4),
+            "description": TEXTS,
+            "runbook": TEXTS,
+            "tags": st.lists(WORDS, max_size=2),
+            "schedule": st.sampled_from(["daily", {"every": "6h"}, {"cron": "0 6 * * *"}, {"at": "07:00"}]),
+        },
+    )
+)
+def test_any_edit_of_blocks_gives_the_new_values_and_keeps_every_comment(changed):
+    settings = {"test": "values", "column": "s"} | changed
+    after = editing.edited(COMMENTED.encode(), FILE, "t", 0, settings)
+    assert document.read(FILE, "", data=after).value["tables"]["t"]["monitors"] == [settings]
+    assert sorted(map(int, re.findall(rb"# (\d+)", after))) == list(range(1, 12))
+    assert b"Not a comment" not in after
+
+
+def test_a_deleted_monitor_takes_only_its_own_lines():
+    FILE.write_text(BLOCK.replace("    # after", "    - {test: schema}  # stays\n    # after"))
+    fh.Project.load().workshop("t").delete("null:s")
+    assert FILE.read_text().partition("monitors:\n")[2].startswith("    - {test: schema}  # stays\n    # after it\n")

@@ -1,55 +1,23 @@
 """The real pages, in headless Chromium."""
 
 import re
-import shutil
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import fieldhealth as fh
 from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
-from tests.servers import missing
 from tests.watch.orders import after, changed, load, on_days, orders
+from tests.web.browsing import choose, press
 from tests.web.client import serving
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium") or missing("Chromium", "chromium"))
-
-
-@pytest.fixture
-def visit(browser):
-    @contextmanager
-    def opened(**options):
-        with serving() as url, browser.new_context(base_url=url, **options) as context:
-            page, faults, asked = context.new_page(), [], []
-            page.on("console", lambda message: faults.append(message.text))
-            page.on("request", lambda request: asked.append(request.url))
-            page.goto(url)
-            yield page
-            assert not faults and all(it.startswith(url.partition("?")[0]) for it in asked)
-
-    return opened
-
-
-def choose(page, label, value):
-    page.get_by_label(label, exact=True).select_option(value)
-    expect(page.locator("form[aria-busy]")).to_have_count(0)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_create_a_monitor_run_it_open_its_incident_and_mute_it(visit):
@@ -67,7 +35,7 @@ def test_create_a_monitor_run_it_open_its_incident_and_mute_it(visit):
         expect(page.get_by_role("status")).to_contain_text("5 groups")
         press(page, "Proceed to Configure")
         press(page, "Save")
-        expect(page.get_by_role("alert")).to_contain_text("needs a range")
+        expect(page.get_by_label("At most")).to_have_accessible_description(re.compile("Give a bound"))
         page.get_by_label("At most").fill("2000.5")
         page.get_by_label("Level").select_option("critical")
         page.get_by_label("At most").press("Enter")
@@ -112,9 +80,6 @@ def test_triage_in_bulk_search_disable_and_edit(visit):
         choose(page, "Kind", "auto")
         choose(page, "Frequency", "1w")
         Path("fieldhealth.yaml").write_text(f"{before}# Somebody else's edit.\n")
-        press(page, "Save")
-        expect(page.get_by_role("alert")).to_contain_text("has changed meanwhile")
-        Path("fieldhealth.yaml").write_text(before)
         press(page, "Save")
         expect(page.locator("pre")).to_have_text(
             "{test: null, column: email, group_by: region, name: addresses, auto: true, schedule: weekly}"
