@@ -20,12 +20,18 @@ from fieldhealth.results.readings import Status
 from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, RunOptions
 from fieldhealth.scanning.record import EvaluatedScan, record
-from fieldhealth.sources.delta.log import DeltaVersion, Log
+from fieldhealth.sources.delta.log import DeltaVersion
+from fieldhealth.sources.versions import VersionedTable
 from fieldhealth.store import Outcome, Transaction
 
 SOURCES_PER_TRANSACTION = 200
 WHOLE_COLLECTION = "activity collection"  # The table that an incident of the collection itself is filed under.
-_NOUNS = {"delta": ("commit", "table"), "events": ("event", "log"), "jobs": ("job run", "export")}
+_NOUNS = {
+    "delta": ("commit", "table"),
+    "iceberg": ("snapshot", "Iceberg table"),
+    "events": ("event", "log"),
+    "jobs": ("job run", "export"),
+}
 
 
 class Collected(Report):
@@ -125,19 +131,20 @@ class Collector:
             tx.outbox.enqueue()
             for stream in streams:
                 if not (stream.name in stored and stored[stream.name].is_collected_here):
-                    stored[stream.name] = tx.activity.register(tx.table(stream.name).stored.id, stream.kind)
+                    kind = "delta" if stream.is_table else stream.kind  # The store keeps snapshots as commits.
+                    stored[stream.name] = tx.activity.register(tx.table(stream.name).stored.id, kind)
         return [SourceState(stream, stored[stream.name]) for stream in streams]
 
     def _record_source(self, tx: Transaction, evaluated: EvaluatedSource) -> None:
         source = evaluated.source
         for outcome, version in evaluated.outcomes:
-            self._record(tx, outcome, _delta_version(source, version))
+            self._record(tx, outcome, _table_at(source, version))
         tx.activity.save_status(source.stored, source.problem.brief if source.problem else None, evaluated.due)
 
-    def _record(self, tx: Transaction, outcome: Outcome, delta: DeltaVersion | None) -> None:
+    def _record(self, tx: Transaction, outcome: Outcome, table: VersionedTable | None) -> None:
         """Every collection evaluates a failing source again, so its reminders are queued here too."""
         [reading] = outcome.readings
-        record(tx, EvaluatedScan(reading.table, [outcome], versioned=delta), self.context, self.options)
+        record(tx, EvaluatedScan(reading.table, [outcome], versioned=table), self.context, self.options)
         self.report.readings.append(reading)
         if self.settings.remind and self.options.notify and (reading.problem or reading.fails.any()):
             name = None if reading.problem else reading.monitor.title
@@ -145,10 +152,12 @@ class Collector:
             tx.outbox.enqueue()
 
 
-def _delta_version(source: SourceState, version: int | None) -> DeltaVersion | None:
+def _table_at(source: SourceState, version: int | None) -> VersionedTable | None:
     """Return the table's log with this version, or else with the newest."""
-    if source.problem or source.stream.kind != "delta":
+    if source.problem or not source.stream.is_table:
         return None
+    if source.iceberg:
+        return source.iceberg.at(version)
     if version is None:
         version = source.checkpoint.get("version")
-    return None if version is None else DeltaVersion(Log(source.stream.name, source.stream.path), version)
+    return None if version is None else DeltaVersion(source.stream.log(), version)

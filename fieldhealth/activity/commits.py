@@ -11,7 +11,7 @@ from fieldhealth.activity.streams import Stream
 from fieldhealth.core.errors import Code, ProblemError, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.delta.commit import Commit
-from fieldhealth.sources.delta.log import LOG, Log, Unfinished, open_log
+from fieldhealth.sources.delta.log import LOG, Log, Unfinished
 from fieldhealth.store.activity import LogBatch
 
 Checkpoint = dict[str, Any]
@@ -19,7 +19,7 @@ Checkpoint = dict[str, Any]
 
 def is_unchanged(stream: Stream, checkpoint: Checkpoint) -> bool:
     """Check, without listing the log, that the last commit read is as it was and that none follows it."""
-    log = open_log(stream.name, stream.path)
+    log = stream.log()
     try:
         last = log.signature(checkpoint["version"])
         return last is not None and list(last) == checkpoint["file"] and not log.signature(checkpoint["version"] + 1)
@@ -28,7 +28,9 @@ def is_unchanged(stream: Stream, checkpoint: Checkpoint) -> bool:
 
 
 def read(stream: Stream, checkpoint: Checkpoint) -> Iterator[LogBatch]:
-    log = open_log(stream.name, stream.path)
+    if stream.source and is_unchanged(stream, checkpoint):  # Local tables have been checked already.
+        return
+    log = stream.log()
     if not log.exists():
         hint = f"A table is a folder with {LOG} in it. For the tables inside a folder, write folder/* or folder/**."
         raise SourceError.of(Code.NO_SOURCE, f"there is no Delta table at {stream.name}", hint)

@@ -7,7 +7,7 @@ from fieldhealth.activity.load_monitors import LoadMonitors
 from fieldhealth.activity.outcomes import OutcomeBuilder, first_to_judge
 from fieldhealth.activity.reader import SourceState
 from fieldhealth.scanning.learning import apply_learned_bands
-from fieldhealth.sources.delta.log import ESTIMATED_AGE
+from fieldhealth.sources.versions import ESTIMATED_AGE
 from fieldhealth.store import Outcome, Transaction
 from fieldhealth.store.activity import FinishedRun, StoredSource
 
@@ -28,7 +28,7 @@ def evaluate_sources(
     tx: Transaction, builder: OutcomeBuilder, sources: Sequence[SourceState], notes: list[str]
 ) -> Iterator[EvaluatedSource]:
     """The bands of all the tables are learned in one call, which is much faster than one call for each."""
-    tables = [source for source in sources if source.stream.kind == "delta" and not source.problem]
+    tables = [source for source in sources if source.stream.is_table and not source.problem]
     load_monitors = {source: LoadMonitors(tx, builder, source) for source in tables}
     apply_learned_bands(
         (monitors.table.history, key, reading)

@@ -22,16 +22,19 @@ from fieldhealth.activity.streams import Stream
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.sources import ReadRequest, Source, expand, read_files
-from fieldhealth.sources.delta.log import LOG, Log
-from fieldhealth.sources.location import hidden, signature
+from fieldhealth.sources.buckets.paths import AnyPath
+from fieldhealth.sources.delta.log import LOG, open_log
+from fieldhealth.sources.location import Location, hidden, signature
 from fieldhealth.store.activity import LogBatch
 
 LONGEST_LINE = 64_000_000
 EDGE_BYTES = 1_024
 
 
-def read(stream: Stream, checkpoint: dict[str, Any], folder: Path) -> Iterator[LogBatch]:
-    if not (signatures := _signatures(stream, folder)):
+def read(stream: Stream, checkpoint: dict[str, Any], project_folder: Path) -> Iterator[LogBatch]:
+    location = stream.source.location(project_folder) if stream.source else Location(stream.path, project_folder)
+    folder = location.base
+    if not (signatures := _signatures(location.pattern, folder)):
         hint = "Check the path; it starts at the project file's folder."
         raise SourceError.of(Code.NO_SOURCE, f"no file matches {stream.path}", hint)
     remaining = {name: entry for name, entry in checkpoint.items() if name in signatures}
@@ -44,7 +47,8 @@ def read(stream: Stream, checkpoint: dict[str, Any], folder: Path) -> Iterator[L
         if entry.get("file") == current:
             continue
         if (folder / name).is_dir() or name.lower().endswith((".parquet", ".pq", ".csv")):
-            yield from reader.read_table(name, current, folder)
+            source = stream.source.moved(Source(str(folder / name))) if stream.source else Source(name)
+            yield from reader.read_table(name, current, source, project_folder)
         else:
             yield from reader.read_text(name, current, folder / name, entry)
     yield reader.batch
@@ -53,16 +57,16 @@ def read(stream: Stream, checkpoint: dict[str, Any], folder: Path) -> Iterator[L
         raise SourceError.of(Code.UNREADABLE, reader.first_error, hint)
 
 
-def _signatures(stream: Stream, folder: Path) -> dict[str, list[int]]:
+def _signatures(pattern: str, folder: AnyPath) -> dict[str, list[int]]:
     """Return the log's files and Delta tables, each with numbers that change whenever it does."""
     found: dict[str, list[int]] = {}
-    for name in expand(stream.path, folder):
+    for name in expand(pattern, folder):
         path = folder / name
         if path.is_dir() and (path / LOG).is_dir():
-            log = Log(name, path)
+            log = open_log(name, path)
             found[name] = [log.versions[-1], *(log.signature(log.versions[-1]) or ())] if log.versions else []
             continue
-        inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if path.is_dir() else [""]
+        inside = expand("**", path) if path.is_dir() else [""]
         for relative in inside:
             if not any(map(hidden, Path(relative).parts)) and (path / relative).is_file():
                 found[Path(name, relative).as_posix()] = list(signature(path / relative))
@@ -78,8 +82,8 @@ class _RecordReader:
         self._add = add
         self._records_in_batch = 0
 
-    def read_table(self, name: str, current: list[int], folder: Path) -> Iterator[LogBatch]:
-        table = read_files(name, Source(name), folder, ReadRequest(None))
+    def read_table(self, name: str, current: list[int], source: Source, folder: Path) -> Iterator[LogBatch]:
+        table = read_files(name, source, folder, ReadRequest(None))
         named = [pl.col(f"c{position}").alias(column) for position, column in enumerate(table.names)]
         with table.reading():
             rows = table.frame.lazy().select(named).collect()
@@ -92,7 +96,7 @@ class _RecordReader:
         if all_valid:
             self.batch.checkpoint[name] = {"file": current}
 
-    def read_text(self, name: str, current: list[int], path: Path, entry: dict[str, Any]) -> Iterator[LogBatch]:
+    def read_text(self, name: str, current: list[int], path: AnyPath, entry: dict[str, Any]) -> Iterator[LogBatch]:
         """The checkpoint stops before the first invalid line, so that this line is read again until it is corrected."""
         offset, lines_read = entry.get("offset", 0), entry.get("lines", 0)
         with _open(path) as file:
@@ -112,17 +116,16 @@ class _RecordReader:
                 yield from self._full_batch()
             edges = _hash_edges(file, offset)
         if not all_valid:
-            _, modified = current
-            current = [-1, modified]  # No file has this size, so it will count as changed.
+            current = [-1, current[1]]  # No file has this size, so it will count as changed.
         self.batch.checkpoint[name] = {"offset": offset, "lines": lines_read, "edges": edges, "file": current}
 
-    def read_rotated(self, path: Path, entry: dict[str, Any]) -> Iterator[LogBatch]:
+    def read_rotated(self, path: AnyPath, entry: dict[str, Any]) -> Iterator[LogBatch]:
         """Read the lines that were added to a file before it was rotated, and the files that were rotated after it.
 
         The file is recognised by its content, and the later ones by names such as events.jsonl.1.
         """
-        for sibling in sorted(path.parent.glob(f"{glob.escape(path.stem)}*")):
-            if sibling == path or not sibling.is_file() or sibling.stat().st_mtime_ns < entry["file"][1]:
+        for sibling in (path.parent / name for name in expand(f"{glob.escape(path.stem)}*", path.parent)):
+            if sibling == path or not sibling.is_file() or signature(sibling)[1] < entry["file"][1]:
                 continue
             with _open(sibling) as file:
                 if _hash_edges(file, entry["offset"]) != entry["edges"]:
@@ -169,8 +172,10 @@ def _starts_with_json(line: str | bytes) -> bool:
     return True
 
 
-def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
-    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+def _open(path: AnyPath) -> IO[bytes] | gzip.GzipFile:
+    if path.suffix != ".gz":
+        return path.open("rb")
+    return gzip.open(path if isinstance(path, Path) else path.open("rb"))
 
 
 def _hash_edges(file: IO[bytes] | gzip.GzipFile, offset: int) -> str:

@@ -7,18 +7,22 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fieldhealth.activity import commits, lines
-from fieldhealth.activity.background import BackgroundCall
+from fieldhealth.activity import commits, lines, snapshots
 from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream
+from fieldhealth.core.background import BackgroundCall
 from fieldhealth.core.errors import Code, Problem, ProblemError, first_line
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
 from fieldhealth.scanning import Context
+from fieldhealth.sources.buckets.failures import without_secrets
 from fieldhealth.store import Transaction
 from fieldhealth.store.activity import LogBatch, StoredSource
+
+if TYPE_CHECKING:
+    from fieldhealth.sources.iceberg.snapshots import IcebergVersion
 
 
 @dataclass(eq=False)
@@ -28,6 +32,7 @@ class SourceState:
     stream: Stream
     stored: StoredSource
     problem: Problem | None = None
+    iceberg: "IcebergVersion | None" = None  # The table as it was read.
 
     @property
     def checkpoint(self) -> Any:
@@ -54,6 +59,8 @@ class LogReader:
         for source in sources:
             if source.stream.timed_out:
                 self._give_up(source)
+            elif source.stream.problem:
+                self._fail(source, ProblemError(source.stream.problem))
         changed = _changed([source for source in sources if not source.problem], slow_seconds)
         batches = {source: self._batches(source) for source in changed}
         waiting = deque(changed)
@@ -80,6 +87,9 @@ class LogReader:
     def _batches(self, source: SourceState) -> Iterator[LogBatch]:
         if source.stream.kind == "delta":
             return commits.read(source.stream, source.checkpoint)
+        if source.stream.kind == "iceberg":
+            opened = partial(setattr, source, "iceberg")
+            return snapshots.read(source.stream, source.checkpoint, self.context.folder, opened)
         return lines.read(source.stream, source.checkpoint, self.context.folder)
 
     def _result(self, source: SourceState, call: BackgroundCall[LogBatch | None]) -> LogBatch | None:
@@ -113,7 +123,9 @@ class LogReader:
         return True
 
     def _give_up(self, source: SourceState) -> None:
-        hint = "Check that its disk answers, or raise the timeout under activity and the scheduler's --timeout."
+        hint = (
+            "Check that its disk or server answers, or raise the timeout under activity and the scheduler's --timeout."
+        )
         message = f"reading {source.stream.name} was given up after {self.settings.timeout}"
         source.problem = Problem(Code.STOPPED, message, hint).redacted(self.context.redact)
 
@@ -121,7 +133,7 @@ class LogReader:
         if isinstance(error, ProblemError):
             problem = error.problems[0]
         else:
-            reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {first_line(error)}"
+            reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {without_secrets(first_line(error))}"
             problem = Problem(Code.UNREADABLE, f"cannot read the log of {source.stream.name}", f"{reason}.")
         source.problem = problem.redacted(self.context.redact)
 
@@ -132,7 +144,11 @@ def _changed(sources: Sequence[SourceState], timeout: float) -> list[SourceState
 
     def check() -> None:
         for source in sources:
-            if source.stream.kind == "delta" and commits.is_unchanged(source.stream, source.checkpoint):
+            if (
+                source.stream.kind == "delta"
+                and not source.stream.source
+                and commits.is_unchanged(source.stream, source.checkpoint)
+            ):
                 unchanged.add(source)
 
     wait([BackgroundCall(check, timeout).future], timeout)

@@ -1,20 +1,23 @@
 """The `activity` block of a project file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fieldhealth.checks import Level
 from fieldhealth.checks.options import When
-from fieldhealth.core.errors import Code, ConfigError
-from fieldhealth.core.models import Model, Texts
+from fieldhealth.core.errors import Code, ConfigError, at_setting
+from fieldhealth.core.models import Model, Texts, listed
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Duration, seconds, window_of
+from fieldhealth.sources import Source, SourceSetting
+from fieldhealth.sources.buckets.options import SecretSettings
+from fieldhealth.sources.buckets.urls import is_bucket_url, split_url
 from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
 
 
@@ -50,6 +53,10 @@ class Activity(Model):
     """The logs that `fieldhealth collect` takes in."""
 
     delta: Texts = Field(default=(), description="Delta tables: a folder, folder/* or folder/**.")
+    iceberg: Annotated[
+        tuple[SourceSetting, ...], BeforeValidator(listed, json_schema_input_type=str | Source | list[str | Source])
+    ] = Field(default=(), description="Iceberg tables: a catalog with a table such as shop.*, or a table's folder.")
+    storage_options: SecretSettings = Field(default={}, description="A bucket's credentials, region and endpoint.")
     event_logs: dict[str, str] = Field(default={}, description="Each pipeline's event log, by a name for it.")
     job_runs: str | None = Field(default=None, description="An export of job runs, to pair with pipelines' updates.")
     skip: Texts = Field(default=(), description="Tables, or names of event logs, to leave out; * and ? work.")
@@ -67,13 +74,45 @@ class Activity(Model):
     views: list[dict[str, object]] | None = Field(default=None, description="In place of the default views.")
 
     @model_validator(mode="after")
-    def _paths_are_local(self) -> Self:
+    def _paths_are_local_or_in_buckets(self) -> Self:
         settings: dict[str, Sequence[str | None]]
         settings = {"delta": self.delta, "event_logs": [*self.event_logs.values()], "job_runs": [self.job_runs]}
+        settings["iceberg"] = [it if isinstance(it, str) else it.url or it.path or None for it in self.iceberg]
         for key, paths in settings.items():
-            if any(path is not None and (not path or "://" in path) for path in paths):
-                raise ConfigError.of(Code.VALUE, f"{key} takes paths on this machine", "Mount a remote store.", (key,))
+            for path in (path for path in paths if path is not None):
+                with at_setting(key):
+                    if is_bucket_url(path):
+                        split_url(path)
+                    elif not path or "://" in path:
+                        hint = "A URL starts with s3://, gs:// or az://."
+                        raise ConfigError.of(Code.VALUE, f"{key} takes paths on this machine or in a bucket", hint)
         return self
+
+    @model_validator(mode="after")
+    def _catalogs_have_distinct_names(self) -> Self:
+        catalogs: dict[str, Any] = {}
+        for source in self.iceberg_sources():
+            if (
+                source.catalog is not None
+                and catalogs.setdefault(source.catalog_name, source.catalog) != source.catalog
+            ):
+                hint = "A table is collected under its catalog's name, so give each catalog its own."
+                raise ConfigError.of(Code.DUPLICATE, "two catalogs have the same name", hint, ("iceberg",))
+        return self
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        return ((key, "..." if key == "storage_options" else value) for key, value in super().__repr_args__())
+
+    def source_at(self, path: str) -> Source:
+        return Source(path, storage_options=self.storage_options)
+
+    def iceberg_sources(self) -> list[Source]:
+        sources = (Source(it) if isinstance(it, str) else it for it in self.iceberg)
+        return [it.model_copy(update={"storage_options": it.storage_options or self.storage_options}) for it in sources]
+
+    @property
+    def has_sources(self) -> bool:
+        return bool(self.delta or self.iceberg or self.event_logs or self.job_runs)
 
     @model_validator(mode="after")
     def _spans_are_not_zero(self) -> Self:

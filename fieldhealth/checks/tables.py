@@ -15,7 +15,7 @@ from fieldhealth.thresholds import AGE, Fixed
 
 
 class Freshness(Learnable):
-    """The age of a column's newest value up to now, or with no column, of a Delta table's last write."""
+    """The age of a column's newest value up to now, or with no column, of a Delta or Iceberg table's last write."""
 
     test: Literal["freshness"] = "freshness"
     needs = "time"

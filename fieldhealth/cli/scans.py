@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,7 +34,7 @@ def run(
     tables: Tables = None,
     monitor: Monitors = None,
     at: At = None,
-    source: Annotated[Path | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
+    source: Annotated[str | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
     fail_on: FailOn = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store and send nothing.")] = False,
     no_notify: NoNotify = False,
@@ -65,7 +64,7 @@ def collect(
     no_notify: NoNotify = False,
     format: RunFormat = "table",
 ) -> None:
-    """Take in Delta commits and pipelines' events."""
+    """Take in commits, snapshots and pipelines' events."""
     from fieldhealth.results.formats import terminal
 
     report = options.project().collect(at=at, fail_on=fail_on, notify=not no_notify)

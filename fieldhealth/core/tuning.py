@@ -49,6 +49,7 @@ class Tuning:
     slow_scan_seconds: float = 10.0  # A scan that runs longer lets the next table start beside it.
     slow_source_seconds: float = 5.0  # Other sources do not wait for one that takes longer.
     bucket_seconds: int = 30  # A bucket's server may be silent for this long, on each try of a request.
+    catalog_seconds: float = 120.0  # An Iceberg catalog has this long to load a table, and ten times it to list all.
     webhook_seconds: float = 10.0  # A webhook has this long to connect, and as long again to answer.
     failed_sending_seconds: float = 10.0  # One pass spends at most this on failing retries, and on new alerts.
     first_retry_seconds: float = 15.0  # The resident scheduler doubles it after each failure.

@@ -151,7 +151,9 @@ class Totals(ABC):
     def _commit_age(self) -> Finish:
         now, versioned = self.reader.now, self.table.versioned
         if not (versioned and now):
-            raise ConfigError.of(Code.MISSING_KEY, "freshness needs a column", "Only a Delta table does without one.")
+            raise ConfigError.of(
+                Code.MISSING_KEY, "freshness needs a column", "Only a Delta or Iceberg table does without one."
+            )
         written = versioned.last_write(point_of(now))
         if written is None:
             raise SourceError.of(Code.NO_SOURCE, f"the log of {self.table.name} has no write up to that time")

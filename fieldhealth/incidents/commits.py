@@ -10,6 +10,7 @@ from fieldhealth.core.text import to_json
 from fieldhealth.core.windows import moment_of, utc_text
 from fieldhealth.incidents.tracker import Opened
 from fieldhealth.sources import VersionedTable
+from fieldhealth.sources.versions import ROLLBACK
 from fieldhealth.store import TableRepositories, Transaction
 
 MAX_COMMITS = 50
@@ -33,8 +34,10 @@ def attach_commits(
     since = utc_text(catching_up_since or datetime.max.replace(tzinfo=UTC))
     for incident in opened:
         good = table.scans.last_good_version(incident.monitor_id, incident.group_id, incident.point, version, since)
-        commits = [commit for commit in newest if good is None or commit["version"] > good]
+        commits = [it for it in newest if good is None or it["version"] > good or it["operation"] == ROLLBACK]
         changes = {"last_good_version": good, "version": version, "commits": commits}
+        if good is not None and (count := versioned.count_after(good)) != version - good:
+            changes["count"] = count  # Not every version of an Iceberg table is a commit of its main branch.
         tx.incidents.update(incident.id, {"commits": to_json(changes)})
 
 

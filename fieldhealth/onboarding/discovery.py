@@ -12,9 +12,12 @@ from typing import NamedTuple
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.scanning import Job
 from fieldhealth.sources import ReadRequest, Source, dialect_of
+from fieldhealth.sources.buckets.answers import keeping_answers
+from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.database import connect
-from fieldhealth.sources.location import hidden
-from fieldhealth.sources.table_listing import FileTables, has_wildcard, table_pattern
+from fieldhealth.sources.iceberg.tables import METADATA_ENDING
+from fieldhealth.sources.location import hidden, is_folder
+from fieldhealth.sources.table_listing import FileTables, has_wildcard, path_below, table_pattern
 
 FILES_COMPARED = 20
 
@@ -34,7 +37,7 @@ def as_discovered(data: str, found: Mapping[str, Source], file: Path) -> tuple[P
     elif has_wildcard(data):
         return None
     else:
-        source = Source(str(Path(data, "*")))
+        source = Source(path_below(source.path, "*"))
     listing = table_pattern(source, Path())
     paths, others = listing.find()
     is_folder = isinstance(listing, FileTables)
@@ -55,7 +58,9 @@ def find_tables(data: str, named: Sequence[str]) -> dict[str, Source]:
     if data == "-":
         raise ConfigError.of(Code.VALUE, "standard input cannot be a project's source", "Save it as a file.")
     found: dict[str, Source] = {}
-    for name, table in _tables_in(Source(data), named):
+    with keeping_answers():
+        tables = list(_tables_in(Source(data), named))
+    for name, table in tables:
         key = stem = re.sub(r"\W+", "_", name).strip("_").lower() or "data"
         while key in found:
             key = f"{stem}_{len(found) + 1}"
@@ -76,14 +81,17 @@ def _in_database(source: Source, named: Sequence[str]) -> Iterator[tuple[str, So
 
 
 def _in_files(source: Source) -> Iterator[tuple[str, Source]]:
-    path = Path(source.path).expanduser()
-    inside = sorted(entry for entry in path.iterdir() if not hidden(entry.name)) if path.is_dir() else []
-    inside = [
-        entry for entry in inside if entry.is_dir() or source.format_of(entry) or dialect_of(Source(str(entry)), Path())
-    ]
-    if not inside or source.delta(Path()) or _is_one_table(inside):
-        name = next((part for part in reversed(path.absolute().parts) if not re.search(r"[*?]", part)), "data")
-        yield name.partition(".")[0], source
+    location = source.location(Path())
+    path, inside = location.path, list[AnyPath]()
+    if source.may_be_several(Path()) and location.may_be_literal and is_folder(path):
+        inside = sorted(entry for entry in path.iterdir() if not hidden(entry.name))
+    inside = [entry for entry in inside if entry.is_dir() or source.format_of(entry) or _is_database(entry)]
+    if not inside or _is_one_table(inside):
+        parts = (path.absolute() if isinstance(path, Path) else path).parts
+        if path.name.endswith(METADATA_ENDING):
+            parts = parts[:-2]
+        name = next((part for part in reversed(parts) if not re.search(r"[*?]", part)), "data")
+        yield name.rpartition("/")[2].partition(".")[0], source
         return
     # Files whose names differ only in their numbers may be the parts of one table.
     for pattern, alike in groupby(inside, lambda entry: re.sub("[0-9][0-9_.-]*[0-9]|[0-9]", "*", entry.name)):
@@ -94,11 +102,15 @@ def _in_files(source: Source) -> Iterator[tuple[str, Source]]:
         yield from _tables_in(Source(str(entry)))
 
 
-def _is_one_table(paths: Sequence[Path]) -> bool:
+def _is_database(path: AnyPath) -> bool:
+    return isinstance(path, Path) and bool(dialect_of(Source(str(path)), Path()))
+
+
+def _is_one_table(paths: Sequence[AnyPath]) -> bool:
     """Return whether these are partitions, or numbered files with the same columns."""
     if all(path.is_dir() for path in paths):
         return all("=" in path.name or re.fullmatch(r"[0-9_-]+", path.name) for path in paths)
-    if any(path.is_dir() or dialect_of(Source(str(path)), Path()) for path in paths):
+    if any(path.is_dir() or _is_database(path) for path in paths):
         return False
     if len(paths) == 1:
         return bool(re.match(r"part|[0-9]", paths[0].name))

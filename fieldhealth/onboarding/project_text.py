@@ -76,7 +76,7 @@ def _with_remark(line: str, remark: str | None) -> str:
 def _source(source: Source, folder: Path) -> str:
     if source.url:
         key, location = "url", '"${' + URL_NAME + '}"'
-    elif source.path.startswith("~") or Path(source.path).is_absolute():
+    elif source.in_bucket or source.path.startswith("~") or Path(source.path).is_absolute():
         key, location = "path", _yaml(source.path)
     else:
         key, location = "path", _yaml(Path(os.path.relpath(source.path, folder)).as_posix())

@@ -31,7 +31,7 @@ class _Rule:
         self.tables = table_pattern(as_data(self.settings.source), folder)
         # The address is taken as it is written, so that a new password or host in ${NAME} changes nothing.
         written = layer.entry.written["source"]
-        address = str((written.get("url") or written.get("path")) if isinstance(written, dict) else written)
+        address = str(_address_in(written) if isinstance(written, dict) else written)
         if isinstance(self.tables, FileTables):
             address, _ = split_at_wildcard(address)
         self.origin = digest(os.path.relpath(folder, project_folder), address)
@@ -134,6 +134,13 @@ def _follow_new_spellings(rule: _Rule, kept: dict[TablePath, str], listed: Mappi
     for path in listed if gone else ():
         if path not in kept and (old := gone.pop(rule.tables.identity(path), None)):
             kept[path] = kept.pop(old)
+
+
+def _address_in(source: dict[str, Any]) -> Any:
+    catalog = source.get("catalog")
+    if isinstance(catalog, dict):
+        return [catalog.get(key) for key in ("name", "uri", "warehouse")]
+    return catalog or source.get("url") or source.get("path")
 
 
 def _database_of(source: Source, folder: Path) -> str:

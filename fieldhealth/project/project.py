@@ -176,8 +176,8 @@ class Project:
 
         self._require_valid()
         rank(fail_on)  # This raises on an unknown level.
-        if not (self.activity and (self.activity.delta or self.activity.event_logs or self.activity.job_runs)):
-            hint = "Name Delta tables or event logs, as in activity: {delta: [lake/*]}."
+        if not (self.activity and self.activity.has_sources):
+            hint = "Name Delta or Iceberg tables or event logs, as in activity: {delta: [lake/*]}."
             raise ConfigError.of(Code.NOTHING_TO_DO, "the project has nothing to collect", hint)
         context, options = self.context(), RunOptions(at, fail_on=fail_on, notify=notify)
         return self._with_alerts(Collector(self.activity, context, options).run, context, options)

@@ -149,7 +149,7 @@ def changes_text(changes: Row) -> str:
     good_version = changes["last_good_version"]
     if good_version is None:
         return "No earlier scan passed; these are the last commits"
-    total, listed = changes["version"] - good_version, len(changes["commits"])
+    total, listed = changes.get("count", changes["version"] - good_version), len(changes["commits"])
     text = f"{counted(total, 'commit') if total else 'No commit'} since the last good scan, at version {good_version}"
     return f"{text}; the last {listed}" if listed < total else text
 

@@ -202,7 +202,7 @@ def _baseline(source: OpenSource, profile: Profile) -> Job:
 def _files_digest(job: Job) -> str | None:
     """It changes whenever the files do. A source that is not plain files has none."""
     with suppress(SourceError, OSError):
-        if isinstance(job.data, Source) and not (dialect_of(job.data, job.folder) or job.data.delta(job.folder)):
+        if isinstance(job.data, Source) and not (dialect_of(job.data, job.folder) or job.data.has_log(job.folder)):
             files = job.data.files(job.folder)[0]
             return digest(job.data, [(file.name, signature(file)) for file in files]) if files else None
     return None

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -79,6 +80,13 @@ def read_polars(name: str, frame: pl.DataFrame | pl.LazyFrame, wanted: ReadReque
     if FILE in schema:
         columns[FILE] = pl.col(FILE)
     return Table(name, names, frame.select(**columns))
+
+
+def with_uuids_as_text(table: Table, names: set[str]) -> Table:
+    """Polars gives the UUID type of Parquet and Iceberg as plain bytes."""
+    keys = [f"c{index}" for index, name in enumerate(table.names) if name in names and f"c{index}" in table.schema]
+    text = pl.col(keys).bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    return replace(table, frame=table.frame.with_columns(text))
 
 
 def _convert_each(name: str, names: list[str], wanted: ReadRequest, convert: Callable[[int], pl.Series]) -> Table:

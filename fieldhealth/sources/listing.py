@@ -53,8 +53,9 @@ def _has_format(file: AnyPath, format: str | None) -> bool:
 
 def _refuse_part_of_a_table(location: Location, folders: set[AnyPath]) -> None:
     for format in filter(None, for_each(_table_format_if_allowed, folders.union(*(it.parents for it in folders)))):
-        hint = "Its Parquet files hold deleted rows too. Name the table's own folder."
-        raise SourceError.of(Code.FORMAT, f"{location} is in a {format.name.title()} table", hint)
+        hint = "Its Parquet files hold deleted rows too. Name the table itself."
+        article = "an" if format.name[0] in "aeiou" else "a"
+        raise SourceError.of(Code.FORMAT, f"{location} is in {article} {format.name.title()} table", hint)
 
 
 def _table_format_if_allowed(folder: AnyPath) -> TableFormat | None:

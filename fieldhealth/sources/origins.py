@@ -22,6 +22,8 @@ def origins(tables: Mapping[str, tuple[Any, Path]]) -> dict[str, str]:
             found[table] = data.message
         elif isinstance(data, Source) and data.url:
             found[table] = data.url
+        elif isinstance(data, Source) and data.catalog is not None:
+            found[table] = str(data.catalog)
         elif isinstance(data, Source):
             path = Path(data.path if data.in_bucket else os.path.normpath(str(data.location(folder).path)))
             if _WILDCARD.search(path.name):

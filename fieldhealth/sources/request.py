@@ -78,6 +78,7 @@ class ReadRequest:
 class ReadOptions(Protocol):
     """The settings of a `Source` that say how its files are read."""
 
+    storage_options: dict[str, str]
     delimiter: str | None
     encoding: str | None
     decimal: Literal[".", ","] | None

@@ -47,6 +47,12 @@ def _delimiter(value: Any) -> Any:
     return "\t" if value in ("tab", "\\t") else value
 
 
+def _catalog(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"uri" if "://" in value else "name": value}
+    return value
+
+
 def _encoding(name: str) -> str:
     try:
         "".encode(name)  # This refuses codecs that are not for text, such as hex.
@@ -63,6 +69,11 @@ class Source(Model):
         description="A file, glob, folder or bucket's URL, which may hold {date}; or - for standard input.",
     )
     url: str | None = Field(default=None, description="A database, such as postgresql://host/name or sc://host.")
+    catalog: Annotated[
+        SecretSettings | None, BeforeValidator(_catalog, json_schema_input_type=str | dict[str, Any] | None)
+    ] = Field(
+        default=None, description="An Iceberg catalog: its properties as PyIceberg takes them, or its name there."
+    )
     table: str | None = Field(default=None, description="In a database; by default the name that it has here.")
     storage_options: SecretSettings = Field(default={}, description="A bucket's credentials, region and endpoint.")
     format: Annotated[str, AfterValidator(_format), _FormatNames] | None = Field(
@@ -83,6 +94,11 @@ class Source(Model):
     @classmethod
     def _a_url_is_no_path(cls, settings: dict[str, Any]) -> dict[str, Any]:
         path, url = settings.get("path"), settings.get("url")
+        if settings.get("catalog") is not None:
+            if path or url or not settings.get("table"):
+                hint = "Write catalog: {uri: ...} and table: namespace.name."
+                raise ConfigError.of(Code.MISSING_KEY, "a catalog takes a table, and no path or url", hint)
+            return settings
         if bool(path) == bool(url):
             hint = "Write path: orders.csv, or url: and table: for a database."
             raise ConfigError.of(Code.MISSING_KEY, "a source needs either a path or a url", hint)
@@ -92,11 +108,20 @@ class Source(Model):
         return settings | {"path": "", "url": path} if _ADDRESS.search(str(path)) else settings
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
-        secret = ("url", "storage_options")
+        secret = ("url", "catalog", "storage_options")
         return ((key, "..." if key in secret and value else value) for key, value in super().__repr_args__())
 
     def __hash__(self) -> int:
         return hash((self.path, self.url, self.table))
+
+    @property
+    def title(self) -> str:
+        """What a message calls files or an Iceberg table."""
+        return self.path or self.table or ""
+
+    @property
+    def catalog_name(self) -> str:
+        return (self.catalog or {}).get("name", "default")
 
     @property
     def in_bucket(self) -> bool:
@@ -116,7 +141,8 @@ class Source(Model):
     def moved(self, to: "Source") -> "Source":
         """Return the same settings for another place. If that has a known ending, the ending wins over `format`."""
         format = None if format_by_ending(Path(to.path)) else self.format
-        return self.model_copy(update={"path": to.path, "url": to.url, "format": format})
+        moved = {"path": to.path, "url": to.url, "format": format}
+        return self.model_copy(update=moved if self.catalog is None else moved | {"catalog": None, "table": None})
 
     def format_of(self, file: AnyPath) -> str | None:
         return self.format or format_by_ending(file)
@@ -140,17 +166,19 @@ class Source(Model):
     def changed(self, folder: Path) -> datetime | None:
         return self.location(folder).changed()
 
-    def delta(self, folder: Path) -> bool:
+    def has_log(self, folder: Path) -> bool:
         """Whether it is a table with a log of its own, and not plain files."""
+        if self.catalog is not None:
+            return True
         return not self.url and table_format_of(self.location(folder)) is not None
 
     def may_be_several(self, folder: Path) -> bool:
-        """Whether it is a folder or a glob, and not one file, a Delta table or a database."""
-        return not (self.url or self.location(folder).is_one_file() or self.delta(folder))
+        """Whether it is a folder or a glob, and not one file, a table with a log or a database."""
+        return not (self.url or self.has_log(folder) or self.location(folder).is_one_file())
 
     def covers(self, path: Path, folder: Path) -> bool:
         """Whether a file at this path would be read as part of the source, on any day."""
-        return not self.url and self._location(_DATE.sub("*", self.path), folder).covers(path)
+        return bool(self.path) and self._location(_DATE.sub("*", self.path), folder).covers(path)
 
     def newest(self, days: Iterable[datetime], folder: Path) -> datetime | None:
         """Return the first of these days for which a path with {date} has data."""

@@ -1,7 +1,10 @@
-"""What the rest of the product needs to know about a table that keeps a history of commits, as Delta does."""
+"""What the rest of the product needs to know of a table that keeps a history of commits, as Delta and Iceberg do."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
+
+ESTIMATED_AGE = "its last write was cleaned out of the log, so the age comes from its files and may be greater"
+ROLLBACK = "ROLLBACK"  # The operation of a commit that takes no version of its own.
 
 
 class LastWrite(NamedTuple):
@@ -20,6 +23,9 @@ class VersionedTable(Protocol):
         A summary has the keys version, point, operation, user_name, engine, is_write, rows_added, rows_updated,
         rows_deleted, files_added, files_removed, bytes_added and metrics.
         """
+
+    def count_after(self, version: int) -> int:
+        """Count the commits after this version, up to the one that was read."""
 
     def last_write(self, until: int) -> LastWrite | None:
         """Find the last commit up to `version` and up to this time that delivered data."""

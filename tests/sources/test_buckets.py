@@ -318,3 +318,43 @@ def test_a_failing_window_is_read_again_only_once_the_bucket_has_changed(s3, tab
     assert first == scans_of_the_first_day() and first[1] == ["stopped"]
     load(["Rome"])
     assert scans_of_the_first_day()[1] == []
+
+
+def fill_lake(s3):
+    for number in range(1, 4):
+        s3.put(f"lake/orders/day=2026-03-0{number}/0.parquet", day(number))
+    s3.put("lake/cities.csv", FILES["t.csv"]), s3.put("lake/people.parquet", ROWS), s3.put("lake/items/0.parquet", ROWS)
+    s3.put("lake/README.md", "Hello"), s3.put("lake/_tmp/0.parquet", ROWS), s3.put("lake/shop.duckdb", "x")
+    write_deltalake("events", ROWS), s3.upload("events", "lake/events")
+    return {"orders": 9, "cities": 3, "people": 3, "items": 3, "events": 3}
+
+
+def test_discover_finds_a_table_for_each_object_or_folder(s3, write, monkeypatch):
+    sizes = fill_lake(s3)
+    monkeypatch.setenv("LAKE", f"{s3.url}/lake")
+    source = {"path": "${LAKE}/*", "storage_options": s3.options}
+    write("fieldhealth.yaml", json.dumps({"discover": [{"source": source, "monitors": [NULLS]}]}))
+    assert {it.table: it.rows for it in fh.Project.load().run()} == sizes
+    s3.fail(".", 403)
+    project = fh.Project.load()
+    report = project.run()
+    assert {it.table: it.status for it in report} == dict.fromkeys(sizes, "error") and "vanished" not in str(report)
+
+
+@pytest.mark.parametrize(
+    "key", ["lake", "lake/", "lake/orders", "lake/events", "lake/cities.csv", "lake/items/*.parquet"]
+)
+def test_init_writes_a_project_for_a_url(s3, cli, key):
+    sizes = fill_lake(s3)
+    assert cli("init", f"{s3.url}/{key}").exit_code == 0
+    assert f"{s3.url}/lake/" in Path("fieldhealth.yaml").read_text()
+    report = fh.Project.load().run(at="latest")
+    assert report.exit_code == 0 and {it.table for it in report} == {
+        name for name in sizes if name in key or key.strip("/") == "lake"
+    }
+
+
+def test_another_source_for_one_run_may_be_a_url(s3, table, cli):
+    table.define(NULLS).fill(city=["Oslo"])
+    assert cli("run", "t", "--source", s3.put("t.parquet", ROWS)).exit_code == 1
+    assert "a database's file in a bucket" in error_of(s3.put("shop.duckdb", "x"))

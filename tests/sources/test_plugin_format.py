@@ -93,7 +93,7 @@ def test_the_schedulers_workers_know_the_format(write, table, tmp_path, monkeypa
 
 
 def test_messages_name_the_format_and_the_damaged_file(write):
-    with pytest.raises(fh.ConfigError, match="'arrow', 'meter' or 'delta'"):
+    with pytest.raises(fh.ConfigError, match="'arrow', 'meter', 'delta' or 'iceberg'"):
         fh.Source("meters", format="metre")
     assert ".mtr" in fh.scan("meters", fh.Null("kwh")).results[0].message
     write("meters/1.mtr", MONDAY)

@@ -15,7 +15,7 @@ from fieldhealth.sources.buckets.answers import remembered
 from fieldhealth.sources.buckets.client import Bucket, ObjectInfo, in_parallel
 from fieldhealth.sources.buckets.urls import split_url
 
-BUFFER_BYTES = 4 << 20
+BLOCK_BYTES = 4 << 20  # An open object is fetched in blocks of at least this size.
 
 R = TypeVar("R")
 
@@ -94,7 +94,7 @@ class ObjectPath:
         return b"".join(self.bucket.read(self.key, start, end)) if self.info.size else b""
 
     def open(self, mode: Literal["rb"]) -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(_ObjectReader(self), BUFFER_BYTES))
+        return cast(BinaryIO, io.BufferedReader(_ObjectReader(self)))
 
 
 AnyPath = Path | ObjectPath
@@ -103,6 +103,7 @@ AnyPath = Path | ObjectPath
 class _ObjectReader(io.RawIOBase):
     def __init__(self, path: ObjectPath) -> None:
         self._path, self._position = path, 0
+        self._block, self._block_start = b"", 0
 
     def readable(self) -> bool:
         return True
@@ -115,7 +116,12 @@ class _ObjectReader(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._path.read_range(self._position, self._position + len(buffer))
+        if self._position >= self._path.info.size:
+            return 0
+        if not 0 <= self._position - self._block_start < len(self._block):
+            self._block = self._path.read_range(self._position, self._position + max(len(buffer), BLOCK_BYTES))
+            self._block_start = self._position
+        data = self._block[(start := self._position - self._block_start) : start + len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -19,10 +19,9 @@ from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
 from fieldhealth.sources.delta.commit import Action, Commit, File
 from fieldhealth.sources.location import signature
 from fieldhealth.sources.table import reading
-from fieldhealth.sources.versions import LastWrite
+from fieldhealth.sources.versions import ESTIMATED_AGE, LastWrite
 
 LOG = "_delta_log"
-ESTIMATED_AGE = "its last write was cleaned out of the log, so the age comes from its files and may be greater"
 
 _COMMIT = re.compile(r"[0-9]{20}\.json")
 # A checkpoint is one file, or several numbered parts, or a file that is named by a UUID.
@@ -217,6 +216,9 @@ class DeltaVersion:
     def commits(self) -> Iterator[dict[str, Any]]:
         with suppress(OSError, SourceError):  # The log may be cleaned up at any time.
             yield from (commit.summary() for commit in self.log.back_from(self.version))
+
+    def count_after(self, version: int) -> int:
+        return self.version - version
 
     def last_write(self, until: int) -> LastWrite | None:
         cleaned_up = self.version

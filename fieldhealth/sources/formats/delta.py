@@ -13,27 +13,28 @@ from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.delta.log import LOG, DeltaVersion, open_log
 from fieldhealth.sources.formats.registry import TableFormat
 from fieldhealth.sources.frames import read_polars
-from fieldhealth.sources.request import ReadRequest
+from fieldhealth.sources.location import is_folder
+from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import Table
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 
-def _read(name: str, folder: AnyPath, wanted: ReadRequest) -> Table:
+def _read(name: str, folder: AnyPath, options: ReadOptions, wanted: ReadRequest) -> Table:
     delta = _open(folder)
     from deltalake.exceptions import DeltaProtocolError
 
-    options = None if isinstance(folder, Path) else folder.bucket.scan_options["storage_options"]
+    storage = None if isinstance(folder, Path) else folder.bucket.scan_options["storage_options"]
     try:
-        table = read_polars(name, pl.scan_delta(delta, storage_options=options), wanted)
+        table = read_polars(name, pl.scan_delta(delta, storage_options=storage), wanted)
     except DeltaProtocolError:  # Column mapping or a v2 checkpoint, which only delta-rs itself can read.
         table = read_polars(name, pl.DataFrame(delta.scan()), wanted)
     table.versioned = DeltaVersion(open_log(name, folder), delta.version())
     return table
 
 
-def _version(folder: AnyPath) -> object:
+def _version(folder: AnyPath, options: ReadOptions) -> object:
     delta = _open(folder)
     return delta.metadata().id, delta.version()
 
@@ -76,4 +77,4 @@ def _open_in_fixed_order(folder: AnyPath) -> "DeltaTable":
     return OrderedTable(str(folder), storage_options=folder.bucket.options)
 
 
-FORMAT = TableFormat("delta", LOG, _read, _version)
+FORMAT = TableFormat("delta", lambda folder: is_folder(folder / LOG), _read, _version, log_folder=LOG)

@@ -17,6 +17,7 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.arrow_types import has_interval
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.folders.columnar import ColumnarFiles
+from fieldhealth.sources.frames import with_uuids_as_text
 from fieldhealth.sources.request import FileSet, ReadRequest
 from fieldhealth.sources.table import FILE, Slices, Table
 from fieldhealth.sql import sandbox
@@ -59,7 +60,7 @@ class ParquetFiles(ColumnarFiles):
 
     def _read_run(self, files: list[AnyPath], wanted: ReadRequest) -> Table:
         table = super()._read_run(files, wanted)
-        return _with_uuids_as_text(table, self._uuid_columns(files[0])) if pl.Binary in table.schema.values() else table
+        return with_uuids_as_text(table, self._uuid_columns(files[0])) if pl.Binary in table.schema.values() else table
 
     def _scan(self, files: list[AnyPath]) -> pl.LazyFrame:
         schema, frames = self.schema(files[0]), []
@@ -160,13 +161,6 @@ def _count_by_row_groups(files: Sequence[AnyPath]) -> int:
 
 def _count_by_reading(table: Table) -> int:
     return table.frame.lazy().select(pl.first()).collect().height if table.schema else 0
-
-
-def _with_uuids_as_text(table: Table, names: set[str]) -> Table:
-    """Polars gives Parquet's UUID type as plain bytes."""
-    keys = [f"c{index}" for index, name in enumerate(table.names) if name in names and f"c{index}" in table.schema]
-    text = pl.col(keys).bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
-    return replace(table, frame=table.frame.with_columns(text))
 
 
 def _by_row_groups(files: Sequence[AnyPath], table: Table, rows: int) -> Table:

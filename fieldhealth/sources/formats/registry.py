@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fieldhealth.sources.buckets.paths import AnyPath
-from fieldhealth.sources.location import Location, is_folder, read_start
-from fieldhealth.sources.request import FileReader, FileSet, ReadRequest
+from fieldhealth.sources.location import Location, read_start
+from fieldhealth.sources.request import FileReader, FileSet, ReadOptions, ReadRequest
 from fieldhealth.sources.table import Table
 
 
@@ -23,9 +23,11 @@ class TableFormat:
     """A folder with a log that says which of its files are the table."""
 
     name: str
-    log_folder: str
-    read: Callable[[str, AnyPath, ReadRequest], Table]  # It is given the table's name and its folder.
-    version: Callable[[AnyPath], object]  # What tells the state that this scan reads from any other.
+    is_at: Callable[[AnyPath], bool]  # Whether a folder is such a table.
+    read: Callable[[str, AnyPath, ReadOptions, ReadRequest], Table]  # It is given the table's name and its path.
+    version: Callable[[AnyPath, ReadOptions], object]  # What tells the state that this scan reads from any other.
+    endings: tuple[str, ...] = ()  # A file with such an ending stands for the table too.
+    log_folder: str = ""  # If the files in this local folder show each change, the table need not be opened for that.
 
 
 FILE_FORMATS: dict[str, FileFormat] = {}
@@ -68,8 +70,10 @@ def format_by_first_bytes(file: AnyPath) -> str:
 
 
 def table_format_at(folder: AnyPath) -> TableFormat | None:
-    return next((format for format in TABLE_FORMATS.values() if is_folder(folder / format.log_folder)), None)
+    return next((format for format in TABLE_FORMATS.values() if format.is_at(folder)), None)
 
 
 def table_format_of(location: Location) -> TableFormat | None:
-    return table_format_at(location.path) if location.may_be_literal and not location.is_one_file() else None
+    if location.is_one_file():
+        return next((format for format in TABLE_FORMATS.values() if location.pattern.endswith(format.endings)), None)
+    return table_format_at(location.path) if location.may_be_literal else None

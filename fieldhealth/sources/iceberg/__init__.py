@@ -1,0 +1,1 @@
+"""Iceberg tables, through PyIceberg. Only `tables` may be imported without the extra."""

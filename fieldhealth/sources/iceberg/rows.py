@@ -1,0 +1,124 @@
+"""The rows of an Iceberg table. PyIceberg lists its files, and Polars reads those that a window needs.
+
+Both apply deletes by position. Neither applies equality deletes, which Flink writes, so that is done here.
+"""
+
+import copy
+import os
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestEntry
+from pyiceberg.table import DataScan, FileScanTask, ManifestGroupPlanner, Table
+from pyiceberg.types import UUIDType
+
+from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.sources.buckets.client import in_parallel
+from fieldhealth.sources.buckets.urls import is_bucket_url
+from fieldhealth.sources.iceberg.file_io import BucketIO
+
+# Otherwise Polars warns that its own planner is not installed.
+os.environ.setdefault("POLARS_ICEBERG_PLANNER", "pyiceberg")
+
+_SEQUENCE = "\0sequence"
+Partition = tuple[Any, ...]  # The id of a partition spec and a value for each field, or () for the whole table.
+
+
+class _Deletes(NamedTuple):
+    """The equality deletes of one partition that compare the same columns."""
+
+    columns: list[str]
+    keys: pl.DataFrame  # These columns, and the sequence number of each delete.
+    sequences: list[int]  # In order.
+
+
+def uuid_columns(table: Table) -> set[str]:
+    return {field.name for field in table.schema().fields if isinstance(field.field_type, UUIDType)}
+
+
+def scan_rows(table: Table) -> pl.LazyFrame:
+    snapshot = table.current_snapshot()
+    manifests = snapshot.manifests(table.io) if snapshot else []
+
+    def entries(content: ManifestContent) -> list[ManifestEntry]:
+        chosen = [manifest for manifest in manifests if manifest.content == content]
+        return [it for found in in_parallel(lambda it: it.fetch_manifest_entry(table.io), chosen) for it in found]
+
+    deletes = _equality_deletes(table, filter(_is_equality_delete, entries(ManifestContent.DELETES)))
+    if not deletes:
+        return _scan(table)
+    sequences = {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries(ManifestContent.DATA)}
+    planner = ManifestGroupPlanner(table.metadata, table.io)
+    tasks = planner.plan_files(manifests, lambda entry: not _is_equality_delete(entry))
+    # A delete applies to the older files of its partition. Files to which the same deletes apply are read together.
+    groups: dict[tuple[tuple[Partition, int, int], ...], list[FileScanTask]] = defaultdict(list)
+    for task in tasks:
+        applying = []
+        for partition in dict.fromkeys([(), _partition(table, task.file)]):
+            for index, some in enumerate(deletes.get(partition, ())):
+                if (first := bisect_right(some.sequences, sequences[task.file.file_path])) < len(some.sequences):
+                    applying.append((partition, index, some.sequences[first]))
+        groups[tuple(applying)].append(task)
+    frames = []
+    for group, files in groups.items():
+        frame = _scan(_with_files(table, files))
+        for partition, index, sequence in group:
+            some = deletes[partition][index]
+            keys, on = some.keys.lazy().filter(pl.col(_SEQUENCE) >= sequence), some.columns
+            frame = frame.join(keys, on=on, how="anti", nulls_equal=True, maintain_order="left")
+        frames.append(frame)
+    return pl.concat(frames) if frames else _scan(_with_files(table, []))
+
+
+def _is_equality_delete(entry: ManifestEntry) -> bool:
+    return entry.data_file.content == DataFileContent.EQUALITY_DELETES
+
+
+def _partition(table: Table, file: Any) -> Partition:
+    spec = table.specs()[file.spec_id]
+    return () if spec.is_unpartitioned() else (file.spec_id, *(file.partition[at] for at in range(len(spec.fields))))
+
+
+def _equality_deletes(table: Table, entries: Iterable[ManifestEntry]) -> dict[Partition, list[_Deletes]]:
+    """Their keys are read into memory."""
+    names = {field.field_id: field.name for field in table.schema().fields}
+    files: dict[tuple[Partition, tuple[int, ...]], dict[int, list[FileScanTask]]] = {}
+    for entry in entries:
+        file, ids = entry.data_file, tuple(sorted(entry.data_file.equality_ids or ()))
+        if not ids or not names.keys() >= set(ids):
+            message = f"{file.file_path} deletes rows by a column that is nested or has been dropped"
+            raise SourceError.of(Code.FORMAT, message, "Compact the table, so that its deletes are applied.")
+        by_sequence = files.setdefault((_partition(table, file), ids), defaultdict(list))
+        by_sequence[entry.sequence_number or 0].append(FileScanTask(file))
+    deletes: dict[Partition, list[_Deletes]] = defaultdict(list)
+    for (partition, ids), by_sequence in files.items():
+        columns = [names[field_id] for field_id in ids]
+        keys = pl.concat(
+            _scan(_with_files(table, tasks)).select(*columns, pl.lit(sequence, pl.Int64).alias(_SEQUENCE))
+            for sequence, tasks in by_sequence.items()
+        )
+        deletes[partition].append(_Deletes(columns, keys.collect(), sorted(by_sequence)))
+    return dict(deletes)
+
+
+def _with_files(table: Table, tasks: Sequence[FileScanTask]) -> Table:
+    """Return a table that has just these files. Polars still skips them by their statistics."""
+
+    class Planned(DataScan):
+        def plan_files(self) -> Iterable[FileScanTask]:
+            return tasks
+
+    limited = copy.copy(table)
+    vars(limited)["scan"] = partial(Planned, table.metadata, table.io)
+    return limited
+
+
+def _scan(table: Table) -> pl.LazyFrame:
+    assert isinstance(table.io, BucketIO)
+    place = table.properties.get("write.data.path") or table.location()
+    options = table.io.path(place).bucket.scan_options["storage_options"] if is_bucket_url(place) else None
+    return pl.scan_iceberg(table, storage_options=options)
