@@ -14,7 +14,7 @@ def preview(form: Form) -> Row:
     """A headline, the results that would have fired, and the history of the group that would have fired most."""
     settings = form.settings()
     results = form.editor.preview(settings, form.editing)
-    shown = _past([result.to_dict() | {"at": None} for result in results]) | {"earlier": ""}
+    shown: Row = _past([result.to_dict() | {"at": None} for result in results]) | {"earlier": ""}
     if not (results and results[-1].window):
         return shown
     # The past ends with the newest row, but a run scans the newest window, which may be empty.
