@@ -15,7 +15,7 @@ import polars as pl
 from fieldhealth.core.errors import Code, SourceError, first_line
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 # What an error calls the SQL under each key of a monitor.
 SETTING_LABELS = {
@@ -208,6 +208,32 @@ def register(connection: "DuckDBPyConnection", frames: Mapping[str, pl.DataFrame
             for key, column in zip(sent, frame, strict=True)
         )
         connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS SELECT {columns} FROM __frame{number}")
+
+
+def to_frame(relation: "DuckDBPyRelation") -> pl.DataFrame:
+    """Fetch a relation's rows. An interval comes as a struct of its parts, since Arrow's type can crash Polars."""
+    if "INTERVAL" in str(relation.types):
+        columns = enumerate(zip(relation.columns, relation.types, strict=True), start=1)
+        selected = (f"{_interval_parts(f'#{at}', dtype)} AS {identifier(name)}" for at, (name, dtype) in columns)
+        relation = relation.select(", ".join(selected))
+    return pl.DataFrame(relation)
+
+
+def _interval_parts(value: str, dtype: Any) -> str:
+    if "INTERVAL" not in str(dtype) or dtype.id == "enum":
+        return value
+    if dtype.id in ("list", "array"):
+        return f"[{_interval_parts('item', dtype.children[0][1])} FOR item IN {value}]"
+    if dtype.id == "struct":
+        parts = {name: _interval_parts(f"({value}).{identifier(name)}", inner) for name, inner in dtype.children}
+    elif dtype.id == "interval":
+        seconds = f"hour({value}) * 3600 + minute({value}) * 60"
+        parts = {"months": f"(year({value}) * 12 + month({value}))::INT", "days": f"day({value})::INT"}
+        parts["nanoseconds"] = f"(({seconds}) * 1000000 + microsecond({value})) * 1000"
+    else:
+        return f"{value}::TEXT"
+    fields = ", ".join(f"{identifier(name)} := {part}" for name, part in parts.items())
+    return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({fields}) END"
 
 
 def _importable(column: pl.Series) -> pl.Series:

@@ -146,6 +146,28 @@ def test_a_duckdb_connection_is_left_as_it_was():
         assert "stopped after" in values(fh.scan(slow, fh.Max("range", max=1, timeout="1s")))[0]
 
 
+def test_a_duckdb_relation_is_judged_in_the_monitors_zone_and_its_connection_keeps_its_settings():
+    settings = "SELECT current_setting('TimeZone'), current_setting('max_execution_time')"
+    with duckdb.connect(config=sandbox.OFFLINE) as connection:
+        connection.execute("SET TimeZone = 'Asia/Tokyo'; SET max_execution_time = 3600000")
+        rows = connection.sql("SELECT TIMESTAMPTZ '2026-03-01 12:00Z' AS ts")
+        at_one = fh.Volume(min=0, where="hour(ts) = 13", timezone="Europe/Berlin")
+        assert values(fh.scan(rows, at_one)) == [1]
+        slow = connection.sql("FROM range(10000000000000)")
+        assert "stopped after 1 s" in values(fh.scan(slow, fh.Max("range", max=1, timeout="1s")))[0]
+        assert connection.execute(settings).fetchall() == [("Asia/Tokyo", 3_600_000)]
+        connection.execute("SET lock_configuration = true")
+        assert values(fh.scan(rows, fh.Volume(min=0))) == [1]
+
+
+def test_intervals_come_back_from_duckdb_in_their_parts():
+    span = "INTERVAL '14 months -2 days 25 hours 1 minute 1.5 seconds'"
+    parts = {"months": 14, "days": -2, "nanoseconds": 90_061_500_000_000}
+    with sandbox.connect() as connection:
+        relation = connection.sql(f"SELECT {span} AS a, [{{'b c': [{span}, NULL]}}] AS b, 1 AS c")
+        assert sandbox.to_frame(relation).rows() == [(parts, [{"b c": [parts, None]}], 1)]
+
+
 def test_a_spark_frame_keeps_its_cache_and_leaves_no_view(spark):
     frame = spark.session.sql(
         "SELECT s COLLATE UTF8_LCASE AS s, named_struct('zip', z) AS a FROM VALUES ('a', 1), ('A', NULL) v(s, z)"

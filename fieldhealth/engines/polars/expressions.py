@@ -41,7 +41,7 @@ class Expression:
                 cursor.sql(f"SELECT 1 FROM {source} WHERE ({self._value}) IS NULL")
             # The result goes through a table, because Arrow would reword an error that is raised while streaming.
             cursor.execute(f"CREATE TEMP TABLE __value AS SELECT {self._value} FROM {source} {order}")
-            values = pl.DataFrame(cursor.table("__value"))
+            values = sandbox.to_frame(cursor.table("__value"))
         # COLUMNS(...) gives a verdict for each column, and a filter needs them all.
         return values.to_series() if values.width == 1 else values.select(pl.all_horizontal(pl.all())).to_series()
 

@@ -30,7 +30,7 @@ def count_returned(reader: RowReader, query: Query, groups: Groups, types_only: 
         connection.execute(
             f"CREATE TEMP TABLE __counts AS SELECT count(*) AS __n, {by or 1} FROM __returned GROUP BY ALL"
         )
-        counts, *keys = pl.DataFrame(connection.table("__counts")).get_columns()
+        counts, *keys = sandbox.to_frame(connection.table("__counts")).get_columns()
     found = {}
     for count, *key in zip(counts, *map(labels, keys), strict=True):
         found[identity(groups.columns, tuple(key))] = count
@@ -56,7 +56,7 @@ def returned_rows(reader: RowReader, query: Query) -> pl.Series:
 def result_of(reader: RowReader, query: Query) -> pl.DataFrame:
     with _returned(reader, query) as (connection, _):
         connection.execute("CREATE TEMP TABLE __result AS FROM __returned")
-        return pl.DataFrame(connection.table("__result"))
+        return sandbox.to_frame(connection.table("__result"))
 
 
 @contextmanager

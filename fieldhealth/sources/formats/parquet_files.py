@@ -130,7 +130,7 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
         positions = ", ".join(f"#{schema.names().index(name) + 1}" for name in names)
         with sandbox.own_cursor() as cursor:
             relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
-            found = pl.DataFrame(relation)
+            found = sandbox.to_frame(relation)
         rows = pl.DataFrame({name: _cast(column, schema[name]) for name, column in zip(names, found, strict=True)})
         if predicate is not None:
             rows = rows.filter(predicate)

@@ -1,9 +1,10 @@
 """DuckDB: a file, or a caller's own connection or relation."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import polars as pl
 
@@ -86,8 +87,7 @@ class DuckDb(Database):
         self.file = source if isinstance(source, Path) else None
         self.address = self.file.resolve() if self.file else id(source)
         self.relation: Any = source if isinstance(source, duckdb.DuckDBPyRelation) else None
-        # A relation has no public way to be interrupted.
-        self.connection: Any = source if self.relation is None else self.relation._con
+        self.connection: Any = source if isinstance(source, duckdb.DuckDBPyConnection) else None
 
     @property
     def pool_key(self) -> FileVersion | None:
@@ -138,7 +138,7 @@ class DuckDb(Database):
         with self.converting_errors(), self._query(self.sql(select(None, source))) as rows:
             wanted = {fold_name(part) for name in names or () for part in (name, name.partition(".")[0])}
             used = [name for name in rows.columns if names is None or fold_name(name) in wanted] or rows.columns[:1]
-            return pl.DataFrame(rows.select(", ".join(map(sandbox.identifier, used))))
+            return sandbox.to_frame(rows.select(", ".join(map(sandbox.identifier, used))))
 
     def split(self, query: Expr, options: QueryOptions, list_column: str) -> tuple[Any, Any]:
         if self.file:
@@ -153,7 +153,7 @@ class DuckDb(Database):
 
     def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
         if self.file:  # A relation would be bound twice. A caller's own connection must keep its pending result.
-            with self._connected(options) as connection:
+            with self._file_connection(options) as connection:
                 return connection.execute(statement).fetchall()
         with self._query(statement, options) as relation:
             return relation.fetchall()
@@ -176,21 +176,53 @@ class DuckDb(Database):
 
     @contextmanager
     def _query(self, statement: str, options: QueryOptions = base.DEFAULTS) -> Iterator["DuckDBPyRelation"]:
-        with self._connected(options) as connection:
-            yield connection.sql(statement) if self.relation is None else self.relation.query(RELATION, statement)
+        import duckdb
+
+        if self.file:
+            with self._file_connection(options) as connection:
+                yield connection.sql(statement)
+            return
+        with ExitStack() as stack:
+            if options.what:  # Only users' SQL depends on the time zone.
+                stack.enter_context(self._callers_setting("TimeZone", options.zone))
+            if self.relation is None:
+                stack.enter_context(sandbox.time_limit(self.connection.interrupt, options.timeout))
+                yield self.connection.sql(statement)
+            else:  # A relation cannot be interrupted, so DuckDB keeps the time itself.
+                with suppress(duckdb.InvalidInputException):  # The caller may have locked the settings.
+                    stack.enter_context(self._callers_setting("max_execution_time", str(options.timeout * 1000)))
+                stack.enter_context(sandbox.time_limit(lambda: None, options.timeout))
+                yield self.relation.query(RELATION, statement)
 
     @contextmanager
-    def _connected(self, options: QueryOptions) -> Iterator["DuckDBPyConnection"]:
-        with ExitStack() as stack:
-            connection = stack.enter_context(borrowed(self.pool_key, self._open_file)) if self.file else self.connection
-            if self.file:
-                self._use_zone(connection, options.zone if options.what else None)
-            elif options.what:  # Only users' SQL depends on the time zone. A caller's connection gets its own back.
-                [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
-                connection.execute("SET TimeZone = ?", [options.zone])
-                stack.callback(_restore_zone, connection, zone)
+    def _file_connection(self, options: QueryOptions) -> Iterator["DuckDBPyConnection"]:
+        with borrowed(self.pool_key, self._open_file) as connection:
+            self._use_zone(connection, options.zone if options.what else None)
             with sandbox.time_limit(connection.interrupt, options.timeout):
                 yield connection
+
+    @contextmanager
+    def _callers_setting(self, name: str, value: str) -> Iterator[None]:
+        """Change a setting of the caller's connection, and give it its own value back afterwards."""
+        import duckdb
+
+        def change(to: object) -> None:
+            self._callers_sql(f"SET SESSION {name} = {self.sql(self.literal(str(to)))}")
+
+        [(before,)] = self._callers_sql(f"SELECT current_setting('{name}')").fetchall()
+        change(value)
+        try:
+            yield
+        finally:
+            with suppress(duckdb.Error):  # In a transaction that has failed, nothing can be set.
+                change(before)
+
+    @cached_property
+    def _callers_sql(self) -> Callable[[str], Any]:
+        """A relation reaches its connection through `query`. One of a constant is used, which opens no file to bind."""
+        if self.relation is None:
+            return cast("Callable[[str], Any]", self.connection.sql)
+        return partial(self.relation.query(RELATION, "SELECT 1").materialize().query, RELATION)
 
     def _use_zone(self, connection: "DuckDBPyConnection", zone: str | None) -> None:
         """None stands for the default. Setting a zone takes as long as a small query, so only a change is sent."""
@@ -201,10 +233,3 @@ class DuckDb(Database):
             else:
                 connection.execute("RESET TimeZone")
             zones[connection] = zone
-
-
-def _restore_zone(connection: "DuckDBPyConnection", zone: str) -> None:
-    import duckdb
-
-    with suppress(duckdb.Error):  # In a transaction that has failed, nothing can be set.
-        connection.execute("SET TimeZone = ?", [zone])
