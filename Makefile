@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test wheel bench
+.PHONY: demo test lowest wheel bench
 
 demo: .venv/base
 	$(BIN)/fieldhealth demo
@@ -9,12 +9,20 @@ demo: .venv/base
 	@echo "The report:   open fieldhealth-demo/report.html in a browser"
 	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
-test: .venv/dev .venv/dbt/installed
+test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# The quick tests, on the lowest version of each dependency. Old libraries warn of much, and Spark 3.5 has no Connect server.
+QUICK := tests/checks/test_counting.py tests/checks/test_ranges.py tests/core tests/cli tests/engines/test_databases.py \
+	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py \
+	tests/alerts/test_services.py tests/thresholds/test_auto.py tests/web/test_form.py
+lowest: .venv/lowest/installed
+	.venv/lowest/bin/pytest -W ignore -k "not spark" $(QUICK)
+	.venv/lowest/bin/pytest -W ignore -k spark tests/checks/test_ranges.py
 
 # The wheel alone, with no extras and outside the checkout, must do what the README starts with.
 wheel:
@@ -43,4 +51,17 @@ $(BIN)/python:
 .venv/dbt/installed:
 	$(PYTHON) -m venv .venv/dbt
 	.venv/dbt/bin/python -m pip install --quiet --disable-pip-version-check "dbt-core<1.12" dbt-duckdb
+	touch $@
+
+# That this resolves shows that every extra can be installed beside Airflow, Dagster and dbt at once.
+.venv/orchestrators/installed: pyproject.toml | .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable ".[all,airflow,dagster]" dagster-dbt "dbt-core<1.12" dbt-duckdb
+	touch $@
+
+# The test tools must make do with the lowest versions. The import linter would not, and is not needed.
+.venv/lowest/installed: pyproject.toml | .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --extra all pyproject.toml >$(@D)/versions.txt
+	echo import-linter | $(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/versions.txt --excludes - --editable ".[dev]"
 	touch $@

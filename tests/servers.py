@@ -195,7 +195,7 @@ class Spark:
         self.url = f"sc://127.0.0.1:{self.port}"
 
     def __enter__(self):
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with warnings.catch_warnings(action="ignore"):
             import pyspark.sql.connect.session
             import pyspark.testing.utils
         home = self.folder / "home"  # Its workers write there.
@@ -204,9 +204,10 @@ class Spark:
             (home / part).symlink_to(Path(pyspark.__path__[0], part))
         (home / "RELEASE").touch()
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="127.0.0.1", SPARK_HOME=str(home))
-        os.environ.update(SPARK_SCALA_VERSION="2.13", PYSPARK_PYTHON=sys.executable)
+        is_spark_3 = pyspark.__version__.startswith("3")  # Its package has no Connect server.
+        os.environ.update(SPARK_SCALA_VERSION="2.12" if is_spark_3 else "2.13", PYSPARK_PYTHON=sys.executable)
         settings = {
-            "plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+            "plugins": "" if is_spark_3 else "org.apache.spark.sql.connect.SparkConnectPlugin",
             "connect.grpc.binding.address": "127.0.0.1",
             "connect.grpc.binding.port": self.port,
             "driver.host": "127.0.0.1",

@@ -115,6 +115,11 @@ def exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values.cast(pl.String).str.replace(r"^[+-]?0[0-9]+$", "").cast(dtype, strict=False)
     if values.dtype.is_float() and dtype.is_float():  # A 32-bit 0.1 is 0.1.
         return values.cast(pl.String).cast(dtype)
-    source = values.cast(pl.String) if values.dtype.is_float() and dtype.is_decimal() else values
-    cast = source.cast(dtype, strict=False)
-    return cast.set((cast.cast(values.dtype, strict=False) != values).fill_null(False), None)
+    cast = _cast(values, dtype)
+    return cast.set((_cast(cast, values.dtype) != values).fill_null(False), None)
+
+
+def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Floats and decimals meet through their text, so that no arithmetic rounds them on the way."""
+    by_text = (values.dtype.is_float() and dtype.is_decimal()) or (values.dtype.is_decimal() and dtype.is_float())
+    return (values.cast(pl.String) if by_text else values).cast(dtype, strict=False)

@@ -39,6 +39,7 @@ from fieldhealth.scanning import (
     as_data,
     refreshed_summary,
     run,
+    run_interval,
     tables_named,
     train,
 )
@@ -137,6 +138,7 @@ class Project:
         *tables: str,
         monitor: str | Iterable[str] = (),
         at: Moment | None = None,
+        since: Moment | None = None,
         window: WindowSetting | None = None,
         data: Any = None,
         source: FilePath | None = None,
@@ -150,6 +152,7 @@ class Project:
         `at` stands for now; "latest" picks the newest whole window that has rows. `source` is another path
         for one table. `data` is one window's rows: it is scanned whole, and filed under the window that `at`
         selects or under `window`. `progress` is called with the table's name and each batch's row count.
+        With `since`, every window that ended after that time is scanned, and not only the last one.
         """
         if not isinstance(data, str | os.PathLike | None):
             data = as_data(data)  # A stream can be read only once.
@@ -166,7 +169,8 @@ class Project:
             jobs = [with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
         context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
         with self.store.kept_open():
-            report = self._with_alerts(partial(run, jobs, context, options), context, options)
+            scan = run if since is None else partial(run_interval, since)
+            report = self._with_alerts(partial(scan, jobs, context, options), context, options)
         report.problems += problems
         return report
 

@@ -84,21 +84,21 @@ class Report:
 
     def to_junit(self) -> str:
         """XML for a CI server, with a test case for each result."""
-        return formats.junit(self._without_hints, self.fail_on)
+        return formats.junit(self.without_hints, self.fail_on)
 
     def to_markdown(self) -> str:
         """Markdown for a CI job's summary or a pull request."""
-        return formats.markdown(self._without_hints)
+        return formats.markdown(self.without_hints)
 
     def to_html(self) -> str:
         """A page in one file, for mail or a CI server."""
         from fieldhealth.results.pages import render
 
-        summary, sections = display.summary(self.readings), layout.sections(self._without_hints)
+        summary, sections = display.summary(self.readings), layout.sections(self.without_hints)
         return render("run.html", status=self.status, summary=summary, sections=sections)
 
     @property
-    def _without_hints(self) -> list[Reading]:
+    def without_hints(self) -> list[Reading]:
         """A hint may show a row's value, so the formats that get posted leave hints out."""
         return [
             replace(reading, problem=replace(reading.problem, hint="")) if reading.problem else reading

@@ -3,6 +3,7 @@
 from fieldhealth.scanning.adhoc import drift, profile, refreshed_summary, snapshot
 from fieldhealth.scanning.catchup import catch_up
 from fieldhealth.scanning.context import Context, Progress, RunOptions
+from fieldhealth.scanning.interval import run_interval
 from fieldhealth.scanning.job import NOTHING_ENABLED, Job, Registry, as_data, monitor_conflicts, series_of
 from fieldhealth.scanning.pending import has_failing_windows, next_due, next_runs, pending_windows
 from fieldhealth.scanning.plan import current_tasks

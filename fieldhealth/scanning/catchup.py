@@ -1,4 +1,4 @@
-"""The scheduler's scan of a table. Its pending windows are measured together, and then recorded one by one."""
+"""The scan of several windows of a table. They are measured together, and then recorded one by one."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -25,13 +25,13 @@ from fieldhealth.store.scans import ScannedWindow
 def catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
     assert context.store
     with context.store.kept_open():
-        return _catch_up(job, context, options, recheck)
+        pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
+        return scan_windows(job, context, replace(options, scheduled=True), pending)
 
 
-def _catch_up(job: Job, context: Context, options: RunOptions, recheck: bool) -> Report:
+def scan_windows(job: Job, context: Context, options: RunOptions, pending: dict[str, Pending]) -> Report:
+    """Scan these windows, which are given by the names of their monitors."""
     assert context.store
-    options = replace(options, scheduled=True)
-    pending = pending_windows(job, context.store, context.as_at(options) or context.now, recheck)
     monitors = [monitor for monitor in job.monitors if monitor.title in pending]
     may_revisit = has_failing_windows(job, context.store)
     read = [monitor for monitor in job.monitors if monitor.enabled] if may_revisit else monitors

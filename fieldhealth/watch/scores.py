@@ -120,8 +120,8 @@ class _SignalTable:
 
     def __init__(self, signals: Sequence[Signals], windows: Windows) -> None:
         self._signals, self._widths = signals, [len(it.items) for it in signals]
-        hits = np.hstack([it.hits for it in signals], dtype=np.float32)
-        rows = np.hstack([np.broadcast_to(it.rows, it.hits.shape) for it in signals], dtype=np.float32)
+        hits = np.concatenate([it.hits for it in signals], axis=1, dtype=np.float32)
+        rows = np.concatenate([np.broadcast_to(it.rows, it.hits.shape) for it in signals], axis=1, dtype=np.float32)
         values = hits / np.where(rows > 0, rows, np.nan)
         has_rows = (rows > 0).any(1)
         self._windows = windows = windows._replace(sound=windows.sound & has_rows)

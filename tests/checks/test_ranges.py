@@ -60,7 +60,8 @@ def test_float_noise_decides_nothing(scan, values, bound, status):
 @pytest.mark.parametrize("by", [None, "g"])
 def test_float_noise_stays_small_over_many_rows(by):
     data = pl.select(x=pl.int_range(600_000) % 4 // 2 * 0.2 + 0.1, g=pl.int_range(600_000) % 2)
-    assert fh.scan(data, fh.Average("x", min=0.2, max=0.2, group_by=by)).ok
+    more = 1e-12 if by and pl.__version__.startswith("1.") else 0  # Polars 1 adds a group's values one by one.
+    assert fh.scan(data, fh.Average("x", min=0.2 - more, max=0.2 + more, group_by=by)).ok
 
 
 @pytest.mark.not_on("sqlite")

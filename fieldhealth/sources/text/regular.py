@@ -6,6 +6,7 @@ from mmap import mmap
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fieldhealth.core.threads import parallel_map
 
@@ -32,8 +33,8 @@ def is_regular(file: bytes | mmap, delimiter: str, width: int) -> bool:
         # its word, less those that come later in that word.
         bits = np.packbits(data == ord(delimiter), bitorder="little")
         words = np.concatenate([bits, np.zeros(8 - len(bits) % 8, np.uint8)]).view("<u8")
-        later = np.bitwise_count(words[ends >> 6] >> (ends & 63).astype(np.uint64))
-        before = np.bitwise_count(words).cumsum(dtype=np.int64)[ends >> 6] - later
+        later = _ones(words[ends >> 6] >> (ends & 63).astype(np.uint64))
+        before = _ones(words).cumsum(dtype=np.int64)[ends >> 6] - later
         filled = np.diff(ends, prepend=-1) - returns > width
         return bool((np.diff(before, prepend=0) == width - 1).all() and filled.all())
 
@@ -43,6 +44,11 @@ def is_regular(file: bytes | mmap, delimiter: str, width: int) -> bool:
     with suppress(pl.exceptions.PolarsError):
         return all(parallel_map(regular, _blocks(file)))
     return False
+
+
+def _ones(words: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """The number of bits that are set in each word."""
+    return pl.Series(words).bitwise_count_ones().to_numpy()
 
 
 def _blocks(file: bytes | mmap) -> Iterator[slice]:

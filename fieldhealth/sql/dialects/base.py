@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
@@ -276,6 +277,8 @@ class Database(ABC):
     def literal(self, value: Any) -> Expr:
         if isinstance(value, float):
             return self.fill(self.as_double, exp.Literal.string(repr(value).replace("inf", "Infinity")))
+        if isinstance(value, Decimal) and value < 0:  # SQLGlot may round it to 28 digits as it takes the sign off.
+            return exp.Neg(this=exp.convert(value.copy_abs()))
         return exp.convert(value)
 
     def add_zone(self, naive: Expr, zone: str) -> Expr:

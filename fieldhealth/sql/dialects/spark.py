@@ -64,7 +64,10 @@ class Spark(Database):
     def __init__(self, source: Any) -> None:
         self.url = source if isinstance(source, str) else None
         self.spark = _connect(source) if self.url else source.sparkSession
-        self.address = self.url or getattr(self.spark, "session_id", None) or self.spark._jsparkSession
+        self.is_connect = "connect" in type(self.spark).__module__
+        if self.is_connect:
+            _require_connect()
+        self.address = self.url or (self.spark.session_id if self.is_connect else self.spark._jsparkSession)
         # Statements name the caller's frames by these keys. Each is a filtered copy, because Spark forgets what it
         # has cached of a frame when it drops a view of that very frame.
         self.frames = {} if self.url else {f"fh_{uuid.uuid4().hex}": source.where("true")}
@@ -104,8 +107,7 @@ class Spark(Database):
         """The rows are kept on the executors, since a query may not give the same rows twice."""
         with self.converting_errors(options), self._running(options):
             rows = self._frame(self.sql(query))
-            session_type = type(self.spark)
-            if "connect" in session_type.__module__ and session_type.getActiveSession() is not self.spark:
+            if self.is_connect and type(self.spark).getActiveSession() is not self.spark:
                 rows = rows.cache()  # Spark Connect can checkpoint only in its active session.
             else:
                 rows = rows.localCheckpoint()
@@ -156,16 +158,31 @@ class Spark(Database):
                 self.spark.conf.set("spark.sql.variable.substitute", "false")
             except Exception as error:
                 raise base.unreachable(self.error_hint(error)) from None
-        self.spark.addTag(tag)
+        if self.is_connect:
+            add, cancel, remove = self.spark.addTag, self.spark.interruptTag, self.spark.removeTag
+        else:
+            context = self.spark.sparkContext
+            add, cancel, remove = context.addJobTag, context.cancelJobsWithTag, context.removeJobTag
+        add(tag)
         try:
-            with sandbox.time_limit(lambda: self.spark.interruptTag(tag), options.timeout):
+            with sandbox.time_limit(lambda: cancel(tag), options.timeout):
                 yield
         finally:
-            self.spark.removeTag(tag)
+            remove(tag)
+
+
+def _require_connect() -> None:
+    """Before 4.0, the client can neither name a frame in SQL nor give up on a server in less than ten minutes."""
+    with needs_extra("spark", "Spark"), _quiet():
+        import pyspark
+    if int(pyspark.__version__.partition(".")[0]) < 4:
+        hint = "Install a newer one, or give fh.scan a DataFrame of a classic session."
+        raise SourceError.of(Code.FORMAT, f"Spark Connect needs PySpark 4.0, and this is {pyspark.__version__}", hint)
 
 
 def _connect(url: str) -> Any:
     """The builder is avoided, because it would make this the caller's active session."""
+    _require_connect()
     with needs_extra("spark", "Spark"), _quiet():
         from pyspark.sql.connect.client.retries import DefaultPolicy
         from pyspark.sql.connect.session import SparkSession

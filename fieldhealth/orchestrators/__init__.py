@@ -1,0 +1,1 @@
+"""Thin layers over `Project.run`. Each module imports its orchestrator, and nothing else imports the module."""
