@@ -119,7 +119,7 @@ class OneTable:
 
     @property
     def store(self):
-        return fh.Store(".fieldhealth/store.db")
+        return fh.Store(self.top.get("store", ".fieldhealth/store.db"))
 
 
 @pytest.fixture

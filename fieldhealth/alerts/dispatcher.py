@@ -124,7 +124,7 @@ class AlertDispatcher:
             with store.lock(_RUN_LOCK, 0.1) if store.scheduler_is_alive() else nullcontext():
                 yield
         except StoreError as error:
-            self.store_alarm.open(error.problems[0])
+            self.store_alarm.report(error)
             with suppress(StoreError):
                 self.deliver()  # Tables that were recorded before the fault may have queued alerts.
             raise

@@ -10,7 +10,7 @@ from typing import Any
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
-from fieldhealth.core.errors import Problem
+from fieldhealth.core.errors import Problem, StoreError, StoreInterrupted
 from fieldhealth.core.windows import utc_text
 from fieldhealth.results.readings import FIELDS
 from fieldhealth.store import Store
@@ -19,6 +19,11 @@ from fieldhealth.store import Store
 class StoreAlarm:
     def __init__(self, store: Store, channels: Channels) -> None:
         self.store, self.channels = store, channels
+
+    def report(self, error: StoreError) -> None:
+        """A lost connection to a store that answers again is no reason for an alarm."""
+        if not isinstance(error, StoreInterrupted):
+            self.open(error.problems[0])
 
     def open(self, problem: Problem) -> bool:
         """Notify the channels that have not been notified yet. Return whether all of them now are."""

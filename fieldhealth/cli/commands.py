@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fieldhealth.cli import channels, export, incidents, scans, setup, views
+from fieldhealth.cli import channels, export, incidents, scans, setup, store, views
 from fieldhealth.cli.common import SETTINGS, add_command
 
 app = typer.Typer(**SETTINGS)
@@ -35,3 +35,4 @@ for function in (
     add_command(app, function)
 app.add_typer(incidents.app, name="incidents")
 app.add_typer(channels.app, name="channels")
+app.add_typer(store.app, name="store")

@@ -106,6 +106,10 @@ class StoreError(ProblemError):
     """The store cannot be opened, read or written."""
 
 
+class StoreInterrupted(StoreError):
+    """A transaction lost its connection, as when the server restarts, and the store can be used again."""
+
+
 class ScanError(FieldhealthError):
     """Raised by `Report.raise_for_failures` when a monitor could not run."""
 

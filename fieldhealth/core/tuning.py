@@ -42,6 +42,7 @@ class Tuning:
     # Waits.
     store_lock_seconds: float = 60.0
     store_restart_seconds: float = 20.0  # How long a store's server is waited for while it restarts.
+    store_lease_seconds: float = 15.0  # On a server, a killed process keeps a channel's lock for this long.
     scheduler_tick_seconds: float = 2.0  # How often the project's files and the waiting alerts are checked.
     discovery_seconds: float = 300.0  # How often the scheduler looks for new tables and columns.
     revisit_seconds: float = 300.0  # How often the scheduler checks whether a failing window has been repaired.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -32,13 +32,16 @@ def attach_commits(
     version = versioned.version
     newest = [_as_stored(commit) for commit in islice(versioned.commits(), MAX_COMMITS)]
     since = utc_text(catching_up_since or datetime.max.replace(tzinfo=UTC))
-    for incident in opened:
-        good = table.scans.last_good_version(incident.monitor_id, incident.group_id, incident.point, version, since)
-        commits = [it for it in newest if good is None or it["version"] > good or it["operation"] == ROLLBACK]
-        changes = {"last_good_version": good, "version": version, "commits": commits}
-        if good is not None and (count := versioned.count_after(good)) != version - good:
-            changes["count"] = count  # Not every version of an Iceberg table is a commit of its main branch.
-        tx.incidents.update(incident.id, {"commits": to_json(changes)})
+    for (monitor_id, point), same_scan in groupby(opened, lambda incident: (incident.monitor_id, incident.point)):
+        ids = {incident.id: incident.group_id for incident in same_scan}
+        versions = table.scans.last_good_versions(monitor_id, list(ids.values()), point, version, since)
+        for id, group_id in ids.items():
+            good = versions[group_id]
+            commits = [it for it in newest if good is None or it["version"] > good or it["operation"] == ROLLBACK]
+            changes = {"last_good_version": good, "version": version, "commits": commits}
+            if good is not None and (count := versioned.count_after(good)) != version - good:
+                changes["count"] = count  # Not every version of an Iceberg table is a commit of its main branch.
+            tx.incidents.update(id, {"commits": to_json(changes)})
 
 
 def _as_stored(commit: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import polars as pl
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.checks.registry import require_importable
-from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, redacting, suggest
+from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, StoreInterrupted, redacting, suggest
 from fieldhealth.core.models import listed
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
@@ -169,8 +169,11 @@ class Project:
             jobs = [with_data(job, source if data is None else data, batch=data is not None) for job in jobs]
         context, options = self.context(progress), RunOptions(at, window, dry_run, fail_on, notify)
         with self.store.kept_open():
-            scan = run if since is None else partial(run_interval, since)
-            report = self._with_alerts(partial(scan, jobs, context, options), context, options)
+            scan = partial(run if since is None else partial(run_interval, since), jobs, context, options)
+            try:
+                report = self._with_alerts(scan, context, options)
+            except StoreInterrupted:  # What was recorded before is replaced, since the run is as at the same time.
+                report = self._with_alerts(scan, context, options)
         report.problems += problems
         return report
 
@@ -433,7 +436,7 @@ class Project:
             problems = self.discover(*named, at=at, data=data if len(named) == 1 else None, keep=keep)
         except StoreError as error:
             if alarm and keep:
-                self.dispatcher.store_alarm.open(error.problems[0])
+                self.dispatcher.store_alarm.report(error)
             raise
         self._require_valid()
         return problems

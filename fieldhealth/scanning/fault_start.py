@@ -56,8 +56,9 @@ def new_faults(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Fault]:
     faults: dict[int, Fault] = {}
     for key, readings in outcomes:
         for reading in readings:
+            incidents = tx.incidents.find_all(list(reading.incidents.values()))
             for position, id in reading.incidents.items():
-                incident = tx.incidents.find(id)
+                incident = incidents.get(id)
                 if key.window and incident and incident.first_point == key.point and not incident.state.stopped_at:
                     group, empty = reading.groups.identities[position], not reading.rows[position]
                     faults.setdefault(id, Fault(id, reading.monitor, group, key.window, empty, []))
@@ -118,8 +119,9 @@ def _reaches_start(fault: Fault, judged: Sequence[tuple[Measurement, Outcome]]) 
 def _save(tx: Transaction, source: OpenSource, faults: Sequence[Fault]) -> None:
     """The windows are also noted as read, so that the next run leaves them alone if the source is unchanged."""
     table, revisits = tx.table(source.job.table), Revisits(source, SourceVersions(source))
+    windows = {}
     for fault in faults:
         keys = [outcome.key for _, outcome in fault.earlier]
-        windows = [failing_window(key, key.window, newest=False, empty=fault.empty) for key in keys]
-        tx.incidents.add_earlier_windows(fault.incident, windows)
+        windows[fault.incident] = [failing_window(key, key.window, newest=False, empty=fault.empty) for key in keys]
+    tx.incidents.add_earlier_windows(windows)
     revisits.save_read(table, {id(it): it for fault in faults for it, _ in fault.earlier}.values())

@@ -8,7 +8,7 @@ from functools import partial
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from fieldhealth.core.errors import Code, Problem, ProblemError, StoreError
+from fieldhealth.core.errors import Code, Problem, ProblemError, StoreError, StoreInterrupted
 from fieldhealth.core.text import counted
 from fieldhealth.core.tuning import tuning
 from fieldhealth.project import Project, ReloadingProject
@@ -89,6 +89,9 @@ class ResidentScheduler:
             try:
                 next_run = work()
                 self._note_store_fault(job_id, None)
+            except StoreInterrupted as error:
+                log.warning("%s", error.problems[0].brief)
+                next_run = datetime.now(UTC) + timedelta(seconds=tuning.scheduler_tick_seconds)
             except StoreError as error:
                 self._note_store_fault(job_id, error.problems[0])
             except ProblemError as error:

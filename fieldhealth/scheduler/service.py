@@ -63,7 +63,7 @@ class Scheduler:
             if not self.project.asks_sources:  # Otherwise its monitors may not all be known yet.
                 self.project.follow_edits()
         except StoreError as error:
-            self.project.dispatcher.store_alarm.open(error.problems[0])
+            self.project.dispatcher.store_alarm.report(error)
             raise
         self._resident = ResidentScheduler(self.project, self.workers, self.timeout)
         self._resident.start()

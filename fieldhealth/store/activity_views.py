@@ -31,7 +31,7 @@ _LIVE_FILES = "FROM files WHERE source_id = s.id AND removed IS NULL"
 _TOTAL_SIZE = "CAST(coalesce(sum(size), 0) AS BIGINT)"
 SCANS_AS_RUNS = f"""
     SELECT s.id, stored_at, status, scheduled, row_count, t.name AS table_name, unixepoch(stored_at) * 1000000 AS ended,
-           CAST(seconds * 1e6 AS BIGINT) AS duration, 'fieldhealth ' || t.name AS pipeline,
+           seconds, 'fieldhealth ' || t.name AS pipeline,
            'scan-' || s.id AS update_id, iif(status IN ('error', 'failed'), 'FAILED', 'COMPLETED') AS outcome
     FROM scans AS s {_JOIN_TABLE} WHERE s.table_id NOT IN (SELECT table_id FROM sources)"""
 
@@ -58,7 +58,7 @@ _STORED = {
 }
 _INTEGER_COLUMN = re.compile(
     r"(?:rows|files|bytes)(?:_\w+)?|point|version|is_write|size_bytes|row_count|added|removed|start|finish|end|last_\w+"
-    r"|source_id|scheduled|ended|duration"
+    r"|source_id|scheduled|ended"
 )
 _TEXTS = ("id", "event_type", "level", "message")
 _ORIGIN = ("pipeline_id", "pipeline_name", "update_id", "flow_name")

@@ -33,7 +33,7 @@ SELECT make_timestamptz(point) AS timestamp, source AS _source_pipeline, details
 FROM (
     SELECT source, point, body, details FROM _events
     UNION ALL -- A scan appears as a pipeline run of three events, whose one flow is its table.
-    SELECT 'fieldhealth', if(kind = 'create_update', ended - duration, ended),
+    SELECT 'fieldhealth', if(kind = 'create_update', ended - floor(seconds::DOUBLE * 1e6)::BIGINT, ended),
            json_object(
                'id', update_id || '-' || kind, 'event_type', kind, 'message', table_name || ': ' || status,
                'level', CASE status WHEN 'error' THEN 'ERROR' WHEN 'failed' THEN 'WARN' ELSE 'INFO' END,

@@ -29,7 +29,7 @@ class Backend(ABC):
 
     @abstractmethod
     def lock(self, name: str, wait_seconds: float) -> AbstractContextManager[bool]:
-        """Yield whether the lock was taken. It ends if the process is killed."""
+        """Yield whether the lock was taken. If the process is killed, it ends within seconds."""
 
     @abstractmethod
     def marker(self, kind: str, subject: str) -> Marker: ...

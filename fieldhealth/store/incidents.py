@@ -101,8 +101,11 @@ class IncidentRepository:
         self._time = utc_text(now)
 
     def find(self, id: int) -> Incident | None:
-        query = f"{_SELECT} CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id WHERE i.id = :id"
-        return next(iter(self._incidents(query, id=id)), None)
+        return self.find_all([id]).get(id)
+
+    def find_all(self, ids: list[int]) -> dict[int, Incident]:
+        query = f"{_SELECT} CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id WHERE i.id IN :ids"
+        return {incident.id: incident for incident in self._incidents(query, ids=ids)} if ids else {}
 
     def unresolved(self, table: StoredTable) -> list[Incident]:
         return self._incidents(_UNRESOLVED, table=table.id)
@@ -149,13 +152,13 @@ class IncidentRepository:
         if _state_fields(state) != _state_fields(before):
             self.update(incident.id, _state_fields(state))
 
-    def add_earlier_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
-        """The incident began with these windows, unless another run has changed its start meanwhile."""
-        windows = sorted(windows, key=lambda window: window.point)
-        incident = self.find(id)
-        if incident and incident.status != "resolved" and windows[-1].point < incident.first_point:
-            self._add_windows(id, windows)
-            self.update(id, {"first_point": windows[0].point, "since": windows[0].start})
+    def add_earlier_windows(self, windows: Mapping[int, Iterable[FailingWindow]]) -> None:
+        """Each incident, by its id, began with these windows, unless another run has changed its start meanwhile."""
+        for id, incident in self.find_all(list(windows)).items():
+            earlier = sorted(windows[id], key=lambda window: window.point)
+            if incident.status != "resolved" and earlier[-1].point < incident.first_point:
+                self._add_windows(id, earlier)
+                self.update(id, {"first_point": earlier[0].point, "since": earlier[0].start})
 
     def lacking_rows(self, table: StoredTable) -> list[Incident]:
         """The active incidents which say that the table's newest window has no rows."""

@@ -1,10 +1,12 @@
 """The PostgreSQL back end: a store in one schema of a database, with its transactions and its locks.
 
-Nothing outlasts a transaction on the server, be it a setting or a lock, so it works through a transaction pooler.
+No setting or lock of a connection outlasts its transaction, so it works through a transaction pooler.
 """
 
 import re
+import threading
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any
 
 import psycopg
 
-from fieldhealth.core.errors import Code, ConfigError, StoreError, first_line
+from fieldhealth.core.errors import Code, ConfigError, StoreError, StoreInterrupted, first_line
 from fieldhealth.core.postgres_urls import connection_settings
 from fieldhealth.core.text import digest
 from fieldhealth.core.tuning import tuning
@@ -20,16 +22,21 @@ from fieldhealth.store.backend import Backend
 from fieldhealth.store.connection import Connection, Mode
 from fieldhealth.store.markers import Marker
 from fieldhealth.store.postgres_connection import PostgresConnection, Raw, last_result
-from fieldhealth.store.postgres_pool import begun
+from fieldhealth.store.postgres_pool import ConnectionLost, begun
 from fieldhealth.store.postgres_schema import creation_script
 from fieldhealth.store.sqlite import EMPTY_STORE
 
 DEFAULT_SCHEMA = "fieldhealth"
 OLDEST_SERVER = 14
 
+_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_WRITING = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_TAKE_LEASE = """INSERT INTO leases VALUES (:name, :holder, now() + :seconds * interval '1 second')
+                 ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, until = excluded.until
+                 WHERE leases.holder = excluded.holder OR leases.until < now()"""
 _SETTINGS = {
     "jit": "off",  # Compiling a statement takes longer than any of them runs.
-    # The server frees the locks of a machine that has vanished, and of a process that hangs.
+    # The server frees the lock of a machine that has vanished, and of a process that hangs.
     "tcp_keepalives_idle": 20,
     "tcp_keepalives_interval": 5,
     "tcp_keepalives_count": 3,
@@ -50,6 +57,7 @@ class PostgresSchema(Backend):
 
     def __init__(self, url: str, marker_folder: Path) -> None:
         self._marker_folder, self.schema = marker_folder, DEFAULT_SCHEMA
+        self._was_found = False
         if named := re.search(r"(?<=[?&])schema=([^&@]*)(&|$)", url):
             self.schema, url = named[1], url.replace(named[0], "").rstrip("?&")
         try:
@@ -63,12 +71,14 @@ class PostgresSchema(Backend):
         self.location += "" if self.schema == DEFAULT_SCHEMA else f"?schema={self.schema}"
 
     def exists(self) -> bool:
-        with self._converting_errors(), self._begun("read") as (_, has_tables):
+        with self._begun(_READING) as (_, has_tables):
             return has_tables
 
     @contextmanager
     def transaction(self, mode: Mode, shared: Mapping[str, Any]) -> Iterator[Connection]:
-        with self._converting_errors(), self._begun(mode) as (raw, has_tables):
+        """A reader sees the store as it was at one moment. A writer holds the lock, so nothing changes under it."""
+        lock = f"SELECT pg_advisory_xact_lock({int(digest('fieldhealth', self.schema)[:15], 16)})"
+        with self._begun(_READING) if mode == "read" else self._begun(_WRITING, lock) as (raw, has_tables):
             if not has_tables and mode != "write":
                 with EMPTY_STORE.transaction(mode, shared) as empty:
                     yield empty
@@ -82,60 +92,73 @@ class PostgresSchema(Backend):
 
     @contextmanager
     def lock(self, name: str, wait_seconds: float) -> Iterator[bool]:
-        """It belongs to a transaction of its own. A process that waits for it holds none of a pooler's connections."""
-        statements = self._begin("BEGIN ISOLATION LEVEL READ COMMITTED", idle_in_transaction_session_timeout=0)
-        statements += f"; SELECT pg_try_advisory_xact_lock({self._lock_key(name)})"
+        """It is a lease, which a thread renews. Locks that each held a connection could use up all of a pooler's."""
+        lease = {"name": digest(name), "holder": uuid.uuid4().hex, "seconds": tuning.store_lease_seconds}
         deadline = time.monotonic() + wait_seconds
-        while True:
-            with self._converting_errors(), begun(self._settings, statements) as (_, [(taken,)]):
-                if taken or time.monotonic() >= deadline:
-                    yield taken
-                    return
-            time.sleep(0.05)
+        while self._change(_TAKE_LEASE, **lease) == 0:
+            if time.monotonic() >= deadline:
+                yield False
+                return
+            time.sleep(0.1)
+        released = threading.Event()
+
+        def renew() -> None:
+            while not released.wait(tuning.store_lease_seconds / 5):
+                with suppress(StoreError):
+                    self._change(_TAKE_LEASE, **lease)
+
+        renewing = threading.Thread(target=renew, daemon=True)
+        renewing.start()
+        try:
+            yield True
+        finally:
+            released.set()
+            renewing.join()
+            with suppress(StoreError):
+                self._change("DELETE FROM leases WHERE name = :name AND holder = :holder", **lease)
 
     def marker(self, kind: str, subject: str) -> Marker:
         return Marker(self._marker_folder / f"{digest(self.location, subject)}.{kind}")
 
     def set_heartbeat(self, name: str, alive: bool) -> None:
         beat = "INSERT INTO heartbeats VALUES (:name, now()) ON CONFLICT (project) DO UPDATE SET at = now()"
-        statements = f"{self._begin('BEGIN ISOLATION LEVEL READ COMMITTED')}; SELECT 1"
-        with suppress(psycopg.Error), begun(self._settings, statements) as (raw, _):
-            db = PostgresConnection(raw, False, {})
-            db.execute(beat if alive else "DELETE FROM heartbeats WHERE project = :name", name=name)
-            db.count_changed("COMMIT")
+        with suppress(StoreError):
+            self._change(beat if alive else "DELETE FROM heartbeats WHERE project = :name", name=name)
 
     def seconds_since_heartbeat(self, name: str) -> float:
         query = "SELECT extract(epoch FROM now() - at) FROM heartbeats WHERE project = :name"
-        with self._converting_errors(), self._begun("read") as (raw, has_tables):
+        with self._begun(_READING) as (raw, has_tables):
             seconds = PostgresConnection(raw, False, {}).value(query, name=name) if has_tables else None
         return float("inf" if seconds is None else seconds)
 
+    def _change(self, statement: str, /, **parameters: Any) -> int | None:
+        """Commit one statement without the writers' lock. Return the rows it changed, or None if there is no store."""
+        with self._begun(_WRITING) as (raw, has_tables):
+            if not has_tables:
+                return None
+            db = PostgresConnection(raw, False, {})
+            changed = db.count_changed(statement, **parameters)
+            db.count_changed("COMMIT")
+            return changed
+
     @contextmanager
-    def _begun(self, mode: Mode) -> Iterator[tuple[Raw, bool]]:
-        """Yield a connection in its transaction, and whether the store has been made.
-
-        A reader sees the store as it was at one moment. A writer holds the lock, so nothing changes under it.
-        """
-        if mode == "read":
-            statements = self._begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        else:
-            statements = self._begin("BEGIN ISOLATION LEVEL READ COMMITTED")
-            statements += f"; SELECT pg_advisory_xact_lock({self._lock_key(None)})"
-        statements += f"""; SELECT relname FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
-                          WHERE nspname = '{self.schema}' AND relname = 'store_format'"""
-        with begun(self._settings, statements) as (raw, found):
-            if found:
-                [(format,)] = last_result(raw, f'SELECT format FROM "{self.schema}".store_format')
-                self._refuse_newer(format)
-            yield raw, bool(found)
-
-    def _begin(self, begin: str, **settings: object) -> str:
+    def _begun(self, begin: str, *then: str) -> Iterator[tuple[Raw, bool]]:
+        """Yield a connection in its transaction, and whether the store has been made."""
         wait = max(1, round(tuning.store_lock_seconds * 1_000))  # To the server, 0 means no limit.
-        settings = _SETTINGS | {"search_path": f'"{self.schema}", pg_temp', "lock_timeout": wait} | settings
-        return "; ".join([begin, *(f"SET LOCAL {name} = {value}" for name, value in settings.items())])
-
-    def _lock_key(self, name: str | None) -> int:
-        return int(digest("fieldhealth", self.schema, name)[:15], 16)
+        settings = _SETTINGS | {"search_path": f'"{self.schema}", pg_temp', "lock_timeout": wait}
+        statements = "; ".join([begin, *(f"SET LOCAL {name} = {value}" for name, value in settings.items()), *then])
+        look_for_tables = f"""SELECT 1 FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
+                              WHERE nspname = '{self.schema}' AND relname = 'store_format'"""
+        if not self._was_found:
+            with self._connected(f"{statements}; {look_for_tables}") as (raw, found):
+                if not found:
+                    yield raw, False
+                    return
+        self._was_found = False  # If it has been dropped since, this transaction fails and the next one looks again.
+        with self._connected(f'{statements}; SELECT format FROM "{self.schema}".store_format') as (raw, [(format,)]):
+            self._was_found = True
+            self._refuse_newer(format)
+            yield raw, True
 
     def _create(self, raw: Raw) -> None:
         query = f"""SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
@@ -153,9 +176,14 @@ class PostgresSchema(Backend):
         last_result(raw, creation_script())
 
     @contextmanager
-    def _converting_errors(self) -> Iterator[None]:
+    def _connected(self, statements: str) -> Iterator[tuple[Raw, list[Any]]]:
+        """Errors leave out the driver's own, which may quote a statement with its values."""
         try:
-            yield
+            with begun(self._settings, statements) as connection_and_rows:
+                yield connection_and_rows
+        except ConnectionLost:
+            message = f"the connection to the store {self.location} was lost"
+            raise StoreInterrupted.of(Code.STORE, message, "It answers again, so run this once more.") from None
         except psycopg.Error as error:
             reason = first_line(error).rpartition("failed: ")[2].removeprefix("FATAL:").strip()
             usual = "" if error.sqlstate else "Check the store's URL, and that its server is running."

@@ -29,6 +29,9 @@ CREATE TABLE last_ids (name text PRIMARY KEY, seq bigint NOT NULL);
 -- When each project's scheduler was last known to run, by the server's clock.
 CREATE TABLE heartbeats (project text PRIMARY KEY, at timestamptz NOT NULL);
 
+-- The locks that need no transaction. One whose holder has died is free again once its time is up.
+CREATE TABLE leases (name text PRIMARY KEY, holder text NOT NULL, until timestamptz NOT NULL);
+
 -- These rows are read in the order in which they were stored.
 ALTER TABLE profile_records ADD rowid bigint GENERATED ALWAYS AS IDENTITY;
 ALTER TABLE profile_drift ADD rowid bigint GENERATED ALWAYS AS IDENTITY;

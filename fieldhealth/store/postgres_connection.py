@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import psycopg
@@ -69,7 +70,7 @@ class PostgresConnection(Connection):
 
     def _insert_rows(self, table: str, names: Sequence[str], rows: list[Any], on_conflict: str) -> int:
         changed = 0
-        for batch in _without_repeated_keys(names, rows, on_conflict):
+        for batch in chain.from_iterable(map(_of_limited_size, _without_repeated_keys(names, rows, on_conflict))):
             statement = self._insert_statement(table, dict(zip(names, zip(*batch, strict=True), strict=True)))
             if on_conflict:
                 self._waiting.append(f"{statement} {on_conflict}")
@@ -183,6 +184,13 @@ def _split_at_parameters(statement: str) -> tuple[str, ...]:
     for pattern, replacement in _REWRITES.items():
         statement = re.sub(pattern, replacement, statement)
     return tuple(re.split(r"(?<![\w']):(\w+)", statement))
+
+
+def _of_limited_size(rows: list[Any]) -> Iterator[list[Any]]:
+    """The server takes no statement of more than a gigabyte, and one scan's history can have many megabytes."""
+    sizes = accumulate(sum([len(value) for value in row if type(value) in (str, bytes)], 100) for row in rows)
+    for _, batch in groupby(zip(sizes, rows, strict=True), lambda pair: pair[0] // _MOST_WAITING_CHARACTERS):
+        yield [row for _, row in batch]
 
 
 def _without_repeated_keys(names: Sequence[str], rows: list[Any], on_conflict: str) -> list[list[Any]]:

@@ -31,6 +31,10 @@ _idle = defaultdict[tuple[int, str], list[Raw]](list)  # By process and address:
 _down_since: dict[str, float] = {}
 
 
+class ConnectionLost(Exception):
+    """A transaction was cut off, but the server answers again."""
+
+
 @contextmanager
 def begun(settings: Mapping[str, Any], statements: str) -> Iterator[tuple[Raw, list[Any]]]:
     """Yield a connection on which these statements have begun a transaction, and the rows of the last of them.
@@ -52,7 +56,13 @@ def begun(settings: Mapping[str, Any], statements: str) -> Iterator[tuple[Raw, l
                     continue
                 raise
             _down_since.pop(address, None)
-            yield raw, rows
+            try:
+                yield raw, rows
+            except psycopg.Error:
+                if not raw.broken:
+                    raise
+                with begun(settings, "SELECT 1"):  # This waits for a server that restarts, and raises if it stays away.
+                    raise ConnectionLost from None
             return
 
 

@@ -151,17 +151,21 @@ class ScanRepository:
                        AND (r.point > :point OR (:windowed AND r.point < :point)) LIMIT 1"""
         return bool(self._db.value(query, incident=incident, series=key.series, point=key.point, windowed=key.windowed))
 
-    def last_good_version(self, monitor_id: int | None, group_id: int, point: int, version: int, since: str) -> Any:
-        """The table's version at its last good scan. Scans of `version` stored from `since` on are ignored."""
-        query = """SELECT s.version FROM readings AS r CROSS JOIN scans AS s ON s.id = r.scan_id
-                   CROSS JOIN results AS x ON x.reading_id = r.id AND x.group_id = :group
-                   WHERE r.monitor_id IN (
-                           SELECT id FROM monitors WHERE table_id = :table AND id = coalesce(:monitor, id))
-                       AND x.status IN ('passed', 'learning') AND r.point <= :point AND s.version <= :version
-                       AND NOT (s.version = :version AND s.stored_at >= :since)
-                   ORDER BY r.point DESC, s.id DESC LIMIT 1"""
-        keys = {"monitor": monitor_id, "group": group_id, "point": point, "version": version, "since": since}
-        return self._db.value(query, table=self._table, **keys)
+    def last_good_versions(
+        self, monitor_id: int | None, group_ids: list[int], point: int, version: int, since: str
+    ) -> dict[int, int | None]:
+        """The table's version at each group's last good scan. Scans of `version` stored from `since` on are ignored."""
+        query = """SELECT g.id, (
+                       SELECT s.version FROM readings AS r CROSS JOIN scans AS s ON s.id = r.scan_id
+                       CROSS JOIN results AS x ON x.reading_id = r.id AND x.group_id = g.id
+                       WHERE r.monitor_id IN (
+                               SELECT id FROM monitors WHERE table_id = :table AND id = coalesce(:monitor, id))
+                           AND x.status IN ('passed', 'learning') AND r.point <= :point AND s.version <= :version
+                           AND NOT (s.version = :version AND s.stored_at >= :since)
+                       ORDER BY r.point DESC, s.id DESC LIMIT 1)
+                   FROM groups AS g WHERE g.id IN :groups"""
+        keys = {"monitor": monitor_id, "groups": group_ids, "point": point, "version": version, "since": since}
+        return dict(self._db.tuples(query, table=self._table, **keys))
 
     def has_older_than(self, point: int) -> bool:
         return bool(self._db.value("SELECT min(point) < :point FROM readings", point=point))

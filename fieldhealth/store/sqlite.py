@@ -17,6 +17,7 @@ from types import MappingProxyType
 from typing import Any
 
 from fieldhealth.core.errors import Code, StoreError, first_line
+from fieldhealth.core.sqlite_uris import sqlite_uri
 from fieldhealth.core.text import digest
 from fieldhealth.core.tuning import tuning
 from fieldhealth.store.backend import Backend
@@ -134,7 +135,7 @@ class SqliteFile(Backend):
     def _connect(self, mode: Mode) -> sqlite3.Connection:
         if not self.exists():
             return self._create() if mode == "write" else _open(":memory:")
-        address, log = self.path.as_uri(), Path(f"{self.path}-wal")
+        address, log = sqlite_uri(self.path), Path(f"{self.path}-wal")
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         if not writable:
             if mode == "write":
@@ -159,7 +160,7 @@ class SqliteFile(Backend):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
-        raw = _open(self.path.as_uri(), writable=True)
+        raw = _open(sqlite_uri(self.path), writable=True)
         # SQLite does not wait for the lock that this needs, so two first runs at once would fail.
         deadline = time.monotonic() + tuning.store_lock_seconds
         while True:
@@ -232,7 +233,7 @@ def _require_sqlite(oldest: tuple[int, int], purpose: str) -> None:
 @lru_cache(maxsize=1)
 def _upgraded_copy(address: str, folder: Path, state: tuple[int, ...]) -> str:
     """Return the address of a private copy in the current format. It is made again when the store's `state` changes."""
-    copy_address = (_private_folder() / f"{digest(address)}.db").as_uri()
+    copy_address = sqlite_uri(_private_folder() / f"{digest(address)}.db")
     with closing(_open(address)) as original, closing(_open(copy_address)) as copy:
         original.backup(copy)
         if (found := _pragma(copy, "user_version")) < FORMAT:

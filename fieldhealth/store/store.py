@@ -18,6 +18,7 @@ from fieldhealth.sql import sandbox
 from fieldhealth.store.activity_views import Views
 from fieldhealth.store.backend import Backend, is_server, refuse_other_urls
 from fieldhealth.store.connection import LARGEST_INTEGER, Connection, Mode, Row, as_limit
+from fieldhealth.store.copying import copy
 from fieldhealth.store.forget import forget
 from fieldhealth.store.frames import result_frames
 from fieldhealth.store.incidents import Incident
@@ -133,6 +134,11 @@ class Store:
             return 0
         with self._connection("write") as db:
             return forget(db, TableRepository(db, self.project).find(table), profiles_only)
+
+    def copy_to(self, target: "Store") -> int:
+        """Copy the whole store, with all its projects, into a new or empty one. Return the number of rows."""
+        self.require_existing()
+        return copy(self.backend, target.backend)
 
     def acknowledge(self, ids: Ids, *, note: str = "", author: str | None = None) -> None:
         """Say that somebody is working on it. Reminders stop."""
@@ -271,12 +277,11 @@ class Store:
         given = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
         with self.write("incidents", dry_run=not self.exists(), author=author or _user_name()) as tx:
             tx.incidents.end_expired_mutes()
-            incidents = []
-            for id in dict.fromkeys(map(_as_id, given)):
-                if not (incident := tx.incidents.find(id)):
-                    raise _no_incident(id)
-                incidents.append(incident)
-            yield tx, incidents
+            wanted = list(dict.fromkeys(map(_as_id, given)))
+            found = tx.incidents.find_all(wanted)
+            if unknown := [id for id in wanted if id not in found]:
+                raise _no_incident(unknown[0])
+            yield tx, [found[id] for id in wanted]
             queued = tx.outbox.enqueue()
         self.undelivered = self.deliver() if self.deliver and queued else ()
 
@@ -301,7 +306,7 @@ def _with_children(tx: Transaction, incidents: Sequence[Incident], status: str) 
     found = {incident.id: incident for incident in incidents}
     for parent in incidents:
         children = tx.parents.children(parent.id) if parent.status != "resolved" else []
-        for child in filter(None, map(tx.incidents.find, children)):
+        for child in tx.incidents.find_all(children).values():
             set_apart = child.status != parent.status and (
                 status == "open" or (status == "acknowledged" and child.status == "muted")
             )

@@ -26,8 +26,11 @@ class ProjectKey:
 
     @classmethod
     def of(cls, name: str | None, file: Path, store: Path | None) -> Self:
-        relative = Path(os.path.relpath(file, store.parent)).as_posix() if store else ""
-        return cls(name or file.name, relative, file.name)
+        if not store:
+            return cls(name or file.name, "", file.name)
+        # On Windows, no relative path leads to another drive or to a network share.
+        relative = Path(os.path.relpath(file, store.parent)) if file.drive.lower() == store.drive.lower() else file
+        return cls(name or file.name, relative.as_posix(), file.name)
 
     @cached_property
     def parameters(self) -> dict[str, Any]:

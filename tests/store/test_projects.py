@@ -1,6 +1,7 @@
 """Projects that share a store are kept apart."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -13,9 +14,15 @@ import pytest
 import fieldhealth as fh
 from tests.activity.logs import loads
 from tests.conftest import write
+from tests.store.conftest import DEFAULT_FILE, dump, only_on
 
 NULLS = {"test": "null", "column": "x"}
 DAILY = {"timestamp": "ts", "schedule": "daily"}
+
+
+@pytest.fixture(autouse=True)
+def shared_store(location, monkeypatch):
+    monkeypatch.setenv("STORE", location)
 
 
 def project(file, values, *monitors, top=None, table="orders", **settings):
@@ -24,6 +31,8 @@ def project(file, values, *monitors, top=None, table="orders", **settings):
     Path(file).parent.mkdir(exist_ok=True)
     pl.DataFrame({"ts": days, "x": pl.Series(values * 31, dtype=pl.Int64)}).write_parquet(f"{file}.parquet")
     own = {"source": f"{Path(file).name}.parquet", **DAILY, **settings, "monitors": list(monitors or [NULLS])}
+    if os.environ["STORE"] != DEFAULT_FILE:
+        top = {"name": Path(file).name, "store": "${STORE}", **(top or {})}
     write(file, json.dumps({**(top or {}), "tables": {table: own}}))
     return fh.Project.load(file)
 
@@ -32,7 +41,7 @@ def statuses(report):
     return [result.status for result in report]
 
 
-def test_the_scheduler_scans_each_projects_table_and_neither_resolves_the_others_incident():
+def test_the_scheduler_scans_each_projects_table_and_neither_resolves_the_others_incident(location):
     good, bad = project("good.yaml", [1, 2]), project("bad.yaml", [1, None])
     assert statuses(fh.Scheduler(good).once("2026-03-02")) == ["passed"]
     assert statuses(fh.Scheduler(bad).once("2026-03-02")) == ["failed"]
@@ -42,7 +51,7 @@ def test_the_scheduler_scans_each_projects_table_and_neither_resolves_the_others
     assert [row["score"] for row in good.store.score(days=1)] == [1, 1]
     assert [row["status"] for row in bad.store.history()] == ["failed"]
     assert bad.sql("SELECT DISTINCT project FROM results") == [{"project": "bad.yaml"}]
-    assert len(fh.Store(bad.store.path).history()) == 3
+    assert len(fh.Store(location).history()) == 3
     with pytest.raises(fh.ConfigError, match="no incident 1"):
         good.store.resolve(1)
 
@@ -81,15 +90,17 @@ def test_each_project_sends_only_its_own_alerts(hook):
     assert hook.events("/a") == [[("opened", 1)]]
 
 
-def test_each_project_collects_its_own_delta_table():
+def test_each_project_collects_its_own_delta_table(location):
+    shared = "../shared.db" if location == DEFAULT_FILE else location
     for name, commits in (("a", 3), ("b", 5)):
         loads(f"{name}/lake", range(commits))
-        write(f"{name}/{name}.yaml", "store: ../shared.db\nactivity: {delta: lake}")
+        write(f"{name}/{name}.yaml", json.dumps({"name": name, "store": shared, "activity": {"delta": "lake"}}))
     projects = [fh.Project.load(f"{name}/{name}.yaml") for name in "ab"]
     assert [each.collect().taken["lake"] for each in projects * 2] == [3, 5, 0, 0]
     assert [len(each.sql("FROM delta_commits")) for each in projects] == [3, 5]
 
 
+@only_on("sqlite")
 def test_a_project_that_gets_a_name_keeps_its_history_and_then_may_change_its_file():
     project("fieldhealth.yaml", [None]).run(at="2026-03-02")
     named = project("fieldhealth.yaml", [None], top={"name": "shop"})
@@ -100,15 +111,16 @@ def test_a_project_that_gets_a_name_keeps_its_history_and_then_may_change_its_fi
     assert [(row["project"], row["occurrences"]) for row in moved.store.incidents()] == [("shop", 3)]
 
 
-def test_one_file_with_two_substituted_names_is_two_projects(monkeypatch):
+def test_one_file_with_two_substituted_names_is_two_projects(location, monkeypatch):
     for tenant, values in (("northwind", [None]), ("southwind", [1])):
         monkeypatch.setenv("TENANT", tenant)
         store = project("fieldhealth.yaml", values, top={"name": "${TENANT}"}).store
         fh.Project.load().run(at="2026-03-02")
-    assert (store.incidents(), len(fh.Store(store.path).incidents())) == ([], 1)
-    assert b"thwind" not in store.path.read_bytes()
+    assert (store.incidents(), len(fh.Store(location).incidents())) == ([], 1)
+    assert "thwind" not in str(dump(location))
 
 
+@only_on("sqlite")
 def test_files_of_one_name_in_two_folders_do_not_retire_each_others_tables():
     top = {"store": "../shared.db"}
     first = project("a/fieldhealth.yaml", [None], top=top)
@@ -117,10 +129,10 @@ def test_files_of_one_name_in_two_folders_do_not_retire_each_others_tables():
     assert [row["table"] for row in fh.Store("shared.db").incidents()] == ["orders", "customers"]
 
 
-def test_a_script_must_say_whose_table_it_scans_if_two_projects_have_it(cli):
+def test_a_script_must_say_whose_table_it_scans_if_two_projects_have_it(location, cli):
     first, _ = (project(name, [None]) for name in ("a.yaml", "b.yaml"))
     cli("run", "-c", "a.yaml", "--at", "2026-03-02"), cli("run", "-c", "b.yaml", "--at", "2026-03-02")
-    frame, store = pl.DataFrame({"x": [1]}), first.store.path
+    frame, store = pl.DataFrame({"x": [1]}), location
     with pytest.raises(fh.ConfigError, match=r'"a\.yaml" and "b\.yaml" each have'):
         fh.scan(frame, fh.Unique("x"), table="orders", store=store)
     fh.scan(frame, fh.Unique("x"), table="orders", store=store, project="a.yaml")
@@ -131,6 +143,7 @@ def test_a_script_must_say_whose_table_it_scans_if_two_projects_have_it(cli):
     assert [len(json.loads(done.stdout)) for done in listed] == [2, 1]
 
 
+@only_on("sqlite")
 def test_rows_from_before_names_stay_with_the_project_that_wrote_them():
     """In this store of format 1, a.yaml and b.yaml each ran a monitor on orders, and a script ran one on events."""
     average = {"test": "average", "column": "x", "auto": True, "smart_training": False, "group_by": "x"}
@@ -148,12 +161,14 @@ def test_rows_from_before_names_stay_with_the_project_that_wrote_them():
         assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
 
 
+@only_on("sqlite")
 def test_a_name_is_kept_even_if_nothing_was_due_when_it_was_given():
     fh.Scheduler(project("old.yaml", [None])).once("2026-03-02")
     assert fh.Scheduler(project("old.yaml", [None], top={"name": "shop"})).once("2026-03-02").results == []
     assert len(project("new.yaml", [None], top={"name": "shop"}).store.incidents()) == 1
 
 
+@only_on("sqlite")
 def test_a_renamed_file_can_go_back_to_its_history_and_leaves_no_incident_behind(hook):
     channels = {"channels": {"team": {"webhook": hook.url, "default": True}}}
     project("a.yaml", [None], top=channels).run(at="2026-03-02")
@@ -176,12 +191,11 @@ def test_a_group_that_one_project_masks_is_no_other_group_to_anyone(monkeypatch)
             assert str(report.results[-1].group["x"]) == listed
 
 
-def test_naming_the_default_file_limits_a_command_to_its_project(cli):
+def test_naming_the_default_file_limits_a_command_to_its_project(location, cli):
     for name in ("fieldhealth.yaml", "b.yaml"):
-        store = project(name, [None]).store
-        fh.Project.load(name).run(at="2026-03-02")
-    cli("incidents", "resolve", "--all", "-c", "fieldhealth.yaml", "--store", str(store.path))
-    assert [row["project"] for row in fh.Store(store.path).incidents()] == ["b.yaml"]
+        project(name, [None]).run(at="2026-03-02")
+    cli("incidents", "resolve", "--all", "-c", "fieldhealth.yaml", "--store", location)
+    assert [row["project"] for row in fh.Store(location).incidents()] == ["b.yaml"]
 
 
 def test_a_substitution_elsewhere_that_has_the_projects_name_as_its_value_does_not_rename_it(monkeypatch):

@@ -1,8 +1,6 @@
 """What people do with incidents, the score, and retention."""
 
 import json
-import sqlite3
-from contextlib import closing
 from datetime import date, timedelta
 
 import numpy as np
@@ -10,6 +8,7 @@ import polars as pl
 import pytest
 
 import fieldhealth as fh
+from tests.store.conftest import execute
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -76,18 +75,18 @@ def test_a_query_that_returns_more_rows_than_there_are_scores_zero(table):
     assert [row["score"] for row in table.store.score()] == [0, 0]
 
 
-def test_the_score_pools_rows_within_a_dimension_and_averages_the_dimensions(table, cli):
+def test_the_score_pools_rows_within_a_dimension_and_averages_the_dimensions(table, location, cli):
     monitors = [NULLS, NULLS | {"column": "y", "where": "y = 1"}, {"test": "unique", "column": "y"}]
     table.define(*monitors, {"test": "min", "column": "y", "min": 5}, schedule="daily")
     table.day(2, x=[None, 1, 1, 1], y=[1, 2, 2, 2])
     table.day(3, x=[1], y=[1])
-    fh.scan("t.parquet", fh.Regex("s", "a"), table="broken", store=table.store.path)
+    fh.scan("t.parquet", fh.Regex("s", "a"), table="broken", store=location)
     assert [tuple(row.values()) for row in table.store.score()][3:] == [
         ("2026-03-01", "t", "overall", 0.65, None, None),
         ("2026-03-01", "t", "completeness", 0.8, 1, 5),
         ("2026-03-01", "t", "uniqueness", 0.5, 2, 4),
     ]
-    fh.scan("t.parquet", fh.Null("x"), table="other", store=table.store.path, at="2026-03-01T12:00")
+    fh.scan("t.parquet", fh.Null("x"), table="other", store=location, at="2026-03-01T12:00")
     assert (
         next(row for row in table.store.score() if row["table"] is None and row["day"] == "2026-03-01")["score"]
         == 2 / 3 + 1e-16
@@ -95,11 +94,11 @@ def test_the_score_pools_rows_within_a_dimension_and_averages_the_dimensions(tab
     assert cli("score", "t").stdout.splitlines()[2].split() == ["2026-03-01", "t", "65%", "80%", "50%"]
 
 
-def test_retention_prunes_results_but_no_incident_and_nothing_that_a_band_needs(table):
+def test_retention_prunes_results_but_no_incident_and_nothing_that_a_band_needs(table, location):
     table.top["retention"] = "3d"
     start = date(2024, 1, 1)
     table.define(NULLS, {"test": "cardinality", "column": "x", "window": 8}, schedule="external")
-    fh.scan(table.fill(x=[1]) and "t.parquet", fh.Null("x", name="script"), table="t", store=table.store.path, at=start)
+    fh.scan(table.fill(x=[1]) and "t.parquet", fh.Null("x", name="script"), table="t", store=location, at=start)
     for day in range(115):
         report = table.fill(x=[1, None if day == 1 else 1]).run(start + timedelta(day))
     assert report.status == "passed"
@@ -107,5 +106,4 @@ def test_retention_prunes_results_but_no_incident_and_nothing_that_a_band_needs(
     assert len(table.store.history(monitor="script")) == 1
     incident = table.store.incident(1)
     assert (incident["results"], incident["result"]["value"], incident["samples"]) == ([], 1, [{"x": None}])
-    with closing(sqlite3.connect(table.store.path)) as connection:
-        assert connection.execute("SELECT count(*) FROM history WHERE noun = 'distinct'").fetchall() == [(109,)]
+    assert execute(location, "SELECT count(*) FROM history WHERE noun = 'distinct'") == [(109,)]

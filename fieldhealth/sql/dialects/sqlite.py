@@ -18,6 +18,7 @@ import sqlglot
 from sqlglot import exp
 
 from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.sqlite_uris import sqlite_uri
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import EPOCH, TICK
 from fieldhealth.patterns.portable import Flavour
@@ -160,7 +161,8 @@ class Sqlite(Database):
             yield connection
 
     def _open_file(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True, timeout=30, check_same_thread=False)
+        address = f"{sqlite_uri(self.file)}?mode=ro"
+        connection = sqlite3.connect(address, uri=True, timeout=30, check_same_thread=False)
         for name, arguments, function in _FUNCTIONS:
             connection.create_function(name, arguments, function, deterministic=True)
         connection.create_aggregate("variance_pop", 1, _Variance)  # type: ignore[arg-type]
