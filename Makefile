@@ -32,7 +32,7 @@ wheel:
 	printf 'id,city\n1,Oslo\n2,Lima\n' >t.csv; fieldhealth init t.csv >/dev/null; fieldhealth run; \
 	fieldhealth sql "SELECT run_status FROM events_summary"
 
-BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping many_tables dbt_tests watch_speed
+BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping many_tables shared_store dbt_tests watch_speed
 bench: .venv/dev .venv/dbt/installed
 	set -e; for part in $(BENCH); do echo; echo "== $$part"; $(BIN)/python benchmarks/$$part.py; done
 

@@ -37,14 +37,14 @@ _COMMITS = f"""
     SELECT t.name AS source, c.*, iif(is_write, 'writes', 'other commits') AS kind FROM commits AS c {_JOIN_SOURCE}
     WHERE point >= :since ORDER BY point DESC, c.source_id DESC, c.version DESC LIMIT :limit"""
 _RUNS = f"""
-    SELECT *, iif(outcome = 'FAILED', 'failed runs', 'other runs') AS kind FROM (
-        SELECT * FROM (SELECT point, t.name AS source, update_id, outcome FROM events {_JOIN_SOURCE}
+    SELECT point, source, update_id, outcome, iif(outcome = 'FAILED', 'failed runs', 'other runs') AS kind FROM (
+        SELECT * FROM (SELECT point, t.name AS source, update_id, outcome, 0 AS id FROM events {_JOIN_SOURCE}
                        WHERE outcome IS NOT NULL AND point >= :since ORDER BY point DESC LIMIT :limit) AS updates
         UNION ALL
-        SELECT * FROM (SELECT ended, pipeline, update_id, outcome FROM ({SCANS_AS_RUNS}) AS runs
+        SELECT * FROM (SELECT ended, pipeline, update_id, outcome, id FROM ({SCANS_AS_RUNS}) AS runs
                        WHERE :source IS NULL AND stored_at >= :since_text
                        ORDER BY stored_at DESC, id DESC LIMIT :limit) AS own
-    ) AS runs ORDER BY point DESC LIMIT :limit"""
+    ) AS runs ORDER BY point DESC, id DESC, source, update_id LIMIT :limit"""
 _LAST_ACTIVITY = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
                              (SELECT max(point) FROM events WHERE source_id = s.id AND outcome IS NOT NULL))"""
 _SOURCES = f"""
