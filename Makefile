@@ -9,7 +9,7 @@ demo: .venv/base
 	@echo "The report:   open fieldhealth-demo/report.html in a browser"
 	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
-test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed
+test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed $(if $(shell command -v npm),.venv/azurite/installed)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,7 +32,7 @@ wheel:
 	printf 'id,city\n1,Oslo\n2,Lima\n' >t.csv; fieldhealth init t.csv >/dev/null; fieldhealth run; \
 	fieldhealth sql "SELECT run_status FROM events_summary"
 
-BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping many_tables shared_store dbt_tests watch_speed
+BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping buckets many_tables shared_store dbt_tests watch_speed
 bench: .venv/dev .venv/dbt/installed
 	set -e; for part in $(BENCH); do echo; echo "== $$part"; $(BIN)/python benchmarks/$$part.py; done
 
@@ -64,4 +64,9 @@ $(BIN)/python:
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --extra all pyproject.toml >$(@D)/versions.txt
 	echo import-linter | $(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/versions.txt --excludes - --editable ".[dev]"
+	touch $@
+
+# Microsoft's emulator of Azure's storage. Later releases need Node.js 22.
+.venv/azurite/installed: | $(BIN)/python
+	npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix .venv/azurite azurite@3.35.0
 	touch $@

@@ -65,10 +65,17 @@ def reference_monitors() -> list[dict]:
     return yaml.safe_load(Path(__file__).with_name("orders.yaml").read_text())
 
 
-def project(source: Path | str, monitors: list[dict], others: dict | None = None, **settings: object) -> fh.Project:
+def project(
+    source: Path | str | dict, monitors: list[dict], others: dict | None = None, **settings: object
+) -> fh.Project:
     """With the table orders, on a new store beside the source, or for a URL in the working folder."""
     folder = Path(tempfile.mkdtemp(dir=source.parent if isinstance(source, Path) else "."))
-    table = {"source": str(source), "schedule": "external", **settings, "monitors": monitors}
+    table = {
+        "source": source if isinstance(source, dict) else str(source),
+        "schedule": "external",
+        **settings,
+        "monitors": monitors,
+    }
     (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {"orders": table, **(others or {})}}))
     return fh.Project.load(folder)
 

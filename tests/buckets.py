@@ -1,5 +1,11 @@
-"""An S3 server on loopback: moto, in a process of its own, which lists its requests and can fail some of them."""
+"""Buckets on loopback.
 
+S3 is moto, in a process of its own, which lists its requests and can fail some of them. Google's XML interface is that
+of S3, so moto serves it too. Azure is Microsoft's emulator, Azurite.
+"""
+
+import base64
+import hmac
 import io
 import itertools
 import json
@@ -8,9 +14,10 @@ import re
 import subprocess
 import sys
 import time
+from email.utils import formatdate
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 import pytest
@@ -18,6 +25,8 @@ import requests
 
 KEY_ID, SECRET_KEY = "AKIADUMMYKEYID000001", "dummy/secret+key/0123456789"
 PROVIDERS_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "PYICEBERG_")
+LOOPBACK = {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+AZURITE = Path(__file__).parent.parent.joinpath(".venv/azurite/node_modules/azurite/dist/src/blob/main.js")
 _numbers = itertools.count()
 
 
@@ -43,18 +52,14 @@ class S3Server:
         self.variables = {name.upper(): value for name, value in self.options.items()}
         self.variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_METADATA_ENDPOINT": self.endpoint}
         self.variables |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
-        self.variables |= {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+        self.variables |= LOOPBACK
         return self
 
     def __exit__(self, *error):
         self._process.communicate()
 
     def call(self, method, path, **body):
-        with requests.Session() as session:
-            session.trust_env = False
-            answer = session.request(method, f"{self.endpoint}/{path}", timeout=60, **body)
-        answer.raise_for_status()
-        return answer
+        return _call(method, f"{self.endpoint}/{path}", **body)
 
     def bucket(self):
         name = f"bucket-{next(_numbers)}"
@@ -65,8 +70,8 @@ class S3Server:
 class Bucket:
     """A bucket of any provider. `store` is its client."""
 
-    def __init__(self, url, store, options):
-        self.url, self.store, self.options = url, store, options
+    def __init__(self, url, store, options, variables):
+        self.url, self.store, self.options, self.variables = url, store, options, variables
 
     def put(self, key, data):
         """Store bytes, text, or a frame as Parquet, and return the object's URL."""
@@ -92,8 +97,8 @@ class S3Bucket(Bucket):
         from obstore.store import S3Store
 
         store = S3Store(name, config=server.options, client_options={"allow_http": True})
-        super().__init__(f"s3://{name}", store, server.options)
-        self.server, self.name, self.variables = server, name, server.variables
+        super().__init__(f"s3://{name}", store, server.options, server.variables)
+        self.server, self.name = server, name
 
     def requests(self):
         """Return the requests since the last call."""
@@ -109,6 +114,62 @@ class S3Bucket(Bucket):
 
     def heal(self):
         self.server.call("DELETE", f"_faults/{self.name}")
+
+
+def google_bucket(s3):
+    """The same bucket under gs://. Its service account has the server's address, and asks for no token."""
+    account = {
+        "private_key": "dummy-private-key",
+        "private_key_id": "1",
+        "client_email": "tester",
+        "disable_oauth": True,
+    }
+    options = {"service_account_key": json.dumps(account | {"gcs_base_url": s3.server.endpoint}), "allow_http": "true"}
+    variables = {f"GOOGLE_{name.upper()}": value for name, value in options.items()}
+    variables |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), s3.server.endpoint.removeprefix("http://"))
+    return Bucket(f"gs://{s3.name}", s3.store, options, variables | LOOPBACK)
+
+
+class Azurite:
+    ACCOUNT, KEY = "tester", base64.b64encode(b"a dummy key for the emulator").decode()
+
+    def __enter__(self):
+        options = ["--blobHost", "127.0.0.1", "--blobPort", "0", "--inMemoryPersistence", "--skipApiVersionCheck"]
+        command = ["node", AZURITE, *options, "--disableTelemetry", "--silent"]
+        accounts = {"AZURITE_ACCOUNTS": f"{self.ACCOUNT}:{self.KEY}"}
+        self._process = subprocess.Popen(command, env=os.environ | accounts, stdout=subprocess.PIPE, text=True)
+        ready = next(line for line in self._process.stdout if "listens on" in line)
+        self.endpoint = f"{ready.split()[-1]}/{self.ACCOUNT}"
+        return self
+
+    def __exit__(self, *error):
+        self._process.kill()
+        self._process.communicate()
+
+    def container(self):
+        from obstore.store import AzureStore
+
+        name, headers = (
+            f"container-{next(_numbers)}",
+            {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"},
+        )
+        resource = f"/{self.ACCOUNT}/{self.ACCOUNT}/{name}\nrestype:container"
+        signed = "PUT" + "\n" * 12 + "".join(f"{key}:{value}\n" for key, value in headers.items()) + resource
+        signature = base64.b64encode(hmac.digest(base64.b64decode(self.KEY), signed.encode(), "sha256")).decode()
+        headers["Authorization"] = f"SharedKey {self.ACCOUNT}:{signature}"
+        _call("PUT", f"{self.endpoint}/{name}?restype=container", headers=headers)
+        options = {"account_name": self.ACCOUNT, "account_key": self.KEY, "endpoint": self.endpoint}
+        variables = {f"AZURE_STORAGE_{key.upper()}": value for key, value in options.items()}
+        store = AzureStore(name, config=options, client_options={"allow_http": True})
+        return Bucket(f"az://{name}", store, options, variables | LOOPBACK | {"AZURE_MSI_ENDPOINT": self.endpoint})
+
+
+def _call(method, url, **body):
+    with requests.Session() as session:
+        session.trust_env = False
+        answer = session.request(method, url, timeout=60, **body)
+    answer.raise_for_status()
+    return answer
 
 
 def use_only(variables, monkeypatch):
@@ -167,7 +228,9 @@ def _serve():
             elif after == 0:
                 other = Client(moto).get(f"/{bucket}/{how}", headers=signed).data
                 Client(moto).put(request.path, data=other, headers=signed)
-        return Response.from_app(moto, request.environ | {"RAW_URI": request.environ["REQUEST_URI"]}, buffered=True)
+        # moto wants Amazon's kind of signature, and the path as Amazon's clients spell it.
+        extra = {"HTTP_AUTHORIZATION": signed["Authorization"], "RAW_URI": quote(request.path)}
+        return Response.from_app(moto, request.environ | extra, buffered=True)
 
     @Request.application
     def app(request):

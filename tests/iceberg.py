@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
-from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
@@ -183,3 +183,11 @@ class _RestHandler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+class DiskInPlaceOfBucket(PyArrowFileIO):
+    """Takes gs://bucket/key for the local file of that key."""
+
+    @staticmethod
+    def parse_location(location, properties=None):
+        return "file", "", str(Path(urlsplit(location).path[1:]).absolute())
