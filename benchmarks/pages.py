@@ -57,11 +57,12 @@ def times(project: fh.Project) -> dict[str, float]:
         "a monitor": monitor,
     }
     paths |= {"incidents": "/incidents", "an incident": f"/incidents/{incident['id']}", "new monitor": "/setup"}
-    paths |= {"activity": "/activity"}
+    paths |= {"activity": "/activity", "a table": f"/table?table={incident['table']}"}
 
     def once(path: str) -> float:
         start = time.perf_counter()
-        assert client.get(path, headers={"Authorization": f"Bearer {server.token}"}).status_code == 200
+        headers = {"Authorization": f"Bearer {server.token}"}
+        assert client.get(path, headers=headers, follow_redirects=True).status_code == 200
         return time.perf_counter() - start
 
     return {
@@ -82,8 +83,8 @@ if __name__ == "__main__":
         demo = times(small := run_demo(Path(name, "demo"))[0])
         heading("the demo")
         reports(small)
-        for tables, monitors in ((1, 10), (25, 20)):
-            heading(f"{tables * monitors} monitors", ("large", "demo"))
+        for tables, monitors in ((1, 10), (25, 20), (1_000, 5)):
+            heading(f"{tables:,} tables, {tables * monitors:,} monitors", ("large", "demo"))
             for page, seconds in times(large := year(Path(name, str(tables)), tables, monitors)).items():
                 show(page, seconds, demo[page], 1 / 5)
             reports(large)

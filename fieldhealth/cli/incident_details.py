@@ -5,6 +5,7 @@ from fieldhealth.core.text import counted, printable
 from fieldhealth.results.display import (
     Row,
     changes_text,
+    event_text,
     failing_windows_text,
     headline,
     is_called_normal,
@@ -41,7 +42,9 @@ def print_details(incident: Row) -> None:
     if incident["child_incidents"]:
         _print_children(incident["child_incidents"])
     events = [event for event in incident["events"] if event["event"] != "repeated"]
-    output.listing(events, "table", {"time (UTC)": lambda row: time_text(row["time"]), "by": "author", "event": _event})
+    output.listing(
+        events, "table", {"time (UTC)": lambda row: time_text(row["time"]), "by": "author", "event": event_text}
+    )
     if incident["status"] != "resolved":
         _print_next_steps(incident)
     elif is_called_normal(incident):
@@ -71,10 +74,6 @@ def _print_summary(incident: Row) -> None:
             print(f"{label}: " + "\n  ".join(map(printable, text.splitlines())))
     if any(facts.values()):
         print()
-
-
-def _event(row: Row) -> str:
-    return row["event"] if row["event"] == "opened" or not row["detail"] else f"{row['event']}: {row['detail']}"
 
 
 def _print_changes(changes: Row) -> None:

@@ -31,6 +31,12 @@ NOTHING = "Nothing stands out"
 
 def explain(case: IncidentRows) -> Row:
     """Explain the incident's newest failing window. `conditions` is empty if nothing stands out."""
+    if case.incident["resolution"] == "recovered":
+        text = (
+            f"The rows have been repaired, so they no longer show the cause. Before that, {case.incident['message']}."
+        )
+        about = {"incident": case.incident["id"], "since": case.incident["since"]}
+        return about | {"window": case.incident["result"]["window"], "text": text, "conditions": []}
     slot, rules, results, findings = case.failures()[-1]
     if isinstance(case.monitor, Compare):
         found = explain_differences(case, slot)
@@ -76,7 +82,7 @@ def _explain_findings(case: IncidentRows, slot: Slot, findings: Sequence[StoredF
 
 def _explain_finding(case: IncidentRows, slot: Slot, test: RowTest | None) -> Row:
     if not test:
-        return {"text": "No row shows this: rows are missing, or it is about the whole table.", "conditions": []}
+        return {"text": "No single row shows this: it is about the window as a whole.", "conditions": []}
     scope, focus = locate(case.scope(slot), test)
     if test.kind in ("risen", "fallen") and scope.reader.table.column(test.columns[0]).dtype.is_numeric():
         return _explain_shift(case, case.scope(slot), test.columns[0], too_high=test.kind == "risen")
@@ -101,6 +107,8 @@ def _explain_failing_rows(
     if where and failing:
         text = f"{_share(failing_inside, failing)} of the {failing_rows} have {_words(case, where)}"
         text += f", which is {_share(rows_inside, rows)} of the rows."
+    elif not failing:
+        text = f"None of the {counted(rows, 'row')} fails now, so they no longer show the cause."
     elif failing == rows or failing < FEW_ROWS:
         text = f"{NOTHING}: {failing:,} of {counted(rows, 'row')} fail, which leaves nothing to compare."
     else:

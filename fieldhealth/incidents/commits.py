@@ -30,7 +30,7 @@ def attach_commits(
     if not opened:
         return
     version = versioned.version
-    newest = [_as_stored(commit) for commit in islice(versioned.commits(), MAX_COMMITS)]
+    newest = newest_commits(versioned, MAX_COMMITS)
     since = utc_text(catching_up_since or datetime.max.replace(tzinfo=UTC))
     for (monitor_id, point), same_scan in groupby(opened, lambda incident: (incident.monitor_id, incident.point)):
         ids = {incident.id: incident.group_id for incident in same_scan}
@@ -42,6 +42,10 @@ def attach_commits(
             if good is not None and (count := versioned.count_after(good)) != version - good:
                 changes["count"] = count  # Not every version of an Iceberg table is a commit of its main branch.
             tx.incidents.update(id, {"commits": to_json(changes)})
+
+
+def newest_commits(versioned: VersionedTable, number: int) -> list[dict[str, Any]]:
+    return [_as_stored(commit) for commit in islice(versioned.commits(), number)]
 
 
 def _as_stored(commit: dict[str, Any]) -> dict[str, Any]:

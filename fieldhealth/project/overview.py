@@ -1,7 +1,7 @@
 """A project's tables, monitors and channels, with what the store knows of each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
+from fieldhealth.project.health import WORST_FIRST
 from fieldhealth.project.loader import Loader
+from fieldhealth.project.pooled_score import pooled_score
 from fieldhealth.project.table_list import ownership, table_list
 from fieldhealth.project.tables import AUTO
 from fieldhealth.scanning import Job, next_runs
@@ -130,23 +132,30 @@ def owners_and_tags(search: MonitorSearch, loaded: Loader) -> dict[str, list[str
     return {"owners": sorted(owners), "tags": sorted(tags)}
 
 
-def health(loaded: Loader, store: Store, days: int) -> Row:
+def find_tables(search: MonitorSearch, loaded: Loader, text: str, owner: str | None, tag: str | None) -> list[str]:
+    owned = [(table, row) for (table, _), row in search.ownerships.items()]
+    owned += [(name, ownership(table.settings, search.redact)) for name, table in loaded.tables.items()]
+    if loaded.activity:
+        with search.store.read() as tx:
+            sources = [source.name for source in tx.activity.sources().values()]
+        owned += [(name, ownership(loaded.activity, search.redact)) for name in sources if name not in loaded.tables]
+    found = (table for table, row in owned if belongs_to(row, owner, tag) and text.casefold() in table.casefold())
+    return list(dict.fromkeys(found))
+
+
+def health(loaded: Loader, store: Store, days: int, names: Collection[str] | None) -> Row:
     with store.read() as tx:
-        tables = table_list(loaded, tx)
+        tables = table_list(loaded, tx, names)
         last_scheduled_scan = tx.dashboard.last_scheduled_scan()
-    scores = store.score(days=days)
-    overall = [row for row in reversed(scores) if row["dimension"] == "overall"]  # The oldest day comes first.
-    newest_score = {row["table"]: row["score"] for row in overall}
-    # The rows for all tables together have no table name. With only one table there are none, so its own are used.
-    total = None if None in newest_score else next(iter(newest_score), None)
-    by_day = [row for row in overall if row["table"] == total]
-    last_day = [row for row in scores if row["table"] == total and row["day"] == by_day[-1]["day"]]
+        counts = tx.listings.failing_by_day(names, days)
+    summary, scores = pooled_score(counts, [row["table"] for row in tables])
+
+    def badness(row: Row) -> tuple[int, float, int]:
+        return WORST_FIRST.index(row["health"]), scores.get(row["table"], 1), -row["unresolved"]
+
     return {
-        "score": newest_score.get(total),
-        "days": [datetime.fromisoformat(row["day"]) for row in by_day],
-        "scores": [100 * row["score"] for row in by_day],
-        "dimensions": [row for row in last_day if row["dimension"] != "overall"],
-        "tables": [row | {"score": newest_score.get(row["table"])} for row in tables],
+        **summary,
+        "tables": [row | {"score": scores.get(row["table"])} for row in sorted(tables, key=badness)],
         "unresolved": sum(row["unresolved"] for row in tables),
         "critical": sum(row["incidents"].get("critical", 0) for row in tables),
         "stopped": sum(row["stopped"] for row in tables),

@@ -3,7 +3,7 @@
 import os
 import shlex
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -21,6 +21,7 @@ from fieldhealth.core.models import listed
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
+from fieldhealth.incidents.commits import newest_commits
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.discovery import Lookup
@@ -37,6 +38,7 @@ from fieldhealth.scanning import (
     RunOptions,
     WindowSetting,
     as_data,
+    open_for_types,
     refreshed_summary,
     run,
     run_interval,
@@ -284,10 +286,28 @@ class Project:
         last = {table: monitors[-1] for table, monitors in self.tables.items() if monitors}
         return {table: monitor for table, monitor in last.items() if isinstance(monitor, Profile)}
 
-    def health(self, days: int = 30) -> dict[str, Any]:
+    def health(self, days: int = 30, tables: Collection[str] | None = None) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
         self._known_jobs()
-        return overview.health(self._loaded, self.store, days)
+        return overview.health(self._loaded, self.store, days, tables)
+
+    def find_tables(self, search: str = "", *, owner: str | None = None, tag: str | None = None) -> list[str]:
+        """The tables with this text in their names, which have this owner and tag themselves or on a monitor."""
+        return overview.find_tables(self._search, self._loaded, search, owner, tag)
+
+    def lineage(self, table: str) -> tuple[list[str], list[str]]:
+        """The tables that this one is made from or refers to, and those that are made from it or refer to it."""
+        jobs = self._known_jobs()
+        upstream = [name for name in jobs[table].depends_on if name in jobs] if table in jobs else []
+        return upstream, [job.table for job in jobs.values() if table in job.depends_on]
+
+    def describe(self, table: str, commits: int = 0) -> tuple[dict[str, str], list[dict[str, Any]]]:
+        """The type of each of a table's columns, and its last commits if its format keeps any."""
+        [job] = named_jobs(self._known_jobs(), [table])
+        with redacting(self._redact):
+            opened = open_for_types(job, self.context())
+            types = {job.mask.hide(name): opened.type_name(name) for name in opened.names if opened.fits(name, "any")}
+            return types, newest_commits(opened.versioned, commits) if opened.versioned else []
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""

@@ -5,10 +5,10 @@ from typing import Any
 
 from fieldhealth.project.overview import MonitorSearch
 from fieldhealth.results.incident_list import folded
-from fieldhealth.results.pages import render
+from fieldhealth.results.pages import DAYS_IN_GRID, render
 from fieldhealth.store import Store
 
-LISTED = 500  # The report lists at most this many incidents, and as many monitors.
+LISTED = 500  # The report lists at most this many incidents, and as many tables and monitors.
 CHARTS = 20  # The most serious incidents get a chart.
 SCANS_IN_A_CHART = 90
 
@@ -17,7 +17,9 @@ def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], sam
     unresolved = store.incidents()
     incidents = folded(unresolved)
     charted = [store.incident(row["id"]) for row in incidents[:CHARTS]]
+    tables = health["tables"][:LISTED]
     with store.read() as tx:
+        grid = tx.dashboard.days_of([row["table"] for row in tables], DAYS_IN_GRID)
         for incident in charted:
             incident["history"] = tx.dashboard.incident_history(incident, SCANS_IN_A_CHART)
             incident["related"] = [row for row in unresolved if row["parent"] == incident["id"]][:LISTED]
@@ -26,6 +28,8 @@ def html_report(store: Store, search: MonitorSearch, health: dict[str, Any], sam
         "report.html",
         made=datetime.now(UTC).isoformat(),
         health=health,
+        tables=tables,
+        grid=grid,
         incidents=charted,
         with_samples=samples,
         others=incidents[CHARTS:LISTED],

@@ -1,7 +1,7 @@
 """List a project's tables and collected sources with their health. A few queries serve any number of tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import Any
@@ -12,27 +12,32 @@ from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.windows import Window, point_of
-from fieldhealth.project.health import WORST_FIRST, MonitorState, table_health
+from fieldhealth.project.health import MonitorState, table_health
 from fieldhealth.project.loader import Loader
+from fieldhealth.scanning import Job
 from fieldhealth.store import Transaction
 
 Row = dict[str, Any]
 
 
-def table_list(loaded: Loader, tx: Transaction) -> list[Row]:
-    """The tables from worst to best. Any table with an unresolved incident is listed, so that the counts add up."""
+def table_list(loaded: Loader, tx: Transaction, names: Collection[str] | None) -> list[Row]:
+    """These tables, or all. Any table with an unresolved incident is among all, so that the counts add up."""
     newest: dict[str, dict[str, Row]] = defaultdict(dict)
-    for row in tx.dashboard.newest_statuses():
+    for row in tx.dashboard.newest_statuses(names):
         newest[row["table"]][row["monitor"]] = row
     failing: dict[str, Counter[str]] = defaultdict(Counter)
     stopped: dict[str, Counter[str]] = defaultdict(Counter)
     for row in tx.dashboard.incident_counts():
         (stopped if row["stopped"] else failing)[row["table"]][row["level"]] += row["incidents"]
-    last_scans = tx.dashboard.last_scans()
+    last_scans = tx.dashboard.last_scans(names)
 
-    watched = dict(_monitored_tables(loaded, newest, tx.now)) | dict(_collected_sources(loaded, newest, tx))
+    wanted = None if names is None else set(names)
+    jobs = [job for job in loaded.jobs.values() if wanted is None or job.table in wanted]
+    watched = dict(_monitored_tables(jobs, newest, tx.now)) | dict(_collected_sources(loaded, newest, tx))
     rows = []
     for name in dict.fromkeys([*watched, *failing, *stopped]):
+        if wanted is not None and name not in wanted:
+            continue
         monitors, job = watched.get(name, []), loaded.jobs.get(name)
         last_scan = last_scans.get(name, {"status": None, "last_run": None})
         # An error does not replace the results of a window that was measured before, so only the scan shows it.
@@ -59,7 +64,7 @@ def table_list(loaded: Loader, tx: Transaction) -> list[Row]:
                 **ownership(settings, loaded.substitutions.redact),
             }
         )
-    return sorted(rows, key=lambda row: WORST_FIRST.index(row["health"]))
+    return rows
 
 
 def ownership(options: Options | Activity, redact: Redact) -> Row:
@@ -70,13 +75,13 @@ def ownership(options: Options | Activity, redact: Redact) -> Row:
 
 
 def _monitored_tables(
-    loaded: Loader, newest: dict[str, dict[str, Row]], now: datetime
+    jobs: Iterable[Job], newest: dict[str, dict[str, Row]], now: datetime
 ) -> Iterator[tuple[str, list[MonitorState]]]:
     required_window = cache(partial(_required_window, now))
-    for table, job in loaded.jobs.items():
+    for job in jobs:
         states = []
         for monitor in (monitor for monitor in job.monitors if monitor.enabled):
-            stored = newest[table].get(monitor.title)
+            stored = newest[job.table].get(monitor.title)
             overdue = False
             if stored and isinstance(monitor.schedule, Schedule):
                 window = required_window(monitor.schedule, str(monitor.delay or "0"), monitor.zone)
@@ -84,7 +89,7 @@ def _monitored_tables(
             states.append(
                 MonitorState(monitor.title, monitor.level, stored["statuses"] if stored else frozenset(), overdue)
             )
-        yield table, states
+        yield job.table, states
 
 
 def _collected_sources(

@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 COLOURS = {"error": "magenta", "failed": "red", "no_data": "yellow", "learning": "cyan", "passed": "green"}
 SPANS_NAMED = 8
+_RESOLUTIONS = {
+    "by_hand": "resolved by hand",
+    "false_alarm": "resolved as a false alarm",
+    "accepted": "accepted as normal",
+    "unrepaired": "closed without a repair",
+    "retired": "closed with its monitor",
+}
 
 Row = Mapping[str, Any]
 
@@ -88,6 +95,23 @@ def since_text(incident: Row) -> str:
 def headline(incident: Row) -> str:
     """What broke, with its group."""
     return f"{group_text(incident['group'])}: {incident['message']}" if incident["group"] else str(incident["message"])
+
+
+def resolution_text(resolution: str) -> str:
+    """How an incident ended, in words that can stand alone."""
+    return _RESOLUTIONS.get(resolution, resolution)
+
+
+def event_text(event: Row) -> str:
+    """A line of an incident's audit trail, such as "resolved by hand: reloaded the day"."""
+    what, detail = event["event"].replace("_", " "), "" if event["event"] == "opened" else event["detail"]
+    if what == "resolved":
+        resolution, _, detail = detail.partition(": ")
+        what = resolution_text(resolution)
+    elif what == "muted":
+        until, _, detail = detail.removeprefix("until ").partition("; ")
+        what = f"muted until {time_text(until)} UTC"
+    return f"{what}: {detail}" if detail else str(what)
 
 
 def as_row_count(result: Row) -> dict[str, Any]:

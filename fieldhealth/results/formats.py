@@ -96,6 +96,7 @@ def junit(readings: Sequence[Reading], fail_on: Level) -> str:
                 xml.SubElement(case, "error" if reading.problem else tag, message=text, type=result.status).text = text
     for suite in (root, *root):
         suite.attrib |= {name: str(len(suite.findall(f".//{tag}"))) for name, tag in _JUNIT_TOTALS.items()}
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a single suite.
     xml.indent(root)
     return str(xml.tostring(root, "us-ascii", xml_declaration=True).decode())
 

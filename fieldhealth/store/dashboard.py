@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from fieldhealth.store.listings import (
     NAMED_MONITORS,
     RESULT_COLUMNS,
     RESULTS,
+    among_tables,
     listed_rows,
     monitor_parameters,
 )
+from fieldhealth.store.scans import STATUS_BY_URGENCY
 from fieldhealth.store.tables import VISIBLE_TABLES
 
 _MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
@@ -30,6 +32,7 @@ _BELOW, _ABOVE = f"{_LOWER} - {_VALUE}", f"{_VALUE} - {_UPPER}"
 _DISTANCE_FROM_BAND = f"""coalesce(greatest(coalesce({_BELOW}, {_ABOVE}), coalesce({_ABOVE}, {_BELOW}))
                                    / nullif(abs(coalesce({_UPPER}, 0)) + abs(coalesce({_LOWER}, 0)), 0), {_VALUE})"""
 
+_FAILED = STATUS_BY_URGENCY.index("failed")
 _DAY = 86_400_000_000
 _JOIN_SOURCE = f"""CROSS JOIN sources AS s ON s.id = source_id
                    CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND t.name = coalesce(:source, t.name)"""
@@ -63,13 +66,14 @@ class DashboardQueries:
     def __init__(self, db: Connection, now: int) -> None:
         self._db, self._now = db, now
 
-    def last_scans(self) -> dict[str, Row]:
+    def last_scans(self, tables: Collection[str] | None) -> dict[str, Row]:
         """The status and time of each table's last scan that was no backfill."""
         query = f"""SELECT t.name, s.status, s.stored_at AS last_run FROM {VISIBLE_TABLES} AS t CROSS JOIN scans AS s
-                    ON s.id = (SELECT max(id) FROM scans WHERE table_id = t.id AND NOT backfill) ORDER BY s.id"""
-        return {row.pop("name"): row for row in self._db.rows(query)}
+                    ON s.id = (SELECT max(id) FROM scans WHERE table_id = t.id AND NOT backfill)
+                    WHERE {among_tables(tables)} ORDER BY s.id"""
+        return {row.pop("name"): row for row in self._db.rows(query, tables=list(tables or ()))}
 
-    def newest_statuses(self) -> list[Row]:
+    def newest_statuses(self, tables: Collection[str] | None) -> list[Row]:
         """The `point` of each monitor's newest scan, and the set of the `statuses` of its groups.
 
         Missing data that opened an incident counts as failed, and a failure that a person has since made normal as
@@ -82,12 +86,42 @@ class DashboardQueries:
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
                         AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
-                    CROSS JOIN results AS x ON x.reading_id = r.id"""
+                    CROSS JOIN results AS x ON x.reading_id = r.id WHERE {among_tables(tables)}"""
         found: dict[int, Row] = {}
-        for id, table, monitor, point, status in sorted(self._db.tuples(query, now=self._now)):
+        rows = self._db.tuples(query, now=self._now, tables=list(tables or ()))
+        for id, table, monitor, point, status in sorted(rows):
             row = found.setdefault(id, {"table": table, "monitor": monitor, "point": point, "statuses": frozenset()})
             row["statuses"] |= {status}
         return list(found.values())
+
+    def days_of(self, tables: Collection[str], days: int) -> Row:
+        """The last `days` up to the newest scan, and under `statuses` each table's worst status on each of them."""
+        last = self._db.value("SELECT max(point) FROM scans WHERE point <= :now", now=self._now) or self._now
+        monitors = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id AND t.name IN :tables"
+        # An incident may have failing windows from before the first run, which have no results.
+        query = f"""SELECT t.name, r.day, min(r.urgency) FROM {monitors}
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point BETWEEN :since AND :last GROUP BY 1, 2
+                    UNION ALL
+                    SELECT t.name, substr(w.start, 1, 10), {_FAILED} FROM {VISIBLE_TABLES} AS t
+                    CROSS JOIN incidents AS i ON i.table_id = t.id AND t.name IN :tables AND i.status != 'resolved'
+                    CROSS JOIN incident_windows AS w ON w.incident_id = i.id AND w.point BETWEEN :since AND :last
+                    WHERE i.cause = 'failed' AND i.windowed"""
+        rows = self._db.tuples(query, tables=list(tables), since=last - (days + 1) * _DAY, last=last)
+        statuses: dict[str, dict[str, str]] = {}
+        for table, day, urgency in sorted(rows, key=lambda row: -row[2]):
+            statuses.setdefault(table, {})[day] = STATUS_BY_URGENCY[urgency]
+        last_day = datetime.fromisoformat(max([_as_text(last - 1)[:10], *(day for _, day, _ in rows)])).date()
+        return {"days": [str(last_day - timedelta(back)) for back in reversed(range(days))], "statuses": statuses}
+
+    def findings(self, table: str, day: str | None, limit: int) -> list[Row]:
+        """A table's newest results that failed, could not run or had no data, on one day or on any."""
+        worst = f"""SELECT r.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
+                    CROSS JOIN readings AS r ON r.monitor_id = m.id
+                    WHERE t.name = :table AND r.status NOT IN ('passed', 'learning') AND r.day = coalesce(:day, r.day)
+                    ORDER BY r.point DESC, r.urgency, r.id LIMIT :limit"""
+        query = f"""{RESULTS} WHERE r.id IN ({worst}) AND x.status NOT IN ('passed', 'learning')
+                    ORDER BY r.point DESC, r.urgency, r.id, x.incident_id IS NULL, x.group_id LIMIT :limit"""
+        return listed_rows(self._db, query, table=table, day=day, limit=limit)
 
     def incident_counts(self) -> list[Row]:
         """The number of unresolved `incidents` by `table`, by `level` and by whether they have `stopped`."""
@@ -152,16 +186,14 @@ class DashboardQueries:
             name for (name,) in self._db.tuples(query, table=table, monitor=monitor, test=test, column=column or "")
         ]
 
-    def group_history(
-        self, table: str, monitor: str, group_id: int, scans: int, series: str | None = None
-    ) -> list[Row]:
+    def _group_history(self, table: str, monitor: str, group_id: int, scans: int, series: str | None) -> list[Row]:
         """One group's last results, oldest first. By default they are of the series that the monitor measures now."""
         query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
                     AND x.group_id = :group ORDER BY r.point DESC, r.id DESC LIMIT :scans"""
         rows = listed_rows(self._db, query, table=table, monitor=monitor, group=group_id, scans=scans, series=series)
         return rows[::-1]
 
-    def watch_history(self, table: str, monitor: str, scans: int, series: str | None = None) -> list[Row]:
+    def _watch_history(self, table: str, monitor: str, scans: int, series: str | None) -> list[Row]:
         """The number of rows in a watched table's last scans, oldest first, each with its scan's status."""
         first = (
             f"SELECT min(id) FROM readings WHERE monitor_id = {_MONITOR_ID} AND series = r.series AND point = r.point"
@@ -178,31 +210,39 @@ class DashboardQueries:
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
 
     def incident_history(self, incident: Row, scans: int) -> list[Row]:
-        """The last results of an incident's series and group. Values that its band was trained on fill up the rest."""
+        """The history of an incident's series and group."""
         if not incident["monitor"]:
             return []
         [keys] = self._db.rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
-        failure = incident["result"]
-        if failure["test"] == "watch":
-            results = self.watch_history(incident["table"], incident["monitor"], scans, keys["series"])
-            return results and self._trained_values(incident, results[0], scans - len(results), WHOLE_TABLE) + results
-        results = self.group_history(incident["table"], incident["monitor"], scans=scans, **keys)
-        # The history holds failing rows only as a percentage.
-        in_history = failure["failing"] is None or failure["metric"].endswith("_percent")
-        if results and in_history and failure["mode"] in ("auto", "rolling"):
-            return self._trained_values(incident, results[0], scans - len(results), keys["group_id"]) + results
-        return results
+        test = incident["result"]["test"]
+        return self.monitor_history(incident["table"], incident["monitor"], test, scans=scans, **keys)
 
-    def _trained_values(self, incident: Row, first_result: Row, scans: int, group_id: int) -> list[Row]:
+    def monitor_history(
+        self, table: str, monitor: str, test: str, group_id: int, scans: int, series: str | None = None
+    ) -> list[Row]:
+        """One group's last results, oldest first. The values that its band was trained on fill up the rest."""
+        if test == "watch":
+            results, group_id = self._watch_history(table, monitor, scans, series), WHOLE_TABLE
+        else:
+            results = self._group_history(table, monitor, group_id, scans, series)
+        trained = []
+        for first in {row["metric"]: row for row in reversed(results)}.values():
+            # The history holds failing rows only as a percentage.
+            in_history = test == "watch" or first["failing"] is None or first["metric"].endswith("_percent")
+            if in_history and first["mode"] in ("auto", "rolling", "watch"):
+                trained += self._trained_values(first, series, group_id, scans - len(results))
+        return trained + results
+
+    def _trained_values(self, first_result: Row, series: str | None, group_id: int, scans: int) -> list[Row]:
         """The values from before a series' first result, in the form of results that have no band."""
-        first, metric = datetime.fromisoformat(first_result["at"]), incident["result"]["metric"]
-        metric = "row_count" if incident["result"]["test"] == "watch" else metric
-        query = """SELECT h.start, h.point, h.samples FROM incidents AS i
-                   CROSS JOIN tables AS t ON t.id = i.table_id
-                   CROSS JOIN history AS h ON h.series = i.series AND h.table_ordinal = t.ordinal
-                   WHERE i.id = :id AND h.point < :first AND :metric IN (noun, noun || '_count', noun || '_percent')
-                   ORDER BY h.point DESC, noun DESC LIMIT :scans"""
-        entries = self._db.tuples(query, id=incident["id"], first=point_of(first), metric=metric, scans=max(scans, 0))
+        first, metric = datetime.fromisoformat(first_result["at"]), first_result["metric"]
+        query = f"""SELECT h.start, h.point, h.samples FROM monitors AS m CROSS JOIN tables AS t ON t.id = m.table_id
+                    CROSS JOIN history AS h ON h.series = coalesce(:series, m.series) AND h.table_ordinal = t.ordinal
+                    WHERE m.id = {_MONITOR_ID} AND h.point < :first
+                        AND :metric IN (noun, noun || '_count', noun || '_percent')
+                    ORDER BY h.point DESC, noun DESC LIMIT :scans"""
+        keys = {"table": first_result["table"], "monitor": first_result["monitor"], "series": series, "metric": metric}
+        entries = self._db.tuples(query, **keys, first=point_of(first), scans=max(scans, 0))
         rows = []
         for *points, packed in entries:
             start, end = ((EPOCH + point * TICK).astimezone(first.tzinfo).isoformat() for point in points)

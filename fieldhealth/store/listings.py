@@ -43,6 +43,11 @@ _ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id =
 NAMED_MONITORS = f"{_ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
 
 
+def among_tables(names: Collection[str] | None) -> str:
+    """The condition that the table `t` is in the parameter `tables`, or none if there are no names to choose by."""
+    return "true" if names is None else "t.name IN :tables"
+
+
 def monitor_parameters(monitors: Collection[tuple[str, str]]) -> Row:
     """The parameters of NAMED_MONITORS, from pairs of a table's name and a monitor's."""
     return {"tables": list({table for table, _ in monitors}), "monitors": list({name for _, name in monitors})}
@@ -79,12 +84,14 @@ class Listings:
         """`resolved` is None for all. The filters are table, monitor, level, status, owner, tag, limit and offset."""
         # Written like this, the condition and the order both use the index incidents_in_order.
         condition = "true" if resolved is None else f"(i.status = 'resolved') = {resolved}"
+        order = "i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"
+        if resolved:
+            condition, order = "i.status = 'resolved'", "i.resolved_at DESC, i.id DESC"
         query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
                     AND (:monitor IS NULL OR m.name = :monitor) AND i.level = coalesce(:level, i.level)
                     AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
                     AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
-                    ORDER BY i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id
-                    LIMIT :limit OFFSET :offset"""
+                    ORDER BY {order} LIMIT :limit OFFSET :offset"""
         return listed_rows(self._db, query, **filters)
 
     def incident(self, id: int) -> Row | None:
@@ -128,15 +135,15 @@ class Listings:
         wanted = set(monitors or ())
         return [row for row in rows if monitors is None or (row["table"], row["monitor"]) in wanted]
 
-    def failing_by_day(self, table: str | None, days: int | None) -> list[Row]:
-        """The failing and the scanned rows of each table and dimension, on the newest days that have any."""
-        tables = f"{VISIBLE_TABLES} AS t ON t.id = table_id AND t.name = coalesce(:table, t.name)"
+    def failing_by_day(self, names: Collection[str] | None, days: int | None) -> list[tuple[Any, ...]]:
+        """The day, table, dimension, scanned rows and failing rows of each score, on the newest days that have any."""
+        tables = f"{VISIBLE_TABLES} AS t ON t.id = table_id AND {among_tables(names)}"
         first_day = (
             f"SELECT day FROM scores CROSS JOIN {tables} GROUP BY day ORDER BY day DESC LIMIT 1 OFFSET :days - 1"
         )
-        query = f"""SELECT day, t.name AS "table", dimension, row_count AS "rows", failing
+        query = f"""SELECT day, t.name, dimension, row_count, failing
                     FROM scores CROSS JOIN {tables} WHERE day >= coalesce(({first_day}), '')"""
-        return self._db.rows(query, table=table, days=as_limit(days or None))
+        return self._db.tuples(query, tables=list(names or ()), days=as_limit(days or None))
 
     def monitor_names(self) -> list[Row]:
         return self._db.rows(f'SELECT t.name AS "table", m.name AS monitor FROM {_ALL_MONITORS}')

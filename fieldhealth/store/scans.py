@@ -17,6 +17,8 @@ from fieldhealth.store.groups import GroupRepository
 from fieldhealth.store.tables import StoredTable
 from fieldhealth.thresholds import Fixed
 
+STATUS_BY_URGENCY = ("error", "failed", "no_data", "passed", "learning", "no_data")
+
 
 @dataclass(frozen=True)
 class SeriesKey:
@@ -286,15 +288,8 @@ def _overall_status(reading: Reading) -> tuple[str, int]:
     `no_data` is urgent only where it opened an incident. A monitor has passed once any of its groups has.
     """
     counts = np.bincount(reading.status, minlength=len(STATUSES)).tolist()
-    candidates = [
-        ("error", counts[ERROR]),
-        ("failed", counts[FAILED]),
-        ("no_data", len(reading.incidents)),
-        ("passed", counts[PASSED]),
-        ("learning", counts[LEARNING]),
-        ("no_data", 1),
-    ]
-    return next((status, rank) for rank, (status, found) in enumerate(candidates) if found)
+    found = [counts[ERROR], counts[FAILED], len(reading.incidents), counts[PASSED], counts[LEARNING], 1]
+    return next((status, rank) for rank, status in enumerate(STATUS_BY_URGENCY) if found[rank])
 
 
 def _storable(number: Any) -> Any:

@@ -227,6 +227,7 @@ CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_r
 CREATE INDEX IF NOT EXISTS unresolved_by_level ON incidents (table_id, level) WHERE status != 'resolved';
 CREATE INDEX IF NOT EXISTS incidents_in_order ON incidents
     ((status = 'resolved'), (level != 'critical'), (level = 'info'), id);
+CREATE INDEX IF NOT EXISTS resolved_incidents ON incidents (resolved_at, id) WHERE status = 'resolved';
 CREATE INDEX IF NOT EXISTS incidents_by_series ON incidents (series, last_point);
 
 -- The windows in which an incident fails. A repaired window is deleted. An incident over all records has one row.

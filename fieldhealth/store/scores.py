@@ -6,18 +6,18 @@ from statistics import fmean
 from fieldhealth.store.connection import Row
 
 
-def scores(counts: list[Row]) -> list[Row]:
+def scores(counts: list[tuple[str, str, str, int, int]]) -> list[Row]:
     """Turn the failing and the scanned rows of each day, table and dimension into scores, the newest day first.
 
     If there are several tables, the table None pools them all.
     """
-    several = len({row["table"] for row in counts}) > 1
+    several = len({table for _, table, *_ in counts}) > 1
     failing: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     scanned: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for row in counts:
-        for table in (row["table"], "") if several else (row["table"],):
-            failing[row["day"], table][row["dimension"]] += row["failing"]
-            scanned[row["day"], table][row["dimension"]] += row["rows"]
+    for day, own_table, dimension, rows, bad in counts:
+        for table in (own_table, "") if several else (own_table,):
+            failing[day, table][dimension] += bad
+            scanned[day, table][dimension] += rows
     found: list[Row] = []
     for day, table in sorted(scanned):
         about: Row = {"day": day, "table": table or None}

@@ -83,7 +83,7 @@ class Store:
         limit: int = -1,
         offset: int = 0,
     ) -> list[Row]:
-        """The unresolved incidents, or all of them, the most serious first."""
+        """The unresolved incidents, or all of them, the most serious first. Resolved ones alone come newest first."""
         rank(level or "info")  # This raises on an unknown level.
         resolved: bool | None = status == "resolved"
         if all and not resolved:
@@ -113,7 +113,7 @@ class Store:
         The dimension "overall" is the mean of the others, and the table None stands for all tables together.
         """
         with self.read() as tx:
-            return scores(tx.listings.failing_by_day(table, days))
+            return scores(tx.listings.failing_by_day(None if table is None else [table], days))
 
     def sql(
         self, query: str, others: sandbox.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None

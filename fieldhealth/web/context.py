@@ -1,5 +1,6 @@
 """What every view needs: the project as its files are now, and a page around its template."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -44,6 +45,11 @@ def page_offset() -> tuple[int, int]:
     """The number of the page of a listing that was asked for, and how many rows come before it."""
     number = min(max(request.args.get("page", 1, int), 1), 10**9)
     return number, (number - 1) * PAGE_SIZE
+
+
+def last_page(rows: int) -> Any:
+    """Redirect from a page beyond the end of a listing, as when its last rows have just been dealt with."""
+    return redirect(here(page=max(math.ceil(rows / PAGE_SIZE), 1)))
 
 
 def notice(text: str, ok: bool = True) -> None:

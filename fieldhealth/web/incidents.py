@@ -1,14 +1,26 @@
 """Incidents, and what people do with them."""
 
+from collections import defaultdict
 from typing import Any
 
 from flask import Blueprint, abort, request
 
 from fieldhealth.core.errors import ProblemError
-from fieldhealth.core.text import counted
+from fieldhealth.core.text import some_of
 from fieldhealth.results.display import Row
 from fieldhealth.results.incident_list import LEVELS, STATUSES, folded
-from fieldhealth.web.context import PAGE_SIZE, back, filters, notice, page, page_offset, problems_as_notices, project
+from fieldhealth.scanning.watch_comparison import compared_columns
+from fieldhealth.web.context import (
+    PAGE_SIZE,
+    back,
+    filters,
+    last_page,
+    notice,
+    page,
+    page_offset,
+    problems_as_notices,
+    project,
+)
 from fieldhealth.web.monitors import SCANS_DRAWN
 
 MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, since children take up no lines.
@@ -35,9 +47,11 @@ def first_incidents(number: int, **chosen: Any) -> list[Row]:
 
 
 @views.get("/incidents")
-def index() -> str:
+def index() -> Any:
     number, offset = page_offset()
-    rows = first_incidents(offset + PAGE_SIZE + 1, **filters("table", "level", "status", "owner", "tag"))[offset:]
+    listed = first_incidents(offset + PAGE_SIZE + 1, **filters("table", "level", "status", "owner", "tag"))
+    if not (rows := listed[offset:]) and offset:
+        return last_page(len(listed))
     choices = {"tables": list(project().tables), "levels": LEVELS, "statuses": STATUSES, **project().owners_and_tags()}
     return page("incidents.html", incidents=rows[:PAGE_SIZE], page=number, more=len(rows) > PAGE_SIZE, **choices)
 
@@ -50,7 +64,12 @@ def one(id: int) -> str:
     with store.read() as tx:
         history = tx.dashboard.incident_history(incident, SCANS_DRAWN)
         incident |= tx.dashboard.incident_context(incident)
-    return page("incident.html", incident=incident, history=history, watched=watched)
+        compared = compared_columns(tx, incident)
+    result = incident["result"]
+    columns = list(dict.fromkeys(it["column"] for it in result.get("findings", [result]) if it["column"]))
+    listed = incident["table"] in project().tables or incident["status"] != "resolved"
+    shown = {"history": history, "compared": compared, "columns": columns, "watched": watched, "listed": listed}
+    return page("incident.html", incident=incident, **shown)
 
 
 @views.get("/incidents/<int:id>/cause")
@@ -71,20 +90,22 @@ def act() -> Any:
     if not ids:
         notice("Tick the incidents first.", ok=False)
         return back("incidents.index")
-    store = project().store
+    store, note = project().store, request.form.get("note", "").replace("\r\n", "\n")
     with problems_as_notices():
-        done = _DONE[action]
+        if note.strip() or action == "comment":
+            store.comment(ids, note)
+        by_outcome = {"": ids}
         if action in ("accept", "false_alarm"):
-            outcomes = {store.accept(id) if action == "accept" else store.feedback(id, "false_alarm") for id in ids}
-            if len(outcomes) == 1:
-                done += f": {outcomes.pop()}"
+            by_outcome = defaultdict(list)
+            for id in ids:
+                by_outcome[store.accept(id) if action == "accept" else store.feedback(id, "false_alarm")].append(id)
         elif action == "mute":
             store.mute(ids, request.form["duration"])
-        elif action == "comment":
-            store.comment(ids, request.form["note"])
-        else:
+        elif action != "comment":
             getattr(store, action)(ids)
-        notice(f"Incident {ids[0]} is {done}." if len(ids) == 1 else f"{counted(len(ids), 'incident')} are {done}.")
+        for outcome, alike in by_outcome.items():
+            subject = f"Incidents {some_of(list(map(str, alike)))} are" if alike[1:] else f"Incident {alike[0]} is"
+            notice(f"{subject} {_DONE[action]}: {outcome}." if outcome else f"{subject} {_DONE[action]}.")
         for problem in store.undelivered[:2]:
             notice(str(problem), ok=False)
     return back("incidents.index")

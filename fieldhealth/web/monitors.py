@@ -12,7 +12,17 @@ from fieldhealth.project.document import spelled
 from fieldhealth.results.display import group_text, summary
 from fieldhealth.results.readings import STATUSES
 from fieldhealth.results.report import Report
-from fieldhealth.web.context import PAGE_SIZE, back, filters, notice, page, page_offset, problems_as_notices, project
+from fieldhealth.web.context import (
+    PAGE_SIZE,
+    back,
+    filters,
+    last_page,
+    notice,
+    page,
+    page_offset,
+    problems_as_notices,
+    project,
+)
 
 SCANS_DRAWN = 180
 WATCH_RESULTS = 40
@@ -22,11 +32,13 @@ views = Blueprint("monitors", __name__)
 
 
 @views.get("/monitors")
-def index() -> str:
+def index() -> Any:
     number, offset = page_offset()
     rows, total = project().find_monitors(
         **filters("search", "table", "test", "status", "owner", "tag"), limit=PAGE_SIZE, offset=offset
     )
+    if offset and not rows:
+        return last_page(total)
     choices = {"tables": list(project().tables), "tests": list(TESTS), "statuses": [*STATUSES, "not_run", "disabled"]}
     choices |= project().owners_and_tags()
     return page("monitors.html", monitors=rows, total=total, page=number, more=total > offset + PAGE_SIZE, **choices)
@@ -42,14 +54,9 @@ def one() -> Any:
     monitor = rows[0]
     with project().store.read() as tx:
         groups = tx.dashboard.newest_results(table, name, PAGE_SIZE + 1, offset)
-        chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int)
-        past_scans = tx.dashboard.group_history(
-            table, name, chosen % 2**63, SCANS_DRAWN
-        )  # The store's ids have 63 bits.
-        results = []
-        if monitor["test"] == "watch":
-            past_scans = tx.dashboard.watch_history(table, name, SCANS_DRAWN)
-            results = tx.dashboard.watch_results(table, name, WATCH_RESULTS)
+        chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int) % 2**63  # Ids have 63 bits.
+        past_scans = tx.dashboard.monitor_history(table, name, monitor["test"], chosen, SCANS_DRAWN)
+        results = tx.dashboard.watch_results(table, name, WATCH_RESULTS) if monitor["test"] == "watch" else []
         earlier = tx.dashboard.earlier_monitors(table, name, monitor["test"], monitor["column"])
     others = {it.title for it in project().tables[table]} - {name}
     editor = None if monitor["test"] == "profile" else project().workshop(table)

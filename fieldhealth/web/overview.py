@@ -1,22 +1,34 @@
 """The overview, for people and for Prometheus."""
 
 from datetime import datetime
+from typing import Any
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from fieldhealth.results.incident_list import LEVELS
-from fieldhealth.web.context import page, project
+from fieldhealth.results.pages import DAYS_IN_GRID
+from fieldhealth.web.context import PAGE_SIZE, filters, last_page, page, page_offset, project
 from fieldhealth.web.incidents import first_incidents
 
 views = Blueprint("overview", __name__)
 
 
 @views.get("/")
-def index() -> str:
-    return page("overview.html", health=project().health(), incidents=first_incidents(8))
+def index() -> Any:
+    chosen, (number, offset) = filters("owner", "tag"), page_offset()
+    search = request.args.get("search", "").strip()
+    names = project().find_tables(search, **chosen) if search or any(chosen.values()) else None
+    health = project().health(tables=names)
+    if not (tables := health["tables"][offset : offset + PAGE_SIZE]) and offset:
+        return last_page(len(health["tables"]))
+    with project().store.read() as tx:
+        grid = tx.dashboard.days_of([row["table"] for row in tables], DAYS_IN_GRID)
+    paging = {"page": number, "more": len(health["tables"]) > offset + PAGE_SIZE}
+    shown = {"health": health, "tables": tables, "grid": grid, **paging, **project().owners_and_tags()}
+    return page("overview.html", incidents=[] if search else first_incidents(8, **chosen), **shown)
 
 
 @views.get("/metrics")

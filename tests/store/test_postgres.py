@@ -207,6 +207,12 @@ def story(location, hook):
     shown["scans"] = project.sql("SELECT * EXCLUDE (seconds) FROM scans")
     shown["events"] = project.sql("SELECT * EXCLUDE (timestamp) FROM pipeline_events ORDER BY ALL")
     paths = ["/", "/monitors", "/monitors?status=passed", "/incidents", "/profiles", "/activity"]
+    paths += [
+        "/?search=ord",
+        "/table?table=watched",
+        "/table?table=orders&day=2026-03-12",
+        "/incidents?status=resolved",
+    ]
     with serving_client() as client:
         links = re.findall(r'href="(/monitor\b[^"]+)"', client.get("/monitors"))
         assert len(links) >= 6

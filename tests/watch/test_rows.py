@@ -107,7 +107,7 @@ def test_rows_that_are_doubled_are_found_where_only_the_time_tells_rows_apart(ta
 
 def test_missing_rows_are_said_to_have_none_to_show(table, cli):
     load(table, orders().filter(~(DAY & (pl.col("region") == "apac")))).run(after(35))
-    assert "No row shows this: rows are missing" in cli("incidents", "explain", "1").output
+    assert "No single row shows this" in cli("incidents", "explain", "1").output
     refused = cli("incidents", "rows", "1", "-o", "rows.csv")
     assert "has no rows to show: there are no rows where region = apac" in " ".join(refused.output.split())
     assert not Path("rows.csv").exists()
@@ -115,7 +115,7 @@ def test_missing_rows_are_said_to_have_none_to_show(table, cli):
 
 def test_an_empty_window_is_said_to_have_no_rows_to_show(table):
     load(table, orders().filter(~DAY)).run(after(35))
-    assert "No row shows this: rows are missing" in fh.Project.load().explain(1)["text"]
+    assert "No single row shows this" in fh.Project.load().explain(1)["text"]
 
 
 def test_under_samples_0_rows_are_found_but_no_value_is_kept_or_explained(table):

@@ -10,3 +10,13 @@ def choose(page, label, value):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def false_alarm(page):
+    page.get_by_text("False alarm…").click()
+    press(page, "Mark as a false alarm")
+
+
+def fits(page):
+    """Whether the page needs no scrolling sideways."""
+    return page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]

@@ -14,7 +14,7 @@ import fieldhealth as fh
 from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
 from tests.watch.orders import after, changed, load, on_days, orders
-from tests.web.browsing import choose, press
+from tests.web.browsing import choose, false_alarm, press
 from tests.web.client import serving
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
@@ -62,7 +62,7 @@ def test_triage_in_bulk_search_disable_and_edit(visit):
         press(page, "Acknowledge")
         assert [it["status"] for it in project.store.incidents()] == ["open", "stopped", *["acknowledged"] * 4]
         page.goto("/incidents/6")
-        press(page, "False alarm")
+        false_alarm(page)
         expect(page.locator("h1 + p")).to_contain_text("resolved")
         page.goto("/monitors?search=EMAIL&status=passed")
         expect(page.locator("tbody tr")).to_have_count(1)
@@ -154,17 +154,17 @@ def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, t
         page.goto("/monitors?owner=ada")
         expect(page.locator("tbody tr")).to_have_count(1)
         page.goto("/incidents/2")
-        page.locator("#about").get_by_role("link").click()
+        page.locator("#about").get_by_role("link").first.click()
         for part in ("h1 + p", "svg.chart"):
             expect(page.locator(part)).to_contain_text(f"since {first.day} {first:%b}")
         expect(page.locator("svg.chart .tip")).to_have_count(30)
         expect(page.locator("#related tbody tr")).to_have_count(30)
         expect(page.locator("#about")).to_contain_text(f"3 windows: {first} to ")
         expect(page.locator("#about")).to_contain_text(runbook)
-        expect(page.locator("#about a")).to_have_attribute("href", "https://wiki.example/x")
+        expect(page.locator("#about a[rel]")).to_have_attribute("href", "https://wiki.example/x")
         assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, width]
-        for button in ("Accept as the new normal", "False alarm"):
-            press(page, button)
+        for call_it_normal in (lambda page: press(page, "Accept as the new normal"), false_alarm):
+            call_it_normal(page)
             expect(page.locator("h1 + p")).to_contain_text("resolved")
             press(page, "Reopen")
             expect(page.locator("h1 + p .open")).to_be_visible()
@@ -266,7 +266,7 @@ def test_add_a_watch_edit_it_and_see_all_findings_of_its_incident(visit, table):
         for day in range(32, 36):
             table.run(after(day))
         page.reload()
-        expect(page.get_by_role("img", name="row_count in 4 scans, of which 1 failed")).to_be_visible()
+        expect(page.get_by_role("img", name="row_count in 36 scans, of which 1 failed")).to_be_visible()
         expect(page.locator("tbody tr")).to_have_count(5)
         page.get_by_role("link", name="#1").first.click()
         expect(page.locator("#findings li")).to_have_count(2)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.core.text import age_text, counted, printable
+from fieldhealth.core.text import age_text, counted, format_number, printable
 from fieldhealth.results import display
 from fieldhealth.results.display import Row
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
     from markupsafe import Markup
 
+DAYS_IN_GRID = 14
 STATIC = Path(__file__).with_name("static")
 _ADDRESS = re.compile(r"""\b(https?://[^\s<>"']*[^\s<>"'.,;:!?)])""")  # Punctuation after it is not part of it.
 
@@ -43,6 +44,8 @@ def environment() -> "Environment":
     jinja.filters.update(when=display.when_text, changes=display.changes_text, rows=display.rows_text)
     jinja.filters.update(monitor_status=display.monitor_status, headline=display.headline, since=display.since_text)
     jinja.filters.update(failing_windows=display.failing_windows_text, run_command=display.run_command, linked=linked)
+    jinja.filters.update(event=display.event_text, resolution=display.resolution_text, how_much=how_much)
+    jinja.filters.update(rough_percent=rough_percent)
     jinja.tests.update(called_normal=display.is_called_normal)
     jinja.globals.update(charts=charts, style=lambda: (STATIC / "style.css").read_text("utf-8"))
     return jinja
@@ -82,3 +85,18 @@ def band(result: Row) -> str:
     if result["lower"] is None:
         return "" if result["upper"] is None else f"at most {upper}"
     return f"at least {lower}" if result["upper"] is None else f"{lower} to {upper}"
+
+
+def how_much(result: Row) -> str:
+    """The size of a failure: its failing rows, or its value beside what was expected."""
+    if result["failing"] is not None and result["rows"]:
+        share = rough_percent(result["failing"] / result["rows"])
+        return f"{result['failing']:,} of {counted(result['rows'], 'row')} ({share})"
+    if result["value"] is None:
+        return ""
+    expected = f" ({band(result)} expected)" if band(result) else ""
+    return f"{result['metric'].removesuffix('_seconds').replace('_', ' ')} {amount(result['value'], result)}{expected}"
+
+
+def rough_percent(share: float) -> str:
+    return f"{format_number(100 * share, (0, 100), digits=2, decimals=0)}%"

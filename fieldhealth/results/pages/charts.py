@@ -129,7 +129,9 @@ def history(results: Sequence[Row], incident: Row | None = None) -> Markup:
         edges = np.nan_to_num(lower, nan=bottom).repeat(2), np.nan_to_num(upper, nan=top).repeat(2)
         has_band = ~(np.isnan(lower) & np.isnan(upper))
         axes.fill_between(sides, *edges, where=has_band.repeat(2).tolist(), color=_COLOURS["band"], linewidth=1.5)
-        chart.line(positions, values, "accent", 4 if len(results) < 70 else 0)
+        trained, marker_size = sum(result["status"] == "trained" for result in results), 4 if len(results) < 70 else 0
+        chart.line(positions[: trained + 1], values[: trained + 1], "muted", marker_size)
+        chart.line(positions[trained:], values[trained:], "accent", 4 if len(results) - trained < 70 else 0)
         axes.plot(positions[failed], values[failed], "X", color=_COLOURS["bad"], markersize=11, markeredgewidth=0)
         axes.set_ylim(bottom, top)
         if incident:

@@ -1,0 +1,89 @@
+"""The overview, a table's page and the report, in headless Chromium."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+import fieldhealth as fh
+from fieldhealth.project import report
+from tests.web.browsing import choose, fits, press
+
+TODAY = datetime.now(UTC).date()
+NULL = {"test": "null", "column": "x"}
+
+
+def other(name, nulls, **settings):
+    """A table of 1,000 rows, with so many nulls."""
+    pl.DataFrame({"x": [None] * nulls + [1] * (1_000 - nulls)}).write_parquet(f"{name}.parquet")
+    return {name: {"source": f"{name}.parquet", "monitors": [NULL], **settings}}
+
+
+@pytest.fixture
+def four_tables(table):
+    """The daily table t failed three days ago. It is made from a, and c is made from it."""
+    table.others = other("a", 1, owner="ada") | other("b", 600, tags="money") | other("c", 0, depends_on="t")
+    table.fill(ts=[TODAY - timedelta(day) for day in (4, 3, 2, 1)], x=[1, None, 1, 1])
+    return table.define(NULL, timestamp="ts", schedule="daily", depends_on="a")
+
+
+def names(page):
+    return page.locator("#tables tbody td:nth-child(2) > a")
+
+
+@pytest.mark.parametrize("width", [380, 1200])
+def test_the_grid_has_the_worst_table_first_and_leads_to_a_days_findings(visit, four_tables, width):
+    for day in (3, 2, 1):
+        fh.Project.load().run("t", at=TODAY - timedelta(day))
+    four_tables.run()
+    with visit(viewport={"width": width, "height": 800}) as page:
+        expect(names(page)).to_have_text(["b", "a", "t", "c"])
+        expect(page.get_by_role("cell", name="99.9%")).to_be_visible()
+        expect(page.locator("tr", has_text="#1").get_by_text("stopped").locator("visible=true")).to_have_count(1)
+        assert fits(page)
+        choose(page, "Tag", "money"), press(page, "Filter")
+        expect(names(page)).to_have_text(["b"])
+        expect(page.locator(".tiles")).to_contain_text("40%")
+        page.goto("/?owner=ada")
+        expect(names(page)).to_have_text(["a"])
+        page.goto("/")
+        page.get_by_role("link", name=f"{TODAY - timedelta(3)}: failed").click()
+        expect(page.locator("#findings tbody tr")).to_contain_text(["x is null in 1 of 1 row"])
+        expect(page.locator("#columns tbody tr")).to_have_text(["ts date", "x int64 null #1"], use_inner_text=True)
+        expect(page.locator("#upstream")).to_contain_text("warning")
+        assert fits(page)
+        page.locator("#downstream").get_by_role("link", name="c").click()
+        expect(page.locator("h1")).to_contain_text("healthy")
+
+
+def test_the_score_covers_all_tables_on_each_day(four_tables):
+    four_tables.run()
+    health = fh.Project.load().health()
+    assert health["scores"] == [pytest.approx(100 * (1 - 601 / 3_001))]
+    fh.Project.load().run("t", at=TODAY - timedelta(2))
+    assert fh.Project.load().health()["scores"] == pytest.approx([100 * (1 - bad / 3_001) for bad in (602, 601, 601)])
+
+
+def test_a_tables_page_has_its_commits_and_names_a_source_that_is_gone(visit, table):
+    pl.DataFrame({"x": [1, 2, 3]}).write_delta("lake")
+    table.others = {"gone": {"source": "gone.parquet", "monitors": [NULL]}}
+    table.define(NULL, source="lake")
+    with visit() as page:
+        page.goto("/table?table=t")
+        expect(page.locator("#commits")).to_contain_text("3 added")
+        page.goto("/table?table=gone")
+        expect(page.locator("#columns")).to_contain_text("gone.parquet")
+
+
+def test_a_printed_report_keeps_its_columns_and_says_what_it_leaves_out(browser, table, monkeypatch):
+    monkeypatch.setattr(report, "LISTED", 5)
+    table.define(NULL | {"group_by": "g"}).fill(x=[None] * 9, g=range(9)).run()
+    Path("report.html").write_text(fh.Project.load().to_html())
+    with browser.new_page(viewport={"width": 700, "height": 900}) as page:
+        page.goto(Path("report.html").absolute().as_uri())
+        page.emulate_media(media="print")
+        for name in ("Score", "Last run", "History"):
+            expect(page.get_by_role("columnheader", name=name).first).to_be_visible()
+        assert "And 3 more incidents." in page.content()
