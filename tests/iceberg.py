@@ -78,11 +78,11 @@ def delete_positions(table, positions, vector=False):
     first = next(iter(positions))
     details = {"content": DataFileContent.POSITION_DELETES, "partition": first.partition}
     rows = sorted((file.file_path, position) for file in positions for position in positions[file])
-    details |= {"lower_bounds": {_PATH_ID: rows[0][0].encode()}, "upper_bounds": {_PATH_ID: rows[-1][0].encode()}}
     if vector:
         data = _puffin(first.file_path, positions[first])
         _commit_deletes(table, data, FileFormat.PUFFIN, len(rows), "added-position-deletes", details)
         return
+    details |= {"lower_bounds": {_PATH_ID: rows[0][0].encode()}, "upper_bounds": {_PATH_ID: rows[-1][0].encode()}}
     fields = [("file_path", pa.string(), _PATH_ID), ("pos", pa.int64(), _POSITION_ID)]
     schema = pa.schema(pa.field(name, kind, False, {"PARQUET:field_id": str(id)}) for name, kind, id in fields)
     data = _parquet(pa.table([list(column) for column in zip(*rows, strict=True)], schema))

@@ -159,7 +159,7 @@ class Table:
         return f"len({identifier(name)})" if isinstance(column.dtype, pl.List | pl.Array) else None
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, gives_rows: bool = True) -> Iterator[None]:
         """A file may be opened more than once, so the numbers only hold if it stayed the same throughout."""
         with reading(self.path or self.name):
             try:
@@ -171,7 +171,8 @@ class Table:
                 if problem := self.diagnose():
                     raise SourceError(problem) from error
                 raise
-            require_unchanged(self.signatures)
+            if gives_rows:  # In a bucket, the check takes a request.
+                require_unchanged(self.signatures)
 
     def extended(self, columns: Mapping[str, pl.DataType]) -> "Table":
         """Return a copy with more columns, which are null until a reader fills them in."""

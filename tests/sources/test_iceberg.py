@@ -134,9 +134,10 @@ def test_deletes_by_rewriting_by_position_and_by_vector(warehouse):
     orders.delete("id = 11")
     _, second, third, fourth, fifth = data_files(orders)
     delete_positions(orders, {second: [0, 2]})
+    assert ids(warehouse.source())[:4] == [10, 12, 21, 30]
     delete_positions(orders, {third: [1]}, vector=True)
     assert ids(warehouse.source()) == [10, 12, 21, 30, 32, 40, 41, 42, 50, 51, 52]
-    delete_positions(orders, {fourth: [0], fifth: [1, 2]})  # Polars leaves a file for several others to PyIceberg.
+    delete_positions(orders, {fourth: [0], fifth: [1, 2]})
     assert ids(warehouse.source()) == [10, 12, 21, 30, 32, 41, 42, 50]
 
 

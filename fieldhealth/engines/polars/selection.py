@@ -46,7 +46,7 @@ class RowReader(Reader):
         scaled_rows = tuning.batch_rows * BATCH_COLUMNS // max(len(table.schema), BATCH_COLUMNS)
         self._batch_rows = max(scaled_rows, tuning.batch_rows // 4)
         if not isinstance(timestamp, str):  # With a timestamp column, Polars skips the row groups outside the window.
-            with table.reading():
+            with table.reading(gives_rows=False):
                 table = table.for_full_scan(table, self._batch_rows)
         super().__init__(table, selection, others)
 

@@ -72,6 +72,9 @@ class Bucket:
             parent = key.rpartition("/")[0]
             if not key or parent in self._levels or self._listed_below(parent) is not None:
                 return None
+            # A key without an ending is most likely a folder, whose listing is needed anyway.
+            if "." not in key.rpartition("/")[2] and self._is_readable_folder(key):
+                return None
             try:
                 info = self._head(key)
             except RequestError as error:
@@ -106,6 +109,7 @@ class Bucket:
             self._infos |= {key: info for key, info in page.objects.items() if not self._infos.get(key)}
             if page.is_last:
                 self._trees[folder] = sorted(found)
+            self._has_objects |= {key.rpartition("/")[0]: True for key in page.objects}
             yield from page.objects
 
     def level(self, folder: str) -> Level:
@@ -167,7 +171,9 @@ class Bucket:
     def _is_readable_folder(self, key: str) -> bool:
         try:
             return self.is_folder(key)
-        except RequestError:
+        except RequestError as error:
+            if error.status != 403:
+                raise
             return False
 
     def _head(self, key: str) -> ObjectInfo | None:

@@ -17,7 +17,7 @@ _REQUEST = re.compile(r"Error performing [\w ]*(?:GET|HEAD|PUT|POST|request)|Gen
 _STATUS = re.compile(r"status code\W+(?:\S*↳\S*\s+)?([0-9]{3})")
 _ERROR_CODE = re.compile(r"<Code>([A-Za-z]{1,40})</Code>")
 _NAMED_URL = re.compile(r"\(path: (\w+://.*?)\)$", re.MULTILINE)
-_REQUESTED_PATH = re.compile(r"(?:GET|HEAD) https?://[^/\s]+(/[^\s?]*)")
+_REQUESTED = re.compile(r"(?:GET|HEAD) https?://([^/\s]+)(/[^\s?]*)")
 _IN_URLS = re.compile(r"(?<=://)[^/\s@]*:[^\s@]*@|(?<=\S)\?[\w-]+=\S+")  # A user with a password, or a query.
 
 
@@ -61,11 +61,11 @@ def request_problem(error: BaseException, what: str) -> Problem | None:
         reason, hint = f"it does not exist ({answer})", "Check the URL, and that nothing deletes it during the scan."
     elif "redirect" in text.lower() or status == 301:
         reason, hint = "the bucket is in another region", "Set AWS_REGION, or region in storage_options."
-    elif status is None and re.search("timed out|Timeout|stall timer", text):
+    elif status is None and (isinstance(error, TimeoutError) or re.search("timed out|Timeout|stall timer", text)):
         kind, reason = Code.CONNECTION, "the server did not answer in time"
         hint = "Try again, or raise read_timeout in storage_options."
     elif status is None:
-        kind, reason = Code.CONNECTION, "the server cannot be reached, or its answer was cut off or not understood"
+        kind, reason = Code.CONNECTION, "the server cannot be reached, or gave no whole answer"
         hint = "Check the endpoint and the network."
     return Problem(kind, f"cannot read {what}: {reason}", hint)
 
@@ -75,8 +75,13 @@ def changed(what: str) -> Problem:
 
 
 def _object_in(text: str, what: str) -> str:
-    if named := _NAMED_URL.search(text):
-        return named[1]
-    requested, (_, _, key) = _REQUESTED_PATH.search(text), what.partition("://")[2].partition("/")
-    _, found, rest = unquote(requested[1] if requested else "").partition(f"/{key}/")
-    return f"{what}/{rest}" if key and found else what
+    """Polars adds a URL to the message, which shows the bucket but may be that of another object of the scan."""
+    named, requested = _NAMED_URL.search(text), _REQUESTED.search(text)
+    scheme, _, rest = (named[1] if named else what).partition("://")
+    if not (rest and requested):
+        return what
+    root, path = rest.partition("/")[0], unquote(requested[2])
+    bucket = root.partition("@")[0]
+    is_in_host = scheme == "s3" and requested[1].startswith(f"{bucket}.")
+    key = path[1:] if is_in_host else path.partition(f"/{bucket}/")[2]
+    return f"{scheme}://{root}/{key}" if key else what  # A listing's path has no key.

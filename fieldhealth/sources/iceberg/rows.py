@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestEntry
@@ -24,6 +24,7 @@ from fieldhealth.sources.iceberg.file_io import BucketIO
 # Otherwise Polars warns that its own planner is not installed.
 os.environ.setdefault("POLARS_ICEBERG_PLANNER", "pyiceberg")
 
+_DATA_FILE_ID = 2_147_483_546  # The field of a position delete that has the path of its data file.
 _SEQUENCE = "\0sequence"
 Partition = tuple[Any, ...]  # The id of a partition spec and a value for each field, or () for the whole table.
 
@@ -48,9 +49,11 @@ def scan_rows(table: Table) -> pl.LazyFrame:
         chosen = [manifest for manifest in manifests if manifest.content == content]
         return [it for found in in_parallel(lambda it: it.fetch_manifest_entry(table.io), chosen) for it in found]
 
-    deletes = _equality_deletes(table, filter(_is_equality_delete, entries(ManifestContent.DELETES)))
+    delete_entries = entries(ManifestContent.DELETES)
+    scan = partial(_scan, reader="pyiceberg" if any(map(_may_span_files, delete_entries)) else None)
+    deletes = _equality_deletes(table, filter(_is_equality_delete, delete_entries))
     if not deletes:
-        return _scan(table)
+        return scan(table)
     sequences = {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries(ManifestContent.DATA)}
     planner = ManifestGroupPlanner(table.metadata, table.io)
     tasks = planner.plan_files(manifests, lambda entry: not _is_equality_delete(entry))
@@ -65,7 +68,7 @@ def scan_rows(table: Table) -> pl.LazyFrame:
         groups[tuple(applying)].append(task)
     frames = []
     for group, files in groups.items():
-        frame = _scan(_with_files(table, files))
+        frame = scan(_with_files(table, files))
         for partition, index, sequence in group:
             some = deletes[partition][index]
             keys, on = some.keys.lazy().filter(pl.col(_SEQUENCE) >= sequence), some.columns
@@ -76,6 +79,15 @@ def scan_rows(table: Table) -> pl.LazyFrame:
 
 def _is_equality_delete(entry: ManifestEntry) -> bool:
     return entry.data_file.content == DataFileContent.EQUALITY_DELETES
+
+
+def _may_span_files(entry: ManifestEntry) -> bool:
+    """Polars' own reader can be trusted with deleted positions only if their manifest names their one data file."""
+    file = entry.data_file
+    if _is_equality_delete(entry):
+        return False
+    first, last = ((bounds or {}).get(_DATA_FILE_ID) for bounds in (file.lower_bounds, file.upper_bounds))
+    return first is None or first != last
 
 
 def _partition(table: Table, file: Any) -> Partition:
@@ -117,8 +129,8 @@ def _with_files(table: Table, tasks: Sequence[FileScanTask]) -> Table:
     return limited
 
 
-def _scan(table: Table) -> pl.LazyFrame:
+def _scan(table: Table, reader: Literal["pyiceberg"] | None = None) -> pl.LazyFrame:
     assert isinstance(table.io, BucketIO)
     place = table.properties.get("write.data.path") or table.location()
     options = table.io.path(place).bucket.scan_options["storage_options"] if is_bucket_url(place) else None
-    return pl.scan_iceberg(table, storage_options=options)
+    return pl.scan_iceberg(table, storage_options=options, reader_override=reader)
