@@ -18,7 +18,7 @@ test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed $(if $(shell c
 
 # The quick tests, on the lowest version of each dependency. Old libraries warn of much, and Spark 3.5 has no Connect server.
 QUICK := tests/checks/test_counting.py tests/checks/test_ranges.py tests/core tests/cli tests/engines/test_databases.py \
-	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py \
+	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py tests/sources/test_iceberg.py \
 	tests/alerts/test_services.py tests/thresholds/test_auto.py tests/web/test_form.py
 lowest: .venv/lowest/installed
 	.venv/lowest/bin/pytest -W ignore -k "not spark" $(QUICK)
