@@ -24,6 +24,7 @@ import pytest
 import requests
 
 KEY_ID, SECRET_KEY = "AKIADUMMYKEYID000001", "dummy/secret+key/0123456789"
+FOREIGN_TOKEN = "dummy-token-of-other-keys"  # The server refuses it.
 PROVIDERS_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "PYICEBERG_")
 LOOPBACK = {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 AZURITE = Path(__file__).parent.parent.joinpath(".venv/azurite/node_modules/azurite/dist/src/blob/main.js")
@@ -208,6 +209,8 @@ def _serve():
     signed = {"Authorization": f"AWS4-HMAC-SHA256 Credential={KEY_ID}/20260101/us-east-1/s3/aws4_request"}
 
     def answer(request, bucket, key):
+        if request.headers.get("X-Amz-Security-Token") == FOREIGN_TOKEN:
+            return Response("<Error><Code>InvalidToken</Code></Error>", 400)
         for fault in faults.get(bucket, []):
             pattern, how, after = fault
             if not re.search(pattern, f"{request.method} {key}?{unquote(request.query_string)}"):

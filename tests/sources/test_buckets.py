@@ -18,7 +18,8 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import fieldhealth as fh
-from tests.buckets import KEY_ID, SECRET_KEY
+from tests.buckets import FOREIGN_TOKEN, KEY_ID, SECRET_KEY
+from tests.iceberg import Warehouse
 
 ROWS = pl.DataFrame({"id": [1, 2, 3], "city": ["Oslo", None, "Lima"]})
 NULLS = {"test": "null", "column": "city"}
@@ -172,7 +173,7 @@ def test_a_path_with_a_date_opens_the_objects_of_its_day(s3, table, ending):
     s3.fail(".", 403)
     assert table.run("2026-03-09").results[0].status == "error"
     table.define(NULLS, source="s3://no-such-bucket/t/{date}.csv", schedule="daily")
-    assert "it does not exist (404 NoSuchBucket)" in table.run("2026-03-09").results[0].message
+    assert "s3://no-such-bucket: it does not exist (404 NoSuchBucket)" in table.run("2026-03-09").results[0].message
 
 
 def test_objects_are_united_by_name_as_files_are(s3, table):
@@ -264,6 +265,20 @@ def test_credentials_come_from_options_or_a_profile(s3, monkeypatch, write):
     monkeypatch.setenv("AWS_PROFILE", "lake")
     assert counts(url) == (1, 3)
     assert 'unknown key "endpiont"' in error_of(url, storage_options={"endpiont": s3.server.endpoint})
+
+
+@pytest.mark.parametrize("kind", ["parquet", "delta", "iceberg"])
+def test_options_win_over_the_variables_of_another_account(s3, monkeypatch, kind):
+    if kind == "iceberg":
+        with (warehouse := Warehouse(s3)).catalog:
+            url = warehouse.create("shop.t", ROWS).metadata_location
+    else:
+        url = to_delta(s3, "t", ROWS) if kind == "delta" else s3.put("t.parquet", ROWS)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", FOREIGN_TOKEN)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", elsewhere := f"{s3.server.endpoint}/elsewhere")
+    assert counts(url, storage_options=s3.options) == (1, 3)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", elsewhere)
+    assert "is not that of AWS_ENDPOINT_URL_S3" in error_of(url, storage_options=s3.options)
 
 
 @pytest.mark.parametrize("after", [0, 1, 3])

@@ -49,6 +49,8 @@ def request_problem(error: BaseException, what: str) -> Problem | None:
         return None
     what, status, code = _object_in(text, what), status_of(error), _ERROR_CODE.search(text)
     answer = f"{status} {code[1]}" if code else str(status)
+    if code and code[1] in ("NoSuchBucket", "ContainerNotFound"):
+        what = "/".join(what.split("/")[:3])
     if status == 412:
         return changed(what)
     kind, reason, hint = Code.UNREADABLE, f"the server answered {answer}", "Try again, or check storage_options."

@@ -55,11 +55,17 @@ def resolved_options(bucket_url: str, given: Mapping[str, str]) -> dict[str, str
     options = {name.lower().removeprefix(_PREFIXES[provider]): value for name, value in given.items()}
     remember_secrets(variables)
     remember_secrets(options)
+    only_for_s3 = variables.get("endpoint_url_s3")
     endpoints = [found.pop(name) for found in (options, variables) for name in _ENDPOINTS[::-1] if name in found]
     if endpoints:
         options["base_url" if provider == "gcs" else "endpoint"] = endpoints[0]
+    if only_for_s3 and only_for_s3 != endpoints[0]:  # obstore would send these credentials to the variable's server.
+        message = f"the endpoint of {bucket_url} is not that of AWS_ENDPOINT_URL_S3"
+        raise SourceError.of(Code.CONNECTION, message, "Unset that variable, or use AWS_ENDPOINT_URL in its place.")
     if provider == "s3":
         options = _from_aws(bucket_url, options, variables) | options
+        if "access_key_id" in options and "session_token" in variables and not {"token", "session_token"} & {*options}:
+            options["token"] = ""  # The variable's token belongs to other keys, and perhaps to another server.
     elif provider == "azure" and (text := (variables | options).get("storage_connection_string")):
         options = _from_connection_string(text) | options
         options.pop("storage_connection_string", None)

@@ -133,4 +133,6 @@ def _scan(table: Table, reader: Literal["pyiceberg"] | None = None) -> pl.LazyFr
     assert isinstance(table.io, BucketIO)
     place = table.properties.get("write.data.path") or table.location()
     options = table.io.path(place).bucket.scan_options["storage_options"] if is_bucket_url(place) else None
+    if options and options.get("token") == "":  # Polars would drop it, and send the environment's token instead.
+        reader = "pyiceberg"
     return pl.scan_iceberg(table, storage_options=options, reader_override=reader)
