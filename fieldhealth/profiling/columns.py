@@ -15,7 +15,7 @@ from fieldhealth.core.windows import EPOCH
 from fieldhealth.engines import Reader, timestamps
 from fieldhealth.sources.table import is_text
 from fieldhealth.store.profile_views import ITEMS_SHOWN
-from fieldhealth.store.profiles import Record
+from fieldhealth.store.profiles import Numbers, Record
 
 CATEGORIES = 1_000  # This many of a column's commonest values are kept, to measure drift.
 
@@ -118,6 +118,11 @@ class ColumnProfile:
     def _seconds(self, ticks: float) -> float:
         """Convert a timestamp to seconds since 1970."""
         return -timestamps.age(int(ticks), self.dtype, EPOCH, self.zone)
+
+
+def holds_times(numbers: Numbers) -> bool:
+    """Whether these are the statistics of a column of times, whose extremes and median are seconds since 1970."""
+    return "min" in numbers and "mean" not in numbers
 
 
 def _shortest(values: Floats) -> Floats:

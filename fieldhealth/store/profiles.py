@@ -1,7 +1,7 @@
 """A table's profile in the store: its windows, their records, and their drift."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fieldhealth.core.profile_columns import DRIFT, PROFILE
@@ -10,6 +10,7 @@ from fieldhealth.store.connection import Connection, as_limit
 from fieldhealth.store.tables import StoredTable
 
 SNAPSHOT, BASELINE = "snapshot", "baseline"
+VALUE_COUNTS = ":values"  # No metric can have this name.
 Numbers = dict[str, Any]
 
 
@@ -145,9 +146,10 @@ class ProfileRepository:
                             WHERE window_id = w.id AND column_name = ':table' AND other_start IS NULL))"""
         self._db.execute(statement, table=self._table, series=self._series, everywhere=everywhere)
 
-    def records(self, window: ProfileWindow) -> Records:
-        rows = self._db.rows("SELECT * FROM profile_records WHERE window_id = :id ORDER BY rowid", id=window.id)
-        return {record_key(row): Record.from_stored(row) for row in rows}
+    def records(self, window: ProfileWindow, column: str | None = None) -> Records:
+        condition = "window_id = :id AND column_name = :column" if column else "window_id = :id"
+        query = f"SELECT * FROM profile_records WHERE {condition} ORDER BY rowid"
+        return {record_key(row): Record.from_stored(row) for row in self._db.rows(query, id=window.id, column=column)}
 
     def save_drift(self, window: ProfileWindow, records: Records, drifts: Mapping[ProfileWindow, Drifts]) -> None:
         """`drifts` are by the window that it was compared with. The numbers of a removed custom metric stay."""
@@ -170,15 +172,39 @@ class ProfileRepository:
 
     def numbers(self, window: ProfileWindow, column: str | None, against: str | None) -> dict[RecordKey, Numbers]:
         """The window's statistics, or its drift against "previous" or "baseline". With no column, those of all."""
-        if against is None:
-            rows = "profile_records WHERE window_id = :id"
-        else:
-            other = "IS NULL" if against == BASELINE else "IS NOT NULL"
-            rows = f"profile_drift WHERE window_id = :id AND other_start {other}"
+        rows = f"{_rows_against(against)} window_id = :id"
         if column:
             rows += " AND column_name = :column"
         found = self._db.rows(f"SELECT {_KEY}, numbers FROM {rows} ORDER BY rowid", id=window.id, column=column)
         return {record_key(row): json.loads(row["numbers"]) for row in found}
+
+    def slice_numbers(
+        self, windows: Sequence[ProfileWindow], key: RecordKey, against: str | None, of_each_model: Sequence[str] = ()
+    ) -> dict[int | None, dict[RecordKey, Numbers]]:
+        """As `numbers`, by window id, for the key's slice and model. Some columns may be `of_each_model`.
+
+        The statistics of a column with few categories also have the count of each, under VALUE_COUNTS.
+        """
+        items = "NULL" if against else "iif(sketch IS NULL AND length(items) < 2000, items, NULL)"
+        slice_key, slice_value, model_id = (
+            f"{name} IS NULL" if value is None else f"{name} = :{name}"
+            for name, value in zip(key._fields, key[:3], strict=False)
+        )
+        query = f"""SELECT window_id, {_KEY}, numbers, {items} FROM {_rows_against(against)} window_id IN :ids
+                    AND {slice_key} AND {slice_value} AND ({model_id} OR column_name IN :columns) ORDER BY rowid"""
+        found: dict[int | None, dict[RecordKey, Numbers]] = {window.id: {} for window in windows}
+        for id, *names, text, listed in self._db.tuples(query, ids=[*found], columns=[*of_each_model], **key._asdict()):
+            found[id][RecordKey(*names)] = numbers = json.loads(text)
+            if listed:
+                values, counts, _ = json.loads(listed)
+                numbers[VALUE_COUNTS] = dict(zip(values, counts, strict=True))
+        return found
+
+    def slices(self, windows: Sequence[ProfileWindow]) -> list[tuple[str, str | None]]:
+        """The key and value of each slice that has rows in one of these windows."""
+        query = """SELECT DISTINCT slice_key, slice_value FROM profile_records
+                   WHERE window_id IN :ids AND column_name = ':table' AND slice_key IS NOT NULL ORDER BY 1, 2"""
+        return list(self._db.tuples(query, ids=[window.id for window in windows]))
 
     def column_names(self, window: ProfileWindow) -> list[str]:
         query = "SELECT DISTINCT column_name FROM profile_records WHERE window_id = :id ORDER BY 1"
@@ -209,6 +235,13 @@ class ProfileRepository:
     def _delete_windows(self, ids: list[Any]) -> None:
         for table, key in (("profile_records", "window_id"), ("profile_drift", "window_id"), ("profile_windows", "id")):
             self._db.execute(f"DELETE FROM {table} WHERE {key} IN :ids", ids=ids)
+
+
+def _rows_against(against: str | None) -> str:
+    """The table with the statistics or with that drift, and the start of a condition."""
+    if against is None:
+        return "profile_records WHERE"
+    return f"profile_drift WHERE other_start {'IS NULL' if against == BASELINE else 'IS NOT NULL'} AND"
 
 
 def record_key(row: Mapping[str, Any]) -> RecordKey:

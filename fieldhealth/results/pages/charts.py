@@ -23,8 +23,7 @@ from fieldhealth.results.display import Row, number_text, percent_text, since_te
 
 WIDTH, HEIGHT = 760, 230
 LINES = ["accent", "second", "third", "fourth", "fifth", "muted"]
-DASHES = ["-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (1, 4))]
-_LEGEND_DASHES = ["solid", "dashed", "dotted", "double", "dashed", "dotted"]
+DASHES = {"solid": "-", "dashed": "--", "dotted": ":", "double": "-."}  # From a CSS border's style to Matplotlib's.
 # Matplotlib draws with these placeholder colours, and each is then replaced in the SVG by a CSS variable.
 _COLOURS = {name: f"#0102{index:02x}" for index, name in enumerate([*LINES, "line", "bad", "band"])}
 _STYLE = {
@@ -51,6 +50,7 @@ class _Chart:
     def __init__(self, label: str) -> None:
         self.label = label
         self.tooltips: list[tuple[float, str]] = []  # Each has its position on the x axis.
+        self.links: dict[float, str] = {}  # Where a click on the tooltip at a position leads.
         self.figure = Figure((WIDTH / 72, HEIGHT / 72), dpi=72)
         self.axes: Axes = self.figure.add_axes((0.115, 0.16, 0.86, 0.8))
         self.axes.grid(axis="y")
@@ -97,8 +97,9 @@ class _Chart:
         width = min(0.86 * WIDTH / max(len(self.tooltips), 1), 60)
         for position, text in self.tooltips:
             left = self.axes.transData.transform((position, 0))[0] - width / 2
-            body += f'<rect class="tip" x="{left:.1f}" width="{width:.1f}" height="{0.84 * HEIGHT}">'
-            body += f"<title>{escape(text)}</title></rect>"
+            tip = f'<rect class="tip" x="{left:.1f}" width="{width:.1f}" height="{0.84 * HEIGHT}">'
+            tip += f"<title>{escape(text)}</title></rect>"
+            body += f'<a href="{escape(link)}" tabindex="-1">{tip}</a>' if (link := self.links.get(position)) else tip
         opening = f'<svg class="chart" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(self.label)}">'
         return Markup(f"{opening}{body}</svg>")
 
@@ -146,26 +147,42 @@ def history(results: Sequence[Row], incident: Row | None = None) -> Markup:
 
 
 def lines(
-    times: Sequence[datetime], series: Mapping[str, Any], label: str, metric: str = "", floor: float | None = None
+    times: Sequence[datetime],
+    series: Mapping[str, Any],
+    label: str,
+    metric: str = "",
+    floor: float | None = None,
+    links: Sequence[str] = (),
+    marked: datetime | None = None,
+    noise: Sequence[float | None] | None = None,
 ) -> Markup:
-    """A line for each of the first few series, with a legend if there are several."""
-    shown = list(series.items())[: len(LINES)]
+    """A line for each series. Each time may have a link, one may be `marked`, and the area up to `noise` is shaded."""
     with _chart(label) as chart:
         positions = chart.time_axis(times)
-        for (_, values), colour, dash in zip(shown, LINES, DASHES, strict=False):
-            chart.line(positions, _floats(values), colour, 3.5 if len(times) < 50 else 0, dash)
+        for number, values in enumerate(map(_floats, series.values())):
+            colour, dash = _line_style(number)
+            known = np.pad(~np.isnan(values), 1)
+            has_lone_point = (known[1:-1] & ~known[:-2] & ~known[2:]).any()  # Without a marker, it would not show.
+            chart.line(positions, values, colour, 3.5 if len(times) < 50 or has_lone_point else 0, DASHES[dash])
+        if noise:
+            chart.axes.fill_between(positions, 0, _floats(noise), color=_COLOURS["band"], step="mid")
+        if marked in times:
+            chart.axes.axvline(positions[times.index(marked)], color=_COLOURS["muted"], lw=1, ls=":")
         chart.axes.set_ylim(bottom=floor)
         chart.axes.yaxis.set_major_formatter(lambda value, _: _tick_text(value, metric))
         for index, time in enumerate(times):
-            text = ", ".join(f"{name} {pages.amount(values[index], {'metric': metric})}" for name, values in shown)
-            chart.tooltips.append((positions[index], f"{time_text(time)}: {text}"))
-        return chart.svg() + _legend(series) if len(shown) > 1 else chart.svg()
+            at_time = {name: values[index] for name, values in series.items() if values[index] is not None}
+            text = ", ".join(f"{name} {pages.amount(value, {'metric': metric})}" for name, value in at_time.items())
+            chart.tooltips.append((positions[index], f"{time_text(time)}: {text or 'no value'}"))
+        chart.links = dict(zip(positions, links, strict=False))
+        return chart.svg() + _legend(series, bool(noise)) if len(series) > 1 or noise else chart.svg()
 
 
-def bars(names: Sequence[str], now: Any, before: Any | None, label: str) -> Markup:
+def bars(names: Sequence[str], now: Any | None, before: Any | None, label: str) -> Markup:
     """The share of each value or bin of a column. Hollow bars show the shares that it is compared with."""
     with _chart(label) as chart:
         positions = np.arange(len(names))
+        now = np.zeros(len(names)) if now is None else now
         shift = 0 if before is None else 0.2
         if before is not None:
             chart.axes.bar(positions - shift, 100 * before, 0.36, fill=False, edgecolor=_COLOURS["muted"], lw=1.5)
@@ -182,10 +199,18 @@ def bars(names: Sequence[str], now: Any, before: Any | None, label: str) -> Mark
         return chart.svg()
 
 
-def _legend(names: Iterable[str]) -> Markup:
-    item = Markup('<li><i class="key" style="border-top: 3px {} var(--{})"></i>{}</li>')
-    items = Markup().join(map(item.format, _LEGEND_DASHES, LINES, names))
-    return Markup('<ul class="legend">{}</ul>').format(items)
+def _line_style(number: int) -> tuple[str, str]:
+    """The colour and the dash of a line. Each time the colours run out, they are paired with other dashes."""
+    rounds, colour = divmod(number, len(LINES))
+    return LINES[colour], list(DASHES)[(colour + rounds) % len(DASHES)]
+
+
+def _legend(names: Iterable[str], with_noise: bool) -> Markup:
+    item = Markup('<li><i class="key" style="border-top: 3px {1} var(--{0})"></i>{2}</li>')
+    items = [item.format(*_line_style(number), name) for number, name in enumerate(names)]
+    if with_noise:
+        items.append(Markup('<li><i class="key box"></i>noise</li>'))
+    return Markup('<ul class="legend">{}</ul>').format(Markup().join(items))
 
 
 def _floats(values: Sequence[Any]) -> Any:
