@@ -8,6 +8,7 @@ import polars as pl
 from fieldhealth.core.profile_columns import DRIFT, PROFILE, ProfileColumn
 from fieldhealth.sql.sandbox import Mentions
 from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.databricks_queries import with_databricks_columns
 from fieldhealth.store.frames import is_named, to_frame
 from fieldhealth.store.profiles import Record, RecordKey, record_key
 from fieldhealth.store.tables import VISIBLE_TABLES
@@ -50,7 +51,7 @@ def profile_frames(db: Connection, mentions: Mentions) -> tuple[dict[str, pl.Dat
             model_column = about["model_id"]
             if model_column and not is_named(model_column, columns):  # Databricks names it as the table does.
                 frame = frame.with_columns(pl.col("model_id").alias(model_column))
-            frames[name] = frame
+            frames[name] = with_databricks_columns(frame)
             comments[name] = {key: column.meaning for key, column in columns.items() if column.meaning}
     return frames, comments
 

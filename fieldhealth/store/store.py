@@ -19,6 +19,7 @@ from fieldhealth.store.activity_views import Views
 from fieldhealth.store.backend import Backend, is_server, refuse_other_urls
 from fieldhealth.store.connection import LARGEST_INTEGER, Connection, Mode, Row, as_limit
 from fieldhealth.store.copying import copy
+from fieldhealth.store.databricks_queries import in_duckdb_spelling
 from fieldhealth.store.forget import forget
 from fieldhealth.store.frames import result_frames
 from fieldhealth.store.incidents import Incident
@@ -119,6 +120,7 @@ class Store:
         self, query: str, others: sandbox.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
     ) -> list[Row]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
+        query = in_duckdb_spelling(query)
         views = Views(sandbox.select(query, "the query"), listed)
         mentions = views.mentions
         with self._connection("read") as db:
