@@ -34,15 +34,16 @@ def asset_checks(
     """
     rank(fail_on)  # This raises on an unknown level.
     loaded = project if isinstance(project, Project) else Project.load(project)
+    given = list(assets.values() if isinstance(assets, Mapping) else assets)
+    own_checks = [key for asset in given if isinstance(asset, dg.AssetsDefinition) for key in asset.check_keys]
     tables, definitions = loaded.tables, []
-    for table, asset in _assets_by_table(assets, list(tables)).items():
-        monitors = _by_check_name(tables[table])
+    for table, asset in _assets_by_table(assets if isinstance(assets, Mapping) else given, list(tables)).items():
+        monitors = _by_check_name(tables[table], [key.name for key in own_checks if key.asset_key == asset.key])
         specs = [_spec(name, monitor, asset, blocking) for name, monitor in monitors.items()]
         if specs:
             titles = {name: monitor.title for name, monitor in monitors.items()}
-            define = dg.multi_asset_check(
-                name=f"fieldhealth_{_identifier(table)}", specs=specs, can_subset=True, **op_settings
-            )
+            op_name = f"fieldhealth_{_identifier(asset.key.to_user_string())}"
+            define = dg.multi_asset_check(name=op_name, specs=specs, can_subset=True, **op_settings)
             definitions.append(define(_op_function(loaded.loading(), table, titles, fail_on, notify)))
     return definitions
 
@@ -78,10 +79,10 @@ def _ends_in(key: dg.AssetKey, table: str) -> bool:
     return f".{'.'.join(key.path)}".endswith(f".{table}")
 
 
-def _by_check_name(monitors: Iterable[Monitor]) -> dict[str, Monitor]:
-    """A profile judges nothing, so it is no check. Where two titles give one name, each gets a digest."""
+def _by_check_name(monitors: Iterable[Monitor], taken: Iterable[str]) -> dict[str, Monitor]:
+    """A profile judges nothing, so it is no check. A name that another check has too, such as dbt's, gets a digest."""
     judging = [monitor for monitor in monitors if monitor.enabled and not isinstance(monitor, Profile)]
-    uses = Counter(_identifier(monitor.title) for monitor in judging)
+    uses = Counter(_identifier(monitor.title) for monitor in judging) + Counter(taken)
     return {
         name if uses[name := _identifier(it.title)] == 1 else f"{name}_{digest(it.title)[:6]}": it for it in judging
     }

@@ -27,6 +27,7 @@ with DAG("health", schedule={schedule}, start_date=datetime(2026, 1, 1, tzinfo=U
 
 def airflow(home, *arguments, folder=None, **variables):
     settings = {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    settings |= {"AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "600", "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "600"}
     return call("airflow", *arguments, folder=folder, **settings, **variables)
 
 

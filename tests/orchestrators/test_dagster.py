@@ -55,15 +55,16 @@ def test_one_check_runs_alone_over_a_range_of_partitions(define, table):
 
 def test_levels_errors_and_like_names_on_an_asset_without_partitions(define, write):
     monitors = [NULL | {"name": "a b"}, NULL | {"name": "a:b", "level": "critical"}, {"test": "null", "column": "nope"}]
-    define(*monitors, {"test": "volume", "auto": True}, schedule="external")
+    define(*monitors, {"test": "volume", "auto": True}, VOLUME | {"name": "own"}, schedule="external")
     write(
         "definitions.py",
         """
         import dagster as dg
         from fieldhealth.orchestrators.dagster import asset_checks
 
-        @dg.asset(key=["shop", "sales"])
-        def sales(): ...
+        @dg.asset(key=["shop", "sales"], check_specs=[dg.AssetCheckSpec("own", asset=["shop", "sales"])])
+        def sales():
+            return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=True)])
 
         defs = dg.Definitions([sales], asset_checks=asset_checks(".", {"orders": sales}, fail_on="critical"))
         """,
@@ -74,6 +75,7 @@ def test_levels_errors_and_like_names_on_an_asset_without_partitions(define, wri
     assert sorted(verdict for name, verdict in verdicts.items() if name.startswith("a_b_")) == ["ERROR", "WARN"]
     assert verdicts["null_nope"] == "ERROR" and 'no column "nope"' in checks["null_nope"]["description"]
     assert (verdicts["volume"], checks["volume"]["status"]) == ("passed", "learning")
+    assert len([name for name in verdicts if name.startswith("own")]) == 2
 
 
 def test_a_project_that_is_newer_than_the_definitions_hides_nothing(define):
