@@ -160,9 +160,10 @@ class Tracker:
         failures = max(known.occurrences + is_repeat, len(change.state.windows))
         if failures >= LASTING_SCANS and fields.get("normal_lower") is not None:
             fields["level_shift"] = True
-        self._tx.incidents.update(known.id, fields)
         if is_repeat:
-            self._tx.incidents.count_repeat(known.id, result.message)
+            known = self._tx.incidents.count_repeat(known, result.message, fields)
+        else:
+            self._tx.incidents.update(known.id, fields)
         self._save(known, change)
         self._tx.outbox.add_event("opened", known.id, to_notify)
 

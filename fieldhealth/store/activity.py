@@ -155,16 +155,18 @@ class ActivityRepository:
     def _save_commits(self, source: int, commits: list[Commit]) -> int:
         if rows := [commit.summary() | {"source_id": source, "metrics": _json(commit.metrics)} for commit in commits]:
             self._db.insert_rows("commits", (tuple(row.values()) for row in rows), columns=list(rows[0]))
-        return self._db.insert_rows("commit_actions", ((source, it.version, _actions(it)) for it in commits))
+        self._db.insert_rows("commit_actions", ((source, it.version, _actions(it)) for it in commits))
+        return len(commits)
 
     def _save_events(self, source: int, batch: LogBatch) -> int:
-        events = self._db.insert_rows("events", ((source, *event) for event in batch.events), "ON CONFLICT DO NOTHING")
+        rows = ((source, *event) for event in batch.events)
+        events = self._db.count_inserted("events", rows, "ON CONFLICT DO NOTHING")
         # A run that has ended stays ended, whichever export is read last.
         on_conflict = """ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
                          SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
                          WHERE excluded.status IS NOT NULL AND (coalesce(job_runs.status, '') != excluded.status
                              OR coalesce(job_runs."end", 0) != coalesce(excluded."end", 0))"""
-        return events + self._db.insert_rows("job_runs", ((source, *run) for run in batch.job_runs), on_conflict)
+        return events + self._db.count_inserted("job_runs", ((source, *run) for run in batch.job_runs), on_conflict)
 
 
 def _json(value: Any) -> str:

@@ -53,10 +53,15 @@ class Connection(ABC):
         """Insert many rows. A column with a single value gives that value to every row."""
 
     @abstractmethod
-    def _insert_rows(self, table: str, names: Sequence[str], rows: list[Any], on_conflict: str) -> int: ...
+    def count_inserted(self, table: str, rows: Iterable[Sequence[Any]], on_conflict: str) -> int:
+        """Insert whole rows at once, and return the number that were added or changed."""
 
     @abstractmethod
-    def update(self, table: str, id: int, changes: Row) -> None: ...
+    def _insert_rows(self, table: str, names: tuple[str, ...], rows: list[Any], on_conflict: str) -> None: ...
+
+    @abstractmethod
+    def update(self, table: str, id: int, changes: Row) -> None:
+        """Consecutive updates of the same columns in different rows may be applied in any order."""
 
     @abstractmethod
     def savepoint(self) -> AbstractContextManager[None]:
@@ -68,10 +73,10 @@ class Connection(ABC):
 
     def insert_rows(
         self, table: str, rows: Iterable[Sequence[Any]], on_conflict: str = "", columns: Sequence[str] = ()
-    ) -> int:
-        """By default a row has all the table's columns. Return the number of rows that were added or changed."""
-        rows = list(rows)
-        return self._insert_rows(table, columns or list(column_types()[table]), rows, on_conflict) if rows else 0
+    ) -> None:
+        """By default a row has all the table's columns."""
+        if rows := list(rows):
+            self._insert_rows(table, tuple(columns or column_types()[table]), rows, on_conflict)
 
     def execute_many(self, statement: str, rows: Iterable[Row]) -> None:
         for row in rows:

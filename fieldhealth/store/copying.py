@@ -28,5 +28,8 @@ def _copy_table(old: Connection, new: Connection, table: str) -> int:
     new.execute(f"DELETE FROM {table}")  # A new store has a group, and copied readings add to the scores.
     names = ", ".join(f'"{name}"' for name in column_types()[table])
     query = f"SELECT {names} FROM {table}{' ORDER BY rowid' if table in _KEPT_IN_ORDER else ''}"
-    batches = old.batches(query, _LARGE_ROWS_PER_BATCH if table in _WITH_LARGE_ROWS else _ROWS_PER_BATCH)
-    return sum(new.insert_rows(table, rows) for rows in batches)
+    copied = 0
+    for rows in old.batches(query, _LARGE_ROWS_PER_BATCH if table in _WITH_LARGE_ROWS else _ROWS_PER_BATCH):
+        new.insert_rows(table, rows)
+        copied += len(rows)
+    return copied

@@ -35,7 +35,7 @@ _DISTANCE_FROM_BAND = f"""coalesce(greatest(coalesce({_BELOW}, {_ABOVE}), coales
 _FAILED = STATUS_BY_URGENCY.index("failed")
 _DAY = 86_400_000_000
 _JOIN_SOURCE = f"""CROSS JOIN sources AS s ON s.id = source_id
-                   CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND t.name = coalesce(:source, t.name)"""
+                   CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND (:source IS NULL OR t.name = :source)"""
 _COMMITS = f"""
     SELECT t.name AS source, c.*, iif(is_write, 'writes', 'other commits') AS kind FROM commits AS c {_JOIN_SOURCE}
     WHERE point >= :since ORDER BY point DESC, c.source_id DESC, c.version DESC LIMIT :limit"""
@@ -54,7 +54,7 @@ _SOURCES = f"""
     SELECT name, kind, error, checkpoint, {_LAST_ACTIVITY} AS last,
            (SELECT min(id) FROM incidents WHERE table_id = t.id AND status != 'resolved') AS incident
     FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
-    WHERE status = 'active' AND name = coalesce(:source, name) ORDER BY name"""
+    WHERE status = 'active' AND (:source IS NULL OR name = :source) ORDER BY name"""
 
 # Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
 _MADE_NORMAL = """EXISTS (
@@ -117,7 +117,7 @@ class DashboardQueries:
         """A table's newest results that failed, could not run or had no data, on one day or on any."""
         worst = f"""SELECT r.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id
-                    WHERE t.name = :table AND r.status NOT IN ('passed', 'learning') AND r.day = coalesce(:day, r.day)
+                    WHERE t.name = :table AND r.status NOT IN ('passed', 'learning') AND (:day IS NULL OR r.day = :day)
                     ORDER BY r.point DESC, r.urgency, r.id LIMIT :limit"""
         query = f"""{RESULTS} WHERE r.id IN ({worst}) AND x.status NOT IN ('passed', 'learning')
                     ORDER BY r.point DESC, r.urgency, r.id, x.incident_id IS NULL, x.group_id LIMIT :limit"""

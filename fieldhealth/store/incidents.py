@@ -89,6 +89,8 @@ _COLUMNS = (*Incident._fields[:-1], *IncidentState._fields[2:])
 _SELECT = f"SELECT {', '.join(f'i.{name}' for name in _COLUMNS)} FROM incidents AS i"
 _UNRESOLVED = f"{_SELECT} WHERE status != 'resolved' AND table_id = :table"
 _STOPPED = f"{_UNRESOLVED} AND stopped_at IS NOT NULL"
+_REPLACING_WINDOW = """ON CONFLICT (incident_id, clock, point, start) DO UPDATE
+    SET at = excluded.at, newest = excluded.newest, rereadable = excluded.rereadable, empty = excluded.empty"""
 
 
 class IncidentRepository:
@@ -138,17 +140,18 @@ class IncidentRepository:
         row = {"table_id": table.id, "status": "open", "occurrences": 1} | _state_fields(state)
         row |= {"opened_at": self._time, "last_seen_at": self._time} | self._notified_now()
         id = self._db.insert("incidents", row | fields)
-        self._add_windows(id, state.windows)
+        self._save_windows(id, state.windows)
         self.log(id, "opened", fields["message"])
         return id
 
     def save_state(self, incident: Incident, state: IncidentState) -> None:
         before = incident.state
-        if gone := before.windows - state.windows:
+        kept = {window.key for window in state.windows}
+        if gone := [window for window in before.windows if window.key not in kept]:
             statement = """DELETE FROM incident_windows
                            WHERE incident_id = :id AND clock = :clock AND point = :point AND start = :start"""
             self._db.execute_many(statement, (window._asdict() | {"id": incident.id} for window in gone))
-        self._add_windows(incident.id, state.windows - before.windows)
+        self._save_windows(incident.id, state.windows - before.windows)
         if _state_fields(state) != _state_fields(before):
             self.update(incident.id, _state_fields(state))
 
@@ -157,7 +160,7 @@ class IncidentRepository:
         for id, incident in self.find_all(list(windows)).items():
             earlier = sorted(windows[id], key=lambda window: window.point)
             if incident.status != "resolved" and earlier[-1].point < incident.first_point:
-                self._add_windows(id, earlier)
+                self._save_windows(id, earlier)
                 self.update(id, {"first_point": earlier[0].point, "since": earlier[0].start})
 
     def lacking_rows(self, table: StoredTable) -> list[Incident]:
@@ -204,10 +207,11 @@ class IncidentRepository:
     def update(self, id: int, fields: Row) -> None:
         self._db.update("incidents", id, fields)
 
-    def count_repeat(self, id: int, message: str) -> None:
-        statement = "UPDATE incidents SET occurrences = occurrences + 1, last_seen_at = :time WHERE id = :id"
-        self._db.execute(statement, id=id, time=self._time)
-        self.log(id, "repeated", message)
+    def count_repeat(self, incident: Incident, message: str, fields: Row) -> Incident:
+        """Store these fields along with the repeat, and return the incident with its new count."""
+        self.update(incident.id, fields | {"occurrences": incident.occurrences + 1, "last_seen_at": self._time})
+        self.log(incident.id, "repeated", message)
+        return incident._replace(occurrences=incident.occurrences + 1)
 
     def resolve(self, incident: Incident, resolution: str, detail: str, result: Row | None = None) -> None:
         """Its channels are alerted with `result`, or else with its latest failure."""
@@ -277,8 +281,8 @@ class IncidentRepository:
     def _notified_now(self) -> Row:
         return {"notified_at": point_of(self._now), "notified_as_at": point_of(self._as_at or self._now)}
 
-    def _add_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
-        self._db.insert_rows("incident_windows", ((id, *window) for window in windows))
+    def _save_windows(self, id: int, windows: Iterable[FailingWindow]) -> None:
+        self._db.insert_rows("incident_windows", ((id, *window) for window in windows), _REPLACING_WINDOW)
 
     def _incidents(self, query: str, **parameters: object) -> list[Incident]:
         if not (rows := self._db.rows(query, **parameters)):

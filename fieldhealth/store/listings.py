@@ -76,7 +76,7 @@ class Listings:
         self._db = db
 
     def results(self, table: str | None, monitor: str | None, limit: int) -> list[Row]:
-        query = f"""{RESULTS} WHERE t.name = coalesce(:table, t.name) AND m.name = coalesce(:monitor, m.name)
+        query = f"""{RESULTS} WHERE (:table IS NULL OR t.name = :table) AND (:monitor IS NULL OR m.name = :monitor)
                     ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
 
@@ -87,8 +87,8 @@ class Listings:
         order = "i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"
         if resolved:
             condition, order = "i.status = 'resolved'", "i.resolved_at DESC, i.id DESC"
-        query = f"""{INCIDENTS} WHERE {condition} AND t.name = coalesce(:table, t.name)
-                    AND (:monitor IS NULL OR m.name = :monitor) AND i.level = coalesce(:level, i.level)
+        query = f"""{INCIDENTS} WHERE {condition} AND (:table IS NULL OR t.name = :table)
+                    AND (:monitor IS NULL OR m.name = :monitor) AND (:level IS NULL OR i.level = :level)
                     AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
                     AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
                     ORDER BY {order} LIMIT :limit OFFSET :offset"""

@@ -12,7 +12,7 @@ from fieldhealth.results.symptoms import Symptom, symptom_of
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import MANAGED_TABLES
 
-_OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id AND t.name = coalesce(:name, t.name)"
+_OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id AND (:name IS NULL OR t.name = :name)"
 _ORPHAN = """i.status != 'resolved' AND i.parent_id IS NOT NULL
              AND (SELECT status FROM incidents WHERE id = i.parent_id) = 'resolved'"""
 _RESULT_KEYS = ("test", "value", "lower", "column", "window")
@@ -83,8 +83,8 @@ class ParentRepository:
 
     def save(self, parents: Mapping[int, int | None]) -> None:
         """Give these incidents their parents, and count them as grouped."""
-        statement = "UPDATE incidents SET parent_id = :parent, grouped = true WHERE id = :id"
-        self._db.execute_many(statement, ({"parent": parent, "id": id} for id, parent in parents.items()))
+        for id, parent in parents.items():
+            self._db.update("incidents", id, {"parent_id": parent, "grouped": True})
         # A parent that has become a child hands on its resolved children too.
         statement = """UPDATE incidents
                        SET parent_id = (SELECT parent_id FROM incidents AS p WHERE p.id = incidents.parent_id)

@@ -21,7 +21,7 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.store.backend import Backend
 from fieldhealth.store.connection import Connection, Mode
 from fieldhealth.store.markers import Marker
-from fieldhealth.store.postgres_connection import PostgresConnection, Raw, last_result
+from fieldhealth.store.postgres_connection import PostgresConnection, Raw
 from fieldhealth.store.postgres_pool import ConnectionLost, begun
 from fieldhealth.store.postgres_schema import creation_script
 from fieldhealth.store.sqlite import EMPTY_STORE
@@ -36,6 +36,10 @@ _TAKE_LEASE = """INSERT INTO leases VALUES (:name, :holder, now() + :seconds * i
                  WHERE leases.holder = excluded.holder OR leases.until < now()"""
 _SETTINGS = {
     "jit": "off",  # Compiling a statement takes longer than any of them runs.
+    # The queries are written for SQLite's way of joining, which looks up each row in an index.
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "random_page_cost": 1.1,
     # The server frees the lock of a machine that has vanished, and of a process that hangs.
     "tcp_keepalives_idle": 20,
     "tcp_keepalives_interval": 5,
@@ -164,7 +168,7 @@ class PostgresSchema(Backend):
         query = f"""SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
                            (SELECT (SELECT count(*) FROM pg_class WHERE relnamespace = n.oid)
                             FROM pg_namespace AS n WHERE nspname = '{self.schema}')"""
-        [(version, encoding, relations)] = last_result(raw, query)
+        [(version, encoding, relations)] = raw.execute(query)
         if version < OLDEST_SERVER or encoding not in ("UTF8", "SQL_ASCII"):
             hint = f"It needs PostgreSQL {OLDEST_SERVER} or later and the encoding UTF8, not {version} and {encoding}."
             raise StoreError.of(Code.STORE, f"cannot make the store {self.location}", hint)
@@ -172,8 +176,8 @@ class PostgresSchema(Backend):
             hint = "Name an empty or a new schema, as in ?schema=NAME."
             raise StoreError.of(Code.STORE_FORMAT, f"{self.location} holds another program's tables", hint)
         if relations is None:  # A user who was given a schema need not be allowed to make one.
-            last_result(raw, f'CREATE SCHEMA "{self.schema}"')
-        last_result(raw, creation_script())
+            raw.execute(f'CREATE SCHEMA "{self.schema}"')
+        raw.execute(creation_script())
 
     @contextmanager
     def _connected(self, statements: str) -> Iterator[tuple[Raw, list[Any]]]:

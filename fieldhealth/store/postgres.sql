@@ -41,6 +41,9 @@ ALTER TABLE groups DROP CONSTRAINT groups_table_id_identity_key;
 CREATE INDEX groups_by_identity ON groups USING hash (identity);
 CREATE INDEX groups_by_table ON groups (table_id);
 
+-- The planner does not know that a monitor has few series, and would read all its readings to find the newest.
+CREATE INDEX readings_by_monitor_and_series ON readings (monitor_id, series, point);
+
 CREATE FUNCTION score() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
     INSERT INTO scores
     SELECT new.day, table_id, new.dimension, new.row_count, new.failing FROM monitors WHERE id = new.monitor_id

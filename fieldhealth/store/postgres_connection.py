@@ -5,13 +5,13 @@ from this side. Ids can be counted here because one transaction at a time writes
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import accumulate, chain, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
+from psycopg.errors import ProgramLimitExceeded
 from psycopg.pq import Escaping
 
 from fieldhealth.store.connection import Connection, Row
@@ -31,16 +31,26 @@ _REWRITES = {
 }
 
 
+class _Batch(NamedTuple):
+    """Rows that one statement inserts. If `on_conflict` is None, it updates the rows with their ids."""
+
+    table: str
+    names: tuple[str, ...]
+    on_conflict: str | None
+    rows: list[Sequence[Any]]
+
+
 class PostgresConnection(Connection):
     def __init__(self, raw: Raw, created: bool, shared: Mapping[str, Any]) -> None:
         super().__init__(created, shared)
         self._raw = raw
-        self._waiting: list[str] = []
+        self._waiting: list[str | _Batch] = []
         self._waiting_characters = 0
+        self._extendable: dict[str, _Batch] = {}  # The waiting batches whose table no later statement names.
         self._last_ids: dict[str, int] = {}
 
     def select(self, query: str, /, **parameters: Any) -> tuple[list[str], list[Any]]:
-        self.flush()
+        self._flush()
         cursor = self._raw.execute(self._filled(query, parameters).encode(), binary=True)
         return [column.name for column in cursor.description or ()], cursor.fetchall()
 
@@ -51,40 +61,41 @@ class PostgresConnection(Connection):
         self.execute("CLOSE batches")
 
     def execute(self, statement: str, /, **parameters: Any) -> None:
-        self._send_later(self._filled(statement, parameters))
+        self._send_later(self._filled(statement, parameters), about=statement)
 
     def count_changed(self, statement: str, /, **parameters: Any) -> int:
         self._waiting.append(self._filled(statement, parameters))
-        return self.flush()
+        return self._flush()[-1]
 
     def insert(self, table: str, row: Row) -> int:
         id: int = row.get("id") or self._new_ids(table, 1)[0]
-        self.insert_columns(table, {name: [value] for name, value in (row | {"id": id}).items()})
+        row = row | {"id": id}
+        self._insert_rows(table, tuple(row), [tuple(row.values())], "")
         return id
 
     def insert_columns(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
         total, step = max(map(len, columns.values())), _MOST_ROWS_PER_STATEMENT
+        if "id" in column_types()[table]:
+            columns = {**columns, "id": self._new_ids(table, total)}
         for start in range(0, total, step):
             part = {name: it if len(it) == 1 else it[start : start + step] for name, it in columns.items()}
-            self._send_later(self._insert_statement(table, part))
+            self._send_later(self._insert_statement(table, part), about=table)
 
-    def _insert_rows(self, table: str, names: Sequence[str], rows: list[Any], on_conflict: str) -> int:
-        changed = 0
-        for batch in chain.from_iterable(map(_of_limited_size, _without_repeated_keys(names, rows, on_conflict))):
-            statement = self._insert_statement(table, dict(zip(names, zip(*batch, strict=True), strict=True)))
-            if on_conflict:
-                self._waiting.append(f"{statement} {on_conflict}")
-                changed += self.flush()
-                self._last_ids.pop(table, None)  # A row that was there already has not used its id.
-            else:
-                self._send_later(statement)
-                changed += len(batch)
-        return changed
+    def count_inserted(self, table: str, rows: Iterable[Sequence[Any]], on_conflict: str) -> int:
+        self._flush()
+        self._waiting.append(_Batch(table, tuple(column_types()[table]), on_conflict, list(rows)))
+        return sum(self._flush())
+
+    def _insert_rows(self, table: str, names: tuple[str, ...], rows: list[Any], on_conflict: str) -> None:
+        if "id" in column_types()[table] and "id" not in names:
+            rows = [(*row, id) for row, id in zip(rows, self._new_ids(table, len(rows)), strict=True)]
+            names += ("id",)
+            del self._last_ids[table]  # A row that is there already does not use its id.
+        for row in rows:
+            self._add_to_batch(table, names, on_conflict, row)
 
     def update(self, table: str, id: int, changes: Row) -> None:
-        types = column_types()[table]
-        assignments = ", ".join(f'"{name}" = {self._literal(it, types[name])}' for name, it in changes.items())
-        self._send_later(f"UPDATE {table} SET {assignments} WHERE id = {id:d}")
+        self._add_to_batch(table, (*changes, "id"), None, (*changes.values(), id))
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -92,32 +103,57 @@ class PostgresConnection(Connection):
         try:
             yield
             self.count_changed("RELEASE block")
-        except (
-            psycopg.DataError,
-            psycopg.errors.ProgramLimitExceeded,
-            OverflowError,
-            TypeError,
-            UnicodeError,
-        ) as error:
-            self._waiting, self._last_ids = [], {}
+        except (psycopg.DataError, ProgramLimitExceeded, OverflowError, TypeError, UnicodeError) as error:
+            self._waiting, self._extendable, self._last_ids = [], {}, {}
             self.count_changed("ROLLBACK TO block")
             raise ValueError(str(error)) from error
 
     def overwrite_deleted_data(self) -> None:
         """PostgreSQL has no such setting."""
 
-    def flush(self) -> int:
-        """Send the statements that wait, and return the number of rows that the last one changed."""
-        if not self._waiting:
-            return 0
-        statements, self._waiting, self._waiting_characters = self._waiting, [], 0
-        return last_result(self._raw, ";\n".join(statements)).rowcount
-
-    def _send_later(self, statement: str) -> None:
+    def _send_later(self, statement: str, about: str) -> None:
+        """`about` is a text that names each table which the statement reads or changes."""
         self._waiting.append(statement)
-        self._waiting_characters += len(statement)
+        self._extendable = {table: batch for table, batch in self._extendable.items() if table not in about}
+        self._limit_waiting(len(statement))
+
+    def _add_to_batch(self, table: str, names: tuple[str, ...], on_conflict: str | None, row: Sequence[Any]) -> None:
+        batch = self._extendable.get(table)
+        if not batch or (batch.names, batch.on_conflict) != (names, on_conflict):
+            batch = self._extendable[table] = _Batch(table, names, on_conflict, [])
+            self._waiting.append(batch)
+        batch.rows.append(row)
+        self._limit_waiting(sum([len(value) for value in row if type(value) in (str, bytes)], 10 * len(row)))
+
+    def _limit_waiting(self, added_characters: int) -> None:
+        self._waiting_characters += added_characters
         if self._waiting_characters > _MOST_WAITING_CHARACTERS:
-            self.flush()
+            self._flush()
+
+    def _flush(self) -> list[int]:
+        """Send the statements that wait, and return the number of rows that each one changed."""
+        waiting, self._waiting, self._extendable, self._waiting_characters = self._waiting, [], {}, 0
+        if not (statements := [text for it in waiting for text in self._as_statements(it)]):
+            return []
+        cursor = self._raw.execute(";\n".join(statements).encode())
+        counts = [cursor.rowcount]
+        while cursor.nextset():
+            counts.append(cursor.rowcount)
+        return counts
+
+    def _as_statements(self, waiting: str | _Batch) -> Iterator[str]:
+        if isinstance(waiting, str):
+            yield waiting
+            return
+        table, names, on_conflict, _ = waiting
+        for rows in filter(None, _without_repeated_keys(waiting)):
+            columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+            if on_conflict is None:
+                changes = ", ".join(f'"{name}" = new."{name}"' for name in names if name != "id")
+                new = self._as_query(table, columns)
+                yield f"UPDATE {table} SET {changes} FROM ({new}) AS new WHERE {table}.id = new.id"
+            else:
+                yield f"{self._insert_statement(table, columns)} {on_conflict}"
 
     def _new_ids(self, table: str, count: int) -> range:
         never_reuses = table in tables_that_never_reuse_ids()
@@ -132,18 +168,19 @@ class PostgresConnection(Connection):
         return range(first, first + count)
 
     def _insert_statement(self, table: str, columns: Mapping[str, Sequence[Any]]) -> str:
-        """Each column is sent as one array, which the server reads many times faster than a list of rows."""
-        types = column_types()[table]
-        if "id" in types and "id" not in columns:
-            columns = {**columns, "id": self._new_ids(table, max(map(len, columns.values())))}
-        values = [
-            self._literal(it[0], types[name])
-            if len(it) == 1
-            else f"unnest(CAST({quoted(self._raw, as_array(it, types[name]))} AS {TYPES[types[name]]}[]))"
-            for name, it in columns.items()
-        ]
         names = ", ".join(f'"{name}"' for name in columns)
-        return f"INSERT INTO {table} ({names}) SELECT {', '.join(values)}"
+        return f"INSERT INTO {table} ({names}) {self._as_query(table, columns)}"
+
+    def _as_query(self, table: str, columns: Mapping[str, Sequence[Any]]) -> str:
+        """Each column is sent as one array, which the server reads many times faster than a list of rows."""
+        selected = []
+        for name, values in columns.items():
+            kind = column_types()[table][name]
+            if len(values) == 1:
+                selected.append(f'CAST({self._literal(values[0], kind)} AS {TYPES[kind]}) AS "{name}"')
+            else:
+                selected.append(f'unnest(CAST({self._quoted(as_array(values, kind))} AS {TYPES[kind]}[])) AS "{name}"')
+        return f"SELECT {', '.join(selected)}"
 
     def _filled(self, statement: str, parameters: Row) -> str:
         parts, values = list(_split_at_parameters(statement)), {**self._shared, **parameters}
@@ -158,24 +195,15 @@ class PostgresConnection(Connection):
         if isinstance(value, float):
             return f"CAST({self._literal(value, 'REAL')} AS float8)"
         if isinstance(value, list):
-            return quoted(self._raw, as_array(value, "TEXT" if value and isinstance(value[0], str) else "INTEGER"))
+            return self._quoted(as_array(value, "TEXT" if value and isinstance(value[0], str) else "INTEGER"))
         return self._literal(value, "TEXT")
 
     def _literal(self, value: Any, kind: str) -> str:
         text = as_input(value, kind)
-        return "NULL" if text is None else quoted(self._raw, text)
+        return "NULL" if text is None else self._quoted(text)
 
-
-def quoted(raw: Raw, text: str) -> str:
-    return Escaping(raw.pgconn).escape_literal(text.encode()).decode()
-
-
-def last_result(raw: Raw, statements: str) -> psycopg.Cursor[Any]:
-    """Run several statements in one round trip."""
-    cursor = raw.execute(statements.encode())
-    while cursor.nextset():
-        pass
-    return cursor
+    def _quoted(self, text: str) -> str:
+        return Escaping(self._raw.pgconn).escape_literal(text.encode()).decode()
 
 
 @lru_cache(maxsize=512)
@@ -186,22 +214,15 @@ def _split_at_parameters(statement: str) -> tuple[str, ...]:
     return tuple(re.split(r"(?<![\w']):(\w+)", statement))
 
 
-def _of_limited_size(rows: list[Any]) -> Iterator[list[Any]]:
-    """The server takes no statement of more than a gigabyte, and one scan's history can have many megabytes."""
-    sizes = accumulate(sum([len(value) for value in row if type(value) in (str, bytes)], 100) for row in rows)
-    for _, batch in groupby(zip(sizes, rows, strict=True), lambda pair: pair[0] // _MOST_WAITING_CHARACTERS):
-        yield [row for _, row in batch]
-
-
-def _without_repeated_keys(names: Sequence[str], rows: list[Any], on_conflict: str) -> list[list[Any]]:
-    """One statement cannot update a row twice, so the second row with some key goes into a second batch."""
-    if "DO UPDATE" not in on_conflict:
-        return [rows]
-    target = re.split("WHERE|DO UPDATE", on_conflict)[0]
-    positions = [names.index(word) for word in re.findall(r"\w+", target) if word in names]
+def _without_repeated_keys(batch: _Batch) -> list[list[Any]]:
+    """One statement cannot update a row twice, so the second row with some key goes into a second statement."""
+    if batch.on_conflict is not None and "DO UPDATE" not in batch.on_conflict:
+        return [batch.rows]
+    key_columns = re.findall(r"\w+", re.split("WHERE|DO UPDATE", batch.on_conflict or "id")[0])
+    positions = [batch.names.index(name) for name in key_columns if name in batch.names]
     batches: dict[int, list[Any]] = {}
     seen: dict[tuple[Any, ...], int] = {}
-    for row in rows:
+    for row in batch.rows:
         key = tuple(row[position] for position in positions)
         seen[key] = seen.get(key, 0) + 1
         batches.setdefault(seen[key], []).append(row)

@@ -13,7 +13,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import PGconn, Ping, TransactionStatus
 
 from fieldhealth.core.tuning import tuning
-from fieldhealth.store.postgres_connection import Raw, last_result
+from fieldhealth.store.postgres_connection import Raw
 from fieldhealth.store.postgres_values import TextLoader
 
 _MOST_IDLE = 3
@@ -50,14 +50,16 @@ def begun(settings: Mapping[str, Any], statements: str) -> Iterator[tuple[Raw, l
             raw, was_idle = _connect(address), False
         with _kept_afterwards(raw, idle):
             try:
-                rows = last_result(raw, statements).fetchall()
+                cursor = raw.execute(statements.encode())
             except psycopg.Error:
                 if raw.broken and (was_idle or _wait_for_server(address)):
                     continue
                 raise
             _down_since.pop(address, None)
+            while cursor.nextset():
+                pass
             try:
-                yield raw, rows
+                yield raw, cursor.fetchall()
             except psycopg.Error:
                 if not raw.broken:
                     raise

@@ -161,7 +161,7 @@ class ScanRepository:
                        SELECT s.version FROM readings AS r CROSS JOIN scans AS s ON s.id = r.scan_id
                        CROSS JOIN results AS x ON x.reading_id = r.id AND x.group_id = g.id
                        WHERE r.monitor_id IN (
-                               SELECT id FROM monitors WHERE table_id = :table AND id = coalesce(:monitor, id))
+                               SELECT id FROM monitors WHERE table_id = :table AND (:monitor IS NULL OR id = :monitor))
                            AND x.status IN ('passed', 'learning') AND r.point <= :point AND s.version <= :version
                            AND NOT (s.version = :version AND s.stored_at >= :since)
                        ORDER BY r.point DESC, s.id DESC LIMIT 1)

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.schema import column_types
 
 _ROWS_PER_INSERT = 100
 _REWRITES = {
@@ -60,13 +61,16 @@ class SqliteConnection(Connection):
             rows = zip(*(values[start : start + _ROWS_PER_INSERT] for values in varying.values()), strict=True)
             self._raw.execute(statement, [*shared.values(), *chain.from_iterable(rows)])
 
-    def _insert_rows(self, table: str, names: Sequence[str], rows: list[Any], on_conflict: str) -> int:
-        statement = f"{_insert_statement(table, (), tuple(names), 1)} {for_sqlite(on_conflict)}"
-        return self._raw.executemany(statement, rows).rowcount
+    def count_inserted(self, table: str, rows: Iterable[Sequence[Any]], on_conflict: str) -> int:
+        statement = f"{_insert_statement(table, (), tuple(column_types()[table]), 1)} {on_conflict}"
+        return self._raw.executemany(for_sqlite(statement), rows).rowcount
+
+    def _insert_rows(self, table: str, names: tuple[str, ...], rows: list[Any], on_conflict: str) -> None:
+        self._raw.executemany(for_sqlite(f"{_insert_statement(table, (), names, 1)} {on_conflict}"), rows)
 
     def update(self, table: str, id: int, changes: Row) -> None:
-        assignments = ", ".join(f"{name} = :{name}" for name in changes)
-        self.execute(f"UPDATE {table} SET {assignments} WHERE id = :id", id=id, **changes)
+        assignments = ", ".join([f"{name} = ?" for name in changes])
+        self._raw.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", [*changes.values(), id])
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
