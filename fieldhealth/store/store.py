@@ -227,7 +227,7 @@ class Store:
     def write(
         self, lock: str, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
     ) -> AbstractContextManager[Transaction]:
-        """No other transaction that names the same `lock` runs at the same time. A dry run is rolled back."""
+        """One transaction at a time writes, whatever `lock` names. A dry run is rolled back."""
         return self._transaction("dry_run" if dry_run else "write", as_at, author)
 
     def kept_open(self) -> AbstractContextManager[None]:

@@ -104,7 +104,8 @@ def test_each_window_is_recorded_once_and_each_alert_arrives_under_one_id(postgr
         project, direct = fh.Project.load(), f"{server.url}?schema=fieldhealth"
         project.run("clicks", at=first + timedelta(hours=1))
         disturb(server, settings, hook, until, lambda: count(direct, "scans WHERE scheduled"))
-        until(lambda: fh.Scheduler(project).once() and not count(direct, "deliveries"))
+        fh.Scheduler(project).once()  # It does whatever the last kills have left.
+        assert count(direct, "deliveries") == 0
 
         windows = Counter((row["table"], row["at"]) for row in project.store.history() if row["group"]["g"] == 5)
         scans = execute(direct, "SELECT count(*) FROM scans WHERE scheduled GROUP BY point")
@@ -143,8 +144,9 @@ def disturb(server, settings, hook, until, scheduled_scans):
     workers = Group(0)
 
     def kill_the_sender(path, body):
-        hook.answer = lambda path, body: 200
-        workers.kill(), schedulers.kill()
+        if body["events"][0]["incident"]["id"]:
+            hook.answer = lambda path, body: 200
+            workers.kill(), schedulers.kill()
         return 200
 
     def is_calm():
