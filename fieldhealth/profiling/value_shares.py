@@ -8,6 +8,7 @@ from fieldhealth.results.display import value_text
 from fieldhealth.store.profiles import Record
 
 MOST_CHANGED, MOST_LISTED = 5, 10
+SURELY_LISTED = 0.005  # A record that cannot list every value may lack one with a smaller share.
 
 
 class ValueShare(NamedTuple):
@@ -35,6 +36,8 @@ def value_shares(now: Record | None, before: Record | None) -> list[ValueShare]:
     has_categories = any(it and it.items and not it.sketch for it in (now, before))
     names = sorted(ours | theirs, key=lambda name: (-ours.get(name, 0), -theirs.get(name, 0), name))
     changed = [name for name in names if chi_squared(name) > NORMAL_BOUND**2]
+    if any(sum(counts.values()) < total for counts, total in sides):
+        changed = [name for name in changed if any(it.get(name, 0) > SURELY_LISTED * total for it, total in sides)]
     shown = sorted(changed, key=chi_squared, reverse=True)[:MOST_CHANGED]
     if "null" in names:
         shown.append("null")

@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import fieldhealth as fh
+from fieldhealth.profiling.value_shares import value_shares
 from tests.web.browsing import press
 from tests.web.client import serving
 
@@ -214,3 +215,10 @@ def test_drift_from_a_baseline_is_dated_from_its_first_day_also_in_a_slice(page)
     press(page, "Show")
     expect(page.locator("#metric h2")).to_contain_text("The whole slice")
     assert cells(page, "ranking")["size"][0] == day(6)
+
+
+def test_a_rare_value_that_one_sketch_lacks_is_not_called_new():
+    random = np.random.default_rng(0)
+    before, now = (fh.profile(pl.DataFrame({"x": random.integers(0, 3_000, 200_000)})).records for _ in range(2))
+    key = list(now)[-1]
+    assert value_shares(now[key], before[key]) == []
