@@ -9,13 +9,13 @@ from typing import Any
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
+from fieldhealth.core.windows import point_of
 from fieldhealth.project.health import WORST_FIRST
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.pooled_score import pooled_score
 from fieldhealth.project.table_list import ownership, table_list
 from fieldhealth.project.tables import AUTO
 from fieldhealth.scanning import Job, next_runs
-from fieldhealth.store import Store
 
 SCANS_LISTED = 14
 
@@ -108,7 +108,8 @@ class MonitorSearch:
         for word in search.casefold().split():
             keys = [key for key in keys if word in self.texts[key]]
         if status:
-            statuses = {(row["table"], row["monitor"]): row["status"] for row in self.store.latest(keys)}
+            with self.store.read() as tx:
+                statuses = tx.listings.latest_statuses(point_of(tx.now))
             statuses |= {key: "disabled" for key in keys if not self.monitors[key].enabled}
             keys = [key for key in keys if statuses.get(key, "not_run") == status]
         with self.store.read() as tx:
@@ -143,9 +144,10 @@ def find_tables(search: MonitorSearch, loaded: Loader, text: str, owner: str | N
     return list(dict.fromkeys(found))
 
 
-def health(loaded: Loader, store: Store, days: int, names: Collection[str] | None) -> Row:
+def health(search: MonitorSearch, loaded: Loader, days: int, names: Collection[str] | None) -> Row:
+    store = loaded.store
     with store.read() as tx:
-        tables = table_list(loaded, tx, names)
+        tables = table_list(loaded, search.monitors, tx, names)
         last_scheduled_scan = tx.dashboard.last_scheduled_scan()
         counts = tx.listings.failing_by_day(names, days)
     summary, scores = pooled_score(counts, [row["table"] for row in tables])

@@ -288,8 +288,7 @@ class Project:
 
     def health(self, days: int = 30, tables: Collection[str] | None = None) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
-        self._known_jobs()
-        return overview.health(self._loaded, self.store, days, tables)
+        return overview.health(self._search, self._loaded, days, tables)
 
     def find_tables(self, search: str = "", *, owner: str | None = None, tag: str | None = None) -> list[str]:
         """The tables with this text in their names, which have this owner and tag themselves or on a monitor."""

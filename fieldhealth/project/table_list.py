@@ -1,26 +1,26 @@
 """List a project's tables and collected sources with their health. A few queries serve any number of tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from fieldhealth.activity import Activity
+from fieldhealth.checks import Monitor
 from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.windows import Window, point_of
 from fieldhealth.project.health import MonitorState, table_health
 from fieldhealth.project.loader import Loader
-from fieldhealth.scanning import Job
 from fieldhealth.store import Transaction
 
 Row = dict[str, Any]
+Monitors = Mapping[tuple[str, str], Monitor]  # By table and title.
 
 
-def table_list(loaded: Loader, tx: Transaction, names: Collection[str] | None) -> list[Row]:
+def table_list(loaded: Loader, by_title: Monitors, tx: Transaction, names: Collection[str] | None) -> list[Row]:
     """These tables, or all. Any table with an unresolved incident is among all, so that the counts add up."""
     newest: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in tx.dashboard.newest_statuses(names):
@@ -32,8 +32,10 @@ def table_list(loaded: Loader, tx: Transaction, names: Collection[str] | None) -
     last_scans = tx.dashboard.last_scans(names)
 
     wanted = None if names is None else set(names)
-    jobs = [job for job in loaded.jobs.values() if wanted is None or job.table in wanted]
-    watched = dict(_monitored_tables(jobs, newest, tx.now)) | dict(_collected_sources(loaded, newest, tx))
+    watched: dict[str, list[MonitorState]] = {name: [] for name in loaded.jobs if wanted is None or name in wanted}
+    for name, state in _monitor_states({key: it for key, it in by_title.items() if key[0] in watched}, newest, tx.now):
+        watched[name].append(state)
+    watched.update(_collected_sources(loaded, newest, tx))
     rows = []
     for name in dict.fromkeys([*watched, *failing, *stopped]):
         if wanted is not None and name not in wanted:
@@ -74,22 +76,21 @@ def ownership(options: Options | Activity, redact: Redact) -> Row:
     return shown | {"tags": [redact(tag, False) for tag in options.tags]}
 
 
-def _monitored_tables(
-    jobs: Iterable[Job], newest: dict[str, dict[str, Row]], now: datetime
-) -> Iterator[tuple[str, list[MonitorState]]]:
-    required_window = cache(partial(_required_window, now))
-    for job in jobs:
-        states = []
-        for monitor in (monitor for monitor in job.monitors if monitor.enabled):
-            stored = newest[job.table].get(monitor.title)
-            overdue = False
-            if stored and isinstance(monitor.schedule, Schedule):
-                window = required_window(monitor.schedule, str(monitor.delay or "0"), monitor.zone)
-                overdue = stored["point"] < point_of(window.end)
-            states.append(
-                MonitorState(monitor.title, monitor.level, stored["statuses"] if stored else frozenset(), overdue)
-            )
-        yield job.table, states
+def _monitor_states(
+    monitors: Monitors, newest: dict[str, dict[str, Row]], now: datetime
+) -> Iterator[tuple[str, MonitorState]]:
+    """Yield the table and the state of each enabled monitor."""
+    required_points: dict[object, int] = {}
+    for (table, title), monitor in monitors.items():
+        stored, overdue = newest[table].get(title), False
+        if stored and isinstance(monitor.schedule, Schedule):
+            clock = str(monitor.schedule), monitor.delay, monitor.timezone
+            if clock not in required_points:
+                window = _required_window(now, monitor.schedule, str(monitor.delay or "0"), monitor.zone)
+                required_points[clock] = point_of(window.end)
+            overdue = stored["point"] < required_points[clock]
+        if monitor.enabled:
+            yield table, MonitorState(title, monitor.level, stored["statuses"] if stored else frozenset(), overdue)
 
 
 def _collected_sources(

@@ -16,6 +16,7 @@ from fieldhealth.store.listings import (
     FROM_RESULTS,
     INCIDENTS,
     NAMED_MONITORS,
+    NEWEST_POINT,
     RESULT_COLUMNS,
     RESULTS,
     among_tables,
@@ -79,13 +80,12 @@ class DashboardQueries:
         Missing data that opened an incident counts as failed, and a failure that a person has since made normal as
         passed. A future scan counts only if there is no other.
         """
-        newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         status = f"""CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
                           WHEN {_MADE_NORMAL} THEN 'passed' ELSE 'failed' END"""
         query = f"""SELECT DISTINCT m.id, t.name, m.name, r.point, {status}
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                        AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
+                        AND r.point = {NEWEST_POINT}
                     CROSS JOIN results AS x ON x.reading_id = r.id WHERE {among_tables(tables)}"""
         found: dict[int, Row] = {}
         rows = self._db.tuples(query, now=self._now, tables=list(tables or ()))

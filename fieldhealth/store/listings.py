@@ -4,7 +4,9 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
+from fieldhealth.checks import rank
 from fieldhealth.core.text import from_json
+from fieldhealth.results.incident_list import folded
 from fieldhealth.store.connection import Connection, Row, as_limit
 from fieldhealth.store.tables import VISIBLE_TABLES
 
@@ -31,16 +33,25 @@ PARENT = """(SELECT p.id FROM incidents AS p
              WHERE p.id = i.parent_id AND (p.status != 'resolved' OR i.status = 'resolved'))"""
 CHILDREN = """(SELECT count(*) FROM incidents AS c
                WHERE c.parent_id = i.id AND (c.status = 'resolved') = (i.status = 'resolved'))"""
+_FROM_INCIDENTS = f"""
+    FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
+    LEFT JOIN monitors AS m ON m.id = i.monitor_id"""
+MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, since children take up no lines.
 INCIDENTS = f"""
     SELECT i.id, t.name AS "table", m.name AS monitor, g.label AS "group", {STATUS} AS status, i.level, i.cause,
            i.occurrences, i.level_shift, i.feedback, i.opened_at, i.last_seen_at,
            iif({_MUTED}, i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message, t.project,
            i.since, {PARENT} AS parent, {CHILDREN} AS children, i.owner, i.tags, i.description, i.runbook
-    FROM incidents AS i CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = i.table_id
-    LEFT JOIN monitors AS m ON m.id = i.monitor_id JOIN groups AS g ON g.id = i.group_id"""
+    {_FROM_INCIDENTS} JOIN groups AS g ON g.id = i.group_id"""
 _ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id"
 # It also finds a monitor whose name was given only for another of the tables.
 NAMED_MONITORS = f"{_ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
+_NEWEST = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
+# A scan dated after now counts only if the monitor has no other.
+NEWEST_POINT = f"coalesce(({_NEWEST} AND point <= :now), ({_NEWEST}))"
+_JOIN_LATEST = f"""CROSS JOIN readings AS r ON r.id = (
+    SELECT id FROM readings WHERE monitor_id = m.id AND series = m.series AND point = {NEWEST_POINT}
+    ORDER BY urgency, id LIMIT 1)"""
 
 
 def among_tables(names: Collection[str] | None) -> str:
@@ -71,6 +82,19 @@ def _restored(name: str, value: Any) -> Any:
     return bool(value) if name == "level_shift" else value
 
 
+def _chosen_incidents(resolved: bool | None) -> str:
+    """The clauses after FROM. Written like this, the condition and the order use the same index."""
+    condition = "true" if resolved is None else "(i.status = 'resolved') = false"
+    order = "i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"
+    if resolved:
+        condition, order = "i.status = 'resolved'", "i.resolved_at DESC, i.id DESC"
+    return f"""WHERE {condition} AND (:table IS NULL OR t.name = :table)
+               AND (:monitor IS NULL OR m.name = :monitor) AND (:level IS NULL OR i.level = :level)
+               AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
+               AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
+               ORDER BY {order} LIMIT :limit OFFSET :offset"""
+
+
 class Listings:
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -82,17 +106,21 @@ class Listings:
 
     def incidents(self, resolved: bool | None, **filters: Any) -> list[Row]:
         """`resolved` is None for all. The filters are table, monitor, level, status, owner, tag, limit and offset."""
-        # Written like this, the condition and the order both use the index incidents_in_order.
-        condition = "true" if resolved is None else f"(i.status = 'resolved') = {resolved}"
-        order = "i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"
-        if resolved:
-            condition, order = "i.status = 'resolved'", "i.resolved_at DESC, i.id DESC"
-        query = f"""{INCIDENTS} WHERE {condition} AND (:table IS NULL OR t.name = :table)
-                    AND (:monitor IS NULL OR m.name = :monitor) AND (:level IS NULL OR i.level = :level)
-                    AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
-                    AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
-                    ORDER BY {order} LIMIT :limit OFFSET :offset"""
-        return listed_rows(self._db, query, **filters)
+        return listed_rows(self._db, f"{INCIDENTS} {_chosen_incidents(resolved)}", **filters)
+
+    def folded_incidents(self, limit: int, offset: int = 0, **chosen: str | None) -> tuple[list[Row], int]:
+        """One page of the list in which children are folded into their parents, and the number of lines up to its end.
+
+        Only the incidents on the page are read whole.
+        """
+        filters = dict.fromkeys(("table", "monitor", "level", "status", "owner", "tag")) | chosen
+        rank(filters["level"] or "info")  # This raises on an unknown level.
+        query = f"""SELECT i.id, {PARENT} AS parent, i.level, {STATUS} AS status {_FROM_INCIDENTS}
+                    {_chosen_incidents(filters["status"] == "resolved")}"""
+        lines = folded(self._db.rows(query, **filters, limit=offset + limit + MOST_FOLDED, offset=0))[: offset + limit]
+        ids = [line["id"] for line in lines[offset:]]
+        by_id = {row["id"]: row for row in listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids)}
+        return [by_id[id] for id in ids], len(lines)
 
     def incident(self, id: int) -> Row | None:
         found = listed_rows(self._db, f"{INCIDENTS} WHERE i.id = :id", id=id)
@@ -123,17 +151,17 @@ class Listings:
         return found
 
     def latest(self, monitors: Collection[tuple[str, str]] | None, now: int) -> list[Row]:
-        """A scan dated after `now` counts only if the monitor has no other."""
-        newest = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
         query = f"""SELECT t.name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
                            (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run
-                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS} CROSS JOIN readings AS r ON r.id = (
-                        SELECT id FROM readings WHERE monitor_id = m.id AND series = m.series
-                            AND point = coalesce(({newest} AND point <= :now), ({newest})) ORDER BY urgency, id LIMIT 1)
-                    ORDER BY m.id"""
+                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS} {_JOIN_LATEST} ORDER BY m.id"""
         rows = listed_rows(self._db, query, now=now, **monitor_parameters(monitors or ()))
         wanted = set(monitors or ())
         return [row for row in rows if monitors is None or (row["table"], row["monitor"]) in wanted]
+
+    def latest_statuses(self, now: int) -> dict[tuple[str, str], str]:
+        """By table and monitor."""
+        query = f"SELECT t.name, m.name, r.status FROM {_ALL_MONITORS} {_JOIN_LATEST}"
+        return {(table, monitor): status for table, monitor, status in self._db.tuples(query, now=now)}
 
     def failing_by_day(self, names: Collection[str] | None, days: int | None) -> list[tuple[Any, ...]]:
         """The day, table, dimension, scanned rows and failing rows of each score, on the newest days that have any."""

@@ -7,9 +7,9 @@ from flask import Blueprint, abort, request
 
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import some_of
-from fieldhealth.results.display import Row
-from fieldhealth.results.incident_list import LEVELS, STATUSES, folded
+from fieldhealth.results.incident_list import LEVELS, STATUSES
 from fieldhealth.scanning.watch_comparison import compared_columns
+from fieldhealth.store.connection import Row
 from fieldhealth.web.context import (
     PAGE_SIZE,
     back,
@@ -23,7 +23,6 @@ from fieldhealth.web.context import (
 )
 from fieldhealth.web.monitors import SCANS_DRAWN
 
-MOST_FOLDED = 20_000  # A list reads this many incidents beyond its page, since children take up no lines.
 _DONE = {
     "acknowledge": "acknowledged",
     "mute": "muted",
@@ -39,19 +38,18 @@ views = Blueprint("incidents", __name__)
 
 def first_incidents(number: int, **chosen: Any) -> list[Row]:
     """The first so many lines of a list in which children are folded into their parents."""
-    store = project().store
-    rows = store.incidents(**chosen, limit=number)
-    if any(row["parent"] or row["children"] or row["status"] == "stopped" for row in rows):
-        rows = store.incidents(**chosen, limit=number + MOST_FOLDED)
-    return folded(rows)[:number]
+    with project().store.read() as tx:
+        return tx.listings.folded_incidents(number, **chosen)[0]
 
 
 @views.get("/incidents")
 def index() -> Any:
     number, offset = page_offset()
-    listed = first_incidents(offset + PAGE_SIZE + 1, **filters("table", "level", "status", "owner", "tag"))
-    if not (rows := listed[offset:]) and offset:
-        return last_page(len(listed))
+    with project().store.read() as tx:
+        chosen = filters("table", "level", "status", "owner", "tag")
+        rows, lines = tx.listings.folded_incidents(PAGE_SIZE + 1, offset, **chosen)
+    if offset and not rows:
+        return last_page(lines)
     choices = {"tables": list(project().tables), "levels": LEVELS, "statuses": STATUSES, **project().owners_and_tags()}
     return page("incidents.html", incidents=rows[:PAGE_SIZE], page=number, more=len(rows) > PAGE_SIZE, **choices)
 
