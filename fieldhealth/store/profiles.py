@@ -203,7 +203,8 @@ class ProfileRepository:
     def slices(self, windows: Sequence[ProfileWindow]) -> list[tuple[str, str | None]]:
         """The key and value of each slice that has rows in one of these windows."""
         query = """SELECT DISTINCT slice_key, slice_value FROM profile_records
-                   WHERE window_id IN :ids AND column_name = ':table' AND slice_key IS NOT NULL ORDER BY 1, 2"""
+                   WHERE window_id IN :ids AND column_name = ':table' AND slice_key IS NOT NULL
+                   ORDER BY 1, 2 NULLS LAST"""
         return list(self._db.tuples(query, ids=[window.id for window in windows]))
 
     def column_names(self, window: ProfileWindow) -> list[str]:
