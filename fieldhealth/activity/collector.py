@@ -14,7 +14,7 @@ from fieldhealth.alerts.reminders import add_reminders
 from fieldhealth.checks import Level
 from fieldhealth.core.errors import Problem
 from fieldhealth.core.text import counted
-from fieldhealth.core.windows import point_of
+from fieldhealth.core.windows import before, point_of
 from fieldhealth.incidents import retire_all
 from fieldhealth.results.readings import Status
 from fieldhealth.results.report import Report
@@ -65,7 +65,7 @@ class Collector:
     def __init__(self, settings: Activity, context: Context, options: RunOptions) -> None:
         assert context.store
         self.settings, self.store, self.options = settings, context.store, options
-        # The project's monitors are not run here, and collected rows have no retention.
+        # The project's monitors are not run here, and its retention is not that of what is collected.
         self.context = replace(context, registry=None, retention=None)
         self.as_at = context.as_at(options)
         self.builder = OutcomeBuilder(settings, context, self.as_at)
@@ -78,7 +78,8 @@ class Collector:
         known = [source.name for source in stored if source.kind == "delta" and source.is_collected_here]
         tables = [job.table for job in self.context.catalog]
         sources = self._register(find_streams(self.settings, self.context.folder, tables, known, report.notes))
-        reader = LogReader(self.settings, self.context, self._write, report.taken, report.notes)
+        cutoff = self._cutoff()
+        reader = LogReader(self.settings, self.context, self._write, report.taken, report.notes, cutoff)
         with self.store.kept_open():
             for finished in reader.read(sources):
                 due = [source for source in finished if needs_evaluation(source, self.builder)]
@@ -87,6 +88,8 @@ class Collector:
                         some = due[start : start + SOURCES_PER_TRANSACTION]
                         for evaluated in evaluate_sources(tx, self.builder, some, report.notes):
                             self._record_source(tx, evaluated)
+            if cutoff is not None:
+                self._prune(sources, cutoff)
         report.notes = [self.context.redact(note, False) for note in report.notes]
         return report
 
@@ -115,6 +118,19 @@ class Collector:
 
     def _write(self) -> AbstractContextManager[Transaction]:
         return self.store.write("activity", as_at=self.as_at)
+
+    def _cutoff(self) -> int | None:
+        """A collection as at a later time deletes no more than one of today."""
+        if not self.settings.retention:
+            return None
+        now = min(self.as_at or self.context.now, self.context.now)
+        return point_of(before(now, self.settings.retention, self.context.zone))
+
+    def _prune(self, sources: Sequence[SourceState], cutoff: int) -> None:
+        for start in range(0, len(sources), SOURCES_PER_TRANSACTION):
+            with self._write() as tx:
+                for source in sources[start : start + SOURCES_PER_TRANSACTION]:
+                    tx.activity.prune(source.stored, cutoff)
 
     def _register(self, streams: Sequence[Stream]) -> list[SourceState]:
         """Add the new sources to the store, and retire those that the project no longer names."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from fieldhealth.activity.expectations import ExpectationMonitors
 from fieldhealth.activity.load_monitors import LoadMonitors
 from fieldhealth.activity.outcomes import OutcomeBuilder, first_to_judge
 from fieldhealth.activity.reader import SourceState
@@ -48,7 +49,9 @@ def evaluate_sources(
             elif not monitors.loads:
                 notes.append(f"{name}: its log has no write, so there is no verdict")
         elif source.stream.kind == "events" and not source.problem:
-            outcomes += [(outcome, None) for outcome in _run_outcomes(tx, builder, source.stored)]
+            expectations = ExpectationMonitors(tx, builder, source.stored)
+            outcomes += [(it, None) for it in (*_run_outcomes(tx, builder, source.stored), *expectations.outcomes())]
+            due = expectations.due
         if builder.as_at or any(outcome.readings[0].fails.any() for outcome, _ in outcomes):
             due = 0
         yield EvaluatedSource(source, outcomes, due)

@@ -21,7 +21,6 @@ from fieldhealth.thresholds.seasons import NIGHT_HOURS
 DAILY_DEPTH, HOURLY_DEPTH = 192, 512  # The number of loads that a band is learned from.
 RECENT_LOADS = 2 * HOURLY_DEPTH
 RARELY_EMPTY = 0.05  # If fewer than this share of the loads were empty, an empty load always fails.
-MAX_COMMITS = 100_000
 _LEARNING = f"judged once there are {counted(Auto.least, 'earlier load')}"
 
 
@@ -34,7 +33,7 @@ class LoadMonitors:
     def __init__(self, tx: Transaction, builder: OutcomeBuilder, source: SourceState) -> None:
         self.name, self.builder = source.stream.name, builder
         self.table = tx.table(self.name)
-        self.loads, self.grouped_by_hour = loads_of(tx.activity.writes(self.table.stored, builder.until, MAX_COMMITS))
+        self.loads, self.grouped_by_hour = loads_of(tx.activity.writes(self.table.stored.id, builder.until))
         self.age_is_estimated = self._add_cleaned_write(source.checkpoint.get("cleaned_write"))
         self.recent = self.loads[-RECENT_LOADS:]
         self.gaps = gaps(self.recent)

@@ -25,8 +25,6 @@ class Load:
 
 def loads_of(writes: Sequence[Write]) -> tuple[list[Load], bool]:
     """Return the loads, and whether they come so often that each hour's writes count as one load."""
-    if 2 * sum(write.is_update for write in writes) < len(writes):  # Rare UPDATEs are corrections, not loads.
-        writes = [write for write in writes if not write.is_update]
     loads = _grouped(writes, lambda end, point: point - end <= LONGEST_PAUSE)
     durations = [load.end - load.start for load in loads]
     if loads and (median(gaps(loads) or [HOUR]) < FREQUENT_GAP or median(durations) >= STREAMING_LOAD):

@@ -48,6 +48,7 @@ class LogReader:
     write: Callable[[], AbstractContextManager[Transaction]]
     taken: Counter[str]
     notes: list[str]
+    cutoff: int | None  # Older events and job runs are past their retention, and are not stored again.
 
     def read(self, sources: Sequence[SourceState]) -> Iterator[list[SourceState]]:
         """Read in rounds, so that only one batch of each open source is in memory.
@@ -105,6 +106,9 @@ class LogReader:
     def _save(self, tx: Transaction, source: SourceState, batch: LogBatch) -> bool:
         """Return whether to go on reading the source."""
         name, before = source.stream.name, source.stored
+        if self.cutoff is not None:
+            batch.events = [event for event in batch.events if event.point >= self.cutoff]
+            batch.job_runs = [run for run in batch.job_runs if run.start >= self.cutoff]
         is_empty = not (batch.commits or batch.events or batch.job_runs or batch.notes)
         if is_empty and batch.checkpoint == source.checkpoint:
             return True

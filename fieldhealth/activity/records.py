@@ -8,8 +8,13 @@ from typing import Any, NamedTuple
 
 from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import LogBatch
+from fieldhealth.store.event_outcomes import outcome_of
 
-_FINAL_STATES = ("COMPLETED", "FAILED", "CANCELED")
+# The result that the Jobs API's older `state` has for each termination code of its `status`. Any other is a failure.
+_RESULTS = {code: code for code in ("SUCCESS", "SUCCESS_WITH_FAILURES", "CANCELED", "SKIPPED", "DISABLED")} | {
+    "USER_CANCELED": "CANCELED",
+    "MAX_CONCURRENT_RUNS_EXCEEDED": "MAXIMUM_CONCURRENT_RUNS_REACHED",
+}
 
 
 class UnfitRecord(ValueError):
@@ -45,13 +50,12 @@ def add_event(batch: LogBatch, record: dict[str, Any]) -> None:
         raise UnfitRecord("it has no timestamp")
     origin = _mapping(record.get("origin"))
     details = record.pop("details", None)
-    state = _mapping(_mapping(details).get("update_progress")).get("state")
     event = PipelineEvent(
         digest=hashlib.sha256(json.dumps([point, record, details], sort_keys=True).encode()).digest()[:16],
         point=point,
         pipeline=_text(origin.get("pipeline_id") or origin.get("pipeline_name")),
         update_id=_text(origin.get("update_id")),
-        outcome=state if state in _FINAL_STATES else None,
+        outcome=outcome_of(record, details),
         body=json.dumps(record),
         details=None if details is None else json.dumps(details),
     )
@@ -64,7 +68,6 @@ def add_job_run(batch: LogBatch, record: dict[str, Any]) -> None:
     start = _point(_first(record, "start_time", "job_run_start_time"))
     if run_id is None or start is None:
         raise UnfitRecord("it has no run_id, or no start_time")
-    state = _mapping(_parsed(record.get("state"))) | _without_nulls(record)
     run = JobRun(
         job_run_id=str(run_id),
         pipeline_id="",
@@ -72,7 +75,7 @@ def add_job_run(batch: LogBatch, record: dict[str, Any]) -> None:
         job_name=_text(_first(record, "job_name", "run_name")),
         start=start,
         end=_point(_first(record, "end_time", "job_run_end_time")),
-        status=_text(_first(state, "result_state", "job_run_status")),
+        status=_text(_job_status(record)),
         pipeline_tags=json.dumps(_parsed(record.get("pipeline_tags")) or {}),
         job_tags=json.dumps(_parsed(_first(record, "job_tags", "tags")) or {}),
     )
@@ -82,6 +85,18 @@ def add_job_run(batch: LogBatch, record: dict[str, Any]) -> None:
     for task in (record, *pipeline_tasks):
         if pipeline := task.get("pipeline_id"):
             batch.job_runs.append(run._replace(pipeline_id=str(pipeline)))
+
+
+def _job_status(record: dict[str, Any]) -> Any:
+    """Return the run's result, or else how far it is."""
+    state, status = _mapping(_parsed(record.get("state"))) | _without_nulls(record), _parsed(record.get("status"))
+    if result := _first(state, "result_state", "job_run_status"):
+        return result
+    stage = (status if isinstance(status, str) else _mapping(status).get("state")) or state.get("life_cycle_state")
+    termination = _mapping(_mapping(status).get("termination_details"))
+    if code := termination.get("code") or termination.get("type"):
+        return _RESULTS.get(str(code), "FAILED")
+    return {"TERMINATED": None, "INTERNAL_ERROR": "FAILED"}.get(str(stage), stage)
 
 
 def _point(value: Any) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
@@ -19,6 +20,16 @@ from fieldhealth.sources import Source, SourceSetting
 from fieldhealth.sources.buckets.options import SecretSettings
 from fieldhealth.sources.buckets.urls import is_bucket_url, split_url
 from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
+
+MAX_FAILED_PERCENT = 1
+Percent = Annotated[float, Field(ge=0, le=100)]
+PercentByName = Annotated[
+    dict[str, Percent],
+    BeforeValidator(
+        lambda value: value if isinstance(value, dict) else {"*": value},
+        json_schema_input_type=Percent | dict[str, Percent],
+    ),
+]
 
 
 class View(Model):
@@ -71,6 +82,10 @@ class Activity(Model):
     runbook: str | None = Field(default=None, min_length=1, description="What to do when one fails, or a link to that.")
     timeout: Duration = Field(default="10m", description="How long a source may take to answer.")
     sensitivity: float = Field(default=0, ge=-5, le=5, description="5 halves the learned bands, -5 doubles them.")
+    max_failed_percent: PercentByName = Field(
+        default={"*": MAX_FAILED_PERCENT}, description="The share of records that may fail a pipeline's expectation."
+    )
+    retention: Duration | None = Field(default=None, description="How long what is collected is kept; else for good.")
     views: list[dict[str, object]] | None = Field(default=None, description="In place of the default views.")
 
     @model_validator(mode="after")
@@ -110,13 +125,20 @@ class Activity(Model):
         sources = (Source(it) if isinstance(it, str) else it for it in self.iceberg)
         return [it.model_copy(update={"storage_options": it.storage_options or self.storage_options}) for it in sources]
 
+    def failed_percent_allowed(self, dataset: str, expectation: str) -> float:
+        """The first pattern that matches decides."""
+        for pattern, percent in self.max_failed_percent.items():
+            if fnmatchcase(expectation, pattern) or fnmatchcase(f"{dataset}.{expectation}", pattern):
+                return percent
+        return MAX_FAILED_PERCENT
+
     @property
     def has_sources(self) -> bool:
         return bool(self.delta or self.iceberg or self.event_logs or self.job_runs)
 
     @model_validator(mode="after")
     def _spans_are_not_zero(self) -> Self:
-        for key, span in (("remind", self.remind), ("timeout", self.timeout)):
+        for key, span in (("remind", self.remind), ("timeout", self.timeout), ("retention", self.retention)):
             if span is not None and not seconds(span):
                 raise ConfigError.of(Code.VALUE, f"{key} cannot be 0", "Give a span, such as 10m.", (key,))
         return self

@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from fieldhealth.sources.delta.commit import Commit, File
+from fieldhealth.store.activity_retention import prune_commits, prune_events, prune_job_runs
 from fieldhealth.store.connection import Connection
-from fieldhealth.store.tables import VISIBLE_TABLES, StoredTable
+from fieldhealth.store.event_outcomes import ENDS_UPDATE, EXPECTATIONS, IS_JUDGED_RUN, IS_VALIDATION
+from fieldhealth.store.tables import VISIBLE_TABLES
+
+MOST_WRITES = 100_000
+_UNFINISHED = ("QUEUED", "PENDING", "RUNNING", "TERMINATING", "BLOCKED", "WAITING", "WAITING_FOR_RETRY")
 
 
 @dataclass
@@ -21,8 +26,8 @@ class LogBatch:
     new_table: bool = False  # Another table has taken the place of the one at that path.
     live: tuple[int, list[File]] | None = None  # A version and all its files, if the commits up to it are gone.
     commits: list[Commit] = field(default_factory=list)
-    events: list[tuple[Any, ...]] = field(default_factory=list)
-    job_runs: list[tuple[Any, ...]] = field(default_factory=list)
+    events: list[Any] = field(default_factory=list)
+    job_runs: list[Any] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,6 +55,17 @@ class FinishedRun(NamedTuple):
     point: int
     update_id: str | None
     outcome: str
+
+
+class Update(NamedTuple):
+    """`first` and `last` are the points of those of its events that have an outcome."""
+
+    pipeline: str | None
+    update_id: str | None
+    first: int
+    last: int
+    has_ended: bool
+    has_completed: bool
 
 
 _SOURCES = f"""SELECT s.id, table_id, name, kind, status, checkpoint, error, due,
@@ -97,20 +113,47 @@ class ActivityRepository:
             self._save_files(source.id, batch)
             return source, self._save_commits(source.id, batch.commits) + self._save_events(source.id, batch)
 
-    def writes(self, table: StoredTable, until: int, limit: int) -> list[Write]:
-        """The newest first. Earlier tables at the same path count too, since some jobs always replace their table."""
+    def writes(self, table_id: int, until: int) -> list[Write]:
+        """The newest first. Earlier tables at the same path count too, since some jobs always replace their table.
+
+        Rare UPDATEs are corrections, not loads, and are left out.
+        """
         query = """SELECT point, max(rows_added + coalesce(rows_updated, 0)), version,
                           coalesce(max(operation), '') = 'UPDATE' FROM commits
                    WHERE source_id IN (SELECT id FROM sources WHERE table_id = :table) AND is_write AND point <= :until
                    GROUP BY point, version ORDER BY point DESC, version DESC LIMIT :limit"""
-        return list(map(Write._make, self._db.tuples(query, table=table.id, until=until, limit=limit)))
+        writes = list(map(Write._make, self._db.tuples(query, table=table_id, until=until, limit=MOST_WRITES)))
+        others = [write for write in writes if not write.is_update]
+        return others if 2 * len(others) > len(writes) else writes
 
     def finished_runs(self, source: StoredSource, until: int) -> list[FinishedRun]:
-        """Those that completed or failed, oldest first."""
-        query = """SELECT pipeline, point, update_id, outcome FROM events
-                   WHERE source_id = :id AND outcome IS NOT NULL AND outcome != 'CANCELED' AND point <= :until
-                   ORDER BY point, update_id, outcome"""
+        """Those that completed or failed, oldest first. Updates that only validate are left out."""
+        query = f"""SELECT DISTINCT pipeline, point, update_id, outcome FROM events
+                    WHERE source_id = :id AND {IS_JUDGED_RUN} AND point <= :until ORDER BY point, update_id, outcome"""
         return list(map(FinishedRun._make, self._db.tuples(query, id=source.id, until=until)))
+
+    def updates(self, source: StoredSource, until: int) -> list[Update]:
+        """Those that have ended or have expectations. Updates that only validate are left out."""
+        query = f"""SELECT pipeline, update_id, min(point), max(point), count(*) FILTER (WHERE {ENDS_UPDATE}) > 0,
+                           count(*) FILTER (WHERE outcome = 'COMPLETED') > 0 FROM events
+                    WHERE source_id = :id AND outcome IS NOT NULL AND point <= :until AND NOT {IS_VALIDATION}
+                    GROUP BY pipeline, update_id ORDER BY 3"""
+        return list(map(Update._make, self._db.tuples(query, id=source.id, until=until)))
+
+    def expectation_events(self, source: StoredSource, update: Update, since: int) -> list[tuple[int, str]]:
+        """The point and the details of each event in which the update counted records for its expectations."""
+        query = f"""SELECT point, details FROM events
+                    WHERE source_id = :id AND outcome IS NOT NULL AND point BETWEEN :first AND :last
+                        AND outcome = '{EXPECTATIONS}' AND coalesce(pipeline, '') = :pipeline
+                        AND coalesce(update_id, '') = :update ORDER BY point"""
+        keys = {"pipeline": update.pipeline or "", "update": update.update_id or ""}
+        return self._db.tuples(query, id=source.id, first=max(update.first, since), last=update.last, **keys)
+
+    def prune(self, source: StoredSource, cutoff: int) -> None:
+        if source.kind == "delta":
+            prune_commits(self._db, source.table_id, cutoff)
+        else:
+            (prune_events if source.kind == "events" else prune_job_runs)(self._db, source.id, cutoff)
 
     def last_scheduled_collection(self) -> int | None:
         point: int | None = self._db.value(f"SELECT point FROM collections WHERE {_THIS_PROJECT}")
@@ -162,10 +205,12 @@ class ActivityRepository:
         rows = ((source, *event) for event in batch.events)
         events = self._db.count_inserted("events", rows, "ON CONFLICT DO NOTHING")
         # A run that has ended stays ended, whichever export is read last.
-        on_conflict = """ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
-                         SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
-                         WHERE excluded.status IS NOT NULL AND (coalesce(job_runs.status, '') != excluded.status
-                             OR coalesce(job_runs."end", 0) != coalesce(excluded."end", 0))"""
+        on_conflict = f"""ON CONFLICT (source_id, job_run_id, pipeline_id) DO UPDATE
+                          SET ("end", status, job_tags) = (excluded."end", excluded.status, excluded.job_tags)
+                          WHERE excluded.status IS NOT NULL AND (coalesce(job_runs.status, '') != excluded.status
+                              OR coalesce(job_runs."end", 0) != coalesce(excluded."end", 0))
+                          AND (excluded.status NOT IN {_UNFINISHED}
+                              OR coalesce(job_runs.status, 'QUEUED') IN {_UNFINISHED})"""
         return events + self._db.count_inserted("job_runs", ((source, *run) for run in batch.job_runs), on_conflict)
 
 

@@ -52,7 +52,8 @@ _STORED = {
                (SELECT max(point) FROM commits WHERE source_id = s.id AND is_write) AS last_write
         FROM sources AS s {_JOIN_TABLE} WHERE kind = 'delta' AND checkpoint != '{{}}' ORDER BY s.id""",
     "_events": f"""
-        SELECT substr(t.name, instr(t.name, ' ') + 1) AS source, point, body, details FROM events {_JOIN_SOURCE}""",
+        SELECT substr(t.name, instr(t.name, ' ') + 1) AS source, point, body, details, outcome
+        FROM events {_JOIN_SOURCE}""",
     "_scan_runs": f"{SCANS_AS_RUNS} ORDER BY s.id",
     "_job_runs": f'SELECT j.*, "end" AS finish FROM job_runs AS j {_JOIN_SOURCE}',
 }

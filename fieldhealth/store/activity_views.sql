@@ -59,17 +59,39 @@ FROM (
 QUALIFY row_number() OVER (PARTITION BY u.pipeline_id, u.update_id ORDER BY abs(j.start - u.start), j.start) = 1
 ORDER BY job_run_start_time DESC
 
--- default events_summary
-WITH events AS (
+-- default pipeline_expectations
+SELECT coalesce(max(origin.pipeline_name), max(_source_pipeline)) AS pipeline_name, origin.pipeline_id, origin.update_id,
+       (found ->> 'dataset') AS dataset, (found ->> 'name') AS expectation, max(timestamp) AS timestamp,
+       coalesce(sum(try_cast(found ->> 'passed_records' AS UBIGINT)), 0)::BIGINT AS passed_records,
+       coalesce(sum(try_cast(found ->> 'failed_records' AS UBIGINT)), 0)::BIGINT AS failed_records,
+       100 * failed_records / nullif(passed_records + failed_records, 0) AS failed_percent
+FROM (
     SELECT origin, timestamp, _source_pipeline,
+           unnest(json_extract(details, '$.flow_progress.data_quality.expectations[*]')) AS found
+    FROM pipeline_events
+) WHERE (found ->> 'name') IS NOT NULL
+GROUP BY origin.pipeline_id, origin.update_id, dataset, expectation ORDER BY 6 DESC, dataset, expectation
+
+-- default events_summary
+WITH endings AS ( -- An export without details has how an update ended only in its messages.
+    SELECT (body ->> '$.origin.pipeline_id') AS ended_pipeline, (body ->> '$.origin.update_id') AS ended_update,
+           arg_max(outcome, point) AS ending
+    FROM _events WHERE outcome IN ('COMPLETED', 'FAILED', 'CANCELED') GROUP BY 1, 2
+), events AS (
+    SELECT origin, timestamp, _source_pipeline, ending,
            if(event_type = 'update_progress', details ->> '$.update_progress.state', NULL) AS state,
            if(event_type = 'create_update', details -> '$.create_update', NULL) AS created,
            if(event_type = 'flow_progress' AND json_exists(details, '$.flow_progress.metrics'),
-              details -> '$.flow_progress', NULL) AS flow
-    FROM pipeline_events WHERE origin.update_id IS NOT NULL
+              details -> '$.flow_progress', NULL) AS flow,
+           coalesce(try_cast(flow ->> '$.metrics.num_upserted_rows' AS BIGINT), 0) AS upserted,
+           coalesce(try_cast(flow ->> '$.metrics.num_deleted_rows' AS BIGINT), 0) AS deleted,
+           coalesce(try_cast(flow ->> '$.metrics.num_output_rows' AS BIGINT), 0) AS output_rows
+    FROM pipeline_events
+    LEFT JOIN endings ON ended_update = origin.update_id AND ended_pipeline IS NOT DISTINCT FROM origin.pipeline_id
+    WHERE origin.update_id IS NOT NULL
 )
 SELECT coalesce(max(origin.pipeline_name), max(_source_pipeline)) AS pipeline_name, origin.pipeline_id, origin.update_id,
-       arg_max(state, (timestamp, state IN ('COMPLETED', 'FAILED', 'CANCELED'))) AS run_status,
+       coalesce(max(ending), arg_max(state, timestamp)) AS run_status,
        max(created ->> 'cause') AS trigger_cause,
        bool_or(try_cast(created ->> 'full_refresh' AS BOOLEAN)) AS is_full_refresh,
        max(created ->> '$.runtime_version.dbr_version') AS dbr_version,
@@ -78,8 +100,8 @@ SELECT coalesce(max(origin.pipeline_name), max(_source_pipeline)) AS pipeline_na
        min(timestamp) AS run_start_time, max(timestamp) AS run_end_time,
        round((epoch(run_end_time) - epoch(run_start_time)) / 60, 2) AS duration_minutes,
        count(DISTINCT origin.flow_name) FILTER (flow IS NOT NULL) AS tables_processed,
-       coalesce(sum(try_cast(flow ->> '$.metrics.num_upserted_rows' AS BIGINT)), 0)::BIGINT AS total_upserted_rows,
-       coalesce(sum(try_cast(flow ->> '$.metrics.num_deleted_rows' AS BIGINT)), 0)::BIGINT AS total_deleted_rows,
+       sum(if(upserted + deleted = 0, output_rows, upserted))::BIGINT AS total_upserted_rows,
+       sum(deleted)::BIGINT AS total_deleted_rows,
        total_upserted_rows + total_deleted_rows AS total_rows_affected,
        coalesce(sum(try_cast(flow ->> '$.data_quality.dropped_records' AS BIGINT)), 0)::BIGINT AS total_dropped_records
 FROM events GROUP BY origin.pipeline_id, origin.update_id ORDER BY run_start_time DESC

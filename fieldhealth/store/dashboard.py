@@ -1,6 +1,5 @@
 """The queries of the web page. Each one uses an index, so it does not slow down as the store grows."""
 
-import json
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
@@ -8,8 +7,7 @@ import numpy as np
 
 from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
 from fieldhealth.results.display import as_row_count
-from fieldhealth.store.activity_views import SCANS_AS_RUNS
-from fieldhealth.store.connection import Connection, Row, as_limit
+from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.groups import WHOLE_TABLE
 from fieldhealth.store.history import SAMPLE
 from fieldhealth.store.listings import (
@@ -35,27 +33,6 @@ _DISTANCE_FROM_BAND = f"""coalesce(greatest(coalesce({_BELOW}, {_ABOVE}), coales
 
 _FAILED = STATUS_BY_URGENCY.index("failed")
 _DAY = 86_400_000_000
-_JOIN_SOURCE = f"""CROSS JOIN sources AS s ON s.id = source_id
-                   CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id AND (:source IS NULL OR t.name = :source)"""
-_COMMITS = f"""
-    SELECT t.name AS source, c.*, iif(is_write, 'writes', 'other commits') AS kind FROM commits AS c {_JOIN_SOURCE}
-    WHERE point >= :since ORDER BY point DESC, c.source_id DESC, c.version DESC LIMIT :limit"""
-_RUNS = f"""
-    SELECT point, source, update_id, outcome, iif(outcome = 'FAILED', 'failed runs', 'other runs') AS kind FROM (
-        SELECT * FROM (SELECT point, t.name AS source, update_id, outcome, 0 AS id FROM events {_JOIN_SOURCE}
-                       WHERE outcome IS NOT NULL AND point >= :since ORDER BY point DESC LIMIT :limit) AS updates
-        UNION ALL
-        SELECT * FROM (SELECT ended, pipeline, update_id, outcome, id FROM ({SCANS_AS_RUNS}) AS runs
-                       WHERE :source IS NULL AND stored_at >= :since_text
-                       ORDER BY stored_at DESC, id DESC LIMIT :limit) AS own
-    ) AS runs ORDER BY point DESC, id DESC, source, update_id LIMIT :limit"""
-_LAST_ACTIVITY = """coalesce((SELECT point FROM commits WHERE source_id = s.id ORDER BY version DESC LIMIT 1),
-                             (SELECT max(point) FROM events WHERE source_id = s.id AND outcome IS NOT NULL))"""
-_SOURCES = f"""
-    SELECT name, kind, error, checkpoint, {_LAST_ACTIVITY} AS last,
-           (SELECT min(id) FROM incidents WHERE table_id = t.id AND status != 'resolved') AS incident
-    FROM sources AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id
-    WHERE status = 'active' AND (:source IS NULL OR name = :source) ORDER BY name"""
 
 # Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
 _MADE_NORMAL = """EXISTS (
@@ -257,26 +234,6 @@ class DashboardQueries:
                     WHERE scheduled ORDER BY s.id DESC LIMIT 1"""
         time: str | None = self._db.value(query)
         return time
-
-    def activity(self, source: str | None, days: int, limit: int) -> Row:
-        """The `sources`, the newest `commits` and `runs`, and their numbers `by_day` up to the last active day."""
-        newest = {"source": source, "limit": limit, "since": -(2**63), "since_text": ""}
-        commits, runs = (
-            [row | {"timestamp": _as_text(row["point"])} for row in self._db.rows(query, **newest)]
-            for query in (_COMMITS, _RUNS)
-        )
-        last_point = max((int(row["point"]) for row in (*commits, *runs)), default=0)
-        since = (last_point // _DAY - days + 1) * _DAY
-        query = f"""SELECT point / {_DAY} AS day, kind, count(*) AS n FROM (
-                        SELECT point, kind FROM ({_COMMITS}) AS c UNION ALL SELECT point, kind FROM ({_RUNS}) AS r
-                    ) AS each_one GROUP BY 1, 2 ORDER BY 1, 2"""
-        keys = {"source": source, "limit": as_limit(None), "since": since, "since_text": _as_text(max(since, 0))}
-        sources = self._db.rows(_SOURCES, source=source)
-        for row in sources:
-            row["version"] = json.loads(row.pop("checkpoint")).get("version")
-            row["last"] = None if row["last"] is None else _as_text(row["last"])
-        sources.sort(key=lambda row: row["incident"] is None)
-        return {"commits": commits, "runs": runs, "sources": sources, "by_day": self._db.rows(query, **keys)}
 
 
 def _as_text(point: int) -> str:

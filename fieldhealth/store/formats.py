@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from fieldhealth.store.event_outcomes import outcome_of_stored
 from fieldhealth.store.history import SAMPLE
 from fieldhealth.store.schema import FORMAT, script
 from fieldhealth.store.sqlite_connection import for_sqlite
@@ -21,6 +22,7 @@ def upgrade(raw: sqlite3.Connection, found: int, folder: Path) -> None:
         raw.create_function("file_name", 1, lambda path: path and PurePosixPath(path).name)
         raw.create_function("file_exists", 1, lambda path: bool(path) and os.path.exists(folder / path))
         raw.create_function("shift_groups", 2, _shift_groups)
+        raw.create_function("event_outcome", 2, outcome_of_stored)
     statement = ""
     for line in statements.splitlines(keepends=True):
         statement += line

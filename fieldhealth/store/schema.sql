@@ -421,7 +421,7 @@ CREATE TABLE IF NOT EXISTS events (
     point INTEGER NOT NULL,
     pipeline TEXT,
     update_id TEXT,
-    outcome TEXT, -- COMPLETED, FAILED or CANCELED, if it ends an update.
+    outcome TEXT, -- COMPLETED, FAILED or CANCELED if it ends an update, or else as in event_outcomes.py.
     body TEXT NOT NULL, -- JSON, without the timestamp and the details.
     details TEXT, -- JSON
     UNIQUE (source_id, digest)

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from fieldhealth.core.windows import point_of
 from fieldhealth.store.activity import ActivityRepository
+from fieldhealth.store.activity_page import ActivityPageQueries
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
 from fieldhealth.store.discovered import DiscoveredRepository
@@ -57,6 +58,7 @@ class Transaction:
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
         self.parents = ParentRepository(db)
         self.activity = ActivityRepository(db)
+        self.activity_page = ActivityPageQueries(db, point_of(now))
         self.listings = Listings(db)
         self.dashboard = DashboardQueries(db, point_of(now))
 

@@ -142,3 +142,7 @@ LEFT JOIN tables AS t ON t.name = s.name AND t.project = file_name(s.project);
 
 INSERT INTO collections SELECT file_name(project), project, point FROM old_collections;
 INSERT INTO job_runs SELECT * FROM old_job_runs;
+-- Format 1 took less from an event and from a job run. Events are judged again, and exports of job runs read again.
+UPDATE events SET outcome = event_outcome(body, details) WHERE outcome IS NULL;
+UPDATE sources SET due = 0 WHERE kind = 'events';
+UPDATE sources SET checkpoint = '{}' WHERE kind = 'jobs';

@@ -60,3 +60,14 @@ def ended(update, minute, state="COMPLETED", **more):
 def append(path, *records):
     with Path(path).open("a") as file:
         file.writelines(it if isinstance(it, str) else json.dumps(it) + "\n" for it in records)
+
+
+def checked(update, minute, failed, total=5_000, name="valid_id", **more):
+    """The event in which a flow that appends counts its records for one expectation."""
+    counts = {"name": name, "dataset": "orders", "passed_records": total - failed, "failed_records": failed}
+    flow = {"metrics": {"num_output_rows": total}, "data_quality": {"expectations": [counts]}}
+    return event(update, "flow_progress", minute, flow, flow="orders", **more)
+
+
+def validation(update, minute, state="COMPLETED"):
+    return event(update, "create_update", minute, {"validate_only": True}), ended(update, minute + 1, state)
