@@ -23,12 +23,18 @@ from fieldhealth.store.activity_views import DEFAULT_VIEWS, RESERVED
 
 MAX_FAILED_PERCENT = 1
 Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def _percent_by_name(value: Any) -> Any:
+    by_name = value if isinstance(value, dict) else {"*": value}
+    if not all(type(percent) in (int, float) and 0 <= percent <= 100 for percent in by_name.values()):
+        hint = "Give one number, such as 5, or one for each expectation, such as {valid_id: 0}."
+        raise ConfigError.of(Code.VALUE, "max_failed_percent takes numbers from 0 to 100", hint)
+    return by_name
+
+
 PercentByName = Annotated[
-    dict[str, Percent],
-    BeforeValidator(
-        lambda value: value if isinstance(value, dict) else {"*": value},
-        json_schema_input_type=Percent | dict[str, Percent],
-    ),
+    dict[str, float], BeforeValidator(_percent_by_name, json_schema_input_type=Percent | dict[str, Percent])
 ]
 
 
