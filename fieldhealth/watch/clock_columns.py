@@ -11,6 +11,7 @@ from fieldhealth.watch.summaries import Grid
 MOST_VALUES = 3  # In one window. A day on another clock touches two months or years.
 LEAST_CHANGES = 3
 STEADY_SHARE = 0.9  # A running number moves in one direction in this share of the windows.
+LONG_STEP = 7  # In windows.
 
 _CALENDAR_WORD = re.compile(
     r"(?<![a-z])(year|yr|fy|quarter|qtr|month|mon|week|[wy]?day|weekday|weekend|dow|date|dt|ds|hour|period|season)s?"
@@ -45,7 +46,13 @@ def _is_calendar_part(name: str, counts: Values) -> bool:
 
 
 def _runs_on(means: Values, mostly_distinct: bool) -> bool:
-    steps = np.diff(means)
+    """A few ids of older rows, as in returns of orders, rise steadily only over several windows."""
+    if not mostly_distinct:
+        return _is_steady(np.diff(means), 8, STEADY_SHARE)
+    long_steps = means[LONG_STEP:] - means[:-LONG_STEP]
+    return _is_steady(np.diff(means), 4, STEADY_SHARE) or _is_steady(long_steps, 3 * LONG_STEP, 0.98)
+
+
+def _is_steady(steps: Values, least: int, share: float) -> bool:
     steps = steps[steps != 0]
-    least = 4 if mostly_distinct else 8
-    return bool(len(steps) >= least and max((steps > 0).mean(), (steps < 0).mean()) >= STEADY_SHARE)
+    return bool(len(steps) >= least and max((steps > 0).mean(), (steps < 0).mean()) >= share)

@@ -131,6 +131,14 @@ def test_a_new_month_and_a_running_id_are_no_faults(table):
     assert {result.status for day in range(28, 33) for result in table.run(after(day))} == {"passed"}
 
 
+def test_a_running_id_that_steps_back_now_and_then_is_no_fault(table):
+    rows = orders().with_columns(order_id=pl.col("id"))
+    for day in (22, 25, 28, 31):
+        rows = changed(rows, on_days(day), order_id=pl.col("order_id") - 400)
+    load(table, rows)
+    assert {result.status for day in range(30, 36) for result in table.run(after(day))} == {"passed"}
+
+
 def test_ignored_columns_are_not_judged(table):
     rows = changed(orders(), DAY, email=None, amount=None)
     assert found(load(table, rows, WATCH | {"ignore": ["EMAIL", "am*"]}).run(after(35))) == [("passed", None, None)]
