@@ -9,7 +9,7 @@ demo: .venv/base
 	@echo "The report:   open fieldhealth-demo/report.html in a browser"
 	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
-test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed $(if $(shell command -v npm),.venv/azurite/installed)
+test: .venv/dev .venv/dbt/installed .venv/fakesnow/installed .venv/orchestrators/installed $(if $(shell command -v npm),.venv/azurite/installed)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,8 +20,9 @@ test: .venv/dev .venv/dbt/installed .venv/orchestrators/installed $(if $(shell c
 QUICK := tests/checks/test_counting.py tests/checks/test_ranges.py tests/core tests/cli tests/engines/test_databases.py \
 	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py tests/sources/test_iceberg.py \
 	tests/alerts/test_services.py tests/thresholds/test_auto.py tests/web/test_form.py
-lowest: .venv/lowest/installed
-	.venv/lowest/bin/pytest -W ignore -k "not spark" $(QUICK)
+lowest: .venv/lowest/installed .venv/fakesnow/installed
+	.venv/lowest/bin/pytest -W ignore -k "not (spark or clickhouse or snowflake)" $(QUICK)
+	.venv/lowest/bin/pytest -W ignore -k "clickhouse or snowflake" tests/checks/test_ranges.py
 	.venv/lowest/bin/pytest -W ignore -k spark tests/checks/test_ranges.py
 
 # The wheel alone, with no extras and outside the checkout, must do what the README starts with.
@@ -69,4 +70,9 @@ $(BIN)/python:
 # Microsoft's emulator of Azure's storage. Later releases need Node.js 22.
 .venv/azurite/installed: | $(BIN)/python
 	npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix .venv/azurite azurite@3.35.0
+
+# The emulator of Snowflake pins SQLGlot, and needs an older connector than the one that the tests use.
+.venv/fakesnow/installed:
+	$(PYTHON) -m venv .venv/fakesnow
+	.venv/fakesnow/bin/python -m pip install --quiet --disable-pip-version-check "fakesnow[server]==0.12.*" "snowflake-connector-python<5"
 	touch $@

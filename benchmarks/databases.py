@@ -9,8 +9,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
+import clickhouse_connect
 import duckdb
 import polars as pl
 import psycopg
@@ -68,6 +70,34 @@ def on_postgres(frame: pl.DataFrame, rounds: int) -> None:
         cases("postgres", server.url, server.execute, rounds)
 
 
+def on_mariadb(frame: pl.DataFrame, rounds: int) -> None:
+    with servers.MariaDb("--innodb-buffer-pool-size=1G") as server:
+        server.put(frame.clear(), "orders")
+        texts = (f'MODIFY "{name}" varchar(64)' for name in frame.select(pl.col(pl.String)).columns)
+        frame.write_csv(path := server.folder / "orders.csv", include_header=False, null_value="NULL")
+        server.execute(f"""ALTER TABLE orders {", ".join(texts)};
+            LOAD DATA INFILE '{path}' INTO TABLE orders FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '"'""")
+        cases("mariadb", server.url, server.execute, rounds)
+
+
+def on_clickhouse(frame: pl.DataFrame, rounds: int) -> None:
+    def fetch(query: str) -> list:
+        with closing(clickhouse_connect.get_client(dsn=server.url)) as client:
+            return client.query(query).result_rows
+
+    with servers.ClickHouse() as server:
+        server.put(frame, "orders", order="order_id")
+        server.execute("OPTIMIZE TABLE orders FINAL")
+        cases("clickhouse", server.url, fetch, rounds)
+
+
+def on_snowflake(frame: pl.DataFrame, rounds: int) -> None:
+    """This times an emulator on DuckDB, which says little about Snowflake."""
+    with servers.Snowflake() as server:
+        server.put(frame, "ORDERS")
+        cases("snowflake", server.url, server.execute, rounds)
+
+
 def on_spark(frame: pl.DataFrame, rounds: int) -> None:
     with servers.Spark(megabytes=3_072) as cluster:
         from pyspark.sql.connect.session import SparkSession
@@ -80,9 +110,10 @@ def on_spark(frame: pl.DataFrame, rounds: int) -> None:
 
 if __name__ == "__main__":
     engines = {"duckdb": (on_duckdb, 10), "postgres": (on_postgres, 2), "spark": (on_spark, 5)}
+    engines |= {"mariadb": (on_mariadb, 0.5), "clickhouse": (on_clickhouse, 5), "snowflake": (on_snowflake, 2)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engines", nargs="*", default=list(engines))
-    parser.add_argument("--rows", type=int, help="by default 10, 2 and 5 million")
+    parser.add_argument("--rows", type=int, help="by default from half a million to 10 million")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     heading()
@@ -90,4 +121,4 @@ if __name__ == "__main__":
         os.chdir(folder)
         for engine in options.engines:
             run, millions = engines[engine]
-            run(orders(options.rows or millions * 1_000_000), options.rounds)
+            run(orders(options.rows or int(millions * 1_000_000)), options.rounds)

@@ -14,6 +14,7 @@ PATTERNS = {
 }
 ALLOWED = ["new", "paid", "shipped", "returned"]
 MATCHES = {"duckdb": "regexp_matches({}, '{}')", "postgres": "{} ~ '{}'", "spark": "{} RLIKE '{}'"}
+MATCHES |= {"mariadb": "{} REGEXP '{}'", "clickhouse": "match({}, '{}')", "snowflake": "regexp_like({}, '{}')"}
 
 # The numbers of the reference workload's 22 monitors.
 REFERENCE = [
@@ -48,16 +49,18 @@ def expression(number: str) -> pl.Expr:
 def in_sql(number: str, dialect: str) -> str:
     test, name = number.split(":")
     if pattern := PATTERNS.get(number):
-        text = pattern.replace("\\", "\\\\").replace("'", "\\'") if dialect == "spark" else pattern.replace("'", "''")
+        is_standard = dialect in ("duckdb", "postgres")
+        text = pattern.replace("'", "''") if is_standard else pattern.replace("\\", "\\\\").replace("'", "\\'")
         return f"count(CASE WHEN NOT {MATCHES[dialect].format(name, text)} THEN 1 END)"
+    length = "char_length" if dialect in ("mariadb", "clickhouse") else "length"
     return {
         "null": f"count(*) - count({name})",
         "unique": f"count({name}) - count(DISTINCT {name})",
         "cardinality": f"count(DISTINCT {name})",
         "values": f"count(CASE WHEN {name} NOT IN {tuple(ALLOWED)} THEN 1 END)",
-        "average": f"avg({name})",
-        "min_length": f"min(length({name}))",
-        "max_length": f"max(length({name}))",
+        "average": f"avg({name} + 0e0)" if dialect == "mariadb" else f"avg({name})",  # It would round to four places.
+        "min_length": f"min({length}({name}))",
+        "max_length": f"max({length}({name}))",
         "volume": "count(*)",
     }.get(test, f"{test}({name})")
 

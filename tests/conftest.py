@@ -14,7 +14,7 @@ import fieldhealth as fh
 from fieldhealth.cli.commands import app
 from fieldhealth.core.tuning import tuning
 from tests.buckets import s3, s3_server  # noqa: F401
-from tests.servers import door, mariadb, postgres, put, spark  # noqa: F401
+from tests.servers import clickhouse, door, mariadb, postgres, put, snowflake, spark  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -58,7 +58,8 @@ FRAMES = {
     "pandas": lambda frame, name: frame.to_pandas(use_pyarrow_extension_array=True),
     "parquet": _as_file,
 }
-DATABASES = ["duckdb", "sqlite", "postgres", "mariadb", "spark"]
+DATABASES = ["duckdb", "sqlite", "postgres", "mariadb", "clickhouse", "snowflake", "spark"]
+SERVERS = ["postgres", "mariadb", "clickhouse", "snowflake"]
 
 
 @pytest.fixture(params=[*FRAMES, *DATABASES])
@@ -80,7 +81,8 @@ def pytest_collection_modifyitems(items):
         given = getattr(item, "callspec", None) and (
             item.callspec.params.get("scan") or item.callspec.params.get("put")
         )
-        return given not in named and not (given in DATABASES and "databases" in named)
+        kinds = {"databases": DATABASES, "servers": SERVERS}
+        return not any(given == name or given in kinds.get(name, ()) for name in named)
 
     items[:] = filter(fits, items)
 

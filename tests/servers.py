@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import json
 import os
 import shutil
 import socket
@@ -21,9 +22,10 @@ import polars as pl
 import psycopg
 import pymysql
 import pytest
+import requests
 
 import fieldhealth as fh
-from fieldhealth.sql import sandbox
+from fieldhealth.sql import dialects, sandbox
 
 PASSWORD = "s3cr3t-pa55"
 _numbers = itertools.count()
@@ -174,6 +176,120 @@ def mariadb():
         yield server
 
 
+class ClickHouse:
+    """The real engine, in a process of its own. A column can hold null only if its frame has one there."""
+
+    def __init__(self):
+        self.port, self.folder = free_port(), Path(tempfile.mkdtemp())
+        self.url = f"clickhouse://tester:{PASSWORD}@127.0.0.1:{self.port}/shop"
+
+    def __enter__(self):
+        script = Path(__file__).with_name("clickhouse_server.py")
+        command = [sys.executable, script, str(self.port), self.folder / "data", PASSWORD]
+        self.process = subprocess.Popen(command, env=os.environ | {"TZ": "Asia/Tokyo"})
+        wait_for(self.process, lambda: self.execute("SELECT 1"), requests.ConnectionError)
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def execute(self, statements):
+        """Return the last statement's rows as text."""
+        address = f"http://127.0.0.1:{self.port}/?database=shop"
+        answer = requests.post(address, statements.encode(), auth=("tester", PASSWORD))
+        assert answer.ok, answer.text
+        return [line.split("\t") for line in answer.content.decode().splitlines()]
+
+    def put(self, frame, name, order="tuple()"):
+        def kind(dtype):
+            if dtype == pl.Datetime:
+                return f"DateTime64({9 if dtype.time_unit == 'ns' else 6}, 'UTC')"
+            if dtype.is_decimal():
+                return f"Decimal({dtype.precision}, {dtype.scale})"
+            if dtype == pl.List:
+                return f"Array({kind(dtype.inner)})"
+            kinds = {pl.Boolean: "Bool", pl.Date: "Date32", pl.Null: "Int32"}
+            return kinds.get(type(dtype), str(dtype) if dtype.is_numeric() else "String")
+
+        def declared(values):
+            own = f"Nullable({kind(values.dtype)})" if values.has_nulls() and values.dtype != pl.List else None
+            own = own or kind(values.dtype)
+            return f"{quoted(values.name)} {f'LowCardinality({own})' if values.dtype == pl.Categorical else own}"
+
+        def quoted(name):
+            return sandbox.identifier(name.replace("\\", "\\\\"))
+
+        path = self.folder / f"{next(_numbers)}.parquet"
+        as_text = pl.col(pl.Int128, pl.Categorical, pl.Enum, pl.Time).cast(pl.String)
+        sent = frame.with_columns(as_text, pl.col(pl.Null).cast(pl.Int32))
+        pl.DataFrame({f"c{at}": values for at, values in enumerate(sent)}).write_parquet(path)
+        columns = ", ".join(map(declared, frame))
+        self.execute(f"""
+            CREATE OR REPLACE TABLE {quoted(name)} ({columns}) ENGINE MergeTree ORDER BY {order};
+            INSERT INTO {quoted(name)} SELECT * FROM file('{path}')
+            SETTINGS use_structure_from_insertion_table_in_table_functions = 0""")
+        return {"url": self.url, "table": name}
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    with ClickHouse() as server:
+        yield server
+
+
+FAKESNOW = Path(__file__).parent.parent / ".venv/fakesnow/bin/python"
+
+
+class Snowflake:
+    """An emulator, in an environment of its own. The URL has dummy credentials, and leads to loopback."""
+
+    def __init__(self):
+        self.port, self.folder = free_port(), Path(tempfile.mkdtemp())
+        self.url = f"snowflake://tester:{PASSWORD}@dummy/shop/main?host=127.0.0.1&port={self.port}&protocol=http"
+
+    def __enter__(self):
+        script = Path(__file__).with_name("snowflake_server.py")
+        command = [FAKESNOW, "-I", "-Wignore", script, str(self.port), self.folder / "log"]
+        self.process = subprocess.Popen(command, cwd=self.folder)
+        wait_for(self.process, lambda: socket.create_connection(("127.0.0.1", self.port)).close(), OSError)
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def execute(self, statement):
+        with closing(dialects.for_scheme("snowflake").database_class()(self.url)._connect()) as connection:
+            return connection.cursor().execute(statement).fetchall()
+
+    def requests(self):
+        return [json.loads(line) for line in (self.folder / "log").read_text().splitlines()]
+
+    def put(self, frame, name):
+        """The names are quoted, so they keep their case."""
+        path = self.folder / f"{next(_numbers)}.parquet"
+        frame.with_columns(
+            pl.selectors.integer().cast(pl.Decimal(38, 0)),
+            pl.selectors.datetime().dt.cast_time_unit("us"),
+            pl.col(pl.Float32).cast(pl.String).cast(pl.Float64),
+            pl.col(pl.Null).cast(pl.Int32),
+            pl.col(pl.Categorical, pl.Enum).cast(pl.String),
+        ).write_parquet(path)
+        self.execute(f"CREATE OR REPLACE TABLE {sandbox.identifier(name)} AS SELECT * FROM READ_PARQUET('{path}')")
+        return {"url": self.url, "table": name}
+
+
+@pytest.fixture(scope="session")
+def snowflake():
+    if not FAKESNOW.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("fakesnow is missing: make .venv/fakesnow/installed")
+    with Snowflake() as server:
+        yield server
+
+
 def wait_for(process, ask, refusal):
     """Wait until a server that is starting answers."""
     deadline = time.monotonic() + 120
@@ -280,7 +396,7 @@ def _create(frame, name, kind):
     return f"DROP TABLE IF EXISTS {sandbox.identifier(name)}; CREATE TABLE {sandbox.identifier(name)} ({columns})"
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "postgres", "mariadb", "spark"])
+@pytest.fixture(params=["duckdb", "sqlite", "postgres", "mariadb", "clickhouse", "snowflake", "spark"])
 def put(request):
     """Puts a frame into each database in turn, and gives its source as a project file has it."""
     own = {"duckdb": to_duckdb_file, "sqlite": to_sqlite}.get(request.param)

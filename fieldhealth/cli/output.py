@@ -4,13 +4,14 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from fieldhealth.core.text import Number, as_text, printable, to_json
 from fieldhealth.results.display import COLOURS, Row
 
 if TYPE_CHECKING:
+    from fieldhealth.project import Project
     from fieldhealth.results.report import Report
 
 Format = Literal["table", "json"]
@@ -57,6 +58,26 @@ def progress() -> Iterator[Callable[[str, int], None] | None]:
             status.update(Text(f"scanning {printable(table)}: {done[table]:,} rows"))
 
         yield report_progress
+
+
+def printed_sql(project: "Project", is_preview: bool) -> AbstractContextManager[None]:
+    """In a preview the statements are the answer. Otherwise they go to standard error, as they are sent."""
+    from fieldhealth.sql.dialects import statements
+
+    def write(statement: str) -> None:
+        lines = project.context().redact(statement, False).split("\n")
+        (sys.stdout if is_preview else sys.stderr).write("\n".join(map(printable, lines)) + ";\n\n")
+
+    return statements.shown(write, scans=not is_preview)
+
+
+def end_preview(run: "Report") -> int:
+    """Return the exit code. The results are left out, since they are those of empty tables."""
+    problems = dict.fromkeys([*run.problems, *(reading.problem for reading in run.readings if reading.problem)])
+    for problem in problems:
+        log(str(problem))
+    notes(["no server scanned a row, so the statements that depend on the rows are missing"])
+    return 2 if problems else 0
 
 
 def report(run: "Report", format: RunFormat) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,12 +38,16 @@ def run(
     source: Annotated[str | None, Option(metavar="FILE", help="Read this in place of one table's source.")] = None,
     fail_on: FailOn = "info",
     dry_run: Annotated[bool, Option("--dry-run", help="Read the history, but store and send nothing.")] = False,
+    show_sql: Annotated[
+        bool, Option("--show-sql", help="Print the statements for databases. With --dry-run, no server scans a row.")
+    ] = False,
     no_notify: NoNotify = False,
     format: RunFormat = "table",
 ) -> None:
     """Scan tables, keep the results, and alert."""
     project = options.project()
-    with output.progress() as progress:
+    is_preview = show_sql and dry_run
+    with output.progress() as progress, output.printed_sql(project, is_preview) if show_sql else nullcontext():
         report = project.run(
             *tables or (),
             monitor=monitor or (),
@@ -53,6 +58,8 @@ def run(
             notify=not no_notify,
             progress=progress,
         )
+    if is_preview:
+        raise typer.Exit(output.end_preview(report))
     with handled(report.exit_code):
         output.report(report, format)
 

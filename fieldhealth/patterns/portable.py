@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.text import quoted
 from fieldhealth.patterns import parser
 from fieldhealth.patterns.parser import Anchor, Chain, Char, Choice, Match, Node, Repeat
 
@@ -34,6 +36,7 @@ class Flavour(NamedTuple):
     lookaround: bool = True  # Without it, the engine's own \b must be ASCII, and its lines must end only at \n.
     first_group: str = r"\1"  # How a replacement refers to the first group.
     max_repeat: int = parser.MAX_REPEAT
+    posix: bool = False  # It has only plain groups, no anchors for lines, and no numbers for characters beyond ASCII.
 
 
 class Translation(NamedTuple):
@@ -71,7 +74,13 @@ def translate(pattern: str, match: Match, flavour: Flavour) -> Translation:
     if flavour.lookaround:
         anchors |= _LOOKAROUNDS
     regex = parser.render(tree, spelled.__getitem__, anchors, flavour.max_repeat)
-    return Translation(prefix + regex, replacements, has_boundary)
+    regex = prefix + regex
+    if flavour.posix:
+        if "(?m:" in regex:
+            message = f"the pattern {quoted(pattern)} has ^ or $ under the flag m, which this database lacks"
+            raise ConfigError.of(Code.PATTERN, message, r"Write (^|\n) and (\n|$) without the flag.")
+        regex = regex.replace("(?:", "(").replace(parser.START.regex, "^")  # Literal punctuation stands as numbers.
+    return Translation(regex, replacements, has_boundary)
 
 
 def _has_word_boundary(node: Node) -> bool:
@@ -114,7 +123,8 @@ def _beyond_ascii(edges: Edges) -> Edges:
 def _spell(edges: Edges, flavour: Flavour) -> str:
     def character(position: int) -> str:
         char = _all_characters()[position]
-        return char if char.isascii() and char.isalnum() else flavour.code_point.format(ord(char))
+        is_plain = char.isalnum() if char.isascii() else flavour.posix
+        return char if is_plain else flavour.code_point.format(ord(char))
 
     if not edges:
         return f"[^{character(0)}-{character(-1)}]"

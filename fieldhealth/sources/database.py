@@ -4,6 +4,7 @@ SQLGlot is slow to import, so whatever needs it is imported only once a source i
 """
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from fieldhealth.sources.request import ReadRequest
 from fieldhealth.sources.source import Source
 from fieldhealth.sources.table import Table
 from fieldhealth.sql import dialects
+from fieldhealth.sql.dialects import statements
 from fieldhealth.sql.dialects.connections import close_other_files, shared_connections
 
 if TYPE_CHECKING:
@@ -86,7 +88,11 @@ def read_database(name: str, data: Any, folder: Path, wanted: ReadRequest) -> Ta
     from fieldhealth.sql.dialects.base import DatabaseTable
 
     database = connect(data, folder)
+    database.tag = f"fieldhealth table={re.sub(r'[^A-Za-z0-9_.-]', '_', name)}"
     source = database.find(data.table if isinstance(data, Source) and data.table else name)
+    if listener := statements.listener():
+        database.listener = listener
+        listener.tables.add(database.sql(source))
     if wanted.sql and (rows := database.protective_copy(source, wanted.names)) is not None:
         table = read_polars(name, rows, wanted)
         table.add_fields(wanted.hints)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
+from sqlglot.tokens import Token, TokenType
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.sql import dialects
@@ -57,9 +57,9 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
         end = next((token.start for token in tokens if token.token_type == TokenType.SEMICOLON), len(text))
         if any(token.start > end and token.token_type != TokenType.SEMICOLON for token in tokens):
             raise refusal(not_single, "SQL can only read.")
-        if rules.hidden_sql and re.search(rules.hidden_sql, text):
-            raise refusal("has a comment that the database would obey", "Take it out.")
-        text = rules.rewrite_user_sql(text[:end])
+        if rules.refused_text and (found := re.search(rules.refused_text, text)):
+            raise refusal(f"has {found[0]}", "The database may read that in several ways. Write it in another.")
+        text = rules.rewrite_user_sql(_without_comments(text[:end], tokens))
         tree = sqlglot.parse_one(text, read=rules.sqlglot_dialect, into=None if select else exp.Condition)
     except SqlglotError as error:
         details = getattr(error, "errors", None)
@@ -70,7 +70,9 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
         raise refusal("is not a single SELECT", "SQL can only read.")
     for function in tree.find_all(exp.Func):
         name = (function.name if isinstance(function, exp.Anonymous) else function.sql_name()).lower()
-        after_from = isinstance(function.parent, exp.Table | exp.Lateral) and function.arg_key == "this"
+        after_from = (
+            isinstance(function.parent, exp.Table | exp.Lateral | exp.TableFromRows) and function.arg_key == "this"
+        )
         if re.fullmatch(rules.refused_functions, name) or (
             after_from and not re.fullmatch(rules.table_functions, name)
         ):
@@ -81,18 +83,33 @@ def _check(text: str, what: str, rules: type[Database], select: bool) -> tuple[s
     for test in tree.find_all(exp.In):
         if rules.in_takes_table and test.args.get("field"):
             raise refusal(f"has IN {test.args['field'].name}", "Write IN (SELECT ... FROM ...).")
+    for node in tree.walk():
+        if fault := rules.refusal(node):
+            raise refusal(fault, "SQL can only read, and only the project's tables.")
     tables = []
     for table in tree.find_all(exp.Table):
         if table.db and not isinstance(table.this, exp.Func):
             raise refusal(f"names {table.db}.{table.name}", "Name a table by its key in the project.")
-        if not isinstance(table.this, exp.Func | exp.Table | exp.Subquery | None) and not is_cte(table, rules):
+        if not isinstance(table.this, exp.Identifier | exp.Func | exp.Table | exp.Subquery | None):
+            raise refusal(f"reads {table.this.sql(rules.sqlglot_dialect)}", "Name a table by its key in the project.")
+        if isinstance(table.this, exp.Identifier) and not is_cte(table, rules):
             start, end = table.this.meta.get("start", 0), table.this.meta.get("end", -1) + 1
             tables.append(TableName(start, end, table.name, bool(table.this.args.get("quoted")), bool(table.alias)))
     return text, tables
 
 
+def _without_comments(text: str, tokens: list[Token]) -> str:
+    """Databases differ on where a comment ends, so the check and the database see none."""
+    if not any(token.comments for token in tokens):
+        return text
+    kept = [" "] * len(text)
+    for token in tokens:
+        kept[token.start : token.end + 1] = text[token.start : token.end + 1]
+    return "".join(kept[: len(text)])
+
+
 def _is_built_in(function: exp.Func, name: str, rules: type[Database]) -> bool:
-    has_schema = isinstance(function.parent, exp.Dot) and function.arg_key == "expression"
+    has_schema = isinstance(function.parent, exp.Dot | exp.ModelAttribute) and function.arg_key == "expression"
     is_known = not isinstance(function, exp.Anonymous) or re.fullmatch(rules.other_functions or "", name)
     return bool(is_known) and not has_schema
 
@@ -119,7 +136,8 @@ def is_cte(table: exp.Table, rules: type[Database]) -> bool:
             after_union = False
         elif parent.args.get("with_") and not isinstance(node, exp.With):
             visible = parent.args["with_"].expressions
-        if any(folded(cte.args["alias"].this) == folded(table.this) for cte in visible):
+        queries = [cte for cte in visible if not cte.args.get("scalar")]  # A WITH may also name a single value.
+        if any(folded(cte.args["alias"].this) == folded(table.this) for cte in queries):
             return True
         node = parent
     return False

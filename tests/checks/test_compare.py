@@ -23,7 +23,8 @@ from tests import servers
 PLACES = [
     *("frame-parquet", "duckdb-duckdb", "sqlite-sqlite", "postgres-postgres", "spark-spark"),
     *("parquet-postgres", "duckdb-frame", "sqlite-parquet", "postgres-duckdb", "frame-spark"),
-    *("mariadb-mariadb", "parquet-mariadb"),
+    *("mariadb-mariadb", "parquet-mariadb", "clickhouse-clickhouse", "clickhouse-parquet"),
+    *("snowflake-snowflake", "parquet-snowflake"),
 ]
 
 
@@ -143,8 +144,14 @@ TYPES = {
 }
 
 
+def can_hold(compare, name):
+    lacking = {"short float": ["sqlite", "snowflake"], "date and time": ["clickhouse"], "zone and none": ["clickhouse"]}
+    lacking["bytes and uuid"] = ["clickhouse"]
+    return not any(place in compare.places for place in lacking.get(name, ()))
+
+
 def test_values_compare_by_meaning(compare):
-    types = {name: both for name, both in TYPES.items() if not (name == "short float" and "sqlite" in compare.places)}
+    types = {name: both for name, both in TYPES.items() if can_hold(compare, name)}
     ours, theirs = ({"id": [1, 2]} | {name: both[side] for name, both in types.items()} for side in (0, 1))
     for one, other in ((ours, theirs), (theirs, ours)):
         *_, changed = results = compare(one, other, timezone="Europe/Berlin")
@@ -154,8 +161,8 @@ def test_values_compare_by_meaning(compare):
 
 @pytest.mark.parametrize("name", [name for name in TYPES if name != "no value"])
 def test_keys_compare_by_meaning(compare, tune, name):
-    if "spark" in compare.places or (name == "short float" and "sqlite" in compare.places):
-        pytest.skip("Spark would take minutes, and SQLite has no short floats.")
+    if "spark" in compare.places or not can_hold(compare, name):
+        pytest.skip("Spark would take minutes, and the others lack the type.")
     tune(fetched_rows=1)  # Each range is fetched by itself, so equal keys must fall in the same one.
     ours, theirs = ({"id": keys, "x": [1, 2]} for keys in TYPES[name])
     assert counts(compare(ours, theirs, timezone="Europe/Berlin")) == (1, 1, 0)
@@ -225,7 +232,7 @@ def test_few_rows_leave_a_database(compare, fetched):
 def test_noise_within_the_tolerance_and_local_times_fetch_no_rows(compare, fetched):
     times = [datetime(2026, 3, 28, tzinfo=UTC) + timedelta(hours=n) for n in range(50)]
     theirs = {"id": range(50), "x": [Decimal(n) / 4 for n in range(50)], "at": times}
-    local = [at.astimezone(BERLIN).replace(tzinfo=None) for at in times]
+    local = [at.astimezone(BERLIN).replace(tzinfo=None) if can_hold(compare, "zone and none") else at for at in times]
     ours = {"id": range(50), "x": [n / 4 - 1e-9 for n in range(50)], "at": local}
     assert counts(compare(ours, theirs, tolerance=0.01, timezone="Europe/Berlin")) == (0, 0, 0)
     assert fetched in ([], [1], [50], [50, 50])
@@ -381,6 +388,7 @@ def test_hundreds_of_columns(put, width):
     assert counts(fh.scan(fh.Source(**put(ours)), fh.Compare("old", key="id", tolerance=1), tables=tables)) == (0, 0, 1)
 
 
+@pytest.mark.not_on("clickhouse")
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York"])
 @pytest.mark.parametrize("is_local", [False, True])
 def test_each_table_keeps_its_times_in_its_own_zone(table, put, zone, is_local, fetched):

@@ -42,14 +42,14 @@ def test_rules_share_the_one_pass(scan, monkeypatch):
     "sql", ["nowhere > 1", "a >", "sum(a) > 1", "a > 1; DROP TABLE data", "a + 1", "CAST(g AS INT) > 0"]
 )
 def test_a_bad_rule_stops_no_other_monitor(scan, sql):
-    if scan.door in ("sqlite", "mariadb") and sql in ("a + 1", "CAST(g AS INT) > 0"):
+    if scan.door in ("sqlite", "mariadb", "clickhouse") and sql in ("a + 1", "CAST(g AS INT) > 0"):
         pytest.skip("It takes any number for true or false, and any text for a number.")
     report = scan(PAIRS, fh.Null("a"), fh.Rule(sql), fh.Rule("a <= b", name="good"), fh.Unique("g"))
     assert [(it.status, it.value) for it in report] == [("failed", 1), ("error", None), ("failed", 1), ("failed", 2)]
     assert "the rule" in report.results[1].message
 
 
-@pytest.mark.not_on("sqlite", "postgres", "mariadb")
+@pytest.mark.not_on("sqlite", "servers")
 def test_split_applies_a_rule_only_where_its_filter_holds(scan):
     data = scan.into(pl.DataFrame({"id": [1, 2, 3], "code": ["7", "x", "-1"]}), "codes")
     good, bad = fh.split(data, fh.Rule("CAST(code AS INT) > 0", where="code != 'x'"))
@@ -61,7 +61,8 @@ def test_a_rule_has_samples_rows_and_an_explanation(table, put, cli):
     rows = range(400)
     data = {"id": rows, "paid": [-1 if n % 4 == 0 else 5 for n in rows], "price": [2] * 400}
     source = put(data | {"shop": ["abcd"[n % 4] for n in rows]})
-    table.define({"test": "rule", "sql": "PAID >= price"}, source=source, key="id", samples=1).run()
+    paid = "paid" if "clickhouse" in source.get("url", "") else "PAID"  # Only there does a name's case matter.
+    table.define({"test": "rule", "sql": f"{paid} >= price"}, source=source, key="id", samples=1).run()
     assert table.store.incident(1)["samples"] == [{"id": 0, "paid": -1, "price": 2}]
     assert "100% of the 100 failing rows have shop = a" in cli("incidents", "explain", "1").output.replace('"', "")
     cli("incidents", "rows", "1", "--out", "bad.parquet")

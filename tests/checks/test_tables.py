@@ -54,7 +54,7 @@ def test_values_are_compared_in_the_columns_own_type(scan, column, allowed, fail
         ([1.0, 2.5, 7.0, None], ["1", "2.50", "007", "V1"], 1),
         pytest.param(["1", "2.50", "007", "V1"], [1.0, 2.5, 7.0], 2, marks=pytest.mark.not_on("databases")),
         pytest.param(pl.Series([0.1, 0.2], dtype=pl.Float32), [0.1], 1, marks=NOT_SQLITE),
-        pytest.param([date(2026, 3, 1)], [None], 1, marks=pytest.mark.not_on("postgres", "mariadb", "spark")),
+        pytest.param([date(2026, 3, 1)], [None], 1, marks=pytest.mark.not_on("servers", "spark")),
     ],
 )
 def test_a_reference_holds_across_types(scan, own, other, orphans):
@@ -71,7 +71,7 @@ def test_beside_text_a_reference_goes_by_the_files_spelling(write, own, other):
 
 
 @pytest.mark.parametrize("column", [[timedelta(1)], [b"a"], [[1]]])
-@pytest.mark.not_on("sqlite", "mariadb", "spark")
+@pytest.mark.not_on("sqlite", "mariadb", "clickhouse", "snowflake", "spark")
 def test_a_type_with_no_one_spelling_is_refused(scan, column):
     assert "cannot be compared" in scan({"x": column}, fh.Values("x", column)).results[0].message
 
@@ -152,7 +152,11 @@ def test_custom_sql_is_trained_and_has_its_failing_rows(table):
 
 @pytest.mark.parametrize(
     ("newest", "age"),
-    [(datetime(2026, 3, 29, 1), "8h"), (datetime(2026, 3, 29, 1, tzinfo=UTC), "7h"), (date(2026, 3, 28), "1d 9h")],
+    [
+        pytest.param(datetime(2026, 3, 29, 1), "8h", marks=pytest.mark.not_on("clickhouse")),
+        (datetime(2026, 3, 29, 1, tzinfo=UTC), "7h"),
+        (date(2026, 3, 28), "1d 9h"),
+    ],
 )
 def test_freshness_looks_at_the_whole_table_and_past_a_mistyped_year(scan, newest, age):
     stamps = [newest - timedelta(9), newest, newest.replace(year=2062), None]

@@ -92,7 +92,8 @@ def tables():
 def load_on(put, *tests):
     source, _ = put(T, "t"), put(P, "p")
     url = source.get("url") or source["path"]
-    adapter = {"sq": "sqlite", "po": "postgres", "my": "mysql", "sc": "spark"}.get(url[:2], "duckdb")
+    scheme = url.partition("://")[0] if "://" in url else "duckdb"
+    adapter = {"postgresql": "postgres", "sc": "spark"}.get(scheme, scheme)
     write_manifest(model("t"), model("p"), *tests, adapter=adapter)
     return load(url), adapter
 
@@ -108,7 +109,7 @@ def test_each_generic_test_passes_and_fails_as_its_macro_does(put):
     assert project.notes == [] and verdicts(project.run(dry_run=True)) == expected
 
 
-@pytest.mark.not_on("spark", "sqlite", "mariadb")
+@pytest.mark.not_on("spark", "sqlite", "mariadb", "clickhouse", "snowflake")
 def test_a_null_fails_a_pattern_on_postgresql_only(put):
     project, adapter = load_on(
         put,

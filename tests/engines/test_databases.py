@@ -13,6 +13,7 @@ import fieldhealth as fh
 
 START = datetime(2026, 3, 10)
 ODD = 'we"ird`; -- ${x} {0}'
+ONLY_MOMENTS = pytest.mark.not_on("clickhouse")  # It has no timestamps without a zone.
 
 
 def found(report):
@@ -42,10 +43,10 @@ def orders(rows=1_200):
 @pytest.mark.parametrize(
     ("stamp", "schedule"),
     [
-        (pl.col("ts"), "daily"),
+        pytest.param(pl.col("ts"), "daily", marks=ONLY_MOMENTS),
         (pl.col("ts").dt.replace_time_zone("UTC"), "daily"),
         (pl.col("ts").dt.date(), "weekly"),
-        (pl.col("ts"), "hourly"),
+        pytest.param(pl.col("ts"), "hourly", marks=ONLY_MOMENTS),
     ],
     ids=["naive", "zoned", "dates", "hours"],
 )
@@ -73,6 +74,7 @@ def test_windows_and_training_give_the_history_of_a_file(table, put, stamp, sche
 
 def test_an_incident_has_samples_rows_and_a_cause(table, put):
     data = orders().with_columns(pl.when(pl.col("id") == 9).then(8).otherwise("id").alias("id"), shop=pl.col("id") % 2)
+    data = data.with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
     table.define(
         {"test": "null", "column": "price", "samples": 2},
         {"test": "null", "column": "price", "group_by": ["region", "shop"], "samples": 1},
@@ -122,6 +124,7 @@ def test_names_and_values_stay_text(put):
 
 def test_groupings_and_distinct_counts_share_one_statement(table, put, tune):
     data = orders(60).with_columns(flag=pl.col("id") > 9, day=pl.col("ts").dt.date())
+    data = data.with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
     monitors = [{"test": "unique", "columns": ["region", "day"]}, {"test": "unique", "column": "region"}]
     monitors += [{"test": "unique", "column": "day", "group_by": "flag"}]
     monitors += [
@@ -198,6 +201,7 @@ def test_validate_and_run_find_what_is_wrong_and_the_others_still_run(table, put
     assert says in broken.message and (broken.status, sound.status) == ("error", "passed")
 
 
+@pytest.mark.not_on("snowflake")  # The emulator cannot stop a statement.
 def test_a_statement_has_a_time_limit(put):
     slow = fh.CustomSql("SELECT 1 FROM t a, t b, t c, t d WHERE (a.x * b.x + c.x + d.x) % 7 = 3", timeout="1s")
     report = fh.scan(fh.Source(**put({"x": range(2_000)})), [slow, fh.Null("x")], table="t")
@@ -220,7 +224,7 @@ def test_the_scheduler_catches_up(table, put, cli):
     assert "t.parquet" not in {path.name for path in Path().iterdir()}
 
 
-@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet", "sqlite", "postgres", "mariadb")
+@pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet", "sqlite", "servers")
 def test_split_gives_frames_of_the_same_kind(scan):
     data = pl.DataFrame({"id": [1, 1, 2, 2, 3, 4], "g": [*"aabbbc"], "x": [math.nan, 1, 2, 3, 99, 5], "l": [[1]] * 6})
     monitors = [fh.Unique("id", where="x > 1"), fh.Null("x"), fh.Max("x", max=4, group_by="g", groups="b")]

@@ -8,7 +8,7 @@ import pytest
 
 import fieldhealth as fh
 
-DUCKDB_ONLY = pytest.mark.not_on("sqlite", "postgres", "mariadb", "spark")
+DUCKDB_ONLY = pytest.mark.not_on("sqlite", "servers", "spark")
 DATA = {"n": [1, 2, 3, 4, None], "s": ["a", "b", "it's", None, "e"], "f": [1.0, float("nan"), 200.0, None, 5.0]}
 
 
@@ -16,7 +16,8 @@ DATA = {"n": [1, 2, 3, 4, None], "s": ["a", "b", "it's", None, "e"], "f": [1.0, 
     ("where", "rows"),
     [
         ("n > 2", 2),
-        ("N > 2 -- a comment", 2),
+        pytest.param("N > 2", 2, marks=pytest.mark.not_on("clickhouse")),
+        ("n > 2 -- a comment", 2),
         pytest.param("s = 'it''s' OR data.n = 1", 2, marks=pytest.mark.not_on("spark")),
         pytest.param("regexp_matches(s, '^[ab]$')", 2, marks=DUCKDB_ONLY),
         ("f > 100", 1),

@@ -54,13 +54,14 @@ def test_each_kind_of_column(scan):
     part(found["s"], min_length=0, max_length=2, avg_length=1, distinct_count=3, mean=None)
     assert found["flag"]["frequent_items"] == [{"item": "true", "count": 3}, {"item": "false", "count": 1}]
     start = 1_767_225_600 - 9 * 3_600
-    part(found["at"], min=start, max=start + 8 * 86_400, median=start + 2.5 * 86_400, mean=None, distinct_count=6)
+    first = start + 9 * 3_600 * (scan.door == "clickhouse")  # All its timestamps have a zone.
+    part(found["at"], min=first, max=first + 8 * 86_400, median=first + 2.5 * 86_400, mean=None, distinct_count=6)
     part(found["day"], min=start, distinct_count=1)
     part(found["empty"], count=0, percent_null=100, mean=None, median=None, distinct_count=0)
     assert (found[":table"]["count"], found[":table"]["non_null_columns"]) == (6, list(data)[:-1])
 
 
-@pytest.mark.not_on("sqlite", "mariadb")
+@pytest.mark.not_on("sqlite", "mariadb", "clickhouse", "snowflake")  # No null list, or no list.
 def test_lists_decimals_and_infinities(scan):
     money = [Decimal("100000000000000000000.01"), Decimal("100000000000000000000.02"), None]
     data = pl.DataFrame({"tags": [[1, 2, 3], [], None], "money": money, "x": [1.0, INF, 2.0]})

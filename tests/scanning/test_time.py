@@ -20,7 +20,7 @@ def test_a_lookback_is_half_open_on_dates_too(scan):
 
 
 @pytest.mark.parametrize("unit", ["ms", "us", "ns"])
-@pytest.mark.parametrize("zone", [None, "UTC", "America/Lima"])
+@pytest.mark.parametrize("zone", [pytest.param(None, marks=pytest.mark.not_on("clickhouse")), "UTC", "America/Lima"])
 def test_a_day_is_the_local_day(scan, unit, zone):
     local = [
         datetime(2026, 5, 31, 23, 59, 59),

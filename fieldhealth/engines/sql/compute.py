@@ -16,7 +16,7 @@ from fieldhealth.engines.reader import Groupings
 from fieldhealth.engines.sql.aggregates import RETURNED, Aggregates, Branch
 from fieldhealth.engines.sql.selection import RowQuery
 from fieldhealth.sql.dialects.base import Database, Row, to_columns
-from fieldhealth.sql.dialects.syntax import Expr, aliased, fill, select_list
+from fieldhealth.sql.dialects.syntax import Expr, aliased, column, fill, select_list
 from fieldhealth.thresholds import Values
 
 MAX_BRANCHES = 100
@@ -86,11 +86,13 @@ def _union(database: Database, branches: Sequence[Branch], names: Sequence[str],
         subqueries.append(aliased(branch.query, f"b{number}"))
 
     def select_from(first: int, *others: int) -> exp.Select:
-        values = []
+        values = {}
         for index, name in enumerate(names):
             owner = next((number for number in (first, *others) if name in branches[number].values), None)
-            values.append(exp.Null() if owner is None else exp.column(f"v{index}", f"b{owner}"))
-        query = exp.Select(expressions=[*values, fill("_0", first)]).from_(subqueries[first], copy=False)
+            values[f"v{index}"] = exp.Null() if owner is None else column(f"b{owner}", f"v{index}")
+        query = exp.Select(expressions=select_list(values | {"branch": fill("_0", first)})).from_(
+            subqueries[first], copy=False
+        )
         query.set("joins", [exp.Join(this=subqueries[number], kind="CROSS") for number in others])
         return query
 

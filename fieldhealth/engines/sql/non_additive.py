@@ -88,7 +88,8 @@ def to_sketch(rows: Sequence[Row]) -> Sketch | None:
     [(text, distinct, zeros, squares, origin)] = rows
     if not text:
         return None
-    runs = np.array(text.split(), float).reshape(-1, 2)
+    numbers = [sum(map(float, word.split("~"))) for word in text.split()] if "~" in text else text.split()
+    runs = np.array(numbers, float).reshape(-1, 2)
     values, weights = runs[np.argsort(runs[:, 0])].T
     found = Sketch(values, weights.astype(np.int64), distinct, int(zeros), squares)
     return found if origin is None else found.counted_from(Decimal(origin))

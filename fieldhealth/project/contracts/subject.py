@@ -1,5 +1,6 @@
 """The object of a contract that one table is held to, and the monitors that have been made for it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ class Subject:
 
     def quoted(self, column: str) -> str:
         """A dot leads to a field of a nested column."""
+        if self.dialect == "snowflake" and re.fullmatch("[a-z_][a-z0-9_]*", column):
+            column = column.upper()  # It was almost surely created without quotes, and so is in upper case.
         return ".".join(quote_name(part, self.dialect) for part in column.split("."))
 
     def column(self, name: str, owner: Part | None = None) -> str:

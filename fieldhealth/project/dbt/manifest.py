@@ -15,7 +15,7 @@ from fieldhealth.core.text import quoted
 VERSION = "manifest v12"
 MAX_BYTES = 500_000_000
 _TABLE_KINDS = ("model", "seed", "snapshot", "source")
-_DIALECTS = {name: name for name in ("duckdb", "postgres", "mysql", "sqlite", "spark")}
+_DIALECTS = {name: name for name in ("duckdb", "postgres", "mysql", "sqlite", "spark", "clickhouse", "snowflake")}
 _DIALECTS |= {"databricks": "spark", "mariadb": "mysql"}
 
 

@@ -55,6 +55,8 @@ _dialects = [
         file_endings=(".sqlite", ".sqlite3", ".db"),
         file_header=b"SQLite",
     ),
+    Dialect("fieldhealth.sql.dialects.clickhouse:ClickHouse", schemes=("clickhouse", "clickhouses")),
+    Dialect("fieldhealth.sql.dialects.snowflake:Snowflake", schemes=("snowflake",)),
 ]
 _registered_by: dict[Dialect, str] = {}  # The name of the module that added each dialect from outside.
 

@@ -17,6 +17,7 @@ from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import EPOCH
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql.dialects.connections import remembered
+from fieldhealth.sql.dialects.statements import Listener
 from fieldhealth.sql.dialects.syntax import ALIAS, Expr, column, fill, select, table
 
 Row = tuple[Any, ...]
@@ -75,7 +76,7 @@ class Database(ABC):
     # If this is set, it may call only the functions that SQLGlot knows as built in, and these. That suits a database
     # with too many ways out to list.
     other_functions: ClassVar[str | None] = None
-    hidden_sql: ClassVar[str | None] = None  # A regular expression for the start of a comment that the database obeys.
+    refused_text: ClassVar[str | None] = None  # A regular expression for what it may read otherwise than SQLGlot does.
     # After FROM, it may call only these.
     table_functions: ClassVar[str] = (
         r"(exploding_)?(generate_|range|unnest|(pos)?explode|inline|stack|jsonb?_(?!execute)|regexp_|string_to"
@@ -89,7 +90,7 @@ class Database(ABC):
     as_text: str  # The text must compare exactly, whatever the column's collation.
     as_double: ClassVar[str] = "CAST(_0 AS DOUBLE)"
     as_hex: ClassVar[str] = "LOWER(HEX(_0))"
-    float_as_text: ClassVar[str] = "CAST(_0 AS TEXT)"  # It must keep every digit.
+    float_as_text: ClassVar[str] = "CAST(_0 AS TEXT)"  # It must keep every digit, or add "~" and the remainder.
     # Ticks are the integer that Polars holds a date or timestamp as. If a type is missing from these two, the
     # template of its field gives ticks already.
     to_ticks: ClassVar[Mapping[pl.DataType, str]] = {}
@@ -116,6 +117,8 @@ class Database(ABC):
     union_needs_types: ClassVar[bool] = False  # Whether a UNION takes the type of a NULL from its first SELECTs.
 
     address: object  # It is equal for two objects that stand for the same database.
+    tag = "fieldhealth"  # It marks the statements in the server's logs.
+    listener: Listener | None = None
     knows_characters = True  # It is false if the encoding makes lengths and patterns work on bytes.
 
     @abstractmethod
@@ -152,6 +155,11 @@ class Database(ABC):
     def unquoted(cls, name: str) -> str:
         """Return the name that a table's name or alias means when it stands without quotes."""
         return name.lower()
+
+    @classmethod
+    def refusal(cls, node: Expr) -> str | None:
+        """If this part of a user's SQL could reach beyond the project's tables, say how, as in "has SETTINGS"."""
+        return None
 
     def is_default_schema(self, schema: str) -> bool:
         """Whether a table of this schema may be named without it."""
@@ -242,8 +250,17 @@ class Database(ABC):
             return self._fields(source, options, names, quick)
 
     def rows(self, query: Expr | str, options: QueryOptions = DEFAULTS) -> list[Row]:
+        """A statement that is given as text reads only the catalogue."""
+        statement = self.tagged(query if isinstance(query, str) else self.sql(query))
+        if self.listener and not isinstance(query, str):
+            self.listener.show(statement)
+            if not (self.listener.scans or self.is_file):
+                statement = self.listener.without_rows(statement)
         with self.converting_errors(options):
-            return self._rows(query if isinstance(query, str) else self.sql(query), options)
+            return self._rows(statement, options)
+
+    def tagged(self, statement: str) -> str:
+        return f"/* {self.tag} */ {statement}"
 
     def frame(
         self, query: exp.Select, dtypes: Mapping[str, pl.DataType], options: QueryOptions = DEFAULTS
@@ -340,7 +357,7 @@ class DatabaseTable:
     def size_sql(self, key: str) -> str | None:
         """Return the SQL for the length of each list, or None if the column holds no lists."""
         field = self.fields[key]
-        if field.dtype != NESTED or field.native.lower().startswith(("struct", "map")):
+        if field.dtype != NESTED or field.native.lower().startswith(("struct", "map", "tuple", "object")):
             return None
         return self.database.sql(self.database.fill(self.database.list_length, column(*field.path)))
 

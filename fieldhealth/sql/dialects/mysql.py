@@ -115,7 +115,8 @@ class MySql(Database):
         r"|collation|std|mod|export_set"
     )
     table_functions = "json_?table"
-    hidden_sql = r"/\*(M?!|\+)"
+    # The server runs some comments. Under ANSI_QUOTES, a backslash does not keep a double quote from ending a name.
+    refused_text = r'/\*(M?!|\+)|\\"'
 
     float_as_text = "CAST(_0 AS CHAR)"
     to_ticks: ClassVar = {DATE: "DATEDIFF(_0, '1970-01-01')", NAIVE: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _0)"}
@@ -133,7 +134,8 @@ class MySql(Database):
         with needs_extra("mysql", "MySQL or MariaDB"):
             import pymysql  # noqa: F401
 
-        self.address = self._url = ServerUrl.parse(url, _EXAMPLE, _URL_SETTINGS)
+        self._url = ServerUrl.parse(url, _EXAMPLE, _URL_SETTINGS)
+        self.address = self._url._replace(path="")
 
     @property
     def pool_key(self) -> Hashable:
@@ -142,6 +144,12 @@ class MySql(Database):
     @classmethod
     def unquoted(cls, name: str) -> str:
         return name
+
+    @classmethod
+    def refusal(cls, node: Expr) -> str | None:
+        if isinstance(node, exp.Parameter | exp.SessionParameter):
+            return f"has the variable {node.sql('mysql')}"
+        return None
 
     def tables(self) -> list[tuple[str, ...]]:
         query = """SELECT table_schema, table_name FROM information_schema.tables
@@ -177,13 +185,14 @@ class MySql(Database):
         else:
             edges = [self.time_literal(ticks, field.dtype) for ticks in (start, end)]
         in_range = "_0 >= _1 AND _0 < _2"
-        return self.fill(f"{in_range} OR _0 IS NULL OR _0 < '0001-01-01'" if undated else in_range, stored, *edges)
+        first_day = "1970-01-03" if field.dtype == ZONED else "0001-01-01"  # A zero date comes before it.
+        return self.fill(f"{in_range} OR _0 IS NULL OR _0 < '{first_day}'" if undated else in_range, stored, *edges)
 
     def key_comparison(self, source: Expr, key: Field) -> Callable[[Expr], Expr]:
         """Most collations ignore case and accents, and many ignore trailing spaces."""
         value = self.fill("MAX(_0)", column(ALIAS, *key.path))
         names = {how: self.fill(f"{how}(_0)", value) for how in ("CHARSET", "COLLATION")}
-        [(charset, collation)] = self.rows(select(names, source, [exp.false()]))
+        [(charset, collation)] = self.rows(self.sql(select(names, source, [exp.false()])))
         if key.dtype != pl.String or charset == "binary":
             return super().key_comparison(source, key)
         converted = f"CAST(_0 AS CHAR CHARACTER SET {charset})"
@@ -198,7 +207,7 @@ class MySql(Database):
 
     def error_hint(self, error: Exception) -> str:
         has_number = len(error.args) == 2 and isinstance(error.args[0], int)
-        return super().error_hint(Exception(error.args[1]) if has_number else error)
+        return super().error_hint(Exception(self._url.without_secrets(str(error.args[1] if has_number else error))))
 
     def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
         with self._executing(statement, options) as cursor:
@@ -212,14 +221,14 @@ class MySql(Database):
 
     def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
         if isinstance(source, exp.Table):
-            with self._executing(f"SHOW COLUMNS FROM {self.sql(source)}", options) as cursor:
-                natives = {name: native for name, native, *_, extra in cursor.fetchall() if "INVISIBLE" not in extra}
+            listed = self.rows(f"SHOW COLUMNS FROM {self.sql(source)}", options)
+            natives = {name: native for name, native, *_, extra in listed if "INVISIBLE" not in extra}
         else:
             natives = self._result_types(source, options, names)
         return [self._field(name, native) for name, native in natives.items()]
 
     def _result_types(self, query: Expr, options: QueryOptions, names: Collection[str] | None) -> dict[str, str]:
-        with self._executing(self.sql(select(None, query).limit(0)), options) as cursor:
+        with self._executing(self.tagged(self.sql(select(None, query).limit(0))), options) as cursor:
             natives = {
                 name: _RESULT_TYPES.get(number, "text").format(size=size, scale=scale)
                 for name, number, _, _, size, scale, _ in cursor.description
@@ -227,7 +236,7 @@ class MySql(Database):
         if (names is None or names) and (texts := [name for name, native in natives.items() if native == "text"]):
             # The protocol gives bytes the same numbers as text.
             sets = {name: self.fill("CHARSET(MAX(_0))", column(ALIAS, name)) for name in texts}
-            [found] = self.rows(select(sets, query, [exp.false()]), options)
+            [found] = self.rows(self.sql(select(sets, query, [exp.false()])), options)
             natives |= {name: "blob" for name, charset in zip(texts, found, strict=True) if charset == "binary"}
         return natives
 
@@ -250,7 +259,7 @@ class MySql(Database):
         """Only users' SQL depends on it. A server without time zone tables gets the zone's present offset."""
         if not options.what or options.zone == "UTC":
             return "+00:00"
-        query = self.fill("SELECT CONVERT_TZ('2000-01-01', '+00:00', _0) IS NOT NULL", self.literal(options.zone))
+        query = f"SELECT CONVERT_TZ('2000-01-01', '+00:00', {self.sql(self.literal(options.zone))}) IS NOT NULL"
         is_known = remembered(self.pool_key, f"zone {options.zone}", lambda: self.rows(query) == [(1,)])
         return options.zone if is_known else datetime.now(ZoneInfo(options.zone)).isoformat()[-6:]
 

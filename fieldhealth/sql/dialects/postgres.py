@@ -130,7 +130,7 @@ class Postgres(Database):
             query = f"SELECT (NULL::{self.sql(source)}).*"
         else:
             query = self.sql(select(None, source))
-        with self._executing(f"{query} LIMIT 0", options) as cursor:
+        with self._executing(self.tagged(f"{query} LIMIT 0"), options) as cursor:
             self.knows_characters = cursor.connection.info.parameter_status("server_encoding") in ("UTF8", "LATIN1")
             result = cursor.pgresult
             assert result

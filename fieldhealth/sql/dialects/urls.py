@@ -33,6 +33,19 @@ class ServerUrl(NamedTuple):
         port = int(place["port"]) if place["port"] else None
         return cls(user, password, place["host"].strip("[]"), port, path, tuple(sorted(settings.items())))
 
+    def flag(self, name: str, default: bool) -> bool:
+        text = dict(self.settings).get(name, str(default)).lower()
+        if text not in ("true", "1", "false", "0"):
+            raise bad_url(f"Its setting {name} must be true or false.")
+        return text in ("true", "1")
+
+    def without_secrets(self, text: str) -> str:
+        """A driver or a server may quote what it was given."""
+        secrets = [value for name, value in self.settings if re.search("password|pwd|token$", name)]
+        for secret in filter(None, [self.password, *secrets]):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "...", text)
+        return text
+
     def __repr__(self) -> str:
         return "ServerUrl(...)"
 
