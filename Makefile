@@ -9,7 +9,7 @@ demo: .venv/base
 	@echo "The report:   open fieldhealth-demo/report.html in a browser"
 	@echo "The web page: $(BIN)/fieldhealth ui -c fieldhealth-demo"
 
-test: .venv/dev .venv/dbt/installed .venv/fakesnow/installed .venv/orchestrators/installed $(if $(shell command -v npm),.venv/azurite/installed)
+test: .venv/dev .venv/dbt/installed .venv/warehouses/installed .venv/orchestrators/installed $(if $(shell command -v npm),.venv/azurite/installed)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,7 +20,7 @@ test: .venv/dev .venv/dbt/installed .venv/fakesnow/installed .venv/orchestrators
 QUICK := tests/checks/test_counting.py tests/checks/test_ranges.py tests/core tests/cli tests/engines/test_databases.py \
 	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py tests/sources/test_iceberg.py \
 	tests/alerts/test_services.py tests/thresholds/test_auto.py tests/web/test_form.py
-lowest: .venv/lowest/installed .venv/fakesnow/installed
+lowest: .venv/lowest/installed .venv/warehouses/installed
 	.venv/lowest/bin/pytest -W ignore -k "not (spark or clickhouse or snowflake)" $(QUICK)
 	.venv/lowest/bin/pytest -W ignore -k "clickhouse or snowflake" tests/checks/test_ranges.py
 	.venv/lowest/bin/pytest -W ignore -k spark tests/checks/test_ranges.py
@@ -34,7 +34,7 @@ wheel:
 	fieldhealth sql "SELECT run_status FROM events_summary"
 
 BENCH ?= speed peers features shapes activity pages scale learning profiles databases compare revisits grouping buckets many_tables shared_store dbt_tests watch_speed
-bench: .venv/dev .venv/dbt/installed
+bench: .venv/dev .venv/dbt/installed .venv/warehouses/installed
 	set -e; for part in $(BENCH); do echo; echo "== $$part"; $(BIN)/python benchmarks/$$part.py; done
 
 $(BIN)/python:
@@ -71,8 +71,8 @@ $(BIN)/python:
 .venv/azurite/installed: | $(BIN)/python
 	npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix .venv/azurite azurite@3.35.0
 
-# The emulator of Snowflake pins SQLGlot, and needs an older connector than the one that the tests use.
-.venv/fakesnow/installed:
-	$(PYTHON) -m venv .venv/fakesnow
-	.venv/fakesnow/bin/python -m pip install --quiet --disable-pip-version-check "fakesnow[server]==0.12.*" "snowflake-connector-python<5"
+# ClickHouse's engine, and an emulator of Snowflake, which pins SQLGlot and needs an older connector than the tests use.
+.venv/warehouses/installed:
+	$(PYTHON) -m venv .venv/warehouses
+	.venv/warehouses/bin/python -m pip install --quiet --disable-pip-version-check "fakesnow[server]==0.12.*" "snowflake-connector-python<5" "chdb-core>=26.12"
 	touch $@

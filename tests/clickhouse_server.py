@@ -1,6 +1,6 @@
 """ClickHouse's engine, from chdb, behind as much of its HTTP interface as the official client uses.
 
-Run as `python tests/clickhouse_server.py PORT FOLDER PASSWORD`.
+Run as `python tests/clickhouse_server.py PORT FOLDER PASSWORD` in chdb's own environment.
 """
 
 import base64

@@ -176,6 +176,15 @@ def mariadb():
         yield server
 
 
+WAREHOUSES_PYTHON = Path(__file__).parent.parent / ".venv/warehouses/bin/python"
+
+
+def need_warehouses():
+    if not WAREHOUSES_PYTHON.exists():
+        message = "chdb and fakesnow are missing: make .venv/warehouses/installed"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+
+
 class ClickHouse:
     """The real engine, in a process of its own. A column can hold null only if its frame has one there."""
 
@@ -185,7 +194,7 @@ class ClickHouse:
 
     def __enter__(self):
         script = Path(__file__).with_name("clickhouse_server.py")
-        command = [sys.executable, script, str(self.port), self.folder / "data", PASSWORD]
+        command = [WAREHOUSES_PYTHON, "-I", script, str(self.port), self.folder / "data", PASSWORD]
         self.process = subprocess.Popen(command, env=os.environ | {"TZ": "Asia/Tokyo"})
         wait_for(self.process, lambda: self.execute("SELECT 1"), requests.ConnectionError)
         return self
@@ -235,11 +244,9 @@ class ClickHouse:
 
 @pytest.fixture(scope="session")
 def clickhouse():
+    need_warehouses()
     with ClickHouse() as server:
         yield server
-
-
-FAKESNOW = Path(__file__).parent.parent / ".venv/fakesnow/bin/python"
 
 
 class Snowflake:
@@ -251,7 +258,7 @@ class Snowflake:
 
     def __enter__(self):
         script = Path(__file__).with_name("snowflake_server.py")
-        command = [FAKESNOW, "-I", "-Wignore", script, str(self.port), self.folder / "log"]
+        command = [WAREHOUSES_PYTHON, "-I", "-Wignore", script, str(self.port), self.folder / "log"]
         self.process = subprocess.Popen(command, cwd=self.folder)
         wait_for(self.process, lambda: socket.create_connection(("127.0.0.1", self.port)).close(), OSError)
         return self
@@ -284,8 +291,7 @@ class Snowflake:
 
 @pytest.fixture(scope="session")
 def snowflake():
-    if not FAKESNOW.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("fakesnow is missing: make .venv/fakesnow/installed")
+    need_warehouses()
     with Snowflake() as server:
         yield server
 

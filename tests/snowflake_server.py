@@ -34,6 +34,8 @@ def lacking(node):
     if isinstance(node, exp.ToNumber) and (format := node.args.get("format")) and set(format.name) == {"X"}:
         digits = exp.DPipe(this=exp.Literal.string("0x"), expression=node.this.transform(lacking))
         return exp.cast(digits, "BIGINT")
+    if isinstance(node, exp.ByteLength) or (isinstance(node, exp.Anonymous) and node.name.upper() == "OCTET_LENGTH"):
+        return exp.Anonymous(this="strlen", expressions=[next(node.iter_expressions()).transform(lacking)])
     return node
 
 

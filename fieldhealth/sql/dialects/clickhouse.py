@@ -57,7 +57,7 @@ _TYPES: list[tuple[str, pl.DataType]] = [
 _WRAPPER = re.compile(r"(?:Nullable\(|LowCardinality\(|SimpleAggregateFunction\(\w+, )(.*)\)", re.DOTALL)
 # An aggregate of no values would be zero if its column cannot hold null.
 _OR_NULL: dict[type[Expr], str] = {exp.Min: "minOrNull", exp.Max: "maxOrNull", exp.Sum: "sumOrNull"}
-_RENAMED: dict[type[Expr], str] = _OR_NULL | {exp.Substring: "substringUTF8", exp.Lag: "lagInFrame"}
+_RENAMED = _OR_NULL | {exp.Substring: "substringUTF8", exp.Lag: "lagInFrame", exp.VariancePop: "varPopStable"}
 _USERS_OUTER_JOIN = re.compile(r"(?i)\b(LEFT|RIGHT|FULL)(\s+\w+){0,2}\s+JOIN\b(?! \(SELECT (DISTINCT )?toNullable)")
 
 _SETTINGS: dict[str, Any] = {

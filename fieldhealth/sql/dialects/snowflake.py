@@ -163,7 +163,7 @@ class Snowflake(Database):
         settings = {"QUERY_TAG": self.tag, "TIMEZONE": options.zone}
         settings["STATEMENT_TIMEOUT_IN_SECONDS"] = str(min(options.timeout, _LONGEST_TIMEOUT))
         with self._cursor(options) as cursor:
-            cursor.execute(statement, _statement_params=settings)
+            cursor.execute(statement, statement_parameters=settings)
             return list(map(tuple, cursor.fetchall()))
 
     def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
