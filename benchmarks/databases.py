@@ -73,7 +73,7 @@ def on_postgres(frame: pl.DataFrame, rounds: int) -> None:
 def on_mariadb(frame: pl.DataFrame, rounds: int) -> None:
     with servers.MariaDb("--innodb-buffer-pool-size=1G") as server:
         server.put(frame.clear(), "orders")
-        texts = (f'MODIFY "{name}" varchar(64)' for name in frame.select(pl.col(pl.String)).columns)
+        texts = (f'MODIFY "{name}" varchar(64) COLLATE utf8mb4_bin' for name in frame.select(pl.col(pl.String)).columns)
         frame.write_csv(path := server.folder / "orders.csv", include_header=False, null_value="NULL")
         server.execute(f"""ALTER TABLE orders {", ".join(texts)};
             LOAD DATA INFILE '{path}' INTO TABLE orders FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '"'""")

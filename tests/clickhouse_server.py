@@ -14,7 +14,7 @@ import chdb
 
 PORT, FOLDER, PASSWORD = sys.argv[1:]
 PROFILES = {"tester": {}, "viewer": {"readonly": "1"}, "reader": {"readonly": "2", "limit": "1"}}
-NOT_SETTINGS = {"database", "query", "query_id", "wait_end_of_query", "client_protocol_version"}
+NOT_SETTINGS = {"database", "query", "query_id", "session_id", "wait_end_of_query", "client_protocol_version"}
 
 
 def quoted(text):

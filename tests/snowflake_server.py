@@ -23,6 +23,8 @@ duckdb.connect = lambda *given, config=None, **more: connect(*given, config=(con
 cursor, server = map(import_module, ["fakesnow.cursor", "fakesnow.server"])
 
 server.logger.setLevel("ERROR")
+cursor.transforms.numeric_agg_implicit_cast = lambda node: node  # It would add up exact numbers as floats.
+cursor.transforms.trim_cast_varchar = lambda node: node  # It would drop the characters that RTRIM is given.
 transform = cursor.FakeSnowflakeCursor._transform
 
 
@@ -36,6 +38,8 @@ def lacking(node):
         return exp.cast(digits, "BIGINT")
     if isinstance(node, exp.ByteLength) or (isinstance(node, exp.Anonymous) and node.name.upper() == "OCTET_LENGTH"):
         return exp.Anonymous(this="strlen", expressions=[next(node.iter_expressions()).transform(lacking)])
+    if isinstance(node, exp.Rand):  # Its own would overflow.
+        return exp.Anonymous(this="random")
     return node
 
 

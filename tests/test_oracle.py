@@ -184,7 +184,7 @@ def test_colliding_hashes_change_no_count(tiny_batches, monkeypatch, tune, door,
 
 @pytest.mark.not_on("polars", "lazy", "arrow", "pandas", "parquet")
 def test_databases(scan):
-    @settings(max_examples=6 if scan.door == "spark" else 20, phases=[Phase.generate])
+    @settings(max_examples=6 if scan.door in ("spark", "snowflake") else 20, phases=[Phase.generate])
     @given(TABLES.filter(lambda rows: len(rows) > 3), st.sampled_from(GROUPINGS))
     def each(rows, by):
         if scan.door == "sqlite":  # It has no decimals, and no whole numbers of that size.

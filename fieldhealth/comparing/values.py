@@ -142,6 +142,8 @@ def with_zone(times: pl.Series, zone: str) -> pl.Series:
 def exact_type(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     """Return a type that holds all the values of two types of integers or decimals, if there is one."""
     wide = [dtype for dtype in (one, other) if isinstance(dtype, pl.Int128 | pl.UInt128)]
+    if wide == [pl.Int128] and one.is_integer() and other.is_integer():
+        return pl.Int128()
     if wide or not all(dtype.is_integer() or dtype.is_decimal() for dtype in (one, other)):
         return None
     if one.is_integer() and other.is_integer():

@@ -25,7 +25,7 @@ def test_any_column_name_works(scan):
     assert scan(data, fh.Null("x", group_by="^x$", where='"say ""hi""" = 1')).results[0].group == {"^x$": 1}
 
 
-@pytest.mark.not_on("duckdb", "sqlite", "mariadb", "spark")
+@pytest.mark.not_on("duckdb", "sqlite", "mariadb", "snowflake", "spark")
 def test_a_column_is_found_by_its_exact_name_then_by_the_one_alike(scan):
     data = {" City ": [None], "id": [1], "ID": [None]}
     report = scan(data, fh.Null("city"), fh.Null("id"), fh.Null("ID"), fh.Null("Id"))

@@ -90,7 +90,8 @@ class Snowflake(Database):
         ZONED: "CAST(_0 AS TIMESTAMP_TZ)",
     }
     text_hash = "TO_NUMBER(UPPER(SUBSTR(MD5(_0), 1, 10)), 'XXXXXXXXXX')"
-    with_zone = "TO_TIMESTAMP_LTZ(DATE_PART(EPOCH_MICROSECOND, CONVERT_TIMEZONE(_1, 'UTC', _0)), 6)"
+    with_zone = """DATEADD(MICROSECOND, DATE_PART(EPOCH_MICROSECOND, CONVERT_TIMEZONE(_1, 'UTC', _0)),
+        CAST('1970-01-01 00:00:00+00:00' AS TIMESTAMP_TZ))"""
     local_ticks = "DATE_PART(EPOCH_MICROSECOND, CAST(CONVERT_TIMEZONE(_1, _0) AS TIMESTAMP_NTZ))"
     regex_search = "REGEXP_LIKE(_0, '.*(' || _1 || ').*', 's')"  # It matches the whole text.
     regex_replace_all = "REGEXP_REPLACE(_0, _1, _2)"
@@ -152,6 +153,12 @@ class Snowflake(Database):
             if collation:
                 return lambda text: self.fill("COLLATE(_0, _1)", text, self.literal(collation))
         return super().key_comparison(source, key)
+
+    def adapt(self, node: Expr) -> Expr:
+        if isinstance(node, exp.Hex):  # SQLGlot would write TO_CHAR, which follows a setting of the account.
+            digits = exp.Anonymous(this="HEX_ENCODE", expressions=[node.this])
+            return exp.Lower(this=digits) if isinstance(node, exp.LowerHex) else digits
+        return node
 
     def error_hint(self, error: Exception) -> str:
         """Its messages start with numbers, and have their cause on a second line."""
