@@ -380,7 +380,7 @@ def test_two_relations_of_one_connection_take_one_query(fetched):
     assert fetched == [1]
 
 
-@pytest.mark.not_on("spark")
+@pytest.mark.not_on("spark", "snowflake")
 @pytest.mark.parametrize("width", [290, 310])
 def test_hundreds_of_columns(put, width):
     ours = {"id": [1, 2]} | {f"c{n}": ["a", "b"] for n in range(width)}

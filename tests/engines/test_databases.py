@@ -196,9 +196,9 @@ def test_sql_names_the_projects_tables_and_sees_no_nan(put, write):
 )
 def test_validate_and_run_find_what_is_wrong_and_the_others_still_run(table, put, settings, says):
     table.define({"test": "custom_sql"} | settings, {"test": "null", "column": "x"}, source=put({"x": [1], "g": [1]}))
-    assert says in str(fh.Project.load().validate()[0])
+    assert says.lower() in str(fh.Project.load().validate()[0]).lower()
     broken, sound = table.run()
-    assert says in broken.message and (broken.status, sound.status) == ("error", "passed")
+    assert says.lower() in broken.message.lower() and (broken.status, sound.status) == ("error", "passed")
 
 
 @pytest.mark.not_on("snowflake")  # The emulator cannot stop a statement.

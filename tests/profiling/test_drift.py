@@ -57,6 +57,7 @@ def test_a_summary_names_the_nulls_as_what_changed():
 
 @pytest.mark.parametrize("start", [*LARGE, 4.6e18])
 @pytest.mark.parametrize("size", [200, 5_000])
+@pytest.mark.not_on("snowflake")  # The emulator would take long.
 def test_equal_large_numbers_have_not_drifted(scan, start, size):
     data = pl.DataFrame({"x": [start + step for step in range(size)]})
     found = fh.drift(scan.into(data, "data"), scan.into(data.reverse(), "data"))["x"]

@@ -220,12 +220,14 @@ class MySql(Database):
             return rows
 
     def _fields(self, source: Expr, options: QueryOptions, names: Collection[str] | None, quick: bool) -> list[Field]:
-        if isinstance(source, exp.Table):
-            listed = self.rows(f"SHOW COLUMNS FROM {self.sql(source)}", options)
-            natives = {name: native for name, native, *_, extra in listed if "INVISIBLE" not in extra}
-        else:
-            natives = self._result_types(source, options, names)
-        return [self._field(name, native) for name, native in natives.items()]
+        if not isinstance(source, exp.Table):
+            return [self._field(*typed) for typed in self._result_types(source, options, names).items()]
+        listed = self.rows(f"SHOW FULL COLUMNS FROM {self.sql(source)}", options)
+        return [
+            self._field(name, native, collation or "")
+            for name, native, collation, _, _, _, extra, *_ in listed
+            if "INVISIBLE" not in extra
+        ]
 
     def _result_types(self, query: Expr, options: QueryOptions, names: Collection[str] | None) -> dict[str, str]:
         with self._executing(self.tagged(self.sql(select(None, query).limit(0))), options) as cursor:
@@ -240,7 +242,9 @@ class MySql(Database):
             natives |= {name: "blob" for name, charset in zip(texts, found, strict=True) if charset == "binary"}
         return natives
 
-    def _field(self, name: str, native: str) -> Field:
+    def _field(self, name: str, native: str, collation: str = "") -> Field:
+        if collation.startswith("utf8mb4_") and re.match(r"varchar|\w*text", native):  # A cast would copy each value.
+            return Field((name,), pl.String(), native, f"_0 COLLATE {self.as_text.split()[-1]}")
         for pattern, dtype, template in _TYPES:
             if re.match(pattern, native):
                 return Field((name,), dtype, native, template)

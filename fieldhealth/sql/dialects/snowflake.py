@@ -162,7 +162,7 @@ class Snowflake(Database):
 
     def error_hint(self, error: Exception) -> str:
         """Its messages start with numbers, and have their cause on a second line."""
-        text = re.sub(r"^(\d+ \(\w+\): |\d+: )?([0-9a-f-]{36}: )?", "", str(error))
+        text = re.sub(r"^(\d+ \(\w+\): |\d+: |[0-9a-f-]{36}: )*", "", str(error))
         return super().error_hint(Exception(" ".join(self._url.without_secrets(text).splitlines()[:2]).rstrip(".")))
 
     def _rows(self, statement: str, options: QueryOptions) -> list[Row]:
