@@ -117,7 +117,7 @@ class Collector:
         return self.report
 
     def _write(self) -> AbstractContextManager[Transaction]:
-        return self.store.write("activity", as_at=self.as_at)
+        return self.store.write(as_at=self.as_at)
 
     def _cutoff(self) -> int | None:
         """A collection as at a later time deletes no more than one of today."""

@@ -47,7 +47,7 @@ class AlertDispatcher:
         """Queue the reminders that are due under the project's current settings."""
         if not (self._reminded and self.outbox.store.exists()):
             return
-        with self.outbox.store.write("incidents", as_at=as_at) as tx:
+        with self.outbox.store.write(as_at=as_at) as tx:
             tx.incidents.end_expired_mutes()
             for (table, name), monitors in self._reminded.items():
                 add_reminders(tx, table, name, monitors, self.channels.route)
@@ -65,7 +65,7 @@ class AlertDispatcher:
         """Give new incidents their parents, and merge the new alerts of each channel into one message."""
         if not (self.outbox.store.exists() and self.has_news()):
             return
-        with self.outbox.store.write("incidents") as tx:
+        with self.outbox.store.write() as tx:
             tx.outbox.align_reminders(point_of(tx.now))
             orphans: dict[int, list[int]] = {}
             while tx.parents.any_ungrouped():  # In a catch-up, a new parent may be resolved already.

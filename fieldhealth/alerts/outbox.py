@@ -69,7 +69,7 @@ class Outbox:
             tx.outbox.update(alert.id, fields)
 
     def drop(self, channel: str) -> int:
-        with self.store.write("outbox", dry_run=not self.store.exists()) as tx:
+        with self.store.write(dry_run=not self.store.exists()) as tx:
             return tx.outbox.delete_all(channel)
 
     def _next(self, channel: str, after: int) -> QueuedAlert | None:
@@ -83,7 +83,7 @@ class Outbox:
     def _recording(self, alert: QueuedAlert, kind: str) -> Iterator[Transaction]:
         """If the store cannot be written, a marker beside it remembers the attempt."""
         try:
-            with self.store.write("outbox") as tx:
+            with self.store.write() as tx:
                 yield tx
         except StoreError:
             self._marker(alert, kind).set()

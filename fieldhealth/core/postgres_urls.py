@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from fieldhealth.core.errors import needs_extra
 
 # People paste passwords that hold @, / or #, so a password runs to the last @ before any setting.
-_URL = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
+LOGIN = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
 _HINT = "Write postgresql://user:password@host:5432/name, with a password's @, ?, & and % as %40, %3F, %26, %25."
 
 
@@ -16,7 +16,7 @@ def connection_settings(url: str) -> dict[str, Any]:
     with needs_extra("postgres", "PostgreSQL"):
         import psycopg
 
-    if not (parts := _URL.fullmatch(url)):
+    if not (parts := LOGIN.fullmatch(url)):
         raise ValueError(_HINT)
     login = {key: unquote(parts[key]) for key in ("user", "password") if parts[key]}
     try:

@@ -43,7 +43,7 @@ def group_within_table(store: Store, table: str) -> None:
     with store.read() as tx:
         if not tx.parents.any_ungrouped(table):
             return
-    with store.write(table) as tx:
+    with store.write() as tx:
         while tx.parents.any_ungrouped(table):
             tx.parents.release_orphans(table)
             tx.parents.save(find_parents(tx.parents.faults(table), {}, {}))

@@ -145,7 +145,7 @@ class Refresh:
     def _save_in_steps(self) -> None:
         more = not self.dry_run
         while more:
-            with self.store.write(self.table) as tx:
+            with self.store.write() as tx:
                 self.created_store |= tx.created_store
                 stored = tx.table(self.table).profile(self.series)
                 if self._unsaved:

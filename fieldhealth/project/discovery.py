@@ -76,7 +76,7 @@ class Discovery:
 
     def save(self) -> None:
         if self.changes:
-            with self._store.write("discovered") as tx:
+            with self._store.write() as tx:
                 for table, found in self.changes.items():
                     tx.discovered.save(table, found)
 

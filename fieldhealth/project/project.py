@@ -398,7 +398,7 @@ class Project:
     def follow_edits(self) -> None:
         """Update the incidents of renamed and removed monitors now, since the next scan may be a month away."""
         if self.store.exists():
-            with self.store.write("incidents") as tx:
+            with self.store.write() as tx:
                 reconcile(tx, self._context.registry or {})
                 tx.outbox.enqueue()
 

@@ -61,7 +61,7 @@ def refreshed_summary(job: Job, context: Context, options: RunOptions) -> Summar
     source = OpenSource(job.with_monitors([given]), context, options)
     measured = measure(Plan(current_tasks(source)), source)
     assert context.store
-    with context.store.write(job.table) as tx:
+    with context.store.write() as tx:
         [measurement] = with_profile_metrics(measured, tx.table(job.table)).measurements
     if measurement.problem:
         raise SourceError(measurement.problem)

@@ -80,7 +80,7 @@ def find_starts(faults: Sequence[Fault], scanned: OpenSource) -> None:
     # With no good window, no start is known: the bound may never have held, or the table may not have existed yet.
     unknown = {fault.incident for fault in unfinished}
     if older := [fault for fault in faults if fault.earlier and fault.incident not in unknown]:
-        with scanned.context.store.write(job.table) as tx:
+        with scanned.context.store.write() as tx:
             _save(tx, source, older)
 
 

@@ -27,7 +27,7 @@ def run_interval(since: Moment, jobs: Sequence[Job], context: Context, options: 
         raise ConfigError.of(Code.CONFLICT, "since selects windows by the clock", hint)
     earlier = [(job, pending) for job in jobs if (pending := _pending(job, since, context, options))]
     if earlier and context.registry and not options.dry_run:
-        with context.store.write("incidents") as tx:
+        with context.store.write() as tx:
             reconcile(tx, context.registry)
     reports = [scan_windows(job, context, options, pending) for job, pending in earlier]
     return combined([*reports, run(jobs, context, options)], context, options)

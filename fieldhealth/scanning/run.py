@@ -204,7 +204,7 @@ def scan_transaction(measured: MeasuredScan, source: OpenSource) -> AbstractCont
     if options.dry_run and not measured.profile:
         return store.read()
     dry_run = options.dry_run or store is NO_STORE
-    return store.write(source.job.table, dry_run=dry_run, as_at=source.context.as_at(options))
+    return store.write(dry_run=dry_run, as_at=source.context.as_at(options))
 
 
 def evaluate_without_history(measured: MeasuredScan, source: OpenSource) -> list[Reading]:

@@ -97,7 +97,7 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
             problem = error.problems[0].redacted(context.redact)
             notes[monitor.title] = f"no failing rows were kept for {monitor.title}: {problem}"
     source.close()
-    with context.store.write(job.table) as tx:
+    with context.store.write() as tx:
         tx.incidents.save_samples(samples)
     return list(notes.values())
 

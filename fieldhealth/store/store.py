@@ -225,9 +225,9 @@ class Store:
         return self._transaction("read", None, "")
 
     def write(
-        self, lock: str, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
+        self, *, dry_run: bool = False, as_at: datetime | None = None, author: str = "fieldhealth"
     ) -> AbstractContextManager[Transaction]:
-        """One transaction at a time writes, whatever `lock` names. A dry run is rolled back."""
+        """One transaction at a time writes. A dry run is rolled back."""
         return self._transaction("dry_run" if dry_run else "write", as_at, author)
 
     def kept_open(self) -> AbstractContextManager[None]:
@@ -277,7 +277,7 @@ class Store:
     @contextmanager
     def _triage(self, ids: Ids, author: str | None) -> Iterator[tuple[Transaction, list[Incident]]]:
         given = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-        with self.write("incidents", dry_run=not self.exists(), author=author or _user_name()) as tx:
+        with self.write(dry_run=not self.exists(), author=author or _user_name()) as tx:
             tx.incidents.end_expired_mutes()
             wanted = list(dict.fromkeys(map(_as_id, given)))
             found = tx.incidents.find_all(wanted)

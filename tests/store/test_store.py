@@ -69,7 +69,7 @@ def test_a_newer_format_is_refused_by_name(table, location):
 def test_a_locked_store_is_a_clear_error(table, tune):
     table.define(NULLS).fill(x=[1]).run()
     tune(store_lock_seconds=0)
-    with table.store.write("other"):
+    with table.store.write():
         assert len(table.store.history()) == 1
         with pytest.raises(fh.StoreError, match="locked"):
             table.run()
@@ -125,7 +125,7 @@ def test_a_mistyped_store_is_an_error_and_never_an_empty_listing(table, location
 def test_a_dry_run_does_not_wait_for_a_writer(table, tune):
     table.define({"test": "volume", "auto": True, "group_by": "x"}, schedule="external").day(1, x=[1])
     tune(store_lock_seconds=0)
-    with table.store.write("other"):
+    with table.store.write():
         report = table.fill(x=[2]).run("2026-03-02", dry_run=True)
     assert [(result.group, result.value) for result in report] == [({"x": 2}, 1), ({"x": 1}, 0)]
 
@@ -176,7 +176,7 @@ with fh.Store(sys.argv[1]).lock('a', 0) as taken: print(taken); input()"""
 def test_a_schedulers_heartbeat_is_seen_by_others_and_waits_for_no_writer(table, location):
     table.define(NULLS).fill(x=[1]).run()
     own, seen = fh.Project.load().store, []
-    with own.write("other"):
+    with own.write():
         for alive in (True, False):
             own.set_scheduler_alive(alive)
             seen.append(

@@ -6,16 +6,15 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import unquote
 
 import polars as pl
 from sqlglot import exp
 
-from fieldhealth.core.errors import needs_extra
+from fieldhealth.core.postgres_urls import connection_settings
 from fieldhealth.core.tuning import tuning
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql import sandbox
-from fieldhealth.sql.dialects import base, urls
+from fieldhealth.sql.dialects import base
 from fieldhealth.sql.dialects.base import DATE, NAIVE, NESTED, ZONED, Database, Field, QueryOptions, Row
 from fieldhealth.sql.dialects.connections import borrowed
 from fieldhealth.sql.dialects.syntax import Expr, column, select
@@ -213,21 +212,7 @@ class _Closed(Exception):
 
 
 def _connection_settings(url: str) -> dict[str, Any]:
-    """No error quotes the URL, since any part of a malformed one may be the password."""
-    with needs_extra("postgres", "PostgreSQL"):
-        import psycopg
-
-    hint = urls.login_hint("postgresql://user:password@host:5432/name")
-    if not (parts := urls.LOGIN.fullmatch(url)):
-        raise base.bad_url(hint)
-    login = {key: unquote(parts[key]) for key in ("user", "password") if parts[key]}
     try:
-        settings = psycopg.conninfo.conninfo_to_dict(f"postgresql://{parts['rest']}", **login)
-    except psycopg.Error as error:
-        if unknown := re.search(r'invalid URI query parameter: ("\w+")', str(error)):
-            hint = f"PostgreSQL has no setting {unknown[1]}."
-        raise base.bad_url(hint) from None
-    if not re.fullmatch("[0-9,]*", str(settings.get("port", ""))):  # Such a "port" is a password with no host after it.
-        raise base.bad_url(hint)
-    settings.pop("client_encoding", None)
-    return settings
+        return connection_settings(url)
+    except ValueError as error:
+        raise base.bad_url(str(error)) from None

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from fieldhealth.core.postgres_urls import LOGIN
 from fieldhealth.sql.dialects.base import bad_url
 
-# People paste passwords that hold @, / or #, so a password runs to the last @ before any setting.
-LOGIN = re.compile(r"[^:]+://(?:(?P<user>[^:/?]*)(?::(?P<password>(?:(?![?&]\w+=).)*))?@)?(?P<rest>[^@]*)", re.DOTALL)
 _PLACE = re.compile(r"(?P<host>\[[\w:.]+\]|[\w.-]*)(?::(?P<port>[0-9]{1,5}))?(?:/(?P<path>[^?]*))?(?:\?(?P<query>.*))?")
 
 
