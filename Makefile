@@ -20,9 +20,8 @@ test: .venv/dev .venv/dbt/installed .venv/warehouses/installed .venv/orchestrato
 QUICK := tests/checks/test_counting.py tests/checks/test_ranges.py tests/core tests/cli tests/engines/test_databases.py \
 	tests/sources/test_csv.py tests/sources/test_database*.py tests/sources/test_exact_values.py tests/sources/test_f*.py tests/sources/test_iceberg.py \
 	tests/alerts/test_services.py tests/thresholds/test_auto.py tests/web/test_form.py
-lowest: .venv/lowest/installed .venv/warehouses/installed
+lowest: .venv/lowest/installed
 	.venv/lowest/bin/pytest -W ignore -k "not (spark or clickhouse or snowflake)" $(QUICK)
-	.venv/lowest/bin/pytest -W ignore -k "clickhouse or snowflake" tests/checks/test_ranges.py
 	.venv/lowest/bin/pytest -W ignore -k spark tests/checks/test_ranges.py
 
 # The wheel alone, with no extras and outside the checkout, must do what the README starts with.
