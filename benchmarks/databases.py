@@ -16,6 +16,7 @@ import clickhouse_connect
 import duckdb
 import polars as pl
 import psycopg
+import pymysql
 
 from fieldhealth.sql.sandbox import OFFLINE
 
@@ -71,13 +72,20 @@ def on_postgres(frame: pl.DataFrame, rounds: int) -> None:
 
 
 def on_mariadb(frame: pl.DataFrame, rounds: int) -> None:
+    def fetch(query: str) -> list:
+        """Like a run, it connects with the driver's defaults, under which TLS is prepared and preferred."""
+        login = {"host": "127.0.0.1", "port": server.port, "user": "tester", "password": servers.PASSWORD}
+        with pymysql.connect(**login, database="shop") as connection, connection.cursor() as cursor:
+            cursor.execute(query)
+            return list(cursor.fetchall())
+
     with servers.MariaDb("--innodb-buffer-pool-size=1G") as server:
         server.put(frame.clear(), "orders")
         texts = (f'MODIFY "{name}" varchar(64) COLLATE utf8mb4_bin' for name in frame.select(pl.col(pl.String)).columns)
         frame.write_csv(path := server.folder / "orders.csv", include_header=False, null_value="NULL")
         server.execute(f"""ALTER TABLE orders {", ".join(texts)};
             LOAD DATA INFILE '{path}' INTO TABLE orders FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '"'""")
-        cases("mariadb", server.url, server.execute, rounds)
+        cases("mariadb", server.url, fetch, rounds)
 
 
 def on_clickhouse(frame: pl.DataFrame, rounds: int) -> None:
