@@ -1,6 +1,7 @@
 """One cause, one message. A test that takes `shop` goes through `run` and through the scheduler."""
 
 import json
+import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -339,10 +340,15 @@ def test_parents_need_no_channel(table, notify):
 
 def test_a_run_with_no_news_writes_only_its_scan(table, hook, monkeypatch):
     table.define(VOLUME, NULLS).day(1, x=[None])
-    locks, write = [], fh.Store.write
-    monkeypatch.setattr(fh.Store, "write", lambda store, lock, **more: locks.append(lock) or write(store, lock, **more))
+    writers, write = [], fh.Store.write
+
+    def noting_the_caller(store, **options):
+        writers.append(sys._getframe(1).f_globals["__name__"])
+        return write(store, **options)
+
+    monkeypatch.setattr(fh.Store, "write", noting_the_caller)
     table.run("2026-03-02")
-    assert "incidents" not in locks
+    assert "fieldhealth.scanning.run" in writers and "fieldhealth.alerts.dispatcher" not in writers
 
 
 def test_forgetting_a_table_keeps_the_other_tables_waiting_alerts(table, hook):
