@@ -53,12 +53,12 @@ def test_workers_in_empty_folders_share_one_history_and_send_one_alert(table, ho
 
 
 def test_the_default_schema_is_its_own_and_a_user_needs_only_a_schema(table, postgres):
-    postgres.execute("CREATE USER narrow PASSWORD 'a@b/c#d'")
-    table.top["store"] = f"postgresql://narrow:a@b/c#d@127.0.0.1:{postgres.port}/postgres"
+    postgres.execute("CREATE USER store_owner PASSWORD 'a@b/c#d'")
+    table.top["store"] = f"postgresql://store_owner:a@b/c#d@127.0.0.1:{postgres.port}/postgres"
     table.define(NULLS).fill(x=[1])
     with pytest.raises(fh.StoreError, match=r"Permission denied.*allowed to create the schema"):
         table.run()
-    postgres.execute("CREATE SCHEMA fieldhealth AUTHORIZATION narrow")
+    postgres.execute("CREATE SCHEMA fieldhealth AUTHORIZATION store_owner")
     assert table.run().ok and postgres.execute("SELECT count(*) FROM fieldhealth.results") == [(1,)]
 
 
