@@ -106,6 +106,7 @@ class MariaDb:
 
     def __enter__(self):
         common = ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=16M"]
+        common += [f"--tmpdir={self.folder}"]  # A server that starts deletes the temporary tables in that folder.
         common += ["--user=root"] * (os.geteuid() == 0)
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True)
         (self.folder / "start.sql").write_text(f"""CREATE DATABASE shop;
