@@ -13,6 +13,7 @@ def test_junit_has_a_case_for_each_result_and_fails_as_the_run_does(table, cli):
     done = cli("run", "--format", "junit", "--fail-on", "warning")
     root = ElementTree.fromstring(done.stdout)
     assert done.exit_code == 2
+    assert root.attrib.keys() == {"name", "tests", "failures", "errors"}  # Jenkins' schema has no skipped there.
     assert root[0].attrib == {"name": "t", "tests": "4", "failures": "1", "errors": "1", "skipped": "1"}
     assert root[0][0].get("name").startswith("null:x:by:g g=]]><a href=x>") and "1 of 1 row" in root[0][0][0].text
 
