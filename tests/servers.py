@@ -97,7 +97,16 @@ def postgres():
         yield server
 
 
-class MariaDb:
+class _KilledAfterwards:
+    """A server with a `process` and a `folder`, of which nothing is kept."""
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+
+class MariaDb(_KilledAfterwards):
     """It has Debian's defaults, so its text ignores case and trailing spaces, and it has no time zone tables."""
 
     def __init__(self, *options):
@@ -120,11 +129,6 @@ class MariaDb:
         self.process = subprocess.Popen([mariadb_program(), *common, *options], stderr=subprocess.DEVNULL)
         wait_for(self.process, lambda: self.execute("SELECT 1"), pymysql.OperationalError)
         return self
-
-    def __exit__(self, *error):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
 
     def connect(self, **options):
         login = {"host": "127.0.0.1", "port": self.port, "user": "tester", "password": PASSWORD, "database": "shop"}
@@ -186,7 +190,7 @@ def need_warehouses():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
 
 
-class ClickHouse:
+class ClickHouse(_KilledAfterwards):
     """The real engine, in a process of its own. A column can hold null only if its frame has one there."""
 
     def __init__(self):
@@ -199,11 +203,6 @@ class ClickHouse:
         self.process = subprocess.Popen(command, env=os.environ | {"TZ": "Asia/Tokyo"})
         wait_for(self.process, lambda: self.execute("SELECT 1"), requests.ConnectionError)
         return self
-
-    def __exit__(self, *error):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
 
     def execute(self, statements):
         """Return the last statement's rows as text."""
@@ -250,7 +249,7 @@ def clickhouse():
         yield server
 
 
-class Snowflake:
+class Snowflake(_KilledAfterwards):
     """An emulator, in an environment of its own. The URL has dummy credentials, and leads to loopback."""
 
     def __init__(self):
@@ -263,11 +262,6 @@ class Snowflake:
         self.process = subprocess.Popen(command, cwd=self.folder)
         wait_for(self.process, lambda: socket.create_connection(("127.0.0.1", self.port)).close(), OSError)
         return self
-
-    def __exit__(self, *error):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
 
     def execute(self, statement):
         with closing(dialects.for_scheme("snowflake").database_class()(self.url)._connect()) as connection:

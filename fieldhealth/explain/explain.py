@@ -17,7 +17,7 @@ from fieldhealth.explain.incident_rows import IncidentRows, Row
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
 from fieldhealth.explain.slices import Condition
 from fieldhealth.metrics import Extreme, Mean, Sum
-from fieldhealth.results.display import since_text
+from fieldhealth.results.display import rough_percent, since_text
 from fieldhealth.scanning.rows import MonitorRows
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.scanning.watch_rows import StoredFinding, locate
@@ -105,8 +105,8 @@ def _explain_failing_rows(
     failing_inside, rows_inside = count(AT_FAULT, "inside"), count("inside")
     failing_rows = counted(failing, "failing row")
     if where and failing:
-        text = f"{_share(failing_inside, failing)} of the {failing_rows} have {_words(case, where)}"
-        text += f", which is {_share(rows_inside, rows)} of the rows."
+        text = f"{rough_percent(failing_inside, failing)} of the {failing_rows} have {_words(case, where)}"
+        text += f", which is {rough_percent(rows_inside, rows)} of the rows."
     elif not failing:
         text = f"None of the {counted(rows, 'row')} fails now, so they no longer show the cause."
     elif failing == rows or failing < FEW_ROWS:
@@ -155,7 +155,7 @@ def _explain_shift(case: IncidentRows, scope: MonitorRows, column: str, too_high
         return f"went from {format_number(before[side]['value'])} to {value}" if side in before else f"is {value}"
 
     inside, outside = now[True], now[False]
-    share = _share(inside["rows"], inside["rows"] + outside["rows"])
+    share = rough_percent(inside["rows"], inside["rows"] + outside["rows"])
     phrase = case.monitor.measures()[0].phrase or "the average"
     text = f"Where {_words(case, where)}, which is {share} of the values, {phrase} of {column}"
     numbers = {"inside": inside["value"], "outside": outside["value"], "rows_inside": inside["rows"]}
@@ -196,7 +196,3 @@ def _words(case: IncidentRows, where: Sequence[Condition]) -> str:
 
 def _as_dicts(case: IncidentRows, where: Sequence[Condition]) -> list[Row]:
     return [it.to_dict() | ({} if _shows_values(case) else {"values": []}) for it in where]
-
-
-def _share(part: int, whole: int) -> str:
-    return f"{format_number(100 * part / whole, (0, 100), digits=2, decimals=0)}%"

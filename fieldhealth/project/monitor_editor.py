@@ -117,11 +117,11 @@ class MonitorEditor:
             problems += [it for it in self._problems(row_count, None) if it.keys and it.keys[0] in rows]
         return problems
 
-    def save(self, settings: Settings, replacing: str | None = None, version: str | None = None) -> str:
+    def save(self, settings: Settings, replacing: str | None = None) -> str:
         """Add a monitor, or replace one, and give its name. Load the project again to see it.
 
-        It is refused if the project would not load or the monitor not run, or if the file is no longer at `version`,
-        by default the one that was loaded.
+        It is refused if the project would not load or the monitor not run, or if the file has changed since it
+        was loaded.
         """
         title = ""
 
@@ -138,7 +138,7 @@ class MonitorEditor:
                 return self._edited(draft, self.settings(replacing) | {"enabled": False}, None)
             return draft
 
-        editing.replace_file(self.path, version or self.version, change)
+        editing.replace_file(self.path, self.version, change)
         return title
 
     def set_enabled(self, monitor: str, enabled: bool) -> None:

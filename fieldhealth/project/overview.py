@@ -10,12 +10,13 @@ from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.windows import point_of
+from fieldhealth.incidents.commits import newest_commits
 from fieldhealth.project.health import WORST_FIRST
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.pooled_score import pooled_score
 from fieldhealth.project.table_list import ownership, table_list
 from fieldhealth.project.tables import AUTO
-from fieldhealth.scanning import Job, next_runs
+from fieldhealth.scanning import Context, Job, next_runs, open_for_types
 
 SCANS_LISTED = 14
 
@@ -142,6 +143,17 @@ def find_tables(search: MonitorSearch, loaded: Loader, text: str, owner: str | N
         owned += [(name, ownership(loaded.activity, search.redact)) for name in sources if name not in loaded.tables]
     found = (table for table, row in owned if belongs_to(row, owner, tag) and text.casefold() in table.casefold())
     return list(dict.fromkeys(found))
+
+
+def lineage(jobs: Mapping[str, Job], table: str) -> tuple[list[str], list[str]]:
+    upstream = [name for name in jobs[table].depends_on if name in jobs] if table in jobs else []
+    return upstream, [job.table for job in jobs.values() if table in job.depends_on]
+
+
+def describe(job: Job, context: Context, commits: int) -> tuple[dict[str, str], list[Row]]:
+    table = open_for_types(job, context)
+    types = {job.mask.hide(name): table.type_name(name) for name in table.names if table.fits(name, "any")}
+    return types, newest_commits(table.versioned, commits) if table.versioned else []
 
 
 def health(search: MonitorSearch, loaded: Loader, days: int, names: Collection[str] | None) -> Row:

@@ -21,7 +21,6 @@ from fieldhealth.core.models import listed
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
-from fieldhealth.incidents.commits import newest_commits
 from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.discovery import Lookup
@@ -38,7 +37,6 @@ from fieldhealth.scanning import (
     RunOptions,
     WindowSetting,
     as_data,
-    open_for_types,
     refreshed_summary,
     run,
     run_interval,
@@ -296,17 +294,13 @@ class Project:
 
     def lineage(self, table: str) -> tuple[list[str], list[str]]:
         """The tables that this one is made from or refers to, and those that are made from it or refer to it."""
-        jobs = self._known_jobs()
-        upstream = [name for name in jobs[table].depends_on if name in jobs] if table in jobs else []
-        return upstream, [job.table for job in jobs.values() if table in job.depends_on]
+        return overview.lineage(self._known_jobs(), table)
 
     def describe(self, table: str, commits: int = 0) -> tuple[dict[str, str], list[dict[str, Any]]]:
         """The type of each of a table's columns, and its last commits if its format keeps any."""
         [job] = named_jobs(self._known_jobs(), [table])
         with redacting(self._redact):
-            opened = open_for_types(job, self.context())
-            types = {job.mask.hide(name): opened.type_name(name) for name in opened.names if opened.fits(name, "any")}
-            return types, newest_commits(opened.versioned, commits) if opened.versioned else []
+            return overview.describe(job, self.context(), commits)
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""

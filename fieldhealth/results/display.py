@@ -68,6 +68,11 @@ def percent_text(share: float, decimals: int = 1) -> str:
     return f"{format_number(100 * share, (0, 100), decimals=decimals)}%"
 
 
+def rough_percent(part: float, whole: float = 1) -> str:
+    """Like `percent_text`, with two digits."""
+    return f"{format_number(100 * part / whole, (0, 100), digits=2, decimals=0)}%"
+
+
 def monitor_text(row: Row) -> str:
     """The monitor and group of a result or an incident. An incident about a whole table has no monitor."""
     name = row["monitor"] or ("(cannot be read)" if row.get("cause") == "error" else "(no rows)")
@@ -95,6 +100,11 @@ def since_text(incident: Row) -> str:
 def headline(incident: Row) -> str:
     """What broke, with its group."""
     return f"{group_text(incident['group'])}: {incident['message']}" if incident["group"] else str(incident["message"])
+
+
+def failing_columns(result: Row) -> list[str]:
+    """The columns of an incident's latest failure, which for a watched table has several findings."""
+    return list(dict.fromkeys(it["column"] for it in result.get("findings", [result]) if it["column"]))
 
 
 def resolution_text(resolution: str) -> str:

@@ -1,6 +1,7 @@
 """Show the columns of a watched table's incident before and after, from the stored summaries alone."""
 
 from fieldhealth.checks.watch import CONTENTS
+from fieldhealth.results.display import failing_columns
 from fieldhealth.scanning.watch_history import stored_verdict
 from fieldhealth.store import Transaction
 from fieldhealth.store.connection import Row
@@ -17,9 +18,8 @@ def compared_columns(tx: Transaction, incident: Row) -> dict[str, list[Share]]:
 
     A window that has been repaired no longer has the summary that failed, so it gives nothing.
     """
-    stored = tx.incidents.find(incident["id"])
-    named = dict.fromkeys(it["column"] for it in incident["result"].get("findings", ()) if it["column"])
-    if not (stored and named):
+    named = failing_columns(incident["result"]) if "findings" in incident["result"] else []
+    if not (named and (stored := tx.incidents.find(incident["id"]))):
         return {}
     entries = tx.table(incident["table"]).history.entries(stored.series, CONTENTS, stored.last_point, WINDOWS_SEARCHED)
     failed = {it.point: {failure.subject for failure in stored_verdict(it).failures} for it in entries if it.samples}

@@ -159,9 +159,7 @@ class DashboardQueries:
                         THEN EXISTS (SELECT 1 FROM readings WHERE monitor_id = m.id AND series != m.series)
                         ELSE r.test = :test AND coalesce(r.column_name, '') = :column END
                     ORDER BY r.point DESC"""
-        return [
-            name for (name,) in self._db.tuples(query, table=table, monitor=monitor, test=test, column=column or "")
-        ]
+        return self._db.column(query, table=table, monitor=monitor, test=test, column=column or "")
 
     def _group_history(self, table: str, monitor: str, group_id: int, scans: int, series: str | None) -> list[Row]:
         """One group's last results, oldest first. By default they are of the series that the monitor measures now."""

@@ -65,6 +65,10 @@ def problems_as_notices() -> Iterator[None]:
         notice(str(error), ok=False)
 
 
+def problem_texts(error: ProblemError) -> list[str]:
+    return [f"{problem.message}. {problem.hint}" for problem in error.problems]
+
+
 def back(endpoint: str) -> Any:
     """Redirect to the page that the request came from, or to `endpoint` if that was not one of ours."""
     from_here = urlsplit(request.referrer or "").netloc == request.host

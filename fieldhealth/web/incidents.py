@@ -7,6 +7,7 @@ from flask import Blueprint, abort, request
 
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.text import some_of
+from fieldhealth.results.display import failing_columns
 from fieldhealth.results.incident_list import LEVELS, STATUSES
 from fieldhealth.scanning.watch_comparison import compared_columns
 from fieldhealth.store.connection import Row
@@ -18,6 +19,7 @@ from fieldhealth.web.context import (
     notice,
     page,
     page_offset,
+    problem_texts,
     problems_as_notices,
     project,
 )
@@ -63,8 +65,7 @@ def one(id: int) -> str:
         history = tx.dashboard.incident_history(incident, SCANS_DRAWN)
         incident |= tx.dashboard.incident_context(incident)
         compared = compared_columns(tx, incident)
-    result = incident["result"]
-    columns = list(dict.fromkeys(it["column"] for it in result.get("findings", [result]) if it["column"]))
+    columns = failing_columns(incident["result"])
     listed = incident["table"] in project().tables or incident["status"] != "resolved"
     shown = {"history": history, "compared": compared, "columns": columns, "watched": watched, "listed": listed}
     return page("incident.html", incident=incident, **shown)
@@ -76,7 +77,7 @@ def cause(id: int) -> str:
     try:
         lines = project().explain(id)["text"].split("\n")
     except ProblemError as error:
-        lines = [f"{problem.message}. {problem.hint}" for problem in error.problems]
+        lines = problem_texts(error)
     return page("message.html", title=f"The likely cause of incident {id}", lines=lines, slot="cause")
 
 

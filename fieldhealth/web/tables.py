@@ -7,8 +7,9 @@ from flask import Blueprint, request
 
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.core.text import quoted
+from fieldhealth.results.display import failing_columns
 from fieldhealth.results.pages import DAYS_IN_GRID
-from fieldhealth.web.context import PAGE_SIZE, page, project
+from fieldhealth.web.context import PAGE_SIZE, page, problem_texts, project
 from fieldhealth.web.incidents import first_incidents
 
 FINDINGS = 12
@@ -53,15 +54,14 @@ def source() -> str:
     try:
         shown["columns"], shown["commits"] = project().describe(name, COMMITS)
     except ProblemError as error:
-        shown["problems"] = [f"{problem.message}. {problem.hint}" for problem in error.problems]
+        shown["problems"] = problem_texts(error)
     tests = defaultdict(list)
     for monitor in project().find_monitors(table=name, limit=len(project().tables.get(name, ())))[0]:
         for column in {monitor["column"], *(monitor["column"] or "").split(",")}:
             tests[column].append(monitor)
     failing = defaultdict(list)
     for incident in project().store.incidents(name, limit=PAGE_SIZE):
-        result = project().store.incident(incident["id"])["result"]
-        for column in {it["column"] for it in result.get("findings", [result])}:
+        for column in failing_columns(project().store.incident(incident["id"])["result"]):
             failing[column].append(incident["id"])
     shown["is_watched"] = any(it["test"] == "watch" and it["enabled"] for it in tests[None])
     return page("table_source.html", name=name, tests=tests, failing=failing, **shown)

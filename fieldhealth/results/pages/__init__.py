@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fieldhealth.core.errors import needs_extra
-from fieldhealth.core.text import age_text, counted, format_number, printable
+from fieldhealth.core.text import age_text, counted, printable
 from fieldhealth.results import display
 from fieldhealth.results.display import Row
 
@@ -45,7 +45,7 @@ def environment() -> "Environment":
     jinja.filters.update(monitor_status=display.monitor_status, headline=display.headline, since=display.since_text)
     jinja.filters.update(failing_windows=display.failing_windows_text, run_command=display.run_command, linked=linked)
     jinja.filters.update(event=display.event_text, resolution=display.resolution_text, how_much=how_much)
-    jinja.filters.update(rough_percent=rough_percent)
+    jinja.filters.update(rough_percent=display.rough_percent)
     jinja.tests.update(called_normal=display.is_called_normal)
     jinja.globals.update(charts=charts, style=lambda: (STATIC / "style.css").read_text("utf-8"))
     return jinja
@@ -90,13 +90,9 @@ def band(result: Row) -> str:
 def how_much(result: Row) -> str:
     """The size of a failure: its failing rows, or its value beside what was expected."""
     if result["failing"] is not None and result["rows"]:
-        share = rough_percent(result["failing"] / result["rows"])
+        share = display.rough_percent(result["failing"], result["rows"])
         return f"{result['failing']:,} of {counted(result['rows'], 'row')} ({share})"
     if result["value"] is None:
         return ""
     expected = f" ({band(result)} expected)" if band(result) else ""
     return f"{result['metric'].removesuffix('_seconds').replace('_', ' ')} {amount(result['value'], result)}{expected}"
-
-
-def rough_percent(share: float) -> str:
-    return f"{format_number(100 * share, (0, 100), digits=2, decimals=0)}%"

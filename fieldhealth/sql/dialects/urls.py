@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fieldhealth.core.postgres_urls import LOGIN
+from fieldhealth.core.postgres_urls import LOGIN, login_hint
 from fieldhealth.sql.dialects.base import bad_url
 
 _PLACE = re.compile(r"(?P<host>\[[\w:.]+\]|[\w.-]*)(?::(?P<port>[0-9]{1,5}))?(?:/(?P<path>[^?]*))?(?:\?(?P<query>.*))?")
@@ -47,7 +47,3 @@ class ServerUrl(NamedTuple):
 
     def __repr__(self) -> str:
         return "ServerUrl(...)"
-
-
-def login_hint(example: str) -> str:
-    return f"Write {example}, with a password's @, ?, & and % as %40, %3F, %26, %25."
