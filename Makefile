@@ -48,7 +48,7 @@ $(BIN)/python:
 	touch $@ .venv/base
 
 # dbt pins many libraries, so it has an environment of its own. From 1.12 on, it downloads a program as it is installed.
-.venv/dbt/installed:
+.venv/dbt/installed: | $(BIN)/python
 	$(PYTHON) -m venv .venv/dbt
 	.venv/dbt/bin/python -m pip install --quiet --disable-pip-version-check "dbt-core<1.12" dbt-duckdb
 	touch $@
@@ -71,7 +71,7 @@ $(BIN)/python:
 	npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix .venv/azurite azurite@3.35.0
 
 # ClickHouse's engine, and an emulator of Snowflake, which pins SQLGlot and needs an older connector than the tests use.
-.venv/warehouses/installed:
+.venv/warehouses/installed: | $(BIN)/python
 	$(PYTHON) -m venv .venv/warehouses
 	.venv/warehouses/bin/python -m pip install --quiet --disable-pip-version-check "fakesnow[server]==0.12.*" "snowflake-connector-python<5" "chdb-core>=26.12"
 	touch $@
