@@ -14,6 +14,7 @@ from fieldhealth.engines import AT_FAULT, RowFilter, Rule
 from fieldhealth.explain.differences import explain_differences
 from fieldhealth.explain.failing_slice import failing_slice
 from fieldhealth.explain.incident_rows import IncidentRows, Row
+from fieldhealth.explain.kept_cause import keep_cause, with_kept_cause
 from fieldhealth.explain.shifted_slice import NOW, VALUE, shifted_slice
 from fieldhealth.explain.slices import Condition
 from fieldhealth.metrics import Extreme, Mean, Sum
@@ -36,17 +37,19 @@ def explain(case: IncidentRows) -> Row:
             f"The rows have been repaired, so they no longer show the cause. Before that, {case.incident['message']}."
         )
         about = {"incident": case.incident["id"], "since": case.incident["since"]}
-        return about | {"window": case.incident["result"]["window"], "text": text, "conditions": []}
+        found = {"window": case.incident["result"]["window"], "text": text, "conditions": []}
+        return about | with_kept_cause(case, found)
     slot, rules, results, findings = case.failures()[-1]
     if isinstance(case.monitor, Compare):
         found = explain_differences(case, slot)
     else:
         found = _explain_findings(case, slot, findings) if findings else _explain_monitor(case, slot, rules, results)
+    keep_cause(case, found)
     if case.since < slot.day:
         found["text"] += f" The fault has been there {since_text(case.incident)}."
     window = slot.window and slot.window.to_dict()
     about = {"incident": case.incident["id"], "since": case.incident["since"], "window": window}
-    return {**about, **case.source.job.mask.hide_within(found)}
+    return {**about, **with_kept_cause(case, case.source.job.mask.hide_within(found))}
 
 
 def _explain_monitor(case: IncidentRows, slot: Slot, rules: Sequence[Rule], results: Sequence[Row]) -> Row:

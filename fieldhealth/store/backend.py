@@ -41,6 +41,10 @@ class Backend(ABC):
     @abstractmethod
     def seconds_since_heartbeat(self, name: str) -> float: ...
 
+    def is_writable_as_it_is(self) -> bool:
+        """False if it is known to be read-only, or if a write would upgrade it and shut the release before out."""
+        return True
+
     def kept_open(self) -> AbstractContextManager[None]:
         """Within this block, transactions reuse their connections."""
         return nullcontext()

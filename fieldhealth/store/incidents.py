@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fieldhealth.checks import Level
-from fieldhealth.core.text import to_json
+from fieldhealth.core.text import from_json, to_json
 from fieldhealth.core.windows import point_of, utc_text
 from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.outbox import OutboxRepository
@@ -256,9 +256,19 @@ class IncidentRepository:
         for id, rows in samples.items():
             self.update(id, {"samples": to_json(rows)})
 
-    def delete_samples(self, monitor_ids: list[int]) -> None:
+    def explanation(self, id: int) -> Row | None:
+        text = self._db.value("SELECT explanation FROM incidents WHERE id = :id", id=id)
+        return dict(from_json(text)) if text else None
+
+    def save_explanation(self, id: int, explanation: Row) -> None:
         self._db.overwrite_deleted_data()
-        statement = "UPDATE incidents SET samples = NULL WHERE samples IS NOT NULL AND monitor_id IN :ids"
+        self.update(id, {"explanation": to_json(explanation)})
+
+    def delete_samples(self, monitor_ids: list[int]) -> None:
+        """Explanations go too, since they name values of rows."""
+        self._db.overwrite_deleted_data()
+        statement = """UPDATE incidents SET samples = NULL, explanation = NULL
+                       WHERE (samples IS NOT NULL OR explanation IS NOT NULL) AND monitor_id IN :ids"""
         self._db.execute(statement, ids=monitor_ids)
 
     def accept_values(self, id: int, new_level: bool) -> bool:

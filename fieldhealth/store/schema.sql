@@ -210,7 +210,8 @@ CREATE TABLE IF NOT EXISTS incidents (
     owner TEXT,
     tags TEXT NOT NULL DEFAULT '[]', -- JSON
     description TEXT,
-    runbook TEXT
+    runbook TEXT,
+    explanation TEXT -- JSON: the last cause that was found. It names values of rows, and is deleted with the samples.
 );
 CREATE UNIQUE INDEX IF NOT EXISTS active ON incidents (table_id, coalesce(monitor_id, 0), group_id, (cause = 'error'))
     WHERE status != 'resolved' AND stopped_at IS NULL;
@@ -219,7 +220,7 @@ CREATE INDEX IF NOT EXISTS stopped ON incidents (table_id, windowed, last_point)
 CREATE INDEX IF NOT EXISTS waiting ON incidents (table_id, iif(stop_notified, stopped_at, 0))
     WHERE status != 'resolved' AND stopped_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS muted ON incidents (muted_until) WHERE status = 'muted';
-CREATE INDEX IF NOT EXISTS with_samples ON incidents (monitor_id) WHERE samples IS NOT NULL;
+CREATE INDEX IF NOT EXISTS with_samples ON incidents (monitor_id) WHERE samples IS NOT NULL OR explanation IS NOT NULL;
 CREATE INDEX IF NOT EXISTS children ON incidents (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS ungrouped ON incidents (table_id) WHERE NOT grouped;
 CREATE INDEX IF NOT EXISTS retired ON incidents (table_id) WHERE status_before_retiring IS NOT NULL;

@@ -54,6 +54,10 @@ class SqliteFile(Backend):
     def exists(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
 
+    def is_writable_as_it_is(self) -> bool:
+        with closing(self._connect("read")) as raw:
+            return isinstance(raw, _Writable)
+
     @contextmanager
     def transaction(self, mode: Mode, shared: Mapping[str, Any]) -> Iterator[Connection]:
         """Closing the connection folds the write-ahead log back in, so that one file is all there is to copy."""
