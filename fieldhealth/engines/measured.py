@@ -54,12 +54,19 @@ def most_cells(cut: bool) -> int:
     return tuning.max_group_windows if cut else tuning.max_groups
 
 
-def check_size(cells: int, columns: Sequence[str], cut: bool) -> None:
-    if cells > (limit := most_cells(cut)):
-        message = f"grouping by {', '.join(columns)} makes more than {limit:,} groups"
-        if cut:
+class TooManyGroups(ConfigError):
+    """It stops every monitor with that grouping, and no other."""
+
+
+def check_size(groups: int, columns: Sequence[str], cut: bool, windows: int = 1) -> None:
+    """Each group counts in each of the `windows`, since a history has a place for it there even without rows."""
+    if groups * windows > (limit := most_cells(cut)):
+        message = f"grouping by {', '.join(columns)} makes more than {limit // windows:,} groups"
+        if windows > 1:
+            message += f" in {windows:,} windows, and groups times windows may be at most {limit:,}"
+        elif cut:
             message += " in all windows"
-        raise ConfigError.of(Code.LIMIT, message, "Group by a coarser column, or narrow the rows with where.")
+        raise TooManyGroups.of(Code.LIMIT, message, "Group by a coarser column, or narrow the rows with where.")
 
 
 def sort_totals(

@@ -9,6 +9,7 @@ from fieldhealth.checks import Compare, Rule, Watch
 from fieldhealth.core.errors import Code, ProblemError
 from fieldhealth.core.text import counted
 from fieldhealth.engines import Measured, Reader, timestamps
+from fieldhealth.engines.measured import TooManyGroups
 from fieldhealth.metrics import Metric
 from fieldhealth.scanning.compare_step import measure_comparison
 from fieldhealth.scanning.plan import Plan
@@ -16,7 +17,7 @@ from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
 from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
-from fieldhealth.scanning.training import Gaps
+from fieldhealth.scanning.training import Gaps, TrainingSize
 from fieldhealth.scanning.watch_measure import WatchPasses
 
 
@@ -55,8 +56,15 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
             by_day.setdefault(task.slot.day if source.by_day else None, []).append(task)
     profile = refresh_profile(profile_tasks, source) if profile_tasks else None
     watches = WatchPasses(source, [task for tasks in by_day.values() for task in tasks])
+    sizes = {task: size for size in (TrainingSize(it.tasks) for it in plan.training) for task in size.tasks}
     for tasks in by_day.values():
-        by_task.update(_measure_together(tasks, source, watches))
+        for task, measurements in _measure_together([it for it in tasks if it not in by_task], source, watches):
+            by_task[task] = measurements
+            try:
+                if task in sizes:
+                    sizes[task].add(*measurements)
+            except TooManyGroups as error:
+                by_task |= {refused: [source.failed(refused, error)] for refused in sizes[task].tasks}
         source.release_day()
     source.close()
 
@@ -124,7 +132,8 @@ def _isolate_failure(
 ) -> Iterator[tuple[Task, list[Measurement]]]:
     """A damaged column or too many groups breaks only some monitors, and a damaged file only some windows."""
     rules = sum(isinstance(task.monitor, Rule) for task in tasks) if error.problems[0].code == Code.SQL else 0
-    if len(tasks) > 1 and (rules or not _breaks_all(error)):
+    share_the_groups = isinstance(error, TooManyGroups) and len({task.monitor.grouping for task in tasks}) == 1
+    if len(tasks) > 1 and (rules or not (share_the_groups or _breaks_all(error))):
         middle = len(tasks) // 2
         if 0 < rules < len(tasks):  # The fault is most likely in a rule's SQL, so the other monitors stay together.
             tasks, middle = sorted(tasks, key=lambda task: not isinstance(task.monitor, Rule)), rules

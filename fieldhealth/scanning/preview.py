@@ -12,6 +12,7 @@ from fieldhealth.checks.watch import CONTENTS
 from fieldhealth.core.errors import ConfigError, Problem
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import Window, moment_of
+from fieldhealth.engines.measured import TooManyGroups, check_size
 from fieldhealth.metrics import Failing
 from fieldhealth.results.readings import NO_DATA, PASSED, Reading, Result
 from fieldhealth.scanning import learning
@@ -124,17 +125,21 @@ def _train(source: OpenSource, tasks: Sequence[Task]) -> list[Trained]:
         table = tx.table(job.table)
         measured = with_profile_metrics(measured, table)
         add_training(measured, table.history, source)
-        pasts = [dict(_pasts(table.history, job, task)) for task in tasks]
+        trained = [_with_pasts(table.history, source, task) for task in tasks]
         if not source.options.dry_run:
             table.history.save()
     problems: dict[str, Problem] = {}
     for gaps, measurements in measured.training:
         for problem in filter(None, (it.problem for it in measurements)):
             problems.setdefault(gaps.monitor.title, problem)
-    return [
-        Trained(task, past, task.problem or problems.get(task.monitor.title))
-        for task, past in zip(tasks, pasts, strict=True)
-    ]
+    return [it._replace(problem=it.problem or problems.get(it.task.monitor.title)) for it in trained]
+
+
+def _with_pasts(history: MetricHistory, source: OpenSource, task: Task) -> Trained:
+    try:
+        return Trained(task, dict(_pasts(history, source.job, task)), task.problem)
+    except TooManyGroups as error:
+        return Trained(task, {}, source.problem(error, task.monitor))
 
 
 def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measure, tuple[Groups, learning.Past]]]:
@@ -145,7 +150,9 @@ def _pasts(history: MetricHistory, job: Job, task: Task) -> Iterator[tuple[Measu
         if monitor.groups:
             groups = Groups(monitor.grouping, monitor.listed_groups, job.mask)
         elif monitor.grouping:
-            groups = history.groups.by_ids(monitor.grouping, group_ids_in(entries).tolist())
+            ids = group_ids_in(entries)
+            check_size(len(ids), monitor.grouping, cut=True, windows=len(entries))
+            groups = history.groups.by_ids(monitor.grouping, ids.tolist())
             groups.mask = job.mask
         else:
             groups = WHOLE

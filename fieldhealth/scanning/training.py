@@ -8,7 +8,9 @@ import numpy as np
 
 from fieldhealth.checks import Measure, Monitor, Watch
 from fieldhealth.checks.watch import CONTENTS
+from fieldhealth.core.groups import Key
 from fieldhealth.core.windows import Window, moment_of, point_of
+from fieldhealth.engines.measured import check_size
 from fieldhealth.metrics import Contents
 from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.source import OpenSource
@@ -29,6 +31,24 @@ class Gaps:
     missing: dict[Measure, set[int]]
     with_rows: set[int]  # The windows for which the history has rows.
     aged: dict[Measure, set[int]]  # The missing windows that the history has at a younger age.
+
+
+class TrainingSize:
+    """Holds one monitor's training to the limit on groups times windows, while its tasks are measured one by one."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
+        self._groups: set[Key] = set()
+        self._windows = 0  # Those from the first one with rows on.
+
+    def add(self, measurement: Measurement) -> None:
+        task, numbers = measurement.task, measurement.numbers
+        if numbers and numbers.rows and task.monitor.grouping:
+            self._groups.update(numbers.groups.keys)
+            first = task.windows[numbers.cells[0][0] if numbers.cells else 0]
+            later = sum(window.start >= first.start for each in self.tasks for window in each.windows)
+            self._windows = max(self._windows, later)
+            check_size(len(self._groups), task.monitor.grouping, cut=True, windows=self._windows)
 
 
 def find_gaps(history: MetricHistory, task: Task, key: SeriesKey, again: bool) -> Gaps:

@@ -11,6 +11,7 @@ import pytest
 import fieldhealth as fh
 from benchmarks import detection
 from fieldhealth.engines.polars import engine
+from tests.servers import to_duckdb_file
 
 MONDAY = date(2026, 1, 5)
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -185,6 +186,40 @@ def test_too_much_to_train_on_is_said_and_the_scan_goes_on(table, tune):
     tune(max_group_windows=10)
     report = daily(table, STEADY).run(day(20))
     assert report.status == "learning" and "FH-CFG-016" in report.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["file", "file a day", "database"])
+@pytest.mark.parametrize(("limit", "trained"), [(399, 0), (400, 20)])
+def test_a_group_counts_towards_the_limit_in_windows_where_it_has_no_rows(table, tune, kind, limit, trained):
+    tune(max_group_windows=limit)
+    rows = pl.DataFrame({"ts": [*map(day, range(21))], "g": range(21), "x": 1})
+    rows.write_parquet("t.parquet")
+    for one in rows.iter_slices(1):
+        one.write_parquet(f"{one['ts'].item()}.parquet")
+    source = {"file": "t.parquet", "file a day": "{date}.parquet", "database": to_duckdb_file(rows, "t")}[kind]
+    table.define(AVERAGE | {"group_by": "g"}, source=source, **DAILY)
+    refusal = "more than 19 groups in 20 windows, and groups times windows may be at most 399"
+    notes = str(table.run(day(21), dry_run=True).notes)
+    assert (refusal in notes, "20 earlier windows" in notes) == (not trained, bool(trained))
+    [row] = fh.Project.load().train(at=day(20))
+    assert (refusal in str(row["error"]), row["windows"]) == (not trained, trained)
+
+
+def test_training_past_the_limit_stops_at_the_first_rows_for_all_its_monitors(table, tune):
+    tune(max_group_windows=1_000, batch_rows=100)
+    rows = pl.select(x=pl.int_range(10_000)).with_columns(g=pl.col("x") % 100)
+    table.define(AVERAGE, VOLUME, group_by="g", **DAILY).fill(ts=[day(n // 100) for n in rows["x"]], **rows.to_dict())
+    read = []
+    report = table.run(day(100), progress=lambda name, rows: read.append(rows))
+    assert str(report.notes).count("more than 10 groups in 99 windows") == 2 and sum(read) < 1_000
+
+
+def test_train_refuses_to_replay_a_history_that_has_grown_past_the_limit(table, tune):
+    table.define(AVERAGE | {"group_by": "g"}, schedule="external")
+    for number in range(1, 5):
+        table.day(number, g=[number], x=[1])
+    tune(max_group_windows=15)
+    assert "more than 3 groups in 4 windows" in fh.Project.load().train()[0]["error"]
 
 
 def test_decimals_and_long_integers_are_judged(table):

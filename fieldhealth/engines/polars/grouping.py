@@ -41,7 +41,7 @@ class Grouping:
             for name, keys in self.aggregates.repeated_keys.items()
         }
         self.totals = MergeBuffer()
-        self.next_size_check = most_cells(reader.has_parts)
+        self.next_size_check = most_cells(reader.has_parts) // reader.parts
         self.kept_keys: list[str] = []
         self.kept_rows: list[pl.DataFrame] = []
         if non_additive := self.aggregates.non_additive_metrics.values():
@@ -87,17 +87,16 @@ class Grouping:
         return Measured(groups, cells, values, in_window, undated)
 
     def _refuse_too_many_groups(self) -> None:
-        """Check the limit on groups as the batches arrive, before their totals fill the memory.
-
-        Batches may share groups, so only a merge gives the exact number. That is slow, so an estimate comes first.
-        """
+        """Check the limit on groups as the batches arrive, before their totals fill the memory."""
         rows = sum(part.height for part in self.totals.parts)
-        if not self.by or rows <= self.next_size_check:
+        if not self.keys or rows <= self.next_size_check:
             return
         self.next_size_check = 2 * rows
-        hashes = pl.concat(part.select(self.by).hash_rows() for part in self.totals.parts)
-        if hashes.approx_n_unique() > most_cells(self.reader.has_parts):  # type: ignore[operator]
-            self.totals.total(self._merge)
+        cells = pl.concat((part.select(self.by) for part in self.totals.parts), how="vertical_relaxed")
+        windows = self.reader.parts - cells.select(pl.min(PART)).item() if self.reader.has_parts else 1
+        groups = cells.drop(PART, strict=False)
+        if groups.hash_rows().approx_n_unique() * windows > most_cells(self.reader.has_parts):  # type: ignore[operator]
+            check_size(groups.n_unique(), self.columns, self.reader.has_parts, windows)
 
     def _with_distinct_counts(self, totals: pl.DataFrame) -> pl.DataFrame:
         counted = parallel_map(lambda counter: counter.finish(), self.counters.values())
