@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from fieldhealth.core.threads import parallel_map
 from fieldhealth.engines import AT_FAULT
 from fieldhealth.explain.slices import VALUES_SHOWN, Condition, Feature, features
 from fieldhealth.thresholds import Flags
@@ -47,11 +49,14 @@ def failing_slice(sample: pl.DataFrame, keys: Mapping[str, str]) -> Slice:
         return []
     # A range can also be written as a list of values, so a second tree is fitted without those lists.
     ranged = {feature.key for feature in found if feature.ranged}
-    slices: list[Slice] = []
-    for used in (found, [feature for feature in found if feature.ranged or feature.key not in ranged]):
+    without_lists = [feature for feature in found if feature.ranged or feature.key not in ranged]
+
+    def proposed(used: list[Feature]) -> list[Slice]:
         tree = DecisionTreeClassifier(criterion="entropy", max_depth=DEPTH, class_weight="balanced", random_state=0)
         tree.fit(np.column_stack([feature.codes for feature in used]), failing)
-        slices += (_simplest(count, path) for path in _paths(tree.tree_, used, 0, []))
+        return [_simplest(count, path) for path in _paths(tree.tree_, used, 0, [])]
+
+    slices = chain.from_iterable(parallel_map(proposed, [found, without_lists]))
     return max((where for where in slices if _stands_out(count(where))), key=partial(_score, count), default=[])
 
 
@@ -62,7 +67,8 @@ def _counter(rows: pl.DataFrame) -> SliceCounter:
     cache: dict[tuple[object, ...], Flags] = {}
 
     def holds(condition: Condition) -> Flags:
-        if (key := (condition.key, condition.test, *condition.values.to_physical().to_list())) not in cache:
+        values = condition.values.to_physical() if condition.values.dtype.is_temporal() else condition.values
+        if (key := (condition.key, condition.test, *values.to_list())) not in cache:
             cache[key] = rows.select(condition.holds).to_series().to_numpy()
         return cache[key]
 

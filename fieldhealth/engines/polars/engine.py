@@ -20,9 +20,12 @@ from fieldhealth.engines.polars.queries import count_returned, result_of
 from fieldhealth.engines.polars.selection import Chunk, RowReader
 from fieldhealth.engines.reader import AT_FAULT, Condition, Groupings, RowFilter
 from fieldhealth.sources import ROW
+from fieldhealth.thresholds import Flags, Values
 
 
 class FrameReader(RowReader):
+    _last_sampled: tuple[RowFilter, pl.DataFrame] | None = None  # With its tally for no conditions.
+
     def measure(self, wanted: Groupings, report_progress: Callable[[int], None]) -> dict[tuple[str, ...], Measured]:
         return measure(self, wanted, report_progress)
 
@@ -48,20 +51,30 @@ class FrameReader(RowReader):
         # Each row draws a random number, and the `size` failing rows and other rows with the lowest are kept.
         rng = np.random.default_rng(0)
         kept: list[pl.DataFrame] = []
-        limits = {True: 1.0, False: 1.0}  # By whether a row fails.
+        lowest = {True: np.ones(size + 1), False: np.ones(size + 1)}  # By whether a row fails. The last is the limit.
+        counts = {True: 0, False: 0}
 
-        def is_kept() -> pl.Expr:
-            return pl.col("random") < pl.when(AT_FAULT).then(limits[True]).otherwise(limits[False])
+        def is_kept(at_fault: Flags, numbers: Values) -> Flags:
+            return np.where(at_fault, numbers < lowest[True][-1], numbers < lowest[False][-1])
 
         for batch in self._filtered_batches(focus, keys):
-            drawn = filtered_copy(batch.with_columns(random=rng.random(batch.height)), is_kept())
+            numbers, at_fault = rng.random(batch.height), batch[AT_FAULT].to_numpy()
+            for fails, before in lowest.items():
+                own = at_fault == fails
+                counts[fails] += np.count_nonzero(own)
+                lowest[fails] = np.partition(np.append(before, numbers[own & (numbers < before[-1])]), size)[: size + 1]
+            chosen = is_kept(at_fault, numbers)
+            drawn = filtered_copy(batch, pl.Series(chosen)).hstack([pl.Series("random", numbers[chosen])])
             kept.append(drawn.with_columns(pl.selectors.categorical().cast(pl.String)))
-            for fails in limits:
-                numbers = np.concatenate([rows["random"].filter(rows[AT_FAULT] == fails) for rows in kept])
-                limits[fails] = np.partition(numbers, size)[size] if len(numbers) > size else 1
-        return pl.concat(kept).filter(is_kept()).sort(~pl.col(AT_FAULT), "random")
+        self._last_sampled = focus, pl.DataFrame({AT_FAULT: [*counts], "inside": False, "rows": [*counts.values()]})
+        rows = pl.concat(kept)
+        return rows.filter(is_kept(rows[AT_FAULT].to_numpy(), rows["random"].to_numpy())).sort(
+            ~pl.col(AT_FAULT), "random"
+        )
 
     def tally(self, focus: RowFilter, where: Sequence[Condition]) -> pl.DataFrame:
+        if self._last_sampled and self._last_sampled[0] is focus and not (where or focus.value):
+            return self._last_sampled[1]
         inside = pl.all_horizontal(condition.holds for condition in where) if where else pl.lit(False)
         value = pl.col(focus.value).cast(pl.Float64) if focus.value else pl.lit(0.0)
         column = pl.col("value")
@@ -97,5 +110,6 @@ class FrameReader(RowReader):
             chunks = self.chunks(
                 [*([ROW] if ROW in self.table.schema else []), *keys, *used, *self.group_keys(focus.grouping)]
             )
-            yield from map(check, islice(chunks, 1))  # A few samples seldom need more, so no more is read ahead.
+            if most is not None:  # A few samples seldom need more than one batch, so no more is read ahead.
+                yield from map(check, islice(chunks, 1))
             yield from parallel_map(check, chunks)
