@@ -55,13 +55,13 @@ class FrameReader(RowReader):
         counts = {True: 0, False: 0}
 
         def is_kept(at_fault: Flags, numbers: Values) -> Flags:
-            return np.where(at_fault, numbers < lowest[True][-1], numbers < lowest[False][-1])
+            return np.asarray(numbers < np.where(at_fault, lowest[True][-1], lowest[False][-1]))
 
         for batch in self._filtered_batches(focus, keys):
             numbers, at_fault = rng.random(batch.height), batch[AT_FAULT].to_numpy()
             for fails, before in lowest.items():
                 own = at_fault == fails
-                counts[fails] += np.count_nonzero(own)
+                counts[fails] += int(np.count_nonzero(own))
                 lowest[fails] = np.partition(np.append(before, numbers[own & (numbers < before[-1])]), size)[: size + 1]
             chosen = is_kept(at_fault, numbers)
             drawn = filtered_copy(batch, pl.Series(chosen)).hstack([pl.Series("random", numbers[chosen])])
