@@ -43,7 +43,9 @@ from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import Project
 from fieldhealth.results.readings import Result
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import drift, profile, scan, split
+from fieldhealth.scanning import scan
+from fieldhealth.scanning.adhoc import drift, profile
+from fieldhealth.scanning.split import split
 from fieldhealth.scheduler import Scheduler
 from fieldhealth.sources import Source
 from fieldhealth.store import Store

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import fieldhealth as fh
 from fieldhealth.cli.commands import app
+from fieldhealth.core.progress import listeners
 from fieldhealth.core.tuning import tuning
 from tests.buckets import s3, s3_server  # noqa: F401
 from tests.servers import clickhouse, door, mariadb, postgres, put, snowflake, spark  # noqa: F401
@@ -137,6 +138,15 @@ def cli():
         return done
 
     return invoke
+
+
+@pytest.fixture
+def steps():
+    """The steps that have been reported as progress."""
+    reported = []
+    listeners.append(lambda step, rows: reported.append(step))
+    yield reported
+    listeners.pop()
 
 
 class Hook(ThreadingHTTPServer):

@@ -14,6 +14,7 @@ from fieldhealth.activity.settings import Activity
 from fieldhealth.activity.streams import Stream
 from fieldhealth.core.background import BackgroundCall
 from fieldhealth.core.errors import Code, Problem, ProblemError, first_line
+from fieldhealth.core.progress import report_step
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
 from fieldhealth.scanning import Context
@@ -106,6 +107,7 @@ class LogReader:
     def _save(self, tx: Transaction, source: SourceState, batch: LogBatch) -> bool:
         """Return whether to go on reading the source."""
         name, before = source.stream.name, source.stored
+        report_step(f"collecting {self.context.redact(name, False)}")
         if self.cutoff is not None:
             batch.events = [event for event in batch.events if event.point >= self.cutoff]
             batch.job_runs = [run for run in batch.job_runs if run.start >= self.cutoff]

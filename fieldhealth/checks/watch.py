@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -24,6 +25,9 @@ EARLIER_WINDOWS = 3  # Keys that stand in so many windows before count as delive
 # Besides its number of rows, a window has these two in the history.
 CONTENTS = Measure("unusual_rows", Contents(), Fixed(None, 0, "watch"), "")
 COLUMNS = Measure("columns", Columns(), Fixed(None, 0, "watch"), "")
+# While a column is on trial, the history has each young window twice more. A repair replaces neither.
+WHEN_SUSPECTED = replace(CONTENTS, name=f"{CONTENTS.name} when suspected")
+MEASURED_AGAIN = replace(CONTENTS, name=f"{CONTENTS.name} measured again")
 
 
 class Watch(Monitor):

@@ -31,7 +31,7 @@ def drop(options: ProjectOptions, name: str, format: Format = "table") -> None:
     output.answer(format, {"dropped": dropped}, f"Dropped {counted(dropped, 'alert')}.")
 
 
-app = typer.Typer(help="List the channels, or test them.", **SETTINGS)
+app = typer.Typer(name="channels", help="List the channels, or test them.", **SETTINGS)
 add_command(app, list_, "list")
 add_command(app, test)
 add_command(app, drop)

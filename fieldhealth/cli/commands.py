@@ -1,13 +1,35 @@
-"""The `fieldhealth` command, with its subcommands in the order in which --help lists them."""
+"""The `fieldhealth` command, with its subcommands as --help lists them."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fieldhealth.cli import channels, export, incidents, scans, setup, store, views
 from fieldhealth.cli.common import SETTINGS, add_command
 
-app = typer.Typer(**SETTINGS)
+JOBS: dict[str, list[Callable[..., None] | typer.Typer]] = {
+    "Get started": [setup.demo, setup.watch, setup.init, setup.validate],
+    "Check the data": [scans.run, scans.schedule, scans.collect, scans.train, scans.profile],
+    "Respond to failures": [incidents.app, channels.app],
+    "See the results": [views.ui, views.report, views.monitors, views.history, views.score, views.sql],
+    "Maintain the project": [export.export, setup.schema, setup.forget, store.app],
+}
+
+
+class _ByJob(TyperGroup):
+    """Typer's own panels need Rich, which would double the time of --help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in JOBS.items():
+            names = [str(it.info.name) if isinstance(it, typer.Typer) else it.__name__ for it in commands]
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names])
+
+
+app = typer.Typer(cls=_ByJob, **SETTINGS)
 
 
 def _version(asked: bool) -> None:
@@ -26,13 +48,9 @@ def _(version: Annotated[bool, typer.Option("--version", callback=_version, help
     """
 
 
-for function in (
-    *(setup.demo, setup.watch, setup.init, setup.validate),
-    *(scans.run, scans.collect, scans.train, scans.schedule, scans.profile),
-    *(views.monitors, views.history, views.score, views.sql, views.ui, views.report),
-    *(export.export, setup.forget, setup.schema),
-):
-    add_command(app, function)
-app.add_typer(incidents.app, name="incidents")
-app.add_typer(channels.app, name="channels")
-app.add_typer(store.app, name="store")
+for _commands in JOBS.values():
+    for _command in _commands:
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command)
+        else:
+            add_command(app, _command)

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -13,6 +13,7 @@ import typer
 from typer import Argument, Option
 
 from fieldhealth.cli import output
+from fieldhealth.cli.progress import progress_shown
 from fieldhealth.core.errors import ProblemError, suggest
 from fieldhealth.core.text import quoted, to_json
 
@@ -93,7 +94,7 @@ class ProjectOptions:
 
 
 def add_command(app: typer.Typer, function: Callable[..., None], name: str = "", help: str | None = None) -> None:
-    """Make a function a command that runs under `handled`.
+    """Make a function a command that runs under `handled`, and shows its progress.
 
     If it has the parameter `options`, the command takes the fields of `ProjectOptions` in its place.
     """
@@ -105,7 +106,9 @@ def add_command(app: typer.Typer, function: Callable[..., None], name: str = "",
     def command(**given: Any) -> None:
         if shared:
             given["options"] = ProjectOptions(**{key: given.pop(key) for key in shared})
-        with handled(errors_as_json=name in _ERRORS_AS_JSON and given["format"] == "json"):
+        runs_until_stopped = name == "ui" or (name == "schedule" and not given["once"])
+        progress = nullcontext() if runs_until_stopped else progress_shown()
+        with handled(errors_as_json=name in _ERRORS_AS_JSON and given["format"] == "json"), progress:
             function(**given)
 
     # Typer reads a command's options from its signature and annotations.

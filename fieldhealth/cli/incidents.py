@@ -170,7 +170,7 @@ def explain(options: ProjectOptions, id: int, format: Format = "table") -> None:
     output.answer(format, explanation, "\n".join(map(printable, explanation["text"].split("\n"))))
 
 
-app = typer.Typer(help="List, triage and explain incidents.", **SETTINGS)
+app = typer.Typer(name="incidents", help="List, triage and explain incidents.", **SETTINGS)
 add_command(app, list_, "list")
 add_command(app, show)
 add_command(app, _triage("acknowledge"), "ack", "Say that somebody is on it; reminders stop.")

@@ -3,15 +3,18 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Literal
+
+import typer
 
 from fieldhealth.core.text import Number, as_text, printable, to_json
 from fieldhealth.results.display import COLOURS, Row
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
+    from fieldhealth.results.readings import Reading
     from fieldhealth.results.report import Report
 
 Format = Literal["table", "json"]
@@ -42,24 +45,6 @@ def discard_stdout() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-@contextmanager
-def progress() -> Iterator[Callable[[str, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    done: dict[str, int] = {}
-    with Console(stderr=True).status("starting") as status:
-
-        def report_progress(table: str, rows: int) -> None:
-            done[table] = done.get(table, 0) + rows
-            status.update(Text(f"scanning {printable(table)}: {done[table]:,} rows"))
-
-        yield report_progress
-
-
 def printed_sql(project: "Project", is_preview: bool) -> AbstractContextManager[None]:
     """In a preview the statements are the answer. Otherwise they go to standard error, as they are sent."""
     from fieldhealth.sql.dialects import statements
@@ -81,10 +66,8 @@ def end_preview(run: "Report") -> int:
 
 
 def report(run: "Report", format: RunFormat) -> None:
-    from fieldhealth.results.formats import terminal
-
     if format == "table":
-        show(terminal(run.readings))
+        results(run.readings)
     elif format == "json":
         print(run.to_json())
     else:
@@ -93,6 +76,14 @@ def report(run: "Report", format: RunFormat) -> None:
         for problem in dict.fromkeys(reading.problem for reading in run.readings if reading.problem):
             log(str(problem))
     problems_and_notes(run)
+
+
+def results(readings: Sequence["Reading"], last_line: str = "") -> None:
+    from fieldhealth.results.formats import terminal
+
+    is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    in_colour = (is_terminal or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
+    print(terminal(readings, last_line, typer.style) if in_colour else terminal(readings, last_line))
 
 
 def problems_and_notes(run: "Report") -> None:

@@ -47,7 +47,7 @@ def run(
     """Scan tables, keep the results, and alert."""
     project = options.project()
     is_preview = show_sql and dry_run
-    with output.progress() as progress, output.printed_sql(project, is_preview) if show_sql else nullcontext():
+    with output.printed_sql(project, is_preview) if show_sql else nullcontext():
         report = project.run(
             *tables or (),
             monitor=monitor or (),
@@ -56,7 +56,6 @@ def run(
             fail_on=fail_on,
             dry_run=dry_run,
             notify=not no_notify,
-            progress=progress,
         )
     if is_preview:
         raise typer.Exit(output.end_preview(report))
@@ -72,8 +71,6 @@ def collect(
     format: RunFormat = "table",
 ) -> None:
     """Take in commits, snapshots and pipelines' events."""
-    from fieldhealth.results.formats import terminal
-
     report = options.project().collect(at=at, fail_on=fail_on, notify=not no_notify)
     with handled(report.exit_code):
         if format != "table":
@@ -83,7 +80,7 @@ def collect(
         if shown := report.readings:
             if len(shown) > SOURCES_SHOWN:
                 shown = [reading for reading in shown if reading.problem or reading.fails.any()]
-            output.show(terminal(shown, last_line=summary(report.readings)))
+            output.results(shown, summary(report.readings))
         output.problems_and_notes(report)
 
 
@@ -99,15 +96,9 @@ def train(
     format: Format = "table",
 ) -> None:
     """Learn from older rows; show what would have fired."""
-    with output.progress() as progress:
-        trained = options.project().train(
-            *tables or (),
-            monitor=monitor or (),
-            at=at,
-            sensitivity=sensitivity or (),
-            dry_run=dry_run,
-            progress=progress,
-        )
+    trained = options.project().train(
+        *tables or (), monitor=monitor or (), at=at, sensitivity=sensitivity or (), dry_run=dry_run
+    )
     with handled(2 if any(row["error"] for row in trained) else 0):
         if format == "json":
             output.rows(trained, format)
@@ -167,18 +158,17 @@ def profile(
     format: Format = "table",
 ) -> None:
     """Refresh a table's profile, or sum up any file."""
-    from fieldhealth import scanning
+    from fieldhealth.scanning import adhoc
 
-    with output.progress() as progress:
-        if project := _project_with(target, options):
-            if against or table:
-                hint = "Give the profile a baseline."
-                raise ConfigError.of(Code.CONFLICT, "--against and --table are for files", hint)
-            profiles = project.profile(*filter(None, [target]), at=at, full=full, progress=progress)
-        elif against:
-            profiles = [scanning.drift(against, target, table=name) for name in table or ["data"]]
-        else:
-            profiles = [scanning.profile(target, table=name) for name in table or ["data"]]
+    if project := _project_with(target, options):
+        if against or table:
+            hint = "Give the profile a baseline."
+            raise ConfigError.of(Code.CONFLICT, "--against and --table are for files", hint)
+        profiles = project.profile(*filter(None, [target]), at=at, full=full)
+    elif against:
+        profiles = [adhoc.drift(against, target, table=name) for name in table or ["data"]]
+    else:
+        profiles = [adhoc.profile(target, table=name) for name in table or ["data"]]
     if format == "json":
         output.rows([{"table": each.title} | row for each in profiles for row in each.to_polars().to_dicts()], format)
     for each in profiles:

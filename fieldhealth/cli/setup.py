@@ -62,8 +62,7 @@ def watch(
     """Learn from a table's past, and judge its newest rows."""
     from fieldhealth import onboarding
 
-    with output.progress() as progress:
-        watched = onboarding.watch(onboarding.Request(data, config, table or (), timezone, holidays or ()), progress)
+    watched = onboarding.watch(onboarding.Request(data, config, table or (), timezone, holidays or ()))
     written, past, report = watched
     with handled(report.exit_code):
         if format == "json":
@@ -79,8 +78,6 @@ def watch(
 
 
 def _print_watched(watched: "Watched") -> None:
-    from fieldhealth.results.formats import terminal
-
     print(*map(printable, watched.written.table_lines()), "", sep="\n")
     is_one_table = len(watched.past) == 1
     print_past(watched.past)
@@ -88,7 +85,7 @@ def _print_watched(watched: "Watched") -> None:
     # Of several tables, the results that passed are only counted.
     readings = watched.report.readings
     shown = [it for it in readings if is_one_table or it.problem or it.fails.any()]
-    output.show(terminal(shown, last_line=count_of_results(readings)))
+    output.results(shown, count_of_results(readings))
     output.notes(note for note in _notes_of(watched) if is_one_table or ": learned from " not in note)
 
 
@@ -108,8 +105,7 @@ def init(
     from fieldhealth.onboarding import Request, init, init_dbt, is_dbt_folder
 
     request = Request(data, config, table or (), timezone, holidays or ())
-    with output.progress() as progress:
-        written = init_dbt(request) if is_dbt_folder(data) else init(request, progress)
+    written = init_dbt(request) if is_dbt_folder(data) else init(request)
     output.notes(written.notes)
     output.answer(format, vars(written), "\n".join(map(printable, written.lines())))
 

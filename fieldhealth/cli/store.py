@@ -23,5 +23,5 @@ def copy(
     output.answer(format, answer, f"Copied {counted(rows, 'row')} from {old.location} to {new.location}.")
 
 
-app = typer.Typer(help="Move a store between a file and PostgreSQL.", **SETTINGS)
+app = typer.Typer(name="store", help="Move a store between a file and PostgreSQL.", **SETTINGS)
 add_command(app, copy)

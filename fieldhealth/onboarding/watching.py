@@ -6,7 +6,6 @@ from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.onboarding.dbt_folder import is_dbt_folder
 from fieldhealth.onboarding.writing import InitSummary, Request, opened_project, write_project
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import Progress
 
 
 class Watched(NamedTuple):
@@ -15,19 +14,19 @@ class Watched(NamedTuple):
     report: Report
 
 
-def watch(request: Request, progress: Progress | None = None) -> Watched:
+def watch(request: Request) -> Watched:
     """A table whose rows stopped long ago is judged as at their end. Only the latest window can open an incident."""
     if is_dbt_folder(request.data):
         hint = "fieldhealth init takes over its tests. To watch its tables, name their database."
         raise ConfigError.of(Code.VALUE, f"{request.data} is a dbt project, and holds no data", hint)
-    written = write_project(request, progress)
+    written = write_project(request)
     by_end: dict[str | None, list[str]] = {}
     for table in written.tables:
         by_end.setdefault(table["end"], []).append(table["table"])
     past, reports = [], []
     with opened_project(request) as project:
         for end, names in by_end.items():
-            past += project.train(*names, monitor="watch", at=end, dry_run=True, progress=progress)
-            reports.append(project.run(*names, at=end, progress=progress))
+            past += project.train(*names, monitor="watch", at=end, dry_run=True)
+            reports.append(project.run(*names, at=end))
     readings = [reading for report in reports for reading in report.readings]
     return Watched(written, past, Report(readings, [note for report in reports for note in report.notes]))

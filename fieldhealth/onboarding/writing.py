@@ -19,7 +19,7 @@ from fieldhealth.onboarding.project_text import URL_NAME, project_text
 from fieldhealth.onboarding.sharing import MIN_TABLES
 from fieldhealth.project.project import DEFAULT_FILE, Project
 from fieldhealth.results.display import when_text
-from fieldhealth.scanning import Context, Job, Progress
+from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import Source
 from fieldhealth.sql.dialects.connections import shared_connections
 
@@ -59,14 +59,14 @@ class InitSummary:
         yield from _listed(list(map(_table_text, self.tables)))
 
 
-def init(request: Request, progress: Progress | None = None) -> InitSummary:
+def init(request: Request) -> InitSummary:
     """The exact tests pass on the data. What `watch` finds in it is reported, since hiding it could hide a fault."""
-    summary = write_project(request, progress)
+    summary = write_project(request)
     if len(summary.tables) > MANY_TABLES:
         summary.notes.append("so many tables are not tried now; the first run shows what watch finds in them")
         return summary
     with opened_project(request) as project:
-        report = project.run(dry_run=True, progress=progress)
+        report = project.run(dry_run=True)
     for reading in report.readings:
         if reading.problem:
             summary.notes.append(f"{reading.table}: {reading.monitor.title} cannot run: {reading.problem}")
@@ -75,7 +75,7 @@ def init(request: Request, progress: Progress | None = None) -> InitSummary:
     return summary
 
 
-def write_project(request: Request, progress: Progress | None) -> InitSummary:
+def write_project(request: Request) -> InitSummary:
     file, zone = request.file, Options(timezone=request.timezone, holidays=request.holidays).zone
     if os.path.lexists(file):
         hint = f"{command_for(file, 'run')} runs it. For other data, name another file with -c."
@@ -85,7 +85,7 @@ def write_project(request: Request, progress: Progress | None) -> InitSummary:
         pattern, sources = as_discovered(request.data, sources, file) or (None, sources)
     jobs = [Job(name, (), source) for name, source in sources.items()]
     with shared_connections():
-        drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone), progress)
+        drafts, errors = _drafts(jobs, Context(catalog=jobs, zone=zone))
     if not drafts:
         raise next(iter(errors.values()), ConfigError.of(Code.NO_SOURCE, "the database has no tables"))
     if pattern and len(drafts) < MIN_TABLES:
@@ -119,12 +119,10 @@ def command_for(file: Path, command: str) -> str:
     return f"fieldhealth {command}" + ("" if str(file) == DEFAULT_FILE else f" -c {shlex.quote(str(file))}")
 
 
-def _drafts(
-    jobs: Sequence[Job], context: Context, progress: Progress | None
-) -> tuple[dict[str, Draft], dict[str, ProblemError]]:
+def _drafts(jobs: Sequence[Job], context: Context) -> tuple[dict[str, Draft], dict[str, ProblemError]]:
     drafts, errors = {}, {}
     for number, job in enumerate(jobs, 1):
-        own = _numbered(context, progress, f" ({number:,} of {len(jobs):,})") if progress else context
+        own = _numbered(context, f" ({number:,} of {len(jobs):,})")
         try:
             with job.connected():
                 drafts[job.table] = Draft(job, own, is_one_of_many=len(jobs) > MANY_TABLES)
@@ -136,8 +134,8 @@ def _drafts(
     return drafts, errors
 
 
-def _numbered(context: Context, progress: Progress, position: str) -> Context:
-    return replace(context, progress=lambda table, rows: progress(table + position, rows))
+def _numbered(context: Context, position: str) -> Context:
+    return replace(context, progress=lambda table, rows: context.progress(table + position, rows))
 
 
 def _table_row(name: str, draft: Draft) -> dict[str, Any]:

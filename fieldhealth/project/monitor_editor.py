@@ -19,7 +19,8 @@ from fieldhealth.project.tables import AUTO
 from fieldhealth.project.validation import in_file_order
 from fieldhealth.results.readings import Result
 from fieldhealth.results.report import Report
-from fieldhealth.scanning import Context, Job, RunOptions, backtest, open_for_types, run, validate_monitors
+from fieldhealth.scanning import Context, Job, RunOptions, open_for_types, run, validate_monitors
+from fieldhealth.scanning.preview import backtest
 from fieldhealth.scanning.timing import slot_at
 
 Settings = Mapping[str, Any]

@@ -18,10 +18,10 @@ from fieldhealth.checks import Level, Monitor, Profile, Volume, rank
 from fieldhealth.checks.registry import require_importable
 from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, StoreInterrupted, redacting, suggest
 from fieldhealth.core.models import listed
+from fieldhealth.core.progress import report_step
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
-from fieldhealth.profiling.summary import Summary
 from fieldhealth.project import overview
 from fieldhealth.project.discovery import Lookup
 from fieldhealth.project.grouping import assign_parents
@@ -37,11 +37,9 @@ from fieldhealth.scanning import (
     RunOptions,
     WindowSetting,
     as_data,
-    refreshed_summary,
     run,
     run_interval,
     tables_named,
-    train,
 )
 from fieldhealth.sql.dialects.connections import shared_connections
 from fieldhealth.store import Store
@@ -49,6 +47,7 @@ from fieldhealth.store import Store
 if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where they are used.
     from fieldhealth.activity.collector import Collected
     from fieldhealth.explain import IncidentRows
+    from fieldhealth.profiling.summary import Summary
     from fieldhealth.project.monitor_editor import MonitorEditor
 
 DEFAULT_FILE = "fieldhealth.yaml"
@@ -117,6 +116,7 @@ class Project:
         The answers go into the store if `keep` is true. Return the problems, none of which stops another table.
         """
         if self.asks_sources:
+            report_step("looking for tables and columns")
             with shared_connections():
                 self._use(self._loaded.again(Lookup(tables, at, data)))
             if keep:
@@ -202,6 +202,8 @@ class Project:
 
         `sensitivity` is tried in place of each monitor's own. No incident is touched.
         """
+        from fieldhealth.scanning.preview import train
+
         self._prepare(tables, at, not dry_run)
         # A monitor's model checks the range of each value.
         sensitivities = [Volume(auto=True, sensitivity=value).sensitivity for value in listed(sensitivity)]
@@ -217,12 +219,14 @@ class Project:
 
     def profile(
         self, *tables: str, at: Moment | None = None, full: bool = False, progress: Progress | None = None
-    ) -> list[Summary]:
+    ) -> list["Summary"]:
         """Refresh the profiles of these tables, or all, and give the newest window of each.
 
         With `full`, every window that the source has is profiled again. A named table that has no profile gets a
         snapshot, which is not stored.
         """
+        from fieldhealth.scanning.adhoc import refreshed_summary
+
         self._prepare(tables, at, keep=True)
         context, options = self.context(progress), RunOptions(at, full_profile=full)
         with redacting(self._redact):
@@ -238,6 +242,7 @@ class Project:
     def validate(self, *, offline: bool = False) -> list[Problem]:
         """What would keep a monitor from running. Offline, no table is opened and SQL is only parsed."""
         found = [] if offline else self.discover(keep=False)
+        report_step("checking the monitors")
         return validate(self._loaded, self.context(), self.dispatcher, offline, found)
 
     def expansion(self) -> list[dict[str, Any]]:
@@ -314,6 +319,7 @@ class Project:
         from fieldhealth.project.report import html_report
 
         self.store.require_existing()
+        report_step("writing the report")
         return html_report(self.store, self._search, self.health(), samples)
 
     def to_odcs(self, table: str | None = None) -> tuple[str, list[str]]:
@@ -398,12 +404,14 @@ class Project:
 
     def notify(self, report: R, as_at: datetime | None) -> R:
         """Send the alerts. A channel that is down gives a note, as its alerts are kept; wrong settings are errors."""
+        report_step("sending alerts")
         self.dispatcher.remind(as_at)
         for problem in self.dispatcher.deliver():
             if problem.code == Code.CHANNEL:
                 report.notes.append(str(problem))
             else:
                 report.problems.append(problem)
+        report_step("putting the results together")
         return report
 
     def fingerprint(self) -> dict[Path | str, tuple[int, ...]]:
@@ -481,6 +489,7 @@ class Project:
     def _incident_rows(self, incident: int) -> "IncidentRows":
         from fieldhealth.explain import IncidentRows
 
+        report_step(f"reading the rows of incident {incident}")
         return IncidentRows.of(self.store.incident(incident), list(self._jobs.values()), self.context())
 
     def _require_valid(self) -> None:

@@ -12,7 +12,6 @@ from fieldhealth.project.selection import select
 from fieldhealth.scanning import NOTHING_ENABLED, Context, Job, tables_named, validate_monitors
 from fieldhealth.sources import dialect_of
 from fieldhealth.sql import sandbox
-from fieldhealth.store.activity_views import Views
 
 
 def validate(
@@ -48,6 +47,8 @@ def _syntax_problems(job: Job, context: Context) -> Iterator[Problem]:
 
 def _view_problems(loaded: Loader, context: Context, offline: bool) -> Iterator[Problem]:
     """A view is only parsed while there is no store, since the fields of events are not known until then."""
+    from fieldhealth.store.activity_views import Views
+
     assert context.store
     tables = partial(tables_named, jobs=context.catalog, day=datetime.now(UTC), types_only=True)
     for name in loaded.views or ():

@@ -1,49 +1,72 @@
 """A run's results for a terminal, for a notebook, and as Markdown or JUnit XML for a CI server."""
 
 import re
+import shutil
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from html import escape
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from rich.cells import cell_len
 
 from fieldhealth.checks import Level, rank
 from fieldhealth.core.text import counted, printable
 from fieldhealth.results.display import COLOURS, group_text, heading, summary, without_mathjax
-from fieldhealth.results.layout import sections
+from fieldhealth.results.layout import Line, sections
 from fieldhealth.results.readings import STATUSES, Reading
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 TABLES_SHOWN = 25  # Of more tables, a terminal shows only those in which something is wrong.
+WIDEST_NAME = 40
 
 _ICONS = {"error": "💥", "failed": "❌", "no_data": "⚠️", "learning": "⏳", "passed": "✅"}
 _NOTEBOOK_COLOURS = {"error": "#b83dba", "failed": "#d93025", "no_data": "#b07500", "passed": "#1e8e3e"}
 _JUNIT_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def terminal(readings: Sequence[Reading], last_line: str = "") -> "RenderableType":
-    from rich.console import Group
-    from rich.table import Column, Table
-    from rich.text import Text
+def _unstyled(text: str, **style: Any) -> str:
+    return text
 
-    parts: list[RenderableType] = []
+
+def terminal(readings: Sequence[Reading], last_line: str = "", style: Callable[..., str] = _unstyled) -> str:
+    """`style` is called like `typer.style`. Rich's tables would take longer to import and to draw than a small run."""
     tables = {reading.table for reading in readings}
     shown = {reading.table for reading in readings if reading.status.min() < STATUSES.index("learning")}
     if len(tables) <= TABLES_SHOWN:
         shown = tables
+    text, width = [], shutil.get_terminal_size().columns
     for title, lines in sections(reading for reading in readings if reading.table in shown).items():
-        columns = Column(no_wrap=True), Column(max_width=40, overflow="fold"), Column(overflow="fold")
-        table = Table(*columns, box=None, show_header=False, padding=(0, 0, 0, 2))
-        for status, monitor, message in lines:
-            table.add_row(Text(status, COLOURS[status]), Text(printable(monitor)), Text(printable(message)))
-        parts += [Text(printable(title), "bold"), table, Text()]
+        text += [style(printable(title), bold=True), *_aligned(lines, width, style), ""]
     if others := len(tables - shown):
-        parts.append(Text(f"Nothing is wrong in {counted(others, 'other table' if shown else 'table')}."))
-    return Group(*parts, Text(last_line or summary(readings), "bold"))
+        text.append(f"Nothing is wrong in {counted(others, 'other table' if shown else 'table')}.")
+    return "\n".join([*text, style(last_line or summary(readings), bold=True)])
+
+
+def _aligned(lines: Sequence[Line], width: int, style: Callable[..., str]) -> Iterator[str]:
+    """Names and messages are wrapped to fit the width. If both are too long, each gets half of the room."""
+    names, messages = [printable(line.monitor) for line in lines], [printable(line.message) for line in lines]
+    status_width = max(len(line.status) for line in lines)
+    room = max(width - status_width - 6, 20)
+    for_names = max(room // 2, room - max(map(cell_len, messages)))
+    name_width = min(max(map(cell_len, names)), WIDEST_NAME, for_names)
+    for line, name, message in zip(lines, names, messages, strict=True):
+        status = style(line.status.ljust(status_width), fg=COLOURS[line.status])
+        for left, right in zip_longest(_wrapped(name, name_width), _wrapped(message, room - name_width), fillvalue=""):
+            yield f"  {status}  {left}{' ' * (name_width - cell_len(left))}  {right}".rstrip()
+            status = " " * status_width
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Some characters, such as Chinese ones, take two cells of a terminal."""
+    characters, lines = width, [text]
+    while characters and max(map(cell_len, lines), default=0) > width:
+        lines, characters = textwrap.wrap(text, characters, break_on_hyphens=False), characters - 1
+    return lines
 
 
 def notebook(readings: Sequence[Reading], notes: Sequence[str]) -> str:
+    from html import escape
+
     left = 'style="text-align:left"'
     rows = []
     for title, lines in sections(readings).items():

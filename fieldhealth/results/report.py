@@ -127,8 +127,8 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        text = display.rendered(formats.terminal(self.readings), self.notes)
-        return "\n".join([text, *(printable(str(problem)) for problem in self.problems)])
+        remarks = [*(f"note: {note}" for note in self.notes), *map(str, self.problems)]
+        return "\n".join([formats.terminal(self.readings), *map(printable, remarks)])
 
     def _repr_html_(self) -> str:
         return formats.notebook(self.readings, self.notes)

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Level, Monitor
 from fieldhealth.core.errors import Redact
+from fieldhealth.core.progress import report_scan
 from fieldhealth.core.windows import Moment, parse_moment, with_fixed_offset
 from fieldhealth.incidents import MonitorRegistry, Route
 from fieldhealth.scanning.job import Job, names_table, no_place
@@ -20,10 +21,6 @@ Progress = Callable[[str, int], None]  # It gets a table's name, and the number 
 
 def _redact_nothing(text: str, words: bool) -> str:
     return text
-
-
-def _ignore_progress(table: str, rows: int) -> None:
-    pass
 
 
 def no_channels(monitor: Monitor, level: Level) -> list[str]:
@@ -40,7 +37,7 @@ class Context:
     registry: MonitorRegistry | None = None  # A script has none.
     route: Route = no_channels
     redact: Redact = _redact_nothing
-    progress: Progress = _ignore_progress
+    progress: Progress = report_scan
     retention: str | None = None
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     now: datetime = field(default_factory=lambda: datetime.now(UTC))

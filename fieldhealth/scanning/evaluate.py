@@ -15,9 +15,7 @@ from fieldhealth.metrics import Columns, Failing, Metric, Rows
 from fieldhealth.results.readings import ERROR, NO_DATA, Reading, percent
 from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.job import Job
-from fieldhealth.scanning.schema_changes import judge_schema
 from fieldhealth.scanning.task import Measurement, Task
-from fieldhealth.scanning.watch_step import judge_watch
 from fieldhealth.scanning.within import rows_compared
 from fieldhealth.store import MetricHistory, Outcome, SeriesKey
 from fieldhealth.store.history import group_ids_in
@@ -54,6 +52,8 @@ def evaluate(
         task, numbers = measurement.task, measurement.numbers
         key = job.series_key(task.monitor, task.slot)
         if numbers and Columns() in task.metrics:
+            from fieldhealth.scanning.schema_changes import judge_schema
+
             outcomes.append(Outcome(key, [judge_schema(job.table, task, numbers, key, history)]))
             continue
         readings = _readings(job, measurement, key, history, reported)
@@ -74,6 +74,8 @@ def evaluate(
     learning.apply_learned_bands(to_learn)
     for at, (measurement, (key, [first, *_])) in enumerate(zip(measurements, outcomes, strict=True)):
         if isinstance(first.monitor, Watch) and measurement.numbers:
+            from fieldhealth.scanning.watch_step import judge_watch
+
             entry = learning.blank_entry(first.monitor, measurement.task.slot, trained=False, now=now)
             outcomes[at] = Outcome(key, judge_watch(first, measurement.numbers, key, entry, history))
     for outcome in outcomes:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fieldhealth.checks import Compare, Rule, Watch
 from fieldhealth.core.errors import Code, ProblemError
@@ -11,14 +11,15 @@ from fieldhealth.core.text import counted
 from fieldhealth.engines import Measured, Reader, timestamps
 from fieldhealth.engines.measured import TooManyGroups
 from fieldhealth.metrics import Metric
-from fieldhealth.scanning.compare_step import measure_comparison
 from fieldhealth.scanning.plan import Plan
-from fieldhealth.scanning.profile_step import ProfileStep, refresh_profile
 from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task, profile_of
 from fieldhealth.scanning.training import Gaps, TrainingSize
-from fieldhealth.scanning.watch_measure import WatchPasses
+
+if TYPE_CHECKING:
+    from fieldhealth.scanning.profile_step import ProfileStep
+    from fieldhealth.scanning.watch_measure import WatchPasses
 
 
 class MeasuredTraining(NamedTuple):
@@ -35,7 +36,7 @@ class MeasuredScan:
 
     measurements: list[Measurement]
     training: list[MeasuredTraining]
-    profile: ProfileStep | None
+    profile: "ProfileStep | None"
     seconds: float
     revisits: Revisits | None = None
     revisited: list[Measurement] = field(default_factory=list)
@@ -54,8 +55,12 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
             profile_tasks.append(task)
         else:
             by_day.setdefault(task.slot.day if source.by_day else None, []).append(task)
-    profile = refresh_profile(profile_tasks, source) if profile_tasks else None
-    watches = WatchPasses(source, [task for tasks in by_day.values() for task in tasks])
+    profile = None
+    if profile_tasks:
+        from fieldhealth.scanning.profile_step import refresh_profile
+
+        profile = refresh_profile(profile_tasks, source)
+    watches = _watch_passes(source, [task for tasks in by_day.values() for task in tasks])
     sizes = {task: size for size in (TrainingSize(it.tasks) for it in plan.training) for task in size.tasks}
     for tasks in by_day.values():
         for task, measurements in _measure_together([it for it in tasks if it not in by_task], source, watches):
@@ -76,8 +81,16 @@ def measure(plan: Plan, source: OpenSource) -> MeasuredScan:
     return MeasuredScan(of(plan.tasks), trained, profile, seconds, plan.revisits, of(revisit_tasks))
 
 
+def _watch_passes(source: OpenSource, tasks: Sequence[Task]) -> "WatchPasses | None":
+    if not any(isinstance(task.monitor, Watch) for task in tasks):
+        return None
+    from fieldhealth.scanning.watch_measure import WatchPasses
+
+    return WatchPasses(source, tasks)
+
+
 def _measure_together(
-    tasks: Sequence[Task], source: OpenSource, watches: WatchPasses
+    tasks: Sequence[Task], source: OpenSource, watches: "WatchPasses | None"
 ) -> Iterator[tuple[Task, list[Measurement]]]:
     passes: dict[Reader, list[Task]] = {}
     for task in tasks:
@@ -86,8 +99,10 @@ def _measure_together(
             if has_parts and source.table_for(task).uneven:  # Each window has the columns of its own files.
                 yield _measure_by_window(task, source, watches)
             elif isinstance(task.monitor, Compare):
+                from fieldhealth.scanning.compare_step import measure_comparison
+
                 yield task, [measure_comparison(task, source)]
-            elif isinstance(task.monitor, Watch):
+            elif watches and isinstance(task.monitor, Watch):
                 reader = source.reader_for(task)
                 yield from _with_results(reader, [task], source, {(): watches.measure(task, reader)})
             else:
@@ -142,7 +157,7 @@ def _isolate_failure(
         return
     for task in tasks:
         if len(task.parts()) > 1:
-            yield _measure_by_window(task, source, WatchPasses(source, []))
+            yield _measure_by_window(task, source, None)
         else:
             yield task, [source.failed(task, error)]
 
@@ -151,7 +166,7 @@ def _breaks_all(error: ProblemError) -> bool:
     return error.problems[0].code in (Code.SQL, Code.CONNECTION)
 
 
-def _measure_by_window(task: Task, source: OpenSource, watches: WatchPasses) -> tuple[Task, list[Measurement]]:
+def _measure_by_window(task: Task, source: OpenSource, watches: "WatchPasses | None") -> tuple[Task, list[Measurement]]:
     parts = task.parts()
     measured = dict(_measure_together(parts, source, watches))
     return task, [measurement for part in parts for measurement in measured[part]]

@@ -17,7 +17,6 @@ from fieldhealth.results.readings import Reading
 from fieldhealth.scanning.rows import MonitorRows, open_rows
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.timing import Slot
-from fieldhealth.scanning.watch_rows import locate, stored_findings
 from fieldhealth.store import Outcome
 from fieldhealth.store.incidents import IncidentRepository
 
@@ -104,6 +103,8 @@ def take_samples(needs: Sequence[SampleNeed], scanned: OpenSource) -> list[str]:
 
 def _of_findings(source: OpenSource, need: SampleNeed) -> list[dict[str, Any]]:
     """The findings share the incident's rows. Each row has its time, its key, and the columns of all the findings."""
+    from fieldhealth.scanning.watch_rows import locate, stored_findings
+
     [findings], monitor = stored_findings(source, need.incident, [need.slot]), need.monitor
     tests = [finding.test for finding in findings if finding.test][: need.rows]
     names = [monitor.timestamp] if isinstance(monitor.timestamp, str) and need.slot.window else []

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from fieldhealth.checks import Measure, Monitor, Watch
-from fieldhealth.checks.watch import CONTENTS
+from fieldhealth.checks.watch import CONTENTS, MEASURED_AGAIN
 from fieldhealth.core.groups import Key
 from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.engines.measured import check_size
@@ -16,7 +16,6 @@ from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.source import OpenSource
 from fieldhealth.scanning.task import Measurement, Task
 from fieldhealth.scanning.timing import Slot, start_before
-from fieldhealth.scanning.watch_maturity import MEASURED_AGAIN
 from fieldhealth.store import MetricHistory, SeriesKey
 from fieldhealth.thresholds import LearnedThreshold
 

@@ -4,15 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from fieldhealth.checks import Compare, Schema, Watch
 from fieldhealth.core.errors import Problem, ProblemError, at_setting
-from fieldhealth.scanning.compare_step import opened_comparison
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.plan import current_tasks
-from fieldhealth.scanning.profile_step import validate_profile
 from fieldhealth.scanning.source import MissingFile, OpenSource
 from fieldhealth.scanning.task import Task, profile_of
 from fieldhealth.sources import ReadRequest, Table
-from fieldhealth.watch.measuring import add_struct_fields
 
 
 def validate_monitors(job: Job, context: Context) -> Iterator[Problem]:
@@ -45,6 +42,10 @@ def open_for_types(job: Job, context: Context, named: Sequence[str] = ()) -> Tab
 
 
 def _validate(task: Task, source: OpenSource) -> None:
+    from fieldhealth.scanning.compare_step import opened_comparison
+    from fieldhealth.scanning.profile_step import validate_profile
+    from fieldhealth.watch.measuring import add_struct_fields
+
     monitor = task.monitor
     if profile := profile_of(monitor):
         validate_profile(task, source, profile)

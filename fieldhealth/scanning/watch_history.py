@@ -8,13 +8,13 @@ from itertools import takewhile
 import numpy as np
 
 from fieldhealth.checks import Measure
-from fieldhealth.checks.watch import CONTENTS, Watch
+from fieldhealth.checks.watch import CONTENTS, MEASURED_AGAIN, WHEN_SUSPECTED, Watch
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import point_of
 from fieldhealth.incidents.lifecycle import REPAIR_SPAN
 from fieldhealth.scanning.learning import holiday_calendar
 from fieldhealth.scanning.maturity import HOUR
-from fieldhealth.scanning.watch_maturity import MEASURED_AGAIN, WHEN_SUSPECTED, maturing_columns, review
+from fieldhealth.scanning.watch_maturity import maturing_columns, review
 from fieldhealth.store import Entry, MetricHistory, SeriesKey
 from fieldhealth.thresholds import Flags
 from fieldhealth.thresholds.maturity import same_ages

@@ -1,11 +1,10 @@
 """Decide which columns of a watched table mature. Each goes through the states that `maturity.py` describes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from fieldhealth.checks.watch import CONTENTS
+from fieldhealth.checks.watch import CONTENTS, MEASURED_AGAIN, WHEN_SUSPECTED
 from fieldhealth.core.text import digest
 from fieldhealth.scanning import maturity
 from fieldhealth.scanning.maturity import HOUR, TIME_TO_MATURE
@@ -14,10 +13,6 @@ from fieldhealth.store.ages import Maturity
 from fieldhealth.thresholds.maturity import LEAST_WINDOWS
 from fieldhealth.watch.ageing import matured_columns, settled_ages
 from fieldhealth.watch.summaries import Grid, Summary
-
-# While a column is on trial, the history has each young window twice more. A repair replaces neither.
-WHEN_SUSPECTED = replace(CONTENTS, name=f"{CONTENTS.name} when suspected")
-MEASURED_AGAIN = replace(CONTENTS, name=f"{CONTENTS.name} measured again")
 
 
 def maturing_columns(history: MetricHistory, series: str, columns: Iterable[str]) -> dict[str, float]:

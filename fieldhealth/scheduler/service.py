@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from fieldhealth.core.errors import Code, ConfigError, StoreError
+from fieldhealth.core.progress import report_step
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import Moment, as_duration, seconds
 from fieldhealth.project import Project
@@ -96,6 +97,7 @@ class Scheduler:
                     scans.append(threads.submit(pool.collect, project.activity, context, options))
                 running = set(scans)
                 while running:
+                    report_step(f"scanning what is due: {len(scans) - len(running):,} of {len(scans):,} done")
                     ended, running = wait(running, tuning.alert_wait_seconds, FIRST_COMPLETED)
                     # A table that hangs must not hold back the alerts about the others.
                     if not ended and project.dispatcher.has_news():

@@ -1,6 +1,7 @@
 """Copy a whole store into an empty one. Every row keeps its id, so links to incidents and waiting alerts stay valid."""
 
 from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.progress import report_step
 from fieldhealth.store.backend import Backend
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.schema import column_types
@@ -32,4 +33,5 @@ def _copy_table(old: Connection, new: Connection, table: str) -> int:
     for rows in old.batches(query, _LARGE_ROWS_PER_BATCH if table in _WITH_LARGE_ROWS else _ROWS_PER_BATCH):
         new.insert_rows(table, rows)
         copied += len(rows)
+        report_step("copying", len(rows))
     return copied

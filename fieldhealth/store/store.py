@@ -15,16 +15,12 @@ from fieldhealth.core.errors import Code, ConfigError, Problem, StoreError, need
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import after, as_duration, point_of, seconds, utc_text
 from fieldhealth.sql import sandbox
-from fieldhealth.store.activity_views import Views
 from fieldhealth.store.backend import Backend, is_server, refuse_other_urls
 from fieldhealth.store.connection import LARGEST_INTEGER, Connection, Mode, Row, as_limit
 from fieldhealth.store.copying import copy
-from fieldhealth.store.databricks_queries import in_duckdb_spelling
 from fieldhealth.store.forget import forget
-from fieldhealth.store.frames import result_frames
 from fieldhealth.store.incidents import Incident
 from fieldhealth.store.markers import Marker
-from fieldhealth.store.profile_views import profile_frames
 from fieldhealth.store.scores import scores
 from fieldhealth.store.sqlite import SqliteFile
 from fieldhealth.store.tables import ALL_PROJECTS, ProjectKey, TableRepository
@@ -120,6 +116,11 @@ class Store:
         self, query: str, others: sandbox.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None
     ) -> list[Row]:
         """Run one SELECT, in DuckDB's dialect, over `scans`, `results`, `incidents`, profiles and activity."""
+        from fieldhealth.store.activity_views import Views
+        from fieldhealth.store.databricks_queries import in_duckdb_spelling
+        from fieldhealth.store.frames import result_frames
+        from fieldhealth.store.profile_views import profile_frames
+
         query = in_duckdb_spelling(query)
         views = Views(sandbox.select(query, "the query"), listed)
         mentions = views.mentions

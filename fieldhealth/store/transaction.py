@@ -1,10 +1,10 @@
 """One transaction on the store, with the repositories that work inside it."""
 
 from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fieldhealth.core.windows import point_of
-from fieldhealth.store.activity import ActivityRepository
-from fieldhealth.store.activity_page import ActivityPageQueries
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
 from fieldhealth.store.discovered import DiscoveredRepository
@@ -19,6 +19,10 @@ from fieldhealth.store.profiles import ProfileRepository
 from fieldhealth.store.revisits import RevisitRepository
 from fieldhealth.store.scans import ScanRepository
 from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
+
+if TYPE_CHECKING:  # A plain run does not need these.
+    from fieldhealth.store.activity import ActivityRepository
+    from fieldhealth.store.activity_page import ActivityPageQueries
 
 
 class TableRepositories:
@@ -57,10 +61,20 @@ class Transaction:
         self.outbox = OutboxRepository(db)
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
         self.parents = ParentRepository(db)
-        self.activity = ActivityRepository(db)
-        self.activity_page = ActivityPageQueries(db, point_of(now))
         self.listings = Listings(db)
         self.dashboard = DashboardQueries(db, point_of(now))
+
+    @cached_property
+    def activity(self) -> "ActivityRepository":
+        from fieldhealth.store.activity import ActivityRepository
+
+        return ActivityRepository(self._db)
+
+    @cached_property
+    def activity_page(self) -> "ActivityPageQueries":
+        from fieldhealth.store.activity_page import ActivityPageQueries
+
+        return ActivityPageQueries(self._db, point_of(self.now))
 
     def table(self, name: str) -> TableRepositories:
         """A transaction that writes adds the table, if the store does not have it yet."""

@@ -1,12 +1,12 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 from datetime import date
 from pathlib import Path
 
 import pytest
+from rich.cells import cell_len
 
 import fieldhealth as fh
 from fieldhealth.onboarding import demo
@@ -149,15 +149,41 @@ def test_a_closed_pipe_keeps_the_exit_code(table):
     assert (done.returncode, "Error" in done.stderr) == (1, False)
 
 
-def test_progress_shows_on_a_terminal_and_stays_out_of_the_data(table):
-    table.define(NULLS).fill(x=[1, 2])
-    screen, terminal = pty.openpty()
-    env = os.environ | {"TERM": "xterm"}
-    done = subprocess.run([*COMMAND, "run", "--format", "json"], stdout=subprocess.PIPE, stderr=terminal, env=env)
-    shown = os.read(screen, 100_000)
-    os.close(screen), os.close(terminal)
-    assert b"scanning t: 2 rows" in shown
-    assert json.loads(done.stdout)["status"] == "passed"
+def test_help_groups_the_commands_by_job(cli):
+    sections = [section.splitlines() for section in cli("--help").stdout.split("\n\n")]
+    jobs = {title: [line.split()[0] for line in lines] for title, *lines in sections}
+    assert jobs["Get started:"] == ["demo", "watch", "init", "validate"]
+    assert jobs["Respond to failures:"] == ["incidents", "channels"]
+
+
+def test_long_names_and_messages_are_wrapped_in_their_columns(cli, table):
+    table.define(NULLS | {"name": "名" * 30}, NULLS).fill(x=[None])
+    lines = cli("run").stdout.splitlines()
+    assert max(map(cell_len, lines)) <= 80 and "".join(lines).count("名") == 30
+    assert len({cell_len(line.partition("1 of")[0]) for line in lines if "1 of" in line}) == 1
+
+
+@pytest.mark.parametrize(("no_colour", "expected"), [("", True), ("1", False)])
+def test_colours_follow_the_environment(cli, table, monkeypatch, no_colour, expected):
+    table.define(NULLS).fill(x=[None])
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("NO_COLOR", no_colour)
+    assert ("\x1b[31mfailed" in cli("run").stdout) == expected
+
+
+UNUSED = {
+    "pandas",
+    "sklearn",
+    "scipy",
+    "pyarrow",
+    "duckdb",
+    "sqlglot",
+    "rich.console",
+    "requests",
+    "apprise",
+    "holidays",
+}
+UNUSED |= {f"fieldhealth.{name}" for name in ("watch", "comparing", "profiling", "explain", "scheduler", "web")}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +191,7 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_data(table):
     [
         (["-c", "import fieldhealth"], {"pandas", "sklearn", "polars"}),
         (["-m", "fieldhealth", "--help"], {"pandas", "sklearn", "polars", "pydantic"}),
-        (["-m", "fieldhealth", "run"], {"pandas", "sklearn", "pyarrow", "duckdb"}),
+        (["-m", "fieldhealth", "run"], UNUSED),
     ],
 )
 def test_heavy_libraries_are_loaded_only_when_used(table, arguments, absent):

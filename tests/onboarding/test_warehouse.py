@@ -65,13 +65,13 @@ def test_tables_that_are_named_share_a_set(cli):
     }
 
 
-def test_many_tables_need_a_line_only_where_they_differ(write):
+def test_many_tables_need_a_line_only_where_they_differ(write, steps):
     for number in range(24):
         ids = [7, 7, 7] if number == 5 else range(number + 2)
         write(f"t{chr(97 + number)}.csv", "id,x\n" + "".join(f"{id},1\n" for id in ids))
     write("broken.parquet", "no"), write("notes.md", "hello")
-    shown = []
-    init(Request(".", Path("fieldhealth.yaml")), lambda table, rows: shown.append(table))
+    init(Request(".", Path("fieldhealth.yaml")))
+    shown = [step.removeprefix("scanning ") for step in steps]
     assert "tb (3 of 25)" in shown and len(Path("fieldhealth.yaml").read_text().splitlines()) < 25
     report = fh.Project.load().run()
     assert report.ok and not any("also matches" in note for note in report.notes)
