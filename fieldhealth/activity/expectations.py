@@ -44,8 +44,8 @@ class ExpectationMonitors:
         by_pipeline: dict[str | None, list[Update]] = {}
         for update in self._tx.activity.updates(self._source, self._builder.until):
             by_pipeline.setdefault(update.pipeline, []).append(update)
-        newest = self._tx.dashboard.newest_statuses([self._source.name])
-        failing = {row["monitor"]: row["point"] for row in newest if "failed" in row["statuses"]}
+        newest = self._tx.dashboard.newest_statuses([self._source.name])[self._source.name]
+        failing = {monitor: point for monitor, (point, statuses) in newest.items() if "failed" in statuses}
         for pipeline, updates in by_pipeline.items():
             # Only an update that has completed, or is continuous, is sure to have reached every flow.
             whole = [it for it in updates if it.has_completed or it.last - it.first >= STREAMING_LOAD]

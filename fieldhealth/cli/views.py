@@ -21,7 +21,7 @@ def monitors(
     options: ProjectOptions, tables: Tables = None, owner: Owner = None, tag: Tag = None, format: Format = "table"
 ) -> None:
     """List the monitors with their last and next run."""
-    from fieldhealth.project.overview import belongs_to
+    from fieldhealth.project.listings import belongs_to
 
     project = options.project_to_list()
     rows = [row for row in project.monitors(*tables or ()) if belongs_to(row, owner, tag)]

@@ -1,6 +1,7 @@
 """A table's health: the worse of its newest results and its unresolved incidents. Every view of it is decided here."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from fieldhealth.core.text import counted
@@ -34,29 +35,31 @@ class Health(NamedTuple):
     reason: str | None
 
 
+_NOTHING_JUDGED = Health("not run", "nothing has been judged")
+
+
 def table_health(monitors: Iterable[MonitorState], failing: Mapping[str, int], stopped: int) -> Health:
     """`failing` counts the unresolved incidents that have not stopped, by level, and `stopped` counts the others."""
     findings = [Health(level, counted(number, f"{level} incident")) for level, number in failing.items() if number]
     if stopped:
         findings.append(Health("stopped", f"{counted(stopped, 'past fault')} to repair"))
-    for monitor in monitors:
-        findings += _findings(monitor)
-    nothing_judged = Health("not run", "nothing has been judged")
-    return min(findings, key=lambda finding: WORST_FIRST.index(finding.state), default=nothing_judged)
+    worst = [(_worst_finding(level, statuses, overdue), name) for name, level, statuses, overdue in monitors]
+    if worst:
+        (_, state, reason), name = min(worst, key=lambda each: each[0][0])
+        findings.append(Health(state, reason and f"{name} {reason}"))
+    return min(findings, key=lambda finding: WORST_FIRST.index(finding.state), default=_NOTHING_JUDGED)
 
 
-def _findings(monitor: MonitorState) -> Iterator[Health]:
-    if not monitor.statuses:
-        yield Health("not run", f"{monitor.name} has never run")
-    elif monitor.overdue:
-        yield Health("overdue", f"{monitor.name} was not scanned when due")
-    if "failed" in monitor.statuses:
-        yield Health(monitor.level, f"{monitor.name} failed in its newest scan")
-    if "error" in monitor.statuses:
-        yield Health("error", f"{monitor.name} could not run")
-    if "no_data" in monitor.statuses:
-        yield Health("no data", f"{monitor.name} had nothing to judge")
-    if "learning" in monitor.statuses:
-        yield Health("learning", f"{monitor.name} is still learning")
-    if "passed" in monitor.statuses:
-        yield Health("healthy", None)
+@cache
+def _worst_finding(level: str, statuses: frozenset[str], overdue: bool) -> tuple[int, str, str | None]:
+    """Return its place in `WORST_FIRST`, its state and its reason. There are few cases, and thousands of monitors."""
+    findings = (
+        (not statuses, "not run", "has never run"),
+        (statuses and overdue, "overdue", "was not scanned when due"),
+        ("failed" in statuses, level, "failed in its newest scan"),
+        ("error" in statuses, "error", "could not run"),
+        ("no_data" in statuses, "no data", "had nothing to judge"),
+        ("learning" in statuses, "learning", "is still learning"),
+        ("passed" in statuses, "healthy", None),
+    )
+    return min((WORST_FIRST.index(state), state, reason) for applies, state, reason in findings if applies)

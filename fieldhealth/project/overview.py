@@ -1,192 +1,102 @@
-"""A project's tables, monitors and channels, with what the store knows of each."""
+"""Answer what the web page and the report ask about a project's tables."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any
 
-from fieldhealth.alerts import AlertDispatcher
-from fieldhealth.checks import Options
-from fieldhealth.core.errors import Redact
-from fieldhealth.core.windows import point_of
+from fieldhealth.checks import Profile
+from fieldhealth.core.errors import redacting
 from fieldhealth.incidents.commits import newest_commits
 from fieldhealth.project.health import WORST_FIRST
+from fieldhealth.project.listings import Row, belongs_to
 from fieldhealth.project.loader import Loader
-from fieldhealth.project.pooled_score import pooled_score
-from fieldhealth.project.table_list import ownership, table_list
-from fieldhealth.project.tables import AUTO
-from fieldhealth.scanning import Context, Job, next_runs, open_for_types
+from fieldhealth.project.monitor_search import MonitorSearch
+from fieldhealth.project.selection import named_jobs
+from fieldhealth.project.table_list import TableList
+from fieldhealth.scanning import Context, open_for_types
+from fieldhealth.store import Transaction
 
-SCANS_LISTED = 14
-
-Row = dict[str, Any]
-
-
-def monitors(jobs: Sequence[Job], loaded: Loader) -> Iterator[Row]:
-    now, store, redact = datetime.now(UTC), loaded.store, loaded.substitutions.redact
-    keys = [(job.table, monitor.title) for job in jobs for monitor in job.monitors]
-    latest = {(row["table"], row["monitor"]): row for row in store.latest(keys)}
-    due_times = next_runs(jobs, store, now)
-    for job in jobs:
-        table = loaded.tables[job.table]
-        for monitor in job.monitors:
-            title = monitor.title
-            newest, due = latest.get((job.table, title), {}), due_times.get((job.table, title))
-            yield {
-                "table": job.table,
-                "monitor": title,
-                "test": monitor.test,
-                "column": monitor.subject and job.mask.hide(monitor.subject),
-                "mode": monitor.measures()[0].threshold.mode,
-                "group_by": [job.mask.hide(name) for name in monitor.grouping],
-                "timestamp": _timestamp_text(monitor, redact),
-                "place": table.origins[title].entry.places[None],
-                "from": table.came_from(title),
-                "schedule": monitor.schedule and str(monitor.schedule),
-                **{key: getattr(monitor, key) for key in ("level", "dimension", "enabled")},
-                **ownership(monitor, redact),
-                **{key: newest.get(key) for key in ("at", "window", "status", "last_run")},
-                "next_run": due and due.isoformat(timespec="seconds"),
-            }
+DAYS_SCORED = 30
 
 
-def _timestamp_text(settings: Options, redact: Redact) -> str | None:
-    if isinstance(settings.timestamp, str):
-        return redact(settings.timestamp, False)
-    return "SQL" if settings.timestamp else None
+class Overview:
+    """It serves one load of the project's files, and keeps what follows from them. It keeps nothing from the store."""
 
-
-def expansion(loaded: Loader) -> list[Row]:
-    """The tables that have a source, a timestamp or a monitor which is not written out under `tables`."""
-    rows = []
-    for name, job in loaded.jobs.items():
-        table = loaded.tables[name]
-        layer = table.definition.layer_with("timestamp")
-        is_auto = bool(layer and layer.settings.timestamp == AUTO)
-        is_written = table.definition.layer_with("source") is table.definition.written
-        if is_auto or not is_written or any(map(table.came_from, table.origins)):
-            monitors = [monitor.title for monitor in job.monitors if monitor.enabled]
-            timestamp = _timestamp_text(table.settings, loaded.substitutions.redact)
-            rows.append({"table": name, "timestamp": timestamp, "monitors": monitors})
-    return rows
-
-
-def belongs_to(monitor: Row, owner: str | None, tag: str | None) -> bool:
-    return owner in (None, monitor["owner"]) and tag in (None, *monitor["tags"])
-
-
-class MonitorSearch:
-    """Searches a project's monitors, each known by its table and title. Details are read only for the page shown."""
-
-    def __init__(self, jobs: Mapping[str, Job], loaded: Loader) -> None:
-        self.jobs, self._loaded, self.store, self.redact = jobs, loaded, loaded.store, loaded.substitutions.redact
-        self.monitors = {(job.table, monitor.title): monitor for job in jobs.values() for monitor in job.monitors}
-        self.texts = {key: f"{' '.join(key)} {each.subject or ''}".casefold() for key, each in self.monitors.items()}
+    def __init__(self, loaded: Loader, context: Callable[[], Context]) -> None:
+        self._loaded, self._context, self._jobs, self.store = loaded, context, loaded.jobs, loaded.store
+        self.table_names = list(loaded.jobs)
 
     @cached_property
-    def ownerships(self) -> dict[tuple[str, str], Row]:
-        return {key: ownership(monitor, self.redact) for key, monitor in self.monitors.items()}
+    def monitors(self) -> MonitorSearch:
+        return MonitorSearch(self._loaded)
 
-    def find(
-        self,
-        search: str = "",
-        table: str | None = None,
-        name: str | None = None,
-        test: str | None = None,
-        status: str | None = None,
-        *,
-        owner: str | None = None,
-        tag: str | None = None,
-        limit: int,
-        offset: int = 0,
-    ) -> tuple[list[Row], int]:
-        keys = [key for key in self.monitors if table in (None, key[0]) and name in (None, key[1])]
-        if test:
-            keys = [key for key in keys if self.monitors[key].test == test]
-        if owner or tag:
-            keys = [key for key in keys if belongs_to(self.ownerships[key], owner, tag)]
-        for word in search.casefold().split():
-            keys = [key for key in keys if word in self.texts[key]]
-        if status:
-            with self.store.read() as tx:
-                statuses = tx.listings.latest_statuses(point_of(tx.now))
-            statuses |= {key: "disabled" for key in keys if not self.monitors[key].enabled}
-            keys = [key for key in keys if statuses.get(key, "not_run") == status]
+    @cached_property
+    def _table_list(self) -> TableList:
+        return TableList(self._loaded)
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        """The profile of each table that has one. The loader puts it last among the table's monitors."""
+        last = {table: job.monitors[-1] for table, job in self._jobs.items() if job.monitors}
+        return {table: monitor for table, monitor in last.items() if isinstance(monitor, Profile)}
+
+    @cached_property
+    def owners_and_tags(self) -> dict[str, list[str]]:
+        """The `owners` and the `tags` that the monitors and the collected sources have."""
+        rows = [*self.monitors.ownerships.values(), self._table_list.of_sources]
+        owners, tags = {row["owner"] for row in rows if row["owner"]}, {tag for row in rows for tag in row["tags"]}
+        return {"owners": sorted(owners), "tags": sorted(tags)}
+
+    def tables(self, days: int = DAYS_SCORED, names: Collection[str] | None = None) -> list[Row]:
+        """These tables, or all, from worst to best. Each has its newest score of the last so many days with scans."""
         with self.store.read() as tx:
-            with_incidents = tx.dashboard.monitors_with_incidents() if len(keys) > 1 else set()
-            shown = sorted(keys, key=lambda key: key not in with_incidents)[offset : offset + limit]
-            recent = tx.dashboard.recent_scans(shown, SCANS_LISTED)
-        by_table = defaultdict(list)
-        for table_name, title in shown:
-            by_table[table_name].append(self.monitors[table_name, title])
-        jobs = [self.jobs[table_name].with_monitors(chosen) for table_name, chosen in by_table.items()]
-        rows = {(row["table"], row["monitor"]): row for row in monitors(jobs, self._loaded)}
-        page = [rows[key] | {"history": recent[key], "description": rows[key]["description"] or ""} for key in shown]
-        return page, len(keys)
+            return self._tables(tx, days, names)
 
-
-def owners_and_tags(search: MonitorSearch, loaded: Loader) -> dict[str, list[str]]:
-    rows = list(search.ownerships.values())
-    if loaded.activity:
-        rows.append(ownership(loaded.activity, search.redact))
-    owners, tags = {row["owner"] for row in rows if row["owner"]}, {tag for row in rows for tag in row["tags"]}
-    return {"owners": sorted(owners), "tags": sorted(tags)}
-
-
-def find_tables(search: MonitorSearch, loaded: Loader, text: str, owner: str | None, tag: str | None) -> list[str]:
-    owned = [(table, row) for (table, _), row in search.ownerships.items()]
-    owned += [(name, ownership(table.settings, search.redact)) for name, table in loaded.tables.items()]
-    if loaded.activity:
-        with search.store.read() as tx:
-            sources = [source.name for source in tx.activity.sources().values()]
-        owned += [(name, ownership(loaded.activity, search.redact)) for name in sources if name not in loaded.tables]
-    found = (table for table, row in owned if belongs_to(row, owner, tag) and text.casefold() in table.casefold())
-    return list(dict.fromkeys(found))
-
-
-def lineage(jobs: Mapping[str, Job], table: str) -> tuple[list[str], list[str]]:
-    upstream = [name for name in jobs[table].depends_on if name in jobs] if table in jobs else []
-    return upstream, [job.table for job in jobs.values() if table in job.depends_on]
-
-
-def describe(job: Job, context: Context, commits: int) -> tuple[dict[str, str], list[Row]]:
-    table = open_for_types(job, context)
-    types = {job.mask.hide(name): table.type_name(name) for name in table.names if table.fits(name, "any")}
-    return types, newest_commits(table.versioned, commits) if table.versioned else []
-
-
-def health(search: MonitorSearch, loaded: Loader, days: int, names: Collection[str] | None) -> Row:
-    store = loaded.store
-    with store.read() as tx:
-        tables = table_list(loaded, search.monitors, tx, names)
-        last_scheduled_scan = tx.dashboard.last_scheduled_scan()
-        counts = tx.listings.failing_by_day(names, days)
-    summary, scores = pooled_score(counts, [row["table"] for row in tables])
-
-    def badness(row: Row) -> tuple[int, float, int]:
-        return WORST_FIRST.index(row["health"]), scores.get(row["table"], 1), -row["unresolved"]
-
-    return {
-        **summary,
-        "tables": [row | {"score": scores.get(row["table"])} for row in sorted(tables, key=badness)],
-        "unresolved": sum(row["unresolved"] for row in tables),
-        "critical": sum(row["incidents"].get("critical", 0) for row in tables),
-        "stopped": sum(row["stopped"] for row in tables),
-        "scheduler": {"alive": store.scheduler_is_alive(), "last_scan": last_scheduled_scan},
-    }
-
-
-def channels(dispatcher: AlertDispatcher) -> Iterator[Row]:
-    named, waiting = dispatcher.channels.named, dispatcher.outbox.backlogs()
-    for name in named | waiting:
-        channel = named.get(name)
-        number, error = waiting.get(name, (0, None))
-        yield {
-            "channel": name,
-            "kind": channel and ("url" if channel.webhook is None else "webhook"),
-            "default": channel and channel.default,
-            "min_level": channel and channel.min_level,
-            "waiting": number,
-            "error": error,
+    def health(self, days: int = DAYS_SCORED, names: Collection[str] | None = None) -> Row:
+        """The `tables` with their common score and their counts of incidents, and the scheduler's state."""
+        with self.store.read() as tx:
+            tables = self._tables(tx, days, names)
+            score = tx.scores.pooled(names, days, {row["table"] for row in tables})
+            last_scheduled_scan = tx.dashboard.last_scheduled_scan()
+        return {
+            **score,
+            "tables": tables,
+            "unresolved": sum(row["unresolved"] for row in tables),
+            "critical": sum(row["incidents"].get("critical", 0) for row in tables),
+            "stopped": sum(row["stopped"] for row in tables),
+            "scheduler": {"alive": self.store.scheduler_is_alive(), "last_scan": last_scheduled_scan},
         }
+
+    def find_tables(self, search: str = "", *, owner: str | None = None, tag: str | None = None) -> list[str]:
+        """The tables with this text in their names, which have this owner and tag themselves or on a monitor."""
+        owned = [(table, row) for (table, _), row in self.monitors.ownerships.items()]
+        owned += self._table_list.ownerships.items()
+        if self._loaded.activity:
+            with self.store.read() as tx:
+                sources = [source.name for source in tx.activity.sources().values()]
+            owned += [(name, self._table_list.of_sources) for name in sources if name not in self._loaded.tables]
+        found = dict.fromkeys(table for table, row in owned if belongs_to(row, owner, tag))
+        return [table for table in found if search.casefold() in table.casefold()]
+
+    def lineage(self, table: str) -> tuple[list[str], list[str]]:
+        """The tables that this one is made from or refers to, and those that are made from it or refer to it."""
+        jobs = self._jobs
+        upstream = [name for name in jobs[table].depends_on if name in jobs] if table in jobs else []
+        return upstream, [job.table for job in jobs.values() if table in job.depends_on]
+
+    def describe(self, table: str, commits: int = 0) -> tuple[dict[str, str], list[Row]]:
+        """The type of each of a table's columns, and its last commits if its format keeps any."""
+        [job] = named_jobs(self._jobs, [table])
+        with redacting(self._loaded.substitutions.redact):
+            opened = open_for_types(job, self._context())
+            types = {job.mask.hide(name): opened.type_name(name) for name in opened.names if opened.fits(name, "any")}
+            return types, newest_commits(opened.versioned, commits) if opened.versioned else []
+
+    def _tables(self, tx: Transaction, days: int, names: Collection[str] | None) -> list[Row]:
+        rows, scores = self._table_list.rows(tx, names), tx.scores.newest(names, days)
+        for row in rows:
+            row["score"] = scores.get(row["table"])
+
+        def badness(row: Row) -> tuple[int, float, int]:
+            return WORST_FIRST.index(row["health"]), scores.get(row["table"], 1), -row["unresolved"]
+
+        return sorted(rows, key=badness)

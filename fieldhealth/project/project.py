@@ -22,7 +22,7 @@ from fieldhealth.core.progress import report_step
 from fieldhealth.core.text import quoted
 from fieldhealth.core.windows import Moment
 from fieldhealth.incidents import reconcile
-from fieldhealth.project import overview
+from fieldhealth.project import listings
 from fieldhealth.project.discovery import Lookup
 from fieldhealth.project.grouping import assign_parents
 from fieldhealth.project.loader import Loader
@@ -49,6 +49,7 @@ if TYPE_CHECKING:  # A plain run needs none of these, so they are imported where
     from fieldhealth.explain import IncidentRows
     from fieldhealth.profiling.summary import Summary
     from fieldhealth.project.monitor_editor import MonitorEditor
+    from fieldhealth.project.overview import Overview
 
 DEFAULT_FILE = "fieldhealth.yaml"
 
@@ -70,7 +71,7 @@ class Project:
         self.notes = loaded.notes
         self.activity = loaded.activity
         self.store.project = loaded.store.project
-        vars(self).pop("_search", None)
+        vars(self).pop("overview", None)
         tables = {name: job.monitors for name, job in self._jobs.items()}
         group = partial(assign_parents, list(self._jobs.values()), self.path.parent)
         self.dispatcher = AlertDispatcher(self.store, loaded.channels, tables, self._command_options(), group)
@@ -248,64 +249,27 @@ class Project:
     def expansion(self) -> list[dict[str, Any]]:
         """Each `table` that is not written out in full, with its `timestamp` and the names of its `monitors`."""
         self._known_jobs()
-        return overview.expansion(self._loaded)
+        return listings.expansion(self._loaded)
 
     def monitors(self, *tables: str) -> list[dict[str, Any]]:
         """Each monitor, with the window and status of its newest scan, and its last and next run."""
-        return list(overview.monitors(named_jobs(self._known_jobs(), tables), self._loaded))
+        return list(listings.monitors(named_jobs(self._known_jobs(), tables), self._loaded))
 
-    def find_monitors(
-        self,
-        search: str | None = None,
-        *,
-        table: str | None = None,
-        name: str | None = None,
-        test: str | None = None,
-        status: str | None = None,
-        owner: str | None = None,
-        tag: str | None = None,
-        limit: int = 50,
-        offset: int = 0,
-    ) -> tuple[list[dict[str, Any]], int]:
-        """One page of `monitors`, each with its last scans as `history`, and the number of all that match.
-
-        Monitors with an unresolved incident come first.
-        """
-        return self._search.find(
-            search or "", table, name, test, status, owner=owner, tag=tag, limit=limit, offset=offset
-        )
-
-    def owners_and_tags(self) -> dict[str, list[str]]:
-        """The `owners` and the `tags` that the monitors and the collected sources have."""
-        return overview.owners_and_tags(self._search, self._loaded)
-
-    @cached_property
-    def _search(self) -> overview.MonitorSearch:
-        return overview.MonitorSearch(self._known_jobs(), self._loaded)
-
-    @property
-    def profiles(self) -> dict[str, Profile]:
-        """The profile of each table that has one. The loader puts it last among the table's monitors."""
-        last = {table: monitors[-1] for table, monitors in self.tables.items() if monitors}
-        return {table: monitor for table, monitor in last.items() if isinstance(monitor, Profile)}
+    def find_monitors(self, search: str | None = None, **filters: Any) -> tuple[list[dict[str, Any]], int]:
+        """One page of `monitors`, and the number of all that match. `MonitorSearch.find` has the filters."""
+        return self.overview.monitors.find(search, **filters)
 
     def health(self, days: int = 30, tables: Collection[str] | None = None) -> dict[str, Any]:
         """The score by day and dimension, the tables from worst to best, incident counts, and the scheduler's state."""
-        return overview.health(self._search, self._loaded, days, tables)
+        return self.overview.health(days, tables)
 
-    def find_tables(self, search: str = "", *, owner: str | None = None, tag: str | None = None) -> list[str]:
-        """The tables with this text in their names, which have this owner and tag themselves or on a monitor."""
-        return overview.find_tables(self._search, self._loaded, search, owner, tag)
+    @cached_property
+    def overview(self) -> "Overview":
+        """It answers what the web page asks about the tables and the monitors."""
+        from fieldhealth.project.overview import Overview
 
-    def lineage(self, table: str) -> tuple[list[str], list[str]]:
-        """The tables that this one is made from or refers to, and those that are made from it or refer to it."""
-        return overview.lineage(self._known_jobs(), table)
-
-    def describe(self, table: str, commits: int = 0) -> tuple[dict[str, str], list[dict[str, Any]]]:
-        """The type of each of a table's columns, and its last commits if its format keeps any."""
-        [job] = named_jobs(self._known_jobs(), [table])
-        with redacting(self._redact):
-            return overview.describe(job, self.context(), commits)
+        self._known_jobs()
+        return Overview(self._loaded, self.context)
 
     def workshop(self, table: str) -> "MonitorEditor":
         """An editor with which to try out, add and change a table's monitors."""
@@ -320,7 +284,7 @@ class Project:
 
         self.store.require_existing()
         report_step("writing the report")
-        return html_report(self.store, self._search, self.health(), samples)
+        return html_report(self.overview, samples)
 
     def to_odcs(self, table: str | None = None) -> tuple[str, list[str]]:
         """A table's monitors as a data contract in YAML, and notes on those that the standard has no clause for."""
@@ -337,7 +301,7 @@ class Project:
 
     def channels(self) -> list[dict[str, Any]]:
         """Each channel, with the alerts that wait for it. A removed channel is listed as long as alerts wait."""
-        return list(overview.channels(self.dispatcher))
+        return list(listings.channels(self.dispatcher))
 
     def test_channels(self, *names: str) -> dict[str, Problem | None]:
         """Send a test message to these channels, or all, and give what went wrong with each."""

@@ -1,100 +1,112 @@
 """List a project's tables and collected sources with their health. A few queries serve any number of tables."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from fieldhealth.activity import Activity
-from fieldhealth.checks import Monitor
-from fieldhealth.checks.options import Options
-from fieldhealth.core.errors import Redact
+from fieldhealth.checks import Options
 from fieldhealth.core.schedules import Schedule
 from fieldhealth.core.windows import Window, point_of
 from fieldhealth.project.health import MonitorState, table_health
+from fieldhealth.project.listings import ownership
 from fieldhealth.project.loader import Loader
 from fieldhealth.store import Transaction
+from fieldhealth.store.dashboard import NewestStatuses
 
 Row = dict[str, Any]
-Monitors = Mapping[tuple[str, str], Monitor]  # By table and title.
+_NEVER_SCANNED = {"status": None, "last_run": None}
+_LAST_SCAN_BROKE = MonitorState("its last scan", "info", frozenset({"error"}))
 
 
-def table_list(loaded: Loader, by_title: Monitors, tx: Transaction, names: Collection[str] | None) -> list[Row]:
-    """These tables, or all. Any table with an unresolved incident is among all, so that the counts add up."""
-    newest: dict[str, dict[str, Row]] = defaultdict(dict)
-    for row in tx.dashboard.newest_statuses(names):
-        newest[row["table"]][row["monitor"]] = row
-    failing: dict[str, Counter[str]] = defaultdict(Counter)
-    stopped: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in tx.dashboard.incident_counts():
-        (stopped if row["stopped"] else failing)[row["table"]][row["level"]] += row["incidents"]
-    last_scans = tx.dashboard.last_scans(names)
+class _Watching(NamedTuple):
+    """An enabled monitor. Monitors that are due at the same times have the same `timetable`."""
 
-    wanted = None if names is None else set(names)
-    watched: dict[str, list[MonitorState]] = {name: [] for name in loaded.jobs if wanted is None or name in wanted}
-    for name, state in _monitor_states({key: it for key, it in by_title.items() if key[0] in watched}, newest, tx.now):
-        watched[name].append(state)
-    watched.update(_collected_sources(loaded, newest, tx))
-    rows = []
-    for name in dict.fromkeys([*watched, *failing, *stopped]):
-        if wanted is not None and name not in wanted:
-            continue
-        monitors, job = watched.get(name, []), loaded.jobs.get(name)
-        last_scan = last_scans.get(name, {"status": None, "last_run": None})
-        # An error does not replace the results of a window that was measured before, so only the scan shows it.
-        unstored_error = last_scan["status"] == "error" and not any(
-            "error" in row["statuses"] for row in newest[name].values()
-        )
-        last_error = [MonitorState("its last scan", "info", frozenset({"error"}))] if unstored_error else []
-        health = table_health([*monitors, *last_error], failing[name], stopped[name].total())
-        collected = name in watched and not job
-        own_settings = loaded.tables[name].settings if job else Options()
-        settings = loaded.activity if collected and loaded.activity else own_settings
-        incidents = failing[name] + stopped[name]
-        rows.append(
-            {
-                "table": name,
-                "health": health.state,
-                "reason": health.reason,
-                **last_scan,
-                "incidents": dict(incidents),
-                "unresolved": incidents.total(),
-                "stopped": stopped[name].total(),
-                "monitors": len(job.monitors if job else monitors),
-                "collected": collected,
-                **ownership(settings, loaded.substitutions.redact),
-            }
-        )
-    return rows
+    title: str
+    level: str
+    timetable: str | None
 
 
-def ownership(options: Options | Activity, redact: Redact) -> Row:
-    """The owner, tags, description and runbook among these settings, with substituted values hidden."""
-    texts = {key: getattr(options, key) for key in ("owner", "description", "runbook")}
-    shown = {key: text and redact(text, False) for key, text in texts.items()}
-    return shown | {"tags": [redact(tag, False) for tag in options.tags]}
+class TableList:
+    """What follows from the project's files is worked out once. The store is read anew each time."""
 
+    def __init__(self, loaded: Loader) -> None:
+        self._loaded, redact = loaded, loaded.substitutions.redact
+        self.ownerships = {name: ownership(loaded.tables[name].settings, redact) for name in loaded.jobs}
+        self.of_sources = ownership(loaded.activity or Options(), redact)
+        self._unowned = ownership(Options(), redact)
+        self._timetables: dict[str, tuple[Schedule, str, ZoneInfo]] = {}
+        self._watching: dict[str, list[_Watching]] = {name: [] for name in loaded.jobs}
+        for name, job in loaded.jobs.items():
+            for monitor in (monitor for monitor in job.monitors if monitor.enabled):
+                timetable = None
+                if isinstance(monitor.schedule, Schedule):
+                    timetable = f"{monitor.schedule} {monitor.delay} {monitor.timezone}"
+                    self._timetables.setdefault(timetable, (monitor.schedule, str(monitor.delay or "0"), monitor.zone))
+                self._watching[name].append(_Watching(monitor.title, monitor.level, timetable))
 
-def _monitor_states(
-    monitors: Monitors, newest: dict[str, dict[str, Row]], now: datetime
-) -> Iterator[tuple[str, MonitorState]]:
-    """Yield the table and the state of each enabled monitor."""
-    required_points: dict[object, int] = {}
-    for (table, title), monitor in monitors.items():
-        stored, overdue = newest[table].get(title), False
-        if stored and isinstance(monitor.schedule, Schedule):
-            clock = str(monitor.schedule), monitor.delay, monitor.timezone
-            if clock not in required_points:
-                window = _required_window(now, monitor.schedule, str(monitor.delay or "0"), monitor.zone)
-                required_points[clock] = point_of(window.end)
-            overdue = stored["point"] < required_points[clock]
-        if monitor.enabled:
-            yield table, MonitorState(title, monitor.level, stored["statuses"] if stored else frozenset(), overdue)
+    def rows(self, tx: Transaction, names: Collection[str] | None) -> list[Row]:
+        """These tables, or all. Any table with an unresolved incident is among all, so that the counts add up."""
+        newest, last_scans = tx.dashboard.newest_statuses(names), tx.dashboard.last_scans(names)
+        failing: dict[str, dict[str, int]] = defaultdict(dict)
+        stopped: dict[str, dict[str, int]] = defaultdict(dict)
+        for table, level, has_stopped, number in tx.dashboard.incident_counts(names):
+            (stopped if has_stopped else failing)[table][level] = number
+        wanted = None if names is None else set(names)
+        watched = dict(self._monitor_states(wanted, newest, tx.now))
+        watched.update(_collected_sources(self._loaded, newest, tx))
+        rows = []
+        for name in dict.fromkeys([*watched, *failing, *stopped]):
+            if wanted is not None and name not in wanted:
+                continue
+            monitors, job = watched.get(name, []), self._loaded.jobs.get(name)
+            last_scan, past_faults = last_scans.get(name, _NEVER_SCANNED), sum(stopped[name].values())
+            # An error does not replace the results of a window that was measured before, so only the scan shows it.
+            unstored_error = last_scan["status"] == "error" and not any(
+                "error" in statuses for _, statuses in newest[name].values()
+            )
+            states = [*monitors, _LAST_SCAN_BROKE] if unstored_error else monitors
+            health = table_health(states, failing[name], past_faults)
+            collected = name in watched and not job
+            incidents = failing[name] | {level: failing[name].get(level, 0) + it for level, it in stopped[name].items()}
+            rows.append(
+                {
+                    "table": name,
+                    "health": health.state,
+                    "reason": health.reason,
+                    **last_scan,
+                    "incidents": incidents,
+                    "unresolved": sum(incidents.values()),
+                    "stopped": past_faults,
+                    "monitors": len(job.monitors if job else monitors),
+                    "collected": collected,
+                    **(self.of_sources if collected else self.ownerships.get(name, self._unowned)),
+                }
+            )
+        return rows
+
+    def _monitor_states(
+        self, wanted: set[str] | None, newest: Mapping[str, NewestStatuses], now: datetime
+    ) -> Iterator[tuple[str, list[MonitorState]]]:
+        @cache
+        def required_point(timetable: str) -> int:
+            return point_of(_required_window(now, *self._timetables[timetable]).end)
+
+        never_run = None, frozenset[str]()
+        for table, monitors in self._watching.items():
+            if wanted is None or table in wanted:
+                states, stored = [], newest[table]
+                for title, level, timetable in monitors:
+                    point, statuses = stored.get(title, never_run)
+                    overdue = point is not None and timetable is not None and point < required_point(timetable)
+                    states.append(MonitorState(title, level, statuses, overdue))
+                yield table, states
 
 
 def _collected_sources(
-    loaded: Loader, newest: dict[str, dict[str, Row]], tx: Transaction
+    loaded: Loader, newest: Mapping[str, NewestStatuses], tx: Transaction
 ) -> Iterator[tuple[str, list[MonitorState]]]:
     """A collection stores a result only when something has changed, so a result's age does not make it overdue."""
     activity = loaded.activity
@@ -111,7 +123,10 @@ def _collected_sources(
         if source.kind != "jobs" and source.name not in loaded.jobs:  # An export of job runs is never judged.
             overdue = missed or 0 < (source.due or 0) < due
             results = newest[source.name].items()
-            yield source.name, [MonitorState(name, activity.level, row["statuses"], overdue) for name, row in results]
+            yield (
+                source.name,
+                [MonitorState(name, activity.level, statuses, overdue) for name, (_, statuses) in results],
+            )
 
 
 def _required_window(now: datetime, schedule: Schedule, delay: str, zone: ZoneInfo) -> Window:

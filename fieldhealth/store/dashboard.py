@@ -1,20 +1,19 @@
-"""The queries of the web page. Each one uses an index, so it does not slow down as the store grows."""
+"""The queries of the web page's lists. Each one uses an index, so it does not slow down as the store grows."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-import numpy as np
-
-from fieldhealth.core.windows import EPOCH, TICK, point_of, utc_text
-from fieldhealth.results.display import as_row_count
+from fieldhealth.core.windows import EPOCH, TICK, utc_text
 from fieldhealth.store.connection import Connection, Row
-from fieldhealth.store.groups import WHOLE_TABLE
-from fieldhealth.store.history import SAMPLE
 from fieldhealth.store.listings import (
+    ALL_MONITORS,
     FROM_RESULTS,
     INCIDENTS,
+    IS_NEWEST,
+    MONITOR_ID,
     NAMED_MONITORS,
-    NEWEST_POINT,
+    NEWEST_READINGS,
     RESULT_COLUMNS,
     RESULTS,
     among_tables,
@@ -24,20 +23,21 @@ from fieldhealth.store.listings import (
 from fieldhealth.store.scans import STATUS_BY_URGENCY
 from fieldhealth.store.tables import VISIBLE_TABLES
 
-_MONITOR_ID = f"""(SELECT m.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
-                   WHERE t.name = :table AND m.name = :monitor)"""
 _VALUE, _LOWER, _UPPER = (f"as_number(x.{name})" for name in ("value", "lower", "upper"))
 _BELOW, _ABOVE = f"{_LOWER} - {_VALUE}", f"{_VALUE} - {_UPPER}"
 _DISTANCE_FROM_BAND = f"""coalesce(greatest(coalesce({_BELOW}, {_ABOVE}), coalesce({_ABOVE}, {_BELOW}))
                                    / nullif(abs(coalesce({_UPPER}, 0)) + abs(coalesce({_LOWER}, 0)), 0), {_VALUE})"""
 
 _FAILED = STATUS_BY_URGENCY.index("failed")
+_ALONE = {status: frozenset({status}) for status in STATUS_BY_URGENCY}
 _DAY = 86_400_000_000
 
 # Whether the result `x` of the reading `r` would pass now. Accepting a failure moves no fixed bound.
 _MADE_NORMAL = """EXISTS (
     SELECT 1 FROM incidents AS i WHERE i.id = x.incident_id AND i.resolution IN ('accepted', 'false_alarm')
         AND x.status = 'failed' AND (r.mode IN ('auto', 'rolling', 'watch') OR r.test = 'schema'))"""
+
+NewestStatuses = dict[str, tuple[int, frozenset[str]]]  # The point and the statuses, by the monitor's name.
 
 
 class DashboardQueries:
@@ -51,32 +51,29 @@ class DashboardQueries:
                     WHERE {among_tables(tables)} ORDER BY s.id"""
         return {row.pop("name"): row for row in self._db.rows(query, tables=list(tables or ()))}
 
-    def newest_statuses(self, tables: Collection[str] | None) -> list[Row]:
-        """The `point` of each monitor's newest scan, and the set of the `statuses` of its groups.
+    def newest_statuses(self, tables: Collection[str] | None) -> defaultdict[str, NewestStatuses]:
+        """By table, the point of each monitor's newest scan, and the set of the statuses of its groups.
 
         Missing data that opened an incident counts as failed, and a failure that a person has since made normal as
         passed. A future scan counts only if there is no other.
         """
         status = f"""CASE WHEN x.incident_id IS NULL OR x.status = 'error' THEN x.status
                           WHEN {_MADE_NORMAL} THEN 'passed' ELSE 'failed' END"""
-        query = f"""SELECT DISTINCT m.id, t.name, m.name, r.point, {status}
-                    FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
-                    CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.series = m.series
-                        AND r.point = {NEWEST_POINT}
+        query = f"""SELECT DISTINCT m.id, t.name, m.name, r.point, {status} FROM {ALL_MONITORS}
+                    CROSS JOIN {NEWEST_READINGS} ON {IS_NEWEST}
                     CROSS JOIN results AS x ON x.reading_id = r.id WHERE {among_tables(tables)}"""
-        found: dict[int, Row] = {}
-        rows = self._db.tuples(query, now=self._now, tables=list(tables or ()))
+        found: defaultdict[str, NewestStatuses] = defaultdict(dict)
+        rows, last_id = self._db.tuples(query, now=self._now, tables=list(tables or ())), None
         for id, table, monitor, point, status in sorted(rows):
-            row = found.setdefault(id, {"table": table, "monitor": monitor, "point": point, "statuses": frozenset()})
-            row["statuses"] |= {status}
-        return list(found.values())
+            statuses = found[table][monitor][1] | _ALONE[status] if id == last_id else _ALONE[status]
+            found[table][monitor], last_id = (point, statuses), id
+        return found
 
     def days_of(self, tables: Collection[str], days: int) -> Row:
         """The last `days` up to the newest scan, and under `statuses` each table's worst status on each of them."""
         last = self._db.value("SELECT max(point) FROM scans WHERE point <= :now", now=self._now) or self._now
-        monitors = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id AND t.name IN :tables"
         # An incident may have failing windows from before the first run, which have no results.
-        query = f"""SELECT t.name, r.day, min(r.urgency) FROM {monitors}
+        query = f"""SELECT t.name, r.day, min(r.urgency) FROM {ALL_MONITORS} AND t.name IN :tables
                     CROSS JOIN readings AS r ON r.monitor_id = m.id AND r.point BETWEEN :since AND :last GROUP BY 1, 2
                     UNION ALL
                     SELECT t.name, substr(w.start, 1, 10), {_FAILED} FROM {VISIBLE_TABLES} AS t
@@ -92,20 +89,26 @@ class DashboardQueries:
 
     def findings(self, table: str, day: str | None, limit: int) -> list[Row]:
         """A table's newest results that failed, could not run or had no data, on one day or on any."""
-        worst = f"""SELECT r.id FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
-                    CROSS JOIN readings AS r ON r.monitor_id = m.id
+        worst = f"""SELECT r.id FROM {ALL_MONITORS} CROSS JOIN readings AS r ON r.monitor_id = m.id
                     WHERE t.name = :table AND r.status NOT IN ('passed', 'learning') AND (:day IS NULL OR r.day = :day)
                     ORDER BY r.point DESC, r.urgency, r.id LIMIT :limit"""
         query = f"""{RESULTS} WHERE r.id IN ({worst}) AND x.status NOT IN ('passed', 'learning')
                     ORDER BY r.point DESC, r.urgency, r.id, x.incident_id IS NULL, x.group_id LIMIT :limit"""
         return listed_rows(self._db, query, table=table, day=day, limit=limit)
 
-    def incident_counts(self) -> list[Row]:
-        """The number of unresolved `incidents` by `table`, by `level` and by whether they have `stopped`."""
-        query = f"""SELECT t.name AS "table", level, stopped_at IS NOT NULL AS stopped, count(*) AS incidents
+    def incident_counts(self, tables: Collection[str] | None) -> list[tuple[str, str, bool, int]]:
+        """The number of unresolved incidents, after their table, their level and whether they have stopped."""
+        query = f"""SELECT t.name, level, stopped_at IS NOT NULL, count(*)
                     FROM {VISIBLE_TABLES} AS t CROSS JOIN incidents ON table_id = t.id
-                    WHERE status != 'resolved' GROUP BY 1, 2, 3"""
-        return self._db.rows(query)
+                    WHERE status != 'resolved' AND {among_tables(tables)} GROUP BY 1, 2, 3"""
+        return self._db.tuples(query, tables=list(tables or ()))
+
+    def latest_failures(self, table: str, limit: int) -> list[Row]:
+        """The `id` of each of a table's unresolved incidents, the most serious first, and its latest `result`."""
+        query = f"""SELECT i.id, i.result FROM {VISIBLE_TABLES} AS t CROSS JOIN incidents AS i ON i.table_id = t.id
+                    WHERE t.name = :table AND i.status != 'resolved'
+                    ORDER BY i.level != 'critical', i.level = 'info', i.id LIMIT :limit"""
+        return listed_rows(self._db, query, table=table, limit=limit)
 
     def incident_context(self, incident: Row) -> Row:
         """Its `parent_incident`, its `child_incidents` by urgency, and whether its table is a `collected` source."""
@@ -140,11 +143,8 @@ class DashboardQueries:
 
     def newest_results(self, table: str, monitor: str, limit: int, offset: int) -> list[Row]:
         """The results of a monitor's newest scan, worst first. Each has its `group_id`."""
-        newest = f"""SELECT max(point) FROM readings WHERE monitor_id = {_MONITOR_ID}
-                     AND +series = (SELECT series FROM monitors WHERE id = {_MONITOR_ID})"""
-        query = f"""SELECT x.group_id, {RESULT_COLUMNS} {FROM_RESULTS}
-                    WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
-                        AND r.point = coalesce(({newest} AND point <= :now), ({newest}))
+        newest = f"SELECT r.id FROM monitors AS m CROSS JOIN {NEWEST_READINGS} ON {IS_NEWEST} WHERE m.id = {MONITOR_ID}"
+        query = f"""SELECT x.group_id, {RESULT_COLUMNS} {FROM_RESULTS} WHERE r.id IN ({newest})
                     ORDER BY x.incident_id IS NULL, x.status = 'passed', x.status != 'failed',
                         {_DISTANCE_FROM_BAND} DESC NULLS LAST, x.group_id, x.reading_id
                     LIMIT :limit OFFSET :offset"""
@@ -153,79 +153,18 @@ class DashboardQueries:
     def earlier_monitors(self, table: str, monitor: str, test: str, column: str | None) -> list[str]:
         """The names under which this test of this column has run on the table, apart from the monitor as it is now."""
         newest = "SELECT id FROM readings WHERE monitor_id = m.id ORDER BY point DESC LIMIT 1"
-        query = f"""SELECT m.name FROM {VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id
-                    CROSS JOIN readings AS r ON r.id = ({newest})
+        query = f"""SELECT m.name FROM {ALL_MONITORS} CROSS JOIN readings AS r ON r.id = ({newest})
                     WHERE t.name = :table AND CASE WHEN m.name = :monitor
                         THEN EXISTS (SELECT 1 FROM readings WHERE monitor_id = m.id AND series != m.series)
                         ELSE r.test = :test AND coalesce(r.column_name, '') = :column END
                     ORDER BY r.point DESC"""
         return self._db.column(query, table=table, monitor=monitor, test=test, column=column or "")
 
-    def _group_history(self, table: str, monitor: str, group_id: int, scans: int, series: str | None) -> list[Row]:
-        """One group's last results, oldest first. By default they are of the series that the monitor measures now."""
-        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
-                    AND x.group_id = :group ORDER BY r.point DESC, r.id DESC LIMIT :scans"""
-        rows = listed_rows(self._db, query, table=table, monitor=monitor, group=group_id, scans=scans, series=series)
-        return rows[::-1]
-
-    def _watch_history(self, table: str, monitor: str, scans: int, series: str | None) -> list[Row]:
-        """The number of rows in a watched table's last scans, oldest first, each with its scan's status."""
-        first = (
-            f"SELECT min(id) FROM readings WHERE monitor_id = {_MONITOR_ID} AND series = r.series AND point = r.point"
-        )
-        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = coalesce(:series, m.series)
-                    AND r.id = ({first}) ORDER BY r.point DESC LIMIT :scans"""
-        rows = listed_rows(self._db, query, table=table, monitor=monitor, scans=scans, series=series)
-        return list(map(as_row_count, reversed(rows)))
-
     def watch_results(self, table: str, monitor: str, limit: int) -> list[Row]:
         """A watched table's last results, the newest scan first, and each scan's findings in their order."""
-        query = f"""{RESULTS} WHERE r.monitor_id = {_MONITOR_ID} AND r.series = m.series
+        query = f"""{RESULTS} WHERE r.monitor_id = {MONITOR_ID} AND r.series = m.series
                     ORDER BY r.point DESC, r.id, x.group_id LIMIT :limit"""
         return listed_rows(self._db, query, table=table, monitor=monitor, limit=limit)
-
-    def incident_history(self, incident: Row, scans: int) -> list[Row]:
-        """The history of an incident's series and group."""
-        if not incident["monitor"]:
-            return []
-        [keys] = self._db.rows("SELECT group_id, series FROM incidents WHERE id = :id", id=incident["id"])
-        test = incident["result"]["test"]
-        return self.monitor_history(incident["table"], incident["monitor"], test, scans=scans, **keys)
-
-    def monitor_history(
-        self, table: str, monitor: str, test: str, group_id: int, scans: int, series: str | None = None
-    ) -> list[Row]:
-        """One group's last results, oldest first. The values that its band was trained on fill up the rest."""
-        if test == "watch":
-            results, group_id = self._watch_history(table, monitor, scans, series), WHOLE_TABLE
-        else:
-            results = self._group_history(table, monitor, group_id, scans, series)
-        trained = []
-        for first in {row["metric"]: row for row in reversed(results)}.values():
-            # The history holds failing rows only as a percentage.
-            in_history = test == "watch" or first["failing"] is None or first["metric"].endswith("_percent")
-            if in_history and first["mode"] in ("auto", "rolling", "watch"):
-                trained += self._trained_values(first, series, group_id, scans - len(results))
-        return trained + results
-
-    def _trained_values(self, first_result: Row, series: str | None, group_id: int, scans: int) -> list[Row]:
-        """The values from before a series' first result, in the form of results that have no band."""
-        first, metric = datetime.fromisoformat(first_result["at"]), first_result["metric"]
-        query = f"""SELECT h.start, h.point, h.samples FROM monitors AS m CROSS JOIN tables AS t ON t.id = m.table_id
-                    CROSS JOIN history AS h ON h.series = coalesce(:series, m.series) AND h.table_ordinal = t.ordinal
-                    WHERE m.id = {_MONITOR_ID} AND h.point < :first
-                        AND :metric IN (noun, noun || '_count', noun || '_percent')
-                    ORDER BY h.point DESC, noun DESC LIMIT :scans"""
-        keys = {"table": first_result["table"], "monitor": first_result["monitor"], "series": series, "metric": metric}
-        entries = self._db.tuples(query, **keys, first=point_of(first), scans=max(scans, 0))
-        rows = []
-        for *points, packed in entries:
-            start, end = ((EPOCH + point * TICK).astimezone(first.tzinfo).isoformat() for point in points)
-            row = {"metric": metric, "status": "trained", "lower": None, "upper": None, "at": end}
-            row["window"] = first_result["window"] and {"start": start, "end": end}
-            samples = np.frombuffer(packed or b"", SAMPLE)
-            rows += [row | {"value": value} for value in samples["value"][samples["group"] == group_id].tolist()]
-        return rows[::-1]
 
     def last_scheduled_scan(self) -> str | None:
         query = f"""SELECT stored_at FROM scans AS s CROSS JOIN {VISIBLE_TABLES} AS t ON t.id = s.table_id

@@ -7,7 +7,7 @@ from typing import Any
 from fieldhealth.checks import rank
 from fieldhealth.core.text import from_json
 from fieldhealth.results.incident_list import folded
-from fieldhealth.store.connection import Connection, Row, as_limit
+from fieldhealth.store.connection import Connection, Row
 from fieldhealth.store.tables import VISIBLE_TABLES
 
 SCANS = f"""
@@ -43,15 +43,18 @@ INCIDENTS = f"""
            iif({_MUTED}, i.muted_until, NULL) AS muted_until, i.resolved_at, i.resolution, i.message, t.project,
            i.since, {PARENT} AS parent, {CHILDREN} AS children, i.owner, i.tags, i.description, i.runbook
     {_FROM_INCIDENTS} JOIN groups AS g ON g.id = i.group_id"""
-_ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id"
+ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = t.id"
 # It also finds a monitor whose name was given only for another of the tables.
-NAMED_MONITORS = f"{_ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
+NAMED_MONITORS = f"{ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
+MONITOR_ID = f"(SELECT m.id FROM {ALL_MONITORS} WHERE t.name = :table AND m.name = :monitor)"
 _NEWEST = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
-# A scan dated after now counts only if the monitor has no other.
-NEWEST_POINT = f"coalesce(({_NEWEST} AND point <= :now), ({_NEWEST}))"
+# Whether `r` is a reading of the newest scan of `m`. A scan dated after now counts only if there is no other.
+IS_NEWEST = f"""r.monitor_id = m.id AND r.series = m.series AND r.point = CASE
+    WHEN m.newest_point <= :now THEN m.newest_point ELSE coalesce(({_NEWEST} AND point <= :now), ({_NEWEST})) END"""
+# In this index the newest readings of all monitors lie together, and in the others each is on a page of its own.
+NEWEST_READINGS = "readings AS r INDEXED BY readings_by_point"
 _JOIN_LATEST = f"""CROSS JOIN readings AS r ON r.id = (
-    SELECT id FROM readings WHERE monitor_id = m.id AND series = m.series AND point = {NEWEST_POINT}
-    ORDER BY urgency, id LIMIT 1)"""
+    SELECT id FROM {NEWEST_READINGS} WHERE {IS_NEWEST} ORDER BY urgency, id LIMIT 1)"""
 
 
 def among_tables(names: Collection[str] | None) -> str:
@@ -82,13 +85,13 @@ def _restored(name: str, value: Any) -> Any:
     return bool(value) if name == "level_shift" else value
 
 
-def _chosen_incidents(resolved: bool | None) -> str:
+def _chosen_incidents(resolved: bool | None, also: str = "true") -> str:
     """The clauses after FROM. Written like this, the condition and the order use the same index."""
     condition = "true" if resolved is None else "(i.status = 'resolved') = false"
     order = "i.status = 'resolved', i.level != 'critical', i.level = 'info', i.id"
     if resolved:
         condition, order = "i.status = 'resolved'", "i.resolved_at DESC, i.id DESC"
-    return f"""WHERE {condition} AND (:table IS NULL OR t.name = :table)
+    return f"""WHERE {condition} AND {also} AND (:table IS NULL OR t.name = :table)
                AND (:monitor IS NULL OR m.name = :monitor) AND (:level IS NULL OR i.level = :level)
                AND (:status IS NULL OR {STATUS} = :status) AND (:owner IS NULL OR i.owner = :owner)
                AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(i.tags)))
@@ -115,12 +118,29 @@ class Listings:
         """
         filters = dict.fromkeys(("table", "monitor", "level", "status", "owner", "tag")) | chosen
         rank(filters["level"] or "info")  # This raises on an unknown level.
-        query = f"""SELECT i.id, {PARENT} AS parent, i.level, {STATUS} AS status {_FROM_INCIDENTS}
-                    {_chosen_incidents(filters["status"] == "resolved")}"""
-        lines = folded(self._db.rows(query, **filters, limit=offset + limit + MOST_FOLDED, offset=0))[: offset + limit]
+        lines = folded(self._incidents_for_lines(offset + limit, filters))[: offset + limit]
         ids = [line["id"] for line in lines[offset:]]
         by_id = {row["id"]: row for row in listed_rows(self._db, f"{INCIDENTS} WHERE i.id IN :ids", ids=ids)}
         return [by_id[id] for id in ids], len(lines)
+
+    def _incidents_for_lines(self, lines: int, filters: Row) -> list[Row]:
+        """Enough incidents to decide the first so many lines of the folded list."""
+
+        def read(limit: int, also: str = "true", **parameters: Any) -> list[Row]:
+            query = f"""SELECT i.id, {PARENT} AS parent, i.level, {STATUS} AS status {_FROM_INCIDENTS}
+                        {_chosen_incidents(filters["status"] == "resolved", also)}"""
+            return self._db.rows(query, **filters, **parameters, limit=limit, offset=0)
+
+        most = lines + MOST_FOLDED
+        for limit in (min(4 * lines, most), min(40 * lines, most)):
+            if len(first := read(limit)) < limit:
+                return first
+            # These are sure to be lines, and only the relatives of the rows so far can come before them.
+            if sum(row["parent"] is None and row["status"] != "stopped" for row in first) >= lines:
+                families = list({row["parent"] or row["id"] for row in first})
+                relatives = "SELECT id FROM incidents WHERE id IN :families OR parent_id IN :families"
+                return read(most, f"i.id IN ({relatives})", families=families)
+        return read(most)
 
     def incident(self, id: int) -> Row | None:
         found = listed_rows(self._db, f"{INCIDENTS} WHERE i.id = :id", id=id)
@@ -153,25 +173,21 @@ class Listings:
     def latest(self, monitors: Collection[tuple[str, str]] | None, now: int) -> list[Row]:
         query = f"""SELECT t.name AS "table", m.name AS monitor, r.at, r.window_start, r.window_end, r.status,
                            (SELECT stored_at FROM scans WHERE id = r.scan_id) AS last_run
-                    FROM {_ALL_MONITORS if monitors is None else NAMED_MONITORS} {_JOIN_LATEST} ORDER BY m.id"""
+                    FROM {ALL_MONITORS if monitors is None else NAMED_MONITORS} {_JOIN_LATEST} ORDER BY m.id"""
         rows = listed_rows(self._db, query, now=now, **monitor_parameters(monitors or ()))
         wanted = set(monitors or ())
         return [row for row in rows if monitors is None or (row["table"], row["monitor"]) in wanted]
 
-    def latest_statuses(self, now: int) -> dict[tuple[str, str], str]:
-        """By table and monitor."""
-        query = f"SELECT t.name, m.name, r.status FROM {_ALL_MONITORS} {_JOIN_LATEST}"
-        return {(table, monitor): status for table, monitor, status in self._db.tuples(query, now=now)}
+    def latest_statuses(self, now: int) -> list[tuple[str, str, str, str | None]]:
+        """The table, monitor, status and last run of each row of `latest`, for callers who read thousands."""
+        query = f"""SELECT t.name, m.name, r.status, (SELECT stored_at FROM scans WHERE id = r.scan_id)
+                    FROM {ALL_MONITORS} {_JOIN_LATEST}"""
+        return self._db.tuples(query, now=now)
 
-    def failing_by_day(self, names: Collection[str] | None, days: int | None) -> list[tuple[Any, ...]]:
-        """The day, table, dimension, scanned rows and failing rows of each score, on the newest days that have any."""
-        tables = f"{VISIBLE_TABLES} AS t ON t.id = table_id AND {among_tables(names)}"
-        first_day = (
-            f"SELECT day FROM scores CROSS JOIN {tables} GROUP BY day ORDER BY day DESC LIMIT 1 OFFSET :days - 1"
-        )
-        query = f"""SELECT day, t.name, dimension, row_count, failing
-                    FROM scores CROSS JOIN {tables} WHERE day >= coalesce(({first_day}), '')"""
-        return self._db.tuples(query, tables=list(names or ()), days=as_limit(days or None))
+    def monitors_with_status(self, status: str | None, now: int) -> set[tuple[str, str]]:
+        """The table and name of each monitor whose newest scan has this status, or any."""
+        query = f"SELECT t.name, m.name FROM {ALL_MONITORS} {_JOIN_LATEST} WHERE :status IS NULL OR r.status = :status"
+        return set(self._db.tuples(query, status=status, now=now))
 
     def monitor_names(self) -> list[Row]:
-        return self._db.rows(f'SELECT t.name AS "table", m.name AS monitor FROM {_ALL_MONITORS}')
+        return self._db.rows(f'SELECT t.name AS "table", m.name AS monitor FROM {ALL_MONITORS}')

@@ -24,7 +24,8 @@ class MonitorRepository:
             "monitors",
             ((table.id, name, in_project, it) for name, it in series.items()),
             """ON CONFLICT (table_id, name) DO UPDATE
-               SET in_project = monitors.in_project OR excluded.in_project, series = excluded.series
+               SET in_project = monitors.in_project OR excluded.in_project, series = excluded.series,
+                   newest_point = NULL
                WHERE (excluded.in_project AND NOT monitors.in_project) OR monitors.series != excluded.series""",
             columns=("table_id", "name", "in_project", "series"),
         )

@@ -85,6 +85,10 @@ class ScanRepository:
             for reading in readings:
                 row = {"scan_id": scan_id, "monitor_id": monitor_id} | _reading_row(key, reading)
                 self._add_results(self._db.insert("readings", row), reading)
+        statement = """UPDATE monitors SET newest_point = (
+                           SELECT max(point) FROM readings WHERE series = monitors.series AND monitor_id = monitors.id)
+                       WHERE id IN :ids"""
+        self._db.execute(statement, ids=list(outcomes))
 
     def earlier_incidents(self, monitor_id: int, key: SeriesKey, reading: Reading) -> dict[int, int]:
         """The incident of each group that failed when this window was last scanned, by the group's id."""
@@ -127,6 +131,8 @@ class ScanRepository:
         newest = f"(SELECT r.point {_OF_MONITOR} AND r.series = :series AND r.point <= :until AND {{}}"
         newest += " ORDER BY r.point DESC LIMIT 1)"
         scheduled = newest.format(f"s.scheduled AND ({_STORED_AT} >= r.point OR r.point > :now)")
+        # Where the scheduler has never scanned the table, that search would go through all the monitor's readings.
+        scheduled = f"CASE WHEN EXISTS (SELECT 1 FROM scans WHERE scheduled AND table_id = :table) THEN {scheduled} END"
         keys = {"table": self._table, "monitor": monitor, "series": series, "until": until, "now": now}
         point: int | None = self._db.value(f"SELECT coalesce({scheduled}, {newest.format('true')})", **keys)
         return point

@@ -42,6 +42,7 @@ CREATE INDEX IF NOT EXISTS scans_by_table ON scans (table_id);
 CREATE INDEX IF NOT EXISTS scans_by_point ON scans (point);
 CREATE INDEX IF NOT EXISTS scans_by_time ON scans (stored_at);
 CREATE INDEX IF NOT EXISTS scheduled_scans ON scans (id) WHERE scheduled;
+CREATE INDEX IF NOT EXISTS scheduled_scans_by_table ON scans (table_id) WHERE scheduled;
 
 CREATE TABLE IF NOT EXISTS monitors (
     id INTEGER PRIMARY KEY,
@@ -49,6 +50,7 @@ CREATE TABLE IF NOT EXISTS monitors (
     name TEXT NOT NULL,
     in_project BOOLEAN NOT NULL, -- False for a script's monitor and for a retired one.
     series TEXT NOT NULL,
+    newest_point INTEGER, -- Of that series' readings, so that lists of all monitors need not search. Null if not known.
     UNIQUE (table_id, name)
 );
 
@@ -89,7 +91,7 @@ CREATE TABLE IF NOT EXISTS readings (
 CREATE INDEX IF NOT EXISTS readings_by_monitor ON readings (monitor_id, point);
 CREATE INDEX IF NOT EXISTS readings_by_series ON readings (series, point);
 CREATE INDEX IF NOT EXISTS readings_by_clock ON readings (clock, point);
-CREATE INDEX IF NOT EXISTS readings_by_point ON readings (point);
+CREATE INDEX IF NOT EXISTS readings_by_point ON readings (point, monitor_id);
 CREATE INDEX IF NOT EXISTS broken_readings ON readings (monitor_id, point) WHERE broken;
 
 CREATE TABLE IF NOT EXISTS scores (

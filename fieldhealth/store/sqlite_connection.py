@@ -19,6 +19,7 @@ _REWRITES = {
     r"\bas_number\(([\w.]+)\)": r"CAST(\1 AS REAL)",
     r"\bindex_key\((:?\w+)\)": r"\1",
     r"\bgreatest\(": "max(",
+    r"\bstring_agg\(CAST\(([\w.]+) AS text\)": r"group_concat(\1",
     r" BOOLEAN\b": " INTEGER",
     r" NUMBER\b": "",
 }

@@ -21,7 +21,6 @@ from fieldhealth.store.copying import copy
 from fieldhealth.store.forget import forget
 from fieldhealth.store.incidents import Incident
 from fieldhealth.store.markers import Marker
-from fieldhealth.store.scores import scores
 from fieldhealth.store.sqlite import SqliteFile
 from fieldhealth.store.tables import ALL_PROJECTS, ProjectKey, TableRepository
 from fieldhealth.store.transaction import Transaction
@@ -110,7 +109,7 @@ class Store:
         The dimension "overall" is the mean of the others, and the table None stands for all tables together.
         """
         with self.read() as tx:
-            return scores(tx.listings.failing_by_day(None if table is None else [table], days))
+            return tx.scores.by_day(None if table is None else [table], days)
 
     def sql(
         self, query: str, others: sandbox.Catalog = lambda mentions: {}, listed: Mapping[str, str] | None = None

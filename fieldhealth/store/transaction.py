@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fieldhealth.core.windows import point_of
+from fieldhealth.store.charts import ChartQueries
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.dashboard import DashboardQueries
 from fieldhealth.store.discovered import DiscoveredRepository
@@ -18,6 +19,7 @@ from fieldhealth.store.parents import ParentRepository
 from fieldhealth.store.profiles import ProfileRepository
 from fieldhealth.store.revisits import RevisitRepository
 from fieldhealth.store.scans import ScanRepository
+from fieldhealth.store.scores import ScoreQueries
 from fieldhealth.store.tables import ProjectKey, StoredTable, TableRepository
 
 if TYPE_CHECKING:  # A plain run does not need these.
@@ -62,6 +64,8 @@ class Transaction:
         self.incidents = IncidentRepository(db, self.outbox, now, as_at, author)
         self.parents = ParentRepository(db)
         self.listings = Listings(db)
+        self.scores = ScoreQueries(db)
+        self.charts = ChartQueries(db)
         self.dashboard = DashboardQueries(db, point_of(now))
 
     @cached_property

@@ -25,6 +25,7 @@ DROP TABLE sources;
 DROP TABLE collections;
 DROP TABLE job_runs;
 DROP INDEX history_by_series;
+DROP INDEX readings_by_point;
 ALTER TABLE history ADD COLUMN table_ordinal INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE history ADD COLUMN age INTEGER;
 ALTER TABLE accepted ADD COLUMN point INTEGER;
@@ -52,7 +53,7 @@ UNION SELECT table_name, 0 FROM old_scans UNION SELECT table_name, 0 FROM old_gr
 CREATE TEMP TABLE first_tables AS SELECT name AS table_name, id AS first_id FROM tables WHERE ordinal = 0;
 
 INSERT INTO monitors
-SELECT m.id, coalesce(t.id, first_id), m.name, m.project NOT NULL, series
+SELECT m.id, coalesce(t.id, first_id), m.name, m.project NOT NULL, series, NULL
 FROM old_monitors AS m JOIN first_tables USING (table_name)
 LEFT JOIN tables AS t ON t.name = m.table_name AND t.project = file_name(m.project);
 

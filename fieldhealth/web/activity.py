@@ -30,9 +30,9 @@ def index() -> str:
         last = max((row["point"] for row in (*newest["commits"], *newest["runs"])), default=0)
         last = (source and sources and sources[0]["point"]) or last
         days, counts = tx.activity_page.by_day(source, last, DAYS_DRAWN)
-        statuses = tx.dashboard.newest_statuses([row["name"] for row in sources])
+        newest_statuses = tx.dashboard.newest_statuses([row["name"] for row in sources])
     for row in sources:
-        failing = [it["monitor"] for it in statuses if it["table"] == row["name"] and "failed" in it["statuses"]]
+        failing = [name for name, (_, statuses) in newest_statuses[row["name"]].items() if "failed" in statuses]
         row["faults"] = _faults(row["incidents"], failing)
     drawn = {
         title: {kind: [counts.get((day, kind), 0) for day in days] for kind in kinds}

@@ -47,12 +47,13 @@ def first_incidents(number: int, **chosen: Any) -> list[Row]:
 @views.get("/incidents")
 def index() -> Any:
     number, offset = page_offset()
-    with project().store.read() as tx:
+    overview = project().overview
+    with overview.store.read() as tx:
         chosen = filters("table", "level", "status", "owner", "tag")
         rows, lines = tx.listings.folded_incidents(PAGE_SIZE + 1, offset, **chosen)
     if offset and not rows:
         return last_page(lines)
-    choices = {"tables": list(project().tables), "levels": LEVELS, "statuses": STATUSES, **project().owners_and_tags()}
+    choices = {"tables": overview.table_names, "levels": LEVELS, "statuses": STATUSES, **overview.owners_and_tags}
     return page("incidents.html", incidents=rows[:PAGE_SIZE], page=number, more=len(rows) > PAGE_SIZE, **choices)
 
 
@@ -62,7 +63,7 @@ def one(id: int) -> str:
     incident = store.incident(id)
     watched = any(monitor.title == incident["monitor"] for monitor in project().tables.get(incident["table"], ()))
     with store.read() as tx:
-        history = tx.dashboard.incident_history(incident, SCANS_DRAWN)
+        history = tx.charts.incident_history(incident, SCANS_DRAWN)
         incident |= tx.dashboard.incident_context(incident)
         compared = compared_columns(tx, incident)
     columns = failing_columns(incident["result"])

@@ -34,13 +34,14 @@ views = Blueprint("monitors", __name__)
 @views.get("/monitors")
 def index() -> Any:
     number, offset = page_offset()
-    rows, total = project().find_monitors(
+    overview = project().overview
+    rows, total = overview.monitors.find(
         **filters("search", "table", "test", "status", "owner", "tag"), limit=PAGE_SIZE, offset=offset
     )
     if offset and not rows:
         return last_page(total)
-    choices = {"tables": list(project().tables), "tests": list(TESTS), "statuses": [*STATUSES, "not_run", "disabled"]}
-    choices |= project().owners_and_tags()
+    choices = {"tables": overview.table_names, "tests": list(TESTS), "statuses": [*STATUSES, "not_run", "disabled"]}
+    choices |= overview.owners_and_tags
     return page("monitors.html", monitors=rows, total=total, page=number, more=total > offset + PAGE_SIZE, **choices)
 
 
@@ -55,7 +56,7 @@ def one() -> Any:
     with project().store.read() as tx:
         groups = tx.dashboard.newest_results(table, name, PAGE_SIZE + 1, offset)
         chosen = request.args.get("group", groups[0]["group_id"] if groups else 0, int) % 2**63  # Ids have 63 bits.
-        past_scans = tx.dashboard.monitor_history(table, name, monitor["test"], chosen, SCANS_DRAWN)
+        past_scans = tx.charts.monitor_history(table, name, monitor["test"], chosen, SCANS_DRAWN)
         results = tx.dashboard.watch_results(table, name, WATCH_RESULTS) if monitor["test"] == "watch" else []
         earlier = tx.dashboard.earlier_monitors(table, name, monitor["test"], monitor["column"])
     others = {it.title for it in project().tables[table]} - {name}

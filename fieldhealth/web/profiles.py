@@ -44,7 +44,7 @@ class _Version(NamedTuple):
 @views.get("/profiles")
 def index() -> str:
     query, current = request.args, project()
-    if not (profiles := current.profiles):
+    if not (profiles := current.overview.profiles):
         return page("profiles.html", history=None, view=None)
     table = query.get("table") or next(iter(profiles))
     if table not in profiles:

@@ -16,7 +16,7 @@ from werkzeug.exceptions import HTTPException
 from fieldhealth.core.errors import Code, ConfigError, ProblemError
 from fieldhealth.project import Project, ReloadingProject
 from fieldhealth.results.pages import STATIC
-from fieldhealth.web import activity, incidents, monitors, overview, profiles, setup, tables
+from fieldhealth.web import activity, incidents, metrics, monitors, overview, profiles, setup, tables
 from fieldhealth.web.context import here, page
 from fieldhealth.web.drafts import Drafts
 
@@ -66,7 +66,7 @@ class Server:
         app.after_request(lambda response: response.headers.update(_HEADERS) or response)
         app.register_error_handler(HTTPException, _http_error_page)
         app.register_error_handler(ProblemError, _problem_page)
-        for part in (overview, tables, monitors, incidents, profiles, activity, setup):
+        for part in (overview, tables, monitors, incidents, profiles, activity, setup, metrics):
             app.register_blueprint(part.views)
         return app
 

@@ -22,20 +22,21 @@ views = Blueprint("tables", __name__)
 @views.get("/table")
 def one() -> str:
     name, day = request.args["table"], request.args.get("day")
-    upstream, downstream = project().lineage(name)
+    overview = project().overview
+    upstream, downstream = overview.lineage(name)
     near = [name, *upstream[:NEIGHBOURS], *downstream[:NEIGHBOURS]]
-    by_name = {row["table"]: row for row in project().health(tables=near)["tables"]}
+    by_name = {row["table"]: row for row in overview.tables(names=near)}
     if name not in by_name:
         raise ConfigError.of(Code.NOT_FOUND, f"no table {quoted(name)} in the project", "It may have been renamed.")
-    with project().store.read() as tx:
+    with overview.store.read() as tx:
         grid = tx.dashboard.days_of([name], DAYS_IN_GRID)
         findings = tx.dashboard.findings(name, day, FINDINGS)
-    monitors, total = project().find_monitors(table=name, limit=PAGE_SIZE)
+    monitors, total = overview.monitors.find(table=name, limit=PAGE_SIZE)
     lineage = {"Upstream": upstream, "Downstream": downstream}
     return page(
         "table.html",
         table=by_name[name],
-        in_project=name in project().tables,
+        in_project=name in overview.table_names,
         grid=grid,
         day=day,
         findings=findings,
@@ -52,7 +53,7 @@ def source() -> str:
     name = request.args["table"]
     shown: dict[str, Any] = {"columns": {}, "commits": [], "problems": []}
     try:
-        shown["columns"], shown["commits"] = project().describe(name, COMMITS)
+        shown["columns"], shown["commits"] = project().overview.describe(name, COMMITS)
     except ProblemError as error:
         shown["problems"] = problem_texts(error)
     tests = defaultdict(list)
@@ -60,8 +61,9 @@ def source() -> str:
         for column in {monitor["column"], *(monitor["column"] or "").split(",")}:
             tests[column].append(monitor)
     failing = defaultdict(list)
-    for incident in project().store.incidents(name, limit=PAGE_SIZE):
-        for column in failing_columns(project().store.incident(incident["id"])["result"]):
-            failing[column].append(incident["id"])
+    with project().store.read() as tx:
+        for incident in tx.dashboard.latest_failures(name, PAGE_SIZE):
+            for column in failing_columns(incident["result"]):
+                failing[column].append(incident["id"])
     shown["is_watched"] = any(it["test"] == "watch" and it["enabled"] for it in tests[None])
     return page("table_source.html", name=name, tests=tests, failing=failing, **shown)

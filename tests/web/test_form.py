@@ -125,7 +125,7 @@ def test_pages_keep_apart_what_a_monitor_measured_before_an_edit():
     (project := load("{name: m, test: max, column: x, max: 4, schedule: monthly}")).run()
     with project.store.read() as tx:
         assert [row["value"] for row in tx.dashboard.newest_results("t", "m", 9, 0)] == [4]
-        assert [row["value"] for row in tx.dashboard.incident_history(project.store.incident(1), 9)] == [8]
+        assert [row["value"] for row in tx.charts.incident_history(project.store.incident(1), 9)] == [8]
 
 
 def test_a_preview_of_watch_shows_its_findings(client):
