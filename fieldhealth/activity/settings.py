@@ -1,5 +1,6 @@
 """The `activity` block of a project file."""
 
+import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -59,7 +60,7 @@ class View(Model):
             raise ConfigError.of(Code.DUPLICATE, f"there is a table or view {quoted(self.name)} already", "Rename it.")
         try:
             if self.sql_path is not None:
-                return (folder / Path(self.sql_path).expanduser()).read_text("utf-8-sig")
+                return (folder / os.path.expanduser(self.sql_path)).read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
             hint = "It must be a UTF-8 file; its path starts at the project file's folder."
             raise ConfigError.of(Code.NO_FILE, f"cannot read {self.sql_path}", hint, ("sql_path",)) from error

@@ -147,8 +147,9 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
 
 def closest_name(word: str, names: Iterable[str]) -> str | None:
     folded = {name.lower(): name for name in names}
-    anagrams = [name for name in folded if sorted(name) == sorted(word.lower())]
-    close = get_close_matches(word.lower(), folded, n=1, cutoff=0.7) or anagrams
+    word = word[:1_000].lower()  # Comparing a page of text with each name would take long.
+    anagrams = [name for name in folded if sorted(name) == sorted(word)]
+    close = get_close_matches(word, folded, n=1, cutoff=0.7) or anagrams
     return folded[close[0]] if close else None
 
 

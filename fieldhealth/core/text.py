@@ -11,8 +11,8 @@ from typing import Any
 
 Number = int | float | Decimal
 
-# Control characters, and the marks that reverse the direction of the text after them.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control characters, the marks that reverse the direction of the text after them, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _dump = json.JSONEncoder(ensure_ascii=True, allow_nan=False).encode
 
 

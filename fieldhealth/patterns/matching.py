@@ -15,7 +15,6 @@ from fieldhealth.patterns.fixed_width import ASCII, Shape, shape_of
 from fieldhealth.patterns.parser import Match
 
 SAMPLE_ROWS = 512
-MAX_COPIES = 100_000
 
 # A matcher takes a batch, and gives an expression that is true where a value breaks the rule, else false or null.
 Matcher = Callable[[pl.Series], pl.Expr]
@@ -23,10 +22,6 @@ Matcher = Callable[[pl.Series], pl.Expr]
 
 def verify(pattern: str, match: Match) -> None:
     """Refuse a pattern that could not be run, before any data is read."""
-    tree = parser.parse(pattern, match)
-    if sum(copies for _, copies in parser.chars(tree)) > MAX_COPIES:
-        message = f"the pattern {quoted(pattern)} expands to more than {MAX_COPIES:,} characters"
-        raise ConfigError.of(Code.LIMIT, message, "Use + or * in place of nested counts.")
     try:
         mismatches(Mismatch("probe", pattern, match), pl.Series("probe", ["a"]))
     except pl.exceptions.PolarsError as error:

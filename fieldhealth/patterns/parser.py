@@ -66,7 +66,13 @@ def parse(pattern: str, match: Match = "whole") -> Node:
     """Return the tree to search a value with. For `whole` and `like`, it is anchored at both ends."""
     if len(pattern) > MAX_LENGTH:
         raise ConfigError.of(Code.LIMIT, f"the pattern is longer than {MAX_LENGTH:,} characters", "Split it.")
+    if surrogate := re.search("[\ud800-\udfff]", pattern):
+        message = f"the pattern has {ascii(surrogate[0])[1:-1]}, which is not a character"
+        raise ConfigError.of(Code.PATTERN, message, "Write the character itself.")
     node = _like(pattern) if match == "like" else _Parser(pattern).whole()
+    if _spelled_length(node) > MAX_LENGTH:
+        message = f"the pattern {quoted(pattern)} expands to more than {MAX_LENGTH:,} characters"
+        raise ConfigError.of(Code.LIMIT, message, "Use + or * in place of nested counts.")
     return node if match == "anywhere" else Chain((START, node, END))
 
 
@@ -110,6 +116,16 @@ def chars(node: Node, times: int = 1) -> Iterator[tuple[Char, int]]:
         case Chain(nodes) | Choice(nodes):
             for inner in nodes:
                 yield from chars(inner, times)
+
+
+def _spelled_length(node: Node) -> int:
+    """An anchor or an empty group counts as a character, since some engines get a copy of it for each repeat."""
+    match node:
+        case Repeat(inner, least, most):
+            return _spelled_length(inner) * max(most or least, 1)
+        case Chain(nodes) | Choice(nodes):
+            return max(sum(map(_spelled_length, nodes)), 1)
+    return 1
 
 
 def literal(char: str) -> str:

@@ -20,7 +20,10 @@ from fieldhealth.core.text import as_text, printable, quoted
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000  # With each alias counted as what it stands for.
+CHARACTERS_PER_VALUE = 100  # A longer text counts as several values.
 
+_PATH_KEYS = {"store", "include", "source", "path", "url", "contract", "manifest", "sql_path"}
+_PATH_KEYS |= {"delta", "iceberg", "skip", "event_logs", "job_runs"}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # A number with a leading zero stays text: in a list of groups, 007 is not 7.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,59})")
@@ -114,7 +117,7 @@ class _Builder:
             value, size, depth = self.anchors[event.anchor]
             self.count(event, size, len(keys) + depth)
         else:
-            self.count(event, 1, len(keys))
+            self.count(event, 1 + _further_values(event), len(keys))
             value = self.content(event, keys)
             if event.anchor:
                 self.anchors[event.anchor] = value, self.values - values_before, self.deepest - len(keys)
@@ -133,6 +136,9 @@ class _Builder:
             hint = "Put quotes around a value that starts with !."
             raise self.error(event, Code.YAML, f"the tag {quoted(event.tag)} has no meaning here", hint)
         if isinstance(event, yaml.ScalarEvent):
+            if "\0" in event.value and _PATH_KEYS.intersection(keys[-2:]):
+                hint = "Put 'single quotes' around a path with backslashes."
+                raise self.error(event, Code.VALUE, f"the path {quoted(event.value)} has a null character", hint)
             return event.value if event.style or event.tag or not self.typed else scalar(event.value)
         if isinstance(event, yaml.MappingStartEvent):
             return self.mapping(keys)
@@ -143,23 +149,27 @@ class _Builder:
 
     def mapping(self, keys: Keys) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+        merged: list[dict[str, Any]] = []
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error(event, Code.YAML, "a key must be text", "Put quotes around a value with { }.")
             key = event.value
+            self.values += _further_values(event)
             self.document.lines[(*keys, key)] = event.start_mark.line + 1  # type: ignore[union-attr]
             value = self.node(next(self.events), (*keys, key))
             sources = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(source, dict) for source in sources):
-                for source in sources:
-                    merged = source | merged
+                merged += sources
             elif key in own:
                 problem = Problem(Code.DUPLICATE, f"the key {quoted(key)} comes twice", "Keep one.")
                 self.document.report(problem, *keys, key)
             else:
                 own[key] = value
-        return merged | own
+        return {key: value for source in reversed(merged) for key, value in source.items()} | own
+
+
+def _further_values(event: Any) -> int:
+    return len(getattr(event, "value", "")) // CHARACTERS_PER_VALUE
 
 
 def scalar(text: str) -> Any:

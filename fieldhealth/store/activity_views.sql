@@ -8,8 +8,9 @@ SELECT path, version, make_timestamptz(point) AS timestamp, operation,
 FROM _commits
 
 -- always delta_actions
-SELECT path, version, make_timestamptz(point) AS timestamp, action, url_decode(body ->> 'path') AS file_path,
-       (body ->> 'size')::BIGINT AS size_bytes, (body ->> 'dataChange')::BOOLEAN AS data_change, body::JSON AS details
+SELECT path, version, make_timestamptz(point) AS timestamp, action, try(url_decode(body ->> 'path')) AS file_path,
+       try_cast(body ->> 'size' AS BIGINT) AS size_bytes, try_cast(body ->> 'dataChange' AS BOOLEAN) AS data_change,
+       body::JSON AS details
 FROM (
     SELECT path, version, point, (pair ->> 0) AS action, (pair -> 1) AS body
     FROM (SELECT path, version, point, unnest(json_extract(actions, '$[*]')) AS pair FROM _commits)

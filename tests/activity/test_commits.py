@@ -146,6 +146,28 @@ def test_a_broken_commit_stops_no_other_table_and_loses_nothing(text, cli):
     assert [(it["table"], it["status"]) for it in lake.store.incidents(all=True)] == [("lake/a", "resolved")]
 
 
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"size": float("nan")}, "a file whose size is no number of bytes"),
+        ({"path": None}, "a file without a valid path"),
+        ({"deletionVector": {"cardinality": 1}}, "a deletion vector without its storageType"),
+    ],
+)
+def test_a_last_commit_that_breaks_the_protocol_is_named_and_not_waited_for(fields, says):
+    commit("t", {"add": add("f")["add"] | fields})
+    [result] = project(delta="t").collect()
+    assert f"FH-SRC-003 commit 0 of t has {says}" in result.message
+
+
+def test_statistics_that_make_no_sense_are_unknown():
+    commit("t", add("%ff", stats=f'{{"numRecords": {"9" * 5_000}}}', dataChange=[1]))
+    commit("t", add("g", stats=7), day=1, operationMetrics={"numOutputRows": 2**63})
+    assert (lake := project(delta="t")).collect().exit_code == 0
+    assert rows(lake, "SELECT rows_added FROM delta_commits") == [(None,), (None,)]
+    assert rows(lake, "SELECT file_path FROM delta_actions WHERE action = 'add'") == [(None,), ("g",)]
+
+
 def test_a_half_written_last_commit_waits_and_a_missing_one_or_folder_is_named():
     loads("t", range(3))
     Path(f"t/_delta_log/{2:020}.json").write_text('{"add"')

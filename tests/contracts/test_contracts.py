@@ -310,3 +310,8 @@ def test_a_sql_rule_speaks_of_its_value_and_not_of_one_failing_row(cli):
     assert "incidents rows 1 -o FILE" in cli("incidents", "explain", "1").stderr
     cli("incidents", "rows", "1", "-o", "value.csv")
     assert Path("value.csv").read_text().split() == ["measured", "3"]
+
+
+def test_rules_of_one_name_are_numbered():
+    project = load(t=small(quality=[{"metric": "rowCount", "mustBe": 1}] * 3))
+    assert [it.title for it in project.tables["t"]] == [f"contract:rowCount{end}" for end in ("", ":2", ":3")]

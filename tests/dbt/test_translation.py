@@ -9,6 +9,8 @@ import pytest
 
 import fieldhealth as fh
 from fieldhealth.project.dbt import manifest
+from fieldhealth.project.dbt.tables import dbt_tables
+from fieldhealth.project.schema import DbtSettings
 from tests.dbt.manifests import generic, load, model, singular, verdicts, write_manifest
 from tests.servers import to_duckdb_file
 
@@ -270,3 +272,21 @@ def test_init_keeps_a_warehouses_address_out_of_the_file(tables, cli, write, mon
     assert cli("validate", "--offline").exit_code == 0 and "${DATABASE_URL} has no value" in cli("run").output
     monkeypatch.setenv("DATABASE_URL", "duckdb:///shop.duckdb")
     assert [it["status"] for it in json.loads(cli("run", "--format", "json").stdout)["results"]] == ["passed"]
+
+
+@pytest.mark.parametrize("opening", ["{#", "{{ config("])
+def test_jinja_that_is_never_closed_is_left_out_however_often_it_opens(opening):
+    write_manifest(model("t"), singular("open", "select 1 from {{ ref('t') }} " + opening * 200_000, "t"))
+    assert "left out the test open: its SQL" in str(load().notes)
+
+
+def test_half_of_a_surrogate_pair_is_replaced_and_a_whole_pair_is_kept():
+    write_manifest(model("t"), singular("a\ud800😀", "select 1", "t"))
+    assert "left out the test a?😀" in str(load().notes)
+
+
+def test_odd_macros_and_many_models_of_one_name_still_load():
+    macros = {"m": {"package_name": None, "name": 0.5}}
+    write_manifest(*(model("t", unique_id=f"model.{number}") for number in range(200)), macros=macros)
+    manifest_tables = dbt_tables(DbtSettings(url="shop.duckdb"), Path()).tables
+    assert len({table.name for table in manifest_tables}) == 200 and max(len(it.name) for it in manifest_tables) < 20

@@ -94,6 +94,12 @@ def test_all_faults_come_at_once_each_with_line_code_and_hint(faults):
             "1,000,000 values",
             id="aliases",
         ),
+        pytest.param(f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 100}]", "1,000,000 values", id="aliases of long text"),
+        pytest.param(one("{test: volume, min: 1}", f"? {'ab' * 10**6}\n    : 1"), "unknown key", id="long key"),
+        (one("{test: volume, min: 1}", 'contract: "a\\0"'), "has a null character"),
+        ('include: ["checks\\0/*"]', "has a null character"),
+        ('store: "stores\\01.db"', "has a null character"),
+        ("activity: {delta: t, views: [{name: v, sql_path: ~no-such-user/a}]}", "FH-CFG-001 cannot read"),
     ],
 )
 def test_one_fault_is_one_line(faults, text, says):

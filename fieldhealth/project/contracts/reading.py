@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ class Part:
     keys: Keys
     value: dict[str, Any]
     notes: list[str]
+    _by_name: dict[str, dict[tuple[str, str], "Part"]] = field(default_factory=dict)
 
     def place(self, *keys: str | int) -> str:
         return self.file.place((*self.keys, *keys))
@@ -82,8 +83,15 @@ class Part:
         given = (self.value.get(key) for key in ("physicalName", "name"))
         return [str(name) for name in given if name is not None and not isinstance(name, dict | list)]
 
-    def is_called(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self.names) or name == self.value.get("id")
+    def called(self, key: str, name: str) -> "Part | None":
+        """The first entry of a list that has this name, in any case, or this id."""
+        if key not in self._by_name:
+            by_name = self._by_name[key] = {}
+            for part in self.parts(key):
+                for known in [*(("name", it.lower()) for it in part.names), ("id", str(part.value.get("id", "")))]:
+                    by_name.setdefault(known, part)
+        found = map(self._by_name[key].get, [("name", name.lower()), ("id", name)] if name else [])
+        return min(filter(None, found), key=lambda part: part.keys, default=None)
 
 
 def as_number(value: Any, key: str) -> Decimal:

@@ -1,6 +1,7 @@
 """The object of a contract that one table is held to, and the monitors that have been made for it."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ class Subject:
     object: Part
     tables: Mapping[str, str]
     monitors: dict[str, GeneratedMonitor] = field(default_factory=dict)
+    _repeats: Counter[str] = field(default_factory=Counter)
 
     def quoted(self, column: str) -> str:
         """A dot leads to a field of a nested column."""
@@ -32,11 +34,11 @@ class Subject:
 
     def column(self, name: str, owner: Part | None = None) -> str:
         """The column that a property's name or id stands for."""
-        found = (it.names[0] for it in (owner or self.object).parts("properties") if it.names and it.is_called(name))
-        return next(found, name)
+        found = (owner or self.object).called("properties", name)
+        return found.names[0] if found and found.names else name
 
     def object_called(self, name: str) -> Part | None:
-        return next((part for part in self.contract.parts("schema") if part.is_called(name)), None)
+        return self.contract.called("schema", name)
 
     def table_called(self, name: str) -> str:
         other = self.object_called(name)
@@ -50,9 +52,8 @@ class Subject:
     def add(self, part: Part, key: str, name: str, settings: Settings, as_written: bool = False) -> None:
         """The prefix keeps a monitor that the user wrote, such as null:id, from replacing one of these by chance."""
         title = stem = PREFIX + name.removeprefix(PREFIX)[:LONGEST_NAME]
-        number = 1
         while title in self.monitors:
-            number += 1
-            title = f"{stem}:{number}"
+            self._repeats[stem] += 1
+            title = f"{stem}:{self._repeats[stem] + 1}"
         settings = (settings if as_written else WHOLE_TABLE | settings) | {"name": title}
         self.monitors[title] = GeneratedMonitor(settings, part.place(key))

@@ -70,7 +70,7 @@ def _object_for(table: str, wanted: str, contract: Part) -> Part:
     objects = list(contract.parts("schema"))
     if len(objects) == 1 and not wanted:
         return objects[0]
-    if found := next((part for part in objects if part.is_called(wanted or table)), None):
+    if found := contract.called("schema", wanted or table):
         return found
     hint = suggest(wanted or table, (part.names[-1] for part in objects if part.names), "objects")
     message = f"{contract.file.name} has no object {quoted(wanted or table)} under schema"

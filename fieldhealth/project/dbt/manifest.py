@@ -14,6 +14,7 @@ from fieldhealth.core.text import quoted
 
 VERSION = "manifest v12"
 MAX_BYTES = 500_000_000
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _TABLE_KINDS = ("model", "seed", "snapshot", "source")
 _DIALECTS = {name: name for name in ("duckdb", "postgres", "mysql", "sqlite", "spark", "clickhouse", "snowflake")}
 _DIALECTS |= {"databricks": "spark", "mariadb": "mysql"}
@@ -158,7 +159,7 @@ def read_manifest(path: Path, name: str) -> Manifest:
             raise ConfigError.of(Code.VALUE, message, "dbt 1.8 to 1.11 write that version as target/manifest.json.")
         manifest = Manifest(str(content["metadata"].get("adapter_type")))
         nodes = content["nodes"] | content.get("sources", {}) | content.get("unit_tests", {})
-        manifest.macros = [(it["package_name"], it["name"]) for it in content.get("macros", {}).values()]
+        manifest.macros = [(str(it["package_name"]), str(it["name"])) for it in content.get("macros", {}).values()]
         manifest.group_owners = {it["name"]: it["owner"] for it in content.get("groups", {}).values()}
     except (KeyError, TypeError, AttributeError):
         raise ConfigError.of(Code.VALUE, f"{name} is no dbt manifest", "Name dbt's target/manifest.json.") from None
@@ -177,7 +178,10 @@ def _load(path: Path, name: str) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError.of(Code.LIMIT, f"{name} is over {MAX_BYTES:,} bytes", "Split the dbt project.")
-        return json.loads(path.read_bytes())
+        content = json.loads(data := path.read_bytes())
+        if _SURROGATE.search(data):  # Half of a pair could not be stored or printed, so it becomes a question mark.
+            return json.loads(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
+        return content
     except OSError as error:
         raise ConfigError.of(Code.NO_FILE, f"cannot read {name}: {error.strerror or first_line(error)}", hint) from None
     except RecursionError:

@@ -18,7 +18,8 @@ Settings = dict[str, Any]
 _JINJA = re.compile(r"\{[{%]|^\s*(?:env_var|var|ref|source|doc)\s*\(")
 # What these give is fixed when dbt compiles, so the compiled SQL would be out of date at the next run.
 _FIXED_WHEN_COMPILED = re.compile(r"run_started_at|modules\.datetime|run_query|get_column_values|get_single_value")
-_CONFIG_OR_COMMENT = re.compile(r"\{\{-?\s*config\s*\(.*?\)\s*-?\}\}|\{#.*?#\}", re.DOTALL)
+# One that is never closed takes the rest of the text, which is then not searched again from each later opening.
+_CONFIG_OR_COMMENT = re.compile(r"\{\{-?\s*config\s*\(.*?(?:(\)\s*-?\}\})|\Z)|\{#.*?(?:(#\})|\Z)", re.DOTALL)
 _CALL = re.compile(r"\{\{-?\s*((?:ref|source)\s*\([^(){}]*\))\s*-?\}\}")
 _THRESHOLD = re.compile(r"\s*(?:(?:!=|<>)\s*0|>\s*(?P<above>\d{1,18})|>=\s*(?P<least>[1-9]\d{0,17}))\s*")
 _SECONDS = {"minute": 60, "hour": 3_600, "day": 86_400}
@@ -125,7 +126,7 @@ class Translator:
         written = str(test.test_metadata.kwargs) if test.test_metadata else test.raw_code
         if found := _FIXED_WHEN_COMPILED.search(written + str(test.config.where)):
             raise Untranslatable(f"it uses {found[0]}, whose value is fixed when dbt compiles")
-        filled = _CALL.sub(relation, _CONFIG_OR_COMMENT.sub("", test.raw_code))
+        filled = _CALL.sub(relation, _CONFIG_OR_COMMENT.sub(lambda it: "" if it.lastindex else it[0], test.raw_code))
         if filled.strip() and not (test.test_metadata or _JINJA.search(filled)):
             return filled
         if not test.compiled_code:

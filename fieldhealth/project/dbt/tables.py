@@ -114,8 +114,10 @@ def _keys(nodes: Iterable[Node]) -> dict[str, str]:
         if node.source_name and uses[name.lower()] > 1:
             name = f"{node.source_name}_{name}"
         key = re.sub(r"\W", "_", name)
-        while key.lower() in taken:
+        if key.lower() in taken:
             key = f"{node.package_name}_{key}"
+        while key.lower() in taken:
+            key = f"{key}_{digest(node.unique_id)[:8]}"
         taken.add(key.lower())
         keys[node.unique_id] = key
     return keys

@@ -15,6 +15,10 @@ _UPDATED = ("num_target_rows_updated", "num_updated_rows")
 _DELETED = ("num_target_rows_deleted", "num_deleted_rows")
 
 
+class Malformed(ValueError):
+    """An action breaks the protocol. The message says what it has."""
+
+
 class File(NamedTuple):
     """The same path with another deletion vector is another file. `rows` leaves out the deleted rows."""
 
@@ -27,17 +31,26 @@ class File(NamedTuple):
 
     @classmethod
     def of(cls, body: dict[str, Any]) -> "File":
-        found = _RECORDS.search(body.get("stats") or "")
-        rows = int(found[1]) if found else (body.get("stats_parsed") or {}).get("numRecords")
+        """Statistics are optional, so a number of rows or a time that makes no sense is taken as unknown."""
+        path, stats, vector = body.get("path"), body.get("stats"), body.get("deletionVector")
+        if not isinstance(path, str) or "\0" in path:
+            raise Malformed("a file without a valid path")
+        if isinstance(stats, str) and (found := _RECORDS.search(stats)):
+            rows = _count(found[1])
+        else:
+            rows = _count(parsed.get("numRecords")) if isinstance(parsed := body.get("stats_parsed"), dict) else None
         vector_id = ""
-        if vector := body.get("deletionVector"):
-            vector_id = vector["storageType"] + vector["pathOrInlineDv"]
-            if vector.get("offset") is not None:
-                vector_id += f"@{vector['offset']}"
-            if rows:
-                rows -= vector["cardinality"]
-        path, partition = unquote(body["path"]), body.get("partitionValues")
-        return cls(path, vector_id, body.get("size"), rows, partition, body.get("modificationTime"))
+        match vector:
+            case {"storageType": str(storage), "pathOrInlineDv": str(place), **rest}:
+                offset, deleted = rest.get("offset"), _count(rest.get("cardinality"))
+                vector_id = storage + place + ("" if offset is None else f"@{offset}")
+                rows = rows and (None if deleted is None else _count(rows - deleted))
+            case _ if vector:
+                raise Malformed("a deletion vector without its storageType and pathOrInlineDv")
+        size, modified = _count(body.get("size")), _count(body.get("modificationTime"))
+        if size is None and body.get("size") is not None:
+            raise Malformed("a file whose size is no number of bytes")
+        return cls(unquote(path), vector_id, size, rows, body.get("partitionValues"), modified)
 
 
 class Commit:
@@ -65,8 +78,7 @@ class Commit:
         self.metrics: dict[str, Any] = {}
         if isinstance(given, dict):
             self.metrics = {_snake_case(key): _integer(value) for key, value in given.items()}
-        milliseconds = _integer(self.info.get("inCommitTimestamp") or self.info.get("timestamp"))
-        if isinstance(milliseconds, int) and 0 < milliseconds < 10**14:
+        if milliseconds := _count(self.info.get("inCommitTimestamp") or self.info.get("timestamp")):
             self.point = milliseconds * 1_000
         else:
             self.point = signature[1] // 1_000
@@ -111,7 +123,7 @@ class Commit:
 
     def _metric(self, names: Iterable[str]) -> int | None:
         """Engines have different names for the same count."""
-        return next((number for number in map(self.metrics.get, names) if isinstance(number, int)), None)
+        return next((number for number in map(_count, map(self.metrics.get, names)) if number is not None), None)
 
 
 def _rows(files: Iterable[File]) -> int | None:
@@ -126,6 +138,12 @@ def _text(value: Any) -> str | None:
 def _integer(value: Any) -> Any:
     """Spark writes its numbers as text."""
     return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 19 else value
+
+
+def _count(value: Any) -> int | None:
+    """A number of rows, bytes or milliseconds. The limit is beyond any real one, and keeps sums and dates in range."""
+    number = value if type(value) is int else _integer(value)
+    return number if type(number) is int and 0 <= number < 10**14 else None
 
 
 @lru_cache(maxsize=1024)

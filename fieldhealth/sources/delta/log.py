@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import polars as pl
 from pydantic_core import from_json
@@ -16,7 +15,7 @@ from pydantic_core import from_json
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.sources.buckets.client import REQUESTS_AT_ONCE, in_parallel
 from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
-from fieldhealth.sources.delta.commit import Action, Commit, File
+from fieldhealth.sources.delta.commit import Action, Commit, File, Malformed
 from fieldhealth.sources.location import signature
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.versions import ESTIMATED_AGE, LastWrite
@@ -98,10 +97,14 @@ class Log:
 
     def commit(self, version: int) -> Commit:
         data, file_signature = self._read(f"{version:020}.json")
-        with suppress(ValueError, AttributeError):
+        hint = f"Restore {LOG}/{version:020}.json from a backup."
+        try:
             if actions := _actions(data):
                 return Commit(version, actions, file_signature)
-        hint = f"Restore {LOG}/{version:020}.json from a backup."
+        except Malformed as error:
+            raise SourceError.of(Code.UNREADABLE, f"commit {version} of {self.name} has {error}", hint) from None
+        except ValueError:
+            pass
         raise Unfinished.of(Code.UNREADABLE, f"commit {version} of {self.name} is empty, cut short or not JSON", hint)
 
     def back_from(self, version: int) -> Iterator[Commit]:
@@ -117,8 +120,9 @@ class Log:
         version = next((version for version in self.checkpoints if version >= missing), None)
         if version is None:
             return None
-        actions = self.checkpoint(version)
-        files = [File.of(body) for kind, body in actions if kind == "add"]
+        with reading(f"the checkpoint {version} of {self.name}"):
+            actions = self._checkpoint(version)
+            files = [File.of(body) for kind, body in actions if kind == "add"]
         live = {(file.path, file.vector): file for file in files}
         for commit in self.back_from(version):
             for file in commit.added:
@@ -148,12 +152,11 @@ class Log:
             return file.modified_ms * 1_000
         return self._written_ns(file.path) // 1_000
 
-    def checkpoint(self, version: int) -> list[Action]:
+    def _checkpoint(self, version: int) -> list[Action]:
         """Return the table's metadata, and an `add` for each live file."""
-        with reading(f"the checkpoint {version} of {self.name}"):
-            found = [action for name in self.checkpoints[version] for action in self._part(name)]
-            sidecars = [os.path.basename(unquote(body["path"])) for kind, body in found if kind == "sidecar"]
-            found += [action for name in sidecars for action in self._part(f"_sidecars/{name}")]
+        found = [action for name in self.checkpoints[version] for action in self._part(name)]
+        sidecars = [os.path.basename(File.of(body).path) for kind, body in found if kind == "sidecar"]
+        found += [action for name in sidecars for action in self._part(f"_sidecars/{name}")]
         return [(kind, body) for kind, body in found if kind in ("add", "metaData")]
 
     def _part(self, name: str) -> list[Action]:
@@ -233,7 +236,9 @@ class DeltaVersion:
 
 
 def _actions(data: bytes) -> list[Action]:
-    lines = (from_json(line, cache_strings="keys") for line in data.splitlines() if line.strip())
+    lines = [from_json(line, cache_strings="keys") for line in data.splitlines() if line.strip()]
+    if not all(isinstance(line, dict) for line in lines):
+        raise Malformed("a line that is no JSON object")
     return [(kind, body) for line in lines for kind, body in line.items() if isinstance(body, dict)]
 
 
