@@ -19,6 +19,7 @@ class Tuning:
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
     pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
     counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
+    text_block_bytes: int = 1 << 23  # A CSV file is checked in blocks of this size.
     large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.

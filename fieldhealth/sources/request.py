@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import polars as pl
@@ -69,10 +70,14 @@ class ReadRequest:
 
     def among(self, names: Sequence[str]) -> list[int]:
         """Return the positions of the columns to load. If there are none, the first is loaded to count the rows."""
-        if self.names is None or not names:
-            return list(range(len(names)))
-        folded = {fold_name(part) for name in self.names for part in (name, name.partition(".")[0])}
-        return [index for index, name in enumerate(names) if fold_name(name) in folded] or [0]
+        return [index for index, name in enumerate(names) if self.is_among(name)] or [0][: len(names)]
+
+    def is_among(self, name: str) -> bool:
+        return self.names is None or fold_name(name) in self._folded
+
+    @cached_property
+    def _folded(self) -> set[str]:
+        return {fold_name(part) for name in self.names or () for part in (name, name.partition(".")[0])}
 
 
 class ReadOptions(Protocol):

@@ -42,7 +42,7 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
     Without a locale, only plain numbers and ISO 8601 dates count.
     """
     if text.null_count() == len(text):
-        return pl.Series([None] * len(text), dtype=pl.Null)
+        return pl.repeat(None, len(text), eager=True)
     start = _stripped(text.head(FIRST_ROWS))
     if len(text) > FIRST_ROWS and not _only_nan(start):
         with suppress(Ambiguous):

@@ -1,5 +1,6 @@
 """Delimited text, plain or gzipped. Every row is checked."""
 
+import codecs
 import csv
 import io
 import mmap
@@ -16,14 +17,15 @@ from fieldhealth.core.text import counted
 from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
-from fieldhealth.sources.text.cells import grid_reader
+from fieldhealth.sources.text.cells import filled_rows, grid_reader
 from fieldhealth.sources.text.decoding import opened, recoded
 from fieldhealth.sources.text.header import SAMPLE_ROWS, Header, Row, find_header
-from fieldhealth.sources.text.regular import is_regular
+from fieldhealth.sources.text.regular import count_delimiters, regular_records
 from fieldhealth.sources.text.totals_row import has_totals_label, rows_above_totals
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 10_000  # This many rows are read from a file that is opened only for its types.
+_SAMPLE_BYTES = 1 << 15
 _TAIL_BYTES = 1 << 20  # The last row is looked for in this many bytes at the end of a file.
 
 
@@ -34,10 +36,11 @@ class CsvFile:
         self.name = path.name
         self.limit = HEAD_ROWS if wanted.types_only else None
         self.notes: list[str] = []
+        self.empty_rows = 0
         self.faults: dict[int, Problem] = {}
         with reading(path.name):
             if not options.encoding:
-                with suppress(UnicodeError):
+                with suppress(UnicodeError, pl.exceptions.ComputeError):  # Polars checks the encoding as it reads.
                     self._read(path, options, wanted)
                     return
             self._read(recoded(path, options.encoding, self.notes), options, wanted)
@@ -59,13 +62,17 @@ class CsvFile:
         names = self.header.names
         self.spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
         content = None if self.limit else self._content()
-        self.cells, self.may_have_empty_rows = self._cells(content)
+        used = [f"t{index}" for index in wanted.among(names)]
+        self.cells, loaded, may_be_empty = self._cells(content, used)
         if self.spaced:
             self.cells = self.cells.with_columns(pl.exclude("t0").str.strip_prefix(" "))
-            self.may_have_empty_rows = True
         may_have_totals = content is None or has_totals_label(self._last_line(content))
         if may_have_totals and (height := rows_above_totals(self.cells, self.name, self.notes)) is not None:
-            self.cells = self.cells.head(height)
+            self.cells, loaded = self.cells.head(height), None if loaded is None else loaded.head(height)
+        if may_be_empty or self.spaced:
+            self.rows, self.empty_rows = filled_rows(self.cells, used)
+        else:
+            self.rows = self.cells.select(used).collect() if loaded is None else loaded
 
     def _last_line(self, content: bytes | mmap.mmap) -> list[str]:
         """Return the fields of the last line that has any. Without a totals label there, no second pass is needed."""
@@ -73,59 +80,65 @@ class CsvFile:
         line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
         return line.decode(errors="replace").replace('"', "").split(self.delimiter)
 
-    def _cells(self, content: bytes | mmap.mmap | None) -> tuple[pl.LazyFrame, bool]:
-        """Return the cells, and whether some row may be empty.
+    def _cells(
+        self, content: bytes | mmap.mmap | None, used: list[str]
+    ) -> tuple[pl.LazyFrame, pl.DataFrame | None, bool]:
+        """Return the cells, the used columns if they have been read already, and whether some row may be empty.
 
         Polars pads a short row, overlooks a long one and misreads a stray quote. So it only gets a file in which
         every record is well formed. Python's reader takes the other files, or names the line at fault.
         """
-        keys = [f"t{index}" for index in range(len(self.header.names))]
-        if self.header.line == 1 and content and is_regular(content, self.delimiter, len(keys)):
-            return self._scan(keys), False
-        if self.delimiter.isascii() and self._title_has_line_feeds():
-            with suppress(pl.exceptions.PolarsError):
-                if (has_empty_rows := self._check_records()) is not None:
-                    return self._scan(keys).slice(0, self.limit), has_empty_rows
-        rows, schema = islice(self._checked_rows(), self.limit), dict.fromkeys(keys, pl.String)
+        if content and self.delimiter.isascii() and (start := self._header_start(content)) is not None:
+            if (loaded := self._read_if_full(content, start, used)) is not None:
+                return self._scan(has_quotes=False), loaded, False
+            if records := regular_records(content, start, self.delimiter, len(self.header.names)):
+                return self._scan(records.has_quotes), None, records.may_be_empty
+        rows, schema = islice(self._checked_rows(), self.limit), dict.fromkeys(self._keys(), pl.String)
         frames = [pl.DataFrame(schema=schema)]
         while batch := list(islice(rows, 50_000)):
             frames.append(pl.DataFrame(batch, schema, orient="row"))
-        return pl.concat(frames).lazy(), True
+        return pl.concat(frames).lazy(), None, True
 
-    def _scan(self, keys: list[str]) -> pl.LazyFrame:
+    def _header_start(self, content: bytes | mmap.mmap) -> int | None:
+        """Return its position in bytes. Polars cannot skip lines above it that end in a lone carriage return."""
+        with self._text() as file:
+            title = list(islice(file, self.header.line - 1))
+        if not all(line.endswith("\n") for line in title):
+            return None
+        return len("".join(title).encode()) + (len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0)
+
+    def _read_if_full(self, content: bytes | mmap.mmap, start: int, used: list[str]) -> pl.DataFrame | None:
+        """Read a file that has no quotes and no gap in its last column, without a check of each row.
+
+        A row with a value in the last column is not short. If the delimiters add up, then none is long either.
+        """
+        width = len(self.header.names)
+        # The lines at both ends show whether this is worth trying. The outermost may be cut off.
+        lines = content[start : start + _SAMPLE_BYTES].splitlines()[:-1] + content[-_SAMPLE_BYTES:].splitlines()[1:]
+        if self.spaced or any(not line or line.endswith(self.delimiter.encode()) or b'"' in line for line in lines):
+            return None
+        if (delimiters := count_delimiters(content, start, self.delimiter)) is None:
+            return None
+        with suppress(pl.exceptions.PolarsError):
+            rows = self._scan(has_quotes=False).select(*used, full=pl.last().is_not_null()).collect()
+            if rows["full"].all() and delimiters == (width - 1) * (rows.height + bool(self.header.height)):
+                return rows.drop("full")
+        return None
+
+    def _scan(self, has_quotes: bool) -> pl.LazyFrame:
         return pl.scan_csv(
             self.data,
             separator=self.delimiter,
+            quote_char='"' if has_quotes else None,  # Without it, Polars skips the unused fields faster.
             skip_lines=self.header.line - 1,
             has_header=self.header.height > 0,
-            new_columns=keys,
+            new_columns=self._keys(),
             infer_schema=False,
             glob=False,
         )
 
-    def _check_records(self) -> bool | None:
-        """Return whether some record is empty, or None if some record is not well formed."""
-        line, delimiter = pl.col("line"), f"\\x{{{ord(self.delimiter):x}}}"
-        field = rf'(?:"(?:[^"]|"")*"|[^"{delimiter}\r\n]*)'
-        is_empty = line.str.contains(f'^(?:""|{delimiter})*$')
-        is_well_formed = line.str.contains(f"^(?:{field}(?:{delimiter}{field}){{{len(self.header.names) - 1}}})?$")
-        lines = pl.scan_lines(self.data, glob=False, name="line", n_rows=self.limit)
-        lines = lines.select(line.str.strip_prefix("\ufeff"))
-        if self.header.line > 1:
-            lines = lines.slice(self.header.line - 1)
-        # A quoted value may span lines. A line continues a record if an odd number of quotes came before it.
-        continues = line.str.count_matches('"', literal=True).cum_sum().shift(fill_value=0) % 2
-        joined = lines.group_by((1 - continues).cum_sum().alias("record")).agg(line.str.join("\n"))
-        for records in (lines, joined):
-            found = records.select(well_formed=is_well_formed.all(), empty=is_empty.any(), count=pl.len()).collect()
-            if found["well_formed"].item() and found["count"].item():
-                return bool(found["empty"].item())
-        return None
-
-    def _title_has_line_feeds(self) -> bool:
-        """Polars cannot skip lines above the header that end in a lone carriage return."""
-        with self._text() as file:
-            return all(line.endswith("\n") for line in islice(file, self.header.line - 1))
+    def _keys(self) -> list[str]:
+        return [f"t{index}" for index in range(len(self.header.names))]
 
     def _checked_rows(self) -> Iterator[Sequence[str | None]]:
         width = len(self.header.names)

@@ -11,7 +11,7 @@ from fieldhealth.core.text import as_text, counted, quoted
 from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
-from fieldhealth.sources.text.cells import grid_reader
+from fieldhealth.sources.text.cells import filled_rows, grid_reader
 from fieldhealth.sources.text.header import SAMPLE_ROWS, Header, Merge, Row, find_header
 from fieldhealth.sources.text.sheet_details import read_details
 from fieldhealth.sources.text.totals_row import rows_above_totals
@@ -30,7 +30,6 @@ class Sheet:
     """Unless the source names a sheet, the first one with the most tested columns is read."""
 
     typed = True
-    may_have_empty_rows = True
     delimiter = ""
 
     def __init__(self, path: Path, options: ReadOptions, wanted: ReadRequest) -> None:
@@ -60,6 +59,8 @@ class Sheet:
         height = rows_above_totals(self.cells, self.name, self.notes)
         if height is not None:
             self.cells = self.cells.head(height)
+        used = [f"t{index}" for index in wanted.among(self.header.names)]
+        self.rows, self.empty_rows = filled_rows(self.cells, used)
         last_line = self._start + (len(columns[0]) if height is None else height)
         for line, index in details.unsaved_formulas:
             if self._start < line <= last_line and index not in self.faults:
@@ -83,7 +84,7 @@ class Sheet:
             if header := find_header(rows, wanted.hints, options.skip_rows):
                 candidates.append(_Candidate(sheet, rows, header))
         if not candidates:
-            raise SourceError.of(Code.UNREADABLE, f"{self.name} is empty", "It needs index least a header.")
+            raise SourceError.of(Code.UNREADABLE, f"{self.name} is empty", "It needs at least a header.")
         best = max(
             candidates, key=lambda found: (found.header.score.tested_columns, found.header.score.several_columns)
         )

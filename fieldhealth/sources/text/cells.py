@@ -26,7 +26,8 @@ class Grid(Protocol):
     name: str
     header: Header
     cells: pl.LazyFrame
-    may_have_empty_rows: bool
+    rows: pl.DataFrame  # The cells of the wanted columns, without the empty rows.
+    empty_rows: int
     typed: bool  # It tells numbers from text, so a cell that is spelled oddly was meant as text.
     delimiter: str  # For a sheet, this is empty.
     faults: dict[int, Problem]  # The columns whose values cannot be known.
@@ -60,10 +61,12 @@ def _read_cells(open_grid: OpenGrid, files: FileSet, paths: Sequence[Path]) -> t
         known = set(map(fold_name, table.names))
         table.names += [new for new in grid.header.names if fold_name(new) not in known]
     indexes = files.wanted.among(table.names)
+    only_counted = not files.wanted.is_among(table.names[indexes[0]])  # Its values are then neither needed nor typed.
     texts, parts = [], []
     for grid in grids:
+        positions = dict.fromkeys(indexes) if only_counted else _positions(grid, table, indexes)
         with reading(grid.name):
-            texts.append(_read_text(grid, _positions(grid, table, indexes), files.options.null_values))
+            texts.append(_read_text(grid, positions, files.options.null_values))
         parts.append(FilePart(grid.header.names, texts[-1].height))
         table.notes += grid.notes
     table.frame = _typed_columns(pl.concat(texts), table, grids, files.options)
@@ -111,9 +114,9 @@ def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequen
         grid.notes.append(f"read {header.height} rows of {grid.name} as its header")
     if not header.height:
         grid.notes.append(f"{grid.name} has no header, so its first row is data; if that is wrong, set skip_rows")
-    # If it has none of the columns, its first one gives the number of rows.
-    used = {f"t{position}" for position in positions.values() if position is not None} or {"t0"}
-    rows, words = missing_to_null(_filled_rows(grid, used), grid.cells, null_values)
+    if grid.empty_rows:
+        grid.notes.append(f"skipped {counted(grid.empty_rows, 'empty row')} in {grid.name}")
+    rows, words = missing_to_null(grid.rows, grid.cells, null_values)
     if words:
         grid.notes.append(f"{', '.join(words)} in {grid.name} counts as missing")
     absent = pl.repeat(None, rows.height, dtype=pl.String, eager=True) if None in positions.values() else None
@@ -122,16 +125,13 @@ def _read_text(grid: Grid, positions: dict[int, int | None], null_values: Sequen
     )
 
 
-def _filled_rows(grid: Grid, used: set[str]) -> pl.DataFrame:
-    if not grid.may_have_empty_rows:
-        return grid.cells.select(used).collect()
+def filled_rows(cells: pl.LazyFrame, used: Sequence[str]) -> tuple[pl.DataFrame, int]:
+    """Return these columns of the rows that are not empty, and the number of those that are."""
     filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
-    if len(grid.header.names) == 1:  # An empty line between values is a null, and so is "".
+    if len(cells.collect_schema()) == 1:  # An empty line between values is a null, and so is "".
         filled = pl.first().is_not_null().cast(pl.Int8).cum_max(reverse=True) > 0
-    rows = grid.cells.select(*used, filled=filled).collect()
-    if empty := rows["filled"].not_().sum():
-        grid.notes.append(f"skipped {counted(int(empty), 'empty row')} in {grid.name}")
-    return rows.filter("filled").drop("filled")
+    rows = cells.select(*used, filled=filled).collect()
+    return rows.filter("filled").drop("filled"), int(rows["filled"].not_().sum())
 
 
 def _typed_columns(texts: pl.DataFrame, table: Table, grids: Sequence[Grid], options: ReadOptions) -> pl.DataFrame:

@@ -1,9 +1,12 @@
 """The words that a text file or a sheet writes in place of a missing value."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 
 import polars as pl
 
+from fieldhealth.core.threads import parallel_map
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
 
 # These can also be real text: NA is Namibia.
@@ -30,9 +33,8 @@ def missing_to_null(
     `rows` has the columns in use, and `all_cells` every column of the file.
     """
     words = MISSING_WORDS if null_values is None else list(null_values)
-    # Stripping spaces is slow, so quicker tests first rule out most columns. Numbers and dates sort between $ and <.
-    suspects = _columns_with(rows, (pl.all() < "$") | (pl.all() >= "<")) if null_values is None else rows
-    suspects = _columns_with(suspects, pl.all().is_in(words) | (pl.all() < "!") | pl.all().str.ends_with(" "))
+    flags = parallel_map(partial(_may_have_words, words, null_values is None), rows.get_columns())
+    suspects = rows.select(compress(rows.columns, flags))
     if not suspects.width:
         return rows, []
     inferred: list[str] = []
@@ -44,9 +46,12 @@ def missing_to_null(
     return rows.with_columns(suspects.select(pl.when(present).then(pl.all()).name.keep())), inferred
 
 
-def _columns_with(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
-    flags = rows.lazy().select(condition.any()).collect(engine="in-memory")
-    return rows.select(flag.name for flag in flags if flag.item())
+def _may_have_words(words: list[str], are_usual: bool, text: pl.Series) -> bool:
+    """Stripping spaces is slow, so quicker tests first rule out most columns."""
+    is_low = (text < "$").any()
+    if are_usual and not is_low and not (text >= "<").any():  # Numbers and dates sort between $ and <.
+        return False
+    return bool((is_low and (text < "!").any()) or text.is_in(words).any() or text.str.ends_with(" ").any())
 
 
 def _inferred_words(loaded: pl.DataFrame, all_cells: pl.LazyFrame) -> list[str]:
