@@ -46,7 +46,7 @@ from fieldhealth.results.report import Report
 from fieldhealth.scanning import scan
 from fieldhealth.scanning.adhoc import drift, profile
 from fieldhealth.scanning.split import split
-from fieldhealth.scheduler import Scheduler
+from fieldhealth.scheduler.service import Scheduler
 from fieldhealth.sources import Source
 from fieldhealth.store import Store
 

@@ -48,6 +48,12 @@ def _(version: Annotated[bool, typer.Option("--version", callback=_version, help
     """
 
 
+def keep_only(names: list[str]) -> None:
+    """Typer builds the options of all commands before it runs one. If this names a command, drop the others."""
+    if named := [command for command in app.registered_commands if command.name in names]:
+        app.registered_commands, app.registered_groups = named, []
+
+
 for _commands in JOBS.values():
     for _command in _commands:
         if isinstance(_command, typer.Typer):

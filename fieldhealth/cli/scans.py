@@ -20,7 +20,7 @@ from fieldhealth.results.display import summary
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
-    from fieldhealth.scheduler import Scheduler
+    from fieldhealth.scheduler.service import Scheduler
 
 SOURCES_SHOWN = 12  # If a collection has more results than this, only its failures and errors are listed.
 
@@ -116,17 +116,20 @@ def schedule(
     format: RunFormat = "table",
 ) -> None:
     """Scan each table when a window is due."""
-    from fieldhealth.scheduler import Scheduler
+    from fieldhealth.scheduler.worker import worker_started_early
 
     if at and not once:
         raise typer.BadParameter("--at needs --once")
-    scheduler = Scheduler(options.project(), workers=workers, timeout=timeout)
-    if once:
+    with worker_started_early() if once else nullcontext():
+        from fieldhealth.scheduler.service import Scheduler
+
+        scheduler = Scheduler(options.project(), workers=workers, timeout=timeout)
+        if not once:
+            _run_until_stopped(scheduler)
+            return
         report = scheduler.once(at)
-        with handled(report.exit_code):
-            output.report(report, format)
-    else:
-        _run_until_stopped(scheduler)
+    with handled(report.exit_code):
+        output.report(report, format)
 
 
 class _PrintableFormatter(logging.Formatter):

@@ -16,6 +16,7 @@ from fieldhealth.scanning.job import Job, series_of
 from fieldhealth.scanning.pending import Pending
 from fieldhealth.scanning.run import combined, run
 from fieldhealth.scanning.timing import slot_at
+from fieldhealth.store import Transaction
 
 
 def run_interval(since: Moment, jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
@@ -25,7 +26,8 @@ def run_interval(since: Moment, jobs: Sequence[Job], context: Context, options: 
     if options.window or options.at == "latest" or any(job.batch for job in jobs):
         hint = 'Give it with a time as at, and without window, data or at="latest".'
         raise ConfigError.of(Code.CONFLICT, "since selects windows by the clock", hint)
-    earlier = [(job, pending) for job in jobs if (pending := _pending(job, since, context, options))]
+    with context.store.read() as tx:
+        earlier = [(job, pending) for job in jobs if (pending := _pending(tx, job, since, context, options))]
     if earlier and context.registry and not options.dry_run:
         with context.store.write() as tx:
             reconcile(tx, context.registry)
@@ -33,14 +35,12 @@ def run_interval(since: Moment, jobs: Sequence[Job], context: Context, options: 
     return combined([*reports, run(jobs, context, options)], context, options)
 
 
-def _pending(job: Job, since: Moment, context: Context, options: RunOptions) -> dict[str, Pending]:
-    assert context.store
+def _pending(tx: Transaction, job: Job, since: Moment, context: Context, options: RunOptions) -> dict[str, Pending]:
     pending = {}
     for monitor in job.monitors:
         if (windows := _earlier_windows(monitor, since, context, options)) and job.can_rescan(monitor):
             span = point_of(windows[0].start), point_of(windows[-1].end)
-            with context.store.read() as tx:
-                scans = tx.table(job.table).scans.scanned_windows(monitor.title, series_of(job.table, monitor), *span)
+            scans = tx.table(job.table).scans.scanned_windows(monitor.title, series_of(job.table, monitor), *span)
             pending[monitor.title] = {window: scans.get(point_of(window.end)) for window in windows}
     return pending
 

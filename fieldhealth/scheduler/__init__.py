@@ -1,3 +1,1 @@
-"""Scan each table when a window is due."""
-
-from fieldhealth.scheduler.service import Scheduler
+"""Scan each table when a window is due. Nothing is imported here, so that a worker can be started without delay."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 from fieldhealth.activity import Activity
 from fieldhealth.core.errors import Code, Problem, StoreError
@@ -14,7 +15,9 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
 from fieldhealth.results.report import Report
 from fieldhealth.scanning import Context, Job, RunOptions, catch_up, has_failing_windows, pending_windows
-from fieldhealth.scheduler.worker import Stopped, Worker
+from fieldhealth.scheduler.worker import Stopped, Worker, new_worker
+from fieldhealth.sources import format_modules
+from fieldhealth.sql.dialects import plugin_modules
 
 MAX_WORKERS = 64
 
@@ -95,15 +98,16 @@ class WorkerPool:
 
     def call(self, work: Callable[[], Report], what: str, record_error: Callable[[Problem], Report]) -> Report:
         """Do the work in a worker. If it hangs or dies, return what `record_error` makes of that."""
+        with_plugins = partial(_call_with_plugins, [*format_modules(), *plugin_modules()], work)
         with self._slot(what):
             with self._lock:
                 if self._stopping:
                     return Report([])
-                worker = self._idle.pop() if self._idle else Worker()
+                worker = self._idle.pop() if self._idle else new_worker()
                 self._busy.add(worker)
             started, reusable = time.monotonic(), False
             try:
-                report = worker.call(work, seconds(self.timeout))
+                report = worker.call(with_plugins, seconds(self.timeout))
                 reusable = True
                 return report
             except StoreError:
@@ -140,3 +144,10 @@ class WorkerPool:
             return Problem(Code.STOPPED, f"{what} was stopped after {self.timeout}", hint)
         how = "died, perhaps for lack of memory" if isinstance(error, Stopped) else f"raised {type(error).__name__}"
         return Problem(Code.STOPPED, f"{what} {how}", "Run it by hand to see more.")
+
+
+def _call_with_plugins(modules: list[str], work: Callable[[], Report]) -> Report:
+    """Importing these modules registers the file formats and dialects that the scheduler's own process has."""
+    for name in modules:
+        import_module(name)
+    return work()

@@ -8,23 +8,21 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from fieldhealth.sources import format_modules
-from fieldhealth.sql.dialects import plugin_modules
+from fieldhealth.core.startup import speed_up_imports
 
 T = TypeVar("T")
 
-_COMMAND = """import gc, sys
-gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+_COMMAND = """import sys
 sys.path[:] = sys.argv[1:]
 from fieldhealth.scheduler.worker import serve
 serve()"""
+_early: list["Worker"] = []
 
 
 class Stopped(Exception):
@@ -47,9 +45,7 @@ class Worker:
         timer.daemon = True
         timer.start()
         try:
-            self.process.stdin.write(
-                pickle.dumps(partial(_call_with_plugins, [*format_modules(), *plugin_modules()], function))
-            )
+            self.process.stdin.write(pickle.dumps(function))
             self.process.stdin.flush()
             value, error = pickle.load(self.process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as failure:
@@ -67,21 +63,31 @@ class Worker:
             pass
 
 
-def _call_with_plugins(modules: list[str], function: Callable[[], T]) -> T:
-    """Importing these modules registers the file formats and dialects that the scheduler's own process has."""
-    for name in modules:
-        import_module(name)
-    return function()
+@contextmanager
+def worker_started_early() -> Iterator[None]:
+    """Start the next worker now, so that it does its imports while this process is still doing its own."""
+    _early.append(Worker())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().close()
+
+
+def new_worker() -> Worker:
+    return _early.pop() if _early else Worker()
 
 
 def serve() -> None:
     """Run in the worker: call each function that comes on standard input, and answer on standard output."""
+    speed_up_imports()
     calls = SimpleQueue[Callable[[], Any]]()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not get among the answers.
 
     def listen() -> None:
         try:
+            import_module("fieldhealth.project")  # Every function needs it, so this does not wait for the first.
             while True:
                 calls.put(pickle.load(sys.stdin.buffer))
         finally:  # The scheduler is gone, so even a scan that hangs ends here.
