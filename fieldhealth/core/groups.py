@@ -1,12 +1,13 @@
 """The slices of a table that a grouped monitor reports on."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from json.encoder import encode_basestring as _quoted
+from operator import itemgetter
 from typing import Any
 
 from fieldhealth.core.masking import NO_MASK, Mask
@@ -80,11 +81,16 @@ def identity(columns: Sequence[str], key: Key) -> str:
 
 def identities(columns: Sequence[str], keys: Sequence[Key]) -> list[str]:
     """Each identity is compact JSON. They are built a column at a time, which is faster for many groups."""
-    fields = []
-    for name, values in dict(zip(columns, zip(*keys, strict=True), strict=False)).items():
-        start = f"{_quoted(name)}:"
-        fields.append([start + ("null" if text is None else _quoted(text)) for text in map(spelling, values)])
-    return [f"{{{','.join(parts)}}}" for parts in zip(*fields, strict=True)] if fields else ["{}"] * len(keys)
+    positions = dict(zip(columns, range(len(keys[0]) if keys else 0), strict=False))
+    template = ",".join(f"{_quoted(name).replace('%', '%%')}:%s" for name in positions)
+    fields = [_as_json_texts(list(map(itemgetter(at), keys))) for at in positions.values()]
+    return list(map(f"{{{template}}}".__mod__, zip(*fields, strict=True))) if fields else ["{}"] * len(keys)
+
+
+def _as_json_texts(values: list[Any]) -> Iterator[str]:
+    if set(map(type, values)) <= {int, str}:
+        return map(_quoted, map(str, values))
+    return ("null" if text is None else _quoted(text) for text in map(spelling, values))
 
 
 def spelling(value: Any) -> str | None:

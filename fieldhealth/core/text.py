@@ -85,6 +85,8 @@ def to_json(value: Any) -> str:
     """Write strict JSON. Unlike `json.dumps`, it writes a decimal as a number with all its digits."""
     if value is None:
         return "null"
+    if type(value) is int:  # The encoder takes ten times as long.
+        return str(value)
     if isinstance(value, (str, int)):
         return _dump(value)
     if isinstance(value, (float, Decimal)):

@@ -23,6 +23,7 @@ Status = Literal["error", "failed", "no_data", "learning", "passed"]
 # The most urgent status comes first. Arrays hold positions in this tuple, since NumPy is slow with an enum.
 STATUSES: tuple[Status, ...] = get_args(Status)
 ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
+_STATUS_NAMES = np.array(STATUSES, object)
 
 
 @dataclass(slots=True)
@@ -141,7 +142,7 @@ class Reading:
         self.fails = self.fails | (self.status == FAILED)
 
     def numbers(self, chosen: list[int] | slice = slice(None)) -> Numbers:
-        status = [STATUSES[code] for code in self.status[chosen].tolist()]
+        status = _STATUS_NAMES[self.status[chosen]].tolist()
         judged = self.judged[chosen].tolist()
 
         def listed(values: Edge, only_judged: bool = False) -> list[Any]:
@@ -277,4 +278,7 @@ def _python_values(values: Values) -> list[Any]:
         return list(values.tolist())
     if values.itemsize < 8:
         values = values.astype(str).astype(float)  # A 32-bit 0.1 is 0.1, not 0.10000000149.
-    return [None if value != value else value for value in values.tolist()]
+    found: list[Any] = values.tolist()
+    for at in np.flatnonzero(np.isnan(values)).tolist():
+        found[at] = None
+    return found

@@ -134,7 +134,7 @@ def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present
         since = key.point - VANISHED_VOLUME_SPAN // TICK
         remembered.append(group_ids_in([entry for entry in entries if entry.point >= since]))
         remembered.append(group_ids_in(entries, times=REGULAR_SCANS))
-    known = np.unique(np.concatenate(remembered))
+    known = np.flatnonzero(np.bincount(np.concatenate(remembered)))
     return list(known[~np.isin(known, history.groups.ids(present))].tolist())
 
 

@@ -24,11 +24,16 @@ class GroupRepository:
         if not groups.columns:
             return [WHOLE_TABLE]
         if id(groups) not in self._known:
-            ids = self._look_up(groups.identities)
+            stored = self._all_stored(len(groups))
+            look_up = self._look_up if stored is None else lambda identities: list(map(stored.get, identities))
+            ids: list[Any] = look_up(groups.identities)
             self._store_as_masked_now(groups, {at: ids[at] for at in groups.masked if ids[at]})
-            if lacking := [at for at, found in enumerate(ids) if found is None]:
-                ids_of_digests = self._look_up([_digest(groups.identities[at]) for at in lacking])
-                found = {at: it for at, it in zip(lacking, ids_of_digests, strict=True) if it}
+            if None in ids:
+                lacking = [at for at, found in enumerate(ids) if found is None]
+                found = {}
+                if stored is None or not all(identity.startswith("{") for identity in stored):
+                    ids_of_digests = look_up([_digest(groups.identities[at]) for at in lacking])
+                    found = {at: it for at, it in zip(lacking, ids_of_digests, strict=True) if it}
                 self._store_as_masked_now(groups, {at: it for at, it in found.items() if at not in groups.masked})
                 new = [at for at in lacking if at not in found]
                 found.update(zip(new, self._add(groups, new), strict=True))
@@ -44,6 +49,12 @@ class GroupRepository:
         groups.identities = [row["identity"] for row in rows]
         self._known[id(groups)] = groups, [row["id"] for row in rows]
         return groups
+
+    def _all_stored(self, wanted: int) -> dict[str, int] | None:
+        """Where the table has few groups besides the wanted ones, reading all is quicker than looking each up."""
+        query = "SELECT identity, id FROM groups WHERE table_id = :table LIMIT :limit"
+        rows = self._db.tuples(query, table=self._table, limit=(limit := wanted * 3 // 2 + 10))
+        return dict(rows) if len(rows) < limit else None
 
     def _look_up(self, identities: list[str]) -> list[Any]:
         query = "SELECT identity, id FROM groups WHERE table_id = :table AND identity IN :identities"

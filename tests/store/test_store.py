@@ -190,3 +190,11 @@ def test_forgetting_a_table_leaves_nothing_of_it(table, location):
     table.day(1, g=["a"], x=[None])
     assert table.store.forget("t")
     assert [name for name, rows in dump(location).items() if rows] == ["groups", "last ids"]
+
+
+def test_a_group_keeps_its_id_whether_the_store_has_few_other_groups_or_many(table):
+    table.define({"test": "null", "column": "x", "group_by": "100%s"}, schedule="external")
+    table.day(1, x=[None, *range(99)], **{"100%s": range(100)})
+    for number, groups in enumerate([["0"], [0.0, None], list(range(120))], 2):
+        report = table.day(number, x=pl.Series([None] * len(groups), dtype=pl.Int64), **{"100%s": groups})
+        assert [it.incident for it in report if it.group["100%s"] in (0, "0")] == [1]
