@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Code, ConfigError, Problem
 from fieldhealth.core.groups import Key
-from fieldhealth.core.models import listed
+from fieldhealth.core.models import kept_on_model, listed
 from fieldhealth.metrics import Columns, ColumnUse, Difference, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
@@ -87,6 +87,11 @@ class Monitor(Options):
     @abstractmethod
     def measures(self) -> list[Measure]: ...
 
+    @kept_on_model
+    def kept_measures(self) -> Sequence[Measure]:
+        """A scan asks for them several times for each window."""
+        return self.measures()
+
     def definition(self) -> tuple[Any, ...]:
         """The test's own settings that change what is measured. Changing one starts a new series."""
         return self.test, self.subject
@@ -115,7 +120,7 @@ class Monitor(Options):
 
     @property
     def learns(self) -> bool:
-        return isinstance(self.measures()[0].threshold, LearnedThreshold)
+        return isinstance(self.kept_measures()[0].threshold, LearnedThreshold)
 
     @property
     def listed_groups(self) -> list[Key]:

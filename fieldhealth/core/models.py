@@ -1,13 +1,18 @@
 """The base of every settings model, which turns pydantic's validation errors into fieldhealth's own."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from fieldhealth.core.errors import Code, ConfigError, Problem, suggest
 from fieldhealth.core.text import quoted
+
+M = TypeVar("M", bound="Model")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _EXPECTED = {
     "string_type": "text; a word such as null or true needs quotes",
@@ -25,6 +30,8 @@ _EXPECTED = {
 
 class Model(BaseModel):
     """A model is frozen and refuses unknown keys. A bad setting raises `ConfigError` on construction."""
+
+    __slots__ = ("_derived",)  # Unlike an attribute, a slot is not copied, compared or pickled.
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
@@ -47,6 +54,20 @@ class Model(BaseModel):
             except ValidationError as error:
                 found = (problem for detail in error.errors() for problem in _explain(detail, list(fields)))
                 raise ConfigError(*found) from None
+
+
+def kept_on_model(function: Callable[Concatenate[M, P], T]) -> Callable[Concatenate[M, P], T]:
+    """Cache a function of a model for as long as that model lives."""
+
+    @wraps(function)
+    def kept(model: M, /, *arguments: P.args, **named: P.kwargs) -> T:
+        derived: dict[object, T] = getattr(model, "_derived", {})
+        if (key := (function, arguments, *named.items())) not in derived:
+            derived[key] = function(model, *arguments, **named)
+            object.__setattr__(model, "_derived", derived)
+        return derived[key]
+
+    return kept
 
 
 def listed(value: Any) -> Any:

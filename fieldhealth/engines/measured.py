@@ -33,9 +33,19 @@ class Measured:
     undated: int  # The rows with a null timestamp.
 
     def part(self, number: int) -> "Measured":
+        """The monitors of a pass get the same object, so that they share the work on its groups."""
         if not self.cells:
             return self
-        parts, positions = self.cells
+        if number not in self._parts:
+            self._parts[number] = self._cut(number, self.cells)
+        return self._parts[number]
+
+    @cached_property
+    def _parts(self) -> dict[int, "Measured"]:
+        return {}
+
+    def _cut(self, number: int, cells: tuple[Values, Values]) -> "Measured":
+        parts, positions = cells
         start, end = np.searchsorted(parts, [number, number + 1])
         values = {metric: array[start:end] for metric, array in self.values.items()}
         groups = WHOLE

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fieldhealth.activity import Activity
 from fieldhealth.alerts import AlertDispatcher
 from fieldhealth.checks import Options
 from fieldhealth.core.errors import Redact
 from fieldhealth.project.loader import Loader
 from fieldhealth.project.tables import AUTO
 from fieldhealth.scanning import Job, next_runs
+
+if TYPE_CHECKING:
+    from fieldhealth.activity import Activity
 
 Row = dict[str, Any]
 
@@ -64,7 +66,7 @@ def expansion(loaded: Loader) -> list[Row]:
     return rows
 
 
-def ownership(options: Options | Activity, redact: Redact) -> Row:
+def ownership(options: "Options | Activity", redact: Redact) -> Row:
     """The owner, tags, description and runbook among these settings, with substituted values hidden."""
     texts = {key: getattr(options, key) for key in ("owner", "description", "runbook")}
     shown = {key: text and redact(text, False) for key, text in texts.items()}

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from fieldhealth.activity import Activity, View
 from fieldhealth.alerts.channels import DEFAULT, Channel, Channels
 from fieldhealth.core.errors import Code, ConfigError, Keys, Problem, StoreError, suggest
 from fieldhealth.core.masking import Mask
@@ -29,6 +28,9 @@ from fieldhealth.sources import expand
 from fieldhealth.sources.location import signature
 from fieldhealth.store import ProjectKey, Store
 from fieldhealth.store.discovered import Discovered
+
+if TYPE_CHECKING:
+    from fieldhealth.activity import Activity
 
 M = TypeVar("M", bound=Model)
 Files = Sequence[tuple[Document, IncludedFile]]  # The project file comes first.
@@ -172,10 +174,12 @@ class Loader:
             if name not in used:
                 self.notes.append(f"no monitor alerts the channel {name}; give it default: true, or name it in notify")
 
-    def _activity(self, main: Document) -> tuple[Activity | None, dict[str, str] | None]:
+    def _activity(self, main: Document) -> tuple["Activity | None", dict[str, str] | None]:
         """Return the activity settings, and the query of each view if the settings list views."""
         if self.settings.activity is None:
             return None, None
+        from fieldhealth.activity import Activity, View
+
         activity = salvage(Activity, Entry(self.settings.activity, main, ("activity",)))
         views: dict[str, str] = {}
         for problem in self.channels.unknown(tuple(activity.notify)):

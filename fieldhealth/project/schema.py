@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import models_json_schema
 
-from fieldhealth.activity import Activity, View
 from fieldhealth.alerts import Channel
 from fieldhealth.checks import TESTS, Freshness, Options, Profile, Unique
 from fieldhealth.checks.ranges import RangeTest
@@ -83,6 +82,8 @@ class ProjectFile(IncludedFile):
 
 
 def json_schema() -> dict[str, Any]:
+    from fieldhealth.activity import Activity, View
+
     models: list[type[Model]] = [ProjectFile, Activity, View, Channel, Options, TableSettings, Use, Profile]
     models += [DiscoverSettings, EachSettings, *TESTS.values()]
     references, generated = models_json_schema([(model, "validation") for model in models])

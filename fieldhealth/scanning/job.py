@@ -14,6 +14,7 @@ from fieldhealth.checks import Monitor, Options, Profile
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
+from fieldhealth.core.models import kept_on_model
 from fieldhealth.core.text import digest, quoted
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, rereadable
@@ -92,7 +93,7 @@ class Job:
 
     def series_key(self, monitor: Monitor, slot: Slot) -> SeriesKey:
         has_own_rows = self.batch or self.dated or bool(monitor.timestamp and slot.window)
-        digests = series_digests(self.table, monitor)
+        digests = series_digests(monitor, self.table)
         return SeriesKey(slot.at, slot.window, *digests, monitor.by_window and has_own_rows, self.can_be_read_later)
 
 
@@ -142,11 +143,12 @@ class Registry(Mapping[str, Mapping[str, str]]):
 
 
 def series_of(table: str, monitor: Monitor) -> str:
-    _, _, series = series_digests(table, monitor)
+    _, _, series = series_digests(monitor, table)
     return series
 
 
-def series_digests(table: str, monitor: Monitor) -> tuple[str, str, str]:
+@kept_on_model
+def series_digests(monitor: Monitor, table: str) -> tuple[str, str, str]:
     """The clock, the slice and the series of a monitor's `SeriesKey`. They are part of the store's format.
 
     History follows what is measured. It does not depend on a monitor's name, bounds or level, or on the table's path.

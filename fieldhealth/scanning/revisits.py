@@ -75,7 +75,7 @@ class Revisits:
             if self.source.by_day or monitor.has_own_query or profile_of(monitor) or not monitor.period:
                 tasks.append(Task(monitor, [revisit.slot]))
             else:
-                by_clock.setdefault(series_digests(self.source.job.table, monitor)[0], []).append(revisit)
+                by_clock.setdefault(series_digests(monitor, self.source.job.table)[0], []).append(revisit)
         for alike in by_clock.values():
             slots, overlapping = _consecutive({revisit.slot for revisit in alike})
             tasks += [Task(monitor, slots) for monitor in {it.monitor.title: it.monitor for it in alike}.values()]
@@ -140,7 +140,7 @@ class Revisits:
 
 def _failing(job: Job, monitor: Monitor, windows: Sequence[WindowToRevisit]) -> set[tuple[str, str]]:
     """The edges of a monitor's failing windows. No monitor has judged an empty window's rows, so that is everyone's."""
-    clock, _, _ = series_digests(job.table, monitor)
+    clock, _, _ = series_digests(monitor, job.table)
     own = [it for it in windows if it.clock == clock and (it.empty or it.monitor == monitor.title)]
     return {(window.start, window.at) for window in own} if job.can_rescan(monitor) else set()
 

@@ -235,7 +235,7 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
     # A database with fixed types describes all its columns anyway, so its SQL need not be parsed for their names.
     parses_sql = bool(shown) or not has_fixed_types(job.data, job.folder)
     for monitor in job.monitors:
-        metrics = [metric for measure in monitor.measures() for metric in measure.metrics]
+        metrics = [metric for measure in monitor.kept_measures() for metric in measure.metrics]
         needs_all |= Columns() in metrics or isinstance(monitor, Watch)
         names.update(name for metric in metrics for name, _ in inputs(metric))
         names.update(monitor.expected if isinstance(monitor, Schema) else monitor.grouping)

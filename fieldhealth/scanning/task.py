@@ -1,5 +1,6 @@
 """The values that pass through a scan: what is to be measured, and what was measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,8 +22,8 @@ class Task:
     problem: Problem | None = None  # Why its window could not be found.
 
     @cached_property
-    def measures(self) -> list[Measure]:
-        return self.monitor.measures()
+    def measures(self) -> Sequence[Measure]:
+        return self.monitor.kept_measures()
 
     @cached_property
     def metrics(self) -> list[Metric]:

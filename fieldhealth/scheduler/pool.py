@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from fieldhealth.activity import Activity
 from fieldhealth.core.errors import Code, Problem, StoreError
 from fieldhealth.core.tuning import tuning
 from fieldhealth.core.windows import seconds
@@ -18,6 +18,9 @@ from fieldhealth.scanning import Context, Job, RunOptions, catch_up, has_failing
 from fieldhealth.scheduler.worker import Stopped, Worker, new_worker
 from fieldhealth.sources import format_modules
 from fieldhealth.sql.dialects import plugin_modules
+
+if TYPE_CHECKING:
+    from fieldhealth.activity import Activity
 
 MAX_WORKERS = 64
 
@@ -53,7 +56,7 @@ class WorkerPool:
             lambda problem: catch_up(replace(job, data=problem), context, options, recheck),
         )
 
-    def collect(self, activity: Activity, context: Context, options: RunOptions) -> Report:
+    def collect(self, activity: "Activity", context: Context, options: RunOptions) -> Report:
         """What a collection had saved before it hung or died is kept, and the rest stays due."""
         from fieldhealth.activity.collector import Collector
 

@@ -183,7 +183,7 @@ UNUSED = {
     "apprise",
     "holidays",
 }
-UNUSED |= {f"fieldhealth.{name}" for name in ("watch", "comparing", "profiling", "explain", "scheduler", "web")}
+UNUSED |= {f"fieldhealth.{name}" for name in ("watch", "comparing", "profiling", "activity", "explain", "web")}
 
 
 @pytest.mark.parametrize(
