@@ -17,6 +17,7 @@ class Tuning:
     columns_per_statement: int = 1_500
     pattern_shortcut_rows: int = 20_000  # With fewer values, choosing a shortcut costs more than it saves.
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
+    pattern_copy_bytes: int = 1 << 22  # Polars' allocator reuses this much memory, and gives larger blocks back.
     pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
     counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
     text_block_bytes: int = 1 << 23  # A CSV file is checked in blocks of this size.

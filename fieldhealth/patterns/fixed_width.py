@@ -17,6 +17,7 @@ from fieldhealth.patterns.parser import END, START, Anchor, Chain, Char, Node, R
 
 MAX_WIDTH = 256
 MAX_RANGES = 4
+VIEW_BYTES = 16  # What Polars keeps for each string besides its text.
 
 _LOWER_CASE_BIT = 0x20
 
@@ -49,11 +50,15 @@ class Shape:
         """Return the positions of the values that it does not accept, including nulls."""
         has_width = values.str.len_bytes().eq_missing(self.width)
         wrong_width = has_width.not_().arg_true().to_numpy().astype(np.intp)
-        if len(wrong_width) == len(values):
-            return wrong_width
-        if len(wrong_width):
-            values = values.filter(has_width)
-        wrong_bytes = self._with_wrong_bytes(values.cast(pl.Binary).cast(pl.List(pl.UInt8)).explode().to_numpy())
+        size = max(tuning.pattern_copy_bytes // max(self.width, VIEW_BYTES), 1)
+        found, start = [np.zeros(0, np.intp)], 0
+        for offset in range(0, len(values), size):
+            piece = values.slice(offset, size).filter(has_width.slice(offset, size)).rechunk()
+            if len(piece):
+                data = piece.cast(pl.Binary).cast(pl.List(pl.UInt8)).explode().to_numpy()
+                found.append(start + self._with_wrong_bytes(data))
+                start += len(piece)
+        wrong_bytes = np.concatenate(found)
         # Each position moves up by the number of values before it that were filtered out.
         shifts = np.searchsorted(wrong_width - np.arange(len(wrong_width)), wrong_bytes, "right")
         return np.concatenate([wrong_width, wrong_bytes + shifts])

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars import spill
-from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, shortened
+from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, rough_finder, shortened
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer, filtered_copy
 
 # Whole numbers go in a bitmap if their range is at most `tuning.bitmap_bytes`,
@@ -183,14 +184,15 @@ class _SortedHashes:
         self.parts.append(taken)
 
     def finish(self) -> pl.DataFrame:
-        parts, self.parts = pl.concat(self.parts), []
-        size, repeated = parts.height, repeats(parts["short"])
+        parts, self.parts = self.parts, []
+        size, repeated = sum(map(len, parts)), repeats(pl.concat(part["short"] for part in parts))
         if len(repeated) > tuning.repeated_hash_share * size:
             if not self.reread:
-                return self.key.count_duplicates([parts.drop("short")])
+                return self.key.count_duplicates([pl.concat(parts).drop("short")])
             del parts, repeated
             return self._reread_and_count(None, size)
-        suspects = parts.lazy().filter(pl.col("short").is_in(repeated.implode())).drop("short").collect()
+        may_repeat = rough_finder(repeated)
+        suspects = pl.concat(parallel_map(lambda part: part.filter(may_repeat(part["short"])), parts)).drop("short")
         if not self.reread:
             return self.key.count_duplicates([suspects])
         del parts

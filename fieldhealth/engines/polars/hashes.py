@@ -32,18 +32,20 @@ def repeats(hashes: pl.Series) -> pl.Series:
     return pl.concat(parallel_map(within, range(0, 2**32, step)))
 
 
+def rough_finder(hashes: pl.Series) -> Finder:
+    """Return a function that is true for these hashes, and for about one in 64 of all others."""
+    seen = np.zeros(2 ** min((64 * len(hashes)).bit_length(), 28), bool)  # A flag for each value of the low bits.
+    seen[hashes.to_numpy() & (len(seen) - 1)] = True
+    return lambda others: pl.Series(seen.take(others.to_numpy() & (len(seen) - 1), mode="clip"))
+
+
 def finder(hashes: pl.Series) -> Finder:
     """Return a function like `is_in(hashes)`. Polars would build its hash table again for each batch."""
-    ordered = np.sort(hashes.to_numpy())
-    # A bitmap of the low bits rules out most values, so that few need the binary search.
-    low_bits = ordered.dtype.type(2 ** min((16 * len(ordered)).bit_length(), 28) - 1)
-    seen = np.zeros(int(low_bits) + 1, bool)
-    seen[ordered & low_bits] = True
+    ordered, roughly = np.sort(hashes.to_numpy()), rough_finder(hashes)
 
     def among(others: pl.Series) -> pl.Series:
-        values = others.to_numpy()
-        found = seen[values & low_bits]
-        likely = values[found]
+        found = roughly(others).to_numpy(writable=True)
+        likely = others.to_numpy()[found]
         found[found] = ordered.take(ordered.searchsorted(likely), mode="clip") == likely
         return pl.Series(found)
 
