@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,8 @@ OFFLINE: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 
+Node = Mapping[str, Any]  # A part of DuckDB's syntax tree.
+
 
 @dataclass(frozen=True)
 class Mentions:
@@ -41,6 +43,7 @@ class Mentions:
     tables: frozenset[str]  # They are in lower case.
     subquery: bool
     reference: bool = False  # A reference test needs only distinct values, and also their text as a file spells it.
+    tree: Node = field(default_factory=dict, compare=False, repr=False)  # The SELECT that was parsed.
 
     def without(self, table: str) -> "Mentions":
         return replace(self, tables=self.tables - {table.lower()})
@@ -147,7 +150,12 @@ def select(text: str, what: str) -> Mentions:
     if kinds != ["SELECT"]:
         raise SourceError.of(Code.SQL, f"{what} is not a single SELECT", "SQL can only read.")
     nodes: list[dict[str, Any]] = []
-    json.loads(serialized, object_hook=nodes.append)  # This collects every node of the syntax tree.
+
+    def collect(node: dict[str, Any]) -> Node:
+        nodes.append(node)
+        return node
+
+    statements = json.loads(serialized, object_hook=collect).get("statements")  # DuckDB cannot serialize them all.
     columns: set[str] = set()
     tables: set[str] = set()
     for node in nodes:
@@ -157,7 +165,8 @@ def select(text: str, what: str) -> Mentions:
         if node.get("type") == "BASE_TABLE":
             tables.add(node["table_name"].lower())
     subquery = any(node.get("class") == "SUBQUERY" for node in nodes)
-    return Mentions(None if _uses_unnamed_columns(nodes) else frozenset(columns), frozenset(tables), subquery)
+    named = None if _uses_unnamed_columns(nodes) else frozenset(columns)
+    return Mentions(named, frozenset(tables), subquery, tree=statements[0]["node"] if statements else {})
 
 
 def _uses_unnamed_columns(nodes: list[dict[str, Any]]) -> bool:

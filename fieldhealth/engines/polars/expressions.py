@@ -4,6 +4,7 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.engines.members import operands
+from fieldhealth.engines.polars.conditions import simple_condition
 from fieldhealth.engines.reader import Reader, Rule
 from fieldhealth.metrics import Violation
 from fieldhealth.sources import Table, nan_to_null
@@ -14,15 +15,29 @@ class Expression:
     """The constructor checks the SQL against the table's columns. `what` is its name in error messages."""
 
     def __init__(
-        self, table: Table, text: str, what: str, zone: str, catalog: sandbox.Catalog, timeout: int, test: str = ""
+        self,
+        table: Table,
+        text: str,
+        what: str,
+        zone: str,
+        catalog: sandbox.Catalog,
+        timeout: int,
+        is_filter: bool = False,
     ) -> None:
         self.table, self.what, self.zone, self.catalog, self.timeout = table, what, zone, catalog, timeout
         self.mentions = sandbox.expression(text, what, table.name)
         self.keys = set(sql_keys(table, self.mentions).values())
-        self._value = f"{sandbox.enclosed(text)} {test}"
-        self.dtype = self.of(table.schema.to_frame()).dtype
+        self._is_filter = is_filter
+        self._value = sandbox.enclosed(text) + (" IS TRUE" if is_filter else "")
+        self.dtype = self._by_duckdb(table.schema.to_frame()).dtype
 
     def of(self, rows: pl.DataFrame) -> pl.Series:
+        match self.mentions.tree:
+            case {"select_list": [node]} if (values := simple_condition(node, self.table, rows)) is not None:
+                return values.fill_null(False) if self._is_filter else values
+        return self._by_duckdb(rows)
+
+    def _by_duckdb(self, rows: pl.DataFrame) -> pl.Series:
         batch = sql_frame(self.table, rows, self.mentions)
         order = ""
         if self.mentions.subquery:  # DuckDB runs it as a join, which may reorder the rows.

@@ -10,7 +10,9 @@ import polars as pl
 from fieldhealth.core.errors import SourceError, at_setting
 from fieldhealth.core.groups import Groups, identity
 from fieldhealth.engines.measured import labels
+from fieldhealth.engines.polars.conditions import simple_condition
 from fieldhealth.engines.polars.expressions import sql_frame, sql_keys
+from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.selection import RowReader
 from fieldhealth.engines.queries import STRAY_GROUPS, STRAY_ROWS, WHAT, ForeignRows, group_columns, own_columns
 from fieldhealth.engines.reader import Selection
@@ -70,7 +72,7 @@ def _returned(
     table = reader.table
     with at_setting("sql"):
         mentions = sandbox.select(query.sql, WHAT)
-        rows = _selected(reader, mentions, [ROW] if numbered else [], types_only)
+        rows = _selected(reader, mentions, types_only, numbered)
         frames = {table.name: sql_frame(table, rows, mentions)}
         if numbered:
             frames["__rows"] = frames[table.name].with_columns(__row=rows[ROW])
@@ -89,10 +91,32 @@ def _returned(
             yield connection, connection.table("__returned").columns
 
 
-def _selected(reader: RowReader, mentions: sandbox.Mentions, more: list[str], types_only: bool) -> pl.DataFrame:
+def _selected(reader: RowReader, mentions: sandbox.Mentions, types_only: bool, numbered: bool = False) -> pl.DataFrame:
+    """Read the rows for a query. Unless all are to be `numbered`, those that it is sure to ignore are left out."""
+    table = reader.table
     if types_only:
-        return reader.batch(reader.table.schema.to_frame()).rows
-    return pl.concat(reader.map_batches({*sql_keys(reader.table, mentions).values(), *more}, lambda batch: batch))
+        return reader.batch(table.schema.to_frame()).rows
+    where = None if numbered else _own_filter(mentions, table.name)
+
+    def needed(rows: pl.DataFrame) -> pl.DataFrame:
+        holds = simple_condition(where, table, rows) if where else None
+        return rows if holds is None else filtered_copy(rows, holds)
+
+    keys = set(sql_keys(table, mentions).values())
+    return pl.concat(reader.map_batches(keys | {ROW} if numbered else keys, needed))
+
+
+def _own_filter(mentions: sandbox.Mentions, name: str) -> sandbox.Node | None:
+    """Return the WHERE clause of a query that reads this table once, as it is, and nothing else."""
+    match mentions.tree:
+        case {
+            "cte_map": {"map": []},
+            "from_table": {"type": "BASE_TABLE", "sample": None, "column_name_alias": []},
+            "sample": None,
+            "where_clause": dict(where),
+        } if mentions.tables == {name.lower()} and not mentions.subquery:
+            return where
+    return None
 
 
 def _in_window(
@@ -103,7 +127,7 @@ def _in_window(
     if not table.remote:
         with table.reading():
             return sql_frame(
-                table, _selected(type(reader)(table, selection, reader.others), mentions, [], types_only), mentions
+                table, _selected(type(reader)(table, selection, reader.others), mentions, types_only), mentions
             )
     from fieldhealth.engines.sql.engine import SqlReader
 

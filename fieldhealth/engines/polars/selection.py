@@ -50,8 +50,8 @@ class RowReader(Reader):
                 table = table.for_full_scan(table, self._batch_rows)
         super().__init__(table, selection, others)
 
-        def compiled(text: str, what: str, test: str = "") -> Expression:
-            return Expression(table, text, what, self.zone.key, self.catalog, self.timeout, test)
+        def compiled(text: str, what: str, is_filter: bool = False) -> Expression:
+            return Expression(table, text, what, self.zone.key, self.catalog, self.timeout, is_filter)
 
         self._stamp: str | Expression | None = None
         self._where: Expression | None = None
@@ -69,7 +69,7 @@ class RowReader(Reader):
         self._part_starts = pl.Series(edges, dtype=pl.Int64)
         if selection.where is not None:
             with at_setting("where"):
-                self._where = compiled(selection.where, sandbox.SETTING_LABELS["where"], "IS TRUE")
+                self._where = compiled(selection.where, sandbox.SETTING_LABELS["where"], is_filter=True)
         computed = [(text, compiled(text, f"the slice {quoted(text)}")) for text in selection.computed]
         self.table = table.extended({text: expression.dtype for text, expression in computed})
         self._computed = {f"c{at}": expression for at, (_, expression) in enumerate(computed, len(table.names))}
