@@ -43,7 +43,7 @@ def tune(monkeypatch):
 @pytest.fixture
 def tiny_batches(tune):
     """Send a handful of rows down the paths that millions take."""
-    tune(batch_rows=4, rows_before_spilling=2, merge_buffer_bytes=150, streaming_rows=3, bitmap_bytes=16)
+    tune(batch_rows=4, rows_before_spilling=6, merge_buffer_bytes=150, streaming_rows=3, bitmap_bytes=16)
     tune(pattern_shortcut_rows=1, pattern_block_bytes=80)
 
 

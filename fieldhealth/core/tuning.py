@@ -9,7 +9,7 @@ class Tuning:
     batch_rows: int = 500_000  # Rows that are read and measured at a time.
     streaming_rows: int = 50_000  # From this size, Polars' streaming engine groups faster.
     merge_buffer_bytes: int = 200_000_000  # Partial results may grow by this much before they are merged.
-    rows_before_spilling: int = 4_000_000  # More repeated text than this waits in a temporary file.
+    rows_before_spilling: int = 12_000_000  # More repeated text than this waits in a temporary file.
     bitmap_bytes: int = 1 << 25  # Whole numbers in a range of this size are counted in a bitmap.
     few_distinct_share: float = 0.5  # With a smaller share of distinct values, a batch's values are kept.
     repeated_hash_share: float = 0.1  # If more of the hashes repeat, all the rows are compared.
@@ -19,9 +19,9 @@ class Tuning:
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
     pattern_copy_bytes: int = 1 << 22  # Polars' allocator reuses this much memory, and gives larger blocks back.
     pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
-    counted_parquet_bytes: int = 16 << 20  # In a smaller file, rows are counted by reading a column.
     text_block_bytes: int = 1 << 23  # A CSV file is checked in blocks of this size.
-    large_parquet_bytes: int = 64 << 20  # A larger file is read by the row group.
+    counted_parquet_bytes: int = 1 << 29  # In larger files, rows are counted from the footers, which takes DuckDB.
+    large_parquet_bytes: int = 64 << 20  # If the columns in use take about this much, a file is read by the row group.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.
     first_key_ranges: int = 1_024  # A comparison across engines starts with the hashes of this many ranges.

@@ -43,10 +43,14 @@ def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigErr
 def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> Matcher:
     """Return a matcher for the values that the rule does not allow."""
     members = members_of(dtype, rule, catalog)
+    is_short = len(members) <= tuning.hashed_list_values
+    as_spelled = is_short and members.dtype == pl.String
+    if as_spelled:  # It is quicker to allow 7.0 beside 7 than to look for it in each batch.
+        members = pl.concat([members, members.filter(members.str.contains("^-?[0-9]+$")) + ".0"])
 
     def outside(values: pl.Series) -> pl.Series:
-        own = exactly_as(values, members.dtype)
-        if len(members) <= tuning.hashed_list_values:
+        own = values.cast(pl.String) if as_spelled else exactly_as(values, members.dtype)
+        if is_short:
             inside = own.is_in(members.implode())
         else:
             inside = members.gather(members.search_sorted(own).clip(upper_bound=len(members) - 1)) == own

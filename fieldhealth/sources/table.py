@@ -1,6 +1,5 @@
 """A table as the engines see it. Columns are found by name, and held under keys that need no quoting."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -273,8 +272,7 @@ def reading(what: str) -> Iterator[None]:
 
 def nan_to_null(rows: pl.DataFrame) -> pl.DataFrame:
     floats = [rows.get_column(key) for key, dtype in zip(rows.columns, rows.dtypes, strict=True) if dtype.is_float()]
-    # A sum is the quickest way to find out whether a column has a NaN.
-    filled = [column.fill_nan(None) for column in floats if math.isnan(column.sum())]
+    filled = [column.fill_nan(None) for column in floats if column.is_nan().any()]
     return rows.with_columns(filled) if filled else rows
 
 

@@ -107,9 +107,9 @@ class Aggregates(Totals):
                 assert self.reader.now
                 return timestamps.until(values, column.dtype, self.reader.now, self.reader.zone)
             case "shrunk":
-                return values.cast(pl.Float64) * SHRINK
+                return (values.cast(pl.Float64) * SHRINK).fill_null(0)  # Without nulls, a sum is three times as fast.
             case "magnitude":
-                return values.cast(pl.Float64).abs() * SHRINK
+                return self._values("shrunk", column).abs()
         assert_never(form)
 
 

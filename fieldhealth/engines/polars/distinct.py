@@ -11,7 +11,15 @@ from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars import spill
-from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, rough_finder, shortened
+from fieldhealth.engines.polars.hashes import (
+    Finder,
+    finder,
+    hash_rows,
+    repeated_share,
+    repeats,
+    rough_finder,
+    shortened,
+)
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer, filtered_copy
 
 # Whole numbers go in a bitmap if their range is at most `tuning.bitmap_bytes`,
@@ -46,9 +54,11 @@ class Key:
 
     def count_duplicates(self, partitions: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """Count each group's rows minus its distinct rows, as `n`. Equal rows must be in the same partition."""
-        counts = []
-        for rows in partitions:
-            counts += [self.count(rows), self.count(_unique(rows)).with_columns(-pl.col("n"))]
+
+        def of_partition(rows: pl.DataFrame) -> pl.DataFrame:
+            return pl.concat([self.count(rows), self.count(_unique(rows)).with_columns(-pl.col("n"))])
+
+        counts = list(parallel_map(of_partition, partitions))
         if not counts:
             return pl.DataFrame()
         return pl.concat(counts).group_by(self.groups).sum() if self.groups else pl.concat(counts).sum()
@@ -185,17 +195,18 @@ class _SortedHashes:
 
     def finish(self) -> pl.DataFrame:
         parts, self.parts = self.parts, []
-        size, repeated = sum(map(len, parts)), repeats(pl.concat(part["short"] for part in parts))
-        if len(repeated) > tuning.repeated_hash_share * size:
+        hashes = pl.concat(part["short"] for part in parts)
+        size = len(hashes)
+        if repeated_share(hashes) > tuning.repeated_hash_share:
             if not self.reread:
                 return self.key.count_duplicates([pl.concat(parts).drop("short")])
-            del parts, repeated
+            del parts, hashes
             return self._reread_and_count(None, size)
-        may_repeat = rough_finder(repeated)
+        may_repeat = rough_finder(repeats(hashes))
         suspects = pl.concat(parallel_map(lambda part: part.filter(may_repeat(part["short"])), parts)).drop("short")
         if not self.reread:
             return self.key.count_duplicates([suspects])
-        del parts
+        del parts, hashes
         repeated = suspects["hash"].filter(suspects["hash"].is_duplicated())
         return self._reread_and_count(finder(repeated), len(repeated)) if len(repeated) else pl.DataFrame()
 

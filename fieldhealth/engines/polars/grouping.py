@@ -65,6 +65,9 @@ class Grouping:
     def take_totals(self, rows: pl.LazyFrame, height: int) -> pl.DataFrame:
         return self._aggregate(rows, height, self.aggregates.per_batch.values())
 
+    def take_kept(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([rows.get_column(key) for key in self.kept_keys])
+
     def add(self, result: BatchResult) -> None:
         self.totals.add(result.totals, self._merge)
         self._refuse_too_many_groups()

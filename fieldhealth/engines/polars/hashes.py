@@ -8,6 +8,7 @@ import polars as pl
 from fieldhealth.core.threads import parallel_map
 
 SORT_THREADS = 4
+SAMPLED_HASHES = 10_000
 
 Finder = Callable[[pl.Series], pl.Series]
 
@@ -30,6 +31,12 @@ def repeats(hashes: pl.Series) -> pl.Series:
 
     step = 2**32 // min(pl.thread_pool_size(), SORT_THREADS) + 1
     return pl.concat(parallel_map(within, range(0, 2**32, step)))
+
+
+def repeated_share(hashes: pl.Series) -> float:
+    """Estimate the share of 32-bit hashes that repeat, from those at the low end of their range."""
+    lowest = hashes.filter(hashes < min(2**32 * SAMPLED_HASHES // max(len(hashes), 1), 2**32 - 1))
+    return 1 - lowest.n_unique() / len(lowest) if len(lowest) else 0
 
 
 def rough_finder(hashes: pl.Series) -> Finder:

@@ -1,6 +1,5 @@
 """Rows that are too many to compare in memory go to a temporary file, in partitions by their hash."""
 
-import io
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,17 +8,24 @@ import polars as pl
 
 from fieldhealth.core.tuning import tuning
 
+PARTITIONS_IN_MEMORY = 8  # Several partitions are compared side by side.
+MAX_PARTITIONS = (
+    256  # Each batch writes a block for each, so more would make the work grow with the square of the rows.
+)
+
 
 def partitions_for(rows: int) -> int:
     """Return how many partitions this many rows need. One means that they stay in memory."""
-    return 1 if rows <= 3 * tuning.rows_before_spilling else math.ceil(rows / tuning.rows_before_spilling)
+    if rows <= tuning.rows_before_spilling:
+        return 1
+    return min(math.ceil(PARTITIONS_IN_MEMORY * rows / tuning.rows_before_spilling), MAX_PARTITIONS)
 
 
 def serialize(rows: pl.DataFrame, hashes: pl.Series, partitions: int) -> dict[int, bytes]:
     """Return a batch's rows by partition. Equal rows have equal hashes, so they land in the same one."""
     rows = rows.with_columns(pl.selectors.categorical().cast(pl.String), partition=hashes % partitions)
     return {
-        partition: part.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+        partition: part.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
         for (partition,), part in rows.partition_by("partition", as_dict=True, include_key=False).items()
     }
 
@@ -34,7 +40,7 @@ def by_partition(batches: Iterable[dict[int, bytes]]) -> Iterator[pl.DataFrame]:
 
         def read(start: int, size: int) -> pl.DataFrame:
             file.seek(start)
-            return pl.read_ipc(io.BytesIO(file.read(size)))
+            return pl.read_ipc_stream(file.read(size))
 
         for own in blocks.values():
             yield pl.concat(read(start, size) for start, size in own)

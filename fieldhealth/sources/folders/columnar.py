@@ -129,9 +129,10 @@ class ColumnarFiles(ABC):
         return None if fold_name(window.column) in map(fold_name, self.schema(sample)) else table
 
     def _runs(self, files: Sequence[AnyPath], wanted: ReadRequest) -> Iterator[_Run]:
-        for _, run in groupby(files, lambda file: id(self.schema(file))):
-            members = list(run)
-            yield _Run(members, self._read_run(members, wanted))
+        return (_Run(run, self._read_run(run, wanted)) for run in self._with_one_schema(files))
+
+    def _with_one_schema(self, files: Sequence[AnyPath]) -> Iterator[list[AnyPath]]:
+        return (list(run) for _, run in groupby(files, lambda file: id(self.schema(file))))
 
     def _numbered(self, file: AnyPath) -> Table:
         """Each file has its own range of ROW, so a row has the same number in every window."""

@@ -37,8 +37,8 @@ class ParquetFiles(ColumnarFiles):
 
     def read(self, files: Sequence[AnyPath]) -> Table:
         table = super().read(files)
-        size = sum(self.signatures[file].size for file in files)
-        table.count_rows = partial(self._count_rows, files, table)
+        size = sum(self.signatures[file].size for file in files) * len(table.schema) / max(len(table.names), 1)
+        table.count_rows = partial(self._count_rows, files)
         if size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
             table.for_full_scan = partial(_by_row_groups, files)
         return table
@@ -105,10 +105,10 @@ class ParquetFiles(ColumnarFiles):
                 return False
         return _footer_total(self._scan_files([file])) == 0 and _count_by_row_groups([file]) > 0
 
-    def _count_rows(self, files: Sequence[AnyPath], table: Table) -> int:
+    def _count_rows(self, files: Sequence[AnyPath]) -> int:
         """A footer's total can be wrong, and it is what Polars gives for a count."""
         if sum(self.signatures[file].size for file in files) <= tuning.counted_parquet_bytes:
-            return _count_by_reading(table)
+            return sum(_count_by_numbering(self._scan(run)) for run in self._with_one_schema(files))
         return _count_by_row_groups(files)
 
     def _uuid_columns(self, file: AnyPath) -> set[str]:
@@ -159,8 +159,10 @@ def _count_by_row_groups(files: Sequence[AnyPath]) -> int:
     return sum(rows for (rows,) in _from_footers(_ROW_GROUPS, files))
 
 
-def _count_by_reading(table: Table) -> int:
-    return table.frame.lazy().select(pl.first()).collect().height if table.schema else 0
+def _count_by_numbering(scan: pl.LazyFrame) -> int:
+    """Polars numbers the rows of each row group, and decodes no column for that."""
+    last = scan.with_row_index("\0").select(pl.first().max()).collect().item()
+    return 0 if last is None else int(last) + 1
 
 
 def _by_row_groups(files: Sequence[AnyPath], table: Table, rows: int) -> Table:

@@ -99,12 +99,9 @@ class ParquetObjects(ParquetFiles):
         return self._footer(file)
 
     def _hides_rows(self, file: AnyPath) -> bool:
-        return self._metadata(file).num_rows == 0 and self._count_by_row_groups([file]) > 0
+        return self._metadata(file).num_rows == 0 and self._count_rows([file]) > 0
 
-    def _count_rows(self, files: Sequence[AnyPath], table: Table) -> int:
-        return self._count_by_row_groups(files)
-
-    def _count_by_row_groups(self, files: Sequence[AnyPath]) -> int:
+    def _count_rows(self, files: Sequence[AnyPath]) -> int:
         footers = map(self._metadata, files)
         return sum(it.row_group(index).num_rows for it in footers for index in range(it.num_row_groups))
 
