@@ -1,6 +1,13 @@
 """What a person does on a page."""
 
+import pytest
 from playwright.sync_api import expect
+
+PHONE, DESKTOP = 380, 1200
+
+
+def only_at(width):
+    return pytest.mark.parametrize("screen", [width], indirect=True)
 
 
 def choose(page, label, value):
@@ -17,6 +24,6 @@ def false_alarm(page):
     press(page, "Mark as a false alarm")
 
 
-def fits(page):
-    """Whether the page needs no scrolling sideways."""
-    return page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+def expect_to_fit(page):
+    """The page needs no scrolling sideways."""
+    expect(page.locator("html")).to_have_js_property("scrollWidth", page.viewport_size["width"])

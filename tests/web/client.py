@@ -2,10 +2,15 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from html.parser import HTMLParser
 
 import requests
+from werkzeug.serving import make_server
+
+import fieldhealth as fh
+from fieldhealth.web import Server
 
 
 @contextmanager
@@ -16,6 +21,23 @@ def serving(program=("-m", "fieldhealth")):
             yield server.stdout.readline().split()[-1]
         finally:
             server.terminate()
+
+
+@contextmanager
+def serving_in_a_thread():
+    """The same pages without a new process, which would take longer to start than most tests do."""
+    server = Server(fh.Project.load())
+    server._server.close()  # Waitress cannot be stopped from another thread.
+    server._server.task_dispatcher.shutdown()
+    stoppable = make_server("127.0.0.1", 0, server.app, threaded=True)
+    stoppable.daemon_threads = False  # So closing it waits for the requests that are under way.
+    thread = threading.Thread(target=stoppable.serve_forever, args=[0.01])
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{stoppable.server_port}/?token={server.token}"
+    finally:
+        stoppable.shutdown()
+        thread.join()
 
 
 @contextmanager

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 from playwright.sync_api import expect
 
 from tests.activity import logs
+from tests.web.browsing import expect_to_fit
 
 
 def test_the_page_says_what_is_late_and_what_failed(visit):
@@ -14,17 +15,18 @@ def test_the_page_says_what_is_late_and_what_failed(visit):
     logs.append("log", logs.checked("u1", minute, 4_000, name="<img src=x>"), logs.ended("u1", minute + 1, "FAILED"))
     logs.append("log", *logs.validation("v1", minute + 2 * 1_440))
     logs.project(delta="lake/*", event_logs={"ingest": "log"}).collect()
-    with visit(viewport={"width": 380, "height": 700}) as page:
+    with visit() as page:
         page.goto("/activity")
         table, pipeline = page.locator("section:has(h2:text-is('Sources')) tbody tr").all()
         expect(table).to_contain_text("late")
         expect(table.locator("time")).to_have_text("5d ago")
-        assert table.locator("time").evaluate("it => it.getBoundingClientRect().right") < 380
+        assert table.locator("time").evaluate("it => it.getBoundingClientRect().right") < page.viewport_size["width"]
         expect(pipeline.locator(".badge")).to_contain_text(["run failed", "expectation failed"])
         expect(pipeline.locator("time")).to_have_text("3d ago")
         expect(page.locator("section", has_text="Last runs")).to_contain_text("validation completed")
         expect(page.locator("#expectations")).to_contain_text("4,000 of 5,000 records of orders (80%) failed <img")
-        assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, 380]
+        expect_to_fit(page)
+        assert not page.locator("img").count()
         page.locator("#expectations").get_by_role("link").click()
         expect(page.locator("main")).to_contain_text("4,000 of 5,000 records")
 

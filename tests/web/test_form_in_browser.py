@@ -1,17 +1,22 @@
 """The form that sets a monitor up, in headless Chromium."""
 
+import json
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 import polars as pl
 import pytest
+from flask import Flask, request
 from playwright.sync_api import expect
 
 import fieldhealth as fh
-from tests.web.browsing import choose, press
+from tests.servers import PASSWORD
+from tests.web.browsing import DESKTOP, PHONE, choose, expect_to_fit, press
 from tests.web.client import serving_client
 
 FILE = Path("fieldhealth.yaml")
@@ -40,15 +45,26 @@ def save(page):
     expect(page.get_by_role("status")).to_contain_text("is saved")
 
 
-@pytest.mark.parametrize(("width", "source"), [(380, "t.parquet"), (1200, "{url: 'duckdb:///t.duckdb', table: t}")])
-def test_a_composite_key_is_made_changed_and_deleted(visit, width, source):
-    define("- {test: schema}", source=source)
+@pytest.fixture
+def source(request):
+    """Where the rows of `define` are."""
+    define("")
+    if request.param == "postgresql":
+        return json.dumps(request.getfixturevalue("postgres").put(pl.read_parquet("t.parquet"), f"form_{uuid4().hex}"))
     with duckdb.connect("t.duckdb") as database:
         database.execute("CREATE TABLE t AS FROM 't.parquet'")
-    with visit(viewport={"width": width, "height": 800}) as page:
+    return {"duckdb": "{url: 'duckdb:///t.duckdb', table: t}", "parquet": "t.parquet"}[request.param]
+
+
+@pytest.mark.parametrize(
+    ("screen", "source"), [(PHONE, "parquet"), (DESKTOP, "duckdb"), (PHONE, "postgresql")], indirect=True
+)
+def test_a_composite_key_is_made_changed_and_deleted(visit, source):
+    define("- {test: schema}", source=source)
+    with visit() as page:
         start(page, "shop", "unique")
         page.get_by_label("line").check()
-        assert page.evaluate("document.documentElement.scrollWidth") == width
+        expect_to_fit(page)
         press(page, "Proceed to Configure")
         save(page)
         assert monitors().endswith("- {test: unique, columns: [shop, line]}")
@@ -66,6 +82,30 @@ def test_a_composite_key_is_made_changed_and_deleted(visit, width, source):
         press(page, "Delete schema")
         expect(page.get_by_role("alert")).to_contain_text("schema is the last monitor of t")
     assert monitors() == "- {test: schema}"
+
+
+@pytest.mark.parametrize(("screen", "source"), [(DESKTOP, "postgresql")], indirect=True)
+def test_a_monitor_of_a_server_is_checked_previewed_and_run(visit, source):
+    define("- {test: schema}", source=source)
+    with visit() as page:
+        start(page, "amount", "max")
+        choose(page, "Grouped by", "shop")
+        press(page, "Validate the grouping")
+        expect(page.get_by_role("status")).to_contain_text("2 groups")
+        press(page, "Proceed to Configure")
+        page.get_by_label("At most").fill("40")
+        page.get_by_label("Filter").fill("nothing > 1")
+        press(page, "Save")
+        expect(page.get_by_label("Filter")).to_have_accessible_description(re.compile("nothing"))
+        assert PASSWORD not in page.content()
+        page.get_by_label("Filter").fill("line > 0")
+        press(page, "Preview")
+        expect(page.locator("#preview h2")).to_contain_text("fired in 2 of the last 2 windows")
+        press(page, "Save and Run")
+        expect(page.get_by_role("alert")).to_contain_text("(shop=2): the maximum of amount is 50")
+        page.goto("/table?table=t")
+        expect(page.locator("#columns")).to_contain_text("amount")
+        assert PASSWORD not in page.content()
 
 
 def test_blocks_keep_their_comments_and_their_lines(visit):
@@ -143,7 +183,31 @@ def test_only_a_change_to_the_same_monitor_holds_up_a_save(visit):
     assert monitors() == "- {test: null, column: amount, max: 2}\n- {test: schema}"
 
 
-def test_a_double_click_saves_once_and_says_so():
+def test_a_double_click_saves_once_and_says_so(visit, monkeypatch):
+    define("- {test: schema}")
+    arrived, answer = [threading.Event(), threading.Event()], Flask.full_dispatch_request
+
+    def slowly(app):
+        """The second click comes when the first has arrived, and before that has an answer."""
+        if request.form.get("action") == "save":
+            arrived[arrived[0].is_set()].set()
+            arrived[1].wait(30)
+        elif "after-the-first" in request.args:
+            arrived[0].wait(30)
+        return answer(app)
+
+    monkeypatch.setattr(Flask, "full_dispatch_request", slowly)
+    with visit() as page:
+        start(page, "amount", "null")
+        press(page, "Proceed to Configure")
+        button = page.get_by_role("button", name="Save", exact=True)
+        button.evaluate("it => { it.click(); fetch('/?after-the-first').then(() => it.click()) }")
+        expect(page.get_by_role("status")).to_contain_text("null:amount is saved")
+        assert arrived[1].is_set() and not page.get_by_role("alert").count()
+    assert monitors() == "- {test: schema}\n- {test: null, column: amount}"
+
+
+def test_a_form_that_is_sent_again_later_saves_once_and_says_so():
     define("- {test: schema}")
     with serving_client() as client, ThreadPoolExecutor() as threads:
         page = client.submit(client.get("/setup"), action="next", column="amount", test="null")
@@ -160,6 +224,7 @@ def test_back_and_reload_show_what_was_chosen(visit):
         press(page, "Proceed to Configure")
         page.get_by_label("At most").fill("80")
         press(page, "Preview")
+        expect(page.locator("#preview")).to_be_visible()
         page.reload()
         expect(page.locator("#preview")).to_be_visible()
         while not page.get_by_label("Column").count():
@@ -200,7 +265,7 @@ def test_another_test_starts_without_the_old_bounds(visit):
 def test_results_from_before_a_new_grouping_or_filter_can_be_reached(visit):
     define("- {test: max, column: amount, max: 41}")
     fh.Project.load().run()
-    with visit(viewport={"width": 380, "height": 800}) as page:
+    with visit() as page:
         page.goto("/setup?table=t&editing=max:amount")
         page.get_by_label("Filter").fill("shop = 1")
         press(page, "Save and Run")
@@ -213,5 +278,6 @@ def test_results_from_before_a_new_grouping_or_filter_can_be_reached(visit):
         expect(page.get_by_role("link", name="Results of max:amount")).to_be_visible()
         assert page.goto("/monitor?table=t&monitor=max:amount").ok
         expect(page.locator("tbody tr")).to_have_count(2)
-        assert page.evaluate("document.documentElement.scrollWidth") == 380
+        expect_to_fit(page)
         page.get_by_role("link", name="max:amount:by:line").click()
+        expect(page.locator("h1")).to_contain_text("max:amount:by:line")

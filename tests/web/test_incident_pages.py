@@ -3,11 +3,10 @@
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-import pytest
 from playwright.sync_api import expect
 
 from tests.watch.orders import after, changed, load, on_days, orders
-from tests.web.browsing import false_alarm, fits, press
+from tests.web.browsing import expect_to_fit, false_alarm, press
 
 TODAY = datetime.now(UTC).date()
 DAILY = {"timestamp": "ts", "schedule": "daily"}
@@ -18,17 +17,16 @@ def thirty_days(table, *monitors, **settings):
     table.define(*monitors, **DAILY, **settings).run()
 
 
-@pytest.mark.parametrize(("width", "height"), [(380, 800), (1200, 600)])
-def test_the_first_screen_has_the_answers_and_the_chart_has_what_was_learned_from(visit, table, width, height):
+def test_the_first_screen_has_the_answers_and_the_chart_has_what_was_learned_from(visit, table):
     thirty_days(table, {"test": "average", "column": "x", "auto": True}, owner="ada", runbook="Ask billing.")
-    with visit(viewport={"width": width, "height": height}) as page:
+    with visit() as page:
         page.goto("/incidents/1")
         about = page.locator("#about")
         expect(about).to_be_in_viewport(ratio=1)
         expect(about.locator("dt")).to_have_text(["Where", "How much", "Owner", "Runbook", "Unrepaired", "What to do"])
         expect(about).to_contain_text("t, in x")
         expect(about).to_contain_text("average 5,000 (")
-        assert fits(page)
+        expect_to_fit(page)
         about.get_by_role("link", name="average:x").click()
         expect(page.locator("svg.chart .tip")).to_have_count(30)
         expect(page.locator("tbody tr")).to_have_count(1)
@@ -37,7 +35,7 @@ def test_the_first_screen_has_the_answers_and_the_chart_has_what_was_learned_fro
 def test_a_watch_finding_shows_its_column_before_and_after(visit, table):
     rows = changed(orders(), on_days(35), email=None, amount=pl.col("amount") * 100, method=pl.lit("N/A"))
     load(table, rows).run(after(35))
-    with visit(viewport={"width": 380, "height": 800}) as page:
+    with visit() as page:
         page.goto("/incidents/1")
 
         def line(column, label):
@@ -46,7 +44,7 @@ def test_a_watch_finding_shows_its_column_before_and_after(visit, table):
         expect(line("method", "N/A").locator("small")).to_have_text(["0%", "100%"])
         expect(line("email", "null").locator("small").last).to_have_text("100%")
         expect(line("amount", "over").locator("small").first).to_have_text("0%")
-        assert fits(page)
+        expect_to_fit(page)
 
 
 def test_false_alarms_are_confirmed_and_a_fixed_bound_is_named_in_bulk(visit, table):
@@ -78,7 +76,7 @@ def test_resolved_incidents_come_newest_first_and_an_emptied_page_leads_back(vis
     table.others = {f"u{at}": {"source": "t.parquet", "monitors": [{"test": "volume", "max": 0}]} for at in range(26)}
     table.define({"test": "volume", "max": 0}).fill(x=[1]).run()
     table.store.resolve(1)
-    with visit(viewport={"width": 380, "height": 800}) as page:
+    with visit() as page:
         page.goto("/incidents?page=2")
         page.get_by_label("All on this page").check()
         false_alarm(page)
@@ -89,13 +87,15 @@ def test_resolved_incidents_come_newest_first_and_an_emptied_page_leads_back(vis
         expect(page.locator("tbody tr").first.locator("time").locator("visible=true")).to_have_count(1)
 
 
-def test_the_cause_says_when_the_rows_are_repaired_and_when_its_request_fails(visit, table):
-    table.define({"test": "null", "column": "x"}).fill(x=[None, 1]).run()
-    table.fill(x=[1, 1]).run()
+def test_the_cause_outlives_the_repair_and_says_when_its_request_fails(visit, table):
+    table.define({"test": "null", "column": "x"}).fill(x=[None, 1] * 100, shop=["north", "south"] * 100).run()
     with visit(may_log="ERR_FAILED") as page:
         page.goto("/incidents/1")
-        expect(page.locator("#cause")).to_contain_text("have been repaired")
-        expect(page.locator("#cause")).to_contain_text("x is null in 1 of 2 rows")
+        expect(page.locator("#cause")).to_contain_text("failing rows have shop = north")
+        table.fill(x=[1, 1], shop=["north", "south"]).run()
+        page.reload()
+        texts = ["have been repaired", "found earlier: 100% of the 100 failing rows have shop = north"]
+        expect(page.locator("#cause p")).to_contain_text(texts)
         page.route("**/cause", lambda route: route.abort())
         page.reload()
         expect(page.locator("#cause")).to_have_text("The request failed. Try again")

@@ -3,19 +3,19 @@
 from datetime import UTC, datetime
 
 import pytest
+import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-import fieldhealth as fh
-from fieldhealth.web import Server
 from tests.store.conftest import DEFAULT_FILE, execute
+from tests.web.client import serving_in_a_thread
 
 NAME = 'a "b" \\n\\ c},ü'
 
 
 def gauges():
-    server = Server(fh.Project.load())
-    text = server.app.test_client().get("/metrics", headers={"Authorization": f"Bearer {server.token}"}).text
-    server._server.close()
+    with serving_in_a_thread() as url, requests.Session() as session:
+        session.trust_env = False  # No proxy.
+        text = session.get(url.replace("/?", "/metrics?")).text
     families = list(text_string_to_metric_families(text))
     assert {(it.type, bool(it.documentation)) for it in families} == {("gauge", True)}
     return {it.name.removeprefix("fieldhealth_"): [(s.labels, s.value) for s in it.samples] for it in families}

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import fieldhealth as fh
 from fieldhealth.project import report
-from tests.web.browsing import choose, fits, press
+from tests.web.browsing import choose, expect_to_fit, press
 
 TODAY = datetime.now(UTC).date()
 NULL = {"test": "null", "column": "x"}
@@ -33,16 +33,15 @@ def names(page):
     return page.locator("#tables tbody td:nth-child(2) > a")
 
 
-@pytest.mark.parametrize("width", [380, 1200])
-def test_the_grid_has_the_worst_table_first_and_leads_to_a_days_findings(visit, four_tables, width):
+def test_the_grid_has_the_worst_table_first_and_leads_to_a_days_findings(visit, four_tables):
     for day in (3, 2, 1):
         fh.Project.load().run("t", at=TODAY - timedelta(day))
     four_tables.run()
-    with visit(viewport={"width": width, "height": 800}) as page:
+    with visit() as page:
         expect(names(page)).to_have_text(["b", "a", "t", "c"])
         expect(page.get_by_role("cell", name="99.9%")).to_be_visible()
         expect(page.locator("tr", has_text="#1").get_by_text("stopped").locator("visible=true")).to_have_count(1)
-        assert fits(page)
+        expect_to_fit(page)
         choose(page, "Tag", "money"), press(page, "Filter")
         expect(names(page)).to_have_text(["b"])
         expect(page.locator(".tiles")).to_contain_text("40%")
@@ -53,17 +52,21 @@ def test_the_grid_has_the_worst_table_first_and_leads_to_a_days_findings(visit, 
         expect(page.locator("#findings tbody tr")).to_contain_text(["x is null in 1 of 1 row"])
         expect(page.locator("#columns tbody tr")).to_have_text(["ts date", "x int64 null #1"], use_inner_text=True)
         expect(page.locator("#upstream")).to_contain_text("warning")
-        assert fits(page)
+        expect_to_fit(page)
         page.locator("#downstream").get_by_role("link", name="c").click()
         expect(page.locator("h1")).to_contain_text("healthy")
 
 
-def test_the_score_covers_all_tables_on_each_day(four_tables):
+def test_the_score_covers_all_tables_on_each_day(visit, four_tables):
     four_tables.run()
-    health = fh.Project.load().health()
-    assert health["scores"] == [pytest.approx(100 * (1 - 601 / 3_001))]
-    fh.Project.load().run("t", at=TODAY - timedelta(2))
-    assert fh.Project.load().health()["scores"] == pytest.approx([100 * (1 - bad / 3_001) for bad in (602, 601, 601)])
+    with visit() as page:
+        expect(page.locator(".tiles b").first).to_have_text("79.97%")  # 601 of 3,001 rows fail.
+        expect(page.locator("main")).to_contain_text("There is one score so far")
+        fh.Project.load().run("t", at=TODAY - timedelta(2))
+        page.reload()
+        drawn = page.locator("svg.chart title").all_text_contents()
+        assert [it.split()[-1] for it in drawn] == ["79.94%", "79.97%", "79.97%"]
+        expect(page.locator("section", has_text="By dimension")).to_contain_text("601 of 3,001 rows failed")
 
 
 def test_a_tables_page_has_its_commits_and_names_a_source_that_is_gone(visit, table):

@@ -14,12 +14,13 @@ import fieldhealth as fh
 from fieldhealth.onboarding.demo import run_demo
 from tests.activity import logs
 from tests.watch.orders import after, changed, load, on_days, orders
-from tests.web.browsing import choose, false_alarm, press
+from tests.web.browsing import DESKTOP, PHONE, choose, expect_to_fit, false_alarm, only_at, press
 from tests.web.client import serving
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
 
 
+@only_at(DESKTOP)
 def test_create_a_monitor_run_it_open_its_incident_and_mute_it(visit):
     project, _ = run_demo(Path())
     before = Path("fieldhealth.yaml").read_text()
@@ -53,6 +54,7 @@ def test_create_a_monitor_run_it_open_its_incident_and_mute_it(visit):
     assert project.store.incident(7)["status"] == "muted"
 
 
+@only_at(DESKTOP)
 def test_triage_in_bulk_search_disable_and_edit(visit):
     project, _ = run_demo(Path())
     before = Path("fieldhealth.yaml").read_text()
@@ -86,6 +88,7 @@ def test_triage_in_bulk_search_disable_and_edit(visit):
         )
 
 
+@only_at(PHONE)
 @pytest.mark.parametrize("ran", [False, True], ids=["empty", "full"])
 def test_every_page_fits_a_phone_and_shows_data_as_text(visit, table, ran):
     stamps = [datetime.now(UTC) - timedelta(day) for day in (1, 1, 2, 2)]
@@ -107,12 +110,13 @@ def test_every_page_fits_a_phone_and_shows_data_as_text(visit, table, ran):
     table.define(*monitors, profile=profile, timestamp="ts", schedule="daily")
     if ran:
         table.run(datetime.now(UTC) - timedelta(1)), table.run()
-    with visit(viewport={"width": 380, "height": 700}) as page:
+    with visit() as page:
         seen, waiting = set(), {"/"}
         while waiting:
             seen.add(path := waiting.pop())
             assert page.goto(path).ok, path
-            assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, 380], path
+            expect_to_fit(page)
+            assert not page.locator("img").count(), path
             links = page.eval_on_selector_all("a[href^='/']", "links => links.map(it => it.getAttribute('href'))")
             waiting |= {it for it in links if it.count("&") < 2} - seen
         assert len(seen) > (20 if ran else 10)
@@ -120,23 +124,24 @@ def test_every_page_fits_a_phone_and_shows_data_as_text(visit, table, ran):
         expect(page.locator("main")).to_contain_text(f"email:{MARKUP}")
 
 
+@only_at(PHONE)
 def test_collect_from_the_activity_page_and_see_what_changed(visit):
     logs.loads("lake/t", range(20)), logs.append("log", logs.ended(MARKUP, 0, "FAILED"))
     logs.project(delta="lake/*", event_logs={"ingest": "log"}).collect(at=logs.START + timedelta(19.5))
     logs.commit("lake/t", logs.add("f", 3), day=20, userName=MARKUP)
-    with visit(viewport={"width": 380, "height": 700}) as page:
+    with visit() as page:
         page.get_by_role("link", name="Activity").click()
         press(page, "Collect now")
         expect(page.get_by_role("alert")).to_contain_text("1 new commit in 1 table")
         expect(page.locator("svg.chart")).to_have_count(2)
-        assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, 380]
+        expect_to_fit(page)
+        assert not page.locator("img").count()
         page.goto("/incidents/3")
         expect(page.locator("section", has_text="What changed")).to_contain_text("1 commit since the last good scan")
         assert all(page.goto(path).ok for path in ("/", "/monitors", "/profiles", "/setup", "/activity?source=lake/t"))
 
 
-@pytest.mark.parametrize("width", [380, 1200])
-def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, table, width):
+def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, table):
     today = datetime.now(UTC).date()
     table.fill(ts=[today - timedelta(day) for day in range(30, 0, -1)], x=[49, 50, 51] * 9 + [5000] * 3)
     runbook = f"{MARKUP} javascript:go() https://wiki.example/x."
@@ -144,7 +149,7 @@ def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, t
     others = [{"test": "max", "column": "x", "max": 99, "name": f"m{at}", "tags": "money"} for at in range(30)]
     table.define(average, *others, timestamp="ts", schedule="daily").run()
     first = today - timedelta(3)
-    with visit(viewport={"width": width, "height": 800}) as page:
+    with visit() as page:
         expect(page.locator("main")).to_contain_text("+30 related")
         page.goto("/incidents")
         expect(page.locator("tbody tr")).to_have_count(1)
@@ -162,7 +167,8 @@ def test_a_parent_leads_to_its_children_and_an_acceptance_is_taken_back(visit, t
         expect(page.locator("#about")).to_contain_text(f"3 windows: {first} to ")
         expect(page.locator("#about")).to_contain_text(runbook)
         expect(page.locator("#about a[rel]")).to_have_attribute("href", "https://wiki.example/x")
-        assert page.evaluate("[document.images.length, document.documentElement.scrollWidth]") == [0, width]
+        expect_to_fit(page)
+        assert not page.locator("img").count()
         for call_it_normal in (lambda page: press(page, "Accept as the new normal"), false_alarm):
             call_it_normal(page)
             expect(page.locator("h1 + p")).to_contain_text("resolved")
@@ -186,7 +192,7 @@ def test_the_overview_the_report_and_the_metrics_agree(visit, table):
                 row = shown.locator("table:has(th:text-is('Health')) tr", has_text=re.compile(rf"\s{name}\s"))
                 expect(row.locator(".badge")).to_contain_text(health)
             expect(shown.locator(".tiles")).to_contain_text("Unresolved incidents3")
-        gauges = {it.name: it.samples for it in text_string_to_metric_families(page.goto("/metrics").text())}
+        gauges = {it.name: it.samples for it in text_string_to_metric_families(page.request.get("/metrics").text())}
     assert {it.labels["table"]: it.labels["health"] for it in gauges["fieldhealth_table_health"]} == wanted
     assert sum(it.value for it in gauges["fieldhealth_unresolved_incidents"]) == 3
     assert sum(it.value for it in gauges["fieldhealth_stopped_incidents"]) == 1
@@ -239,6 +245,7 @@ def test_a_report_is_one_file_with_no_row_values_unless_asked(browser, table, cl
             assert page.locator("script, img, a[href^='/']").count() == 0
 
 
+@only_at(DESKTOP)
 def test_add_a_watch_edit_it_and_see_all_findings_of_its_incident(visit, table):
     load(
         table,
