@@ -59,7 +59,7 @@ class _Line:
             with self._lock:
                 if self._step:
                     minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-                    rows = f": {counted(self._rows[self._step], 'row')}" if self._rows[self._step] else ""
+                    rows = f": {counted(self._rows[self._step], 'row')} read" if self._rows[self._step] else ""
                     self._write(f"{minutes}:{seconds:02} {printable(self._step)}{rows}")
 
     def _write(self, text: str) -> None:

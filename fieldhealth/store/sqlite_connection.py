@@ -27,7 +27,7 @@ _REWRITES = {
 
 class SqliteConnection(Connection):
     def __init__(self, raw: sqlite3.Connection, created: bool, shared: Mapping[str, Any]) -> None:
-        super().__init__(created, _with_lists_as_json(shared))
+        super().__init__(created, shared)
         self._raw = raw
 
     def select(self, query: str, /, **parameters: Any) -> tuple[list[str], list[Any]]:
@@ -87,7 +87,11 @@ class SqliteConnection(Connection):
         self._raw.execute("PRAGMA secure_delete = ON")
 
     def _run(self, statement: str, parameters: Row) -> sqlite3.Cursor:
-        return self._raw.execute(for_sqlite(statement), {**self._shared, **_with_lists_as_json(parameters)})
+        values = {**self._shared, **parameters}
+        for name, value in values.items():
+            if isinstance(value, list) and f":{name}" in statement:  # A shared list is long, and seldom used.
+                values[name] = json.dumps(value)
+        return self._raw.execute(for_sqlite(statement), values)
 
 
 @lru_cache(maxsize=512)
@@ -95,10 +99,6 @@ def for_sqlite(statement: str) -> str:
     for pattern, replacement in _REWRITES.items():
         statement = re.sub(pattern, replacement, statement)
     return statement
-
-
-def _with_lists_as_json(parameters: Mapping[str, Any]) -> Row:
-    return {name: json.dumps(value) if isinstance(value, list) else value for name, value in parameters.items()}
 
 
 @lru_cache(maxsize=256)

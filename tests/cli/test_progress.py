@@ -46,7 +46,7 @@ def test_the_line_adds_up_rows_fits_the_terminal_and_is_erased_before_output(mon
     with opened_terminal() as (screen, terminal), redirect_stderr(terminal), progress.progress_shown():
         report_scan("t", 1_000)
         report_scan("t", 500)
-        read_until(screen, " scanning t: 1,500 rows\r")
+        read_until(screen, " scanning t: 1,500 rows read\r")
         report_scan("\x1b[2J" + "x" * 200, 0)
         shown = read_until(screen, "x\r")
         print("a note", file=sys.stderr)

@@ -14,7 +14,6 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import counted
-from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.text.cells import filled_rows, grid_reader
@@ -180,4 +179,4 @@ class CsvFile:
         return opened(self.data) if isinstance(self.data, Path) else io.BytesIO(self.data)
 
 
-FORMAT = FileFormat("csv", (".csv", ".csv.gz", ".tsv", ".tsv.gz"), (), grid_reader(CsvFile))
+reader = grid_reader(CsvFile)

@@ -8,7 +8,6 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem, SourceError, needs_extra, suggest
 from fieldhealth.core.text import as_text, counted, quoted
-from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.text.cells import filled_rows, grid_reader
@@ -111,6 +110,4 @@ def _text(value: Any) -> str:
     return value.isoformat(" ") if isinstance(value, datetime) else as_text(value)
 
 
-FORMAT = FileFormat(
-    "excel", (".xlsx", ".xlsm", ".xls", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), grid_reader(Sheet)
-)
+reader = grid_reader(Sheet)
