@@ -37,7 +37,7 @@ def layout_of(table: Table) -> Layout:
         layout.types[name] = _type_name(table, index, dtype)
         if index in table.nested:
             texts = table.frame.lazy().select(key).collect()[key].drop_nulls().unique(maintain_order=True)
-            layout.nested[name] = dict(json_fields(name, [json.loads(text) for text in texts]))
+            layout.nested[name] = dict(JsonShape().add([json.loads(text) for text in texts]).fields(name))
         elif dtype.is_nested() and not table.remote:
             layout.nested[name] = dict(struct_fields(name, dtype))
     return layout
@@ -82,20 +82,40 @@ def struct_fields(path: str, dtype: DataType | DataTypeClass) -> Fields:
         yield path, None if dtype == pl.Null else str(dtype)
 
 
-def json_fields(path: str, values: list[Any]) -> Fields:
-    """Yield the column itself, and then every field that any of its values has."""
-    types = {_JSON_TYPES[type(value)] for value in values if value is not None}
-    yield path, " and ".join(sorted(types)) or None
-    if "list" in types:
-        yield from json_fields(f"{path}[]", [item for value in values if isinstance(value, list) for item in value])
-    by_key: dict[str, list[Any]] = {}
-    for value in values:
-        if isinstance(value, dict):
-            for key, item in value.items():
-                by_key.setdefault(key, []).append(item)
-    # The keys of a map, such as ids, dates or addresses, are data. They come and go, and must not be stored.
-    if len(by_key) > MAX_KEYS or any(key[:1].isdigit() or "@" in key[1:] for key in by_key):
-        yield f"{path}.*", None
-        return
-    for key, items in by_key.items():
-        yield from json_fields(f"{path}.{key}", items)
+class JsonShape:
+    """The types of the JSON values at one place, and the shapes of what is inside them."""
+
+    def __init__(self) -> None:
+        self._types: set[str] = set()
+        self._items: JsonShape | None = None
+        self._by_key: dict[str, JsonShape] | None = {}  # A map has none.
+
+    def add(self, values: list[Any]) -> "JsonShape":
+        self._types.update(_JSON_TYPES[type(value)] for value in values if value is not None)
+        if "list" in self._types:
+            items = [item for value in values if isinstance(value, list) for item in value]
+            self._items = (self._items or JsonShape()).add(items)
+        if self._by_key is None:
+            return self
+        by_key: dict[str, list[Any]] = {}
+        for value in values:
+            if isinstance(value, dict):
+                for key, item in value.items():
+                    by_key.setdefault(key, []).append(item)
+        # The keys of a map, such as ids, dates or addresses, are data. They come and go, and must not be stored.
+        if len(by_key.keys() | self._by_key) > MAX_KEYS or any(key[:1].isdigit() or "@" in key[1:] for key in by_key):
+            self._by_key = None
+        else:
+            for key, items in by_key.items():
+                self._by_key.setdefault(key, JsonShape()).add(items)
+        return self
+
+    def fields(self, path: str) -> Fields:
+        """Yield the column itself, and then every field that any of its values has."""
+        yield path, " and ".join(sorted(self._types)) or None
+        if self._items:
+            yield from self._items.fields(f"{path}[]")
+        if self._by_key is None:
+            yield f"{path}.*", None
+        for key, shape in (self._by_key or {}).items():
+            yield from shape.fields(f"{path}.{key}")

@@ -1,5 +1,6 @@
 """Polars reads a text file only where it gives just what Python's own parsers give."""
 
+import json
 import random
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fieldhealth.core.errors import ProblemError
 from fieldhealth.sources import ReadRequest, Source
 from fieldhealth.sources.formats.csv import CsvFile
 from fieldhealth.sources.opening import read_files
+from fieldhealth.sources.text import json_lines
 
 CELLS = ["1", "22", "3.5", "007", "x", "Évora", "NA", " ", "2026-03-01", "9" * 25, "long " * 14]
 QUOTED = ['""', '"a"', '"a,b"', '"a\nb"', '"a\r\n\r\nb"', '"a\rb"', '"say ""hi"""', '""""', '","', '"1"']
@@ -32,7 +34,7 @@ DAMAGE = [
 def outcome(name, columns, **options):
     """All that a scan can learn from the file."""
     try:
-        table = read_files("t", Source(name, **options), Path(), ReadRequest(columns))
+        table = read_files("t", Source(name, **options), Path(), ReadRequest(columns, json_fields=columns is None))
     except ProblemError as error:
         return error.problems
     rows = table.frame.lazy().collect()
@@ -81,3 +83,58 @@ def test_ragged_rows_whose_delimiters_add_up_are_an_error(rows):
 def test_a_late_byte_in_an_unused_column_decides_the_encoding(last):
     Path("t.csv").write_bytes(("a,b,c\n" + f"1,x,{last}\n" * 20_000 + f"1,café,{last}\n").encode("cp1252"))
     assert "read as cp1252" in outcome("t.csv", ["a"])[1][0]
+
+
+JSON_VALUES = [
+    ["1", "0", "-12", "null", "999999999999999999"],
+    ["1.5", "2", "-0.0", "250.10", "1e-07", "12E3", "0.30000000000000004", "null"],
+    ['"x"', '""', '"Évora"', r'"\u00e9\n\"\\"', r'"\ud83d\ude00"', r'"\u0000"', r'", \"a\": 2.5"', "null"],
+    ['"2026-03-01"', '"2026-03-02"'],
+    ["true", "false", "null"],
+    ['{"a": 2.5, "z": [1, {}]}', '{"a": {"y": "]}"}}', "[]", '[{"a": 1}]', "null"],
+    ["null"],
+]
+ODD_VALUES = ["-0", "NaN", "1e999", "9007199254740993", "9" * 25, "0.10000000000000001", "0.1234567890123456789"]
+ODD_VALUES += [
+    r'"\ud83d"',
+    '"007"',
+    "1",
+    "1.5",
+    '"x"',
+    "true",
+    "{}",
+    '1, "a": 2',
+    '1, "new": 2',
+    "[1 2]",
+    "[1,]",
+    "[01]",
+]
+ODD_VALUES += ['{"a"}', "[1}", "[[[[[[[[1]]]]]]]]", "[truefalse]", "{1: 2}", '{"a": 1,}']
+JSON_DAMAGE = [b",", b'"', b"\n", b"\r", b"{", b"}", b"[", b"]", b"\\", b"\xe9", b" ", b"\t", b"0", b"-", b"\n1\n", b""]
+JSON_COLUMNS = [None, ["a"], ["a"], ["a", "b"], ["A", "é"], ["a", "b.a", "b.a.y"]]
+
+
+def random_json(rng):
+    kinds, (comma, colon) = rng.choices(JSON_VALUES, k=3), rng.choice([(",", ":"), (", ", ": ")])
+    keys, odd = [json.dumps(key, ensure_ascii=rng.random() < 0.5) for key in "abé"], rng.choice([0, 0.01, 0.05])
+    values = ([rng.choice(ODD_VALUES if rng.random() < odd else kind) for kind in kinds] for _ in range(40))
+    members = ([key + colon + it for key, it in zip(keys, row, strict=True) if rng.random() < 0.9] for row in values)
+    records, end = [f"{{{comma.join(own)}}}" for own in members], rng.choice(["\n", "\r\n"])
+    items = f"[{rng.choice([',', f',{end}']).join(records)}]"
+    text = rng.choice([end.join(records) + end] * 5 + [items, f'{{"n": [1], "rows": {items}, "next": 12.5}}'])
+    data = text.encode(rng.choice(["utf-8"] * 10 + ["utf-8-sig", "utf-16"]))
+    return damaged(rng, data, JSON_DAMAGE) if rng.random() < 0.3 else data
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_json_in_small_blocks_agrees_with_json_that_python_parses_whole(seed, tune, monkeypatch):
+    rng, blocks, read = random.Random(seed), [], json_lines.RegularLines.read
+    monkeypatch.setattr(json_lines.RegularLines, "read", lambda *given: blocks.append(rows := read(*given)) or rows)
+    for _ in range(40):
+        Path("t.json").write_bytes(data := random_json(rng))
+        columns, options = rng.choice(JSON_COLUMNS), rng.choice([{}, {}, {"text": ["a"]}])
+        tune(json_block_bytes=1 << 20)
+        whole = outcome("t.json", columns, **options)
+        tune(json_block_bytes=rng.choice([10, 100, 300]))
+        assert outcome("t.json", columns, **options) == whole, data
+    assert {rows is None for rows in blocks} == {True, False}

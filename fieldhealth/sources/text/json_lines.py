@@ -1,0 +1,109 @@
+"""Have Polars read the blocks of a JSON Lines file that are like the records before them.
+
+Polars drops a new key, rounds a long number, changes a value of another type and takes the first of two equal keys.
+So it only gets a block in which each line matches a pattern that rules those out.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import polars as pl
+
+MAX_KEYS = 200  # With more, the pattern is slower than Python's parser.
+_DEEPEST = 6
+
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]){_HEX}{{2}})'
+_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
+_INTEGER = "0|-?[1-9][0-9]{0,17}"
+_FRACTION = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)"
+_SCALAR = f"{_STRING}|{_INTEGER}|{_FRACTION}|true|false|null"
+# By the Python types of a wanted key's values, their pattern and their type in Polars.
+_KINDS: dict[frozenset[type], tuple[str, pl.DataType]] = {
+    frozenset(): ("null", pl.String()),
+    frozenset({str}): (_STRING, pl.String()),
+    frozenset({bool}): ("true|false", pl.Boolean()),
+    frozenset({int}): (_INTEGER, pl.Int64()),
+    frozenset({bytes}): (f"{_INTEGER}|{_FRACTION}", pl.Float64()),
+    frozenset({int, bytes}): (f"{_INTEGER}|{_FRACTION}", pl.Float64()),
+}
+
+
+class _Layout(NamedTuple):
+    pattern: str
+    schema: dict[str, pl.DataType]  # It has the wanted keys that have had a value.
+    has_nested: bool
+
+
+class RegularLines:
+    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
+        self._is_wanted = is_wanted
+        self._kinds: dict[str, set[type]] = {}
+        self._earlier_keys: dict[str, set[str]] = {}
+        self._layout: _Layout | None = None
+        self._is_hopeless = False
+
+    def learn(self, records: list[dict[str, Any]]) -> None:
+        """Widen the pattern to these records, which Python has parsed."""
+        if self._is_hopeless or not records:
+            return
+        for order in set(map(tuple, records)):
+            for earlier, key in pairwise(order):
+                self._earlier_keys.setdefault(key, set()).add(earlier)
+        keys = dict.fromkeys(chain.from_iterable(records))
+        layout = None
+        if len(keys.keys() | self._kinds) <= MAX_KEYS:
+            for key in keys:
+                self._kinds.setdefault(key, set()).update({type(record.get(key)) for record in records} - {type(None)})
+            with suppress(CycleError):
+                layout = self._layout_so_far()
+        self._layout, self._is_hopeless = layout, layout is None
+
+    def _layout_so_far(self) -> _Layout | None:
+        """Each key may be absent, but they come in one order, so that none comes twice."""
+        members, schema, has_nested = [], dict[str, pl.DataType](), False
+        for key in TopologicalSorter({key: self._earlier_keys.get(key, ()) for key in self._kinds}).static_order():
+            kinds = frozenset(self._kinds[key])
+            if not self._is_wanted(key):
+                is_nested = not kinds.isdisjoint((dict, list))
+                value, has_nested = _nested(_DEEPEST if is_nested else 0), has_nested or is_nested
+            elif kinds in _KINDS and re.fullmatch(r"[\w@][\w @./-]*", key):
+                value, dtype = _KINDS[kinds]
+                schema |= {key: dtype} if kinds else {}
+            else:
+                return None
+            members.append(rf"(?:{_spellings(key)} *: *(?:{value}|null) *(?:, *|\}}$))?")
+        return _Layout(rf"^\{{ *{''.join(members)}$", schema, has_nested)
+
+    def read(self, block: bytes) -> pl.DataFrame | None:
+        """Return the wanted keys, or None if Python has to parse the block. Any thread may call this."""
+        if (layout := self._layout) is None or not block.endswith(b"\n"):
+            return None
+        with suppress(pl.exceptions.PolarsError):
+            lines = pl.read_lines(block).to_series()
+            if not (lines.str.contains(layout.pattern) & lines.str.ends_with("}")).all():
+                return None
+            rows = pl.read_ndjson(block, schema=layout.schema or {"none": pl.Null})
+            for column in rows.select(pl.selectors.float()):
+                number = rf"[{{,] *{_spellings(column.name)} *: *([-0-9][^ ,}}]*)"
+                if layout.has_nested and lines.str.count_matches(number).sum() != column.count():
+                    return None  # An inner object has this key too.
+                rows = rows.with_columns(lines.str.extract(number).cast(pl.Binary).alias(column.name))
+            return rows
+        return None
+
+
+def _spellings(key: str) -> str:
+    """Return a pattern for the key, with or without escapes. Only those can write half of a surrogate pair."""
+    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False).encode(errors="backslashreplace").decode()}
+    return f"(?:{'|'.join(map(pl.escape_regex, sorted(spellings)))})"
+
+
+def _nested(depth: int) -> str:
+    """Return a pattern that finds the end of a value. Polars checks the order of what is between the brackets."""
+    return rf"{_SCALAR}|[\[{{](?:{_nested(depth - 1)}|[ ,:])*[\]}}]" if depth else _SCALAR
