@@ -220,6 +220,10 @@ class Totals(ABC):
         return lambda totals: np.maximum(count(totals), 1)
 
 
+def total_name(how: How, form: Form, key: str) -> str:
+    return f"{how} {form} {key}"
+
+
 def present_name(keys: Sequence[str]) -> str:
     return f"present {' '.join(keys)}"
 

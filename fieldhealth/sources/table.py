@@ -15,6 +15,7 @@ from fieldhealth.metrics import ColumnUse
 from fieldhealth.sources.buckets.failures import request_problem, without_secrets
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.location import Signature, require_unchanged
+from fieldhealth.sources.statistics import ReadStatistics
 from fieldhealth.sources.text_types import is_written_plainly
 from fieldhealth.sources.versions import VersionedTable
 from fieldhealth.sql.sandbox import identifier
@@ -65,6 +66,7 @@ class Table:
 
     # How the rows are best read.
     count_rows: Callable[[], int] | None = None  # This is set if the frame's own count cannot be trusted.
+    statistics: ReadStatistics | None = None
     slices: Slices = field(default_factory=list)  # The batches of a lazy frame. Without any, it is streamed.
     # This returns the same table, prepared to be read from end to end in batches of about so many rows.
     for_full_scan: Callable[["Table", int], "Table"] = lambda table, rows: table

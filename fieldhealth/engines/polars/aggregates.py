@@ -10,7 +10,7 @@ from fieldhealth import metrics as m
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.polars.expressions import rule_keys, sql_keys
 from fieldhealth.engines.reader import Reader
-from fieldhealth.engines.totals import SHRINK, Arrays, Form, How, Totals, present_name
+from fieldhealth.engines.totals import SHRINK, Arrays, Form, How, Totals, present_name, total_name
 from fieldhealth.sources import Column
 from fieldhealth.sql import sandbox
 
@@ -25,6 +25,24 @@ class Aggregates(Totals):
         self.distinct_keys: dict[str, tuple[str, ...]] = {}
         self.repeated_keys: dict[str, tuple[str, ...]] = {}
         self.non_additive_metrics: dict[str, tuple[m.NonAdditive, list[str]]] = {}
+        self.known: dict[str, int] = {}  # These come from the table's statistics.
+
+    def totals_by_key(self) -> dict[str, set[str]]:
+        """Return the totals of each column, unless a rule, a counter or a non-additive metric needs its rows."""
+        by_key: dict[str, set[str]] = {}
+        for name, total in self.per_batch.items():
+            for key in total.meta.root_names():
+                by_key.setdefault(key, set()).add(name)
+        needed = [*(rule_keys(self.reader, rule) for rule in self.rules.values()), *self.repeated_keys.values()]
+        needed += [keys for _, keys in self.non_additive_metrics.values()]
+        return {key: by_key[key] for key in self.keys.intersection(by_key).difference(*needed)}
+
+    def take_as_known(self, key: str, totals: dict[str, int]) -> None:
+        """These must be all of the column's totals. It is then not read."""
+        self.keys.remove(key)
+        self.known |= totals
+        for name in totals:
+            del self.per_batch[name], self.merges[name]
 
     def non_additive(self, metric: m.NonAdditive, columns: list[Column]) -> str:
         keys = [column.key for column in columns]
@@ -42,7 +60,7 @@ class Aggregates(Totals):
         ]
 
     def total(self, how: How, form: Form, column: Column) -> str:
-        if (name := f"{how} {form} {column.key}") not in self.per_batch:
+        if (name := total_name(how, form, column.key)) not in self.per_batch:
             values = self._values(form, column)
             if how == "sum" and form == "length":
                 values = values.cast(pl.Int64)

@@ -10,6 +10,7 @@ from fieldhealth.core.threads import parallel_map
 from fieldhealth.engines.measured import Measured
 from fieldhealth.engines.polars import row_rules
 from fieldhealth.engines.polars.grouping import BatchResult, Grouping
+from fieldhealth.engines.polars.known_totals import use_statistics
 from fieldhealth.engines.polars.selection import Chunk, RowReader
 from fieldhealth.engines.reader import Groupings
 from fieldhealth.thresholds import Values
@@ -38,6 +39,7 @@ def measure(
     in_window = np.zeros(reader.parts, int)
     undated = reader.table.undated_elsewhere
     with reader.table.reading():
+        claimed_rows = use_statistics(reader, groupings)
         chunks = reader.chunks({key for grouping in groupings for key in grouping.aggregates.keys})
         ahead = list(islice(chunks, 2))
         ahead[0] = first = ahead[0] if isinstance(ahead[0], pl.DataFrame) else ahead[0].collect()
@@ -55,4 +57,7 @@ def measure(
             for grouping, result in zip(groupings, results, strict=True):
                 grouping.add(result)
             report_progress(int(batch_in_window.sum()))
+        if claimed_rows - {in_window.sum()}:
+            reader.table.statistics = None
+            return measure(reader, wanted, lambda rows: None)
         return {grouping.columns: grouping.finish(in_window, undated) for grouping in groupings}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fieldhealth.core.threads import parallel_map
@@ -80,6 +81,7 @@ class Grouping:
         totals = self._with_distinct_counts(self.totals.total(self._merge))
         totals, groups, cells = sort_totals(totals, self.columns, self.keys, self.reader.has_parts)
         arrays = to_arrays(totals.drop(self.by) if self.by else totals)
+        arrays |= {name: np.array([total]) for name, total in self.aggregates.known.items()}
         if self.kept_rows:
             non_additive = NonAdditiveMetrics(self.reader, pl.concat(self.kept_rows), totals, self.by)
             arrays |= non_additive.compute(self.aggregates.non_additive_metrics)

@@ -75,6 +75,10 @@ class RowReader(Reader):
         self._computed = {f"c{at}": expression for at, (_, expression) in enumerate(computed, len(table.names))}
         self._codes: dict[str, RowCode] = {}
 
+    @property
+    def selects_all_rows(self) -> bool:
+        return not (self._stamp or self._where or self.extra_condition)
+
     def chunks(self, keys: Collection[str]) -> Iterator[Chunk]:
         """Yield at least one chunk with these columns. Any thread can then pass a chunk to `batch`."""
         used = set(keys) - {PART}

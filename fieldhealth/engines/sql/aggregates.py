@@ -21,7 +21,7 @@ from fieldhealth.engines.sql import non_additive
 from fieldhealth.engines.sql.earlier_rows import repeated_keys
 from fieldhealth.engines.sql.row_rules import RowRules
 from fieldhealth.engines.sql.selection import RowQuery, prefixed
-from fieldhealth.engines.totals import SHRINK, Form, How, Totals, present_name
+from fieldhealth.engines.totals import SHRINK, Form, How, Totals, present_name, total_name
 from fieldhealth.sources import Column
 from fieldhealth.sql.dialects.base import Row
 from fieldhealth.sql.dialects.syntax import ALIAS, Expr, all_of, column, fill, not_null, select
@@ -84,7 +84,7 @@ class Aggregates(Totals):
         return np.array([0 if value is None else value for value in values], kind)
 
     def total(self, how: How, form: Form, column: Column) -> str:
-        name = f"{how} {form} {column.key}"
+        name = total_name(how, form, column.key)
         self.totals[name] = fill(f"{how}(_0)", self._operand(form, column))
         if (how, form) == ("max", "past"):
             self.totals[name] = self.database.for_transfer(self.totals[name], column.dtype)
@@ -98,7 +98,9 @@ class Aggregates(Totals):
 
     def present(self, keys: tuple[str, ...]) -> str:
         name = present_name(keys)
-        self.totals[name] = fill("COUNT(_0)", keys[0]) if len(keys) == 1 else _count_if(all_of(map(not_null, keys)))
+        self.totals[name] = (
+            fill("COUNT(_0)", keys[0]) if len(keys) == 1 else self._count_if(all_of(map(not_null, keys)))
+        )
         return name
 
     def distinct(self, keys: tuple[str, ...]) -> str:
@@ -122,7 +124,7 @@ class Aggregates(Totals):
     def count_failing(self, rule: m.ValueRule) -> str:
         name = repr(rule if isinstance(rule, m.Violation) else replace(rule, column=operands(self.query, rule)[0].key))
         if name not in self.totals:
-            self.totals[name] = _count_if(self.rules.breaks(rule))
+            self.totals[name] = self._count_if(self.rules.breaks(rule))
             if isinstance(rule, m.Mismatch):
                 self.patterns += 1
         return name
@@ -163,6 +165,9 @@ class Aggregates(Totals):
             self.array_types[name] = Fraction
         return weights, 1
 
+    def _count_if(self, condition: Expr) -> Expr:
+        return self.database.fill(self.database.count_if, condition)
+
     def _grouped(self, rows: Expr) -> exp.Select:
         return select({}, rows, by=self.by)
 
@@ -183,7 +188,3 @@ class Aggregates(Totals):
                 value = fill("ABS(_0)" if form == "magnitude" else "_0", measured.key)
                 return self.database.fill(self.database.float_product, value, self.database.literal(SHRINK))
         assert_never(form)
-
-
-def _count_if(condition: Expr) -> Expr:
-    return fill("COUNT(CASE WHEN _0 THEN 1 END)", condition)

@@ -1,5 +1,6 @@
 """Delta tables, at their newest version."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fieldhealth.core.errors import needs_extra
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.buckets.answers import remembered
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.delta.log import LOG, DeltaVersion, open_log
@@ -15,6 +17,7 @@ from fieldhealth.sources.formats.registry import TableFormat
 from fieldhealth.sources.frames import read_polars
 from fieldhealth.sources.location import is_folder
 from fieldhealth.sources.request import ReadOptions, ReadRequest
+from fieldhealth.sources.statistics import Statistics, has_exact_extremes
 from fieldhealth.sources.table import Table
 
 if TYPE_CHECKING:
@@ -28,10 +31,32 @@ def _read(name: str, folder: AnyPath, options: ReadOptions, wanted: ReadRequest)
     storage = None if isinstance(folder, Path) else folder.bucket.scan_options["storage_options"]
     try:
         table = read_polars(name, pl.scan_delta(delta, storage_options=storage), wanted)
+        table.statistics = partial(_statistics, delta)
     except DeltaProtocolError:  # Column mapping or a v2 checkpoint, which only delta-rs itself can read.
         table = read_polars(name, pl.DataFrame(delta.scan()), wanted)
     table.versioned = DeltaVersion(open_log(name, folder), delta.version())
     return table
+
+
+def _statistics(delta: "DeltaTable", dtypes: Mapping[str, pl.DataType]) -> dict[str, list[Statistics]]:
+    """The log's statistics count the rows that a deletion vector hides, and cut timestamps to milliseconds."""
+    if "deletionVectors" in (delta.protocol().reader_features or ()):
+        return {}
+    files = pl.DataFrame(delta.get_add_actions())
+    if files["size_bytes"].sum() < tuning.statistics_bytes:
+        return {}
+
+    def values(kind: str, name: str) -> list[Any]:
+        is_exact = kind == "null_count" or (has_exact_extremes(dtypes[name]) and dtypes[name] != pl.Datetime)
+        fields = files[kind].struct.fields if isinstance(files.schema.get(kind), pl.Struct) else []
+        if not is_exact or name not in fields:
+            return [None] * files.height
+        return files[kind].struct.unnest().get_column(name).to_physical().to_list()
+
+    return {
+        name: list(map(Statistics, files["num_records"], *(values(it, name) for it in ("null_count", "min", "max"))))
+        for name in dtypes
+    }
 
 
 def _version(folder: AnyPath, options: ReadOptions) -> object:

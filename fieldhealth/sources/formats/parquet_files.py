@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -19,6 +19,7 @@ from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.folders.columnar import ColumnarFiles
 from fieldhealth.sources.frames import with_uuids_as_text
 from fieldhealth.sources.request import FileSet, ReadRequest
+from fieldhealth.sources.statistics import Statistics, has_exact_extremes, is_trusted_writer
 from fieldhealth.sources.table import FILE, Slices, Table
 from fieldhealth.sql import sandbox
 
@@ -27,6 +28,11 @@ LARGEST_ROW_GROUP = 2_000_000
 _NANOSECONDS = pl.Datetime("ns")
 _NO_ROWS = b"\x16\x00\x19"  # How a footer spells a row count of 0 that is followed by the list of row groups.
 _ROW_GROUPS = "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_id = 0"
+_STATISTICS = """
+    SELECT path_in_schema, row_group_num_rows, if(num_values = row_group_num_rows, stats_null_count, NULL),
+        if(type != 'INT96' AND min_is_exact IS NOT false, stats_min_value, NULL),
+        if(type != 'INT96' AND max_is_exact IS NOT false, stats_max_value, NULL)
+    FROM parquet_metadata(?) WHERE list_contains(?, path_in_schema)"""
 scan_plain = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
 
 
@@ -39,6 +45,8 @@ class ParquetFiles(ColumnarFiles):
         table = super().read(files)
         size = sum(self.signatures[file].size for file in files) * len(table.schema) / max(len(table.names), 1)
         table.count_rows = partial(self._count_rows, files)
+        if size >= tuning.statistics_bytes * len(files) and self.have_one_schema(files):
+            table.statistics = partial(self._statistics, files)
         if size >= tuning.large_parquet_bytes and len(files) <= FEW_FILES and self._can_slice(files):
             table.for_full_scan = partial(_by_row_groups, files)
         return table
@@ -111,6 +119,22 @@ class ParquetFiles(ColumnarFiles):
             return sum(_count_by_numbering(self._scan(run)) for run in self._with_one_schema(files))
         return _count_by_row_groups(files)
 
+    def _statistics(self, files: Sequence[AnyPath], dtypes: Mapping[str, pl.DataType]) -> dict[str, list[Statistics]]:
+        import duckdb
+
+        try:
+            writers = _from_footers("SELECT DISTINCT created_by FROM parquet_file_metadata(?)", files)
+            found = _from_footers(_STATISTICS, files, list(dtypes))
+        except duckdb.Error:
+            return {}
+        if not all(is_trusted_writer(writer) for (writer,) in writers):
+            return {}
+        types = {"name": pl.String, "rows": pl.Int64, "nulls": pl.Int64, "least": pl.String, "most": pl.String}
+        return {
+            name: list(map(Statistics._make, parts.select("rows", "nulls", _ticks(dtypes[name])).rows()))
+            for (name,), parts in pl.DataFrame(found, types, orient="row").group_by("name")
+        }
+
     def _uuid_columns(self, file: AnyPath) -> set[str]:
         query = "SELECT name FROM parquet_schema(?) WHERE logical_type ILIKE 'uuid%'"
         return {name for (name,) in _from_footers(query, [file])}
@@ -149,10 +173,20 @@ def _pattern(file: AnyPath) -> str:
     return glob.escape(str(Path(str(file)).absolute()))
 
 
-def _from_footers(query: str, files: Sequence[AnyPath]) -> list[tuple[Any, ...]]:
+def _from_footers(query: str, files: Sequence[AnyPath], *more: object) -> list[tuple[Any, ...]]:
     """Polars does not show a file's layout or logical types, but DuckDB does."""
     with sandbox.own_cursor() as cursor:
-        return cursor.execute(query, [list(map(_pattern, files))]).fetchall()
+        return cursor.execute(query, [list(map(_pattern, files)), *more]).fetchall()
+
+
+def _ticks(dtype: pl.DataType) -> pl.Expr:
+    """Read a column's extremes as DuckDB spells them. What is not of the column's type becomes null."""
+    texts = pl.col("least", "most").str.strip_suffix("+00")
+    if isinstance(dtype, pl.Datetime):
+        return texts.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit=dtype.time_unit, strict=False).to_physical()
+    if dtype == pl.Date:
+        return texts.str.to_date("%Y-%m-%d", strict=False).to_physical()
+    return pl.when(has_exact_extremes(dtype)).then(texts.cast(pl.Int64, strict=False)).name.keep()
 
 
 def _count_by_row_groups(files: Sequence[AnyPath]) -> int:

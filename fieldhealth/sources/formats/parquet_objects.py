@@ -5,7 +5,7 @@ Polars then fetches the columns in use from those objects alone.
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any, cast
@@ -18,6 +18,7 @@ from fieldhealth.sources.buckets.paths import AnyPath, LocalCopies, ObjectPath, 
 from fieldhealth.sources.buckets.urls import provider_of
 from fieldhealth.sources.formats.parquet_files import ParquetFiles, scan_plain
 from fieldhealth.sources.request import FileSet, FileWindow, Located
+from fieldhealth.sources.statistics import Statistics, combined, has_exact_extremes, is_trusted_writer
 from fieldhealth.sources.table import FILE, Table, reading
 
 TAIL_BYTES = 64 << 10  # Most footers fit in this. A longer one takes a second request.
@@ -30,7 +31,7 @@ class ParquetObjects(ParquetFiles):
         self._first = cast(ObjectPath, self.paths[0])
         self._footers: dict[AnyPath, bytes] = {}
         self._parsed: dict[AnyPath, Any] = {}
-        self._ranges: dict[tuple[AnyPath, str], tuple[int | None, int | None, int] | None] = {}
+        self._ranges: dict[tuple[AnyPath, str], tuple[int | None, ...] | None] = {}
         self._copies = LocalCopies()
 
     def needs_choosing(self, window: FileWindow) -> bool:
@@ -53,11 +54,24 @@ class ParquetObjects(ParquetFiles):
             yield located
         yield from super()._timestamps_in([file for file in files if file.as_posix() not in placed], window)
 
-    def _range(self, file: AnyPath, name: str) -> tuple[int | None, int | None, int] | None:
+    def _range(self, file: AnyPath, name: str) -> tuple[int | None, ...] | None:
         """Return a column's first and last time as ticks, and its nulls, or None if the footer does not tell them."""
         if (file, name) not in self._ranges:
-            self._ranges[file, name] = _time_range(self._chunks(file, name), self.schema(file)[name])
+            dtype = self.schema(file)[name]
+            found = combined(_of_chunk(chunk, dtype) for chunk in self._chunks(file, name) or ())
+            is_known = (
+                found and dtype in (pl.Date, pl.Datetime) and (found.least is not None or found.nulls == found.rows)
+            )
+            self._ranges[file, name] = (found.least, found.most, found.nulls) if found and is_known else None
         return self._ranges[file, name]
+
+    def _statistics(self, files: Sequence[AnyPath], dtypes: Mapping[str, pl.DataType]) -> dict[str, list[Statistics]]:
+        if not all(is_trusted_writer(self._metadata(file).created_by) for file in files):
+            return {}
+        return {
+            name: [_of_chunk(chunk, dtype) for file in files for chunk in self._chunks(file, name) or ()]
+            for name, dtype in dtypes.items()
+        }
 
     def _chunks(self, file: AnyPath, name: str) -> list[Any] | None:
         """Return a plain column's part of each row group that has rows."""
@@ -118,25 +132,19 @@ class ParquetObjects(ParquetFiles):
         return scan_plain(list(map(str, files)), **options, **self._first.bucket.scan_options)
 
 
-def _time_range(chunks: list[Any] | None, dtype: pl.DataType) -> tuple[int | None, int | None, int] | None:
-    if chunks is None or not isinstance(dtype, pl.Date | pl.Datetime):
-        return None
-    ticks, nulls = [], 0
-    for chunk in chunks:
-        found = chunk.statistics
-        if found is None or not found.has_null_count or not _counts_in(found.logical_type, dtype):
-            return None
-        if found.has_min_max:
-            ticks += [found.min_raw, found.max_raw]
-        elif found.null_count < chunk.num_values:
-            return None
-        nulls += found.null_count
-    return min(ticks, default=None), max(ticks, default=None), nulls
+def _of_chunk(chunk: Any, dtype: pl.DataType) -> Statistics:
+    found = chunk.statistics
+    if found is None or not found.has_null_count:
+        return Statistics(chunk.num_values, None)
+    is_time = isinstance(dtype, pl.Date | pl.Datetime)
+    if found.has_min_max and has_exact_extremes(dtype) and (not is_time or _counts_in(found.logical_type, dtype)):
+        return Statistics(chunk.num_values, found.null_count, found.min_raw, found.max_raw)
+    return Statistics(chunk.num_values, found.null_count)
 
 
-def _counts_in(logical_type: Any, dtype: pl.Date | pl.Datetime) -> bool:
+def _counts_in(logical_type: Any, dtype: pl.DataType) -> bool:
     """Whether the file counts in the same ticks as Polars. Spark's INT96 times do not."""
-    if isinstance(dtype, pl.Date):
+    if not isinstance(dtype, pl.Datetime):
         return bool(logical_type.type == "DATE")
     return (
         logical_type.type == "TIMESTAMP"

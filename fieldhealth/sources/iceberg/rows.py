@@ -12,14 +12,16 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
-from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestEntry
+from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.table import DataScan, FileScanTask, ManifestGroupPlanner, Table
 from pyiceberg.types import UUIDType
 
 from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.buckets.client import in_parallel
 from fieldhealth.sources.buckets.urls import is_bucket_url
 from fieldhealth.sources.iceberg.file_io import BucketIO
+from fieldhealth.sources.statistics import Statistics
 
 # Otherwise Polars warns that its own planner is not installed.
 os.environ.setdefault("POLARS_ICEBERG_PLANNER", "pyiceberg")
@@ -41,14 +43,34 @@ def uuid_columns(table: Table) -> set[str]:
     return {field.name for field in table.schema().fields if isinstance(field.field_type, UUIDType)}
 
 
-def scan_rows(table: Table) -> pl.LazyFrame:
+def statistics(table: Table, names: Iterable[str]) -> dict[str, list[Statistics]]:
+    """A manifest counts nulls exactly, unless rows have been deleted. Its bounds need not be values of the column."""
+    manifests = _manifests(table)
+    if any(manifest.content == ManifestContent.DELETES for manifest in manifests):
+        return {}
+    files = [entry.data_file for entry in _entries(table, manifests, ManifestContent.DATA)]
+    if sum(file.file_size_in_bytes for file in files) < tuning.statistics_bytes:
+        return {}
+    ids = {field.name: field.field_id for field in table.schema().fields}
+    return {
+        name: [Statistics(file.record_count, (file.null_value_counts or {}).get(ids[name])) for file in files]
+        for name in names
+    }
+
+
+def _manifests(table: Table) -> list[ManifestFile]:
     snapshot = table.current_snapshot()
-    manifests = snapshot.manifests(table.io) if snapshot else []
+    return snapshot.manifests(table.io) if snapshot else []
 
-    def entries(content: ManifestContent) -> list[ManifestEntry]:
-        chosen = [manifest for manifest in manifests if manifest.content == content]
-        return [it for found in in_parallel(lambda it: it.fetch_manifest_entry(table.io), chosen) for it in found]
 
+def _entries(table: Table, manifests: list[ManifestFile], content: ManifestContent) -> list[ManifestEntry]:
+    chosen = [manifest for manifest in manifests if manifest.content == content]
+    return [it for found in in_parallel(lambda it: it.fetch_manifest_entry(table.io), chosen) for it in found]
+
+
+def scan_rows(table: Table) -> pl.LazyFrame:
+    manifests = _manifests(table)
+    entries = partial(_entries, table, manifests)
     delete_entries = entries(ManifestContent.DELETES)
     scan = partial(_scan, reader="pyiceberg" if any(map(_may_span_files, delete_entries)) else None)
     deletes = _equality_deletes(table, filter(_is_equality_delete, delete_entries))

@@ -103,6 +103,7 @@ class Database(ABC):
     regex_replace_all: ClassVar[str]
     nan_to_null: ClassVar[str] = "NULLIF(_0, 'NaN')"
     byte_length: ClassVar[str] = "OCTET_LENGTH(_0)"
+    count_if: ClassVar[str] = "COUNT(CASE WHEN _0 THEN 1 END)"
     float_product: ClassVar[str] = "_0 * _1"
     integer_division: ClassVar[str] = "_0 / _1"
     null_safe_equals: ClassVar[str] = "_0 IS NOT DISTINCT FROM _1"

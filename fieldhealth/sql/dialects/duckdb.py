@@ -75,6 +75,7 @@ class DuckDb(Database):
     local_ticks = to_ticks[NAIVE].replace("_0", "TIMEZONE(_1, _0)")
     regex_search = "REGEXP_MATCHES(_0, _1)"
     regex_replace_all = "REGEXP_REPLACE(_0, _1, _2, 'g')"
+    count_if = "COUNT_IF(_0)"
     byte_length = "STRLEN(_0)"
     integer_division = "_0 // _1"
     list_length = "LEN(_0)"
