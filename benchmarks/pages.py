@@ -11,18 +11,24 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import yaml
 from plain_operations import report
-from timing import heading, python, race, show
+from timing import heading, python, race, seconds_of, show
 
 import fieldhealth as fh
+from fieldhealth.core.windows import point_of
 from fieldhealth.onboarding.demo import run_demo
 from fieldhealth.web import Server
 
 DAYS, SERIES = 365, 10_000
+AFTER_AN_EDIT = "overview, with a reload of the project"
 
 
-def year(folder: Path, tables: int, monitors: int) -> fh.Project:
-    """One real day, in which about a fiftieth of the series fail, copied back over the year."""
+def year(folder: Path, tables: int, monitors: int, profiled: dict) -> fh.Project:
+    """One real day, in which about a fiftieth of the series fail, copied back over the year.
+
+    It also has the demo's table with its profile, so that the page on profiles draws the same as the demo's.
+    """
     folder.mkdir()
     groups, day = SERIES // tables // monitors, datetime.now(UTC) - timedelta(1)
     values = {f"x{at}": np.random.default_rng(at).normal(size=groups * 4) for at in range(monitors)}
@@ -31,7 +37,8 @@ def year(folder: Path, tables: int, monitors: int) -> fh.Project:
     own[0] = {"test": "null", "column": "x0", "min": "1%", "group_by": "g"} if groups < 100 else own[0]
     own[1] = {"test": "null", "column": "x1", "group_by": "g"}
     table = {"source": "t.parquet", "timestamp": "ts", "schedule": "daily", "monitors": own}
-    (folder / "fieldhealth.yaml").write_text(json.dumps({"tables": {f"t{at}": table for at in range(tables)}}))
+    settings = {"tables": {f"t{at}": table for at in range(tables)} | {"orders": profiled}}
+    (folder / "fieldhealth.yaml").write_text(json.dumps(settings))
     (project := fh.Project.load(folder)).run()
     with closing(sqlite3.connect(project.store.path)) as store, store:
         [(readings,)], times = store.execute("SELECT max(id) FROM readings"), ("at", "window_start", "window_end")
@@ -46,29 +53,45 @@ def year(folder: Path, tables: int, monitors: int) -> fh.Project:
     return project
 
 
+def profiled_table(demo: fh.Project) -> dict:
+    orders = yaml.safe_load(demo.path.read_text())["tables"]["orders"]
+    return orders | {"source": str(demo.path.parent / orders["source"]), "monitors": []}
+
+
 def times(project: fh.Project) -> dict[str, float]:
+    """Each request is the first after a write to the store."""
     server = Server(project)
     client, incident = server.app.test_client(), next(it for it in project.store.incidents() if it["group"])
     monitor = f"/monitor?table={incident['table']}&monitor={incident['monitor']}"
-    paths = {
-        "overview": "/",
-        "monitors": "/monitors",
-        "monitors by status": "/monitors?status=failed",
-        "a monitor": monitor,
-    }
-    paths |= {"incidents": "/incidents", "an incident": f"/incidents/{incident['id']}", "new monitor": "/setup"}
-    paths |= {"activity": "/activity", "a table": f"/table?table={incident['table']}"}
+    paths = {"overview": "/", "monitors": "/monitors", "monitors by status": "/monitors?status=failed"}
+    paths |= {"a monitor": monitor, "incidents": "/incidents", "an incident": f"/incidents/{incident['id']}"}
+    paths |= {"new monitor": "/setup?table=orders", "activity": "/activity", "profiles": "/profiles"}
+    paths |= {"a table": f"/table?table={incident['table']}", "metrics": "/metrics"}
 
     def once(path: str) -> float:
+        with project.store.write() as tx:
+            tx.incidents.mark_notified(incident["id"])
         start = time.perf_counter()
         headers = {"Authorization": f"Bearer {server.token}"}
         assert client.get(path, headers=headers, follow_redirects=True).status_code == 200
         return time.perf_counter() - start
 
-    return {
-        name: statistics.median(once(path) for _ in range(11))
-        for name, path in (paths | {"metrics": "/metrics"}).items()
-    }
+    def after_an_edit() -> float:
+        project.path.touch()
+        return once("/")
+
+    found = {name: statistics.median(once(path) for _ in range(11)) for name, path in paths.items()}
+    return found | {AFTER_AN_EDIT: statistics.median(after_an_edit() for _ in range(3))}
+
+
+def floor_of_metrics(project: fh.Project) -> float:
+    """The one query that no answer can do without: the newest status and run of each monitor."""
+
+    def read() -> None:
+        with project.store.read() as tx:
+            tx.listings.latest_statuses(point_of(tx.now))
+
+    return statistics.median(seconds_of(read) for _ in range(11))
 
 
 def reports(project: fh.Project) -> None:
@@ -85,6 +108,8 @@ if __name__ == "__main__":
         reports(small)
         for tables, monitors in ((1, 10), (25, 20), (1_000, 5)):
             heading(f"{tables:,} tables, {tables * monitors:,} monitors", ("large", "demo"))
-            for page, seconds in times(large := year(Path(name, str(tables)), tables, monitors)).items():
-                show(page, seconds, demo[page], 1 / 5)
+            large = year(Path(name, str(tables)), tables, monitors, profiled_table(small))
+            for page, seconds in times(large).items():
+                show(page, seconds, demo[page], None if page == AFTER_AN_EDIT else 1 / 5)
+            show("metrics: only the query for statuses", floor_of_metrics(large), demo["metrics"])
             reports(large)
