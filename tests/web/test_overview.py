@@ -1,5 +1,6 @@
 """The overview, a table's page and the report, in headless Chromium."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -90,3 +91,9 @@ def test_a_printed_report_keeps_its_columns_and_says_what_it_leaves_out(browser,
         for name in ("Score", "Last run", "History"):
             expect(page.get_by_role("columnheader", name=name).first).to_be_visible()
         assert "And 3 more incidents." in page.content()
+
+
+def test_the_axis_of_a_perfect_score_ends_at_100_percent(table):
+    table.fill(ts=[TODAY - timedelta(2), TODAY - timedelta(1)], x=[1, 1]).define(NULL, timestamp="ts", schedule="daily")
+    table.run(TODAY - timedelta(1)), table.run()
+    assert max(map(float, re.findall(r">([\d.]+)%</text>", fh.Project.load().to_html()))) == 100

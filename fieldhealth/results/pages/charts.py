@@ -168,7 +168,9 @@ def lines(
             chart.axes.fill_between(positions, 0, _floats(noise), color=_COLOURS["band"], step="mid")
         if marked in times:
             chart.axes.axvline(positions[times.index(marked)], color=_COLOURS["muted"], lw=1, ls=":")
-        chart.axes.set_ylim(bottom=floor)
+        bottom, top = chart.axes.set_ylim(bottom=floor)
+        if metric == "score_percent":  # The axis of a perfect score would go up to 105%.
+            chart.axes.set_ylim(top=min(top, 100 + (100 - bottom) / 20))
         chart.axes.yaxis.set_major_formatter(lambda value, _: _tick_text(value, metric))
         for index, time in enumerate(times):
             at_time = {name: values[index] for name, values in series.items() if values[index] is not None}
