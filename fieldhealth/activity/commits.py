@@ -62,6 +62,7 @@ def read(stream: Stream, checkpoint: Checkpoint) -> Iterator[LogBatch]:
         batch.checkpoint |= {"version": version, "file": commit.signature, "mark": _fingerprint(commit)}
         batch.checkpoint |= _table_details(commit.metadata)
         actions += len(commit.actions)
+    batch.is_last = True
     yield batch
 
 

@@ -1,6 +1,7 @@
 """Read many sources side by side, and store what is new in them. One that hangs or fails holds up no other."""
 
 import json
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
@@ -24,6 +25,8 @@ from fieldhealth.store.activity import LogBatch, StoredSource
 
 if TYPE_CHECKING:
     from fieldhealth.sources.iceberg.snapshots import IcebergVersion
+
+BUSY_SECONDS, BUSY_CHECKS = 0.005, 100
 
 
 @dataclass(eq=False)
@@ -74,6 +77,8 @@ class LogReader:
                 starting = [waiting.popleft() for _ in range(min(free_streams, len(waiting)))]
                 for source in starting:
                     calls[source] = BackgroundCall(partial(next, batches[source], None), timeout)
+                    if source.stream.kind == "delta" and not source.stream.source:
+                        _wait_while_busy(calls[source])
                 wait([calls[source].future for source in starting], slow_seconds)
             else:
                 yield [source for source in unfinished if source not in calls]
@@ -126,7 +131,7 @@ class LogReader:
         self.notes += batch.notes
         if batch.new_table:
             self.notes.append(f"{name} is a new table; the one before is {name}#{before.id}")
-        return True
+        return not batch.is_last
 
     def _give_up(self, source: SourceState) -> None:
         hint = (
@@ -142,6 +147,14 @@ class LogReader:
             reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {without_secrets(first_line(error))}"
             problem = Problem(Code.UNREADABLE, f"cannot read the log of {source.stream.name}", f"{reason}.")
         source.problem = problem.redacted(self.context.redact)
+
+
+def _wait_while_busy(call: BackgroundCall[Any]) -> None:
+    """Threads that parse at once only fight over the interpreter lock, so the next starts when this one has to wait."""
+    for _ in range(BUSY_CHECKS):
+        used = time.process_time()
+        if wait([call.future], BUSY_SECONDS).done or time.process_time() - used < BUSY_SECONDS / 2:
+            return
 
 
 def _changed(sources: Sequence[SourceState], timeout: float) -> list[SourceState]:

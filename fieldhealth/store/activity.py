@@ -24,6 +24,7 @@ class LogBatch:
 
     checkpoint: dict[str, Any]
     new_table: bool = False  # Another table has taken the place of the one at that path.
+    is_last: bool = False  # If it is set, nobody need ask for another.
     live: tuple[int, list[File]] | None = None  # A version and all its files, if the commits up to it are gone.
     commits: list[Commit] = field(default_factory=list)
     events: list[Any] = field(default_factory=list)
@@ -223,5 +224,7 @@ def _actions(commit: Commit) -> str:
     actions = [("commitInfo", commit.info)]
     for kind, body in commit.actions:
         if kind != "commitInfo":
-            actions.append((kind, {key: value for key, value in body.items() if key != "stats"}))
+            kept = dict(body)
+            kept.pop("stats", None)
+            actions.append((kind, kept))
     return _json(actions)

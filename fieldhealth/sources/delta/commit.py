@@ -123,7 +123,10 @@ class Commit:
 
     def _metric(self, names: Iterable[str]) -> int | None:
         """Engines have different names for the same count."""
-        return next((number for number in map(_count, map(self.metrics.get, names)) if number is not None), None)
+        for name in names:
+            if name in self.metrics and (number := _count(self.metrics[name])) is not None:
+                return number
+        return None
 
 
 def _rows(files: Iterable[File]) -> int | None:
