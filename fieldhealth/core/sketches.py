@@ -42,24 +42,25 @@ class Sketch(NamedTuple):
         if ordered.dtype.kind == "f":
             numbers = np.clip(numbers, -HUGE, HUGE)
             numbers[slice(*np.searchsorted(numbers, [-1 / HUGE, 1 / HUGE]))] = 0
-        changes = ordered[1:] != ordered[:-1]
-        if (distinct := np.count_nonzero(changes) + 1) <= runs:
-            starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-        else:
+        is_edge = np.ones(size + 1, bool)  # Whether a run starts or ends before each position.
+        np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+        edges = is_edge.nonzero()[0]
+        if (distinct := len(edges) - 1) > runs:
             ends = _run_ends(size, runs)
-            tied = ordered[ends[~changes[ends - 1]]]
-            sides = [np.searchsorted(ordered, tied), np.searchsorted(ordered, tied, "right")]
-            starts = np.unique(np.concatenate([[0, size], ends[changes[ends - 1]], *sides]))[:-1]
-        weights = np.diff(starts, append=size)
-        single = ordered[starts] == ordered[starts + weights - 1]
+            after = edges.searchsorted(ends)
+            kept = np.zeros(len(edges), bool)
+            kept[0] = kept[-1] = kept[after] = kept[after[~is_edge[ends]] - 1] = True
+            edges = edges[kept]
+        starts, weights = edges[:-1], edges[1:] - edges[:-1]
+        single = ordered[starts] == ordered[edges[1:] - 1]
         values = np.where(single, numbers[starts], np.add.reduceat(numbers, starts) / weights)
-        zeros = np.searchsorted(ordered, 0, "right") - np.searchsorted(ordered, 0)
+        zeros = ordered.searchsorted(0, "right") - ordered.searchsorted(0)
         return cls(values, np.where(single, weights, -weights), int(distinct), int(zeros), float(numbers.var()) * size)
 
     @property
     def needs_origin(self) -> bool:
         """Whether its numbers are so large and so close together that floats may have merged some."""
-        lowest, highest = self.values[[0, -1]]
+        lowest, highest = self.values[0], self.values[-1]
         return bool(abs(lowest) > LARGE and highest - lowest < abs(lowest) * NARROW)
 
     def counted_from(self, origin: Decimal) -> Self:
@@ -86,6 +87,8 @@ class Sketch(NamedTuple):
 
     def merged(self) -> Self:
         """Merge runs with equal means. Rounding can give neighbouring runs the same mean, or swap them."""
+        if (self.values[1:] > self.values[:-1]).all():
+            return self if self.offsets is None else self._replace(offsets=None)
         values, starts = np.unique(np.maximum.accumulate(self.values), return_index=True)
         weights = np.add.reduceat(np.abs(self.weights), starts)
         unchanged = np.diff(starts, append=len(self.values)) == 1
@@ -108,11 +111,12 @@ class Sketch(NamedTuple):
         """The cumulative distribution function, as the x and y of points to interpolate between."""
         merged = self.merged()
         values, sizes = merged.values, np.abs(merged.weights)
-        after = sizes.cumsum()
-        single = merged.weights > 0
-        steps = np.flatnonzero(single)
-        shares = np.insert(np.where(single, after, after - sizes / 2), steps, (after - sizes)[steps]) / after[-1]
-        return np.insert(values, steps, np.nextafter(values[steps], -math.inf)), shares
+        after, single = sizes.cumsum(), merged.weights > 0
+        points = single + 1  # A run of one value is a step, which needs a further point just below it.
+        x, y = values.repeat(points), np.where(single, after, after - sizes / 2).repeat(points)
+        steps = points.cumsum()[single] - 2
+        x[steps], y[steps] = np.nextafter(values[single], -math.inf), (after - sizes)[single]
+        return x, y / after[-1]
 
 
 class FrequentItems(NamedTuple):

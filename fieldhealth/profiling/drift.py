@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -59,26 +60,30 @@ def _greater_drift(one: Numbers, other: Numbers) -> Numbers:
 
 
 def _of_numbers(current: Record, base: Record) -> Numbers:
-    sizes = np.array([record.numbers["count"] for record in (current, base)], float)
-    rows = sizes + [record.numbers["num_nulls"] for record in (current, base)]
-    present = (sizes / rows)[:, None]
+    sizes, nulls = ([record.numbers[name] for record in (current, base)] for name in ("count", "num_nulls"))
     # A window with only nulls borrows the other's sketch, which then has no weight.
     ours, theirs = _comparable(current.sketch or base.sketch, base.sketch or current.sketch)
     curves = ours.curve(), theirs.curve()
     edges = _decile_edges(theirs)
-    points = np.concatenate([[-math.inf], *(values for values, _ in curves)])
+    points = np.concatenate([edges, *(values for values, _ in curves)])
     shares = np.array([np.interp(points, *curve, left=0, right=1) for curve in curves])
-    bins = np.array([np.diff(np.interp(edges, *curve, left=0, right=1)) for curve in curves])
-
-    with_nulls = _kolmogorov_smirnov(1 - present + present * shares, rows)  # Null is the lowest value.
-    with_nulls["population_stability_index"] = _stability(np.hstack([1 - present, present * bins]))
-    with_nulls["wasserstein_distance"] = float(np.ptp(present)) * _distance_to_null(base if base.sketch else current)
-    if not sizes.all():
-        return with_nulls
-    without_nulls = _kolmogorov_smirnov(shares, sizes)
-    without_nulls["population_stability_index"] = _stability(bins)
-    without_nulls["wasserstein_distance"] = _wasserstein(ours, theirs)
-    return _greater_drift(with_nulls, without_nulls)
+    bins = shares[:, 1 : len(edges)] - shares[:, : len(edges) - 1]
+    found = []
+    if any(nulls):
+        rows = [size + missing for size, missing in zip(sizes, nulls, strict=True)]
+        present = np.divide(sizes, rows)[:, None]
+        moved = float(abs(present[0, 0] - present[1, 0])) * _distance_to_null(base if base.sketch else current)
+        found.append(
+            _kolmogorov_smirnov(1 - present + present * shares, *rows)  # Null is the lowest value.
+            | {"population_stability_index": _stability(np.hstack([1 - present, present * bins]))}
+            | {"wasserstein_distance": moved}
+        )
+    if all(sizes):
+        found.append(
+            _kolmogorov_smirnov(shares, *sizes)
+            | {"population_stability_index": _stability(bins), "wasserstein_distance": _wasserstein(ours, theirs)}
+        )
+    return reduce(_greater_drift, found)
 
 
 def _comparable(current: Sketch | None, base: Sketch | None) -> tuple[Sketch, Sketch]:
@@ -91,12 +96,12 @@ def _comparable(current: Sketch | None, base: Sketch | None) -> tuple[Sketch, Sk
     return current.merged(), base.merged()
 
 
-def _kolmogorov_smirnov(shares: Floats, sizes: Floats) -> Numbers:
+def _kolmogorov_smirnov(shares: Floats, size: int, base_size: int) -> Numbers:
     """`shares` has a row for each window, with its distribution function at the same points."""
     from scipy.special import kolmogorov
 
     gap = float(np.abs(shares[0] - shares[1]).max())
-    root = math.sqrt(sizes.prod() / sizes.sum())
+    root = math.sqrt(size * base_size / (size + base_size))
     # This is the asymptotic distribution, with Vrbik's correction for small samples.
     pvalue = kolmogorov(root * gap + 1 / (6 * root) + (root * gap - 1) / (4 * root * root))
     return {"ks_statistic": gap, "ks_pvalue": float(pvalue)}
@@ -104,10 +109,11 @@ def _kolmogorov_smirnov(shares: Floats, sizes: Floats) -> Numbers:
 
 def _wasserstein(current: Sketch, base: Sketch) -> float:
     values = np.concatenate([current.values, base.values])
-    order = np.argsort(values, kind="stable")
-    weights = np.concatenate([np.abs(current.weights) / current.size, np.abs(base.weights) / -base.size])
+    order = values.argsort(kind="stable")
+    ours, theirs, values = np.abs(current.weights), np.abs(base.weights), values[order]
+    weights = np.concatenate([ours / ours.sum(), theirs / -theirs.sum()])
     masses = np.abs(weights[order].cumsum()[:-1])
-    distance = float(np.where(masses < 1e-13, 0, masses) @ np.diff(values[order]))
+    distance = float(np.where(masses < 1e-13, 0, masses) @ (values[1:] - values[:-1]))
     return distance if distance < HUGE / 1e20 else math.inf
 
 
@@ -118,8 +124,9 @@ def _distance_to_null(record: Record) -> float:
 
 
 def _decile_edges(base: Sketch) -> Floats:
-    runs = np.searchsorted(np.abs(base.weights).cumsum(), np.arange(1, 10) * base.size / 10)
-    heavy = runs[base.weights[runs] > max(OWN_BIN * base.size, 1)]
+    ranks = np.abs(base.weights).cumsum()
+    runs = ranks.searchsorted(np.arange(1, 10) * ranks[-1] / 10)
+    heavy = runs[base.weights[runs] > max(OWN_BIN * ranks[-1], 1)]
     below_heavy = np.nextafter(base.values[heavy], -math.inf)
     return np.sort(np.concatenate([[-math.inf, math.inf], base.values[runs], below_heavy]))
 
@@ -135,6 +142,8 @@ def _of_categories(current: Record, base: Record) -> Numbers:
     if not (current.items and base.items):
         return _of_counts(np.array([sizes[0], nulls[0]], float), np.array([sizes[1], nulls[1]], float))
     now, before = _counts(current.items, base.items, *sizes)
+    if not any(nulls):
+        return _of_counts(now, before)
     with_nulls = _of_counts(np.append(now, nulls[0]), np.append(before, nulls[1]))
     return _greater_drift(with_nulls, _of_counts(now, before))
 

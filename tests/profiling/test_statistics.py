@@ -157,6 +157,15 @@ def test_drift_of_categories_agrees_with_scipy(base, current):
     return None
 
 
+@given(st.integers(0, 1_000), st.sampled_from([5, 100, 101, 150, 2_000]), st.sampled_from([pl.Int16, pl.UInt64]))
+def test_the_commonest_whole_numbers_agree_with_a_count(seed, distinct, dtype):
+    values = [*range(distinct), *np.random.default_rng(seed).integers(distinct, size=seed).tolist()]
+    counts = sorted(Counter(values).items(), key=lambda pair: (-pair[1], pair[0]))
+    expected = [{"item": str(value), "count": count} for value, count in counts if count > 1 or distinct <= 100]
+    found = fh.profile(pl.DataFrame({"n": pl.Series([None, *reversed(values)], dtype=dtype)}))["n"]
+    assert (found["frequent_items"], found["distinct_count"]) == (expected[:100], distinct)
+
+
 def test_among_very_many_values_only_a_real_change_is_drift():
     ids = pl.int_range(9_000, eager=True).cast(pl.String)
     same, half = pl.DataFrame({"s": "x" + ids}), pl.DataFrame({"s": [*ids[:4_500], *["n/a"] * 4_500]})

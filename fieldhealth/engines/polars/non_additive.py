@@ -21,6 +21,7 @@ from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Values
 
 CELL = "__cell"
+_NUMPY_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 
 
 class NonAdditiveMetrics:
@@ -33,14 +34,28 @@ class NonAdditiveMetrics:
             self.rows = rows.with_columns(positions_in(cells.select(by), rows.select(by)).alias(CELL))
 
     def compute(self, wanted: Mapping[str, tuple[m.NonAdditive, list[str]]]) -> Arrays:
-        if any(isinstance(metric, m.Distribution) for metric, _ in wanted.values()):
+        sketched = {keys[0] for metric, keys in wanted.values() if isinstance(metric, m.Distribution)}
+        if sketched:
             _ = self._order  # This sorts once, before the threads start.
-        return dict(zip(wanted, parallel_map(lambda pair: self._one(*pair), wanted.values()), strict=True))
+        jobs: dict[tuple[str | None, str], list[str]] = {}  # The metrics that use one sorted column share a thread.
+        for name, (metric, keys) in wanted.items():
+            uses_sorted = isinstance(metric, m.Distribution) or (
+                isinstance(metric, m.Frequent) and keys[0] in sketched and self.rows[keys[0]].dtype in _NUMPY_INTEGERS
+            )
+            jobs.setdefault((keys[0], "") if uses_sorted else (None, name), []).append(name)
 
-    def _one(self, metric: m.NonAdditive, keys: list[str]) -> Values:
+        def run(job: tuple[str | None, str]) -> Arrays:
+            ordered = self._sorted_by_cell(self.rows[job[0]]) if job[0] else []
+            return {name: self._one(*wanted[name], ordered) for name in jobs[job]}
+
+        return {name: values for found in parallel_map(run, jobs) for name, values in found.items()}
+
+    def _one(self, metric: m.NonAdditive, keys: list[str], ordered: list[Values]) -> Values:
         match metric:
             case m.Distribution(runs=runs):
-                return self._sketches(self.rows[keys[0]], runs)
+                return self._sketches(self.rows[keys[0]], ordered, runs)
+            case m.Frequent(most=most) if ordered:
+                return np.fromiter((_commonest_of_sorted(own, most) for own in ordered), object, self.size)
             case m.Frequent(most=most):
                 return self._commonest(keys[0], most)
             case m.Formula(template):
@@ -62,19 +77,23 @@ class NonAdditiveMetrics:
         order = slice(None) if self.rows[CELL].is_sorted() else np.argsort(cells, kind="stable")
         return order, np.bincount(cells, minlength=self.size)
 
-    def _sketches(self, column: pl.Series, runs: int) -> Values:
+    def _sorted_by_cell(self, column: pl.Series) -> list[Values]:
+        """Each cell's numbers, without the nulls."""
         order, sizes = self._order
-        is_exact = column.dtype.is_integer() or column.dtype.is_decimal()
         needs_cast = isinstance(column.dtype, pl.Decimal | pl.Int128 | pl.UInt128 | pl.Float16 | pl.Null)
         numbers = column.cast(pl.Float64) if needs_cast else column.to_physical()
         values = numbers.fill_null(0).to_numpy()[order]
         present = numbers.is_not_null().to_numpy()[order] if numbers.has_nulls() else None
+        return [np.sort(values[span] if present is None else values[span][present[span]]) for span in _spans(sizes)]
+
+    def _sketches(self, column: pl.Series, by_cell: list[Values], runs: int) -> Values:
+        order, sizes = self._order
+        is_exact = column.dtype.is_integer() or column.dtype.is_decimal()
         sketches = np.full(self.size, None, object)
-        for cell, span in enumerate(_spans(sizes)):
-            own = values[span] if present is None else values[span][present[span]]
+        for cell, (span, own) in enumerate(zip(_spans(sizes), by_cell, strict=True)):
             if not len(own):
                 continue
-            sketch = Sketch.of(np.sort(own), runs)
+            sketch = Sketch.of(own, runs)
             if is_exact and sketch.needs_origin:
                 ordered = column[span if isinstance(order, slice) else order[span]].drop_nulls().sort()
                 offsets = (ordered - ordered.head(1)).cast(pl.Float64).to_numpy()
@@ -113,6 +132,17 @@ class NonAdditiveMetrics:
                 for cell, value in connection.execute(f"{query} GROUP BY {grouped}").fetchall():
                     values[cell] = value
         return values
+
+
+def _commonest_of_sorted(ordered: Values, most: int) -> FrequentItems | None:
+    if not len(ordered):
+        return None
+    edges = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
+    counts = edges[1:] - edges[:-1]
+    least = max(np.partition(counts, -most)[-most], 2) if len(counts) > most else 1
+    kept = (counts >= least).nonzero()[0]
+    kept = kept[(-counts[kept]).argsort(kind="stable")[:most]]
+    return FrequentItems(ordered[edges[kept]].tolist(), counts[kept].tolist(), len(counts))
 
 
 def _spans(sizes: Values) -> list[slice]:
