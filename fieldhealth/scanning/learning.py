@@ -89,8 +89,10 @@ def blank_entry(monitor: Monitor, slot: Slot, trained: bool, now: int | None = N
     """`now` is the point as at which the slot was measured."""
     start = slot.window.start if slot.window else slot.at
     local = (start if monitor.period else slot.at).replace(tzinfo=None) - datetime(1970, 1, 1)
-    age = None if now is None else now - point_of(slot.at)
-    return Entry(point_of(slot.at), point_of(start), int(local.total_seconds()), trained, None, age)
+    point = point_of(slot.at)
+    return Entry(
+        point, point_of(start), int(local.total_seconds()), trained, None, None if now is None else now - point
+    )
 
 
 def load_past(

@@ -112,13 +112,13 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
     The source may have been pruned. So a window before its first row is unknown, not empty, and never replaces one
     for which the history has rows.
     """
-    filled = set()
+    filled, now = set(), source.now
     for measure, ends in gaps.missing.items():
         after_first_row = False
         for window, samples in _samples_by_window(history, measure, measurements):
             end = point_of(window.end)
             is_missing = end in ends and (after_first_row or end not in gaps.with_rows)
-            entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=source.now)
+            entry = learning.blank_entry(gaps.monitor, Slot.of(window), trained=True, now=now)
             if end in gaps.aged[measure]:
                 if not isinstance(gaps.monitor, Watch):
                     maturity.keep(history, gaps.key, measure, entry._replace(samples=samples))
@@ -129,7 +129,7 @@ def fill_gaps(history: MetricHistory, gaps: Gaps, measurements: Sequence[Measure
                 if samples:
                     filled.add(end)
             after_first_row = after_first_row or bool(samples)
-    _add_summaries(history, gaps, measurements, filled, source.now)
+    _add_summaries(history, gaps, measurements, filled, now)
     return filled
 
 
@@ -157,6 +157,7 @@ def _samples_by_window(
         if numbers:
             samples = learning.samples(history, measure, numbers)
             cuts = np.searchsorted(numbers.cells[0], range(1, len(windows))).tolist() if numbers.cells else []
-            yield from zip(windows, (part.tobytes() for part in np.split(samples, cuts)), strict=True)
+            parts = (samples[start:end].tobytes() for start, end in pairwise([0, *cuts, len(samples)]))
+            yield from zip(windows, parts, strict=True)
         elif not measurement.problem:
             yield windows[0], None

@@ -188,6 +188,16 @@ def test_too_much_to_train_on_is_said_and_the_scan_goes_on(table, tune):
     assert report.status == "learning" and "FH-CFG-016" in report.notes[0]
 
 
+@pytest.mark.parametrize("order", ["rising", "falling", "with a null"])
+def test_rows_fall_into_the_same_windows_in_any_order(table, tune, order):
+    tune(batch_rows=7)
+    sizes = [3, 0, 0, 9, 1, 0, 2, 16]
+    stamps = [datetime(2026, 1, 5 + at, row) for at, size in enumerate(sizes) for row in range(size)]
+    stamps = {"rising": stamps, "falling": stamps[::-1], "with a null": [None, *stamps]}[order]
+    report = table.define({"test": "volume", "min": 0}, **DAILY).fill(ts=stamps).run(day(9), since=day(0))
+    assert [result.value for result in report] == [*sizes, 0]
+
+
 @pytest.mark.parametrize("kind", ["file", "file a day", "database"])
 @pytest.mark.parametrize(("limit", "trained"), [(399, 0), (400, 20)])
 def test_a_group_counts_towards_the_limit_in_windows_where_it_has_no_rows(table, tune, kind, limit, trained):

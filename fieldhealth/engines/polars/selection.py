@@ -124,12 +124,12 @@ class RowReader(Reader):
             undated = stamps.null_count()
             if self.has_parts:
                 ticks = stamps.to_physical().cast(pl.Int64)
-                rows = rows.with_columns(self._part_starts.search_sorted(ticks, side="right").alias(PART))
+                rows = rows.with_columns(self._parts_of(ticks).alias(PART))
                 if self.earlier:
                     rows = rows.with_columns(ticks.alias(TICKS))
             if undated or isinstance(self._stamp, Expression):  # Otherwise `chunks` has filtered them already.
                 rows = rows.filter(self._inside(pl.lit(stamps)))
-        in_window = np.bincount(rows[PART], minlength=self.parts) if self.has_parts else np.array([rows.height])
+        in_window = self._rows_by_part(rows[PART]) if self.has_parts else np.array([rows.height])
         if self._where:
             rows = rows.filter(self._where.of(rows))
         if computed := [sql.of(rows).alias(key) for key, sql in self._computed.items() if key in rows]:
@@ -142,6 +142,18 @@ class RowReader(Reader):
         if self.extra_condition:
             rows = rows.filter(self.extra_condition.holds)
         return Batch(rows, in_window, undated)
+
+    def _parts_of(self, ticks: pl.Series) -> pl.Series:
+        """In rows that are in time order, only the edges are sought, and Polars then groups them without hashing."""
+        if ticks.has_nulls() or not ticks.is_sorted():
+            return self._part_starts.search_sorted(ticks, side="right")
+        sizes = np.diff(ticks.search_sorted(self._part_starts, side="left"), prepend=0, append=len(ticks))
+        return pl.Series(np.repeat(np.arange(self.parts, dtype=np.uint32), sizes)).set_sorted()
+
+    def _rows_by_part(self, parts: pl.Series) -> Values:
+        if not parts.flags["SORTED_ASC"]:
+            return np.bincount(parts, minlength=self.parts)
+        return np.diff(np.searchsorted(parts.to_numpy(), np.arange(self.parts + 1, dtype=np.uint32)))
 
     def _add_codes(self, codes: Mapping[str, RowCode]) -> None:
         self._codes = {**self._codes, **codes}
