@@ -19,7 +19,7 @@ import fieldhealth as fh
 from fieldhealth.sql.sandbox import OFFLINE
 
 GOAL, SLACK = 1 / 1.5, 0.02
-FRAMES, FILES, COMMAND = ["Polars", "pandas"], ["Parquet", "CSV", "DuckDB"], "command line"
+FRAMES, FILES, COMMAND = ["Polars", "pandas"], ["Parquet", "Delta", "Iceberg", "CSV", "DuckDB"], "command line"
 END = FIRST_DAY + timedelta(DAYS)
 DAILY = {"timestamp": "created_at", "schedule": "daily"}
 
@@ -43,8 +43,10 @@ FEATURES: dict[str, tuple[list[dict], dict]] = {
         "regex": ("regex", "sku", {"pattern": r"SKU-\d{5}", **_ANY}),
         "values": ("values", "status", {"allowed": ALLOWED, **_ANY}),
         "reference": ("reference", "store_id", {"to": "stores.id", **_ANY}),
+        "rule": ("rule", None, {"sql": "amount <= 100 * quantity", **_ANY}),
         "custom_sql": ("custom_sql", None, {"sql": "SELECT amount FROM orders WHERE amount > 100 * quantity", **_ANY}),
         "average": ("average", "amount", _FINE),
+        "sum": ("sum", "quantity", _FINE),
         "min": ("min", "amount", _FINE),
         "max": ("max", "quantity", _FINE),
         "string_length": ("string_length", "city", _FINE),
@@ -81,6 +83,8 @@ class Tables:
         self.data |= {door: folder / f"orders.{door.lower()}" for door in FILES}
         self.data[COMMAND] = self.data["Parquet"]
         frame.write_parquet(self.data["Parquet"])
+        frame.write_delta(self.data["Delta"])
+        self.data["Iceberg"] = _write_iceberg(frame, folder)
         frame.write_csv(self.data["CSV"])
         self.stores.write_parquet(folder / "stores.parquet")
         with duckdb.connect(self.data["DuckDB"], config=OFFLINE) as connection:
@@ -97,7 +101,8 @@ class Tables:
             used = list(self.schema) if feature in ("split", "schema") else used
             back = (lambda parts: [it.to_pandas() for it in parts]) if feature == "split" else (lambda answer: answer)
             return lambda: back(function(pl.from_pandas(data[used]).lazy()))
-        scans = {"Polars": pl.DataFrame.lazy, "Parquet": pl.scan_parquet}
+        scans = {"Polars": pl.DataFrame.lazy, "Parquet": pl.scan_parquet, "Delta": pl.scan_delta}
+        scans["Iceberg"] = lambda path: pl.scan_iceberg(str(path))
         types = {"infer_schema_length": None} if feature == "schema" else {"schema": self.schema}
         scans["CSV"] = lambda path: pl.scan_csv(path, **types)
         return lambda: function(scans[door](data)) if door in scans else self._on_duckdb(lambda it: it.sql(query))
@@ -134,6 +139,17 @@ class Tables:
     def _on_duckdb(self, ask: Callable) -> pl.DataFrame:
         with duckdb.connect(self.data["DuckDB"], read_only=True, config=OFFLINE) as connection:
             return pl.DataFrame(ask(connection), orient="row")
+
+
+def _write_iceberg(frame: pl.DataFrame, folder: Path) -> Path:
+    """Return the table's metadata file."""
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    with SqlCatalog("default", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri()) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.orders", frame.head(0).to_arrow().schema)
+        table.append(frame.to_arrow())
+    return Path(table.metadata_location.removeprefix("file://"))
 
 
 def _from_the_same_store(store: Path, work: Callable[[], object]) -> Callable[[], object]:

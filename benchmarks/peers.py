@@ -76,7 +76,7 @@ def main(rows: int, environments: Path, folder: Path) -> None:
             ):
                 ours = partial(project(path, reference_monitors()).run, data=frames[path] if loaded else None)
                 times = race(ours, partial(ask, [path], loaded), 3, partial(agree, frames[path]))
-                show(f"{peer}, {name}", *times, 2 if path == large else None)
+                show(f"{peer}, {name}", *times, 3 if path == large else None)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def expression(number: str) -> pl.Expr:
         "cardinality": distinct,
         "values": (~column.is_in(ALLOWED)).sum(),
         "average": column.mean(),
+        "sum": column.sum(),
         "min": column.min(),
         "max": column.max(),
         "min_length": column.str.len_chars().min(),

@@ -21,6 +21,12 @@ def numbers(*names: str, by: str | None = None) -> tuple:
     return (lambda table: by_hand(table, by, *given)), statement("duckdb", by, *given)
 
 
+def _too_dear(name: str) -> tuple:
+    count = (pl.col("amount") > 100 * pl.col("quantity")).sum().alias(name)
+    query = f'SELECT count(*) AS "{name}" FROM orders WHERE amount > 100 * quantity'
+    return (lambda table: table.select(count).collect()), query
+
+
 def _by_day(table: pl.LazyFrame) -> pl.LazyFrame:
     return table.with_columns(day=pl.col("created_at").dt.date())
 
@@ -79,13 +85,10 @@ BASELINES = {
         ),
         'SELECT count(*) AS "reference:store_id" FROM orders ANTI JOIN stores ON store_id = id',
     ),
-    "custom_sql": (
-        lambda table: table.select(
-            (pl.col("amount") > 100 * pl.col("quantity")).sum().alias("custom_sql:None")
-        ).collect(),
-        'SELECT count(*) AS "custom_sql:None" FROM orders WHERE amount > 100 * quantity',
-    ),
+    "rule": _too_dear("rule:None"),
+    "custom_sql": _too_dear("custom_sql:None"),
     "average": numbers("average:amount"),
+    "sum": numbers("sum:quantity"),
     "min": numbers("min:amount"),
     "max": numbers("max:quantity"),
     "string_length": numbers("min_length:city", "max_length:city"),

@@ -41,19 +41,18 @@ def join(pieces: list[Path], path: Path) -> None:
 
 
 def rows(folder: Path) -> None:
-    """Where every key repeats, the second half of the table is its first half again."""
     pieces = [folder / f"{number}.parquet" for number in range(20)]
     for number, piece in enumerate(pieces):
         apart(write_piece, piece, number)
     heading(sides=("100M", "10M"))
-    for name, copies in (("distinct keys", 1), ("every key repeats", 2)):
-        found = []
-        for size in (20, 2):
-            apart(join, pieces[: size // copies] * copies, path := folder / "orders.parquet")
-            found.append(apart(scan, path))
-            assert found[-1][2] == size * PIECE * (copies - 1) // copies
-        show(name, found[0][0], found[1][0], 1 / 15)
-        print(f"  peak memory: {found[0][1]:.2f} GB and {found[1][1]:.2f} GB; target 4 GB", flush=True)
+    apart(join, pieces[:2], path := folder / "orders.parquet")
+    small = statistics.median(apart(scan, path)[0] for _ in range(3))
+    for name, copies in (("distinct keys", 1), ("ten copies of the 10M", 10)):
+        apart(join, pieces[: len(pieces) // copies] * copies, path)
+        seconds, gigabytes, surplus = apart(scan, path)
+        assert surplus == len(pieces) * PIECE * (copies - 1) // copies
+        show(name, seconds, small, 1 / 15)
+        print(f"  peak memory: {gigabytes:.2f} GB; target 4 GB", flush=True)
 
 
 def start(folder: Path) -> None:

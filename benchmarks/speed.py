@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
-from plain import by_hand
+from plain import REFERENCE, by_hand
 from timing import apart, heading, peak_gigabytes, python, race, show
 from workload import DAYS, FIRST_DAY, agree, orders, project, reference_monitors
 
@@ -27,6 +27,22 @@ def gigabytes(path: Path, ours: bool) -> float:
     return peak_gigabytes()
 
 
+def floors(path: Path, frame: pl.DataFrame, rounds: int) -> None:
+    """Time the bare library calls that any solution in Polars must make, beside the whole plain query."""
+    used, email = list(dict.fromkeys(it["column"] for it in MONITORS)), ["email:email"]
+    keys = ["unique:order_id", "unique:order_uuid", "cardinality:customer_id", "cardinality:status"]
+    rest = [number for number in REFERENCE if number not in keys]
+    scan = pl.scan_parquet(path)
+    for name, part, whole in (
+        ("floor: the email pattern alone", lambda: by_hand(frame.lazy(), None, email), frame.lazy()),
+        ("floor: decoding the columns alone", scan.select(pl.col(used).null_count()).collect, scan),
+        ("floor: Parquet, no distinct counts", lambda: by_hand(scan, None, rest), scan),
+    ):
+        show(name, *race(part, lambda whole=whole: by_hand(whole), rounds))
+    sides = (lambda numbers=numbers: by_hand(frame.lazy(), "store_id", numbers) for numbers in (rest, REFERENCE))
+    show("floor: groups, no distinct counts", *race(*sides, rounds))
+
+
 def main(rows: int, rounds: int, folder: Path) -> None:
     large, small = folder / "large.parquet", folder / "small.parquet"
     apart(write, rows, large)
@@ -41,15 +57,16 @@ def main(rows: int, rounds: int, folder: Path) -> None:
         show(name, *race(lambda: loaded.run(data=frame), lambda: by_hand(table, by), many, agree), target)
 
     frame = pl.read_parquet(large)
-    case("in memory", large, frame, None, 2.2)
-    case("from Parquet", large, None, None, 2)
-    case("by store_id, in memory", large, frame, "store_id", 2)
+    case("in memory", large, frame, None, 3)
+    case("from Parquet", large, None, None, 2.5)
+    case("by store_id, in memory", large, frame, "store_id", 3)
     case("by store_id, from Parquet", large, None, "store_id", 2)
-    case(f"{SMALL_ROWS:,} rows in memory", small, pl.read_parquet(small), None, 1 / 2.5)
+    case(f"{SMALL_ROWS:,} rows in memory", small, pl.read_parquet(small), None, 0.6)
     case(f"{SMALL_ROWS:,} rows from Parquet", small, None, None, 1 / 2.5)
     daily, whole = project(large, MONITORS, timestamp="created_at", schedule="daily"), project(large, MONITORS)
     middle = FIRST_DAY + timedelta(DAYS // 2)
     show("one day, against our whole scan", *race(lambda: daily.run(at=middle), whole.run, rounds), 20)
+    floors(large, frame, rounds)
     print(f"peak memory from Parquet: {memory[0]:.2f} GB, plain {memory[1]:.2f} GB; target 1 GB")
 
     print("\nOther doors, against the plain query through the same door")
@@ -59,12 +76,10 @@ def main(rows: int, rounds: int, folder: Path) -> None:
     text = folder / "tenth.csv"
     frame.head(rows // 10).write_csv(text)
     table = pl.scan_csv(text, schema=frame.schema)
-    show(
-        "CSV, a tenth of the rows", *race(project(text, MONITORS).run, lambda: by_hand(table), rounds, agree), 1 / 1.25
-    )
+    show("CSV, a tenth of the rows", *race(project(text, MONITORS).run, lambda: by_hand(table), rounds, agree), 1.5)
     command = python("-m", "fieldhealth", "run", "-c", whole.path)
     script = python("-c", f"from plain import *; print(by_hand(pl.scan_parquet({str(large)!r})))")
-    show("command line", *race(command, script, rounds))
+    show("command line", *race(command, script, rounds), 2.2)
 
 
 if __name__ == "__main__":
