@@ -29,7 +29,7 @@ class Expression:
         self.keys = set(sql_keys(table, self.mentions).values())
         self._is_filter = is_filter
         self._value = sandbox.enclosed(text) + (" IS TRUE" if is_filter else "")
-        self.dtype = self._by_duckdb(table.schema.to_frame()).dtype
+        self.dtype = self.of(table.schema.to_frame()).dtype
 
     def of(self, rows: pl.DataFrame) -> pl.Series:
         match self.mentions.tree:

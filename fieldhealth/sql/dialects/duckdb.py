@@ -114,6 +114,12 @@ class DuckDb(Database):
         return bool(remembered(self.pool_key, "views", lambda: self.rows(query)))
 
     def find(self, name: str) -> Expr:
+        import duckdb
+
+        if self.file and name.isidentifier():  # Listing the tables takes longer than a small scan.
+            with suppress(duckdb.Error):
+                self._fields(table("main", name), base.DEFAULTS, None, quick=True)
+                return table("main", name)
         return super().find(name) if self.relation is None else table(RELATION)
 
     def source_of(self, other: DatabaseTable) -> Expr | None:
