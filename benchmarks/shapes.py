@@ -1,4 +1,4 @@
-"""Time tables of odd shapes from Parquet, beside one hand-written Polars query for the same numbers."""
+"""Time tables of odd shapes from Parquet or JSON Lines, beside one hand-written Polars query for the same numbers."""
 
 import argparse
 import re
@@ -59,6 +59,10 @@ def small_files() -> Shape:
     return orders(ROWS // 2), REFERENCE, None
 
 
+def json_lines() -> Shape:
+    return orders(ROWS // 10), REFERENCE, None
+
+
 SHAPES: dict[str, Callable[[], Shape]] = {
     "500 columns, 2,000 monitors": wide,
     "100,000 groups, 3 monitors": many_groups,
@@ -67,6 +71,7 @@ SHAPES: dict[str, Callable[[], Shape]] = {
     "sparse 64-bit keys": sparse_keys,
     "keys that all repeat": repeated_keys,
     "5,000 small files": small_files,
+    "JSON Lines, 22 monitors": json_lines,
 }
 
 
@@ -89,13 +94,18 @@ def kept(find: Callable[[], pl.DataFrame], by: str, folder: Path) -> pl.DataFram
 def case(name: str, folder: Path, rounds: int) -> None:
     frame, numbers, by = SHAPES[name]()
     (data := folder / "data").mkdir()
-    for number, part in enumerate(frame.iter_slices(frame.height // (5_000 if "files" in name else 1))):
-        part.write_parquet(data / f"{number}.parquet")
+    if "JSON" in name:
+        frame.write_ndjson(data / "0.jsonl")
+        scan = partial(pl.scan_ndjson, data / "0.jsonl", schema=frame.schema)
+    else:
+        for number, part in enumerate(frame.iter_slices(frame.height // (5_000 if "files" in name else 1))):
+            part.write_parquet(data / f"{number}.parquet")
+        scan = partial(pl.scan_parquet, data)
     monitors = list(monitors_for(numbers))
     if numbers == REFERENCE:
         monitors = [it | {"max": "100%"} if "%" in str(it.get("max")) else it for it in reference_monitors()]
     loaded = project(data, monitors, group_by=by)
-    ours, theirs = loaded.run, lambda: by_hand(pl.scan_parquet(data), by, numbers)
+    ours, theirs = loaded.run, lambda: by_hand(scan(), by, numbers)
     if by:  # So many results take longer to keep than to find.
         alone = race(lambda: fh.scan(data, loaded.tables["orders"]), theirs, rounds)
         show(f"{name}, not kept", *alone, GOAL, SLACK)

@@ -24,6 +24,7 @@ class Tuning:
     large_parquet_bytes: int = 64 << 20  # If the columns in use take about this much, a file is read by the row group.
     json_block_bytes: int = 1 << 21  # JSON is parsed in blocks of this size.
     statistics_bytes: int = 16 << 20  # Statistics stand in for rows from this size of a table, or of a file's columns.
+    json_memory_bytes: int = 1 << 27  # If the values in use take more, they wait in temporary files.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.
     first_key_ranges: int = 1_024  # A comparison across engines starts with the hashes of this many ranges.

@@ -1,6 +1,6 @@
 """Give a column of text the type that every one of its values has."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -55,7 +55,7 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
         return text
     if date_format and (values := spellings.parse(stripped, [date_format])) is not None:
         return values
-    parsers = [_dates] if locale and _dot_may_group(stripped, start, locale) else [_numbers, _dates]
+    parsers = [iso_dates] if locale and _dot_may_group(stripped, start, locale) else [_numbers, iso_dates]
     for parse in parsers:
         if (parse(start) is not None or _only_nan(start)) and (values := parse(stripped)) is not None:
             return values
@@ -72,9 +72,25 @@ def _typed_like_start(text: pl.Series, start: pl.Series, locale: Locale | None) 
     if locale and (locale.decimal == "," or locale.date_format):
         return None
     if dtype.is_temporal():
-        return _dates(text)
+        return iso_dates(text)
     values = _numbers(text) if dtype.is_numeric() else None
     return values if values is not None and (values.dtype.is_integer() or not _may_be_thousands(start)) else None
+
+
+def type_of_batches(batches: Callable[[], Iterable[pl.Series]], locale: Locale) -> pl.DataType | None:
+    """Return the type that `typed` gives a long column, if that is plainly text or ISO 8601 dates, and else None."""
+    first = next(iter(batches()))
+    start = _stripped(first.head(FIRST_ROWS))
+    if len(first) <= FIRST_ROWS or _only_nan(start):
+        return None
+    with suppress(Ambiguous):
+        dtype = typed(start, locale).dtype
+        if dtype == pl.String:
+            return dtype
+        if dtype.is_temporal() and locale.decimal != "," and not locale.date_format:
+            found = (iso_dates(text) for text in batches() if text.count())
+            return dtype if all(dates is not None and dates.dtype == dtype for dates in found) else None
+    return None
 
 
 def _dot_may_group(text: pl.Series, start: pl.Series, locale: Locale) -> bool:
@@ -223,7 +239,7 @@ def _decimals(text: pl.Series) -> pl.Series | None:
     return decimals if _all_parsed(decimals, text) else None
 
 
-def _dates(text: pl.Series) -> pl.Series | None:
+def iso_dates(text: pl.Series) -> pl.Series | None:
     if text.str.contains(f"^{_DATE}$").all():
         dates = text.str.to_date("%Y-%m-%d", strict=False)
         return dates if _all_parsed(dates, text) else None

@@ -4,8 +4,10 @@ import json
 import random
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+import fieldhealth as fh
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.sources import ReadRequest, Source
 from fieldhealth.sources.formats.csv import CsvFile
@@ -133,8 +135,36 @@ def test_json_in_small_blocks_agrees_with_json_that_python_parses_whole(seed, tu
     for _ in range(40):
         Path("t.json").write_bytes(data := random_json(rng))
         columns, options = rng.choice(JSON_COLUMNS), rng.choice([{}, {}, {"text": ["a"]}])
-        tune(json_block_bytes=1 << 20)
+        tune(json_block_bytes=1 << 20, json_memory_bytes=1 << 20)
         whole = outcome("t.json", columns, **options)
-        tune(json_block_bytes=rng.choice([10, 100, 300]))
+        tune(json_block_bytes=rng.choice([10, 100, 300]), json_memory_bytes=rng.choice([700, 1 << 20]))
         assert outcome("t.json", columns, **options) == whole, data
     assert {rows is None for rows in blocks} == {True, False}
+
+
+@pytest.mark.parametrize("late", ["2026-03-02T10:00:00", "2026-03-02", "2026-03-02T10:00:00.000000001", "soon", "7"])
+@pytest.mark.parametrize("usual", ["2026-03-01T10:00:00", "2026-03-01T10:00:00Z", "2026-03-01", "word", "12"])
+def test_json_in_temporary_files_is_typed_by_all_its_values(usual, late, tune):
+    pl.DataFrame({"v": [usual] * 400 + [None] * 800 + [late] * 400}).write_ndjson("t.jsonl")
+    in_memory = outcome("t.jsonl", ["v"])
+    tune(json_memory_bytes=20_000)
+    assert isinstance(read_files("t", Source("t.jsonl"), Path(), ReadRequest(["v"])).frame, pl.LazyFrame)
+    assert outcome("t.jsonl", ["v"]) == in_memory
+
+
+@pytest.mark.parametrize("source", ["days/1.jsonl", "days"])
+def test_json_in_temporary_files_serves_every_kind_of_monitor(source, tune, write):
+    for day in (1, 2):
+        rows = ({"id": n % 900, "at": f"2026-03-0{day}", "a": {"x": n / 4}, "s": f"s{n % 3}"} for n in range(1_000))
+        write(f"days/{day}.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
+    monitors = [fh.Unique("id"), fh.Average("a.x", min=0, where="s = 's1'"), fh.Volume(min=0, group_by="s")]
+    monitors += [fh.Max("id", min=0, timestamp="at", schedule="daily"), fh.Schema({"a.x": "float"}), fh.Unique("a")]
+    monitors += [fh.CustomSql("SELECT id FROM data WHERE id < 5")]
+
+    def results():
+        good, bad = fh.split("days/1.jsonl", monitors[:1])
+        return [(it.status, it.value) for it in fh.scan(source, monitors, at="2026-03-02")], good.rows(), bad.rows()
+
+    in_memory = results()
+    tune(json_memory_bytes=20_000)
+    assert results() == in_memory and "error" not in dict(in_memory[0])

@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,12 +16,13 @@ from fieldhealth.core.text import fold_name
 from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.layout import JsonShape, single_fields
 from fieldhealth.sources.request import FileSet, ReadOptions
-from fieldhealth.sources.table import Table, reading
+from fieldhealth.sources.table import Slices, Table, reading
 from fieldhealth.sources.text.decoding import opened, recoded
 from fieldhealth.sources.text.files import FilePart, TextFiles
 from fieldhealth.sources.text.json_records import read_records
 from fieldhealth.sources.text.json_values import JsonValues
-from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, typed
+from fieldhealth.sources.text.spool import Spool, in_batches, spooled
+from fieldhealth.sources.text_types import Ambiguous, Locale, is_code, iso_dates, type_of_batches, typed
 
 _ABSENT = object()
 
@@ -36,13 +37,13 @@ class _File:
 class _Columns:
     """The wanted keys and fields of the files' records. No other value is kept."""
 
-    def __init__(self, files: FileSet, paths: Sequence[Path], fields: Iterable[str]) -> None:
+    def __init__(self, files: FileSet, paths: Sequence[Path], fields: Iterable[str], spool: Spool) -> None:
         self._wanted, encoding = files.wanted, files.options.encoding
         self.rows = 0
         self.notes: list[str] = []
-        self.by_key: dict[str, JsonValues] = defaultdict(JsonValues)
+        self.by_key: dict[str, JsonValues] = defaultdict(partial(JsonValues, spool))
         # A field of an object is taken out here, so that it is typed on its own.
-        self.by_field = {field: JsonValues() for field in fields if "." in field}
+        self.by_field = {field: JsonValues(spool) for field in fields if "." in field}
         self.shapes: dict[str, JsonShape] = defaultdict(JsonShape)
         self.files: list[_File] = []
         self._first_spellings: dict[str, str] = {}  # By folded name.
@@ -93,16 +94,22 @@ class _Columns:
 
 
 def _read(files: FileSet, paths: Sequence[Path]) -> tuple[Table, list[FilePart]]:
-    found = _Columns(files, paths, files.wanted.hints)
-    names = list(dict.fromkeys(key for file in found.files for key in file.keys))
-    nested = [key for key in names if key in found.shapes and found.by_key[key].are_nested]
-    if fields := [field for key in nested for field in single_fields(found.shapes[key].fields(key))]:
-        del found  # Only now are the fields known.
-        found = _Columns(
-            files._replace(wanted=replace(files.wanted, json_fields=False)), paths, [*files.wanted.hints, *fields]
-        )
+    wanted = files.wanted
+    with Spool() as spool:
+        found = _Columns(files, paths, wanted.hints, spool)
+        names = list(dict.fromkeys(key for file in found.files for key in file.keys))
+        nested = [key for key in names if key in found.shapes and found.by_key[key].are_nested]
+        fields = [field for key in nested for field in single_fields(found.shapes[key].fields(key))]
+        if not fields:
+            return _table(files, names, found, spool)
+    with Spool() as spool:  # Only now are the fields known, so the files are read again.
+        files = files._replace(wanted=replace(wanted, json_fields=False))
+        return _table(files, names, _Columns(files, paths, [*wanted.hints, *fields], spool), spool)
+
+
+def _table(files: FileSet, names: list[str], found: _Columns, spool: Spool) -> tuple[Table, list[FilePart]]:
     table = Table(files.table, names, pl.DataFrame(), found.notes, textual=True)
-    gathered = {index: found.by_key.pop(names[index], JsonValues()) for index in files.wanted.among(names)}
+    gathered = {index: found.by_key[names[index]] for index in files.wanted.among(names)}
     for field, values in found.by_field.items():
         if fold_name(field) not in map(fold_name, table.names) and any(field in file.fields for file in found.files):
             gathered[len(table.names)] = values
@@ -110,34 +117,51 @@ def _read(files: FileSet, paths: Sequence[Path]) -> tuple[Table, list[FilePart]]
             table.fields.append(field)
     if not found.rows:  # Without a record, nothing shows that a column is missing.
         table.names = list(files.wanted.hints) or [""]
-        gathered = {index: JsonValues() for index in range(len(table.names))}
-    columns: dict[str, pl.Series] = {}
-    for index in list(gathered):
-        columns |= _column(table, index, gathered.pop(index), found.rows, files.options)
-    table.frame = pl.DataFrame(columns)
+        gathered = {index: JsonValues(spool) for index in range(len(table.names))}
+    table.nested = {index for index, values in gathered.items() if values.are_nested}
+    size = spool.batch_rows(found.rows)
+    columns = [_column(table, index, values, found.rows, size, files.options) for index, values in gathered.items()]
+    batches = (pl.DataFrame(list(chain.from_iterable(own))) for own in zip(*columns, strict=True))
+    if size < found.rows and columns:
+        slices: Slices = [(start, size) for start in range(0, found.rows, size)]
+        table.frame, table.for_full_scan = spooled(batches), lambda table, _: replace(table, slices=slices)
+    else:
+        table.frame = next(batches, table.frame)
     return table, [FilePart([*file.keys, *file.fields.intersection(table.fields)], file.rows) for file in found.files]
 
 
-def _column(table: Table, index: int, values: JsonValues, rows: int, options: ReadOptions) -> dict[str, pl.Series]:
-    """Strings may turn out to be dates or numbers."""
-    column = values.column(rows, as_written=fold_name(table.names[index]) in map(fold_name, options.text))
-    if values.are_nested:
-        table.nested.add(index)
-    if column.dtype.is_integer():
-        return {f"c{index}": column, f"t{index}": column.cast(pl.String)}
-    if column.dtype != pl.String:
-        return {f"c{index}": column}
-    text = column
-    if options.null_values:
-        text = text.set(text.is_in(list(options.null_values)).fill_null(False), None)
-    try:
-        column = typed(text, Locale(options.decimal, options.date_format))
-    except Ambiguous as doubt:
-        table.ambiguous[index] = doubt.problem(table.names[index], table.name)
-        return {f"c{index}": text}
-    if is_code(column, text):
-        table.codes.add(index)
-    return {f"c{index}": column, f"t{index}": text}
+def _column(
+    table: Table, index: int, values: JsonValues, rows: int, size: int, options: ReadOptions
+) -> Iterator[list[pl.Series]]:
+    """Yield the column, and perhaps its text, in batches of this size. Strings may turn out to be dates or numbers."""
+    parts = values.column(rows, as_written=fold_name(table.names[index]) in map(fold_name, options.text))
+    locale = Locale(options.decimal, options.date_format)
+
+    def texts(size: int = size) -> Iterator[pl.Series]:
+        for text in in_batches(parts(), size):
+            missing = options.null_values
+            yield text.set(text.is_in(list(missing)).fill_null(False), None) if missing else text
+
+    def named(column: pl.Series, text: pl.Series | None) -> list[pl.Series]:
+        return [column.alias(f"c{index}"), *([] if text is None else [text.alias(f"t{index}")])]
+
+    if next(iter(parts())).dtype != pl.String:
+        for column in in_batches(parts(), size):
+            yield named(column, column.cast(pl.String) if column.dtype.is_integer() else None)
+    elif size < rows and (dtype := type_of_batches(texts, locale)):
+        for text in texts():
+            dates = None if dtype == pl.String else iso_dates(text)
+            yield named(text if dates is None else dates.cast(dtype), text)
+    else:
+        [text] = texts(rows)
+        try:
+            whole = named(column := typed(text, locale), text)
+            if is_code(column, text):
+                table.codes.add(index)
+        except Ambiguous as doubt:
+            table.ambiguous[index] = doubt.problem(table.names[index], table.name)
+            whole = named(text, None)
+        yield from ([column.slice(start, size) for column in whole] for start in range(0, rows, size))
 
 
 _ENDINGS = (".json", ".json.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")

@@ -1,13 +1,16 @@
 """Gather the values of one JSON key, batch by batch, into a column that keeps all their digits."""
 
 import json
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import to_json
+from fieldhealth.sources.text.spool import Spool
 
 FLOAT_DIGITS = 15  # A float keeps every number with up to this many digits.
 _NESTED = (dict, list)
@@ -16,11 +19,18 @@ _NESTED = (dict, list)
 Part = pl.Series | list[Any]
 
 
+class _Kept(NamedTuple):
+    load: Callable[[], Any]
+    rows: int
+    dtype: pl.DataType | None  # A list has none.
+
+
 class JsonValues:
     """An object or a list becomes its JSON text."""
 
-    def __init__(self) -> None:
-        self._parts: list[Part] = []
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._parts: list[_Kept] = []
         self._rows = 0
         self._kinds: set[type] = set()
 
@@ -31,11 +41,13 @@ class JsonValues:
     def add(self, first_row: int, values: Part) -> None:
         """Rows that were left out before these are null. Batches that were added from this row on are dropped."""
         while self._rows > first_row:
-            self._rows -= len(self._parts.pop())
+            self._rows -= self._parts.pop().rows
         if first_row > self._rows:
-            self._parts.append(pl.repeat(None, first_row - self._rows, eager=True))
-        self._parts.append(self._packed(values) if isinstance(values, list) else values)
-        self._rows = first_row + len(values)
+            gap = first_row - self._rows
+            self._parts.append(_Kept(partial(pl.repeat, None, gap, eager=True), gap, pl.Null()))
+        part = self._packed(values) if isinstance(values, list) else values
+        self._parts.append(_Kept(self._spool.keep(part), len(part), None if isinstance(part, list) else part.dtype))
+        self._rows = first_row + len(part)
 
     def _packed(self, values: list[Any]) -> Part:
         kinds = set(map(type, values)) - {type(None)}
@@ -52,22 +64,27 @@ class JsonValues:
         column = from_objects(values)
         return values if int in kinds and column.dtype != pl.Int64 else column
 
-    def column(self, rows: int, as_written: bool) -> pl.Series:
+    def column(self, rows: int, as_written: bool) -> Callable[[], Iterable[pl.Series]]:
+        """Return a function that yields the column in parts of one type."""
         self.add(rows, [])
-        series = [part for part in self._parts if isinstance(part, pl.Series)]
-        dtypes = {part.dtype for part in series} - {pl.Null()}
-        if len(series) == len(self._parts):
-            if pl.Binary() not in dtypes and len(dtypes) < 2:
-                dtype = dtypes.pop() if dtypes else pl.Null()
-                return pl.concat(part.cast(dtype) for part in series)
-            if dtypes <= {pl.Binary(), pl.Int64()}:
-                literals = pl.concat(part.cast(pl.String) for part in series)
-                if as_written or _are_floats(literals):
-                    return literals if as_written else literals.cast(pl.Float64)
-        values = [value for part in self._parts for value in _unpacked(part)]
+
+        def parts(*dtypes: pl.DataType) -> Iterable[pl.Series]:
+            return (reduce(pl.Series.cast, dtypes, part.load()) for part in self._parts)
+
+        dtypes = {part.dtype for part in self._parts} - {pl.Null()}
+        if len(dtypes) < 2 and dtypes.isdisjoint((None, pl.Binary())):
+            return partial(parts, next(filter(None, dtypes), pl.Null()))
+        if dtypes <= {pl.Binary(), pl.Int64()}:
+            if as_written:
+                return partial(parts, pl.String())
+            if all(map(_are_floats, parts(pl.String()))):
+                return partial(parts, pl.String(), pl.Float64())
+        # Mixed types and very long numbers are rare. They are settled in memory, from all of the column's values.
+        values = [value for part in self._parts for value in _unpacked(part.load())]
         if as_written:
-            return from_objects([value.decode() if isinstance(value, bytes) else value for value in values])
-        return from_objects(_with_numbers(values))
+            values = [value.decode() if isinstance(value, bytes) else value for value in values]
+        whole = from_objects(_with_numbers(values))
+        return lambda: [whole]
 
 
 def _unpacked(part: Part) -> list[Any]:
