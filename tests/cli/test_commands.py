@@ -183,6 +183,7 @@ UNUSED = {
     "apprise",
     "holidays",
 }
+UNUSED |= {"fieldhealth.sources.text", "fieldhealth.scheduler"}
 UNUSED |= {f"fieldhealth.{name}" for name in ("watch", "comparing", "profiling", "activity", "explain", "web")}
 
 

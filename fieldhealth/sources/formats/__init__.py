@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 
 from fieldhealth.sources.folders.columnar import lazy_reader
-from fieldhealth.sources.formats import arrow, delta, iceberg, json, parquet
+from fieldhealth.sources.formats import arrow, delta, iceberg, parquet
 from fieldhealth.sources.formats.registry import (
     FILE_FORMATS,
     FileFormat,
@@ -27,9 +27,11 @@ def _read_with(module: str, files: FileSet) -> FileReader:
 
 
 _CSV = FileFormat("csv", (".csv", ".csv.gz", ".tsv", ".tsv.gz"), (), partial(_read_with, "csv"))
+_JSON_ENDINGS = (".json", ".json.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
+_JSON = FileFormat("json", _JSON_ENDINGS, (b"{", b"["), partial(_read_with, "json"))
 _EXCEL = FileFormat(
     "excel", (".xlsx", ".xlsm", ".xls", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), partial(_read_with, "excel")
 )
 # Messages list them in this order.
-for _format in (parquet.FORMAT, _CSV, json.FORMAT, _EXCEL, arrow.FORMAT, delta.FORMAT, iceberg.FORMAT):
+for _format in (parquet.FORMAT, _CSV, _JSON, _EXCEL, arrow.FORMAT, delta.FORMAT, iceberg.FORMAT):
     register_format(_format)

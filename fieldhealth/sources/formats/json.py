@@ -13,7 +13,6 @@ from typing import IO, Any
 import polars as pl
 
 from fieldhealth.core.text import fold_name
-from fieldhealth.sources.formats.registry import FileFormat
 from fieldhealth.sources.layout import JsonShape, single_fields
 from fieldhealth.sources.request import FileSet, ReadOptions
 from fieldhealth.sources.table import Slices, Table, reading
@@ -164,5 +163,4 @@ def _column(
         yield from ([column.slice(start, size) for column in whole] for start in range(0, rows, size))
 
 
-_ENDINGS = (".json", ".json.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
-FORMAT = FileFormat("json", _ENDINGS, (b"{", b"["), partial(TextFiles, _read))
+reader = partial(TextFiles, _read)
