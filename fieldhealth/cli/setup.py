@@ -56,13 +56,16 @@ def watch(
     table: InDatabase = None,
     timezone: Timezone = "UTC",
     holidays: Holidays = None,
+    notify: Annotated[
+        str | None, Option(metavar="URL", help="Where to send alerts: a webhook, email, Slack...")
+    ] = None,
     config: Config = DEFAULT_FILE,
     format: Format = "table",
 ) -> None:
     """Learn from a table's past, and judge its newest rows."""
     from fieldhealth import onboarding
 
-    watched = onboarding.watch(onboarding.Request(data, config, table or (), timezone, holidays or ()))
+    watched = onboarding.watch(onboarding.Request(data, config, table or (), timezone, holidays or (), notify))
     written, past, report = watched
     with handled(report.exit_code):
         if format == "json":
@@ -87,6 +90,8 @@ def _print_watched(watched: "Watched") -> None:
     shown = [it for it in readings if is_one_table or it.problem or it.fails.any()]
     output.results(shown, count_of_results(readings))
     output.notes(note for note in _notes_of(watched) if is_one_table or ": learned from " not in note)
+    for problem in watched.report.problems:
+        output.log(str(problem))
 
 
 def _notes_of(watched: "Watched") -> list[str]:

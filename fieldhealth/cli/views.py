@@ -12,6 +12,7 @@ from typer import Option
 from fieldhealth.cli import output
 from fieldhealth.cli.common import Format, OneTable, Owner, ProjectOptions, Tables, Tag
 from fieldhealth.core.errors import Code, ConfigError, needs_extra
+from fieldhealth.core.text import counted
 from fieldhealth.results.display import Row, monitor_status, monitor_text, number_text, percent_text, when_text
 
 REPORT_FILE = Path("fieldhealth-report.html")
@@ -96,6 +97,8 @@ def score(
     columns = {name: name for name in ("day", "table", "overall", *dimensions)}
     empty = "No score yet: it comes from the tests that count failing rows."
     output.listing(list(lines.values()), format, columns, empty)
+    if lines and (unscored := sum(incident["test"] == "watch" for incident in store.incidents(table))):
+        output.notes([f"the score leaves out what watch finds, which has {counted(unscored, 'unresolved incident')}"])
 
 
 def sql(options: ProjectOptions, query: str, format: Format = "table") -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fieldhealth import metrics as m
+from fieldhealth.core.text import quoted
 from fieldhealth.engines import OtherTables, Reader, Selection, reader_for
 from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import ReadRequest
@@ -47,7 +48,9 @@ def describe(job: Job, context: Context, types: Mapping[str, pl.DataType]) -> tu
     for start in range(0, len(names) or 1, COLUMNS_AT_ONCE):
         rows, measured = _measure(reader, names[start : start + COLUMNS_AT_ONCE], partial(context.progress, job.table))
         columns += measured
-    return rows, columns, list(table.notes)
+    reasons = {name: table.why_text(table.column(name).key) for name in names}
+    notes = [f"{quoted(name)} is read as text, since {why}" for name, why in reasons.items() if why]
+    return rows, columns, [*table.notes, *notes]
 
 
 def _measure(reader: Reader, names: Sequence[str], progress: Callable[[int], None]) -> tuple[int, list[Column]]:

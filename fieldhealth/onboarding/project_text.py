@@ -23,7 +23,12 @@ _SET = "common"
 
 
 def project_text(
-    drafts: Mapping[str, Draft], pattern: Pattern | None, timezone: str, holidays: Sequence[str], folder: Path
+    drafts: Mapping[str, Draft],
+    pattern: Pattern | None,
+    timezone: str,
+    holidays: Sequence[str],
+    channels: Sequence[str],
+    folder: Path,
 ) -> str:
     """With a `pattern`, the tables are discovered. Paths are written as seen from `folder`."""
     shared, own = split_shared(drafts)
@@ -33,6 +38,7 @@ def project_text(
     lines = list(_HEAD)
     if any("timestamp" in it.settings for draft in drafts.values() for it in draft.suggestions):
         lines.append(_ALL_RECORDS)
+    lines += channels
     if timezone != "UTC":
         lines.append(f"timezone: {timezone}")
     if defaults:

@@ -49,6 +49,8 @@ def suggest_timing(job: Job, context: Context) -> Timing:
         timing.settings["allow_empty"] = True
     if delay_days:
         timing.settings["delay"] = f"{delay_days}d"
+        age = counted(delay_days, "day")
+        timing.notes.append(f"its rows end {age} ago, so it has delay: {delay_days}d. Remove that if they are overdue")
     timing.freshness = {"auto": True} if timing.ended else {"max": _greatest_age(time, delay_days)}
     return timing
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.onboarding.dbt_folder import is_dbt_folder
 from fieldhealth.onboarding.writing import InitSummary, Request, opened_project, write_project
+from fieldhealth.project import Project
 from fieldhealth.results.report import Report
 
 
@@ -28,5 +29,19 @@ def watch(request: Request) -> Watched:
         for end, names in by_end.items():
             past += project.train(*names, monitor="watch", at=end, dry_run=True)
             reports.append(project.run(*names, at=end))
-    readings = [reading for report in reports for reading in report.readings]
-    return Watched(written, past, Report(readings, [note for report in reports for note in report.notes]))
+        readings = [reading for report in reports for reading in report.readings]
+        whole = Report(readings, [note for report in reports for note in report.notes])
+        whole.problems += dict.fromkeys(problem for report in reports for problem in report.problems)
+        if request.notify and not whole.problems:
+            _confirm_alerts(project, whole)
+    return Watched(written, past, whole)
+
+
+def _confirm_alerts(project: Project, report: Report) -> None:
+    """If there was nothing to alert, a test message shows that the address works."""
+    if project.store.incidents(limit=1):
+        report.notes.append("the alert was sent")
+    elif problems := list(filter(None, project.test_channels().values())):
+        report.problems += problems
+    else:
+        report.notes.append("there was nothing to alert, so a test message was sent")

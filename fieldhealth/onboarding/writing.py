@@ -15,6 +15,7 @@ from fieldhealth.core.text import counted
 from fieldhealth.onboarding.discovery import as_discovered, find_tables
 from fieldhealth.onboarding.keys import parents_by_column
 from fieldhealth.onboarding.monitors import MANY_TABLES, Draft
+from fieldhealth.onboarding.notifying import ALERT_URL, channel_lines
 from fieldhealth.onboarding.project_text import URL_NAME, project_text
 from fieldhealth.onboarding.sharing import MIN_TABLES
 from fieldhealth.project.project import DEFAULT_FILE, Project
@@ -34,6 +35,7 @@ class Request(NamedTuple):
     tables: Sequence[str] = ()
     timezone: str = "UTC"
     holidays: Sequence[str] = ()
+    notify: str | None = None
 
 
 @dataclass
@@ -80,6 +82,7 @@ def write_project(request: Request) -> InitSummary:
     if os.path.lexists(file):
         hint = f"{command_for(file, 'run')} runs it. For other data, name another file with -c."
         raise ConfigError.of(Code.CONFLICT, f"{file} is there already", hint)
+    channels = channel_lines(request.notify)
     sources, pattern = find_tables(request.data, request.tables), None
     if len(sources) >= MIN_TABLES and not request.tables:
         pattern, sources = as_discovered(request.data, sources, file) or (None, sources)
@@ -92,27 +95,27 @@ def write_project(request: Request) -> InitSummary:
         pattern = None
     elif pattern:
         pattern = pattern._replace(exclude=[*pattern.exclude, *map(glob.escape, errors)])
-    text = project_text(drafts, pattern, request.timezone, request.holidays, file.absolute().parent)
+    text = project_text(drafts, pattern, request.timezone, request.holidays, channels, file.absolute().parent)
     with file.open("x", encoding="utf-8") as written:
         written.write(text)
     notes = [f"{name}: {note}" for name, draft in drafts.items() for note in draft.notes]
     notes += [f"left out {name}: {error}" for name, error in errors.items()]
     rows = [_table_row(name, draft) for name, draft in drafts.items()]
-    return InitSummary(str(file), rows, list(_next_commands(file, jobs, drafts)), notes)
+    return InitSummary(str(file), rows, list(_next_commands(request, jobs, drafts)), notes)
 
 
 @contextmanager
 def opened_project(request: Request) -> Iterator[Project]:
-    """A database's URL is not in the file, so it stands in the environment for this long."""
-    before = os.environ.get(URL_NAME)
-    os.environ[URL_NAME] = Source(request.data).url or ""
+    """The addresses are not in the file, so they stand in the environment for this long."""
+    addresses = {URL_NAME: Source(request.data).url or "", ALERT_URL: request.notify or ""}
+    before = {name: os.environ[name] for name in addresses if name in os.environ}
+    os.environ.update(addresses)
     try:
         yield Project.load(request.file)
     finally:
-        if before is None:
-            del os.environ[URL_NAME]
-        else:
-            os.environ[URL_NAME] = before
+        for name in addresses:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def command_for(file: Path, command: str) -> str:
@@ -156,10 +159,12 @@ def _listed(lines: Sequence[str]) -> Iterator[str]:
         yield f"  and {len(lines) - MOST_LISTED:,} more; --format json lists all"
 
 
-def _next_commands(file: Path, jobs: Sequence[Job], drafts: Mapping[str, Draft]) -> Iterator[str]:
+def _next_commands(request: Request, jobs: Sequence[Job], drafts: Mapping[str, Draft]) -> Iterator[str]:
     if jobs[0].data.url:
         yield f"export {URL_NAME}=...   # the URL is not written to the file"
-    yield (run := command_for(file, "run"))
+    if request.notify:
+        yield f"export {ALERT_URL}=...   # the address for alerts is not written to the file"
+    yield (run := command_for(request.file, "run"))
     if ended := {draft.timing.ended for draft in drafts.values() if draft.timing.ended}:
         last = max(ended, key=lambda window: window.end)
         at = last.end.date() if len(ended) == 1 else "latest"

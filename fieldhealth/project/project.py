@@ -307,7 +307,8 @@ class Project:
         """Send a test message to these channels, or all, and give what went wrong with each."""
         known = self.dispatcher.channels.named
         if not known:
-            raise ConfigError.of(Code.NOT_FOUND, "the project has no channels", "Add one under channels:.")
+            hint = 'Add one, as in channels: {team: {url: "${SLACK_URL}", default: true}}.'
+            raise ConfigError.of(Code.NOT_FOUND, "the project has no channels", hint)
         for name in names:
             if name not in known:
                 raise ConfigError.of(Code.NOT_FOUND, f"no channel {quoted(name)}", suggest(name, known, "channels"))

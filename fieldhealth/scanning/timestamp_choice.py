@@ -87,11 +87,13 @@ def _filled_time_columns(job: Job, context: Context) -> tuple[int, list[str]]:
         if isinstance(dtype, pl.Date | pl.Datetime) and not re.search(_UNLIKELY_NAMES, name.lower())
     ]
     source = OpenSource(job.with_monitors(monitors), context, RunOptions())
-    rows, names = 0, []
-    for monitor, measurement in zip(monitors, measure(Plan(current_tasks(source)), source).measurements, strict=True):
+    tasks, rows, names = current_tasks(source), 0, []
+    for monitor, task, measurement in zip(monitors, tasks, measure(Plan(tasks), source).measurements, strict=True):
         if (numbers := measurement.numbers) and numbers.rows:
             rows = numbers.rows
-            if numbers.values[Failing(IsNull(monitor.column))][0] < MAX_NULL_SHARE * rows:
+            is_filled = numbers.values[Failing(IsNull(monitor.column))][0] < MAX_NULL_SHARE * rows
+            # The types came from the first rows of a text file, and a later value may be no date.
+            if is_filled and source.table_for(task).fits(monitor.column, "time"):
                 names.append(monitor.column)
     return rows, names
 

@@ -22,7 +22,7 @@ from fieldhealth.watch.calendar import Calendar
 from fieldhealth.watch.judging import Past
 from fieldhealth.watch.scores import NOISE_WINDOWS
 from fieldhealth.watch.summaries import Grid, Summary
-from fieldhealth.watch.verdicts import Failure, Feedback, Verdict, feedback_by_subject
+from fieldhealth.watch.verdicts import Failure, Feedback, WindowVerdict, feedback_by_subject
 
 LAST_POINT = 2**62
 MOST_REPLAYED = 72  # Trained windows that are searched for the start of a fault.
@@ -56,14 +56,14 @@ class WatchHistory:
         self._kept = [it.point for it in before_fault]
         self.entries = [*before_fault, *stored, entry]
         self._length = max(entry.point - entry.start, 1)
-        self.earlier_verdict = stored_verdict(self._first_scan) if self._first_scan else Verdict()
+        self.earlier_verdict = stored_verdict(self._first_scan) if self._first_scan else WindowVerdict()
         columns = Summary.unpack(entry.samples or b"").description["types"]
         self._store = self._measure_for_age(bool(maturing_columns(history, key.series, columns)))
         if self._store != CONTENTS:
             alike = {it.point: it for it in history.entries(key.series, self._store, key.point - 1, watch.depth)}
             self.entries = [alike.get(it.point, it) for it in self.entries]
         self._summaries = [Summary.unpack(it.samples or b"") for it in self.entries]
-        self.verdicts = [Verdict.from_list(summary.verdict) for summary in self._summaries]
+        self.verdicts = [WindowVerdict.from_list(summary.verdict) for summary in self._summaries]
         self.grid = Grid(self._summaries)
         self._ages = np.array([it.age or 0 for it in self.entries]) / HOUR
         is_new = key.windowed and key.window and not self.is_backfill and self._store == CONTENTS
@@ -114,7 +114,7 @@ class WatchHistory:
         began = None
         if failures:
             began = (self.verdicts[-2].fault_began if last else None) or self.entries[min(starts)].point
-        verdict, entry = Verdict(failures, began), self.entries[-1]
+        verdict, entry = WindowVerdict(failures, began), self.entries[-1]
         if self._store != CONTENTS and self._first_scan:
             self._add(self._store, entry, self._summaries[-1], verdict)
             # The first summary stays as it was measured, so what has been repaired since must not be learned from it.
@@ -128,7 +128,7 @@ class WatchHistory:
         if not self.is_backfill:
             self._history.forget(series, CONTENTS, self._recent_from, self._kept)
 
-    def _add(self, measure: Measure, entry: Entry, summary: Summary, verdict: Verdict) -> None:
+    def _add(self, measure: Measure, entry: Entry, summary: Summary, verdict: WindowVerdict) -> None:
         packed = replace(summary, verdict=list(verdict)).pack()
         self._history.add(self._key.series, measure, entry._replace(samples=packed))
 
@@ -152,7 +152,7 @@ class WatchHistory:
         for measure in (CONTENTS, WHEN_SUSPECTED, MEASURED_AGAIN, *map(_at_age, range(AGES_KEPT + 1))):
             for entry in self._history.entries(self._key.series, measure, LAST_POINT, LAST_POINT):
                 summary = Summary.unpack(entry.samples or b"")
-                self._add(measure, entry, summary.without_values(), Verdict.from_list(summary.verdict))
+                self._add(measure, entry, summary.without_values(), WindowVerdict.from_list(summary.verdict))
 
     def _of_same_age(self, settled: float) -> Flags:
         youngest, oldest = same_ages(self._ages[-1], self._length / HOUR, settled)
@@ -177,5 +177,5 @@ def _has_values(entry: Entry) -> bool:
     return bool(Summary.unpack(entry.samples or b"").description["values"])
 
 
-def stored_verdict(entry: Entry) -> Verdict:
-    return Verdict.from_list(Summary.unpack(entry.samples or b"").verdict)
+def stored_verdict(entry: Entry) -> WindowVerdict:
+    return WindowVerdict.from_list(Summary.unpack(entry.samples or b"").verdict)

@@ -16,6 +16,7 @@ from fieldhealth.sources.buckets.failures import request_problem, without_secret
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.location import Signature, require_unchanged
 from fieldhealth.sources.statistics import ReadStatistics
+from fieldhealth.sources.stray_words import stray_words
 from fieldhealth.sources.text_types import is_written_plainly
 from fieldhealth.sources.versions import VersionedTable
 from fieldhealth.sql.sandbox import identifier
@@ -222,19 +223,30 @@ class Table:
             message = f"the column {quoted(name)} in {self.name} holds {held}, not {expected}"
             hint = ""
             if need == "time":
-                hint = self._timestamp_hint(name, column.dtype)
+                hint = self._timestamp_hint(name, column)
             elif need == "number" and is_text(column.dtype):
                 hint = self._number_hint(key)
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
 
-    def _timestamp_hint(self, name: str, dtype: pl.DataType) -> str:
+    def why_text(self, key: str) -> str | None:
+        """Say which few values keep a column of a text file from being numbers or dates, and what to do."""
+        if not self.textual or self.schema[key] != pl.String:
+            return None
+        with self.reading():
+            found = stray_words(self.frame.lazy().select(key).collect().to_series())
+        return found and f"{found}. Repair the file, or list such words in its source's null_values"
+
+    def _timestamp_hint(self, name: str, column: Column) -> str:
         if self.remote:
             return "Convert it in the database's SQL, with timestamp: {sql: ...}."
+        if why := self.why_text(column.key):
+            return f"{why}."
         convert = "A timestamp can be converted in SQL, as in timestamp:"
-        if dtype.is_numeric():
+        name = name if name.isidentifier() else identifier(name).replace('"', '\\"')  # It stands in a YAML string.
+        if column.dtype.is_numeric():
             return f'{convert} {{sql: "to_timestamp({name})"}}. For milliseconds, use epoch_ms.'
-        hint = f"{convert} {{sql: \"strptime({name}, '%d/%m/%Y')\"}}."
+        hint = f"{convert} {{sql: \"strptime({name}, '%d/%m/%Y')\"}}, with the layout of its values."
         return f"{hint} Or give its source a date_format." if self.textual else hint
 
     def _number_hint(self, key: str) -> str:

@@ -24,7 +24,7 @@ class Failure(NamedTuple):
     row_test: Sequence[Any] | None = None
 
 
-class Verdict(NamedTuple):
+class WindowVerdict(NamedTuple):
     failures: Sequence[Failure] = ()
     fault_began: int | None = None  # The point of the first window of the oldest fault that goes on.
 
@@ -41,7 +41,7 @@ class Feedback(NamedTuple):
 
 
 def feedback_by_subject(
-    verdicts: Sequence[Verdict], excused_keys: Sequence[set[str]], has_rows: Flags
+    verdicts: Sequence[WindowVerdict], excused_keys: Sequence[set[str]], has_rows: Flags
 ) -> dict[str, Feedback]:
     """The last window is the one to judge. `excused_keys` has each window's incidents that a person has called normal.
 

@@ -81,3 +81,46 @@ def test_train_does_not_take_a_column_that_is_filled_in_later_for_a_fault(table)
     load(table, orders().with_columns(delivered_at=pl.when(delivered < after(35)).then(delivered)))
     [row] = fh.Project.load().train(at=after(35), dry_run=True)
     assert row["judged"] == 30 and row["fired"] == []
+
+
+@pytest.mark.parametrize(("fault", "event"), [(True, "opened"), (False, "test")])
+def test_notify_sends_the_alert_or_a_test_and_keeps_the_address_out_of_the_file(cli, hook, monkeypatch, fault, event):
+    ending_yesterday(changed(orders(), on_days(35), email=None) if fault else orders()).write_parquet("orders.parquet")
+    done = cli("watch", "orders.parquet", "--notify", f"{hook.url}/hush", "-c", "first.yaml")
+    assert done.exit_code == fault and "was sent" in done.stderr and "export ALERT_URL=" in done.stdout
+    [(path, _, body)] = hook.taken
+    assert (path, body["events"][0]["type"]) == ("/hush", event)
+    assert "hush" not in Path("first.yaml").read_text() + done.stdout + done.stderr and "ALERT_URL" not in os.environ
+    monkeypatch.setenv("ALERT_URL", f"{hook.url}/hush")
+    assert cli("channels", "test", "-c", "first.yaml").exit_code == 0
+
+
+def test_the_last_day_of_an_old_export_is_alerted_too(cli, hook):
+    changed(orders(), on_days(35), email=None).with_columns(pl.col("ts").dt.offset_by("-520w")).write_csv("old.csv")
+    assert cli("watch", "old.csv", "--notify", hook.url, "-c", "first.yaml").exit_code == 1
+    assert [body["events"][0]["type"] for _, _, body in hook.taken] == ["opened"]
+
+
+@pytest.mark.parametrize("fault", [True, False])
+def test_an_alert_that_is_refused_is_reported(cli, hook, fault):
+    hook.answer = lambda path, body: 500
+    ending_yesterday(changed(orders(), on_days(35), email=None) if fault else orders()).write_parquet("orders.parquet")
+    done = cli("watch", "orders.parquet", "--notify", f"{hook.url}/hush", "-c", "first.yaml")
+    assert done.exit_code == (1 if fault else 2) and "500" in done.stderr and "was sent" not in done.stderr
+
+
+@pytest.mark.parametrize("address", ["", "someone@example.com"])
+def test_notify_needs_an_address(cli, address):
+    done = cli("watch", "orders.parquet", "--notify", address)
+    assert done.exit_code == 2 and "mailtos://" in done.stderr and not Path("fieldhealth.yaml").exists()
+
+
+def test_a_few_words_among_numbers_or_dates_are_named(cli):
+    rows = ending_yesterday(orders()).select(pl.col("ts").dt.strftime("%d.%m.%Y").alias("Order Date"), "amount")
+    rows = pl.concat([rows] * (11_000 // rows.height + 1)).cast(pl.String)
+    pl.concat([rows, pl.DataFrame([("unknown", "tbd")], rows.schema, orient="row")]).write_csv("orders.csv")
+    done = cli("watch", "orders.csv")
+    assert done.exit_code == 0 and '"amount" is read as text, since 1 of its' in done.stderr
+    assert f'is no date ("unknown", in row {rows.height + 1:,})' in done.stderr
+    [result] = fh.scan("orders.csv", fh.Freshness("Order Date", max="2d"))
+    assert result.status == "error" and '"unknown"' in result.message
