@@ -87,8 +87,9 @@ class Profiler:
     def records(self, report_progress: Callable[[int], None]) -> tuple[list[Records], list[int]]:
         """Return the records of each window of the selection, and how many of each window's rows have a label."""
         slices = [m.Frequent(text, SLICE_VALUES) for text in self.profile.slices]
-        counts = self.reader.measure({(): [m.Rows(), *slices]}, report_progress)[()]
-        if counts.rows:
+        if self._needs_one_pass():
+            counts = self._measure(self.reader, [Breakdown(None, None)], self.columns, True, report_progress)[()]
+        elif (counts := self.reader.measure({(): [m.Rows(), *slices]}, report_progress)[()]).rows:
             width = COLUMNS_PER_STATEMENT if self.reader.table.remote else max(VALUES_PER_PASS // counts.rows, 1)
             for reader, breakdowns in self._passes(slices, counts):
                 for start in range(0, len(self.columns) or 1, width):
@@ -97,6 +98,13 @@ class Profiler:
         if counts.undated:
             self.notes.append(f"{counted(counts.undated, 'row')} with a null timestamp fell in no window")
         return self._records, self._labelled
+
+    def _needs_one_pass(self) -> bool:
+        """Otherwise the rows and the slices' values are counted first, to plan the passes and to skip empty ones."""
+        table, width = self.reader.table, len(self.columns)
+        if table.remote or self.profile.slices or self.aggregates or self.problem or self.model:
+            return False
+        return width == 1 or (isinstance(table.frame, pl.DataFrame) and table.frame.height * width <= VALUES_PER_PASS)
 
     def _column_names(self, table: Table, strict: bool) -> list[str]:
         profile = self.profile
@@ -152,8 +160,13 @@ class Profiler:
         return self.reader.narrowed(Condition(slice.column, column.key, "in", values))
 
     def _measure(
-        self, reader: Reader, breakdowns: Sequence[Breakdown], columns: Sequence[ColumnProfile], with_table: bool
-    ) -> None:
+        self,
+        reader: Reader,
+        breakdowns: Sequence[Breakdown],
+        columns: Sequence[ColumnProfile],
+        with_table: bool,
+        report_progress: Callable[[int], None] = lambda rows: None,
+    ) -> dict[tuple[str, ...], Measured]:
         """Run one pass for these columns. If `with_table`, it also measures the numbers about the whole table."""
         prediction, label = str(self.profile.prediction), str(self.profile.label)
         problem = self.problem if with_table else None
@@ -171,7 +184,7 @@ class Profiler:
                 wanted.setdefault((*breakdown.columns, prediction, label), [m.Rows()])
                 if self.has_scores:
                     wanted[(*breakdown.columns, label)] += self.label_metrics
-        measured = reader.measure(wanted, lambda rows: None)
+        measured = reader.measure(wanted, report_progress)
         for breakdown in breakdowns:
             for (window, key), _, get in self._cells(breakdown, measured[breakdown.columns]):
                 records, rows = self._records[window], get(m.Rows())
@@ -189,6 +202,7 @@ class Profiler:
             if problem == "classification":
                 by_pair = measured[(*breakdown.columns, prediction, label)]
                 self._add_classification(breakdown, by_pair, measured.get((*breakdown.columns, label)))
+        return measured
 
     def _add_classification(self, breakdown: Breakdown, by_pair: Measured, by_label: Measured | None) -> None:
         confusions = defaultdict[Cell, models.Confusion](Counter)
