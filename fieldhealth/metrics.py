@@ -273,6 +273,8 @@ def inputs(metric: Metric | RowRule | Outside | Among | Difference) -> list[tupl
             return []
         case Age(name):
             return [] if name is None else [(name, "time")]
+        case Present(column, past=True):
+            return [(column, "time")]
         case Failing(rule):
             return inputs(rule)
         case Outside(column, length):

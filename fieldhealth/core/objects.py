@@ -45,7 +45,8 @@ def _typed(values: list[Any], kinds: set[type]) -> pl.Series | None:
     if kinds <= {int, float, Decimal}:
         exact = [None if value is None else Decimal(str(value)) for value in values]
         places = max(-int(value.as_tuple().exponent) for value in exact if value is not None)
-        return pl.Series(exact, dtype=pl.Decimal(38, max(places, 0)))
+        fits = places <= 38 and all(value.adjusted() < 38 for value in exact if value)  # Polars may panic otherwise.
+        return pl.Series(exact, dtype=pl.Decimal(38, max(places, 0))) if fits else None
     if all(issubclass(kind, datetime) for kind in kinds):
         are_naive = {value.tzinfo is None for value in values if value is not None}
         if len(are_naive) > 1 or any(getattr(value, "nanosecond", 0) for value in values):

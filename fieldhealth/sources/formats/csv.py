@@ -18,6 +18,7 @@ from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.text.cells import filled_rows, grid_reader
 from fieldhealth.sources.text.decoding import opened, recoded
+from fieldhealth.sources.text.files import limit_columns
 from fieldhealth.sources.text.header import SAMPLE_ROWS, Header, Row, find_header
 from fieldhealth.sources.text.regular import count_delimiters, regular_records
 from fieldhealth.sources.text.totals_row import has_totals_label, rows_above_totals
@@ -62,6 +63,7 @@ class CsvFile:
         self.spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
         content = None if self.limit else self._content()
         used = [f"t{index}" for index in wanted.among(names)]
+        limit_columns(len(used), self.name)
         self.cells, loaded, may_be_empty = self._cells(content, used)
         if self.spaced:
             self.cells = self.cells.with_columns(pl.exclude("t0").str.strip_prefix(" "))

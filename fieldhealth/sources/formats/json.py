@@ -17,7 +17,7 @@ from fieldhealth.sources.layout import JsonShape, single_fields
 from fieldhealth.sources.request import FileSet, ReadOptions
 from fieldhealth.sources.table import Slices, Table, reading
 from fieldhealth.sources.text.decoding import opened, recoded
-from fieldhealth.sources.text.files import FilePart, TextFiles
+from fieldhealth.sources.text.files import FilePart, TextFiles, limit_columns
 from fieldhealth.sources.text.json_records import read_records
 from fieldhealth.sources.text.json_values import JsonValues
 from fieldhealth.sources.text.spool import Spool, in_batches, spooled
@@ -28,6 +28,7 @@ _ABSENT = object()
 
 @dataclass
 class _File:
+    name: str
     keys: dict[str, None]
     fields: set[str]
     rows: int = 0
@@ -57,7 +58,7 @@ class _Columns:
             self.rows += file.rows
 
     def _read(self, open_file: Callable[[], IO[bytes]], name: str) -> _File:
-        file, notes = _File({}, set()), list[str]()
+        file, notes = _File(name, {}, set()), list[str]()
         try:
             for batch in read_records(open_file, name, self._wanted.is_among, notes):
                 if isinstance(batch, list):
@@ -76,12 +77,13 @@ class _Columns:
     def _add_records(self, file: _File, records: list[dict[str, Any]]) -> None:
         first_row, keys = self.rows + file.rows, dict.fromkeys(chain.from_iterable(records))
         file.keys |= keys
-        for key in keys:
+        used = list(filter(self._wanted.is_among, keys))
+        limit_columns(len(self.by_key.keys() | used) + len(self.by_field), file.name)
+        for key in used:
             self._first_spellings.setdefault(fold_name(key), key)
-            if self._wanted.is_among(key):
-                self.by_key[key].add(first_row, cells := [record.get(key) for record in records])
-                if self._wanted.json_fields and self.by_key[key].are_nested:
-                    self.shapes[key].add(cells)
+            self.by_key[key].add(first_row, cells := [record.get(key) for record in records])
+            if self._wanted.json_fields and self.by_key[key].are_nested:
+                self.shapes[key].add(cells)
         for field, values in self.by_field.items():
             top, *inner = field.split(".")
             found: list[Any] = records

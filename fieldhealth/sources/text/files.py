@@ -14,11 +14,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.text import fold_name
 from fieldhealth.sources.buckets.paths import AnyPath, LocalCopies
 from fieldhealth.sources.request import FileSet, FileWindow
 from fieldhealth.sources.table import FILE, ROW, Table
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
+
+MAX_COLUMNS = 10_000  # Each column in use takes about a millisecond to type, however few rows it has.
 
 
 class FilePart(NamedTuple):
@@ -29,6 +32,12 @@ class FilePart(NamedTuple):
 
 
 ReadText = Callable[[FileSet, Sequence[Path]], tuple[Table, list[FilePart]]]
+
+
+def limit_columns(in_use: int, file: str) -> None:
+    if in_use > MAX_COLUMNS:
+        message = f"more than {MAX_COLUMNS:,} columns of {file} would be read"
+        raise SourceError.of(Code.FORMAT, message, "Check that they are columns, or test only some of them by name.")
 
 
 def _read_local(read_text: ReadText, files: FileSet, paths: Sequence[AnyPath]) -> tuple[Table, list[FilePart]]:

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-MAX_KEYS = 200  # With more, the pattern is slower than Python's parser.
+# A pattern with more states outgrows the cache of Polars' regular expressions, and is slower than Python's parser.
+MAX_STATES = 2_500
+_STATES_OF_VALUE, _STATES_OF_NESTED = 40, 500  # Each character of a key adds one more.
 _DEEPEST = 6
 
 _HEX = "[0-9a-fA-F]"
@@ -57,7 +59,7 @@ class RegularLines:
                 self._earlier_keys.setdefault(key, set()).add(earlier)
         keys = dict.fromkeys(chain.from_iterable(records))
         layout = None
-        if len(keys.keys() | self._kinds) <= MAX_KEYS:
+        if len(keys) * _STATES_OF_VALUE <= MAX_STATES:
             for key in keys:
                 self._kinds.setdefault(key, set()).update({type(record.get(key)) for record in records} - {type(None)})
             with suppress(CycleError):
@@ -66,19 +68,21 @@ class RegularLines:
 
     def _layout_so_far(self) -> _Layout | None:
         """Each key may be absent, but they come in one order, so that none comes twice."""
-        members, schema, has_nested = [], dict[str, pl.DataType](), False
+        members, schema, nested_keys = [], dict[str, pl.DataType](), 0
         for key in TopologicalSorter({key: self._earlier_keys.get(key, ()) for key in self._kinds}).static_order():
             kinds = frozenset(self._kinds[key])
             if not self._is_wanted(key):
                 is_nested = not kinds.isdisjoint((dict, list))
-                value, has_nested = _nested(_DEEPEST if is_nested else 0), has_nested or is_nested
+                value, nested_keys = _nested(_DEEPEST if is_nested else 0), nested_keys + is_nested
             elif kinds in _KINDS and re.fullmatch(r"[\w@][\w @./-]*", key):
                 value, dtype = _KINDS[kinds]
                 schema |= {key: dtype} if kinds else {}
             else:
                 return None
             members.append(rf"(?:{_spellings(key)} *: *(?:{value}|null) *(?:, *|\}}$))?")
-        return _Layout(rf"^\{{ *{''.join(members)}$", schema, has_nested)
+        pattern = rf"^\{{ *{''.join(members)}$"
+        states = sum(len(key) + _STATES_OF_VALUE for key in self._kinds) + nested_keys * _STATES_OF_NESTED
+        return _Layout(pattern, schema, nested_keys > 0) if states <= MAX_STATES else None
 
     def read(self, block: bytes) -> pl.DataFrame | None:
         """Return the wanted keys, or None if Python has to parse the block. Any thread may call this."""

@@ -181,6 +181,10 @@ class _Parser:
                 may_be_cut = error.pos > len(self._text) - _CUT_CHARACTERS or error.msg.startswith("Unterminated")
                 if not (may_be_cut and self._double()):
                     raise self._error(error.msg, error.pos) from None
+            except RecursionError:
+                raise self._error("Its lists and objects are about 1,000 levels deep, or more", self._at) from None
+            except ValueError:
+                raise self._error("A whole number has more than 4,300 digits", self._at) from None
             else:
                 if isinstance(value, dict) or end < len(self._text) - _CUT_CHARACTERS or not self._double():
                     self._at = end

@@ -1,6 +1,7 @@
 """Gather the values of one JSON key, batch by batch, into a column that keeps all their digits."""
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial, reduce
@@ -101,11 +102,14 @@ def _are_floats(literals: pl.Series) -> bool:
     return all(not text.lstrip("-").isdigit() and isinstance(_number(text.encode()), float) for text in unusual)
 
 
-def _number(literal: bytes) -> float | Decimal:
+def _number(literal: bytes) -> float | Decimal | str:
     """Return a float if it has all the digits of the literal, and otherwise a decimal."""
     number = float(literal)
     if (len(literal) <= FLOAT_DIGITS and 1e-300 < abs(number) < 1e300) or repr(number).encode() == literal:
         return number
+    digits, _, exponent = literal.lower().partition(b"e")
+    if len(exponent.lstrip(b"+-0")) > 3:  # Spelled out, it could fill the memory. So it stays text, unless it is zero.
+        return literal.decode() if digits.strip(b"-0.") else number
     exact = Decimal(literal.decode())
     return number if exact == Decimal(repr(number)) else exact
 
@@ -134,10 +138,12 @@ def _sorted_with_numbers(value: Any) -> Any:
         return {key: _sorted_with_numbers(value[key]) for key in sorted(value)}
     if isinstance(value, list):
         return list(map(_sorted_with_numbers, value))
-    return _number(value) if isinstance(value, bytes) else value
+    if not isinstance(value, bytes):
+        return value
+    return value.decode() if math.isinf(float(value)) else _number(value)  # The writer would make 1e999 infinite.
 
 
-def _float(value: Any) -> float:
+def _float(value: Any) -> float | str:
     if isinstance(number := _number(value), Decimal):
         raise TypeError("no float holds this number")
     return number
