@@ -6,10 +6,12 @@ import subprocess
 import sys
 from contextlib import contextmanager, redirect_stderr
 
+import duckdb
 import pytest
 
 from fieldhealth.cli import progress
 from fieldhealth.core.progress import listeners, report_scan
+from fieldhealth.sql.sandbox import OFFLINE
 
 NULLS = {"test": "null", "column": "x"}
 
@@ -60,6 +62,14 @@ def test_nothing_is_shown_without_a_terminal(capsys):
         assert not listeners
         report_scan("t", 1)
     assert capsys.readouterr() == ("", "")
+
+
+def test_duckdb_draws_no_bar_of_its_own_in_a_worker(cli, write):
+    with duckdb.connect("d.duckdb", config=OFFLINE) as database:
+        database.execute("CREATE VIEW t AS SELECT nullif(current_setting('enable_progress_bar'), true) AS x")
+    tables = {"t": {"source": "d.duckdb", "schedule": "daily", "monitors": [NULLS]}}
+    write("fieldhealth.yaml", json.dumps({"tables": tables}))
+    assert json.loads(cli("schedule", "--once", "--format", "json").stdout)["status"] == "passed"
 
 
 @pytest.mark.parametrize(

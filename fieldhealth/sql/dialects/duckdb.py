@@ -98,7 +98,9 @@ class DuckDb(Database):
         import duckdb
 
         try:
-            return duckdb.connect(str(self.file), read_only=True, config=sandbox.OFFLINE)
+            connection = duckdb.connect(str(self.file), read_only=True, config=sandbox.OFFLINE)
+            connection.execute("SET enable_progress_bar = false")  # In a worker it would be drawn, even into a log.
+            return connection
         except duckdb.Error as error:
             advice = "While it is open elsewhere, give fh.scan that connection."
             raise base.unreachable(f"{sandbox.error_hint(error)} {advice}") from None
