@@ -43,7 +43,7 @@ def rough_finder(hashes: pl.Series) -> Finder:
     """Return a function that is true for these hashes, and for about one in 64 of all others."""
     seen = np.zeros(2 ** min((64 * len(hashes)).bit_length(), 28), bool)  # A flag for each value of the low bits.
     seen[hashes.to_numpy() & (len(seen) - 1)] = True
-    return lambda others: pl.Series(seen.take(others.to_numpy() & (len(seen) - 1), mode="clip"))
+    return lambda others: pl.Series(seen.take(others.to_numpy().astype(np.intp) & (len(seen) - 1), mode="clip"))
 
 
 def finder(hashes: pl.Series) -> Finder:
