@@ -8,6 +8,8 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.text import quoted
+from fieldhealth.core.threads import parallel_map
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources import spellings
 
 FIRST_ROWS = 100  # If these rows are not numbers or dates, the others need not be looked at.
@@ -200,16 +202,22 @@ def _all_parsed(values: pl.Series, text: pl.Series) -> bool:
     return values.null_count() == text.null_count()
 
 
+def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """A series is cast on one core, so a long one is cut up."""
+    pieces = (text.slice(start, tuning.batch_rows) for start in range(0, len(text) or 1, tuning.batch_rows))
+    return pl.concat(parallel_map(lambda piece: piece.cast(dtype, strict=False), pieces))
+
+
 def _numbers(text: pl.Series) -> pl.Series | None:
     # Comparing is quicker than a pattern, so it first narrows down the values that may have a leading zero.
     if text.filter(text < "1").str.contains(r"^[+-]?0[0-9]+$").any():
         return None
     for part in (text.head(FIRST_ROWS), text):
-        if not _all_parsed(integers := part.cast(pl.Int64, strict=False), part):
+        if not _all_parsed(integers := _cast(part, pl.Int64()), part):
             break
     else:
         return integers
-    if not _all_parsed(floats := text.cast(pl.Float64, strict=False), text):
+    if not _all_parsed(floats := _cast(text, pl.Float64()), text):
         return None
     if floats.is_nan().any():
         return None if floats.is_nan().all() else _numbers(text.set(floats.is_nan().fill_null(False), None))

@@ -66,11 +66,12 @@ def test_both_ways_to_read_a_csv_file_agree(seed, tune, monkeypatch):
     monkeypatch.setattr(CsvFile, "_scan", lambda file, has_quotes: scans.append(has_quotes) or scan(file, has_quotes))
     for _ in range(100):
         Path("t.csv").write_bytes(data := random_csv(rng))
-        tune(text_block_bytes=rng.choice([20, 64, 200, 10_000]))
+        tune(text_block_bytes=rng.choice([20, 64, 200, 10_000]), batch_rows=rng.choice([8, 1_000]))
         columns = rng.choice([None, ["a"], ["b"], []])
         quick = outcome("t.csv", columns)
         with monkeypatch.context() as careful:
             careful.setattr(CsvFile, "_header_start", lambda *_: None)
+            tune(batch_rows=1_000)
             assert quick == outcome("t.csv", columns), data
     assert set(scans) == {True, False}
 

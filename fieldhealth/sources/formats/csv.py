@@ -5,6 +5,7 @@ import csv
 import io
 import mmap
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -118,11 +119,10 @@ class CsvFile:
         lines = content[start : start + _SAMPLE_BYTES].splitlines()[:-1] + content[-_SAMPLE_BYTES:].splitlines()[1:]
         if self.spaced or any(not line or line.endswith(self.delimiter.encode()) or b'"' in line for line in lines):
             return None
-        if (delimiters := count_delimiters(content, start, self.delimiter)) is None:
-            return None
-        with suppress(pl.exceptions.PolarsError):
+        with ThreadPoolExecutor(1) as pool, suppress(pl.exceptions.PolarsError):
+            delimiters = pool.submit(count_delimiters, content, start, self.delimiter)
             rows = self._scan(has_quotes=False).select(*used, full=pl.last().is_not_null()).collect()
-            if rows["full"].all() and delimiters == (width - 1) * (rows.height + bool(self.header.height)):
+            if rows["full"].all() and delimiters.result() == (width - 1) * (rows.height + bool(self.header.height)):
                 return rows.drop("full")
         return None
 

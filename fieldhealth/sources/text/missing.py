@@ -7,6 +7,7 @@ from itertools import compress
 import polars as pl
 
 from fieldhealth.core.threads import parallel_map
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.text_types import Ambiguous, Locale, typed
 
 # These can also be real text: NA is Namibia.
@@ -33,8 +34,9 @@ def missing_to_null(
     `rows` has the columns in use, and `all_cells` every column of the file.
     """
     words = MISSING_WORDS if null_values is None else list(null_values)
-    flags = parallel_map(partial(_may_have_words, words, null_values is None), rows.get_columns())
-    suspects = rows.select(compress(rows.columns, flags))
+    pieces = [column for batch in rows.iter_slices(tuning.batch_rows) for column in batch]
+    flags = parallel_map(partial(_may_have_words, words, null_values is None), pieces)
+    suspects = rows.select(dict.fromkeys(piece.name for piece in compress(pieces, flags)).keys())
     if not suspects.width:
         return rows, []
     inferred: list[str] = []

@@ -26,7 +26,7 @@ def count_delimiters(file: bytes | mmap, start: int, delimiter: str) -> int | No
         end = start + tuning.text_block_bytes
         data = np.frombuffer(file, np.uint8)[start : end + 1]
         delimiters = int(np.count_nonzero(data[: end - start] == ord(delimiter)))
-        if file.find(b"\r", start, end) >= 0 and ((data[:-1] == ord("\r")) > (data[1:] == ord("\n"))).any():
+        if file.find(b"\r", start, end) >= 0 and (_places(data[:-1], ord("\r")) & ~_places(data[1:], ord("\n"))).any():
             return None
         return delimiters if file.find(b'"', start, end) < 0 else None
 
