@@ -117,7 +117,7 @@ def address_fault(channel: Channel) -> str | None:
         "".join([*channel.headers, *channel.headers.values()]).encode("latin-1")
     except (requests.exceptions.InvalidHeader, UnicodeError):
         return "one of its headers holds a character that HTTP does not allow"
-    except requests.RequestException:
+    except (requests.RequestException, ValueError):
         return not_http
     return None if re.match("(?i)https?://", channel.webhook) else not_http
 

@@ -109,7 +109,7 @@ def test_an_alert_that_is_refused_is_reported(cli, hook, fault):
     assert done.exit_code == (1 if fault else 2) and "500" in done.stderr and "was sent" not in done.stderr
 
 
-@pytest.mark.parametrize("address", ["", "someone@example.com"])
+@pytest.mark.parametrize("address", ["", "someone@example.com", "mailtos://me:pa[ss@127.0.0.1:1?to="])
 def test_notify_needs_an_address(cli, address):
     done = cli("watch", "orders.parquet", "--notify", address)
     assert done.exit_code == 2 and "mailtos://" in done.stderr and not Path("fieldhealth.yaml").exists()

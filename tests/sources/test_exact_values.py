@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fieldhealth as fh
+from fieldhealth.sql.sandbox import OFFLINE
 
 
 def values(data, *monitors, **options):
@@ -100,3 +101,9 @@ def test_a_table_may_have_intervals(door, capfd):
     assert values(door(rows), fh.Volume(min=0)) == [4]
     assert values(door(rows), fh.Null("span"), fh.Unique("span"), fh.Unique("id"), fh.Schema()) == [1, 1, 1, 0]
     assert "panicked" not in capfd.readouterr().err
+
+
+def test_json_and_uuids_are_read_beside_an_interval():
+    rows = """SELECT '{"a": 1}'::JSON AS j, uuid() AS u, INTERVAL 1 DAY AS i"""
+    duckdb.connect(config=OFFLINE).sql(rows).write_parquet("t.parquet")
+    assert [result.failing for result in fh.scan("t.parquet", [fh.Null("j"), fh.Uuid("u"), fh.Null("i")])] == [0, 0, 0]

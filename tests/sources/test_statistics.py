@@ -189,6 +189,14 @@ def test_an_iceberg_table_with_deletes_is_read(unread):
     assert (result.failing, result.rows, unread) == (1, 5, {})
 
 
+@pytest.mark.parametrize("write", [as_delta, as_iceberg])
+@pytest.mark.parametrize("monitor", [fh.Null("word"), fh.Volume(min=1)], ids=["null", "volume"])
+def test_a_table_that_has_lost_a_file_is_an_error(unread, write, monitor):
+    source = write(None)
+    next(Path().rglob("*.parquet")).unlink()
+    assert [result.status for result in fh.scan(source, monitor)] == ["error"]
+
+
 def test_parts_without_extremes_leave_only_the_counts():
     assert combined([Statistics(3, 1, 0, 9), Statistics(2, 2)]) == (5, 3, 0, 9)
     assert combined([Statistics(3, 1, 0, 9), Statistics(2, 1)]) == (5, 2, None, None)

@@ -155,7 +155,8 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
         with sandbox.own_cursor() as cursor:
             relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
             found = sandbox.to_frame(relation)
-        rows = pl.DataFrame({name: _cast(column, schema[name]) for name, column in zip(names, found, strict=True)})
+            columns = zip(names, found, relation.types, strict=True)
+            rows = pl.DataFrame({name: _cast(column, native.id, schema[name]) for name, column, native in columns})
         if predicate is not None:
             rows = rows.filter(predicate)
         yield rows if limit is None else rows.head(limit)
@@ -163,8 +164,8 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
     return register_io_source(read, schema=schema)
 
 
-def _cast(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if column.dtype == pl.String and dtype == pl.Binary:  # DuckDB gives a UUID as text, and Polars as bytes.
+def _cast(column: pl.Series, native: str, dtype: pl.DataType) -> pl.Series:
+    if native == "uuid" and dtype == pl.Binary:  # DuckDB gives a UUID as text, and Polars as bytes.
         return column.str.replace_all("-", "").str.decode("hex")
     return column.cast(dtype)
 

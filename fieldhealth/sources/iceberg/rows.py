@@ -43,6 +43,15 @@ def uuid_columns(table: Table) -> set[str]:
     return {field.name for field in table.schema().fields if isinstance(field.field_type, UUIDType)}
 
 
+def count_rows(table: Table, rows: pl.LazyFrame) -> int:
+    """Polars takes the count from the manifests, and would not notice that a file is gone."""
+    paths = [entry.data_file.file_path for entry in _entries(table, _manifests(table), ManifestContent.DATA)]
+    for path, exists in zip(paths, in_parallel(lambda path: table.io.new_input(path).exists(), paths), strict=True):
+        if not exists:
+            raise SourceError.of(Code.UNREADABLE, f"the data file {path} is gone", "A manifest still lists it.")
+    return int(rows.select(pl.len()).collect().item())
+
+
 def statistics(table: Table, names: Iterable[str]) -> dict[str, list[Statistics]]:
     """A manifest counts nulls exactly, unless rows have been deleted. Its bounds need not be values of the column."""
     manifests = _manifests(table)

@@ -49,11 +49,12 @@ def list_tables(catalog: Mapping[str, str], folder: Path, test: Callable[[str], 
 
 
 def read_iceberg(name: str, iceberg: "IcebergTable", wanted: ReadRequest) -> Table:
-    from fieldhealth.sources.iceberg.rows import scan_rows, statistics, uuid_columns
+    from fieldhealth.sources.iceberg.rows import count_rows, scan_rows, statistics, uuid_columns
     from fieldhealth.sources.iceberg.snapshots import IcebergVersion
 
     rows = remembered((scan_rows, iceberg.metadata_location), partial(scan_rows, iceberg))
     table = with_uuids_as_text(read_polars(name, rows, wanted), uuid_columns(iceberg))
+    table.count_rows = partial(count_rows, iceberg, rows)
     table.statistics = partial(statistics, iceberg)
     table.versioned = IcebergVersion(iceberg)
     return table
