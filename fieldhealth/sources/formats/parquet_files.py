@@ -155,8 +155,8 @@ def _scan_by_duckdb(file: Path, schema: pl.Schema) -> pl.LazyFrame:
         with sandbox.own_cursor() as cursor:
             relation = cursor.read_parquet(_pattern(file), hive_partitioning=False).select(positions)
             found = sandbox.to_frame(relation)
-            columns = zip(names, found, relation.types, strict=True)
-            rows = pl.DataFrame({name: _cast(column, native.id, schema[name]) for name, column, native in columns})
+            parts = zip(names, found, relation.types, strict=True)
+            rows = pl.DataFrame({name: _cast(column, native.id, schema[name]) for name, column, native in parts})
         if predicate is not None:
             rows = rows.filter(predicate)
         yield rows if limit is None else rows.head(limit)
