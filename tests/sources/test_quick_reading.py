@@ -77,13 +77,15 @@ def test_both_ways_to_read_a_csv_file_agree(seed, tune, monkeypatch):
 
 
 @pytest.mark.parametrize("rows", ["1,2,3,4\n5,6\n", "5,6\n1,2,3,4\n", "1,2,3,\n5,6\n", "1,2\r3,4\n"])
-def test_ragged_rows_whose_delimiters_add_up_are_an_error(rows):
+def test_ragged_rows_whose_delimiters_add_up_are_an_error(rows, tune):
+    tune(text_block_bytes=50_000)
     Path("t.csv").write_bytes(("a,b,c\n" + "1,2,3\n" * 20_000 + rows + "1,2,3\n" * 20_000).encode())
     assert "line 20002 of t.csv has" in outcome("t.csv", ["a"])[0].message
 
 
 @pytest.mark.parametrize("last", ["3", '"3"', ""])
-def test_a_late_byte_in_an_unused_column_decides_the_encoding(last):
+def test_a_late_byte_in_an_unused_column_decides_the_encoding(last, tune):
+    tune(text_block_bytes=50_000)
     Path("t.csv").write_bytes(("a,b,c\n" + f"1,x,{last}\n" * 20_000 + f"1,café,{last}\n").encode("cp1252"))
     assert "read as cp1252" in outcome("t.csv", ["a"])[1][0]
 

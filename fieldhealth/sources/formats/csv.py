@@ -15,6 +15,7 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem, SourceError
 from fieldhealth.core.text import counted
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.request import ReadOptions, ReadRequest
 from fieldhealth.sources.table import reading
 from fieldhealth.sources.text.cells import filled_rows, grid_reader
@@ -110,14 +111,16 @@ class CsvFile:
         return len("".join(title).encode()) + (len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0)
 
     def _read_if_full(self, content: bytes | mmap.mmap, start: int, used: list[str]) -> pl.DataFrame | None:
-        """Read a file that has no quotes and no gap in its last column, without a check of each row.
+        """Read a large file that has no quotes and no gap in its last column, without a check of each row.
 
         A row with a value in the last column is not short. If the delimiters add up, then none is long either.
         """
+        if self.spaced or len(content) < tuning.text_block_bytes:
+            return None
         width = len(self.header.names)
         # The lines at both ends show whether this is worth trying. The outermost may be cut off.
         lines = content[start : start + _SAMPLE_BYTES].splitlines()[:-1] + content[-_SAMPLE_BYTES:].splitlines()[1:]
-        if self.spaced or any(not line or line.endswith(self.delimiter.encode()) or b'"' in line for line in lines):
+        if any(not line or line.endswith(self.delimiter.encode()) or b'"' in line for line in lines):
             return None
         with ThreadPoolExecutor(1) as pool, suppress(pl.exceptions.PolarsError):
             delimiters = pool.submit(count_delimiters, content, start, self.delimiter)

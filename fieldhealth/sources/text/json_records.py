@@ -5,6 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ Block = tuple[bytes, pl.DataFrame | None]  # The frame has its records, if Polar
 
 _DECODER = json.JSONDecoder(parse_float=str.encode)
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
+_FIRST_KEY = re.compile(r'\{\s*"[^"]*"')
 _CUT_CHARACTERS = 16  # An error or a number this near to the end of a block may only be cut off there.
 
 
@@ -46,7 +48,7 @@ def read_records(
             yield from _objects(_only_list(parser), name)
         else:
             for batch in _objects(parser.values(), name):
-                if isinstance(batch, list):
+                if isinstance(batch, list) and parser.may_be_long:
                     lines.learn(batch)
                 yield batch
 
@@ -82,10 +84,10 @@ def _no_object(number: int, name: str) -> SourceError:
 
 
 def _blocks(file: IO[bytes], read_lines: Callable[[bytes], pl.DataFrame | None] | None) -> Iterator[Block]:
-    """A block ends at the end of a line, if one is near. The first is small, as only Python can parse that one."""
+    """A block ends at the end of a line, if one is near. Only Python can parse the first."""
     size = tuning.json_block_bytes
-    yield file.read(max(size // 16, 4)) + file.readline(size), None
     blocks = iter(lambda: file.read(size) + file.readline(size), b"")
+    yield next(blocks, b""), None
     if read_lines:
         yield from parallel_map(lambda block: (block, read_lines(block)), blocks)
     else:
@@ -101,6 +103,7 @@ class _Parser:
         self.name = name
         self._blocks = _blocks(file, read_lines)
         first, _ = next(self._blocks)
+        self.may_be_long = len(first) >= tuning.json_block_bytes
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(first))()
         self._text, self._at = self._decoder.decode(first), 0
         self._line = 1  # The line on which the text starts.
@@ -123,9 +126,9 @@ class _Parser:
 
     def items(self) -> Iterator[list[Any]]:
         """Yield the items of the list that starts here, in batches."""
-        batch, text = [], self._text
+        batch, text = list[Any](), self._text
         for _ in self._members("]"):
-            batch.append(self._value())
+            batch += (not batch and self._whole_items()) or [self._value()]
             if self._text is not text:
                 yield batch
                 batch, text = [], self._text
@@ -156,6 +159,16 @@ class _Parser:
                 return ""
         self._at = found.start()
         return found[0]
+
+    def _whole_items(self) -> list[Any]:
+        """Parse items of a list in one call, up to the last that starts like this one. If that fails, give none."""
+        if start := _FIRST_KEY.match(self._text, self._at):
+            end = self._text.rfind(",", self._at, self._text.rfind(start[0]))
+            with suppress(ValueError, RecursionError):
+                items: list[Any] = _DECODER.decode(f"[{self._text[self._at : max(end, 0)]}]")
+                self._at = max(end, self._at)
+                return items
+        return []
 
     def _members(self, closing: str) -> Iterator[None]:
         """Stop at the start of each member of a list or an object."""

@@ -11,7 +11,8 @@ import polars as pl
 
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import to_json
-from fieldhealth.sources.text.spool import Spool
+from fieldhealth.core.tuning import tuning
+from fieldhealth.sources.text.spool import Spool, in_batches
 
 FLOAT_DIGITS = 15  # A float keeps every number with up to this many digits.
 _NESTED = (dict, list)
@@ -78,7 +79,7 @@ class JsonValues:
         if dtypes <= {pl.Binary(), pl.Int64()}:
             if as_written:
                 return partial(parts, pl.String())
-            if all(map(_are_floats, parts(pl.String()))):
+            if all(map(_are_floats, in_batches(parts(pl.String()), tuning.batch_rows))):
                 return partial(parts, pl.String(), pl.Float64())
         # Mixed types and very long numbers are rare. They are settled in memory, from all of the column's values.
         values = [value for part in self._parts for value in _unpacked(part.load())]

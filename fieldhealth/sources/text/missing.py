@@ -35,7 +35,8 @@ def missing_to_null(
     """
     words = MISSING_WORDS if null_values is None else list(null_values)
     pieces = [column for batch in rows.iter_slices(tuning.batch_rows) for column in batch]
-    flags = parallel_map(partial(_may_have_words, words, null_values is None), pieces)
+    each = parallel_map if rows.height > tuning.streaming_rows else map
+    flags = each(partial(_may_have_words, words, null_values is None), pieces)
     suspects = rows.select(dict.fromkeys(piece.name for piece in compress(pieces, flags)).keys())
     if not suspects.width:
         return rows, []
