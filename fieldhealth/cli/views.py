@@ -97,7 +97,7 @@ def score(
     columns = {name: name for name in ("day", "table", "overall", *dimensions)}
     empty = "No score yet: it comes from the tests that count failing rows."
     output.listing(list(lines.values()), format, columns, empty)
-    if lines and (unscored := sum(incident["test"] == "watch" for incident in store.incidents(table))):
+    if lines and (unscored := sum(incident["monitor"] == "watch" for incident in store.incidents(table))):
         output.notes([f"the score leaves out what watch finds, which has {counted(unscored, 'unresolved incident')}"])
 
 

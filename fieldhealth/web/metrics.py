@@ -44,19 +44,20 @@ def _samples() -> dict[str, list[str]]:
     gauges: dict[str, list[str]] = {name: [] for name in _MEANINGS}
     for table, monitor, status, last_run in monitors:
         if (table, monitor) in enabled or table in collected:
-            labels = f"monitor={label(monitor)},table={label(table)}"
-            gauges["monitor_status"].append(f'{{{labels},status="{status}"}} 1')
+            of_monitor, of_table = f"monitor={label(monitor)}", f"table={label(table)}"
+            gauges["monitor_status"].append(f'{{{of_monitor},status="{status}",{of_table}}} 1.0')
             if last_run:  # Retention keeps a monitor's newest result for longer than its scan.
-                gauges["monitor_last_run_timestamp_seconds"].append(f"{{{labels}}} {seconds(last_run)}")
+                gauges["monitor_last_run_timestamp_seconds"].append(f"{{{of_monitor},{of_table}}} {seconds(last_run)}")
     for row in tables:
-        labels = f"table={label(row['table'])}"
-        gauges["table_health"].append(f'{{{labels},health="{row["health"]}"}} 1')
-        gauges["stopped_incidents"].append(f"{{{labels}}} {row['stopped']}")
+        of_table = f"table={label(row['table'])}"
+        gauges["table_health"].append(f'{{health="{row["health"]}",{of_table}}} 1.0')
+        gauges["stopped_incidents"].append(f"{{{of_table}}} {float(row['stopped'])}")
         for level in LEVELS:
-            gauges["unresolved_incidents"].append(f'{{{labels},level="{level}"}} {row["incidents"].get(level, 0)}')
+            count = float(row["incidents"].get(level, 0))
+            gauges["unresolved_incidents"].append(f'{{level="{level}",{of_table}}} {count}')
         if row["score"] is not None:
-            gauges["quality_score"].append(f"{{{labels}}} {row['score']}")
-    gauges["scheduler_up"].append(f" {int(overview.store.scheduler_is_alive())}")
+            gauges["quality_score"].append(f"{{{of_table}}} {row['score']}")
+    gauges["scheduler_up"].append(f" {float(overview.store.scheduler_is_alive())}")
     return gauges
 
 

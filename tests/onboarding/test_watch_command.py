@@ -35,6 +35,7 @@ def test_a_fault_in_the_last_day_of_an_old_export_opens_an_incident(cli):
     assert [it["column"] for it in answer["past"][0]["fired"]] == ["email"]
     assert [(it["column"], it["incident"]) for it in answer["results"] if it["status"] == "failed"] == [("email", 1)]
     assert fh.Project.load().tables["orders"][0].holidays
+    assert "leaves out what watch finds, which has 1 unresolved incident" in cli("score").stderr
 
 
 @pytest.mark.not_on("spark")
