@@ -124,10 +124,10 @@ class ParquetFiles(ColumnarFiles):
 
         try:
             writers = _from_footers("SELECT DISTINCT created_by FROM parquet_file_metadata(?)", files)
+            if not all(is_trusted_writer(writer) for (writer,) in writers):
+                return {}
             found = _from_footers(_STATISTICS, files, list(dtypes))
         except duckdb.Error:
-            return {}
-        if not all(is_trusted_writer(writer) for (writer,) in writers):
             return {}
         types = {"name": pl.String, "rows": pl.Int64, "nulls": pl.Int64, "least": pl.String, "most": pl.String}
         return {
