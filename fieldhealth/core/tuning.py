@@ -22,9 +22,10 @@ class Tuning:
     text_block_bytes: int = 1 << 23  # A CSV file is checked in blocks of this size.
     counted_parquet_bytes: int = 1 << 29  # In larger files, rows are counted from the footers, which takes DuckDB.
     large_parquet_bytes: int = 64 << 20  # If the columns in use take about this much, a file is read by the row group.
-    json_block_bytes: int = 1 << 21  # JSON is parsed in blocks of this size.
+    json_block_bytes: int = 1 << 23  # JSON is parsed in blocks of this size.
     statistics_bytes: int = 16 << 20  # Statistics stand in for rows from this size of a table, or of a file's columns.
-    json_memory_bytes: int = 1 << 27  # If the values in use take more, they wait in temporary files.
+    json_memory_bytes: int = 400_000_000  # If the values in use take more, they wait in temporary files.
+    json_batch_bytes: int = 1 << 25  # They are then typed and scanned in batches of this size.
     dictionary_bytes_per_row: float = 1.5  # Text that takes less room than this has a small dictionary.
     detector_block_values: int = 30_000  # This keeps the detector's arrays in the processor's cache.
     first_key_ranges: int = 1_024  # A comparison across engines starts with the hashes of this many ranges.

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -94,6 +95,7 @@ JSON_VALUES = [
     ["1", "0", "-12", "null", "999999999999999999"],
     ["1.5", "2", "-0.0", "250.10", "1e-07", "12E3", "0.30000000000000004", "null"],
     ['"x"', '""', '"Évora"', r'"\u00e9\n\"\\"', r'"\ud83d\ude00"', r'"\u0000"', r'", \"a\": 2.5"', "null"],
+    ['"null"', '" x "', '"}"', '"a, b"', '":"', '""', "null"] * 3 + ['","', '"x, "', r'"x,\"b\":"'],
     ['"2026-03-01"', '"2026-03-02"'],
     ["true", "false", "null"],
     ['{"a": 2.5, "z": [1, {}]}', '{"a": {"y": "]}"}}', "[]", '[{"a": 1}]', "null"],
@@ -123,7 +125,8 @@ def random_json(rng):
     kinds, (comma, colon) = rng.choices(JSON_VALUES, k=3), rng.choice([(",", ":"), (", ", ": ")])
     keys, odd = [json.dumps(key, ensure_ascii=rng.random() < 0.5) for key in "abé"], rng.choice([0, 0.01, 0.05])
     values = ([rng.choice(ODD_VALUES if rng.random() < odd else kind) for kind in kinds] for _ in range(40))
-    members = ([key + colon + it for key, it in zip(keys, row, strict=True) if rng.random() < 0.9] for row in values)
+    kept = rng.choice([0.9, 0.99, 1])
+    members = ([key + colon + it for key, it in zip(keys, row, strict=True) if rng.random() < kept] for row in values)
     records, end = [f"{{{comma.join(own)}}}" for own in members], rng.choice(["\n", "\r\n"])
     items = f"[{rng.choice([',', f',{end}']).join(records)}]"
     text = rng.choice([end.join(records) + end] * 5 + [items, f'{{"n": [1], "rows": {items}, "next": 12.5}}'])
@@ -133,16 +136,29 @@ def random_json(rng):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_json_in_small_blocks_agrees_with_json_that_python_parses_whole(seed, tune, monkeypatch):
-    rng, blocks, read = random.Random(seed), [], json_lines.RegularLines.read
-    monkeypatch.setattr(json_lines.RegularLines, "read", lambda *given: blocks.append(rows := read(*given)) or rows)
+    rng, ways = random.Random(seed), set()
+    for way in (json_lines._split, json_lines._parsed):
+        noted = partial(lambda way, *given: ways.add((way, (rows := way(*given)) is None)) or rows, way)
+        monkeypatch.setattr(json_lines, way.__name__, noted)
     for _ in range(40):
         Path("t.json").write_bytes(data := random_json(rng))
         columns, options = rng.choice(JSON_COLUMNS), rng.choice([{}, {}, {"text": ["a"]}])
-        tune(json_block_bytes=1 << 20, json_memory_bytes=1 << 20)
+        tune(json_block_bytes=1 << 20, json_memory_bytes=1 << 20, json_batch_bytes=200)
         whole = outcome("t.json", columns, **options)
-        tune(json_block_bytes=rng.choice([10, 100, 300]), json_memory_bytes=rng.choice([700, 1 << 20]))
+        tune(json_block_bytes=rng.choice([64, 200, 500, 1_000]), json_memory_bytes=rng.choice([700, 1 << 20]))
         assert outcome("t.json", columns, **options) == whole, data
-    assert {rows is None for rows in blocks} == {True, False}
+    assert len(ways) == 4  # Each of Polars' two ways took some blocks, and refused some.
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (",", ": "), (" , ", " : ")])
+@pytest.mark.parametrize("text", ["null", "", " x ", "}", "a, b", ",", "x, ", 'x,"z":', '"', "\\", "é\n", None])
+def test_json_lines_that_are_split_keep_each_value(text, separators, tune):
+    tune(json_block_bytes=2_000)
+    records = [{"a": "x", "n": 1, "on": True, "f": 1.5, "z": "y"}, dict.fromkeys(["a", "n", "on", "f", "z"])] * 30
+    records += [{"a": text, "n": -7, "on": False, "f": 2e-07, "z": text}]
+    Path("t.jsonl").write_text("".join(f"{json.dumps(record, separators=separators)}\n" for record in records))
+    rows = read_files("t", Source("t.jsonl"), Path(), ReadRequest(None)).frame.select("^c.*$").rows()
+    assert rows == [tuple(record.values()) for record in records]
 
 
 @pytest.mark.parametrize("late", ["2026-03-02T10:00:00", "2026-03-02", "2026-03-02T10:00:00.000000001", "soon", "7"])
@@ -150,7 +166,7 @@ def test_json_in_small_blocks_agrees_with_json_that_python_parses_whole(seed, tu
 def test_json_in_temporary_files_is_typed_by_all_its_values(usual, late, tune):
     pl.DataFrame({"v": [usual] * 400 + [None] * 800 + [late] * 400}).write_ndjson("t.jsonl")
     in_memory = outcome("t.jsonl", ["v"])
-    tune(json_memory_bytes=20_000)
+    tune(json_memory_bytes=20_000, json_batch_bytes=5_000)
     assert isinstance(read_files("t", Source("t.jsonl"), Path(), ReadRequest(["v"])).frame, pl.LazyFrame)
     assert outcome("t.jsonl", ["v"]) == in_memory
 
@@ -169,5 +185,5 @@ def test_json_in_temporary_files_serves_every_kind_of_monitor(source, tune, writ
         return [(it.status, it.value) for it in fh.scan(source, monitors, at="2026-03-02")], good.rows(), bad.rows()
 
     in_memory = results()
-    tune(json_memory_bytes=20_000)
+    tune(json_memory_bytes=20_000, json_batch_bytes=5_000)
     assert results() == in_memory and "error" not in dict(in_memory[0])

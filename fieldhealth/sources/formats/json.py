@@ -13,6 +13,8 @@ from typing import IO, Any
 import polars as pl
 
 from fieldhealth.core.text import fold_name
+from fieldhealth.core.threads import parallel_map
+from fieldhealth.core.tuning import tuning
 from fieldhealth.sources.layout import JsonShape, single_fields
 from fieldhealth.sources.request import FileSet, ReadOptions
 from fieldhealth.sources.table import Slices, Table, reading
@@ -122,12 +124,13 @@ def _table(files: FileSet, names: list[str], found: _Columns, spool: Spool) -> t
     table.nested = {index for index, values in gathered.items() if values.are_nested}
     size = spool.batch_rows(found.rows)
     columns = [_column(table, index, values, found.rows, size, files.options) for index, values in gathered.items()]
-    batches = (pl.DataFrame(list(chain.from_iterable(own))) for own in zip(*columns, strict=True))
+    each = parallel_map if found.rows > tuning.streaming_rows else map
+    batches = (pl.DataFrame(list(chain.from_iterable(each(next, columns)))) for _ in range(0, found.rows or 1, size))
     if size < found.rows and columns:
         slices: Slices = [(start, size) for start in range(0, found.rows, size)]
         table.frame, table.for_full_scan = spooled(batches), lambda table, _: replace(table, slices=slices)
     else:
-        table.frame = next(batches, table.frame)
+        table.frame = next(batches)
     return table, [FilePart([*file.keys, *file.fields.intersection(table.fields)], file.rows) for file in found.files]
 
 

@@ -5,11 +5,12 @@ So it only gets a block in which each line matches a pattern that rules those ou
 """
 
 import json
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain, pairwise
+from itertools import chain, pairwise, starmap
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ import polars as pl
 MAX_STATES = 2_500
 _STATES_OF_VALUE, _STATES_OF_NESTED = 40, 500  # Each character of a key adds one more.
 _DEEPEST = 6
+_PLAIN_KEY = re.compile(r"[\w@][\w @./-]*")
 
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]){_HEX}{{2}})'
@@ -37,9 +39,10 @@ _KINDS: dict[frozenset[type], tuple[str, pl.DataType]] = {
 
 
 class _Layout(NamedTuple):
-    pattern: str
+    values: dict[str, str]  # For each key in its order, the pattern of its values.
     schema: dict[str, pl.DataType]  # It has the wanted keys that have had a value.
     has_nested: bool
+    may_split: bool  # The records so far are flat, and have every key.
 
 
 class RegularLines:
@@ -47,6 +50,7 @@ class RegularLines:
         self._is_wanted = is_wanted
         self._kinds: dict[str, set[type]] = {}
         self._earlier_keys: dict[str, set[str]] = {}
+        self._fewest_keys = math.inf
         self._layout: _Layout | None = None
         self._is_hopeless = False
 
@@ -57,6 +61,7 @@ class RegularLines:
         for order in set(map(tuple, records)):
             for earlier, key in pairwise(order):
                 self._earlier_keys.setdefault(key, set()).add(earlier)
+        self._fewest_keys = min(self._fewest_keys, min(map(len, records)))
         keys = dict.fromkeys(chain.from_iterable(records))
         layout = None
         if len(keys) * _STATES_OF_VALUE <= MAX_STATES:
@@ -68,21 +73,21 @@ class RegularLines:
 
     def _layout_so_far(self) -> _Layout | None:
         """Each key may be absent, but they come in one order, so that none comes twice."""
-        members, schema, nested_keys = [], dict[str, pl.DataType](), 0
+        values, schema, nested_keys = {}, dict[str, pl.DataType](), 0
         for key in TopologicalSorter({key: self._earlier_keys.get(key, ()) for key in self._kinds}).static_order():
             kinds = frozenset(self._kinds[key])
             if not self._is_wanted(key):
                 is_nested = not kinds.isdisjoint((dict, list))
-                value, nested_keys = _nested(_DEEPEST if is_nested else 0), nested_keys + is_nested
-            elif kinds in _KINDS and re.fullmatch(r"[\w@][\w @./-]*", key):
-                value, dtype = _KINDS[kinds]
+                values[key], nested_keys = _nested(_DEEPEST if is_nested else 0), nested_keys + is_nested
+            elif kinds in _KINDS and _PLAIN_KEY.fullmatch(key):
+                values[key], dtype = _KINDS[kinds]
                 schema |= {key: dtype} if kinds else {}
             else:
                 return None
-            members.append(rf"(?:{_spellings(key)} *: *(?:{value}|null) *(?:, *|\}}$))?")
-        pattern = rf"^\{{ *{''.join(members)}$"
-        states = sum(len(key) + _STATES_OF_VALUE for key in self._kinds) + nested_keys * _STATES_OF_NESTED
-        return _Layout(pattern, schema, nested_keys > 0) if states <= MAX_STATES else None
+        if sum(len(key) + _STATES_OF_VALUE for key in values) + nested_keys * _STATES_OF_NESTED > MAX_STATES:
+            return None
+        are_full = len(values) == self._fewest_keys and all(map(_PLAIN_KEY.fullmatch, values))
+        return _Layout(values, schema, nested_keys > 0, may_split=are_full and bool(schema) and not nested_keys)
 
     def read(self, block: bytes) -> pl.DataFrame | None:
         """Return the wanted keys, or None if Python has to parse the block. Any thread may call this."""
@@ -90,16 +95,56 @@ class RegularLines:
             return None
         with suppress(pl.exceptions.PolarsError):
             lines = pl.read_lines(block).to_series()
-            if not (lines.str.contains(layout.pattern) & lines.str.ends_with("}")).all():
-                return None
-            rows = pl.read_ndjson(block, schema=layout.schema or {"none": pl.Null})
-            for column in rows.select(pl.selectors.float()):
-                number = rf"[{{,] *{_spellings(column.name)} *: *([-0-9][^ ,}}]*)"
-                if layout.has_nested and lines.str.count_matches(number).sum() != column.count():
-                    return None  # An inner object has this key too.
-                rows = rows.with_columns(lines.str.extract(number).cast(pl.Binary).alias(column.name))
-            return rows
+            rows = _split(block, lines, layout) if layout.may_split else None
+            return _parsed(block, lines, layout) if rows is None else rows
         return None
+
+
+def _parsed(block: bytes, lines: pl.Series, layout: _Layout) -> pl.DataFrame | None:
+    members = (rf"(?:{_spellings(key)} *: *(?:{value}|null) *(?:, *|\}}$))?" for key, value in layout.values.items())
+    if not (_all_match(lines, rf"^\{{ *{''.join(members)}$") and lines.str.ends_with("}").all()):
+        return None
+    rows = pl.read_ndjson(block, schema=layout.schema or {"none": pl.Null})
+    for column in rows.select(pl.selectors.float()):
+        number = rf"[{{,] *{_spellings(column.name)} *: *([-0-9][^ ,}}]*)"
+        if layout.has_nested and lines.str.count_matches(number).sum() != column.count():
+            return None  # An inner object has this key too.
+        rows = rows.with_columns(lines.str.extract(number).cast(pl.Binary).alias(column.name))
+    return rows
+
+
+def _split(block: bytes, lines: pl.Series, layout: _Layout) -> pl.DataFrame | None:
+    """If each line has every key, and the usual spaces or none, then splitting it at them is quicker than parsing."""
+    keys = list(layout.values)
+    space = " " if lines[0].startswith(f'{{"{keys[0]}": ') else ""
+    members = (f'"{pl.escape_regex(key)}":{space}(?:{value}|null)' for key, value in layout.values.items())
+    if not _all_match(lines, rf"^\{{{f',{space}'.join(members)}\}}$"):
+        return None
+    pieces = lines.str.splitn(f',{space}"', len(keys)).struct.rename_fields(keys).struct.unnest()
+    if len(keys) > 1 and not pieces[keys[-1]].str.starts_with(f'{keys[-1]}":').all():
+        return None  # A string that ends in a comma was split too.
+    has_escapes = b"\\" in block
+
+    def values(key: str, dtype: pl.DataType) -> pl.Expr:
+        piece = pl.col(key).str.strip_suffix("}") if key == keys[-1] else pl.col(key)
+        label = f'{{"{key}":{space}' if key == keys[0] else f'{key}":{space}'
+        text = piece.str.strip_prefix(label)
+        if dtype == pl.String:
+            value = text.str.json_decode(dtype) if has_escapes else text.str.strip_chars('"')
+        else:
+            value = (
+                text == "true"
+                if dtype == pl.Boolean
+                else text.cast(pl.Binary if dtype.is_float() else dtype, strict=False)
+            )
+        return pl.when(piece != f"{label}null").then(value)
+
+    return pieces.select(starmap(values, layout.schema.items()))
+
+
+def _all_match(lines: pl.Series, pattern: str) -> bool:
+    """The first lines often show that the others need not be tried."""
+    return all(part.str.contains(pattern).all() for part in (lines.head(100), lines))
 
 
 def _spellings(key: str) -> str:

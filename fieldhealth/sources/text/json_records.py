@@ -1,6 +1,7 @@
 """The records of a JSON file, a block at a time. A number with a fraction stays its literal, as bytes."""
 
 import codecs
+import io
 import json
 import re
 from collections import deque
@@ -19,6 +20,7 @@ from fieldhealth.sources.text.json_lines import RegularLines
 
 Batch = list[dict[str, Any]] | pl.DataFrame
 Block = tuple[bytes, pl.DataFrame | None]  # The frame has its records, if Polars could read them.
+ReadLines = Callable[[bytes], pl.DataFrame | None]
 
 _DECODER = json.JSONDecoder(parse_float=str.encode)
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
@@ -83,27 +85,34 @@ def _no_object(number: int, name: str) -> SourceError:
     return SourceError.of(Code.FORMAT, f"record {number} of {name} is no object", "Each row must be one.")
 
 
-def _blocks(file: IO[bytes], read_lines: Callable[[bytes], pl.DataFrame | None] | None) -> Iterator[Block]:
-    """A block ends at the end of a line, if one is near. Only Python can parse the first."""
+def _blocks(file: IO[bytes], read_lines: ReadLines) -> Iterator[Block]:
+    """Only Python can parse the first block, so that is small. It also gets only the odd parts of an odd block."""
     size = tuning.json_block_bytes
-    blocks = iter(lambda: file.read(size) + file.readline(size), b"")
-    yield next(blocks, b""), None
-    if read_lines:
-        yield from parallel_map(lambda block: (block, read_lines(block)), blocks)
-    else:
-        yield from ((block, None) for block in blocks)
+    yield next(_cut(file, _first_block_bytes()), b""), None
+    for block, rows in parallel_map(lambda block: (block, read_lines(block)), _cut(file, size)):
+        if rows is None:
+            yield from ((part, read_lines(part)) for part in _cut(io.BytesIO(block), size // 8))
+        else:
+            yield block, rows
+
+
+def _first_block_bytes() -> int:
+    return tuning.json_block_bytes // 32
+
+
+def _cut(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """A block ends at the end of a line, if one is near."""
+    return iter(lambda: file.read(size) + file.readline(size), b"")
 
 
 class _Parser:
     """Walks through the outer lists and objects of a file, and has Python's decoder parse the values in them."""
 
-    def __init__(
-        self, file: IO[bytes], name: str, read_lines: Callable[[bytes], pl.DataFrame | None] | None = None
-    ) -> None:
+    def __init__(self, file: IO[bytes], name: str, read_lines: ReadLines = lambda block: None) -> None:
         self.name = name
         self._blocks = _blocks(file, read_lines)
         first, _ = next(self._blocks)
-        self.may_be_long = len(first) >= tuning.json_block_bytes
+        self.may_be_long = len(first) >= _first_block_bytes()
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(first))()
         self._text, self._at = self._decoder.decode(first), 0
         self._line = 1  # The line on which the text starts.

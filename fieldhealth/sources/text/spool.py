@@ -4,6 +4,7 @@ import io
 import math
 import pickle
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -18,9 +19,14 @@ MAX_FILES = 100  # Each stays open for as long as the table is in use.
 
 
 class Spool(ExitStack):
-    """Holds the parts of columns. The first ones stay in memory."""
+    """Holds the parts of columns: in memory, until they take too much of it."""
 
-    _bytes = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self._bytes = 0
+        self._in_memory: dict[int, pl.Series | list[Any]] = {}  # By the part's number.
+        self._places: list[tuple[int, int]] = []  # The start and size of each part in the file.
+        self._lock = threading.Lock()  # Columns are loaded side by side.
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -29,19 +35,26 @@ class Spool(ExitStack):
     def keep(self, part: pl.Series | list[Any]) -> Callable[[], Any]:
         """Return a function that gives the part back."""
         self._bytes += _VALUE_BYTES * len(part) + (int(part.estimated_size()) if isinstance(part, pl.Series) else 0)
-        if self._bytes < tuning.json_memory_bytes:
-            return lambda: part
-        start = self._file.seek(0, io.SEEK_END)
-        pickle.dump(part, self._file, pickle.HIGHEST_PROTOCOL)
-        return partial(self._load, start)
+        number = len(self._places) + len(self._in_memory)
+        self._in_memory[number] = part
+        while self._in_memory and self._bytes >= tuning.json_memory_bytes:
+            data = pickle.dumps(self._in_memory.pop(len(self._places)), pickle.HIGHEST_PROTOCOL)
+            with self._lock:
+                self._places.append((self._file.seek(0, io.SEEK_END), self._file.write(data)))
+        return partial(self._load, number)
 
-    def _load(self, start: int) -> Any:
-        self._file.seek(start)
-        return pickle.load(self._file)
+    def _load(self, number: int) -> Any:
+        if number in self._in_memory:
+            return self._in_memory[number]
+        start, size = self._places[number]
+        with self._lock:
+            self._file.seek(start)
+            data = self._file.read(size)
+        return pickle.loads(data)
 
     def batch_rows(self, rows: int) -> int:
-        """Return how many of the rows to hold at a time. A scan works on about four batches at once."""
-        batches = 1 if self._bytes < tuning.json_memory_bytes else 4 * self._bytes // tuning.json_memory_bytes
+        """Return how many of the rows to hold at a time."""
+        batches = math.ceil(self._bytes / tuning.json_batch_bytes) if self._places else 1
         return max(math.ceil(rows / min(batches, MAX_FILES)), 1)
 
 
