@@ -18,7 +18,7 @@ class Tuning:
     pattern_shortcut_rows: int = 20_000  # With fewer values, choosing a shortcut costs more than it saves.
     pattern_unicode_sets: int = 24  # More copies of a set such as \w make a compiled pattern too large.
     pattern_copy_bytes: int = 1 << 22  # Polars' allocator reuses this much memory, and gives larger blocks back.
-    pattern_block_bytes: int = 1 << 17  # This keeps NumPy's temporary arrays in the processor's cache.
+    pattern_block_bytes: int = 1 << 18  # This keeps NumPy's temporary arrays in the processor's cache.
     text_block_bytes: int = 1 << 23  # A CSV file is checked in blocks of this size.
     counted_parquet_bytes: int = 1 << 29  # In larger files, rows are counted from the footers, which takes DuckDB.
     large_parquet_bytes: int = 64 << 20  # If the columns in use take about this much, a file is read by the row group.

@@ -32,11 +32,12 @@ class ByteRanges(NamedTuple):
     low: Bytes
     span: Bytes  # The highest allowed byte, less the lowest.
 
-    def excludes(self, block: Bytes) -> NDArray[np.bool_]:
+    def excludes(self, block: Bytes, scratch: Bytes) -> NDArray[np.bool_]:
         size = len(block)
         if self.bits is not None:
-            block = block | self.bits[:size]
-        return block - self.low[:size] > self.span[:size]  # A byte below the range wraps around to above it.
+            block = np.bitwise_or(block, self.bits[:size], out=scratch[:size])
+        # A byte below the range wraps around to above it.
+        return np.subtract(block, self.low[:size], out=scratch[:size]) > self.span[:size]
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Shape:
         size = max(tuning.pattern_copy_bytes // max(self.width, VIEW_BYTES), 1)
         found, start = [np.zeros(0, np.intp)], 0
         for offset in range(0, len(values), size):
-            piece = values.slice(offset, size).filter(has_width.slice(offset, size)).rechunk()
+            piece = values.slice(offset, size).filter(has_width.slice(offset, size))
             if len(piece):
-                data = piece.cast(pl.Binary).cast(pl.List(pl.UInt8)).explode().to_numpy()
+                data = piece.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt8, self.width)).to_numpy().ravel()
                 found.append(start + self._with_wrong_bytes(data))
                 start += len(piece)
         wrong_bytes = np.concatenate(found)
@@ -65,13 +66,14 @@ class Shape:
 
     def _with_wrong_bytes(self, data: Bytes) -> NDArray[np.intp]:
         first, *others = self.ranges
-        found = []
+        found, scratch = [np.zeros(0, np.intp)], np.empty_like(first.low)
         for start in range(0, len(data), len(first.low)):
             block = data[start : start + len(first.low)]
-            wrong = first.excludes(block)
+            wrong = first.excludes(block, scratch)
             for ranges in others:
-                wrong &= ranges.excludes(block)
-            found.append(start + wrong.nonzero()[0])
+                wrong &= ranges.excludes(block, scratch)
+            if wrong.any():
+                found.append(start + wrong.nonzero()[0])
         positions = np.concatenate(found) // self.width
         return positions[np.diff(positions, prepend=-1) > 0]
 
