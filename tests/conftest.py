@@ -44,7 +44,7 @@ def tune(monkeypatch):
 def tiny_batches(tune):
     """Send a handful of rows down the paths that millions take."""
     tune(batch_rows=4, rows_before_spilling=6, merge_buffer_bytes=150, streaming_rows=3, bitmap_bytes=16)
-    tune(pattern_shortcut_rows=1, pattern_block_bytes=80)
+    tune(pattern_shortcut_rows=1, pattern_block_bytes=80, known_rows_share=2)
 
 
 def _as_file(frame, name):

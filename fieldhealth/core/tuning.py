@@ -12,6 +12,7 @@ class Tuning:
     rows_before_spilling: int = 12_000_000  # More repeated text than this waits in a temporary file.
     bitmap_bytes: int = 1 << 25  # Whole numbers in a range of this size are counted in a bitmap.
     few_distinct_share: float = 0.5  # With a smaller share of distinct values, a batch's values are kept.
+    known_rows_share: float = 0.05  # With a smaller share still, later batches are compared with those values.
     repeated_hash_share: float = 0.1  # If more of the hashes repeat, all the rows are compared.
     hashed_list_values: int = 10_000  # A longer list of allowed values is sorted once and searched.
     columns_per_statement: int = 1_500

@@ -133,6 +133,65 @@ def test_totals_merge_as_they_pile_up(tiny_batches):
     assert [(result.rows, result.value) for result in report] == [(20, 0)] * 6 + [(20, 114 + g) for g in range(6)]
 
 
+def test_numbered_rows_of_several_large_files_are_not_read_from_the_start_for_each_batch(
+    tiny_batches, table, monkeypatch, tune
+):
+    tune(large_parquet_bytes=0)
+    for name in "ab":
+        pl.DataFrame({"x": [None, *range(19)]}).write_parquet(f"{name}.parquet", row_group_size=5)
+    chunks, batch = [], selection.RowReader.batch
+    monkeypatch.setattr(selection.RowReader, "batch", lambda self, chunk: chunks.append(chunk) or batch(self, chunk))
+    table.define({"test": "null", "column": "x"}, source="*.parquet").run()
+    assert len(table.store.incident(1)["samples"]) == 2
+    assert chunks and not any("SLICED UNION" in chunk.lazy().explain() for chunk in chunks)
+
+
+def test_samples_of_a_second_copy_are_found_without_reading_to_the_end(tiny_batches, table, monkeypatch):
+    pl.DataFrame({"k": [*range(20)] * 50}).write_parquet("t.parquet", row_group_size=4)
+    numbered, batch = [], selection.RowReader.batch
+
+    def noting(self, chunk):
+        found = batch(self, chunk)
+        numbered.extend(found.rows.get_column("row", default=[]))
+        return found
+
+    monkeypatch.setattr(selection.RowReader, "batch", noting)
+    [result] = table.define({"test": "unique", "column": "k"}).run()
+    assert (result.failing, len(table.store.incident(1)["samples"])) == (980, 5)
+    assert 20 < len(numbered) < 200
+
+
+@pytest.mark.parametrize("copies", [2, 7])
+def test_later_copies_of_the_first_rows_are_counted_in_their_own_groups(tiny_batches, copies):
+    rows = pl.DataFrame({"k": [f"key {at}" for at in range(9)], "g": [1, None, 2] * 3})
+    moved = rows.with_columns(pl.col("g").shift(1, fill_value=2))
+    pl.concat([*[rows] * copies, moved]).write_parquet("t.parquet", row_group_size=4)
+    report = fh.scan("t.parquet", fh.Unique("k", group_by="g"))
+    assert [result.failing for result in report] == [3 * (copies - 1)] * 3
+
+
+@pytest.mark.parametrize("copies", [1, 2, 255, 256, 257, 513])
+@pytest.mark.parametrize("first, dtype", [(-300, pl.Int16), (2**63, pl.UInt64), (20_000, pl.Date)])
+def test_numbers_that_repeat_in_a_dense_range_are_counted_in_their_own_groups(tune, copies, first, dtype):
+    tune(batch_rows=500)
+    numbers = [*range(first, first + 1_000), first + 1, None, None, *[first] * (copies - 1)]
+    groups = [at % 2 for at in range(1_000)] + [0] * (copies + 2)
+    rows = pl.DataFrame({"k": pl.Series(numbers, dtype=dtype), "g": groups})
+    assert [result.failing for result in fh.scan(rows, fh.Unique("k", group_by="g"))] == [copies - 1, 0]
+
+
+@pytest.mark.parametrize("later", [["a", "b"], ["b", "new", None], ["x", "y", "z"]])
+def test_values_that_the_first_batch_lacks_are_counted_and_matched(tune, later):
+    tune(batch_rows=300)
+    texts = ["a", "b"] * 150 + later * 300
+    rows = pl.DataFrame({"s": texts, "g": [0] * 500 + [None] * (len(texts) - 500)})
+    report = fh.scan(rows, [fh.Cardinality("s", group_by="g"), fh.Regex("s", "a|b")], table="t", store="store.db")
+    *counts, mismatches = report
+    expected = {0: len({*texts[:500]} - {None}), None: len({*texts[500:]} - {None})}
+    assert {result.group["g"]: result.value for result in counts} == expected
+    assert mismatches.failing == sum(text not in ("a", "b", None) for text in texts)
+
+
 def test_numbered_rows_of_a_large_file_are_read_a_slice_at_a_time(tiny_batches, monkeypatch, tune):
     tune(large_parquet_bytes=0)
     pl.DataFrame({"x": [None, *range(19)]}).write_parquet("t.parquet", row_group_size=5)

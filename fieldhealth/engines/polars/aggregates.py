@@ -1,6 +1,6 @@
 """The totals in Polars: what each batch adds up, and how batches merge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import assert_never
 
 import numpy as np
@@ -25,6 +25,7 @@ class Aggregates(Totals):
         self.distinct_keys: dict[str, tuple[str, ...]] = {}
         self.repeated_keys: dict[str, tuple[str, ...]] = {}
         self.non_additive_metrics: dict[str, tuple[m.NonAdditive, list[str]]] = {}
+        self._present_keys: dict[str, tuple[str, ...]] = {}
         self.known: dict[str, int] = {}  # These come from the table's statistics.
 
     def totals_by_key(self) -> dict[str, set[str]]:
@@ -52,6 +53,12 @@ class Aggregates(Totals):
         self.non_additive_metrics[repr(metric)] = metric, keys
         return repr(metric)
 
+    def for_groups(self, rows: pl.DataFrame) -> Iterator[pl.Expr]:
+        """Yield `per_batch` for these rows. In groups, Polars would count a column's values even if none is null."""
+        for name, total in self.per_batch.items():
+            keys = self._present_keys.get(name)
+            yield pl.len().alias(name) if keys and not any(rows[key].has_nulls() for key in keys) else total
+
     def merged(self) -> list[pl.Expr]:
         """Return the expressions that merge the batches' totals. Counts are widened, since 32 bits could overflow."""
         return [
@@ -69,6 +76,7 @@ class Aggregates(Totals):
 
     def present(self, keys: tuple[str, ...]) -> str:
         if (name := present_name(keys)) not in self.per_batch:
+            self._present_keys[name] = keys
             self._add(name, pl.col(keys[0]).count() if len(keys) == 1 else _has_no_null(keys).sum(), "count")
         return name
 

@@ -31,7 +31,7 @@ def measure(
         if len(groupings) > 1:
             rows = rows.collect().lazy()  # Otherwise each grouping would evaluate the rules again.
         results = [
-            BatchResult(grouping.take_totals(rows, batch.rows.height), taken, grouping.take_kept(batch.rows))
+            BatchResult(grouping.take_totals(batch.rows, rows), taken, grouping.take_kept(batch.rows))
             for grouping, taken in zip(groupings, for_counters, strict=True)
         ]
         return batch.in_window, batch.undated, results

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.threads import parallel_map
@@ -13,6 +14,7 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars import spill
 from fieldhealth.engines.polars.hashes import (
     Finder,
+    KnownRows,
     finder,
     hash_rows,
     repeated_share,
@@ -58,7 +60,10 @@ class Key:
         def of_partition(rows: pl.DataFrame) -> pl.DataFrame:
             return pl.concat([self.count(rows), self.count(_unique(rows)).with_columns(-pl.col("n"))])
 
-        counts = list(parallel_map(of_partition, partitions))
+        return self.total(list(parallel_map(of_partition, partitions)))
+
+    def total(self, counts: list[pl.DataFrame]) -> pl.DataFrame:
+        """Add up several counts by group."""
         if not counts:
             return pl.DataFrame()
         return pl.concat(counts).group_by(self.groups).sum() if self.groups else pl.concat(counts).sum()
@@ -82,17 +87,18 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
     rows = key.rows(first)
     if any(dtype.is_nested() or dtype == pl.Null for dtype in rows.dtypes):
         return ValueSet(key)
-    dtype = rows.dtypes[0]
+    dtype = rows.schema[key.columns[0]]
     is_integer = dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
-    fits_bitmap = is_integer and rows.width == 1 and not key.groups
+    is_one_integer = is_integer and len(key.columns) == 1
+    fits_bitmap = is_one_integer and not key.groups
     if fits_bitmap:
         _, least, most = _Bitmap(key).take(first)
         if rows.height and most - least < tuning.bitmap_bytes:
             return _Bitmap(key)
-    if rows.height and hash_rows(rows).approx_n_unique() < tuning.few_distinct_share * rows.height:  # type: ignore[operator]
-        return ValueSet(key)
-    if fits_bitmap:
-        return _Bitmap(key)
+    if cast(int, hash_rows(rows).approx_n_unique()) < tuning.few_distinct_share * rows.height:
+        return ValueSet(key, drops_copies=rows.width > 1 or dtype == pl.String)
+    if is_one_integer:
+        return _NumbersInGroups(key) if key.groups else _Bitmap(key)
     has_text = any(first[name].dtype in (pl.String, pl.Binary) for name in key.columns)
     return _SortedHashes(key, reread if has_text else None)
 
@@ -102,16 +108,29 @@ def _unique(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 class ValueSet:
-    """Keeps the distinct values themselves, which is quickest if they are few."""
+    """Keeps the distinct values themselves, which is quickest if they are few.
+
+    Polars takes longer to find distinct text, or distinct rows, than it takes to drop the copies of an earlier batch's.
+    """
 
     counts_duplicates = False
 
-    def __init__(self, key: Key) -> None:
-        self.key = key
+    def __init__(self, key: Key, drops_copies: bool = False) -> None:
+        self.key, self.drops_copies = key, drops_copies
+        self.known: KnownRows | None = None
         self.values = MergeBuffer()
 
     def take(self, batch: pl.DataFrame) -> pl.DataFrame:
-        return _unique(self.key.rows(batch))
+        """Return the batch's distinct rows, and perhaps those of an earlier batch."""
+        rows = self.key.rows(batch)
+        if self.drops_copies and (known := self.known):
+            others = rows.filter(~known.copies(rows, hash_rows(rows)))
+            self.drops_copies = 2 * others.height <= rows.height  # In sorted rows, the values move on.
+            return _unique(pl.concat([known.rows, others]))
+        distinct = _unique(rows)
+        if self.drops_copies and distinct.height < tuning.known_rows_share * rows.height:
+            self.known = KnownRows(distinct)
+        return distinct
 
     def add(self, taken: pl.DataFrame) -> None:
         self.values.add(taken, _unique)
@@ -140,9 +159,7 @@ class _Bitmap:
         values, least, most = taken
         self.rows += len(values)
         if len(values) and self._cover(least, most + 1):
-            numbers = values.to_numpy()
-            places = np.subtract(numbers, numbers.dtype.type(least), dtype=np.int64, casting="unsafe")
-            self.seen[least - self.first :][places] = True
+            self.seen[least - self.first :][_offsets(values, least)] = True
         elif len(values):
             self.sparse.append(values)
 
@@ -169,6 +186,49 @@ class _Bitmap:
             return pl.DataFrame({"n": [int(np.count_nonzero(self.seen))]})
         numbers = pl.Series(np.flatnonzero(self.seen)).cast(pl.Int128) + pl.Series([self.first], dtype=pl.Int128)
         return pl.DataFrame({"n": [pl.concat([*self.sparse, numbers.cast(self.sparse[0].dtype)]).n_unique()]})
+
+
+def _offsets(values: pl.Series, least: int) -> NDArray[np.int64]:
+    numbers = values.to_numpy()
+    return np.asarray(np.subtract(numbers, numbers.dtype.type(least), dtype=np.int64, casting="unsafe"))
+
+
+class _NumbersInGroups:
+    """Only a number that repeats in the whole column can repeat in a group. In a dense range, those are soon found."""
+
+    counts_duplicates = True
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.parts: list[pl.DataFrame] = []
+
+    def take(self, batch: pl.DataFrame) -> pl.DataFrame:
+        return self.key.rows(batch)
+
+    def add(self, taken: pl.DataFrame) -> None:
+        self.parts.append(taken)
+
+    def finish(self) -> pl.DataFrame:
+        parts, self.parts = self.parts, []
+        hashes = _SortedHashes(self.key, None)
+        for taken in parallel_map(hashes.take, self._with_repeated_numbers(parts)):
+            hashes.add(taken)
+        return hashes.finish()
+
+    def _with_repeated_numbers(self, parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        """Drop the rows whose number stands only once, if the range suggests that many do."""
+        columns = [part[self.key.columns[0]].to_physical() for part in parts]
+        numbers = pl.concat(columns)
+        least, most = cast(int, numbers.min() or 0), cast(int, numbers.max() or 0)
+        if not len(numbers) / 2 <= most - least <= DENSE_SPAN * len(numbers):
+            return parts
+        counts = np.zeros(most - least + 1, np.uint8)
+        for column in columns:
+            np.add.at(counts, _offsets(column, least), np.uint8(1))
+        if counts.sum() != len(numbers):  # A count has passed 255 and started again.
+            return parts
+        repeats = (pl.Series(counts.take(_offsets(column, least)) > 1) for column in columns)
+        return [pl.concat(part.filter(is_repeated) for part, is_repeated in zip(parts, repeats, strict=True))]
 
 
 class _SortedHashes:
@@ -212,25 +272,41 @@ class _SortedHashes:
 
     def _reread_and_count(self, among: Finder | None, expected: int) -> pl.DataFrame:
         """Read the rows with these hashes again, or all of them."""
-        assert self.reread
-        partitions = spill.partitions_for(expected)
         sizes: list[int] = []
-        types: dict[Any, Any] = {}
 
-        def pick(batch: pl.DataFrame) -> Any:
-            rows = self.key.rows(batch)
-            if among:
-                rows = filtered_copy(rows, among(hash_rows(rows)))
-            sizes.append(rows.height)
-            types.update(rows.schema)
-            return rows if partitions == 1 else spill.serialize(rows, hash_rows(rows), partitions)
+        def read(work: Callable[[pl.DataFrame], Any]) -> Iterable[Any]:
+            def pick(batch: pl.DataFrame) -> Any:
+                rows = self.key.rows(batch)
+                if among:
+                    rows = filtered_copy(rows, among(hash_rows(rows)))
+                sizes.append(rows.height)
+                return work(rows)
 
-        batches = self.reread(self.key.names, pick)
-        if partitions == 1:
-            duplicates = self.key.count_duplicates([pl.concat(batches)])
+            assert self.reread
+            return self.reread(self.key.names, pick)
+
+        if expected <= tuning.rows_before_spilling:
+            duplicates = self.key.count_duplicates([pl.concat(read(lambda rows: rows))])
         else:
-            duplicates = self.key.count_duplicates(rows.cast(types) for rows in spill.by_partition(batches))
+            duplicates = _count_spilled(self.key, read, expected)
         if sum(sizes) != expected:
             hint = "Scan it when it is not being written; a lazy frame or filter must give the same rows twice."
             raise SourceError.of(Code.CHANGED, "the rows changed during the scan", hint)
         return duplicates
+
+
+def _count_spilled(key: Key, read: Callable[[Callable[[pl.DataFrame], Any]], Iterable[Any]], size: int) -> pl.DataFrame:
+    """Count the duplicates among more rows than may stay in memory."""
+    first, partitions = spill.FirstRows(), spill.partitions_for(size)
+    counts: list[pl.DataFrame] = []
+    types: dict[Any, Any] = {}
+
+    def serialize(rows: pl.DataFrame) -> dict[int, bytes]:
+        types.update(rows.schema)
+        hashes = hash_rows(rows)
+        is_copy = first.copies(rows, hashes)
+        counts.append(key.count(rows.filter(is_copy)))
+        return spill.serialize(rows.filter(~is_copy), hashes.filter(~is_copy), partitions)
+
+    others = key.count_duplicates(rows.cast(types) for rows in spill.by_partition(read(serialize)))
+    return key.total([*counts, others])

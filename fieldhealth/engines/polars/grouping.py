@@ -63,8 +63,9 @@ class Grouping:
                 values[keys[0]] = part[keys[0]]
         return taken
 
-    def take_totals(self, rows: pl.LazyFrame, height: int) -> pl.DataFrame:
-        return self._aggregate(rows, height, self.aggregates.per_batch.values())
+    def take_totals(self, rows: pl.DataFrame, with_rules: pl.LazyFrame) -> pl.DataFrame:
+        totals = self.aggregates.for_groups(rows) if self.by else self.aggregates.per_batch.values()
+        return self._aggregate(with_rules, rows.height, totals)
 
     def take_kept(self, rows: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame([rows.get_column(key) for key in self.kept_keys])

@@ -1,14 +1,18 @@
-"""Find the hashes that repeat, so that only the rows with those hashes need to be compared."""
+"""Find the rows that may be equal by their hashes, so that only those need to be compared."""
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fieldhealth.core.threads import parallel_map
 
 SORT_THREADS = 4
 SAMPLED_HASHES = 10_000
+MOST_TABLE_BITS = 26
 
 Finder = Callable[[pl.Series], pl.Series]
 
@@ -57,3 +61,20 @@ def finder(hashes: pl.Series) -> Finder:
         return pl.Series(found)
 
     return among
+
+
+class KnownRows:
+    """Recognises copies of some rows. Each row of a batch is compared with the one known row that its hash leads to."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self.rows = rows.rechunk()
+        self._positions = np.zeros(2 ** min((64 * rows.height).bit_length(), MOST_TABLE_BITS), np.uint32)
+        self._positions[self._entries(hash_rows(self.rows))] = np.arange(rows.height, dtype=np.uint32)
+
+    def copies(self, rows: pl.DataFrame, hashes: pl.Series) -> pl.Series:
+        """Return true for most of the rows that equal a known row, and for no others."""
+        known = self.rows[self._positions.take(self._entries(hashes))]
+        return reduce(operator.and_, (own.eq_missing(other) for own, other in zip(rows, known, strict=True)))
+
+    def _entries(self, hashes: pl.Series) -> NDArray[np.int64]:
+        return hashes.to_numpy().view(np.int64) & (len(self._positions) - 1)

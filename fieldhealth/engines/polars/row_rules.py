@@ -24,6 +24,7 @@ from fieldhealth.sql import sandbox
 from fieldhealth.thresholds import Band
 
 SAMPLED_DUPLICATES = 100_000  # Samples are chosen from this many of the duplicates.
+REMEMBERED_ROWS = 1_000  # The quick search for duplicates remembers this many rows of each batch.
 
 # It is given a batch, and the distinct values of any columns for which they are known already. Its expression is true
 # for each row that breaks the rule, and otherwise false or null.
@@ -67,7 +68,7 @@ def locator(reader: RowReader, rule: Rule, focus: RowFilter, most: int | None, q
     elif isinstance(rule, m.Duplicate):
         key = Key(tuple(reader.group_keys(focus.grouping)), tuple(column.key for column in operands(reader, rule)))
         if quick:
-            return lambda rows, distinct: _duplicates_within(rows, key)
+            return _some_duplicates(key)
 
         def read(keys: list[str], work: Callable[[pl.DataFrame], Any]) -> Iterator[Any]:
             return reader.map_batches(keys, lambda rows: work(reader.among(rows, focus.grouping, focus.groups)))
@@ -101,9 +102,18 @@ def _outside(values: pl.DataFrame, band: Band) -> pl.Expr:
     return pl.lit(pl.Series(~band.holds(numbers)) & values.to_series().is_not_null())
 
 
-def _duplicates_within(batch: pl.DataFrame, key: Key) -> pl.Expr:
-    positions = _duplicates(lambda keys, work: [work(batch)], key, only_some=False)
-    return pl.lit(finder(positions)(batch[ROW]))
+def _some_duplicates(key: Key) -> RuleCondition:
+    """Find the duplicates within each batch, and the copies of a few rows of the batches before it."""
+    remembered: list[pl.DataFrame] = []
+
+    def is_duplicate(batch: pl.DataFrame, distinct: Mapping[str, pl.Series]) -> pl.Expr:
+        rows = batch.select(ROW, *key.names)
+        searched = pl.concat([*remembered, rows])
+        remembered.append(filtered_copy(rows.gather_every(rows.height // REMEMBERED_ROWS + 1), pl.lit(True)))
+        positions = _duplicates(lambda keys, work: [work(searched)], key, only_some=False)
+        return pl.lit(finder(positions)(batch[ROW]))
+
+    return is_duplicate
 
 
 def _duplicates(read: Reread, key: Key, only_some: bool) -> pl.Series:

@@ -2,11 +2,13 @@
 
 import math
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
 from fieldhealth.core.tuning import tuning
+from fieldhealth.engines.polars.hashes import KnownRows
 
 PARTITIONS_IN_MEMORY = 8  # Several partitions are compared side by side.
 MAX_PARTITIONS = (
@@ -15,10 +17,26 @@ MAX_PARTITIONS = (
 
 
 def partitions_for(rows: int) -> int:
-    """Return how many partitions this many rows need. One means that they stay in memory."""
-    if rows <= tuning.rows_before_spilling:
-        return 1
     return min(math.ceil(PARTITIONS_IN_MEMORY * rows / tuning.rows_before_spilling), MAX_PARTITIONS)
+
+
+class FirstRows:
+    """Keeps as many of the first rows as may stay in memory, so that later copies of them need not be written."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._batches: list[pl.DataFrame] = []
+        self._known: KnownRows | None = None
+
+    def copies(self, rows: pl.DataFrame, hashes: pl.Series) -> pl.Series:
+        """Return true for most of the rows that equal a kept row, and for no others. Any thread may call it."""
+        with self._lock:
+            if self._known is None:
+                self._batches.append(rows)
+                if sum(batch.height for batch in self._batches) >= tuning.rows_before_spilling:
+                    self._known, self._batches = KnownRows(pl.concat(self._batches)), []
+                return pl.repeat(False, rows.height, eager=True)
+        return self._known.copies(rows, hashes)
 
 
 def serialize(rows: pl.DataFrame, hashes: pl.Series, partitions: int) -> dict[int, bytes]:

@@ -52,6 +52,8 @@ class ParquetFiles(ColumnarFiles):
         return table
 
     def _can_slice(self, files: Sequence[AnyPath]) -> bool:
+        if self.wanted.numbered and len(files) > 1:
+            return False  # Each file then has a scan of its own, and Polars reads a slice of those from the start.
         return self.have_one_schema(files) and not self.partitions.columns and self._for_duckdb.isdisjoint(files)
 
     def _read_schema(self, file: AnyPath) -> pl.Schema:
