@@ -1,9 +1,9 @@
 """Everything that an engine can compute. Metrics compare by value, so equal ones are computed once."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, assert_never
 
 from fieldhealth.core.sketches import RUNS
+from fieldhealth.core.value_classes import value_class
 
 # How a metric uses a column, which decides how a text file's column is read. A "key" may be a code that only looks
 # like a number, a "value" is compared with numbers, and "written" is the text as the file has it.
@@ -28,12 +28,12 @@ DifferenceKind = Literal["missing", "extra", "changed"]
 Match = Literal["whole", "anywhere", "like"]  # How a pattern is applied.
 
 
-@dataclass(frozen=True)
+@value_class
 class IsNull:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Duplicate:
     """A row whose key is also in an earlier row. A key with a null in it is never a duplicate.
 
@@ -43,7 +43,7 @@ class Duplicate:
     columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@value_class
 class Veto:
     """Rejects a value in which `pattern` is found. No value shorter than `shortest` can hold it."""
 
@@ -51,7 +51,7 @@ class Veto:
     shortest: int
 
 
-@dataclass(frozen=True)
+@value_class
 class Mismatch:
     """A non-null value that the pattern does not match, or that the veto rejects."""
 
@@ -61,7 +61,7 @@ class Mismatch:
     veto: Veto | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class NotIn:
     """A non-null value that is not in `allowed`, which has the allowed values as text."""
 
@@ -70,7 +70,7 @@ class NotIn:
     numeric: bool = False  # Whether the user gave all of them as numbers.
 
 
-@dataclass(frozen=True)
+@value_class
 class Orphan:
     """A non-null value that another table's column does not hold."""
 
@@ -79,14 +79,14 @@ class Orphan:
     target: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Query:
     """A row that this SELECT returns."""
 
     sql: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Violation:
     """A row for which this SQL expression is false. Null is not false."""
 
@@ -98,7 +98,7 @@ ValueRule = Mismatch | NotIn | Orphan | Violation
 RowRule = ValueRule | IsNull | Duplicate | Query
 
 
-@dataclass(frozen=True)
+@value_class
 class Outside:
     """A value, or its length, beyond `edge`. It finds the rows behind a failed bound, and is never counted."""
 
@@ -108,7 +108,7 @@ class Outside:
     edge: Any
 
 
-@dataclass(frozen=True)
+@value_class
 class Among:
     """One of these values, which were read from the column. It finds the rows of a finding, and is never counted."""
 
@@ -116,24 +116,24 @@ class Among:
     values: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
+@value_class
 class Difference:
     """A row in which the table differs from another. `comparing/` counts these, and no engine is asked for them."""
 
     kind: DifferenceKind
 
 
-@dataclass(frozen=True)
+@value_class
 class Rows:
     pass
 
 
-@dataclass(frozen=True)
+@value_class
 class Failing:
     rule: RowRule | Difference
 
 
-@dataclass(frozen=True)
+@value_class
 class Present:
     """The number of non-null values. Where it is 0, a mean, extreme or length has no meaning."""
 
@@ -141,49 +141,49 @@ class Present:
     past: bool = False  # Whether to leave out times in the future.
 
 
-@dataclass(frozen=True)
+@value_class
 class Distinct:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Repeated:
     """The number of distinct keys that also stand in the earlier rows of the reader's selection."""
 
     columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@value_class
 class Mean:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class MeanNoise:
     """How far floating-point rounding can have moved the mean."""
 
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Sum:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class SumNoise:
     """How far floating-point rounding can have moved the sum."""
 
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Extreme:
     column: str
     end: Literal["min", "max"]
 
 
-@dataclass(frozen=True)
+@value_class
 class Length:
     """The least or greatest number of characters in a value."""
 
@@ -191,34 +191,34 @@ class Length:
     end: Literal["min", "max"]
 
 
-@dataclass(frozen=True)
+@value_class
 class MeanLength:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Age:
     """The seconds since the newest value that is not in the future. With no column, since the last commit."""
 
     column: str | None
 
 
-@dataclass(frozen=True)
+@value_class
 class Columns:
     """A mapping of each column to its type."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Contents:
     """A packed summary of all columns, which `watch/` puts together from other metrics."""
 
 
-@dataclass(frozen=True)
+@value_class
 class NaNs:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Distribution:
     """A `Sketch` of a column of numbers or times, or None where it has no value."""
 
@@ -226,7 +226,7 @@ class Distribution:
     runs: int = RUNS
 
 
-@dataclass(frozen=True)
+@value_class
 class Frequent:
     """The `most` commonest values as `FrequentItems`, or None where the column has no value."""
 
@@ -234,7 +234,7 @@ class Frequent:
     most: int
 
 
-@dataclass(frozen=True)
+@value_class
 class Formula:
     """An aggregate in portable SQL over columns of numbers, which it calls _0, _1 and so on. Null becomes NaN."""
 
@@ -242,7 +242,7 @@ class Formula:
     columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@value_class
 class Aggregate:
     """A user's aggregate, in the source's dialect. `what` is its name in error messages. Null becomes NaN."""
 
@@ -250,7 +250,7 @@ class Aggregate:
     what: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Profiled:
     """A number of the table's stored profile, or whether it is `known`. No engine is asked for it."""
 

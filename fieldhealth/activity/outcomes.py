@@ -1,7 +1,6 @@
 """Give what a collection finds the form of a scan's outcome, so that it gets incidents and alerts."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +10,7 @@ from fieldhealth.activity.settings import Activity
 from fieldhealth.checks import Measure, Monitor
 from fieldhealth.core.errors import Problem
 from fieldhealth.core.groups import WHOLE
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import moment_of, point_of
 from fieldhealth.metrics import Columns
 from fieldhealth.results.readings import ERROR, NO_DATA, Reading
@@ -34,7 +34,7 @@ class ActivityMonitor(Monitor):
         return "activity", self.title
 
 
-@dataclass(frozen=True)
+@value_class
 class OutcomeBuilder:
     """Makes the monitors and outcomes of one collection."""
 

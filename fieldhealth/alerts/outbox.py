@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from fieldhealth.alerts.sending import Failure
 from fieldhealth.core.errors import StoreError
 from fieldhealth.core.tuning import tuning
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import point_of
 from fieldhealth.store import Store, Transaction
 from fieldhealth.store.markers import Marker
@@ -24,7 +24,7 @@ def is_backing_off(alert: QueuedAlert) -> bool:
     return bool(point_of(datetime.now(UTC)) < alert.tried_at + wait * 1_000_000)
 
 
-@dataclass(frozen=True)
+@value_class
 class Outbox:
     store: Store
 

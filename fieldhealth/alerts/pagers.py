@@ -1,13 +1,13 @@
 """On-call services, which open and resolve alerts of their own, and how an incident maps to such an alert."""
 
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
 from fieldhealth.core.text import digest
+from fieldhealth.core.value_classes import value_class
 
 
-@dataclass(frozen=True)
+@value_class
 class Pager:
     """The attributes of an Apprise plugin that choose the alert and its priority.
 

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,6 +11,7 @@ from fieldhealth.checks.options import Options
 from fieldhealth.core.errors import Code, ConfigError, Problem
 from fieldhealth.core.groups import Key
 from fieldhealth.core.models import kept_on_model, listed
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.metrics import Columns, ColumnUse, Difference, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
 from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
@@ -24,7 +24,7 @@ Dimension = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@value_class
 class Measure:
     """One number that a monitor reports for each group, and how it is judged and worded.
 

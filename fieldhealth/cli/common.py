@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +15,7 @@ from fieldhealth.cli import output
 from fieldhealth.cli.progress import progress_shown
 from fieldhealth.core.errors import ProblemError, suggest
 from fieldhealth.core.text import quoted, to_json
+from fieldhealth.core.value_classes import value_class
 
 if TYPE_CHECKING:
     from fieldhealth.project import Project
@@ -48,7 +48,7 @@ Tag = Annotated[str | None, Option("--tag", metavar="TAG", help="Those with this
 InDatabase = Annotated[list[str] | None, Option("--table", metavar="NAME", help="In a database, this table.")]
 
 
-@dataclass(frozen=True)
+@value_class
 class ProjectOptions:
     """The options with which a command finds its project and its store."""
 

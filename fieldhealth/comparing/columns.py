@@ -1,7 +1,7 @@
 """Which columns of two tables are compared, and how the rows of each side are read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,6 +12,7 @@ from fieldhealth.checks.bounds import amount
 from fieldhealth.comparing.values import Pair, Tolerance, plain, with_zone
 from fieldhealth.core.errors import Code, ConfigError, at_setting
 from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.engines import FrameReader, Reader
 from fieldhealth.sources import Column, Table
 from fieldhealth.sources.table import is_text
@@ -23,7 +24,7 @@ T = TypeVar("T")
 OURS, THEIRS = 0, 1
 
 
-@dataclass(frozen=True)
+@value_class
 class Comparison:
     """`readers` has this table's rows and then the other's. The first `key_size` of `pairs` are the key."""
 

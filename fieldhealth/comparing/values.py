@@ -1,10 +1,10 @@
 """When two values mean the same, whatever their types."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import polars as pl
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources import Column
 
 Kind = Literal[
@@ -31,7 +31,7 @@ class Tolerance(NamedTuple):
     relative: float  # A share of the other table's value.
 
 
-@dataclass(frozen=True)
+@value_class
 class Pair:
     """A column in both tables. `columns` and `zones` have this table's first."""
 

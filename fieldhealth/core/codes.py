@@ -5,10 +5,11 @@ The codes are stored, so changing them changes the store's format.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from fieldhealth.core.value_classes import value_class
 
 BINS_PER_E = 8  # Far from the centre, each bin is about 13% wider than the one before.
 FARTHEST = 1e15  # In units of the scale. Anything farther from the centre, infinity too, is in the last bin.
@@ -55,7 +56,7 @@ class Bins(NamedTuple):
         return np.copysign(BINS_PER_E * np.log1p(np.abs(value - self.centre) / self.scale), value - self.centre)
 
 
-@dataclass(frozen=True)
+@value_class
 class NumberCode:
     """For a column of times, the number is the seconds from the row's timestamp."""
 
@@ -63,12 +64,12 @@ class NumberCode:
     bins: Bins
 
 
-@dataclass(frozen=True)
+@value_class
 class TextCode:
     column: str
 
 
-@dataclass(frozen=True)
+@value_class
 class TimeCode:
     """The row's timestamp as a whole number of steps since 1970."""
 

@@ -1,13 +1,13 @@
 """An incident, with the monitor and the table that it is about."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from fieldhealth.checks import Monitor, Watch
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window
 from fieldhealth.engines import RowFilter, Rule
 from fieldhealth.scanning import Context, Job, OpenSource
@@ -29,7 +29,7 @@ class FailedScan(NamedTuple):
         return bool(self.rules) or any(finding.test for finding in self.findings)
 
 
-@dataclass(frozen=True)
+@value_class
 class IncidentRows:
     incident: Row
     monitor: Monitor

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from fieldhealth.checks import Level, Monitor, Watch, rank
 from fieldhealth.core.text import counted, to_json
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.incidents import lifecycle
 from fieldhealth.incidents.lifecycle import Change
 from fieldhealth.incidents.verdicts import Finding, Verdicts
@@ -29,7 +29,7 @@ class Opened(NamedTuple):
     point: int
 
 
-@dataclass(frozen=True)
+@value_class
 class ScanFacts:
     """What the incidents need to know about a scan, besides its outcomes."""
 

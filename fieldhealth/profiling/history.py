@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 from fieldhealth.checks import Profile
 from fieldhealth.core.profile_columns import ALL_MODELS, TABLE
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import TICK, Window, after, moment_of, point_of
 from fieldhealth.profiling.refresh import series_of
 from fieldhealth.profiling.summary import Summary
@@ -31,7 +31,7 @@ class WindowNumbers(NamedTuple):
     models: dict[RecordKey, Numbers]
 
 
-@dataclass(frozen=True)
+@value_class
 class ProfileHistory:
     """By default it reads the profile's first granularity, and compares with the baseline if there is one."""
 

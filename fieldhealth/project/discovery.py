@@ -6,7 +6,7 @@ The answers are kept in the store. So most commands open no source, a choice sta
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from fieldhealth.checks import Options
 from fieldhealth.core.errors import Code, Problem, ProblemError, StoreError
 from fieldhealth.core.schedules import NAMED
 from fieldhealth.core.text import digest, fold_name, some_of
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import HOURS, Moment, moment_of, point_of
 from fieldhealth.metrics import ColumnUse
 from fieldhealth.project.entries import Entry
@@ -28,7 +29,7 @@ from fieldhealth.store.discovered import Discovered
 CHOOSE_AGAIN_AFTER = timedelta(days=7)  # If no column dated a table's rows, it may have been too young.
 
 
-@dataclass(frozen=True)
+@value_class
 class Lookup:
     """A request to ask the sources. If it names `tables`, others are opened only for what is not known of them."""
 

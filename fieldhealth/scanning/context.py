@@ -1,7 +1,7 @@
 """What a run is given, and what the user asked of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from fieldhealth.checks import Level, Monitor
 from fieldhealth.core.errors import Redact
 from fieldhealth.core.progress import report_scan
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Moment, parse_moment, with_fixed_offset
 from fieldhealth.incidents import MonitorRegistry, Route
 from fieldhealth.scanning.job import Job, names_table, no_place
@@ -27,7 +28,7 @@ def no_channels(monitor: Monitor, level: Level) -> list[str]:
     return []
 
 
-@dataclass(frozen=True)
+@value_class
 class Context:
     """The scheduler sends this to other processes, so a project's context must hold no lambda."""
 
@@ -70,7 +71,7 @@ class Context:
         return with_fixed_offset(self.now, zone) if options.at in (None, "latest") else parse_moment(options.at, zone)
 
 
-@dataclass(frozen=True)
+@value_class
 class RunOptions:
     at: Moment | None = None
     window: WindowSetting | None = None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from fieldhealth.core.groups import identity
 from fieldhealth.core.masking import NO_MASK, Mask
 from fieldhealth.core.models import kept_on_model
 from fieldhealth.core.text import digest, quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import OpenFolders, ReadRequest, Source, Table, held_open, read_table, rereadable
 from fieldhealth.sources.location import STANDARD_INPUT
@@ -29,7 +30,7 @@ def no_place(monitor: str, key: str) -> str:
     return ""
 
 
-@dataclass(frozen=True)
+@value_class
 class Job:
     """One table, and its monitors with their defaults filled in.
 

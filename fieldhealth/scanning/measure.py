@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from fieldhealth.checks import Compare, Rule, Watch
 from fieldhealth.core.errors import Code, ProblemError
 from fieldhealth.core.text import counted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.engines import Measured, Reader, timestamps
 from fieldhealth.engines.measured import TooManyGroups
 from fieldhealth.metrics import Metric
@@ -27,7 +28,7 @@ class MeasuredTraining(NamedTuple):
     measurements: list[Measurement]
 
 
-@dataclass(frozen=True)
+@value_class
 class MeasuredScan:
     """`measurements` has one item for each monitor and window that is judged.
 

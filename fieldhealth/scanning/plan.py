@@ -1,11 +1,12 @@
 """The first step of a scan: decide which windows each monitor needs measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import ProblemError
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window
 from fieldhealth.scanning.revisits import Revisits
 from fieldhealth.scanning.source import OpenSource
@@ -16,7 +17,7 @@ from fieldhealth.scanning.training import Gaps, find_gaps, windows_to_measure
 from fieldhealth.store import MetricHistory
 
 
-@dataclass(frozen=True)
+@value_class
 class Training:
     """The gaps in one monitor's history, and the tasks that fill them."""
 
@@ -24,7 +25,7 @@ class Training:
     tasks: list[Task]
 
 
-@dataclass(frozen=True)
+@value_class
 class Plan:
     tasks: list[Task]  # These are judged.
     training: list[Training] = field(default_factory=list)

@@ -1,9 +1,9 @@
 """The last step of a scan: store its results, update the incidents and queue the alerts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import before, point_of, utc_text
 from fieldhealth.incidents import ScanFacts, Tracker, attach_commits, let_time_pass
 from fieldhealth.incidents.lifecycle import Step
@@ -17,7 +17,7 @@ from fieldhealth.store import Outcome, TableRepositories, Transaction
 IDS_NAMED = 10
 
 
-@dataclass(frozen=True)
+@value_class
 class EvaluatedScan:
     table: str
     outcomes: Sequence[Outcome]

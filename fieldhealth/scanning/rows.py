@@ -1,7 +1,6 @@
 """Go back to the rows of one monitor: those that it looked at, and which of them are at fault."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import polars as pl
@@ -9,6 +8,7 @@ import polars as pl
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import ProblemError, SourceError
 from fieldhealth.core.groups import Key
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.engines import Reader, RowFilter, Rule
 from fieldhealth.engines.queries import group_columns
 from fieldhealth.metrics import Query, inputs
@@ -20,7 +20,7 @@ from fieldhealth.scanning.timing import Slot
 from fieldhealth.sources import ReadRequest
 
 
-@dataclass(frozen=True)
+@value_class
 class MonitorRows:
     """The rows of a monitor in one window."""
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from fieldhealth.checks import Measure, Monitor, Profile, ProfileTest
 from fieldhealth.core.errors import Problem
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window
 from fieldhealth.engines import Measured
 from fieldhealth.metrics import Metric
@@ -47,7 +48,7 @@ class Task:
         return [Task(self.monitor, [slot]) for slot in self.slots]
 
 
-@dataclass(frozen=True)
+@value_class
 class Measurement:
     """The end of a task: a problem, a reason for having no rows, or numbers."""
 

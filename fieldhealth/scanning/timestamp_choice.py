@@ -1,7 +1,6 @@
 """Choose the column that dates a table's rows, and find how often rows come."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby, islice
 
@@ -11,6 +10,7 @@ import polars as pl
 from fieldhealth.checks import Monitor, Null, Volume
 from fieldhealth.core.errors import ProblemError
 from fieldhealth.core.schedules import NAMED
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import HOURS, Window, last_complete_window, window_of, windows_before
 from fieldhealth.metrics import Failing, IsNull
 from fieldhealth.scanning.context import Context, RunOptions
@@ -34,7 +34,7 @@ _LIKELY_NAMES = ("creat|insert|load|ingest|event|record", "time|^ts$|_ts$|date|d
 _UNLIKELY_NAMES = r"birth|dob|expir|(^|_)ends?($|_)|due|until|valid|delet|cancel|clos|last"
 
 
-@dataclass(frozen=True)
+@value_class
 class TimeColumn:
     name: str
     schedule: str

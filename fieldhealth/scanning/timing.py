@@ -1,7 +1,7 @@
 """Which window a run is about, and the time that its results are stored under."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import islice
@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from fieldhealth.checks import Monitor
 from fieldhealth.core.errors import Code, ConfigError
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import (
     TICK,
     Moment,
@@ -29,7 +30,7 @@ MAX_STEPS_BACK = 200_000
 WindowSetting = tuple[Moment, Moment] | Window
 
 
-@dataclass(frozen=True)
+@value_class
 class Slot:
     """The time of one scan, and its window if it has one."""
 

@@ -1,7 +1,6 @@
 """Smart Training: find the older windows that a monitor's history lacks, and add them once they are measured."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fieldhealth.checks import Measure, Monitor, Watch
 from fieldhealth.checks.watch import CONTENTS, MEASURED_AGAIN
 from fieldhealth.core.groups import Key
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window, moment_of, point_of
 from fieldhealth.engines.measured import check_size
 from fieldhealth.metrics import Contents
@@ -20,7 +20,7 @@ from fieldhealth.store import MetricHistory, SeriesKey
 from fieldhealth.thresholds import LearnedThreshold
 
 
-@dataclass(frozen=True)
+@value_class
 class Gaps:
     """The windows that one monitor's history lacks. Each window is given as the point of its end."""
 

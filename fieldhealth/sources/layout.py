@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 from polars.datatypes import DataType, DataTypeClass
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.metrics import ColumnType
 from fieldhealth.sources.column_types import fitting_types
 from fieldhealth.sources.table import Table, is_text
@@ -19,7 +19,7 @@ _JSON_TYPES[bytes] = "numbers"  # The reader keeps a number with a fraction as i
 Fields = Iterator[tuple[str, str | None]]  # A type of None means that no value shows the type.
 
 
-@dataclass(frozen=True)
+@value_class
 class Layout:
     types: dict[str, str | None]  # In a text file that lacks its header, the names are the values of a row.
     textual: bool

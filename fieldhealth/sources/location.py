@@ -9,7 +9,6 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import cache
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from fieldhealth.core.errors import SourceError
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources.buckets.failures import changed
 from fieldhealth.sources.buckets.globs import matching_keys
 from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
@@ -42,7 +42,7 @@ class Contents(NamedTuple):
     hidden: list[AnyPath]  # Files that are left out because of a hidden name, but that the user may have meant.
 
 
-@dataclass(frozen=True)
+@value_class
 class Location:
     """A file, a folder, a glob or standard input. A relative pattern starts at `base`, which may be a bucket."""
 

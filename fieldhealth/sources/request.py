@@ -1,7 +1,6 @@
 """What a scan asks of a source, and what the reader of a file format is given and must offer."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
@@ -10,6 +9,7 @@ import polars as pl
 
 from fieldhealth.core.models import Texts
 from fieldhealth.core.text import fold_name
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.location import Signature
 from fieldhealth.sources.table import Table
@@ -52,7 +52,7 @@ class FileWindow(Protocol):
     def with_earlier_times(self) -> "FileWindow": ...
 
 
-@dataclass(frozen=True)
+@value_class
 class ReadRequest:
     names: Collection[str] | None  # The columns to load, or None for all.
     types_only: bool = False  # No rows are needed, so a text file is typed from its first rows.

@@ -11,6 +11,7 @@ import polars as pl
 from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, SourceError, first_line, suggest
 from fieldhealth.core.objects import READ_ERRORS
 from fieldhealth.core.text import fold_name, quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.metrics import ColumnUse
 from fieldhealth.sources.buckets.failures import request_problem, without_secrets
 from fieldhealth.sources.buckets.paths import AnyPath
@@ -29,7 +30,7 @@ FILE = "\0file"  # While a folder's files are being chosen, this column has the 
 Slices = list[tuple[int, int | None]]
 
 
-@dataclass(frozen=True)
+@value_class
 class Column:
     key: str
     dtype: pl.DataType

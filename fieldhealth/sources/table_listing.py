@@ -2,13 +2,13 @@
 
 import glob
 import os
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
 
 from fieldhealth.core.errors import SourceError
 from fieldhealth.core.text import fold_name
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources.buckets.globs import has_wildcard
 from fieldhealth.sources.buckets.paths import AnyPath, for_each
 from fieldhealth.sources.buckets.urls import is_bucket_url
@@ -51,7 +51,7 @@ def table_pattern(source: Source, folder: Path) -> "DatabaseTables | FileTables"
     return FileTables(source, folder)
 
 
-@dataclass(frozen=True)
+@value_class
 class DatabaseTables:
     source: Source
     folder: Path
@@ -112,7 +112,7 @@ class CatalogTables(DatabaseTables):
         return self.source.model_copy(update={"table": ".".join(path)})
 
 
-@dataclass(frozen=True)
+@value_class
 class FileTables:
     source: Source
     folder: Path

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from fieldhealth.core.errors import Code, SourceError, first_line
+from fieldhealth.core.value_classes import value_class
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -35,7 +36,7 @@ OFFLINE: dict[str, Any] = {
 Node = Mapping[str, Any]  # A part of DuckDB's syntax tree.
 
 
-@dataclass(frozen=True)
+@value_class
 class Mentions:
     """The columns and tables that a statement names."""
 

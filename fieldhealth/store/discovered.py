@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import VISIBLE_TABLES, TableRepository
 
 
-@dataclass(frozen=True)
+@value_class
 class Discovered:
     """The comments on the table `discovered` in schema.sql explain the fields."""
 

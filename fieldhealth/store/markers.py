@@ -4,14 +4,15 @@ A full disk usually still takes an empty file. Where it does not, only this proc
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from os.path import exists
 from pathlib import Path
+
+from fieldhealth.core.value_classes import value_class
 
 _in_memory: set[Path] = set()
 
 
-@dataclass(frozen=True)
+@value_class
 class Marker:
     path: Path
 

@@ -1,7 +1,6 @@
 """A table's scans and their results."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fieldhealth.core.text import as_text
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window, point_of
 from fieldhealth.results.readings import ERROR, FAILED, LEARNING, PASSED, STATUSES, Reading
 from fieldhealth.store.connection import Connection, Row
@@ -20,7 +20,7 @@ from fieldhealth.thresholds import Fixed
 STATUS_BY_URGENCY = ("error", "failed", "no_data", "passed", "learning", "no_data")
 
 
-@dataclass(frozen=True)
+@value_class
 class SeriesKey:
     """Where the results of one monitor in one scan are stored: in which series, and at which time.
 

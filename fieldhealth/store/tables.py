@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.store.connection import Connection
 
 
-@dataclass(frozen=True)
+@value_class
 class ProjectKey:
     """What the store knows a project by.
 

@@ -1,10 +1,9 @@
 """The learned threshold. docs/auto.md explains the method."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fieldhealth.core.tuning import tuning
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.bands import Flags, Values
 from fieldhealth.thresholds.ceiling import best_level, headroom
 from fieldhealth.thresholds.forecast import centre_before_change, forecast
@@ -19,7 +18,7 @@ RECENT = 30  # A series is learning unless LEAST of this many recent scans have 
 LARGEST = 1e30  # Values are sorted in single precision, which this leaves room for.
 
 
-@dataclass(frozen=True)
+@value_class
 class Auto(LearnedThreshold):
     kind: Kind
     sensitivity: float

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -10,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldhealth.core.text import Number
+from fieldhealth.core.value_classes import value_class
 
 Values = NDArray[Any]
 Flags = NDArray[np.bool_]
 Edge = Number | Values | None
 
 
-@dataclass(frozen=True)
+@value_class
 class Band:
     """The bounds are inclusive. Each is one number for all series, or an array with NaN where a series is learning."""
 
@@ -47,6 +47,6 @@ def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number]
     return Decimal(str(edge)) if values.dtype.kind == "O" else inward(edge)
 
 
-@dataclass(frozen=True)
+@value_class
 class Fixed(Band):
     mode: str

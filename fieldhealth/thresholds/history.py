@@ -1,15 +1,15 @@
 """The history that a learned threshold is given, and the bands that it returns."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.bands import Flags, Values
 
 
-@dataclass(frozen=True)
+@value_class
 class History:
     """A row for each scan, oldest first, and a column for each series.
 

@@ -1,10 +1,11 @@
 """Widen a learned band on holidays, and learn nothing from them. docs/holidays.md has the rules in words."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fieldhealth.core.holidays import Holidays, holiday_flags
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.bands import Flags, Values
 from fieldhealth.thresholds.history import Bands, History, LearnedThreshold
 from fieldhealth.thresholds.rolling import Rolling
@@ -17,7 +18,7 @@ EARLIER_SHARE = 0.5  # It may also have this share of the rows of an earlier hol
 DAY_OFF_SECONDS = 22 * 3_600  # A table whose age varies by this much takes days off.
 
 
-@dataclass(frozen=True)
+@value_class
 class HolidayCalendar:
     """A scan's rows lie between `first` and `last` seconds after its time."""
 
@@ -36,7 +37,7 @@ class HolidayCalendar:
         return bool(holiday[-1] and (empty & _ended(holiday) & _at_last_time_of_day(times)).any())
 
 
-@dataclass(frozen=True)
+@value_class
 class WithHolidays(LearnedThreshold):
     """On a holiday, a value passes if it would on any day of the week before. Counts may be lower still."""
 

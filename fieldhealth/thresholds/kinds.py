@@ -1,16 +1,17 @@
 """What the detector knows about each kind of metric before it has seen a value."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.bands import Values
 
 Curve = Callable[[Values], Values]
 
 
-@dataclass(frozen=True)
+@value_class
 class Kind:
     """`scale` transforms the values so that their noise is about the same at every level, and `unscale` undoes that.
 

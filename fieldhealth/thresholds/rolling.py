@@ -1,9 +1,8 @@
 """The band of the cardinality test."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.bands import Values
 from fieldhealth.thresholds.history import Bands, History, LearnedThreshold
 
@@ -11,7 +10,7 @@ DEVIATIONS = 5
 FLOOR_PERCENT = 1
 
 
-@dataclass(frozen=True)
+@value_class
 class Rolling(LearnedThreshold):
     """The mean of the last `least` values, give or take a tolerance or their own spread."""
 

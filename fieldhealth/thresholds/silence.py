@@ -4,10 +4,11 @@ A gap is a run of empty windows. It becomes a silence once it does not fit the t
 data comes again, and it is hidden from the forecasters.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds.auto import Auto
 from fieldhealth.thresholds.bands import Flags, Values
 from fieldhealth.thresholds.history import Bands, History
@@ -26,7 +27,7 @@ LONG_WEEKEND_HOURS = 72
 DAY_SECONDS = 86_400
 
 
-@dataclass(frozen=True)
+@value_class
 class AutoVolume(Auto):
     """Learned bounds for a row count."""
 
@@ -52,7 +53,7 @@ class AutoVolume(Auto):
         return Bands(lower, upper, bands.centre)
 
 
-@dataclass(frozen=True)
+@value_class
 class AutoFreshness(Auto):
     """Learned bounds for the age of the newest data. A scan that finds nothing newer counts as an empty window."""
 

@@ -1,10 +1,11 @@
 """Which earlier windows a window is compared with."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds import Flags, Values
 
 RECENT, SAME_SEASON, SAME_DAY_OF_MONTH = 7, 4, 3  # How many windows each median is taken from.
@@ -13,7 +14,7 @@ DAY, WEEK = 86_400, 7 * 86_400
 References = tuple[list[Values], Flags]
 
 
-@dataclass(frozen=True)
+@value_class
 class Calendar:
     """`times` has the start of each window on the table's clock, and `hours` the length of a window if it is fixed."""
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds import Flags, Values
 from fieldhealth.watch import signals
 from fieldhealth.watch.calendar import Calendar
@@ -22,7 +23,7 @@ SIGNS_OF_LOSS = ("gap", "band", "value", "repeats")
 LEAST_CORROBORATED = 0.6
 
 
-@dataclass(frozen=True)
+@value_class
 class Past:
     """Each array has a value for each window, and the last window is the one to judge."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import polars as pl
 
 from fieldhealth.checks.watch import MAX_SLICES
 from fieldhealth.core.codes import Bins
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources.table import is_text
 
 SAMPLE_ROWS = 5_000
@@ -40,7 +41,7 @@ class Role(NamedTuple):
     sampled: int = 0  # The number of values that it was chosen from.
 
 
-@dataclass(frozen=True)
+@value_class
 class Roles:
     """They are stored with each summary, and the next scan goes on with them.
 

@@ -1,11 +1,11 @@
 """Score the signals of one column in each window, by how far they are from what was expected."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds import Flags, Values
 from fieldhealth.watch.expectation import Windows, expected_range
 from fieldhealth.watch.signals import BAD_ROWS, Kind, Signals
@@ -63,7 +63,7 @@ class Miss(NamedTuple):
         return (self.value - self.expected) * self.rows
 
 
-@dataclass(frozen=True)
+@value_class
 class Scores:
     """Each array has a row for each of the `scored` windows and a column for each signal. A finding scores 1."""
 

@@ -5,12 +5,12 @@ import json
 import struct
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.thresholds import Values
 from fieldhealth.watch.roles import Role, Roles
 
@@ -38,7 +38,7 @@ def item_of(text: str | None) -> int:
     return -1 if text is None else zlib.crc32(text.encode(errors="surrogatepass")) % _ITEM_OFFSET
 
 
-@dataclass(frozen=True)
+@value_class
 class Summary:
     """It is packed in three parts, since a scan needs the description of only a few earlier windows.
 

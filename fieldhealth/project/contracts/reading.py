@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from fieldhealth.core.errors import Code, ConfigError, Keys, Problem
 from fieldhealth.core.text import quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.project import document
 from fieldhealth.project.document import Document
 from fieldhealth.project.translating import Untranslatable, noting
@@ -18,7 +19,7 @@ from fieldhealth.project.translating import Untranslatable, noting
 _VERSIONS = re.compile(r"v3\.[0-2]\.\d+")
 
 
-@dataclass(frozen=True)
+@value_class
 class Part:
     """A mapping in a contract. A value of the wrong type raises `Untranslatable`. All parts share the `notes`."""
 

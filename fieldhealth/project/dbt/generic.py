@@ -6,10 +6,11 @@ Columns, values and conditions are pieces of SQL, as they are in the macros.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.project.translating import Untranslatable, quote_name
 
 _COLUMN = re.compile(r'(?!(?i:true|false|null)$)([^\W\d]\w*)|"([^".]+)"|`([^`.]+)`')
@@ -18,7 +19,7 @@ _WORD = re.compile(r"(?!(?i:t|f|true|false|y|n|yes|no|on|off|[0-9a-f-]{32,})$)[^
 _UNITS = {"minute": "m", "hour": "h", "day": "d", "week": "w"}
 
 
-@dataclass(frozen=True)
+@value_class
 class Relation:
     """A table of the project, or those of its rows that pass a filter."""
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import polars as pl
 from pydantic_core import from_json
 
 from fieldhealth.core.errors import Code, SourceError
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.sources.buckets.client import REQUESTS_AT_ONCE, in_parallel
 from fieldhealth.sources.buckets.paths import AnyPath, ObjectPath
 from fieldhealth.sources.delta.commit import Action, Commit, File, Malformed
@@ -209,7 +209,7 @@ def _fetched_if_possible(file: ObjectPath) -> tuple[str, bytes] | None:
     return None
 
 
-@dataclass(frozen=True)
+@value_class
 class DeltaVersion:
     """A Delta table as a `VersionedTable`."""
 

@@ -14,6 +14,7 @@ from sqlglot import exp
 from fieldhealth.core.errors import Code, ConfigError, ProblemError, SourceError, first_line, suggest
 from fieldhealth.core.objects import from_objects
 from fieldhealth.core.text import quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import EPOCH
 from fieldhealth.patterns.portable import Flavour
 from fieldhealth.sql.dialects.connections import remembered
@@ -38,7 +39,7 @@ class QueryOptions(NamedTuple):
 DEFAULTS = QueryOptions()
 
 
-@dataclass(frozen=True)
+@value_class
 class Field:
     """A column, or a field inside a column."""
 
