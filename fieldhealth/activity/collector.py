@@ -162,7 +162,7 @@ class Collector:
         [reading] = outcome.readings
         record(tx, EvaluatedScan(reading.table, [outcome], versioned=table), self.context, self.options)
         self.report.readings.append(reading)
-        if self.settings.remind and self.options.notify and (reading.problem or reading.fails.any()):
+        if self.settings.remind and self.options.notify and (reading.problem or reading.any_fails):
             name = None if reading.problem else reading.monitor.title
             add_reminders(tx, reading.table, name, [reading.monitor], self.context.route)
             tx.outbox.enqueue()

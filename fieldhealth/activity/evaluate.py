@@ -52,7 +52,7 @@ def evaluate_sources(
             expectations = ExpectationMonitors(tx, builder, source.stored)
             outcomes += [(it, None) for it in (*_run_outcomes(tx, builder, source.stored), *expectations.outcomes())]
             due = expectations.due
-        if builder.as_at or any(outcome.readings[0].fails.any() for outcome, _ in outcomes):
+        if builder.as_at or any(outcome.readings[0].any_fails for outcome, _ in outcomes):
             due = 0
         yield EvaluatedSource(source, outcomes, due)
 

@@ -37,6 +37,8 @@ class StoreAlarm:
         """A channel's marker is set for as long as the alarm is open in that channel."""
         markers = {name: self.store.marker("alarm", name) for name in self.channels.named}
         names = [name for name, marker in markers.items() if marker.is_set() == (kind == "resolved")]
+        if not names:
+            return True
         payload = self._payload(kind, message)
 
         def send(name: str) -> bool:

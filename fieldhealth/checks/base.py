@@ -12,7 +12,19 @@ from fieldhealth.core.errors import Code, ConfigError, Problem
 from fieldhealth.core.groups import Key
 from fieldhealth.core.models import kept_on_model, listed
 from fieldhealth.core.value_classes import value_class
-from fieldhealth.metrics import Columns, ColumnUse, Difference, Extreme, Failing, Length, Metric, Outside, RowRule, Rows
+from fieldhealth.metrics import (
+    Columns,
+    ColumnUse,
+    Difference,
+    Extreme,
+    Failing,
+    Length,
+    Metric,
+    Outside,
+    RowRule,
+    Rows,
+    inputs,
+)
 from fieldhealth.thresholds import AGE, COUNT, Auto, AutoFreshness, AutoVolume, Edge, Kind, LearnedThreshold, Threshold
 
 # How many scans auto learns from, by the most hours in a window. It is enough to include two month ends.
@@ -91,6 +103,15 @@ class Monitor(Options):
     def kept_measures(self) -> Sequence[Measure]:
         """A scan asks for them several times for each window."""
         return self.measures()
+
+    @kept_on_model
+    def kept_metrics(self) -> Sequence[Metric]:
+        return [metric for measure in self.kept_measures() for metric in measure.metrics]
+
+    @kept_on_model
+    def kept_inputs(self) -> Sequence[tuple[str, ColumnUse]]:
+        """The columns that its metrics read, and how they use each."""
+        return list(dict.fromkeys(use for metric in self.kept_metrics() for use in inputs(metric)))
 
     def definition(self) -> tuple[Any, ...]:
         """The test's own settings that change what is measured. Changing one starts a new series."""

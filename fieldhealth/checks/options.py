@@ -130,8 +130,8 @@ class Options(Model):
     @property
     def expressions(self) -> dict[str, str]:
         """The SQL in these settings, by its key."""
-        given = {"timestamp": getattr(self.timestamp, "sql", None), "where": self.where}
-        return {key: text for key, text in given.items() if text is not None}
+        given = {"timestamp": self.timestamp.sql} if isinstance(self.timestamp, Sql) else {}
+        return given if self.where is None else given | {"where": self.where}
 
     def ineffective_settings(self, applied_to: Sequence["Options"]) -> Iterator[Problem]:
         """Find the settings written here that have no effect on any of the monitors that they apply to."""

@@ -79,7 +79,7 @@ def collect(
         print(report.summary)
         if shown := report.readings:
             if len(shown) > SOURCES_SHOWN:
-                shown = [reading for reading in shown if reading.problem or reading.fails.any()]
+                shown = [reading for reading in shown if reading.problem or reading.any_fails]
             output.results(shown, summary(report.readings))
         output.problems_and_notes(report)
 

@@ -87,7 +87,7 @@ def _print_watched(watched: "Watched") -> None:
     print()
     # Of several tables, the results that passed are only counted.
     readings = watched.report.readings
-    shown = [it for it in readings if is_one_table or it.problem or it.fails.any()]
+    shown = [it for it in readings if is_one_table or it.problem or it.any_fails]
     output.results(shown, count_of_results(readings))
     output.notes(note for note in _notes_of(watched) if is_one_table or ": learned from " not in note)
     for problem in watched.report.problems:

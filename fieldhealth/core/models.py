@@ -63,8 +63,8 @@ def kept_on_model(function: Callable[Concatenate[M, P], T]) -> Callable[Concaten
     def kept(model: M, /, *arguments: P.args, **named: P.kwargs) -> T:
         derived: dict[object, T] = getattr(model, "_derived", {})
         if (key := (function, arguments, *named.items())) not in derived:
+            object.__setattr__(model, "_derived", derived)  # The function may keep other values.
             derived[key] = function(model, *arguments, **named)
-            object.__setattr__(model, "_derived", derived)
         return derived[key]
 
     return kept

@@ -39,6 +39,7 @@ def _zone(name: str) -> str:
     return name
 
 
+@lru_cache(maxsize=256)
 def split_duration(text: str) -> tuple[int, str]:
     found = re.fullmatch(r"([0-9]{1,10}) ?(mo|[smhdw])", "0s" if text == "0" else text.strip().lower())
     if not found or int(found[1]) * _SECONDS[found[2]] > _CENTURY:

@@ -45,8 +45,9 @@ def apply(states: Sequence[IncidentState], verdict: Verdict, now: int) -> list[C
         return []  # An older scan of all records says nothing about the records as they are now.
     if not verdict.failed:
         return [change for state in states for change in _pass(state, verdict, now)]
+    point = verdict.window.point
     for state in states:
-        if any(window.key == verdict.window.key for window in state.windows):
+        if any(window.key == verdict.window.key for window in state.windows if window.point == point):
             return [Change("failed again", state)]
     if not verdict.may_open:
         return []
@@ -89,12 +90,12 @@ def _open(verdict: Verdict, now: int) -> list[Change]:
 
 
 def _fail(state: IncidentState, verdict: Verdict, now: int) -> Change:
-    same_day = any(abs(window.point - verdict.window.point) < SAME_DAY for window in state.windows)
-    state = state._replace(windows=_aged(state.windows, verdict) | {verdict.window})
+    earlier = state.windows
+    state = state._replace(windows=_aged(earlier, verdict) | {verdict.window})
     if state.stopped_at is None:
         return Change("repeated", state)
     if not verdict.window.newest:
-        if same_day:
+        if any(abs(window.point - verdict.window.point) < SAME_DAY for window in earlier):
             return Change("repeated", state)
         # Another day that is found bad late is news, and people get the full time to repair it.
         return Change(
@@ -134,5 +135,5 @@ def _aged(windows: frozenset[FailingWindow], verdict: Verdict) -> frozenset[Fail
             if verdict.clocks is None or window.clock in verdict.clocks:
                 kept.append(window)
         elif verdict.windowed:
-            kept.append(window._replace(newest=window.newest and window.key == judged.key))
+            kept.append(window._replace(newest=False) if window.newest and window.key != judged.key else window)
     return frozenset(kept)

@@ -78,7 +78,7 @@ class Tracker:
         """A result that fails again when its window is scanned again stays with the incident that it had."""
         for monitor_id, (key, readings) in outcomes.items():
             for reading in readings:
-                if reading.fails.any():
+                if reading.any_fails:
                     earlier = self._table.scans.earlier_incidents(monitor_id, key, reading)
                     ids, failing = self._table.groups.ids(reading.incident_groups), reading.fails.nonzero()[0].tolist()
                     reading.incidents = {at: earlier[ids[at]] for at in failing if ids[at] in earlier}

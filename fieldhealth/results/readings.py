@@ -24,6 +24,7 @@ Status = Literal["error", "failed", "no_data", "learning", "passed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 ERROR, FAILED, NO_DATA, LEARNING, PASSED = range(len(STATUSES))
 _STATUS_NAMES = np.array(STATUSES, object)
+_FAILED_OR_PASSED = np.array([FAILED, PASSED], np.int8)
 
 
 @dataclass(slots=True)
@@ -132,9 +133,13 @@ class Reading:
     def incident_groups(self) -> Groups:
         return self.shared_incident.groups if self.shared_incident else self.groups
 
+    @property
+    def any_fails(self) -> bool:
+        return bool(np.count_nonzero(self.fails))  # For a few groups, `any` takes five times as long.
+
     def apply_band(self, band: Band) -> None:
         """Judge the groups that have a value."""
-        status = np.where(band.holds(self.values, self.noise), np.int8(PASSED), np.int8(FAILED))
+        status = _FAILED_OR_PASSED.take(band.holds(self.values, self.noise))
         if not isinstance(band, Fixed):
             status[band.learning()] = LEARNING
         self.band = band
@@ -274,11 +279,10 @@ def percent(failing: Values, rows: Values) -> Values:
 
 
 def _python_values(values: Values) -> list[Any]:
-    if values.dtype.kind != "f":
-        return list(values.tolist())
-    if values.itemsize < 8:
+    is_float = values.dtype.kind == "f"
+    if is_float and values.itemsize < 8:
         values = values.astype(str).astype(float)  # A 32-bit 0.1 is 0.1, not 0.10000000149.
     found: list[Any] = values.tolist()
-    for at in np.flatnonzero(np.isnan(values)).tolist():
+    for at in np.isnan(values).nonzero()[0].tolist() if is_float else ():
         found[at] = None
     return found

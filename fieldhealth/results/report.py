@@ -111,7 +111,7 @@ class Report:
 
     def _failing(self, level: Level) -> list[Reading]:
         floor = rank(level)
-        return [reading for reading in self.readings if rank(reading.monitor.level) >= floor and reading.fails.any()]
+        return [reading for reading in self.readings if rank(reading.monitor.level) >= floor and reading.any_fails]
 
     def _failures_text(self, readings: Sequence[Reading]) -> str:
         text = [display.summary(self.readings)]

@@ -1,17 +1,17 @@
 """The third step of a scan: turn each monitor's numbers into statuses, for all its groups at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 
-from fieldhealth.checks import Measure, Watch
+from fieldhealth.checks import Measure, Schema, Watch
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.windows import TICK
 from fieldhealth.engines import Measured
-from fieldhealth.metrics import Columns, Failing, Metric, Rows
+from fieldhealth.metrics import Failing, Metric, Rows
 from fieldhealth.results.readings import ERROR, NO_DATA, Reading, percent
 from fieldhealth.scanning import learning, maturity
 from fieldhealth.scanning.job import Job
@@ -51,7 +51,7 @@ def evaluate(
     for measurement in measurements:
         task, numbers = measurement.task, measurement.numbers
         key = job.series_key(task.monitor, task.slot)
-        if numbers and Columns() in task.metrics:
+        if numbers and isinstance(task.monitor, Schema):
             from fieldhealth.scanning.schema_changes import judge_schema
 
             outcomes.append(Outcome(key, [judge_schema(job.table, task, numbers, key, history)]))
@@ -97,7 +97,7 @@ def _readings(
     if measurement.problem:
         return [_unmeasured(job.table, measurement, task.measures[0])]
     zero_is_a_value = not (task.measures[0].needs_rows or measurement.empty_is_ok)
-    if numbers and (numbers.rows or zero_is_a_value or _query_failed(task, numbers.values).any()):
+    if numbers and (numbers.rows or zero_is_a_value or _query_failed(task, numbers)):
         vanished = _vanished_groups(history, key, task, numbers.groups) if history else []
         cache_key = id(numbers), key.slice, *vanished
         if cache_key not in reported:
@@ -109,12 +109,14 @@ def _readings(
     return [_unmeasured(job.table, measurement, measure) for measure in task.measures]
 
 
-def _query_failed(task: Task, numbers: Mapping[Metric, Values]) -> Values:
+def _can_fail_without_rows(task: Task) -> bool:
     """A query over all records can return rows although its own table is empty, and must then fail."""
-    monitor, measure = task.monitor, task.measures[0]
-    if monitor.test != "custom_sql" or monitor.windowed or monitor.grouping or measure.unit:
-        return np.zeros(1, bool)
-    return np.asarray(numbers[measure.metric] > 0)
+    monitor = task.monitor
+    return monitor.test == "custom_sql" and not (monitor.windowed or monitor.grouping or task.measures[0].unit)
+
+
+def _query_failed(task: Task, numbers: Measured) -> bool:
+    return _can_fail_without_rows(task) and bool((numbers.values[task.measures[0].metric] > 0).any())
 
 
 def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present: Groups) -> list[int]:
@@ -134,8 +136,10 @@ def _vanished_groups(history: MetricHistory, key: SeriesKey, task: Task, present
         since = key.point - VANISHED_VOLUME_SPAN // TICK
         remembered.append(group_ids_in([entry for entry in entries if entry.point >= since]))
         remembered.append(group_ids_in(entries, times=REGULAR_SCANS))
-    known = np.flatnonzero(np.bincount(np.concatenate(remembered)))
-    return list(known[~np.isin(known, history.groups.ids(present))].tolist())
+    present_ids = np.array(history.groups.ids(present), int)
+    mentions = np.bincount(np.concatenate(remembered), minlength=present_ids.max(initial=0) + 1)
+    mentions[present_ids] = 0
+    return list(mentions.nonzero()[0].tolist())
 
 
 def _reported_groups(task: Task, numbers: Measured, vanished: Groups | None) -> ReportedGroups:
@@ -153,11 +157,14 @@ def _reported_groups(task: Task, numbers: Measured, vanished: Groups | None) -> 
 
 def _judged(table: str, task: Task, measure: Measure, groups: Groups, numbers: dict[Metric, Values]) -> Reading:
     monitor, rows, values = task.monitor, numbers[Rows()], numbers[measure.metric]
-    has_no_value = too_few_rows = np.zeros(len(rows), bool)
-    if measure.needs_rows:
-        has_no_value = (numbers[measure.present or Rows()] == 0) & ~_query_failed(task, numbers)
-        too_few_rows = (rows > 0) & (rows < monitor.min_rows)
+    judged = numbers[measure.present or Rows()].astype(bool) if measure.needs_rows else np.ones(len(rows), bool)
+    if _can_fail_without_rows(task):
+        judged |= values > 0
     must_have_values = not monitor.allow_empty and bool(monitor.groups or not monitor.grouping)
+    fails = ~judged if must_have_values else np.zeros(len(rows), bool)
+    if monitor.min_rows and measure.needs_rows:
+        too_few_rows = (rows > 0) & (rows < monitor.min_rows)
+        judged[too_few_rows] = fails[too_few_rows] = False
     reading = Reading(
         table,
         monitor,
@@ -165,8 +172,8 @@ def _judged(table: str, task: Task, measure: Measure, groups: Groups, numbers: d
         task.slot.window,
         groups,
         status=np.full(len(rows), NO_DATA, np.int8),
-        judged=~(has_no_value | too_few_rows),
-        fails=has_no_value & ~too_few_rows & must_have_values,
+        judged=judged,
+        fails=fails,
         values=percent(values, rows) if measure.unit == "%" else values,
         rows=rows,
         failing=values if isinstance(measure.metric, Failing) else None,

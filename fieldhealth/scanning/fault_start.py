@@ -45,7 +45,7 @@ def first_failures(job: Job, table: TableRepositories, outcomes: Sequence[Outcom
         monitor = first.monitor
         has_past = monitor.period and outcome.key.windowed and job.can_rescan(monitor) and not profile_of(monitor)
         if has_past and not monitor.learns and len(first.groups) <= MOST_GROUPS:
-            fails = any(reading.fails.any() for reading in outcome.readings)
+            fails = any(reading.any_fails for reading in outcome.readings)
             if fails and not table.scans.was_measured(outcome.name, outcome.key.series):
                 found.append(outcome)
     return found

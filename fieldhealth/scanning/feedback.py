@@ -40,6 +40,8 @@ def with_feedback(
 
 def by_position(rows: Sequence[Sequence[Any]], ids: list[int]) -> list[Any]:
     """Put a group's position among `ids` in place of its id, which starts each row. Other groups' rows are left out."""
+    if not rows:
+        return []
     positions = positions_among(ids, np.array([group for group, *_ in rows], int)).tolist()
     return [(at, *rest) for at, (_, *rest) in zip(positions, rows, strict=True) if at >= 0]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import takewhile
+from itertools import starmap, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +72,7 @@ class _Pending(NamedTuple):
     key: SeriesKey
     reading: Reading
     past: Past
+    is_short: bool = False  # It has only the scans of a rolling band's window.
 
 
 def samples(history: MetricHistory, measure: Measure, measured: Measured) -> Values:
@@ -148,14 +149,25 @@ def is_closed_for_holiday(history: MetricHistory, key: SeriesKey, reading: Readi
 
 def apply_learned_bands(readings: Iterable[tuple[MetricHistory, SeriesKey, Reading]]) -> None:
     """Judge readings whose bands are learned. Each history must already hold the scan that is judged."""
-    pending = (_Pending(history, key, it, _sufficient_past(history, key, it)) for history, key, it in readings)
+    unsure = []
+    for member, history, bands in _with_bands(starmap(_with_least_past, readings)):
+        values = history.values[-1]
+        if member.is_short and not ((bands.lower <= values) & (values <= bands.upper)).all():
+            unsure.append(member)
+        else:
+            _judge(member, history, bands)
+    for judged in _with_bands(_with_whole_past(it.history, it.key, it.reading) for it in unsure):
+        _judge(*judged)
+
+
+def _with_bands(pending: Iterable[_Pending]) -> Iterator[tuple[_Pending, History, Bands]]:
     for threshold, members in _batches(pending):
         entries = members[0].past.entries
         history, bands = _bands(threshold, _side_by_side([member.past.history for member in members]), entries)
         start = 0
         for member in members:
             own = slice(start, start := start + len(member.reading.groups))
-            _judge(member, history.part(series=own), Bands(*(field[:, own] for field in bands)))
+            yield member, history.part(series=own), Bands(*(field[:, own] for field in bands))
 
 
 def _bands(threshold: LearnedThreshold, history: History, entries: Sequence[Entry]) -> tuple[History, Bands]:
@@ -204,15 +216,18 @@ def _judge(member: _Pending, history: History, bands: Bands) -> None:
     reading.fault_history = FaultHistory(bands.centre[0], spans, failed[scans], history.rows[scans])
 
 
-def _sufficient_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> Past:
+def _with_least_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> _Pending:
     """A rolling band needs only the scans of its window, unless those have a gap or were trained, or this one fails."""
     threshold = reading.measure.threshold
     if isinstance(threshold, Rolling) and not maturity.if_maturing(history, key.series, reading.measure):
         past = load_past(history, key, reading.monitor, reading.measure, reading.groups, scans=threshold.least)
-        bands, values = past.threshold.bands(past.history), past.history.values[-1]
-        if ((bands.lower <= values) & (values <= bands.upper)).all() and not past.entries[-2].trained:
-            return past
-    return load_past(history, key, reading.monitor, reading.measure, reading.groups)
+        if len(past.entries) > 1 and not past.entries[-2].trained:
+            return _Pending(history, key, reading, past, is_short=True)
+    return _with_whole_past(history, key, reading)
+
+
+def _with_whole_past(history: MetricHistory, key: SeriesKey, reading: Reading) -> _Pending:
+    return _Pending(history, key, reading, load_past(history, key, reading.monitor, reading.measure, reading.groups))
 
 
 def _batches(pending: Iterable[_Pending]) -> Iterator[tuple[LearnedThreshold, list[_Pending]]]:

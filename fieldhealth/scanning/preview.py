@@ -194,7 +194,7 @@ def _replayed(job: Job, monitor: Monitor, measure: Measure, groups: Groups, past
 
 def _failures(readings: Sequence[Reading]) -> Iterator[Row]:
     for reading in readings:
-        if reading.fails.any():
+        if reading.any_fails:
             for row in map(Result.to_dict, reading.results(reading.fails.nonzero()[0].tolist())):
                 yield {
                     key: row[key] for key in ("window", "column", "group", "value", "lower", "upper", "rows", "message")

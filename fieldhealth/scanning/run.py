@@ -100,7 +100,7 @@ def run(jobs: Sequence[Job], context: Context, options: RunOptions) -> Report:
 def combined(reports: Sequence[Report], context: Context, options: RunOptions) -> Report:
     """A profile judges nothing, so beside other monitors it is reported only if something is wrong with it."""
     readings = [reading for report in reports for reading in report.readings]
-    shown = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.fails.any()]
+    shown = [it for it in readings if not isinstance(it.monitor, Profile) or it.problem or it.any_fails]
     notes = dict.fromkeys(context.redact(note, False) for report in reports for note in report.notes)
     return Report(shown or readings, merged_notes(notes, {reading.table for reading in readings}), options.fail_on)
 

@@ -15,7 +15,7 @@ from fieldhealth.core.errors import Code, ConfigError, Problem, ProblemError, So
 from fieldhealth.core.text import fold_name
 from fieldhealth.core.windows import Window, point_of, seconds
 from fieldhealth.engines import EarlierRows, OtherTables, Reader, Selection, WindowOfFiles, reader_for, sql_frame
-from fieldhealth.metrics import Age, Columns, Failing, IsNull, inputs
+from fieldhealth.metrics import Age, Failing, IsNull
 from fieldhealth.scanning.context import Context, RunOptions
 from fieldhealth.scanning.job import Job
 from fieldhealth.scanning.other_tables import windowed_alongside
@@ -76,7 +76,7 @@ class OpenSource:
     def table_for(self, task: Task, use: Use = "rows") -> Table:
         """In a folder, a monitor reads the files of the rows that it compares, and the schema test only the newest."""
         monitor, slot = task.monitor, task.slot
-        use = "layout" if Columns() in task.metrics else use
+        use = "layout" if isinstance(monitor, Schema) else use
         if monitor.timestamp and slot.window and (monitor.by_window or use == "layout") and not self.job.batch:
             earlier = self._earlier_starts(task) if use == "rows" else ()
             window = Window(min(earlier, default=slot.window.start), slot.window.end)
@@ -117,13 +117,12 @@ class OpenSource:
     def reader_for(self, task: Task) -> Reader:
         """Check the task's monitor against the table, and return the reader of its rows. Tasks share readers."""
         monitor, table = task.monitor, self.table_for(task)
-        for metric in task.metrics:
-            for name, need in inputs(metric):
-                table.column(name, need)
+        for name, need in monitor.kept_inputs():
+            table.column(name, need)
         if table.vanished:
             self._refuse_vanished_columns(task, table)
-        with at_setting("group_by"):
-            for name in monitor.grouping:
+        for name in monitor.grouping:
+            with at_setting("group_by"):
                 table.column(name, "group")
         span = None
         if monitor.timestamp and monitor.by_window and task.slot.window and not self.job.batch:
@@ -206,7 +205,7 @@ class OpenSource:
     def _refuse_vanished_columns(self, task: Task, table: Table) -> None:
         """Only the null test counts the rows of files that lack a column. Any other would skip them, and pass."""
         counted = {it.rule.column for it in task.metrics if isinstance(it, Failing) and isinstance(it.rule, IsNull)}
-        names = {name for metric in task.metrics for name, _ in inputs(metric)} - counted
+        names = {name for name, _ in task.monitor.kept_inputs()} - counted
         for key, text in task.monitor.expressions.items():
             with at_setting(key):
                 names.update(sandbox.check(key, text, self.job.table).columns or ())
@@ -235,9 +234,8 @@ def _columns_needed(job: Job, options: RunOptions, types_only: bool, shown: Read
     # A database with fixed types describes all its columns anyway, so its SQL need not be parsed for their names.
     parses_sql = bool(shown) or not has_fixed_types(job.data, job.folder)
     for monitor in job.monitors:
-        metrics = [metric for measure in monitor.kept_measures() for metric in measure.metrics]
-        needs_all |= Columns() in metrics or isinstance(monitor, Watch)
-        names.update(name for metric in metrics for name, _ in inputs(metric))
+        needs_all |= isinstance(monitor, Schema | Watch)
+        names.update(name for name, _ in monitor.kept_inputs())
         names.update(monitor.expected if isinstance(monitor, Schema) else monitor.grouping)
         if isinstance(monitor, Compare):
             names.update(monitor.key, monitor.columns or (), monitor.renamed)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+
+import numpy as np
 
 from fieldhealth.checks import Measure, Monitor, Profile, ProfileTest
 from fieldhealth.core.errors import Problem
@@ -13,7 +14,7 @@ from fieldhealth.metrics import Metric
 from fieldhealth.scanning.timing import Slot
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Task:
     """One monitor in one slot, or in consecutive windows that are measured together."""
 
@@ -22,24 +23,25 @@ class Task:
     training: bool = False  # Its windows become history, and are not judged.
     problem: Problem | None = None  # Why its window could not be found.
 
-    @cached_property
+    @property
     def measures(self) -> Sequence[Measure]:
         return self.monitor.kept_measures()
 
-    @cached_property
-    def metrics(self) -> list[Metric]:
-        return [metric for measure in self.measures for metric in measure.metrics]
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        return self.monitor.kept_metrics()
 
     @property
     def windows(self) -> list[Window]:
         return [slot.window for slot in self.slots if slot.window]
 
-    @cached_property
+    @property
     def slot(self) -> Slot:
         """All its windows as one."""
         if len(self.slots) == 1:
             return self.slots[0]
-        return Slot.of(Window(self.windows[0].start, self.windows[-1].end))
+        windows = self.windows
+        return Slot.of(Window(windows[0].start, windows[-1].end))
 
     def parts(self) -> list["Task"]:
         """A task for each window that is judged. A training task stays whole."""
@@ -61,7 +63,7 @@ class Measurement:
 
     @classmethod
     def of(cls, task: Task, numbers: Measured, windowed: bool, empty_is_ok: bool = False) -> "Measurement":
-        if numbers.in_window.any():
+        if np.count_nonzero(numbers.in_window):
             return cls(task, numbers)
         why_empty = "no rows in the window" if windowed else "the table has no rows"
         return cls(task, numbers, why_empty=why_empty, empty_is_ok=empty_is_ok)

@@ -9,7 +9,7 @@ _OF_TABLE = "source_id IN (SELECT id FROM sources WHERE table_id = :table)"
 
 
 def prune_commits(db: Connection, table: int, cutoff: int) -> None:
-    if not db.value(f"SELECT 1 FROM commits WHERE {_OF_TABLE} AND point < :at LIMIT 1", table=table, at=cutoff):
+    if not db.has_rows(f"commits WHERE {_OF_TABLE} AND point < :at", table=table, at=cutoff):
         return
     query = f"""SELECT point FROM commits WHERE {_OF_TABLE}
                 ORDER BY is_write DESC, point DESC LIMIT {WRITES_KEPT}"""

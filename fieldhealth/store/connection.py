@@ -96,6 +96,10 @@ class Connection(ABC):
         """Return the value of the first row, or None if there is no row."""
         return next(iter(self.column(query, **parameters)), None)
 
+    def has_rows(self, rows: str, /, **parameters: Any) -> bool:
+        """`rows` is what follows FROM. A long query takes longer to prepare than this takes to find it needless."""
+        return bool(self.tuples(f"SELECT 1 FROM {rows} LIMIT 1", **parameters))
+
 
 def as_limit(rows: int | None) -> int:
     """A number for LIMIT. None and a negative number stand for all rows."""

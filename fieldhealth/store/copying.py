@@ -15,7 +15,7 @@ _KEPT_IN_ORDER = ("profile_records", "profile_drift")
 def copy(source: Backend, target: Backend) -> int:
     """Return the number of rows. The source is read as it is at one moment, and the target gets all or nothing."""
     with source.transaction("read", {}) as old, target.transaction("write", {}) as new:
-        if new.value("SELECT 1 FROM tables LIMIT 1"):
+        if new.has_rows("tables"):
             hint = "Nothing was copied. Name a new file, database or schema."
             raise ConfigError.of(Code.CONFLICT, f"the store {target.location} is not empty", hint)
         copied = sum(_copy_table(old, new, table) for table in column_types())

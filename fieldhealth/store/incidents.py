@@ -117,9 +117,11 @@ class IncidentRepository:
 
         A stopped one is left out unless it has a window at the scan's time, or lies within `reach` of a failure.
         """
+        if not self._db.has_rows("incidents WHERE status != 'resolved' AND table_id = :table", table=table.id):
+            return []
         spans = []
         for key, readings in outcomes:
-            if any(reading.fails.any() for reading in readings):
+            if any(reading.any_fails for reading in readings):
                 length = key.point - point_of(key.window.start) if key.window else 0
                 margin = max(reach, 2 * length)  # The next month may be longer than this one.
                 spans.append((key.point - margin, key.point + margin))
@@ -146,12 +148,13 @@ class IncidentRepository:
 
     def save_state(self, incident: Incident, state: IncidentState) -> None:
         before = incident.state
-        kept = {window.key for window in state.windows}
-        if gone := [window for window in before.windows if window.key not in kept]:
+        saved = state.windows - before.windows
+        changed = {window.key for window in saved}
+        if gone := [window for window in before.windows - state.windows if window.key not in changed]:
             statement = """DELETE FROM incident_windows
                            WHERE incident_id = :id AND clock = :clock AND point = :point AND start = :start"""
             self._db.execute_many(statement, (window._asdict() | {"id": incident.id} for window in gone))
-        self._save_windows(incident.id, state.windows - before.windows)
+        self._save_windows(incident.id, saved)
         if _state_fields(state) != _state_fields(before):
             self.update(incident.id, _state_fields(state))
 
@@ -180,6 +183,8 @@ class IncidentRepository:
         self.update(incident.id, {"status_before_retiring": incident.status})
 
     def retired(self) -> list[RetiredIncident]:
+        if not self._db.has_rows("incidents WHERE status_before_retiring IS NOT NULL"):
+            return []
         query = f"""SELECT i.id, t.name, m.name, status_before_retiring, resolved_at FROM incidents AS i
                     CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id LEFT JOIN monitors AS m ON m.id = monitor_id
                     WHERE status_before_retiring IS NOT NULL"""
@@ -299,8 +304,8 @@ class IncidentRepository:
             return []
         windows: dict[int, list[FailingWindow]] = {row["id"]: [] for row in rows}
         query = "SELECT * FROM incident_windows WHERE incident_id IN :ids"
-        for id, *fields in self._db.tuples(query, ids=list(windows)):
-            windows[id].append(FailingWindow(*fields))
+        for stored in self._db.tuples(query, ids=list(windows)):
+            windows[stored[0]].append(FailingWindow._make(stored[1:]))
         found = []
         for row in sorted(rows, key=lambda row: row["id"]):
             stopped = {name: row.pop(name) for name in IncidentState._fields[2:]}

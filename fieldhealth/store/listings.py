@@ -8,6 +8,7 @@ from fieldhealth.checks import rank
 from fieldhealth.core.text import from_json
 from fieldhealth.results.incident_list import folded
 from fieldhealth.store.connection import Connection, Row
+from fieldhealth.store.scans import NEWEST_POINT
 from fieldhealth.store.tables import VISIBLE_TABLES
 
 SCANS = f"""
@@ -47,10 +48,10 @@ ALL_MONITORS = f"{VISIBLE_TABLES} AS t CROSS JOIN monitors AS m ON m.table_id = 
 # It also finds a monitor whose name was given only for another of the tables.
 NAMED_MONITORS = f"{ALL_MONITORS} AND t.name IN :tables AND +m.name IN :monitors"
 MONITOR_ID = f"(SELECT m.id FROM {ALL_MONITORS} WHERE t.name = :table AND m.name = :monitor)"
-_NEWEST = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"
 # Whether `r` is a reading of the newest scan of `m`. A scan dated after now counts only if there is no other.
 IS_NEWEST = f"""r.monitor_id = m.id AND r.series = m.series AND r.point = CASE
-    WHEN m.newest_point <= :now THEN m.newest_point ELSE coalesce(({_NEWEST} AND point <= :now), ({_NEWEST})) END"""
+    WHEN m.newest_point <= :now THEN m.newest_point
+    ELSE coalesce(({NEWEST_POINT} AND point <= :now), ({NEWEST_POINT})) END"""
 # In this index the newest readings of all monitors lie together, and in the others each is on a page of its own.
 NEWEST_READINGS = "readings AS r INDEXED BY readings_by_point"
 _JOIN_LATEST = f"""CROSS JOIN readings AS r ON r.id = (

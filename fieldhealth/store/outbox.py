@@ -86,7 +86,8 @@ class OutboxRepository:
         return self._bodies([Event(type, id, (), None, False) for id in incidents])
 
     def unmerged_channels(self) -> list[str]:
-        return self._db.column(f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged ORDER BY 1")
+        query = f"SELECT DISTINCT channel FROM deliveries WHERE {_OURS} AND NOT merged ORDER BY 1"
+        return self._db.column(query) if self._db.has_rows("deliveries") else []
 
     def take_unmerged(self, channel: str) -> tuple[int, list[Row]]:
         """Remove the channel's unmerged alerts, and return their events in order, with the present parent and start.
@@ -147,6 +148,8 @@ class OutboxRepository:
 
     def backlogs(self) -> dict[str, Backlog]:
         """Of each channel that has alerts waiting."""
+        if not self._db.has_rows("deliveries"):
+            return {}
         query = f"""SELECT channel, count(*) OVER (PARTITION BY channel), error FROM deliveries WHERE {_OURS}
                     ORDER BY channel, tried_at, id DESC"""
         return {channel: Backlog(alerts, error) for channel, alerts, error in self._db.tuples(query)}

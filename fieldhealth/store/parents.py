@@ -13,7 +13,7 @@ from fieldhealth.store.connection import Connection
 from fieldhealth.store.tables import MANAGED_TABLES
 
 _OURS = f"incidents AS i CROSS JOIN {MANAGED_TABLES} AS t ON t.id = i.table_id AND (:name IS NULL OR t.name = :name)"
-_ORPHAN = """i.status != 'resolved' AND i.parent_id IS NOT NULL
+_ORPHAN = """i.status != 'resolved' AND +i.parent_id IS NOT NULL
              AND (SELECT status FROM incidents WHERE id = i.parent_id) = 'resolved'"""
 _RESULT_KEYS = ("test", "value", "lower", "column", "window")
 
@@ -47,7 +47,8 @@ class ParentRepository:
 
     def any_ungrouped(self, table: str | None = None) -> bool:
         """Whether an incident is new, or has outlived its parent."""
-        return bool(self._db.value(f"SELECT 1 FROM {_OURS} WHERE NOT i.grouped LIMIT 1", name=table))
+        in_any_project = self._db.has_rows("incidents WHERE NOT grouped")
+        return in_any_project and self._db.has_rows(f"{_OURS} WHERE NOT i.grouped", name=table)
 
     def release_orphans(self, table: str | None = None) -> dict[int, list[int]]:
         """Have the unresolved children of resolved parents grouped anew, and return them by their former parent."""

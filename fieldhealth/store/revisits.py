@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fieldhealth.store.connection import Connection
 
-_FAILING = """FROM incidents AS i CROSS JOIN incident_windows AS w ON w.incident_id = i.id
+_FAILING = """incidents AS i CROSS JOIN incident_windows AS w ON w.incident_id = i.id
               WHERE i.status != 'resolved' AND i.table_id = :table AND i.windowed"""
 
 
@@ -35,12 +35,12 @@ class RevisitRepository:
         self._db, self._table = db, table_id
 
     def has_failing_windows(self) -> bool:
-        return bool(self._db.value(f"SELECT 1 {_FAILING} LIMIT 1", table=self._table))
+        return self._db.has_rows(_FAILING, table=self._table)
 
     def failing_windows(self) -> list[WindowToRevisit]:
         query = f"""SELECT (SELECT name FROM monitors WHERE id = monitor_id), clock, start, at, empty
                     FROM (SELECT DISTINCT i.monitor_id, w.clock, w.start, w.at, w.empty AND i.group_id = 0 AS empty
-                          {_FAILING}) AS failing ORDER BY start, at, monitor_id NULLS FIRST"""
+                          FROM {_FAILING}) AS failing ORDER BY start, at, monitor_id NULLS FIRST"""
         return list(map(WindowToRevisit._make, self._db.tuples(query, table=self._table)))
 
     def visits(self) -> list[Visit]:

@@ -63,6 +63,7 @@ class ScannedWindow(NamedTuple):
     stored_at: int | None
 
 
+NEWEST_POINT = "SELECT max(point) FROM readings WHERE series = m.series AND monitor_id = m.id"  # Of the monitor `m`.
 _MONITOR_ID = "(SELECT id FROM monitors WHERE table_id = :table AND name = :monitor)"
 _STORED_AT = "(unixepoch(s.stored_at) * 1000000)"
 _OF_MONITOR = f"FROM readings AS r LEFT JOIN scans AS s ON s.id = r.scan_id WHERE r.monitor_id = {_MONITOR_ID}"
@@ -85,9 +86,7 @@ class ScanRepository:
             for reading in readings:
                 row = {"scan_id": scan_id, "monitor_id": monitor_id} | _reading_row(key, reading)
                 self._add_results(self._db.insert("readings", row), reading)
-        statement = """UPDATE monitors SET newest_point = (
-                           SELECT max(point) FROM readings WHERE series = monitors.series AND monitor_id = monitors.id)
-                       WHERE id IN :ids"""
+        statement = f"UPDATE monitors AS m SET newest_point = ({NEWEST_POINT}) WHERE id IN :ids"
         self._db.execute(statement, ids=list(outcomes))
 
     def earlier_incidents(self, monitor_id: int, key: SeriesKey, reading: Reading) -> dict[int, int]:
@@ -115,8 +114,8 @@ class ScanRepository:
         return point
 
     def was_measured(self, monitor: str, series: str) -> bool:
-        query = f"SELECT 1 FROM readings WHERE series = :series AND monitor_id = {_MONITOR_ID} AND NOT broken LIMIT 1"
-        return bool(self._db.value(query, table=self._table, monitor=monitor, series=series))
+        rows = f"readings WHERE series = :series AND monitor_id = {_MONITOR_ID} AND NOT broken"
+        return self._db.has_rows(rows, table=self._table, monitor=monitor, series=series)
 
     def newest_point(self, monitor: str) -> int | None:
         query = f"SELECT max(point) FROM readings WHERE monitor_id = {_MONITOR_ID}"
@@ -154,10 +153,10 @@ class ScanRepository:
 
     def other_window_is_broken(self, incident: int, key: SeriesKey) -> bool:
         """Whether the incident's error also stands on a window that the scheduler will try again."""
-        query = """SELECT 1 FROM readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
-                   WHERE r.broken AND x.incident_id = :incident AND r.series = :series
-                       AND (r.point > :point OR (:windowed AND r.point < :point)) LIMIT 1"""
-        return bool(self._db.value(query, incident=incident, series=key.series, point=key.point, windowed=key.windowed))
+        rows = """readings AS r CROSS JOIN results AS x ON x.reading_id = r.id
+                  WHERE r.broken AND x.incident_id = :incident AND r.series = :series
+                      AND (r.point > :point OR (:windowed AND r.point < :point))"""
+        return self._db.has_rows(rows, incident=incident, series=key.series, point=key.point, windowed=key.windowed)
 
     def last_good_versions(
         self, monitor_id: int | None, group_ids: list[int], point: int, version: int, since: str
@@ -280,6 +279,8 @@ def _reading_row(key: SeriesKey, reading: Reading) -> Row:
         "status": status,
         "urgency": urgency,
         "day": last_moment.date().isoformat(),
+        "row_count": None,
+        "failing": None,
     }
     if reading.failing is not None:
         rows = reading.rows * reading.judged

@@ -74,6 +74,7 @@ NOT_STORED = -1  # The id that a reader gets for a table that the store does not
 class TableRepository:
     def __init__(self, db: Connection, project: ProjectKey | None) -> None:
         self._db, self._project = db, project
+        self._is_named = bool(project and project.name != project.default_name)
 
     def find(self, name: str) -> StoredTable:
         """The project's table of this name. A script has no project, so it shares the one table of that name."""
@@ -103,13 +104,13 @@ class TableRepository:
 
     def take_over_unnamed(self) -> None:
         """Give the project's name to what it stored without one, so that its file can be renamed afterwards."""
-        if self._project and self._project.name != self._project.default_name:
+        if self._is_named:
             self._db.execute(f"UPDATE tables SET project = :project WHERE {_UNNAMED} AND NOT {_SUPERSEDED}")
 
     def superseded(self) -> list[StoredTable]:
         """The tables that the project stored without a name, and that it no longer uses."""
         query = f"SELECT * FROM tables WHERE {_UNNAMED} AND {_SUPERSEDED} ORDER BY id"
-        return [StoredTable(**row) for row in self._db.rows(query)]
+        return [StoredTable(**row) for row in self._db.rows(query)] if self._is_named else []
 
     def other_projects(self, name: str) -> list[str]:
         """The projects that have a table of this name, if this project has none."""

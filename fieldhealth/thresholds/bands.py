@@ -43,7 +43,7 @@ def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number]
         return np.where(np.isnan(edge), 0, edge) if values.dtype.kind == "O" else edge  # A decimal refuses NaN.
     if values.dtype.kind == "f":
         near = values.dtype.type(edge)
-        return near if np.isfinite(near) else np.float64(edge)
+        return near if math.isfinite(near) else np.float64(edge)
     return Decimal(str(edge)) if values.dtype.kind == "O" else inward(edge)
 
 
