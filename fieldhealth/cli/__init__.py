@@ -3,7 +3,6 @@
 import gc
 import sys
 
-from fieldhealth.cli.commands import app, keep_only
 from fieldhealth.core.startup import speed_up_imports
 
 
@@ -11,6 +10,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     speed_up_imports()
+    from fieldhealth.cli.commands import app, keep_only
+
     keep_only(sys.argv[1:2])
     try:
         app(prog_name="fieldhealth")

@@ -33,7 +33,9 @@ class Model(BaseModel):
 
     __slots__ = ("_derived",)  # Unlike an attribute, a slot is not copied, compared or pickled.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, protected_namespaces=()
+    )
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         return ((key, value) for key, value in self if key in self.model_fields_set)

@@ -24,6 +24,7 @@ from fieldhealth.store import SeriesKey
 
 MAX_MONITORS = 20_000
 NOTHING_ENABLED = Problem(Code.NOTHING_TO_DO, "there is no enabled monitor to run", "Add or enable one.")
+_NO_DEFAULTS = Options.model_construct()  # `Options()` would build a validator that a project never needs.
 
 
 def no_place(monitor: str, key: str) -> str:
@@ -47,7 +48,7 @@ class Job:
     stands_in: bool = False  # The data is not the table's own source.
     complete: bool = True  # No monitor of the table was left out.
     mask: Mask = NO_MASK
-    defaults: Options = field(default_factory=Options)  # The table's own timestamp, where and timezone.
+    defaults: Options = _NO_DEFAULTS  # The table's own timestamp, where and timezone.
     depends_on: Sequence[str] = ()  # The tables that it is made from or refers to.
 
     def read(self, wanted: ReadRequest, day: datetime, folders: OpenFolders | None = None) -> Table:
