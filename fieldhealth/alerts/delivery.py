@@ -26,6 +26,7 @@ class DeliveryPass:
     def __init__(self, outbox: Outbox, channel: Channel, options: str, cancelled: Callable[[], bool]) -> None:
         self.outbox, self.channel, self.options, self.cancelled = outbox, channel, options, cancelled
         self.last_failure: Failure | None = None
+        self.sent = 0  # The alerts of which the channel has taken all or some.
         self._held_incidents: set[int] = set()
         self._channel_down = False
         self._failing_seconds = {"new": 0.0, "retry": 0.0}
@@ -68,6 +69,7 @@ class DeliveryPass:
             else:
                 failure = self.last_failure = refusal
                 self._channel_down = refusal.holds_up == "all"
+        self.sent += bool(delivered)
         remaining = [event for event in events if id(event) not in delivered]
         if not remaining:
             self.outbox.remove(alert)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from fieldhealth.alerts import sending
 from fieldhealth.alerts.channels import Channels
@@ -20,6 +21,11 @@ from fieldhealth.core.windows import point_of, utc_text
 from fieldhealth.store import Store, Transaction
 
 _RUN_LOCK = "a run is under way"
+
+
+class Delivered(NamedTuple):
+    notes: list[str]  # They say what was sent.
+    problems: list[Problem]
 
 
 class AlertDispatcher:
@@ -78,7 +84,7 @@ class AlertDispatcher:
         """What a channel gets depends on its kind, which is not known while its address is wrong."""
         return [name for name in tx.outbox.unmerged_channels() if not self.unusable(name)]
 
-    def deliver(self) -> list[Problem]:
+    def deliver(self) -> Delivered:
         """Send all that waits. If the store cannot be written, the messages that were merged before are still sent."""
         try:
             self.prepare()
@@ -87,29 +93,34 @@ class AlertDispatcher:
             raise
         return self._deliver_merged()
 
-    def _deliver_merged(self) -> list[Problem]:
+    def problems_of_delivery(self) -> list[Problem]:
+        return self.deliver().problems
+
+    def _deliver_merged(self) -> Delivered:
         """The channels are served side by side, so that a dead one holds up no other."""
         if not (names := self.channels_with_alerts()):
-            return []
+            return Delivered([], [])
         with ThreadPoolExecutor(len(names)) as pool:
-            return list(filter(None, pool.map(self.deliver_to, names)))
+            each = list(pool.map(self.deliver_to, names))
+        return Delivered([it for one in each for it in one.notes], [it for one in each for it in one.problems])
 
-    def deliver_to(
-        self, name: str, back_off: bool = False, cancelled: Callable[[], bool] = lambda: False
-    ) -> Problem | None:
+    def deliver_to(self, name: str, back_off: bool = False, cancelled: Callable[[], bool] = lambda: False) -> Delivered:
         """Send one channel's merged messages. If `back_off`, what failed only lately is not tried yet."""
         if unusable := self.unusable(name):
             oldest = next(self.outbox.queued(name), None)
             if not oldest or (back_off and is_backing_off(oldest)):
-                return None
+                return Delivered([], [])
             self.outbox.keep(oldest, oldest.payload, sending.Failure(unusable.message))
-            return unusable
+            return Delivered([], [unusable])
         delivery = DeliveryPass(self.outbox, self.channels.named[name], self.options, cancelled)
         delivery.run(name, back_off)
+        sent = "an alert was" if delivery.sent == 1 else f"{delivery.sent:,} alerts were"
+        notes = [f"{sent} sent to the channel {quoted(name)}"] if delivery.sent else []
         if not (failure := delivery.last_failure):
-            return None
+            return Delivered(notes, [])
         backlog = self.outbox.backlogs().get(name)
-        return _failed(name, failure, f"{counted(backlog.alerts if backlog else 0, 'alert')} kept for the next try.")
+        hint = f"{counted(backlog.alerts if backlog else 0, 'alert')} kept for the next try."
+        return Delivered(notes, [_failed(name, failure, hint)])
 
     def run_is_under_way(self) -> bool:
         """Whether a run is going on beside the resident scheduler. It sends its own alerts when it ends."""

@@ -11,7 +11,8 @@ import polars as pl
 from fieldhealth.core.errors import Code, ConfigError, first_line
 from fieldhealth.onboarding.watching import Watched, watch
 from fieldhealth.onboarding.writing import Request
-from fieldhealth.project.project import DEFAULT_FILE, Project
+from fieldhealth.project import Project
+from fieldhealth.project.loaded import DEFAULT_FILE
 from fieldhealth.results.report import Report
 
 DATA = "data/orders.parquet"

@@ -39,11 +39,9 @@ def watch(request: Request) -> Watched:
 
 def _confirm_alerts(project: Project, report: Report) -> None:
     """If there was nothing to alert, a test message shows that the address works."""
-    if project.dispatcher.channels_with_alerts():
-        return  # The run has said why its alert still waits.
-    if project.store.incidents(limit=1):
-        report.notes.append("the alert was sent")
-    elif problems := list(filter(None, project.test_channels().values())):
+    if project.dispatcher.channels_with_alerts() or project.store.incidents(limit=1):
+        return  # The run has said that its alert was sent, or why it still waits.
+    if problems := list(filter(None, project.test_channels().values())):
         report.problems += problems
     else:
         report.notes.append("there was nothing to alert, so a test message was sent")

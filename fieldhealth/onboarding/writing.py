@@ -18,7 +18,8 @@ from fieldhealth.onboarding.monitors import MANY_TABLES, Draft
 from fieldhealth.onboarding.notifying import ALERT_URL, channel_lines
 from fieldhealth.onboarding.project_text import URL_NAME, project_text
 from fieldhealth.onboarding.sharing import MIN_TABLES
-from fieldhealth.project.project import DEFAULT_FILE, Project
+from fieldhealth.project import Project
+from fieldhealth.project.loaded import DEFAULT_FILE
 from fieldhealth.results.display import when_text
 from fieldhealth.scanning import Context, Job
 from fieldhealth.sources import Source

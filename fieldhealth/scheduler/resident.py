@@ -202,7 +202,8 @@ class ResidentScheduler:
         return now + wait - (now - self._due_scans.get(job_id, now)) % wait
 
     def _deliver(self, channel: str) -> None:
-        if problem := self.project.dispatcher.deliver_to(channel, back_off=True, cancelled=lambda: self._stopping):
+        delivered = self.project.dispatcher.deliver_to(channel, back_off=True, cancelled=lambda: self._stopping)
+        for problem in delivered.problems:
             log.warning("%s", problem)
 
     def _note_store_fault(self, job_id: str, problem: Problem | None) -> None:

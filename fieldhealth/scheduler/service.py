@@ -101,7 +101,7 @@ class Scheduler:
                     ended, running = wait(running, tuning.alert_wait_seconds, FIRST_COMPLETED)
                     # A table that hangs must not hold back the alerts about the others.
                     if not ended and project.dispatcher.has_news():
-                        project.dispatcher.deliver()
+                        report.notes += project.dispatcher.deliver().notes
             finally:
                 pool.stop()
         pool.close_idle()

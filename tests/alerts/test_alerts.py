@@ -67,6 +67,12 @@ def test_a_backfill_a_dry_run_and_no_notify_send_nothing(table, hook, cli):
     assert hook.events() == [[("opened", 1)]]
 
 
+def test_a_run_says_that_it_sent_an_alert(table, hook, cli):
+    table.define(NULLS).fill(x=[None])
+    assert 'note: an alert was sent to the channel "team"\n' in cli("run").stderr
+    assert table.run().notes == [] and len(hook.taken) == 1
+
+
 def test_who_hears_goes_by_notify_default_and_min_level(table, hook):
     table.top["channels"] |= {name: {"webhook": f"{hook.url}/{name}"} for name in ("own", "pager")}
     table.top["channels"]["pager"] |= {"default": True, "min_level": "critical"}
