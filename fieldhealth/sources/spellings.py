@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import Literal
 
 import polars as pl
+
+from fieldhealth.sources.pieces import all_match, in_pieces
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _SIGN = "[+\\-\N{MINUS SIGN}]?"
@@ -32,7 +35,7 @@ def numbers(text: pl.Series) -> dict[str, pl.Series]:
             rf"[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}"
         )
         pattern = rf"^{_SIGN}(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]+)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
-        if text.head(100).str.contains(pattern).all() and text.str.contains(pattern).all():
+        if all_match(text, pattern):
             swaps = dict.fromkeys(other + _GAPS, "") | {mark: ".", "\N{MINUS SIGN}": "-"}
             found[mark] = text.str.replace_many(swaps)
     return found
@@ -43,7 +46,7 @@ def dates(text: pl.Series) -> dict[str, pl.Series]:
     found, first = {}, text.drop_nulls()[0]
     for order, day in _layouts():
         pattern = _pattern(day) + _TIME
-        if order not in found and re.fullmatch(pattern, first) and text.str.contains(f"^{pattern}$").all():
+        if order not in found and re.fullmatch(pattern, first) and all_match(text, f"^{pattern}$"):
             clocks = _CLOCKS if text.str.contains(":", literal=True).any() else [""]
             if (values := parse(text, [day + clock for clock in clocks])) is not None:
                 found[order] = values
@@ -53,11 +56,13 @@ def dates(text: pl.Series) -> dict[str, pl.Series]:
 def parse(text: pl.Series, formats: list[str], unit: Literal["ns", "us"] = "us") -> pl.Series | None:
     """Parse each value by the format that fits it, or return None. If no format has a time, they are dates."""
     has_time = any(re.search("%[HIkRTXcs+]", format) for format in formats)
+    # Polars' cache of parsed values takes longer than parsing, unless they repeat.
+    repeats = len(text) > _MANY and text.head(_MANY).n_unique() < _MANY // 2
 
     def read(part: pl.Series, format: str) -> pl.Series:
         if not has_time:
             return part.str.to_date(format, strict=False)
-        return part.str.to_datetime(format, time_unit=unit, strict=False)
+        return part.str.to_datetime(format, time_unit=unit, strict=False, cache=repeats)
 
     if len(text) > _MANY:  # The likeliest format goes first. Polars is five times as quick with a fixed width.
         fixed = (format.replace("%S%.f", f"%S{digits}") for format, digits in product(formats, _FRACTIONS))
@@ -66,7 +71,8 @@ def parse(text: pl.Series, formats: list[str], unit: Literal["ns", "us"] = "us")
         formats = [likeliest, *formats]
     values = None
     for format in dict.fromkeys(formats):
-        values = read(text, format) if values is None else values.fill_null(read(text, format))
+        found = in_pieces(partial(read, format=format), text)
+        values = found if values is None else values.fill_null(found)
         if values.null_count() == text.null_count():
             return values
     return None

@@ -8,11 +8,8 @@ import polars as pl
 
 from fieldhealth.core.errors import Code, Problem
 from fieldhealth.core.text import quoted
-from fieldhealth.core.threads import parallel_map
-from fieldhealth.core.tuning import tuning
 from fieldhealth.sources import spellings
-
-FIRST_ROWS = 100  # If these rows are not numbers or dates, the others need not be looked at.
+from fieldhealth.sources.pieces import FIRST_ROWS, all_match, in_pieces, kept
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
@@ -137,8 +134,6 @@ def merges_spellings(values: pl.Series, text: pl.Series, one_file: bool) -> bool
 
     pandas writes 7 as 7.0, so those count as two only within one file, and beside real fractions.
     """
-    if values.dtype.is_integer() and not is_code(values, text):
-        return False
     if text.hash().n_unique() == values.n_unique():  # This is quicker than comparing the text.
         return False
     spelled = text.unique().str.strip_chars()
@@ -203,14 +198,12 @@ def _all_parsed(values: pl.Series, text: pl.Series) -> bool:
 
 
 def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """A series is cast on one core, so a long one is cut up."""
-    pieces = (text.slice(start, tuning.batch_rows) for start in range(0, len(text) or 1, tuning.batch_rows))
-    return pl.concat(parallel_map(lambda piece: piece.cast(dtype, strict=False), pieces))
+    return in_pieces(lambda piece: piece.cast(dtype, strict=False), text)
 
 
 def _numbers(text: pl.Series) -> pl.Series | None:
     # Comparing is quicker than a pattern, so it first narrows down the values that may have a leading zero.
-    if text.filter(text < "1").str.contains(r"^[+-]?0[0-9]+$").any():
+    if in_pieces(lambda piece: piece.filter(piece < "1").str.contains(r"^[+-]?0[0-9]+$"), text).any():
         return None
     for part in (text.head(FIRST_ROWS), text):
         if not _all_parsed(integers := _cast(part, pl.Int64()), part):
@@ -225,14 +218,16 @@ def _numbers(text: pl.Series) -> pl.Series | None:
     if edge.str.contains("[1-9].*[eE]").any():  # A code such as 12E345 is beyond a float.
         return None
     # Up to 15 characters, a float has all of a number's digits.
-    long = text.filter(text.str.len_bytes() > 15)
-    integral = long.filter(long.str.contains(r"^[+-]?[0-9]+$"))
+    long = kept(text, lambda piece: piece.str.len_bytes() > 15)
+    if long.is_empty():
+        return floats
+    integral = kept(long, lambda piece: piece.str.contains(r"^[+-]?[0-9]+$"))
     if integral.cast(pl.Int64, strict=False).has_nulls():
         unsigned = text.cast(pl.UInt64, strict=False)
         return unsigned if _all_parsed(unsigned, text) else None
     huge = (integral.cast(pl.Int64).abs() > 2**53).any()
     # Floats are written with their shortest digits or with 17. Any other long number is a decimal.
-    unusual = long.filter(long.cast(pl.Float64).cast(pl.String) != long)
+    unusual = kept(long, lambda piece: piece.cast(pl.Float64).cast(pl.String) != piece)
     if not huge and all(f"{float(number):.17g}" == number for number in unusual):
         return floats
     decimals = _decimals(text)
@@ -248,12 +243,12 @@ def _decimals(text: pl.Series) -> pl.Series | None:
 
 
 def iso_dates(text: pl.Series) -> pl.Series | None:
-    if text.str.contains(f"^{_DATE}$").all():
-        dates = text.str.to_date("%Y-%m-%d", strict=False)
+    if all_match(text, f"^{_DATE}$"):
+        dates = in_pieces(lambda piece: piece.str.to_date("%Y-%m-%d", strict=False), text)
         return dates if _all_parsed(dates, text) else None
-    if text.str.contains(f"^{_DATE}(?:{_TIME})?$").all():
+    if all_match(text, f"^{_DATE}(?:{_TIME})?$"):
         return _timestamps(text, [*_CLOCKS, "%Y-%m-%d"])
-    if not text.str.contains(f"^{_DATE}{_TIME}{_OFFSET}$").all():
+    if not all_match(text, f"^{_DATE}{_TIME}{_OFFSET}$"):
         return None
     if text.str.ends_with("Z").all():  # An offset is slow to parse.
         utc = _timestamps(text.str.strip_suffix("Z"), _CLOCKS)

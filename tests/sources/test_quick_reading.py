@@ -187,3 +187,23 @@ def test_json_in_temporary_files_serves_every_kind_of_monitor(source, tune, writ
     in_memory = results()
     tune(json_memory_bytes=20_000, json_batch_bytes=5_000)
     assert results() == in_memory and "error" not in dict(in_memory[0])
+
+
+LONG_COLUMNS = [
+    ["12", "-3", "0", "+7", "007", "9" * 19, "NaN", "NULL ", "#DIV/0!"],
+    ["1.5", "-0.25", "0.30000000000000004", "0.10000000000000001", "1e999", "1.00000000000000001e5", "9" * 17],
+    ["2026-03-01", "2026-03-02", "2026-03-01 10:00", "2026-02-30", "N/A"],
+    ["2026-03-01T10:00:00+01:00", "2026-03-01T10:00:00.5Z", "2026-03-01 10:00 UTC", "2026-03-01T10:00:00"],
+    ["13/03/2026", "01/02/2026", "01/02/2026 10:00", "02/13/2026"],
+]
+
+
+@pytest.mark.parametrize("values", LONG_COLUMNS)
+def test_a_column_that_is_typed_in_pieces_is_typed_as_a_whole(values, tune):
+    for late in values:
+        column = [values[0]] * 110 + [""] * 100 + [values[1], late] * 10
+        Path("t.csv").write_text("id,v\n" + "".join(f"1,{value}\n" for value in column))
+        tune(batch_rows=1_000)
+        whole = outcome("t.csv", ["v"])
+        tune(batch_rows=50)
+        assert outcome("t.csv", ["v"]) == whole, late

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from fieldhealth.sources.pieces import all_match
+
 # A pattern with more states outgrows the cache of Polars' regular expressions, and is slower than Python's parser.
 MAX_STATES = 2_500
 _STATES_OF_VALUE, _STATES_OF_NESTED = 40, 500  # Each character of a key adds one more.
@@ -102,7 +104,7 @@ class RegularLines:
 
 def _parsed(block: bytes, lines: pl.Series, layout: _Layout) -> pl.DataFrame | None:
     members = (rf"(?:{_spellings(key)} *: *(?:{value}|null) *(?:, *|\}}$))?" for key, value in layout.values.items())
-    if not (_all_match(lines, rf"^\{{ *{''.join(members)}$") and lines.str.ends_with("}").all()):
+    if not (all_match(lines, rf"^\{{ *{''.join(members)}$") and lines.str.ends_with("}").all()):
         return None
     rows = pl.read_ndjson(block, schema=layout.schema or {"none": pl.Null})
     for column in rows.select(pl.selectors.float()):
@@ -118,7 +120,7 @@ def _split(block: bytes, lines: pl.Series, layout: _Layout) -> pl.DataFrame | No
     keys = list(layout.values)
     space = " " if lines[0].startswith(f'{{"{keys[0]}": ') else ""
     members = (f'"{pl.escape_regex(key)}":{space}(?:{value}|null)' for key, value in layout.values.items())
-    if not _all_match(lines, rf"^\{{{f',{space}'.join(members)}\}}$"):
+    if not all_match(lines, rf"^\{{{f',{space}'.join(members)}\}}$"):
         return None
     pieces = lines.str.splitn(f',{space}"', len(keys)).struct.rename_fields(keys).struct.unnest()
     if len(keys) > 1 and not pieces[keys[-1]].str.starts_with(f'{keys[-1]}":').all():
@@ -140,11 +142,6 @@ def _split(block: bytes, lines: pl.Series, layout: _Layout) -> pl.DataFrame | No
         return pl.when(piece != f"{label}null").then(value)
 
     return pieces.select(starmap(values, layout.schema.items()))
-
-
-def _all_match(lines: pl.Series, pattern: str) -> bool:
-    """The first lines often show that the others need not be tried."""
-    return all(part.str.contains(pattern).all() for part in (lines.head(100), lines))
 
 
 def _spellings(key: str) -> str:

@@ -54,7 +54,9 @@ def _may_have_words(words: list[str], are_usual: bool, text: pl.Series) -> bool:
     is_low = (text < "$").any()
     if are_usual and not is_low and not (text >= "<").any():  # Numbers and dates sort between $ and <.
         return False
-    return bool((is_low and (text < "!").any()) or text.is_in(words).any() or text.str.ends_with(" ").any())
+    longest = max((len(word.encode()) for word in words if is_low or word >= "$"), default=0)
+    short = text.filter(text.str.len_bytes() <= longest)
+    return bool((is_low and (text < "!").any()) or short.is_in(words).any() or text.str.ends_with(" ").any())
 
 
 def _inferred_words(loaded: pl.DataFrame, all_cells: pl.LazyFrame) -> list[str]:

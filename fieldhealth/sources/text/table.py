@@ -36,6 +36,8 @@ class TextTable(Table):
         if column == written or not column.dtype.is_numeric() or _AMOUNT_NAME.search(fold_name(name)):
             return column
         values, text = self.frame.lazy().select(column.key, written.key).collect()
+        if values.dtype.is_integer() and not is_code(values, text):
+            return column
         # The other spelling of a key may be in another table, or in a list of allowed values.
         may_merge = (need == "key" and is_code(values, text)) or merges_spellings(values, text, self.file_count == 1)
         return written if may_merge and not is_quantity(text) else column
