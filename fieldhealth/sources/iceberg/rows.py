@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ from pyiceberg.types import UUIDType
 
 from fieldhealth.core.errors import Code, SourceError
 from fieldhealth.core.tuning import tuning
+from fieldhealth.sources.buckets.answers import remembered
 from fieldhealth.sources.buckets.client import in_parallel
 from fieldhealth.sources.buckets.urls import is_bucket_url
 from fieldhealth.sources.iceberg.file_io import BucketIO
@@ -44,20 +46,22 @@ def uuid_columns(table: Table) -> set[str]:
 
 
 def count_rows(table: Table, rows: pl.LazyFrame) -> int:
-    """Polars takes the count from the manifests, and would not notice that a file is gone."""
-    paths = [entry.data_file.file_path for entry in _entries(table, _manifests(table), ManifestContent.DATA)]
+    """The count comes from the manifests, which do not show that a file is gone."""
+    files = [entry.data_file for entry in _entries(table, ManifestContent.DATA)]
+    paths = [file.file_path for file in files]
     for path, exists in zip(paths, in_parallel(lambda path: table.io.new_input(path).exists(), paths), strict=True):
         if not exists:
             raise SourceError.of(Code.UNREADABLE, f"the data file {path} is gone", "A manifest still lists it.")
-    return int(rows.select(pl.len()).collect().item())
+    if _entries(table, ManifestContent.DELETES):
+        return int(rows.select(pl.len()).collect().item())
+    return sum(file.record_count for file in files)
 
 
 def statistics(table: Table, names: Iterable[str]) -> dict[str, list[Statistics]]:
     """A manifest counts nulls exactly, unless rows have been deleted. Its bounds need not be values of the column."""
-    manifests = _manifests(table)
-    if any(manifest.content == ManifestContent.DELETES for manifest in manifests):
+    if _entries(table, ManifestContent.DELETES):
         return {}
-    files = [entry.data_file for entry in _entries(table, manifests, ManifestContent.DATA)]
+    files = [entry.data_file for entry in _entries(table, ManifestContent.DATA)]
     if sum(file.file_size_in_bytes for file in files) < tuning.statistics_bytes:
         return {}
     ids = {field.name: field.field_id for field in table.schema().fields}
@@ -69,17 +73,17 @@ def statistics(table: Table, names: Iterable[str]) -> dict[str, list[Statistics]
 
 def _manifests(table: Table) -> list[ManifestFile]:
     snapshot = table.current_snapshot()
-    return snapshot.manifests(table.io) if snapshot else []
+    return remembered((_manifests, table.metadata_location), lambda: snapshot.manifests(table.io) if snapshot else [])
 
 
-def _entries(table: Table, manifests: list[ManifestFile], content: ManifestContent) -> list[ManifestEntry]:
-    chosen = [manifest for manifest in manifests if manifest.content == content]
-    return [it for found in in_parallel(lambda it: it.fetch_manifest_entry(table.io), chosen) for it in found]
+def _entries(table: Table, content: ManifestContent) -> list[ManifestEntry]:
+    chosen = [manifest for manifest in _manifests(table) if manifest.content == content]
+    fetch = partial(in_parallel, lambda manifest: manifest.fetch_manifest_entry(table.io), chosen)
+    return list(chain.from_iterable(remembered((_entries, table.metadata_location, content), fetch)))
 
 
 def scan_rows(table: Table) -> pl.LazyFrame:
-    manifests = _manifests(table)
-    entries = partial(_entries, table, manifests)
+    entries = partial(_entries, table)
     delete_entries = entries(ManifestContent.DELETES)
     scan = partial(_scan, reader="pyiceberg" if any(map(_may_span_files, delete_entries)) else None)
     deletes = _equality_deletes(table, filter(_is_equality_delete, delete_entries))
@@ -87,7 +91,7 @@ def scan_rows(table: Table) -> pl.LazyFrame:
         return scan(table)
     sequences = {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries(ManifestContent.DATA)}
     planner = ManifestGroupPlanner(table.metadata, table.io)
-    tasks = planner.plan_files(manifests, lambda entry: not _is_equality_delete(entry))
+    tasks = planner.plan_files(_manifests(table), lambda entry: not _is_equality_delete(entry))
     # A delete applies to the older files of its partition. Files to which the same deletes apply are read together.
     groups: dict[tuple[tuple[Partition, int, int], ...], list[FileScanTask]] = defaultdict(list)
     for task in tasks:
