@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from fieldhealth.core.value_classes import value_class
+from fieldhealth.engines.timestamps import NANOSECONDS
 from fieldhealth.sources import Column
 
 Kind = Literal[
@@ -14,7 +15,6 @@ NUMBERS, TIMES = {"integer", "decimal", "float"}, {"date", "naive", "zoned"}
 LARGEST_WHOLE_FLOAT = 9e18  # Up to here a whole float is spelled as an integer.
 FLOAT_ERROR = 2.0**-51  # Of the difference of two floats, relative to the larger one.
 
-_NANOSECONDS = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 _BOOLEANS = {"true": "1", "t": "1", "false": "0", "f": "0"}
 _KINDS: dict[object, Kind] = {
     pl.Null: "null",
@@ -189,7 +189,7 @@ def _without_zeros(text: pl.Series) -> pl.Series:
 
 def _ticks(values: pl.Series) -> pl.Series:
     """Count in nanoseconds. 64 bits would not reach the year 9999."""
-    unit = pl.Series([_NANOSECONDS[getattr(values.dtype, "time_unit", "us")]], dtype=pl.Int128)
+    unit = pl.Series([NANOSECONDS[getattr(values.dtype, "time_unit", "us")]], dtype=pl.Int128)
     return values.to_physical().cast(pl.Int128) * unit
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from fieldhealth.core.windows import EPOCH, TICK, Window, local_time, with_fixed_offset
 
-_NANOSECONDS = {"ns": 1, "us": 1_000, "ms": 1_000_000}
+NANOSECONDS = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 
 
 def inside(stamp: pl.Expr, dtype: pl.DataType, window: Window, zone: ZoneInfo) -> pl.Expr:
@@ -25,12 +25,12 @@ def until(stamp: pl.Expr, dtype: pl.DataType, moment: datetime, zone: ZoneInfo) 
 
 
 def seconds_per_tick(dtype: pl.DataType) -> float:
-    return _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else 86_400.0
+    return NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else 86_400.0
 
 
 def age(ticks: int, dtype: pl.DataType, now: datetime, zone: ZoneInfo) -> float:
     """Return the seconds from a timestamp until `now`. A date counts from its midnight."""
-    seconds = ticks * _NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400
+    seconds = ticks * NANOSECONDS[dtype.time_unit] / 1e9 if isinstance(dtype, pl.Datetime) else ticks * 86_400
     clamped = min(max(seconds, -6e10), 2.5e11)  # Python's years end at 1 and 9999.
     moment = EPOCH + timedelta(seconds=clamped)
     local = with_fixed_offset(moment if getattr(dtype, "time_zone", None) else moment.replace(tzinfo=None), zone)
@@ -53,5 +53,5 @@ def edge(moment: datetime, dtype: pl.DataType, zone: ZoneInfo) -> int:
     if not isinstance(dtype, pl.Datetime):
         return ((local_time(moment, zone) - TICK).date() - EPOCH.date()).days + 1
     instant = moment if dtype.time_zone else local_time(moment, zone).replace(tzinfo=UTC)
-    ticks = -((EPOCH - instant) // TICK * 1_000 // _NANOSECONDS[dtype.time_unit])
+    ticks = -((EPOCH - instant) // TICK * 1_000 // NANOSECONDS[dtype.time_unit])
     return min(max(ticks, -(2**63)), 2**63 - 1)

@@ -17,9 +17,9 @@ from fieldhealth.sources.buckets.failures import request_problem, without_secret
 from fieldhealth.sources.buckets.paths import AnyPath
 from fieldhealth.sources.location import Signature, require_unchanged
 from fieldhealth.sources.statistics import ReadStatistics
-from fieldhealth.sources.stray_words import stray_words
 from fieldhealth.sources.text_types import is_written_plainly
 from fieldhealth.sources.versions import VersionedTable
+from fieldhealth.sources.why_text import first_non_number, stray_words
 from fieldhealth.sql.sandbox import identifier
 
 if TYPE_CHECKING:
@@ -226,7 +226,9 @@ class Table:
             if need == "time":
                 hint = self._timestamp_hint(name, column)
             elif need == "number" and is_text(column.dtype):
-                hint = self._number_hint(key)
+                with self.reading():
+                    rows = self.remote.read([key], most=1_000) if self.remote else self.frame
+                    hint = first_non_number(rows.lazy().select(key))
             raise ConfigError.of(Code.COLUMN_TYPE, message, hint or "Choose another column or test.")
         return column
 
@@ -249,25 +251,6 @@ class Table:
             return f'{convert} {{sql: "to_timestamp({name})"}}. For milliseconds, use epoch_ms.'
         hint = f"{convert} {{sql: \"strptime({name}, '%d/%m/%Y')\"}}, with the layout of its values."
         return f"{hint} Or give its source a date_format." if self.textual else hint
-
-    def _number_hint(self, key: str) -> str:
-        """Show a value that keeps a column of text from being numbers."""
-        text = pl.col(key).cast(pl.String).str.strip_chars()
-        is_plain = text.cast(pl.Float64, strict=False).is_not_null()
-        reasons = [
-            # In a column with decimal commas, the first value that is no plain number is not the one at fault.
-            ("is no number", ~is_plain & ~text.str.contains("^[+-]?[0-9][0-9.,' ]*$")),
-            ("is no number", ~is_plain),
-            ("has a leading zero or too many digits", text.str.contains(r"^[+-]?(0[0-9]+|[0-9]{20,})$")),
-            ("is stored as text", pl.lit(True)),
-        ]
-        with self.reading():
-            rows = self.remote.read([key], most=1_000) if self.remote else self.frame
-            for reason, applies in reasons:
-                values = rows.lazy().filter(applies & text.is_not_null()).select(key).head(1).collect()
-                if values.height:
-                    return f"The value {quoted(values.item())} {reason}."
-        return ""
 
 
 @contextmanager
