@@ -82,10 +82,16 @@ class ScanRepository:
         """Store a scan with the outcome of each monitor, by the monitor's id. It replaces a scan of the same window."""
         newest = max(outcome.key.point for outcome in outcomes.values())
         scan_id = self._db.insert("scans", scan | {"table_id": self._table, "point": newest})
+        single_results = []
         for monitor_id, (key, readings) in self._replace_earlier(outcomes).items():
             for reading in readings:
                 row = {"scan_id": scan_id, "monitor_id": monitor_id} | _reading_row(key, reading)
-                self._add_results(self._db.insert("readings", row), reading)
+                results = self._results(self._db.insert("readings", row), reading)
+                if len(reading.groups) == 1:
+                    single_results.append([value for [value] in results.values()])
+                else:
+                    self._db.insert_columns("results", results)
+        self._db.insert_rows("results", single_results)
         statement = f"UPDATE monitors AS m SET newest_point = ({NEWEST_POINT}) WHERE id IN :ids"
         self._db.execute(statement, ids=list(outcomes))
 
@@ -231,7 +237,8 @@ class ScanRepository:
         self._db.execute("DELETE FROM results WHERE reading_id IN :ids", ids=ids)
         self._db.execute("DELETE FROM readings WHERE id IN :ids", ids=ids)
 
-    def _add_results(self, reading_id: int, reading: Reading) -> None:
+    def _results(self, reading_id: int, reading: Reading) -> dict[str, Sequence[Any]]:
+        """All the columns of the table `results`, in their order. A single value stands for all groups."""
         numbers, group_ids = reading.numbers(), self._groups.ids(reading.groups)
         columns: dict[str, Sequence[Any]] = {
             "reading_id": [reading_id],
@@ -242,6 +249,8 @@ class ScanRepository:
             "upper": numbers.upper,
             "row_count": numbers.rows,
             "failing": numbers.failing,
+            "incident_id": [None],
+            "message": [None],
         }
         if reading.values.dtype.kind in "Ou":
             columns["value"] = list(map(_storable, numbers.value))
@@ -256,7 +265,7 @@ class ScanRepository:
                 reading.message(status, *rest) if status in ("failed", "no_data") else None
                 for status, *rest in zip(*numbers, strict=True)
             ]
-        self._db.insert_columns("results", columns)
+        return columns
 
 
 def _reading_row(key: SeriesKey, reading: Reading) -> Row:

@@ -29,20 +29,26 @@ class Band:
 
     def holds(self, values: Values, noise: Values | None = None) -> Flags:
         """Whole numbers and decimals are compared exactly, and floats at their own precision."""
-        with np.errstate(over="ignore"):
-            is_exact = noise is None or not noise.any()  # Even adding 0 would round a long decimal.
-            high, low = (values, values) if is_exact else (values + noise, values - noise)
-            above = self.lower is None or high >= _comparable(self.lower, values, math.ceil)
-            below = self.upper is None or low <= _comparable(self.upper, values, math.floor)
-        return np.asarray(above & below)
+        high = low = values
+        if noise is not None and np.count_nonzero(noise):  # Even adding 0 would round a long decimal.
+            with np.errstate(over="ignore"):
+                high, low = values + noise, values - noise
+        above = None if self.lower is None else high >= _comparable(self.lower, values, math.ceil)
+        below = None if self.upper is None else low <= _comparable(self.upper, values, math.floor)
+        if above is None:
+            return np.ones(values.shape, bool) if below is None else np.asarray(below)
+        return np.asarray(above if below is None else above & below)
 
 
 def _comparable(edge: Number | Values, values: Values, inward: Callable[[Number], int]) -> Any:
     """Convert a bound to the type of the values. For whole numbers, `inward` rounds it into the band."""
     if isinstance(edge, np.ndarray):
         return np.where(np.isnan(edge), 0, edge) if values.dtype.kind == "O" else edge  # A decimal refuses NaN.
+    if values.dtype == np.float64:
+        return float(edge)
     if values.dtype.kind == "f":
-        near = values.dtype.type(edge)
+        with np.errstate(over="ignore"):
+            near = values.dtype.type(edge)
         return near if math.isfinite(near) else np.float64(edge)
     return Decimal(str(edge)) if values.dtype.kind == "O" else inward(edge)
 
