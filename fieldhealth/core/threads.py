@@ -14,6 +14,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def thread_count() -> int:
+    """Even one core gets two, since some of the work is waiting for a server."""
+    return max(min(pl.thread_pool_size(), MAX_THREADS), 2)
+
+
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, but in threads, and reading only a few items ahead. A single item starts no thread."""
     items = iter(items)
@@ -21,7 +26,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if len(ahead) < 2:
         yield from map(function, ahead)
         return
-    threads = min(pl.thread_pool_size(), MAX_THREADS) + 1  # The spare one runs while another waits for the GIL.
+    threads = thread_count()
     with ThreadPoolExecutor(threads) as pool:
         running = deque(pool.submit(function, ahead.popleft()) for _ in range(2))
         for item in items:

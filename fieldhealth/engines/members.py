@@ -1,5 +1,7 @@
 """Find the values that are not in a list, or not in another table's column."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from fieldhealth.core.errors import Code, ConfigError
@@ -7,7 +9,7 @@ from fieldhealth.core.text import quoted
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.reader import Condition, Reader, Rule
 from fieldhealth.metrics import Among, Failing, Metric, NotIn, Orphan, inputs
-from fieldhealth.patterns.matching import Matcher, by_distinct
+from fieldhealth.patterns.matching import by_distinct
 from fieldhealth.sources.table import Column, is_text
 from fieldhealth.sources.text_types import typed
 from fieldhealth.sql import sandbox
@@ -40,8 +42,9 @@ def incomparable(column: str, one: pl.DataType, other: pl.DataType) -> ConfigErr
     return ConfigError.of(Code.COLUMN_TYPE, message, "Use custom_sql with a cast.")
 
 
-def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> Matcher:
-    """Return a matcher for the values that the rule does not allow."""
+def outsiders(column: Column, rule: NotIn | Orphan, catalog: sandbox.Catalog) -> Callable[[pl.DataFrame], pl.Expr]:
+    """Return a function of a batch. Its expression is true for the values that the rule does not allow."""
+    key, dtype = column.key, column.dtype
     members = members_of(dtype, rule, catalog)
     is_short = len(members) <= tuning.hashed_list_values
     as_spelled = is_short and members.dtype == pl.String
@@ -57,8 +60,10 @@ def outsiders(dtype: pl.DataType, rule: NotIn | Orphan, catalog: sandbox.Catalog
         return values.is_not_null() & ~inside.fill_null(False)
 
     if isinstance(dtype, pl.Categorical | pl.Enum):
-        return lambda values: by_distinct(values, outside)
-    return lambda values: pl.lit(outside(values))
+        return lambda rows: by_distinct(rows[key], outside)
+    if as_spelled and dtype == pl.String:  # In an expression, Polars can look at just a Parquet file's dictionary.
+        return lambda rows: ~pl.col(key).is_in(members.implode())
+    return lambda rows: pl.lit(outside(rows[key]))
 
 
 def _allowed(texts: tuple[str, ...], dtype: pl.DataType) -> pl.Series:

@@ -47,8 +47,8 @@ def condition(
             breaks = partial(mismatches, rule)
             return lambda rows, distinct: by_distinct(distinct[key], breaks) if key in distinct else by_value(rows[key])
         case m.NotIn() | m.Orphan():
-            not_allowed = outsiders(columns[0].dtype, rule, reader.catalog)
-            return lambda rows, distinct: not_allowed(rows[key])
+            not_allowed = outsiders(columns[0], rule, reader.catalog)
+            return lambda rows, distinct: not_allowed(rows)
         case m.Among():
             return lambda rows, distinct: as_condition(rule, columns[0]).holds
         case m.Outside():

@@ -1,6 +1,7 @@
 """Read the rows that a pass is about, in batches, and only the columns and row groups that it needs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal, TypeVar
@@ -12,7 +13,7 @@ from fieldhealth.checks import Sql
 from fieldhealth.core.codes import RowCode
 from fieldhealth.core.errors import at_setting
 from fieldhealth.core.text import quoted
-from fieldhealth.core.threads import parallel_map
+from fieldhealth.core.threads import parallel_map, thread_count
 from fieldhealth.core.tuning import tuning
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
@@ -103,7 +104,7 @@ class RowReader(Reader):
         if any(sql.mentions.subquery for sql in expressions):
             yield frame  # One chunk, so that the subquery runs once.
         elif isinstance(frame, pl.DataFrame):
-            yield from frame.iter_slices(tuning.batch_rows) if frame.height > tuning.batch_rows else [frame]
+            yield from _equal_batches(frame)
         elif self.table.slices:
             yield from (frame.slice(offset, length) for offset, length in self.table.slices)
         else:
@@ -174,3 +175,11 @@ class RowReader(Reader):
     def _stamps(self, rows: pl.DataFrame) -> pl.Series:
         assert self._stamp
         return rows[self._stamp] if isinstance(self._stamp, str) else self._stamp.of(rows)
+
+
+def _equal_batches(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    """Give each thread as many rows. A frame's batches take no memory, so they may be larger than a file's."""
+    threads = thread_count()
+    wanted = threads * math.ceil(frame.height / (2 * tuning.batch_rows * threads))
+    batches = min(wanted, 5 * frame.height // tuning.batch_rows)  # A smaller batch would not be worth its fixed cost.
+    return frame.iter_slices(math.ceil(frame.height / batches)) if batches > 1 else [frame]
