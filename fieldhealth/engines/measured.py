@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,14 @@ import polars as pl
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import WHOLE, Groups
 from fieldhealth.core.tuning import tuning
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.metrics import Metric, Rows
 from fieldhealth.thresholds import Values
 
 PART = "part"  # The column with the number of each row's window, when a pass measures several windows.
 
 
-@dataclass(frozen=True)
+@value_class
 class Measured:
     """Each metric has one value for each group.
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import date, datetime
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
@@ -15,6 +15,7 @@ from fieldhealth.core.codes import RowCode
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.groups import Key, identity
 from fieldhealth.core.text import digest, fold_name
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window
 from fieldhealth.engines.measured import Measured, labels
 from fieldhealth.engines.timestamps import as_moment
@@ -28,7 +29,7 @@ Rule = RowRule | Outside | Among
 Groupings = Mapping[tuple[str, ...], Collection[Metric]]
 
 
-@dataclass(frozen=True)
+@value_class
 class EarlierRows:
     """The rows before a window among which duplicates are sought too. `starts` has where they start for each part.
 
@@ -43,7 +44,7 @@ class EarlierRows:
         return Window(min(self.starts), window.start)
 
 
-@dataclass(frozen=True)
+@value_class
 class Selection:
     """The rows that a pass reads: all, or with `span` those whose timestamp is in a window, filtered by `where`.
 
@@ -63,7 +64,7 @@ class Selection:
     alongside: tuple[tuple[str, "Selection"], ...] = ()
 
 
-@dataclass(frozen=True)
+@value_class
 class OtherTables:
     """The tables that SQL and references may name, by their names in lower case.
 
@@ -74,7 +75,7 @@ class OtherTables:
     frames: sandbox.Catalog
 
 
-@dataclass(frozen=True)
+@value_class
 class RowFilter:
     """The rows to look through, and the rules that make one of them fail.
 
@@ -87,7 +88,7 @@ class RowFilter:
     value: str | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class Condition:
     """A test of one column. `values` has the listed values for "in" and "not in", and otherwise the one threshold."""
 

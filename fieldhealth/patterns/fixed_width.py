@@ -4,7 +4,6 @@ A regular expression takes one byte after another; NumPy compares a block of the
 ASCII, so it can accept a value but never reject one. The few that do not fit are checked by the real pattern.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fieldhealth.core.tuning import tuning
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.patterns.parser import END, START, Anchor, Chain, Char, Node, Repeat
 
 MAX_WIDTH = 256
@@ -40,7 +40,7 @@ class ByteRanges(NamedTuple):
         return np.subtract(block, self.low[:size], out=scratch[:size]) > self.span[:size]
 
 
-@dataclass(frozen=True)
+@value_class
 class Shape:
     """It accepts a value of this width if each of its bytes is in one of the ranges for its position."""
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import NoReturn, assert_never
 
 from fieldhealth.core.errors import Code, ConfigError
 from fieldhealth.core.text import quoted
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.metrics import Match
 
 MAX_LENGTH = 100_000
@@ -15,31 +15,31 @@ MAX_DEPTH = 50
 MAX_REPEAT = 1_000
 
 
-@dataclass(frozen=True)
+@value_class
 class Char:
     """One character out of a set. `regex` includes its own flags."""
 
     regex: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Anchor:
     regex: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Repeat:
     node: "Node"
     least: int
     most: int | None
 
 
-@dataclass(frozen=True)
+@value_class
 class Chain:
     nodes: tuple["Node", ...]
 
 
-@dataclass(frozen=True)
+@value_class
 class Choice:
     nodes: tuple["Node", ...]
 

@@ -11,8 +11,8 @@ from fieldhealth.core.text import quoted
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART, positions_in
 from fieldhealth.engines.members import common_type, exactly_as, incomparable
-from fieldhealth.engines.polars.distinct import Key
 from fieldhealth.engines.polars.hashes import Finder, finder, hash_rows, repeats, shortened
+from fieldhealth.engines.polars.key import Key
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer, filtered_copy
 from fieldhealth.engines.polars.selection import TICKS, RowReader
 from fieldhealth.sources import Table

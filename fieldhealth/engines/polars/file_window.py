@@ -1,6 +1,6 @@
 """Find out which files of a folder have rows in a window."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,6 +8,7 @@ import polars as pl
 
 from fieldhealth.checks import Sql
 from fieldhealth.checks.options import Timestamp
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.core.windows import Window
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.polars.expressions import Expression
@@ -15,7 +16,7 @@ from fieldhealth.sources import FILE, Located, Table, TimeRange, nan_to_null
 from fieldhealth.sql import sandbox
 
 
-@dataclass(frozen=True)
+@value_class
 class WindowOfFiles:
     timestamp: Timestamp
     window: Window

@@ -12,6 +12,7 @@ from fieldhealth.engines.measured import PART, Measured, check_size, most_cells,
 from fieldhealth.engines.polars import distinct
 from fieldhealth.engines.polars.aggregates import Aggregates, to_arrays
 from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
+from fieldhealth.engines.polars.key import Key
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer
 from fieldhealth.engines.polars.non_additive import NonAdditiveMetrics
 from fieldhealth.engines.polars.queries import count_returned
@@ -38,8 +39,7 @@ class Grouping:
         self.aggregates.keys.update(self.by)
         self.finishers = {metric: self.aggregates.compile(metric) for metric in metrics}
         self.counters: dict[str, distinct.Counter] = {
-            name: RepeatedKeys(reader, distinct.Key(self.by, keys))
-            for name, keys in self.aggregates.repeated_keys.items()
+            name: RepeatedKeys(reader, Key(self.by, keys)) for name, keys in self.aggregates.repeated_keys.items()
         }
         self.totals = MergeBuffer()
         self.next_size_check = most_cells(reader.has_parts) // reader.parts
@@ -53,7 +53,7 @@ class Grouping:
         reread = self.reader.map_batches if isinstance(self.reader.table.frame, pl.LazyFrame) else None
         for name, keys in self.aggregates.distinct_keys.items():
             del self.aggregates.per_batch[name]
-            self.counters[name] = distinct.counter(distinct.Key(self.by, keys), first, reread)
+            self.counters[name] = distinct.counter(Key(self.by, keys), first, reread)
 
     def take_distinct(self, rows: pl.DataFrame, values: dict[str, pl.Series]) -> list[Any]:
         """Where a counter finds a column's distinct values, they are also put in `values`, for the row rules to use."""

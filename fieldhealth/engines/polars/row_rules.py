@@ -10,10 +10,10 @@ from fieldhealth import metrics as m
 from fieldhealth.core.errors import at_setting
 from fieldhealth.engines.members import as_condition, operands, outsiders
 from fieldhealth.engines.polars.aggregates import length, to_arrays
-from fieldhealth.engines.polars.distinct import Key, Reread
 from fieldhealth.engines.polars.earlier_rows import RepeatedKeys
 from fieldhealth.engines.polars.expressions import Expression
 from fieldhealth.engines.polars.hashes import finder, hash_rows, repeats, shortened
+from fieldhealth.engines.polars.key import Key, Reread
 from fieldhealth.engines.polars.merge_buffer import filtered_copy
 from fieldhealth.engines.polars.queries import returned_rows
 from fieldhealth.engines.polars.selection import RowReader

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import date
 from typing import Literal, TypeVar
 
@@ -15,6 +14,7 @@ from fieldhealth.core.errors import at_setting
 from fieldhealth.core.text import quoted
 from fieldhealth.core.threads import parallel_map, thread_count
 from fieldhealth.core.tuning import tuning
+from fieldhealth.core.value_classes import value_class
 from fieldhealth.engines import timestamps
 from fieldhealth.engines.measured import PART
 from fieldhealth.engines.polars import codes
@@ -32,7 +32,7 @@ T = TypeVar("T")
 Chunk = pl.DataFrame | pl.LazyFrame  # The rows of a batch before they are filtered, and perhaps before they are read.
 
 
-@dataclass(frozen=True)
+@value_class
 class Batch:
     rows: pl.DataFrame
     in_window: Values  # The rows of each part, before the where filter.
