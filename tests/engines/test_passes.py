@@ -180,6 +180,19 @@ def test_numbers_that_repeat_in_a_dense_range_are_counted_in_their_own_groups(tu
     assert [result.failing for result in fh.scan(rows, fh.Unique("k", group_by="g"))] == [copies - 1, 0]
 
 
+@pytest.mark.parametrize("group, first", [(pl.Int8, -128), (pl.UInt64, 2**64 - 256), (pl.Date, -3), (pl.Time, 0)])
+@pytest.mark.parametrize("step", [1, 2**24 // 39, 2**24 // 38, 2**57])
+def test_pairs_of_a_whole_group_and_number_are_counted_at_any_range(tune, group, first, step):
+    tune(batch_rows=40)
+    pairs = [(first + offset, number * step - 7) for offset in (0, 3, 255) for number in range(40)]
+    groups, numbers = zip(*pairs, *pairs[39:42], pairs[-1], pairs[-1], strict=True)
+    groups = pl.Series(groups, dtype=pl.UInt64 if first > 0 else pl.Int64).cast(group)
+    if group == pl.Time:
+        groups = (groups.to_physical() * 1_000).cast(group)
+    report = fh.scan(pl.DataFrame({"g": groups, "k": numbers}), fh.Unique("k", group_by="g"))
+    assert [result.failing for result in report] == [1, 2, 2]
+
+
 @pytest.mark.parametrize("later", [["a", "b"], ["b", "new", None], ["x", "y", "z"]])
 def test_values_that_the_first_batch_lacks_are_counted_and_matched(tune, later):
     tune(batch_rows=300)

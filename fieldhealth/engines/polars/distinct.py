@@ -9,7 +9,7 @@ from fieldhealth.engines.polars.hashes import KnownRows, hash_rows
 from fieldhealth.engines.polars.key import Key, Reread, distinct_rows
 from fieldhealth.engines.polars.merge_buffer import MergeBuffer
 from fieldhealth.engines.polars.sorted_hashes import SortedHashes
-from fieldhealth.engines.polars.whole_numbers import Bitmap, NumbersInGroups
+from fieldhealth.engines.polars.whole_numbers import Bitmap, NumbersInGroups, is_whole
 
 
 class Counter(Protocol):
@@ -31,10 +31,8 @@ def counter(key: Key, first: pl.DataFrame, reread: Reread | None) -> Counter:
     if any(dtype.is_nested() or dtype == pl.Null for dtype in rows.dtypes):
         return ValueSet(key)
     dtype = rows.schema[key.columns[0]]
-    is_integer = dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
-    is_one_integer = is_integer and len(key.columns) == 1
-    fits_bitmap = is_one_integer and not key.groups
-    if fits_bitmap:
+    is_one_integer = is_whole(dtype) and len(key.columns) == 1
+    if is_one_integer and not key.groups:
         _, least, most = Bitmap(key).take(first)
         if rows.height and most - least < tuning.bitmap_bytes:
             return Bitmap(key)

@@ -25,16 +25,19 @@ def shortened(hashes: pl.Series) -> pl.Series:
     return pl.Series("short", hashes.to_numpy().astype(np.uint32))
 
 
-def repeats(hashes: pl.Series) -> pl.Series:
-    """Return every occurrence of a 32-bit hash but its first. NumPy sorts on one core, so threads share the range."""
+def repeats(hashes: pl.Series, end: int = 2**32) -> pl.Series:
+    """Return every occurrence of a 32-bit hash but its first. All must be below `end`.
+
+    NumPy sorts on one core, so threads share the range.
+    """
 
     def within(low: int) -> pl.Series:
-        ordered = hashes.filter(hashes.is_between(low, min(low + step, 2**32) - 1)).to_numpy(writable=True)
+        ordered = hashes.filter(hashes.is_between(low, min(low + step, end) - 1)).to_numpy(writable=True)
         ordered.sort()
         return pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
 
-    step = 2**32 // min(pl.thread_pool_size(), SORT_THREADS) + 1
-    return pl.concat(parallel_map(within, range(0, 2**32, step)))
+    step = end // min(pl.thread_pool_size(), SORT_THREADS) + 1
+    return pl.concat(parallel_map(within, range(0, end, step)))
 
 
 def repeated_share(hashes: pl.Series) -> float:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fieldhealth.core.threads import parallel_map
 from fieldhealth.core.tuning import tuning
+from fieldhealth.engines.polars.hashes import repeats
 from fieldhealth.engines.polars.key import Key
 from fieldhealth.engines.polars.sorted_hashes import SortedHashes
 
@@ -66,12 +67,12 @@ class Bitmap:
 
 
 def _offsets(values: pl.Series, least: int) -> NDArray[np.int64]:
-    numbers = values.to_numpy()
+    numbers = values.to_physical().to_numpy()
     return np.asarray(np.subtract(numbers, numbers.dtype.type(least), dtype=np.int64, casting="unsafe"))
 
 
 class NumbersInGroups:
-    """Only a number that repeats in the whole column can repeat in a group. In a dense range, those are soon found."""
+    """Counts the duplicates in each group. It keeps the rows, since their range decides on the quickest way."""
 
     counts_duplicates = True
 
@@ -86,23 +87,52 @@ class NumbersInGroups:
         self.parts.append(taken)
 
     def finish(self) -> pl.DataFrame:
-        parts, self.parts = self.parts, []
+        rows, self.parts = pl.concat(self.parts), []
+        if rows.is_empty():
+            return pl.DataFrame()
+        numbers, groups = _range_of(rows[self.key.columns[0]]), rows[self.key.groups[0]]
+        size = numbers.stop - numbers.start
+        if rows.height / 2 <= size <= DENSE_SPAN * rows.height:
+            rows = self._with_repeated_numbers(rows, numbers)
+        elif len(self.key.groups) == 1 and is_whole(groups.dtype) and not groups.has_nulls():
+            group_numbers = _range_of(groups)
+            if size * (group_numbers.stop - group_numbers.start) < 2**32:
+                return self._count_pairs(rows, group_numbers, numbers)
         hashes = SortedHashes(self.key, None)
-        for taken in parallel_map(hashes.take, self._with_repeated_numbers(parts)):
+        for taken in parallel_map(hashes.take, list(rows.iter_slices(tuning.batch_rows)) or [rows]):
             hashes.add(taken)
         return hashes.finish()
 
-    def _with_repeated_numbers(self, parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
-        """Drop the rows whose number stands only once, if the range suggests that many do."""
-        columns = [part[self.key.columns[0]].to_physical() for part in parts]
-        numbers = pl.concat(columns)
-        least, most = cast(int, numbers.min() or 0), cast(int, numbers.max() or 0)
-        if not len(numbers) / 2 <= most - least <= DENSE_SPAN * len(numbers):
-            return parts
-        counts = np.zeros(most - least + 1, np.uint8)
-        for column in columns:
-            np.add.at(counts, _offsets(column, least), np.uint8(1))
-        if counts.sum() != len(numbers):  # A count has passed 255 and started again.
-            return parts
-        repeats = (pl.Series(counts.take(_offsets(column, least)) > 1) for column in columns)
-        return [pl.concat(part.filter(is_repeated) for part, is_repeated in zip(parts, repeats, strict=True))]
+    def _with_repeated_numbers(self, rows: pl.DataFrame, numbers: range) -> pl.DataFrame:
+        """Only a number that repeats in the whole column can repeat in a group."""
+        name, counts = self.key.columns[0], np.zeros(len(numbers), np.uint8)
+        parts = list(rows.iter_slices(tuning.batch_rows))
+        for part in parts:
+            np.add.at(counts, _offsets(part[name], numbers.start), np.uint8(1))
+        if counts.sum() != rows.height:  # A count has passed 255 and started again.
+            return rows
+        return pl.concat(part.filter(pl.Series(counts.take(_offsets(part[name], numbers.start)) > 1)) for part in parts)
+
+    def _count_pairs(self, rows: pl.DataFrame, groups: range, numbers: range) -> pl.DataFrame:
+        """Each pair of a group and a number gets a 32-bit code of its own, so a code that repeats is a duplicate."""
+        [group], [name] = self.key.groups, self.key.columns
+
+        def code(part: pl.DataFrame) -> pl.Series:
+            codes = _offsets(part[group], groups.start) * len(numbers) + _offsets(part[name], numbers.start)
+            return pl.Series(codes.astype(np.uint32))
+
+        codes = pl.concat(parallel_map(code, rows.iter_slices(tuning.batch_rows)))
+        offsets = repeats(codes, end=len(groups) * len(numbers)) // len(numbers)
+        counts = self.key.count(offsets.to_frame(group))
+        values = (pl.col(group).cast(pl.Int128) + groups.start).cast(rows[group].to_physical().dtype)
+        return counts.with_columns(values.cast(rows[group].dtype))
+
+
+def is_whole(dtype: pl.DataType) -> bool:
+    """Whether its values are whole numbers that NumPy can hold."""
+    return dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
+
+
+def _range_of(values: pl.Series) -> range:
+    numbers = values.to_physical()
+    return range(cast(int, numbers.min()), cast(int, numbers.max()) + 1)
