@@ -11,6 +11,8 @@ from fieldhealth.core.text import quoted
 from fieldhealth.sources import spellings
 from fieldhealth.sources.pieces import FIRST_ROWS, all_match, in_pieces, kept
 
+# Before the first digit of a number or a date there are no letters, but for the name of a month.
+_MAY_BE_TYPED = r"^(?:[A-Za-z]+ )?[^A-Za-z]*[0-9]|(?i)^[+-]?(?:nan|inf)"
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
 _OFFSET = r"(?:Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)"
@@ -48,7 +50,7 @@ def typed(text: pl.Series, locale: Locale | None = None) -> pl.Series:
             if (values := _typed_like_start(text, start, locale)) is not None:
                 return values
     date_format = locale.date_format if locale else None
-    if not date_format and not start.str.contains("(?i)[0-9]|^[+-]?(nan|inf)").all():
+    if not date_format and not all_match(start, _MAY_BE_TYPED):
         return text
     if (stripped := _stripped(text)).null_count() == len(text):
         return text
