@@ -11,9 +11,9 @@ from fieldhealth.core.tuning import tuning
 from fieldhealth.engines.polars.hashes import KnownRows
 
 PARTITIONS_IN_MEMORY = 8  # Several partitions are compared side by side.
-MAX_PARTITIONS = (
-    256  # Each batch writes a block for each, so more would make the work grow with the square of the rows.
-)
+# Each batch writes a block for each partition, so more would make the work grow with the square of the rows.
+MAX_PARTITIONS = 256
+ROW_BYTES = 64  # Of longer rows, fewer are kept in memory.
 
 
 def partitions_for(rows: int) -> int:
@@ -33,7 +33,8 @@ class FirstRows:
         with self._lock:
             if self._known is None:
                 self._batches.append(rows)
-                if sum(batch.height for batch in self._batches) >= tuning.rows_before_spilling:
+                size = sum(max(batch.height, batch.estimated_size() / ROW_BYTES) for batch in self._batches)
+                if size >= tuning.rows_before_spilling:
                     self._known, self._batches = KnownRows(pl.concat(self._batches)), []
                 return pl.repeat(False, rows.height, eager=True)
         return self._known.copies(rows, hashes)
