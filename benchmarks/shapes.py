@@ -59,8 +59,8 @@ def small_files() -> Shape:
     return orders(ROWS // 2), REFERENCE, None
 
 
-def json_lines() -> Shape:
-    return orders(ROWS // 10), REFERENCE, None
+def json_lines(rows: int) -> Shape:
+    return orders(rows), REFERENCE, None
 
 
 SHAPES: dict[str, Callable[[], Shape]] = {
@@ -71,7 +71,8 @@ SHAPES: dict[str, Callable[[], Shape]] = {
     "sparse 64-bit keys": sparse_keys,
     "keys that all repeat": repeated_keys,
     "5,000 small files": small_files,
-    "JSON Lines, 22 monitors": json_lines,
+    "JSON Lines, 1 million rows": partial(json_lines, ROWS // 10),
+    "JSON Lines, 3 million rows": partial(json_lines, 3 * ROWS // 10),  # These go through temporary files.
 }
 
 
