@@ -7,17 +7,17 @@ import statistics
 import subprocess
 import tempfile
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 from timing import apart, heading, peak_gigabytes, python, race, seconds_of, show
 from workload import FIRST_DAY, orders, project, reference_monitors
 
-import fieldhealth as fh
 from fieldhealth.core.tuning import tuning
 from fieldhealth.scanning import RunOptions
 from fieldhealth.scheduler.pool import WorkerPool
+from fieldhealth.scheduler.resident import ResidentScheduler
 
 PIECE = 5_000_000
 TICKS = 1_000
@@ -89,15 +89,17 @@ def scheduler(folder: Path) -> None:
     loaded = project(small, reference_monitors(), schedule={"cron": "* * * * * ?"})
     tuning.scheduler_tick_seconds, ticks, sizes = 0.05, itertools.count(1), []
 
-    class Counting(fh.Scheduler):
-        def _tick(self, name: str) -> object:
+    class Counting(ResidentScheduler):
+        def _tick(self) -> datetime:
             sizes.extend([] if next(ticks) % (TICKS // 5) else [megabytes(os.getpid())])
-            return super()._tick(name)
+            return super()._tick()
 
-    with Counting(loaded):
-        while len(sizes) < 5:
-            time.sleep(0.2)
-    print(f"MB at every {TICKS // 5} ticks: {', '.join(sizes)}")
+    (resident := Counting(loaded, workers=4, timeout="1h")).start()
+    while len(sizes) < 5:
+        time.sleep(0.2)
+    resident.stop()
+    assert loaded.store.history()
+    print(f"MB at every {TICKS // 5} ticks: {', '.join(sizes)}", flush=True)
 
     loaded, pool, sizes = project(small, reference_monitors(), schedule="hourly"), WorkerPool(1, "1h"), []
     for hour in range(1, TICKS + 1):
