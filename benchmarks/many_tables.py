@@ -1,13 +1,12 @@
 """Time a project of many small tables with 10 monitors each, beside a hand-written loop of one query a table.
 
-Run as `python benchmarks/many_tables.py`. Each side is a command of its own, and the times are the processor's, so
-that a busy machine changes them less. They leave out PostgreSQL's server, which is the one that the tests start.
+Run as `python benchmarks/many_tables.py`. Each side is a command of its own. PostgreSQL's server is the one that the
+tests start.
 """
 
 import argparse
 import json
 import os
-import resource
 import statistics
 import sys
 import tempfile
@@ -21,7 +20,7 @@ import psycopg
 from fieldhealth.sql.sandbox import OFFLINE
 
 sys.path.append(str(Path(__file__).parent.parent))
-from timing import heading, python, show
+from timing import heading, python, seconds_of, show
 
 from tests import servers
 
@@ -63,13 +62,6 @@ def make(engine: str, tables: int, url: str = "") -> str:
     return "lake/*" if engine == "Parquet" else "shop.duckdb"
 
 
-def processor_seconds(call: Callable[[], object]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    call()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def command(*arguments: object) -> Callable[[], None]:
     return python("-m", "fieldhealth", *arguments, "-c", Path("fieldhealth.yaml").absolute())
 
@@ -81,7 +73,7 @@ def run_and_loop(engine: str, tables: int, rounds: int, url: str) -> tuple[float
     for day in (FIRST_DAY + timedelta(number) for number in range(rounds + 1)):
         loop = ("plain_many_tables.py", engine, url or Path.cwd(), day)
         calls = command("run", "--at", day + timedelta(1)), python(*loop), python(*loop, Path("plain.db").absolute())
-        times.append(list(map(processor_seconds, calls)))
+        times.append(list(map(seconds_of, calls)))
     agree(tables, rounds + 1)
     ours, plain, storing = map(statistics.median, zip(*times[1:], strict=True))
     return ours, plain, storing
@@ -109,9 +101,7 @@ def cases(engine: str, tables: int, rounds: int, url: str = "") -> None:
         load = python("-c", f"import fieldhealth; fieldhealth.Project.load({many!r})")
         others = {"loading": load, "monitors": command("monitors"), "incidents": command("incidents", "list")}
         for name, call in others.items():
-            show(
-                f"  {name} beside the run", statistics.median(processor_seconds(call) for _ in range(rounds)), ours, 10
-            )
+            show(f"  {name} beside the run", statistics.median(seconds_of(call) for _ in range(rounds)), ours, 10)
         os.chdir(Path(many).parent)
 
 
@@ -121,7 +111,7 @@ if __name__ == "__main__":
     parser.add_argument("--tables", type=int, default=1_000)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    heading("processor seconds", ("ours", "other"))
+    heading(sides=("ours", "other"))
     for chosen in given.engines:
         if chosen == "PostgreSQL":
             with servers.Postgres(servers.postgres_programs()) as postgres:
