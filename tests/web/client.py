@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 
 import requests
 from werkzeug.serving import make_server
+from werkzeug.test import run_wsgi_app
 
 import fieldhealth as fh
 from fieldhealth.web import Server
@@ -29,7 +30,14 @@ def serving_in_a_thread():
     server = Server(fh.Project.load())
     server._server.close()  # Waitress cannot be stopped from another thread.
     server._server.task_dispatcher.shutdown()
-    stoppable = make_server("127.0.0.1", 0, server.app, threaded=True)
+
+    def buffered(environ, start_response):
+        """Werkzeug's server leaves a response's file open if the browser hangs up, so it is read and closed first."""
+        body, status, headers = run_wsgi_app(server.app, environ, buffered=True)
+        start_response(status, headers.to_wsgi_list())
+        return body
+
+    stoppable = make_server("127.0.0.1", 0, buffered, threaded=True)
     stoppable.daemon_threads = False  # So closing it waits for the requests that are under way.
     thread = threading.Thread(target=stoppable.serve_forever, args=[0.01])
     thread.start()
