@@ -91,7 +91,7 @@ def test_each_project_sends_only_its_own_alerts(hook):
 
 
 def test_each_project_collects_its_own_delta_table(location):
-    shared = "../shared.db" if location == DEFAULT_FILE else location
+    shared = "../team.db" if location == DEFAULT_FILE else location
     for name, commits in (("a", 3), ("b", 5)):
         loads(f"{name}/lake", range(commits))
         write(f"{name}/{name}.yaml", json.dumps({"name": name, "store": shared, "activity": {"delta": "lake"}}))
@@ -122,11 +122,11 @@ def test_one_file_with_two_substituted_names_is_two_projects(location, monkeypat
 
 @only_on("sqlite")
 def test_files_of_one_name_in_two_folders_do_not_retire_each_others_tables():
-    top = {"store": "../shared.db"}
+    top = {"store": "../team.db"}
     first = project("a/fieldhealth.yaml", [None], top=top)
     second = project("b/fieldhealth.yaml", [None], top=top, table="customers")
     first.run(at="2026-03-02"), second.run(at="2026-03-02")
-    assert [row["table"] for row in fh.Store("shared.db").incidents()] == ["orders", "customers"]
+    assert [row["table"] for row in fh.Store("team.db").incidents()] == ["orders", "customers"]
 
 
 def test_a_script_must_say_whose_table_it_scans_if_two_projects_have_it(location, cli):
