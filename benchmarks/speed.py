@@ -36,6 +36,7 @@ def floors(path: Path, frame: pl.DataFrame, rounds: int) -> None:
     for name, part, whole in (
         ("floor: the email pattern alone", lambda: by_hand(frame.lazy(), None, email), frame.lazy()),
         ("floor: decoding the columns alone", scan.select(pl.col(used).null_count()).collect, scan),
+        ("floor: in memory, no distinct counts", lambda: by_hand(frame.lazy(), None, rest), frame.lazy()),
         ("floor: Parquet, no distinct counts", lambda: by_hand(scan, None, rest), scan),
     ):
         show(name, *race(part, lambda whole=whole: by_hand(whole), rounds))
