@@ -250,3 +250,13 @@ def test_an_export_of_files_that_disagree_on_what_is_an_object(table, write):
     assert fh.Project.load().failing_rows(1)["at"].to_list() == ["2026-03-01T10:00+02:00"] * 2
     fh.Project.load().export_rows(1, "out.json")
     assert [row["o"] for row in json.loads(Path("out.json").read_text())] == ['{"a": 1}', "[urgent] call"]
+
+
+def test_samples_and_exports_keep_the_order_of_the_files(table):
+    data = pl.DataFrame({"id": range(60_000)}).with_columns(at=date(2026, 3, 1), x=pl.lit(None, pl.Int64))
+    Path("t").mkdir()
+    for number, part in enumerate(data.iter_slices(2_000)):
+        part.write_parquet(f"t/{number:02}.parquet", row_group_size=100)
+    table.define(NULLS, source="t", key="id", timestamp="at", schedule="daily").run("2026-03-02")
+    assert [row["id"] for row in table.store.incident(1)["samples"]] == [0, 1, 2, 3, 4]
+    assert fh.Project.load().failing_rows(1)["id"].equals(data["id"])

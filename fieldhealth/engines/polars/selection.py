@@ -108,7 +108,8 @@ class RowReader(Reader):
         elif self.table.slices:
             yield from (frame.slice(offset, length) for offset, length in self.table.slices)
         else:
-            batches = frame.collect_batches(chunk_size=self._batch_rows, maintain_order=False)
+            # In any other order, the same file would give other samples, and so other roles and causes, in each run.
+            batches = frame.collect_batches(chunk_size=self._batch_rows, maintain_order=True)
             yield next(batches, frame.clear())
             yield from batches
 
