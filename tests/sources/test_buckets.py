@@ -4,6 +4,8 @@ import gc
 import gzip
 import io
 import json
+import subprocess
+import sys
 import tempfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -230,10 +232,24 @@ def test_an_object_that_is_replaced_during_the_scan_is_an_error(s3, kind, after,
     assert f"FH-SRC-005 {s3.url}/t/b.{kind} changed during the scan" in error_of(f"{s3.url}/t")
 
 
-def test_an_object_that_is_slow_within_the_timeout_is_read(s3):
+def run_with_a_slow_object(s3, table):
+    """Polars reads its timer's setting once in a process, and starts the timer after a first quick answer."""
     s3.put("t/a.parquet", ROWS), s3.put("t/b.parquet", ROWS)
-    s3.fail("GET t/b", 3.0, after=1)
-    assert counts(f"{s3.url}/t") == (2, 6)
+    s3.fail("GET t/b", 2.0, after=1)  # The footer is fetched, and Polars meets the delay.
+    table.others = {"slow": {"source": f"{s3.url}/t", "monitors": [NULLS]}}
+    table.define(NULLS, source=f"{s3.url}/t/a.parquet")
+    command = [sys.executable, "-m", "fieldhealth", "run", "--dry-run"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+def test_an_object_that_is_slow_within_the_timeout_is_read(s3, table, monkeypatch):
+    monkeypatch.delenv("POLARS_HTTP_STALL_TIMEOUT_MS", raising=False)
+    assert "2 of 6" in run_with_a_slow_object(s3, table)
+
+
+def test_a_request_that_the_timer_of_polars_ends_names_its_variable(s3, table, monkeypatch):
+    monkeypatch.setenv("POLARS_HTTP_STALL_TIMEOUT_MS", "200")
+    assert "POLARS_HTTP_STALL_TIMEOUT_MS=0" in run_with_a_slow_object(s3, table)
 
 
 def test_nothing_at_a_url_is_an_error(s3):

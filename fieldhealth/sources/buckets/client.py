@@ -1,5 +1,6 @@
 """The requests to one bucket. A `Bucket` remembers what it has listed, so that a scan sees one state of it."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from fieldhealth.core.errors import Code, ConfigError, Problem, SourceError, needs_extra
 from fieldhealth.core.objects import READ_ERRORS
 from fieldhealth.core.tuning import tuning
-from fieldhealth.sources.buckets.failures import changed, request_problem, status_of
+from fieldhealth.sources.buckets.failures import STALL_TIMEOUT, changed, request_problem, status_of
 from fieldhealth.sources.buckets.options import CLIENT_OPTIONS, RETRIES, provider_variables, resolved_options
 from fieldhealth.sources.buckets.urls import common_folder, provider_of
 
@@ -58,6 +59,7 @@ class Bucket:
     @property
     def scan_options(self) -> dict[str, Any]:
         """The arguments for a scan by Polars, which would otherwise look for credentials in its own way."""
+        os.environ.setdefault(STALL_TIMEOUT, "0")
         options = self.options | {"max_retries": int(self.options["max_retries"])}
         return {"storage_options": options, "credential_provider": None}
 

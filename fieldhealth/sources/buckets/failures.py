@@ -9,6 +9,9 @@ from urllib.parse import quote, unquote
 
 from fieldhealth.core.errors import Code, Problem
 
+# Unless this variable is 0, Polars gives a request up after about 0.7 s of silence, whatever `read_timeout` says.
+STALL_TIMEOUT = "POLARS_HTTP_STALL_TIMEOUT_MS"
+
 _SECRET_NAME = re.compile(r"(?i)key|secret|token|password|credential|signature$|authorization|sas")
 _SHORTEST_SECRET = 6  # Hiding a shorter value would garble the rest of a message.
 _secrets: set[str] = set()
@@ -66,6 +69,8 @@ def request_problem(error: BaseException, what: str) -> Problem | None:
     elif status is None and (isinstance(error, TimeoutError) or re.search("timed out|Timeout|stall timer", text)):
         kind, reason = Code.CONNECTION, "the server did not answer in time"
         hint = "Try again, or raise read_timeout in storage_options."
+        if "stall timer" in text:
+            hint = f"Set {STALL_TIMEOUT}=0 before the program starts, so that Polars waits for read_timeout."
     elif status is None:
         kind, reason = Code.CONNECTION, "the server cannot be reached, or gave no whole answer"
         hint = "Check the endpoint and the network."
